@@ -1,0 +1,1 @@
+"""Recorder, player, lanes, order and seal. Knows no SDK."""

@@ -1,0 +1,115 @@
+"""Which lane is running now.
+
+A lane is kept on its task or thread, not in a context variable: frameworks run jobs in copies of their parent's
+context, and several tasks may share one. Only the mark that says "this is the live side of a boundary" is a
+context variable, so that all that the live side starts inherits it.
+"""
+
+from __future__ import annotations
+
+import _thread
+import gc
+import os
+from collections.abc import Callable
+from contextvars import ContextVar, Token
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dejarun._engine.run import Lane
+
+LIVE: ContextVar[bool] = ContextVar("dejarun.live", default=False)
+LANE = "_dejarun_lane"  # the attribute of a task that holds its lane
+
+
+class _Thread(_thread._local):
+    lane: Lane | None = None
+    outside = False  # started by the live side of a boundary
+    collecting = False
+
+
+thread = _Thread()
+_process_lane: Lane | None = None
+
+
+def _no_task() -> Any:
+    return None
+
+
+current_task: Callable[[], Any] = _no_task  # replaced when asyncio is imported
+
+
+def here() -> Lane | None:
+    """The current lane, or None outside a run and on the live side of a boundary."""
+    if LIVE.get():
+        return None
+    lane: Lane | None = getattr(current_task(), LANE, None) or thread.lane
+    if lane is None:
+        if _process_lane is None or thread.outside or _process_lane.run.finished:
+            return None
+        lane = thread.lane = _process_lane.child("thread started by native code")
+    return None if lane.run.finished else lane
+
+
+class live:
+    """Within this block boundaries pass through to the real thing, in this thread or task alone."""
+
+    __slots__ = ("_on", "_token")
+    _token: Token[bool]
+
+    def __init__(self, on: bool = True) -> None:
+        """`live(False)` returns to the run, for the program's own code that the live side calls back."""
+        self._on = on
+
+    def __enter__(self) -> None:
+        self._token = LIVE.set(self._on)
+
+    def __exit__(self, *_: object) -> None:
+        try:  # noqa: SIM105
+            LIVE.reset(self._token)
+        except ValueError:  # an abandoned coroutine is being finalized in another context
+            pass
+
+
+def enter(lane: Lane | None) -> Lane | None:
+    """Make `lane` that of the current task, or else thread. Returns the one to `enter` again afterwards."""
+    if (task := current_task()) is not None:
+        previous: Lane | None = getattr(task, LANE, None)
+        setattr(task, LANE, lane)
+    else:
+        previous, thread.lane = thread.lane, lane
+    _watch_collector()
+    return previous
+
+
+def enter_process(lane: Lane) -> None:
+    """Make the whole process one run, threads of unknown origin included."""
+    global _process_lane
+    _process_lane = lane
+    enter(lane)
+
+
+def process_lane() -> Lane | None:
+    return _process_lane
+
+
+def collecting() -> bool:
+    """Whether the cycle collector is running finalizers here. When it does so differs from run to run."""
+    return thread.collecting
+
+
+def _on_collection(phase: str, _: object) -> None:
+    thread.collecting = phase == "start"
+
+
+def _watch_collector() -> None:
+    if _on_collection not in gc.callbacks:
+        gc.callbacks.append(_on_collection)
+        os.register_at_fork(after_in_child=_leave_in_child)
+
+
+def _leave_in_child() -> None:
+    """A forked child is outside the run: it must not write to its parent's tape."""
+    global _process_lane
+    _process_lane = None
+    enter(None)
+    thread.lane = None

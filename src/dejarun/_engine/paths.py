@@ -1,0 +1,47 @@
+"""Where the project is, and how its paths are kept the same when it moves."""
+
+import os
+import sys
+from functools import cache
+
+PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+STDLIB = os.path.dirname(os.path.abspath(os.__file__))
+_INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
+
+
+@cache
+def _interpreter_folders() -> tuple[str, ...]:
+    venv = (os.path.join(sys.prefix, "bin"), os.path.join(sys.prefix, "lib")) if sys.prefix != sys.base_prefix else ()
+    return (STDLIB, PACKAGE, *venv)
+
+
+def is_library(path: str) -> bool:
+    """Whether an absolute path belongs to the interpreter or to an installed package."""
+    return any(part in path + os.sep for part in _INSTALLED) or any(is_within(path, f) for f in _interpreter_folders())
+
+
+class Paths:
+    """The project's folder and interpreter, now and when the tape was recorded. They are the same while recording."""
+
+    def __init__(self, project: str, recorded_project: str | None = None, recorded_python: str | None = None) -> None:
+        self.project = project
+        self.recorded_project = recorded_project or project
+        pairs = [(sys.executable, recorded_python or sys.executable), (project, self.recorded_project)]
+        # What to replace, in order, to make text from this run comparable with the tape's.
+        self.moves = [(now, then) for now, then in pairs if now != then and len(now) > 1]
+
+    def portable(self, path: str) -> str:
+        """An absolute path as a tape stores it: relative if it is in the project, where it is or where it was."""
+        for root in sorted({self.project, self.recorded_project}, key=len, reverse=True):
+            if is_within(path, root):
+                return path[len(root) :].lstrip(os.sep) or "."
+        return path
+
+    def as_recorded(self, text: str) -> str:
+        for now, then in self.moves:
+            text = text.replace(now, then)
+        return text

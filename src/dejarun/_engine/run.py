@@ -1,0 +1,163 @@
+"""A run, as boundaries see it. The recorder and the player are the two kinds."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from dejarun._engine import context, frames
+from dejarun._engine.seam import PLAIN, TYPED, Call, Codec, Crossing
+from dejarun._tape.records import Data
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+    from dejarun._engine.loops import LoopOrder
+    from dejarun._engine.paths import Paths
+    from dejarun._settings import Settings
+    from dejarun._tape.redaction import Redactor
+
+T = TypeVar("T")
+
+
+class Lane:
+    """A logical thread of work: a thread, a task, a pool job. `context.here()` gives the current one."""
+
+    __slots__ = ("_children", "label", "n", "run")
+
+    def __init__(self, run: Run, n: int, label: str) -> None:
+        self.run = run
+        self.n = n  # negative for a lane of a replay that the tape does not have
+        self.label = label
+        self._children: dict[str, itertools.count[int]] = {}
+
+    def child(self, label: str) -> Lane:
+        """A new lane, known by its parent, its label and how many such came before it."""
+        if context.collecting():
+            label = "finalizer"
+        ordinal = next(self._children.setdefault(label, itertools.count()))
+        return Lane(self.run, self.run.number_lane(self, label, ordinal), label)
+
+    def begin(self, call: Call) -> Crossing:
+        """Start a crossing. When this returns, the intent is on disk."""
+        return self.run.begin(self, call)
+
+    def cross(self, call: Call, live: Callable[[], T], codec: Codec[T] = TYPED) -> T:
+        """A crossing with one answer."""
+        return self.run.begin(self, call).answer("result", live, codec, last=True)
+
+    async def cross_async(self, call: Call, live: Callable[[], Awaitable[T]], codec: Codec[T] = TYPED) -> T:
+        return await self.run.begin(self, call).answer_async("result", live, codec, last=True)
+
+    def value(self, source: str, live: Callable[[], T], codec: Codec[T] = PLAIN, *, clock: bool = False) -> T:
+        """A harmless read that changes from run to run, keyed by lane, `source` and calling function.
+
+        It is no step, and no place in the order. Where the tape has none, a clock stands still and any other
+        source is read live.
+        """
+        if context.collecting():
+            return live()
+        return self.run.value(self, source, live, codec, clock)
+
+
+class Run(ABC):
+    """All the state of one recording or replay."""
+
+    def __init__(self, paths: Paths, settings: Settings, redactor: Redactor) -> None:
+        self.paths = paths
+        self.settings = settings
+        self.redactor = redactor
+        self.root = Lane(self, 0, "main")
+        self.threaded = False  # locks and prints are ordered once a second thread has joined the run
+        self.finished = False
+        # Where a replay's writes go. None while recording, when they go to the real files.
+        self.shadow: str | None = None
+        self._state: dict[Callable[[Run], Any], Any] = {}
+        self._state_lock = threading._PyRLock()  # type: ignore[attr-defined]
+        self._at_finish: list[Callable[[], object]] = []
+
+    def state(self, factory: Callable[[Run], T]) -> T:
+        """A boundary's own state for this run, made by `factory` on first use."""
+        found: T | None = self._state.get(factory)
+        if found is None:
+            with context.live(), self._state_lock:
+                if (found := self._state.get(factory)) is None:
+                    found = self._state[factory] = factory(self)
+        return found
+
+    def at_finish(self, action: Callable[[], object]) -> None:
+        """Call `action` just before the run ends, while it can still record. The latest goes first."""
+        self._at_finish.append(action)
+
+    def finish(self) -> None:
+        """End the run. From now on `here()` is None in its lanes."""
+        while self._at_finish:
+            self._at_finish.pop()()
+        self.finished = True
+
+    def site(self) -> str | None:
+        """`"path:line"` of the innermost frame of the user's own code."""
+        return frames.site(self.paths)
+
+    @abstractmethod
+    def fact(self, table: str, key: str, live: Callable[[], Data]) -> Data:
+        """Something read once for the whole run, whichever lane asks. Where the tape lacks it, it is read live."""
+
+    @abstractmethod
+    def facts(self, table: str) -> dict[str, Data]:
+        """A table's facts: all that the tape holds in a replay, and those stated so far in a recording."""
+
+    @abstractmethod
+    def declare(self, table: str, key: str, value: Data) -> None:
+        """Put a fact on the tape, replacing any with the same key. A replay writes nothing."""
+
+    @abstractmethod
+    def source(self, path: str, content: bytes) -> None:
+        """Note code or a project file that was read live, so that a replay can tell what was edited."""
+
+    @abstractmethod
+    def output(self, data: bytes) -> None:
+        """Note the next bytes of standard output. The caller writes them."""
+
+    @abstractmethod
+    def uncaptured(self, what: str, cure: str) -> None:
+        """The program is about to reach the world in a way that no boundary covers.
+
+        A recording reports it at its end, with the line of code. A replay diverges.
+        """
+
+    @abstractmethod
+    def drift(self, message: str) -> None:
+        """Report a difference that the replay tolerates. Repeats are reported once."""
+
+    @abstractmethod
+    def refuse(self, message: str) -> NoReturn:
+        """Diverge: raise `Divergence`, and remember it. Only for code that a recording cannot reach."""
+
+    @abstractmethod
+    def lose(self, error: BaseException) -> None:
+        """A boundary failed at its own work. A recording gives up its tape, and the program goes on."""
+
+    @abstractmethod
+    def turn(self, lane: Lane, key: str, live: Callable[[], T], forced: Callable[[T], T]) -> T:
+        """A wait between threads, as a place in the order.
+
+        A recording runs `live`, and notes when it returned and with what `Data`. A replay waits for that place
+        and gives the result to `forced`; where the tape has no such wait it runs `live`.
+        """
+
+    @abstractmethod
+    def number_lane(self, parent: Lane, label: str, ordinal: int) -> int: ...
+
+    @abstractmethod
+    def begin(self, lane: Lane, call: Call) -> Crossing: ...
+
+    @abstractmethod
+    def value(self, lane: Lane, source: str, live: Callable[[], T], codec: Codec[T], clock: bool) -> T: ...
+
+    @abstractmethod
+    def order_loop(self, lane: Lane, loop: AbstractEventLoop) -> LoopOrder:
+        """Start ordering this run's work on an event loop. `lane` names the loop."""

@@ -1,0 +1,140 @@
+"""The one seam between boundaries and the engine.
+
+A boundary asks `here()` for the current lane. With none, it calls the real thing. Otherwise it describes the call,
+and hands over a way to make it live; the engine alone decides between tape, live and refusal:
+
+    lane = here()
+    if lane is None:
+        return search(query)
+    return lane.cross(Call("call", "search", {"query": query}), lambda: search(query))
+
+While `live` runs, `here()` is None in its thread or task, and in all that they start.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+from dejarun._tape import values
+from dejarun._tape.records import Data
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+T = TypeVar("T")
+
+
+class Call(NamedTuple):
+    """What the program asked of the world.
+
+    Attributes:
+        kind: `http`, `file`, `db`, `process`, `input`, `call` or `note`.
+        name: A short title for people, such as `GET shop.example/stock`. It plays no part in matching.
+        request: All that identifies the call. What is under the key `extra` is stored and not matched.
+        numbered: False for housekeeping, which a replay may leave unused. A call made while a library is being
+            imported is never numbered.
+        optional: If the tape has no such call, `begin` raises `NotOnTape` and the replay has not diverged.
+    """
+
+    kind: str
+    name: str
+    request: dict[str, Data]
+    numbered: bool = True
+    optional: bool = False
+
+
+class NotOnTape(Exception):
+    """An optional call, or an optional answer, is not on the tape. The boundary chooses a harmless way on."""
+
+
+class Codec(NamedTuple, Generic[T]):
+    """How a result becomes `Data` and back.
+
+    Attributes:
+        dump: Runs only for a live result, which the program receives untouched. If it fails, the tape is lost
+            and the program is not.
+        load: Runs only for a result from the tape.
+        refs: Live objects that an exception may hold (a request, a connection), by names that are stable from
+            run to run. They are stored by name, and a replayed exception holds the objects of the replay.
+    """
+
+    dump: Callable[[T], Data]
+    load: Callable[[Data], T]
+    refs: dict[str, object] | None = None
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+PLAIN: Codec[Any] = Codec(_same, _same)  # for a result that is `Data` already
+TYPED: Codec[Any] = Codec(values.dump, values.load)  # for Python objects
+
+
+class Crossing(ABC):
+    """One call in progress. It may be used from any thread or task, and may have many answers.
+
+    Answers are queued by `op`, a word of the boundary's choosing. Each is a place in the run's one order.
+    Any exception from `live`, cancellation and Ctrl-C included, is an answer, and ends the crossing if `last`
+    is anything but False.
+    """
+
+    @abstractmethod
+    def answer(
+        self,
+        op: str,
+        live: Callable[[], T],
+        codec: Codec[T] = PLAIN,
+        *,
+        last: bool | Callable[[T], bool] = False,
+        optional: bool = False,
+    ) -> T:
+        """The next answer for `op`.
+
+        Args:
+            last: Whether this answer ends the step, or a test of the result that says so. Answers may still
+                follow it.
+            optional: Raise `NotOnTape` instead of diverging when the tape has no more answers for `op`.
+        """
+
+    @abstractmethod
+    async def answer_async(
+        self,
+        op: str,
+        live: Callable[[], Awaitable[T]],
+        codec: Codec[T] = PLAIN,
+        *,
+        last: bool | Callable[[T], bool] = False,
+        optional: bool = False,
+    ) -> T:
+        """As `answer`, for an awaitable. A replay suspends, resumes and is cancelled where the recording was."""
+
+    @abstractmethod
+    def send(self, op: str, value: Data, live: Callable[[], object] | None = None) -> None:
+        """Note more input to the call, such as a write to a child's stdin, and run `live` to deliver it.
+
+        A replay compares it with the tape, and diverges if it differs. `bytes` are compared as one stream,
+        however they are cut. It is no place in the order, and an exception from `live` is not recorded.
+        """
+
+    @abstractmethod
+    def listen(self, op: str, loop: AbstractEventLoop, deliver: Callable[[str, Data], None]) -> Listener:
+        """For answers that the world pushes at an event loop, such as a protocol's `data_received`.
+
+        The live side calls the result, on the loop's thread, as `push(event, value)`. Either way the program
+        gets `deliver(event, value)` on the loop, at its place in the order. On the tape each is an answer
+        whose op is `"{op}.{event}"`.
+        """
+
+    @abstractmethod
+    def only_live(self, action: Callable[[], object]) -> None:
+        """Do something to the live side, if there is one, and record nothing: closing a socket, say."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """The program has let go. If no answer was `last`, the step is partial. Safe to repeat, and in `__del__`."""
+
+
+Listener = Callable[[str, Data], None]

@@ -1,0 +1,33 @@
+"""Every error that dejarun raises.
+
+Exception
+    DejarunError        dejarun could not do the job; the message names the cause and the next step
+        TapeError       a tape is missing, foreign, too new or damaged
+BaseException
+    Divergence          a replay left its tape
+"""
+
+DIVERGED = 123
+TROUBLE = 125
+
+
+class DejarunError(Exception):
+    """dejarun could not do the job."""
+
+
+class TapeError(DejarunError):
+    """A tape cannot be read or written."""
+
+
+class Divergence(BaseException):
+    """A replay left its tape.
+
+    It is no `Exception`, so that the retry loops of SDKs and agents let it pass. One that is swallowed anyway
+    is raised again when the replay ends.
+    """
+
+    def __init__(self, message: str, step: int | None = None, site: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.step = step
+        self.site = site

@@ -1,0 +1,1 @@
+"""Records, writer, reader, redaction, and where tapes are kept."""

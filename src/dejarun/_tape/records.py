@@ -1,0 +1,96 @@
+"""What a tape is made of, after its header. `docs/tape-format.md` specifies the bytes.
+
+`Data` is None, bool, int, float, str, bytes, or lists and str-keyed dicts of those. Times are microseconds since
+the epoch.
+"""
+
+from typing import Any, NamedTuple
+
+Data = Any
+# Where an event fell among the callbacks of an event loop: [the loop's lane, callbacks since its last event, idle].
+Position = list[int] | None
+
+
+class LaneStart(NamedTuple):
+    """Lane `n` is the `ordinal`th child of `parent` with this label. Lane 0 is the run's first, and is implied."""
+
+    n: int
+    parent: int
+    label: str
+    ordinal: int
+
+
+class Begin(NamedTuple):
+    """The intent to cross a boundary. Numbered crossings are steps, counted from 1 in the order of these records."""
+
+    id: int
+    lane: int
+    kind: str
+    name: str
+    request: dict[str, Data]
+    site: str | None
+    time: int
+    numbered: bool
+    inside: int | None = None  # the id of the crossing that this one is nested in
+
+
+class Answer(NamedTuple):
+    """One thing that came back from a crossing. Successive `bytes` values of one `op` are pieces of one stream."""
+
+    id: int
+    op: str
+    value: Data
+    error: dict[str, Data] | None  # {type, message, data}, as `values.dump_error` makes it
+    time: int
+    position: Position = None
+    last: bool = False  # the crossing is over
+
+
+class Sent(NamedTuple):
+    """Something that the program sent into a crossing after it began. Successive `bytes` are one stream."""
+
+    id: int
+    op: str
+    value: Data
+    time: int
+
+
+class Turn(NamedTuple):
+    """An event whose order matters, and that crosses no boundary: a lock taken, a timer fired, a job started."""
+
+    lane: int
+    key: str
+    value: Data = None
+    position: Position = None
+
+
+class Values(NamedTuple):
+    """The next results of one clock or random source, for one caller. `lane` is None inside a library's import."""
+
+    lane: int | None
+    key: str
+    values: list[Data]
+
+
+class Fact(NamedTuple):
+    """Something true of the whole run. A later fact with the same table and key replaces an earlier one."""
+
+    table: str
+    key: str
+    value: Data
+
+
+class Output(NamedTuple):
+    """The next piece of the program's standard output."""
+
+    data: bytes
+
+
+class End(NamedTuple):
+    """The run is over. A tape without this record is incomplete."""
+
+    exit_code: int
+    time: int
+
+
+Record = LaneStart | Begin | Answer | Sent | Turn | Values | Fact | Output | End
