@@ -1,0 +1,1 @@
+"""What the tests share: a loopback world, and a project to run dejarun in."""
