@@ -15,7 +15,7 @@ from contextvars import ContextVar, Token
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dejarun._engine.run import Lane
+    from dejarun._engine.run import Lane, Run
 
 LIVE: ContextVar[bool] = ContextVar("dejarun.live", default=False)
 LANE = "_dejarun_lane"  # the attribute of a task that holds its lane
@@ -29,6 +29,7 @@ class _Thread(_thread._local):
 
 thread = _Thread()
 _process_lane: Lane | None = None
+generation = 0  # how many forks lie between the first process and this one
 
 
 def _no_task() -> Any:
@@ -107,9 +108,15 @@ def _watch_collector() -> None:
         os.register_at_fork(after_in_child=_leave_in_child)
 
 
+def forked(run: Run) -> bool:
+    """Whether this process is a forked child of the one that `run` belongs to."""
+    return run.generation != generation
+
+
 def _leave_in_child() -> None:
     """A forked child is outside the run: it must not write to its parent's tape."""
-    global _process_lane
+    global _process_lane, generation
     _process_lane = None
+    generation += 1
     enter(None)
     thread.lane = None

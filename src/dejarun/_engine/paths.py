@@ -30,9 +30,9 @@ class Paths:
     def __init__(self, project: str, recorded_project: str | None = None, recorded_python: str | None = None) -> None:
         self.project = project
         self.recorded_project = recorded_project or project
-        pairs = [(sys.executable, recorded_python or sys.executable), (project, self.recorded_project)]
-        # What to replace, in order, to make text from this run comparable with the tape's.
-        self.moves = [(now, then) for now, then in pairs if now != then and len(now) > 1]
+        pairs = {"python": (sys.executable, recorded_python), "project": (project, recorded_project)}
+        moved = [(path, f"<{name}>") for name, pair in pairs.items() if pair[1] not in (None, pair[0]) for path in pair]
+        self._moved = sorted(((path, name) for path, name in moved if path and path != os.sep), key=lambda m: -len(m[0]))
 
     def portable(self, path: str) -> str:
         """An absolute path as a tape stores it: relative if it is in the project, where it is or where it was."""
@@ -41,7 +41,8 @@ class Paths:
                 return path[len(root) :].lstrip(os.sep) or "."
         return path
 
-    def as_recorded(self, text: str) -> str:
-        for now, then in self.moves:
-            text = text.replace(now, then)
+    def neutral(self, text: str) -> str:
+        """Text in which the project and the interpreter read the same, where they are and where they were."""
+        for path, name in self._moved:
+            text = text.replace(path, name)
         return text

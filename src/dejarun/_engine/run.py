@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import _thread
 import itertools
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -26,13 +26,18 @@ T = TypeVar("T")
 class Lane:
     """A logical thread of work: a thread, a task, a pool job. `context.here()` gives the current one."""
 
-    __slots__ = ("_children", "label", "n", "run")
+    __slots__ = ("_children", "_hashes", "label", "n", "run")
 
     def __init__(self, run: Run, n: int, label: str) -> None:
         self.run = run
         self.n = n  # negative for a lane of a replay that the tape does not have
         self.label = label
         self._children: dict[str, itertools.count[int]] = {}
+        self._hashes = itertools.count()
+
+    def new_hash(self) -> int:
+        """A hash for a new object, the same in every replay, so that sets of such objects keep their order."""
+        return hash((self.n, next(self._hashes)))
 
     def child(self, label: str) -> Lane:
         """A new lane, known by its parent, its label and how many such came before it."""
@@ -53,10 +58,10 @@ class Lane:
         return await self.run.begin(self, call).answer_async("result", live, codec, last=True)
 
     def value(self, source: str, live: Callable[[], T], codec: Codec[T] = PLAIN, *, clock: bool = False) -> T:
-        """A harmless read that changes from run to run, keyed by lane, `source` and calling function.
+        """A harmless read that changes from run to run, keyed by lane, `source` and the code that asks.
 
-        It is no step, and no place in the order. Where the tape has none, a clock stands still and any other
-        source is read live.
+        It is no step, and no place in the order. Where the tape has none, a clock (a number) runs on from its
+        last value, and any other source is read live.
         """
         if context.collecting():
             return live()
@@ -73,10 +78,11 @@ class Run(ABC):
         self.root = Lane(self, 0, "main")
         self.threaded = False  # locks and prints are ordered once a second thread has joined the run
         self.finished = False
+        self.generation = context.generation
         # Where a replay's writes go. None while recording, when they go to the real files.
         self.shadow: str | None = None
         self._state: dict[Callable[[Run], Any], Any] = {}
-        self._state_lock = threading._PyRLock()  # type: ignore[attr-defined]
+        self._state_lock = _thread.RLock()
         self._at_finish: list[Callable[[], object]] = []
 
     def state(self, factory: Callable[[Run], T]) -> T:
@@ -96,7 +102,21 @@ class Run(ABC):
         """End the run. From now on `here()` is None in its lanes."""
         while self._at_finish:
             self._at_finish.pop()()
+        if self.threaded:  # daemon threads get as far as they did
+            self.turn(self.root, "end", lambda: None, lambda _: None)
         self.finished = True
+
+    def loop_order(self, loop: AbstractEventLoop, creator: Lane | None = None) -> LoopOrder:
+        """What orders this run's work on `loop`. It is kept on the loop, and so goes when the loop does."""
+        orders: dict[Run, LoopOrder] = vars(loop).setdefault("_dejarun_orders", {})
+        if (order := orders.get(self)) is None:
+            for over in [run for run in orders if run.finished]:
+                del orders[over]
+            order = orders.setdefault(self, self.new_loop_order((creator or self.root).child("loop"), loop))
+        return order
+
+    def rest(self) -> None:  # noqa: B027
+        """This thread has done its part, and others need not wait for it."""
 
     def site(self) -> str | None:
         """`"path:line"` of the innermost frame of the user's own code."""
@@ -159,5 +179,5 @@ class Run(ABC):
     def value(self, lane: Lane, source: str, live: Callable[[], T], codec: Codec[T], clock: bool) -> T: ...
 
     @abstractmethod
-    def order_loop(self, lane: Lane, loop: AbstractEventLoop) -> LoopOrder:
+    def new_loop_order(self, lane: Lane, loop: AbstractEventLoop) -> LoopOrder:
         """Start ordering this run's work on an event loop. `lane` names the loop."""

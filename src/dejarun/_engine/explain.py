@@ -1,0 +1,96 @@
+"""The words of a divergence: where, what differs, and what to do next."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from typing import Any
+
+_ABSENT: Any = object()
+_MOST_DIFFERENCES = 6
+_CONTEXT = 40  # characters on each side of changed words
+_LONGEST = 200
+
+
+def differences(recorded: Any, now: Any, path: str = "$") -> Iterator[tuple[str, Any, Any]]:
+    """Each place where two JSON values differ."""
+    if isinstance(recorded, dict) and isinstance(now, dict):
+        for name in {**recorded, **now}:
+            yield from differences(recorded.get(name, _ABSENT), now.get(name, _ABSENT), f"{path}.{name}")
+    elif isinstance(recorded, list) and isinstance(now, list):
+        for index in range(max(len(recorded), len(now))):
+            pair = (side[index] if index < len(side) else _ABSENT for side in (recorded, now))
+            yield from differences(*pair, f"{path}[{index}]")  # type: ignore[call-arg,arg-type]
+    elif type(recorded) is not type(now) or recorded != now:
+        yield path, recorded, now
+
+
+def _shorten(text: str) -> str:
+    return text if len(text) <= _LONGEST else f"{text[: _LONGEST // 2]} … {text[-_LONGEST // 2 :]}"
+
+
+def _show(value: Any) -> str:
+    return "(absent)" if value is _ABSENT else _shorten(json.dumps(value, ensure_ascii=False))
+
+
+def _changed_words(recorded: str, now: str) -> Iterator[tuple[str, str]]:
+    """Each run of changed words, as recorded and as it is now, with a little of what surrounds it."""
+    old, new = (re.findall(r"\s+|\S+", text) for text in (recorded, now))
+    same = next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
+    start = max(0, same - _CONTEXT)
+    old, new = old[start : same + 1500], new[start : same + 1500]  # comparing is quadratic
+    for group in SequenceMatcher(None, old, new, autojunk=False).get_grouped_opcodes(12):
+        (_, a, _, c, _), (_, _, b, _, d) = group[0], group[-1]
+        before = "…" if start + a else ""
+        yield before + "".join(old[a:b]) + "…" * (b < len(old)), before + "".join(new[c:d]) + "…" * (d < len(new))
+
+
+def describe_differences(recorded: Any, now: Any) -> list[str]:
+    """Lines that show how two JSON values differ. An HTTP body is the root of its own paths."""
+    lines: list[str] = []
+    found = list(differences(recorded, now))
+    for path, old, new in found[:_MOST_DIFFERENCES]:
+        if isinstance(recorded, dict) and "method" in recorded:
+            path = "$" + path[6:] if path.startswith("$.body") else path[2:]
+        if isinstance(old, str) and isinstance(new, str) and len(old) + len(new) > _CONTEXT:
+            lines.append(path)
+            for was, became in list(_changed_words(old, new))[:3]:
+                lines += [f"  recorded {_show(was)}", f"  now      {_show(became)}"]
+        else:
+            lines.append(f"{path}   recorded {_show(old)}   now {_show(new)}")
+    if len(found) > _MOST_DIFFERENCES:
+        lines.append(f"and {len(found) - _MOST_DIFFERENCES} more differences")
+    return lines
+
+
+def describe_request(request: Any) -> list[str]:
+    return [f"{name}   {_show(value)}" for name, value in request.items() if value and name != "headers"]
+
+
+def first_different_line(recorded: str, now: str) -> list[str]:
+    old, new = recorded.splitlines(True), now.splitlines(True)
+    at = next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
+    return describe_differences(*({f"line {at + 1}": side[at] if at < len(side) else _ABSENT} for side in (old, new)))
+
+
+def printable(text: str) -> str:
+    """Text from a tape cannot send codes to the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def report(headline: str, after: list[str], details: list[str], edits: list[str], tape: str, step: int | None) -> str:
+    lines = [headline]
+    if after:
+        lines.append(f"  after {', '.join(after)}")
+    lines += ["", *(f"  {line}" for line in details), ""]
+    if edits:
+        lines.append(f"Changed since the recording: {', '.join(edits)}.")
+    lines += [
+        "Nothing was called live.",
+        f"  Inspect it:    dejarun show {shlex.quote(tape)}" + (f" --step {step}" if step else ""),
+        "  If the change is meant, record the run again.",
+    ]
+    return printable("\n".join(lines))

@@ -1,0 +1,178 @@
+"""The recorder's side of a crossing and of an event loop."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Generator
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from dejarun._engine import context
+from dejarun._engine.loops import AWAY, Callback, LoopOrder
+from dejarun._engine.seam import PLAIN, Codec, Crossing, Listener
+from dejarun._tape import values
+from dejarun._tape.records import Answer, Data, Position, Sent, Turn
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop, Handle, TimerHandle
+
+    from dejarun._engine.recorder import Recorder
+    from dejarun._engine.run import Lane
+
+T = TypeVar("T")
+
+
+class LiveLoop(LoopOrder):
+    def __init__(self, run: Recorder, lane: Lane, loop: AbstractEventLoop) -> None:
+        super().__init__(lane, loop)
+        self._run = run
+
+    def position(self) -> Position:
+        """Where the event that is happening now falls."""
+        ticks, self._ticks = self._ticks, 0
+        return [self.lane.n, ticks, int(self._is_idle())]
+
+    def _event(self, lane: Lane, key: str, value: Data, callback: Callback) -> None:
+        self._run.write(Turn(lane.n, key, value, self.position()))
+        callback()
+
+    def timer(self, callback: Callback, delay: float, start: Callable[..., TimerHandle]) -> TimerHandle:
+        key, ordinal = self._name_timer(callback.lane)
+        self._run.keep_value(callback.lane.n, key, None)  # tells a timer that never fired from a new one
+        return start(self._event, callback.lane, key, ordinal, callback, context=self._direct)
+
+    def post(self, callback: Callback) -> Handle:
+        lane = callback.lane.child("post")
+        self._run.write(Turn(callback.lane.n, "posting"))
+        callback = callback._replace(lane=lane)
+        return self.loop.call_soon_threadsafe(self._event, lane, "post", None, callback, context=self._direct)
+
+
+class _LiveSide(Generic[T]):
+    """Drives an awaitable outside the run, and notes whether it suspended.
+
+    The mark is set around each resumption, not across suspensions, since other tasks may share this context.
+    """
+
+    def __init__(self, live: Callable[[], Awaitable[T]]) -> None:
+        self._live = live
+        self.suspended_on: AbstractEventLoop | None = None
+
+    def __await__(self) -> Generator[Any, Any, T]:
+        with context.live():
+            steps = self._live().__await__()
+        task = context.current_task()
+        resume: Callable[[Any], Any] = steps.send
+        sent: Any = None
+        while True:
+            try:
+                with context.live():
+                    waits_for = resume(sent)
+            except StopIteration as stop:
+                return stop.value  # type: ignore[no-any-return]
+            if task is not None:
+                self.suspended_on = task.get_loop()
+                setattr(task, AWAY, True)
+            try:
+                resume, sent = steps.send, (yield waits_for)
+            except GeneratorExit:
+                with context.live():
+                    steps.close()
+                raise
+            except BaseException as error:
+                resume, sent = steps.throw, error
+            finally:
+                if task is not None:
+                    setattr(task, AWAY, False)
+
+
+class LiveCrossing(Crossing):
+    def __init__(self, run: Recorder, lane: Lane, id: int, numbered: bool) -> None:
+        self._run, self._lane, self._id, self._numbered = run, lane, id, numbered
+        self._over = False
+
+    def answer(
+        self,
+        op: str,
+        live: Callable[[], T],
+        codec: Codec[T] = PLAIN,
+        *,
+        last: bool | Callable[[T], bool] = False,
+        optional: bool = False,
+    ) -> T:
+        try:
+            with context.live():
+                result = live()
+        except BaseException as error:
+            self._failed(op, error, codec, last is not False, None)
+            raise
+        self._answered(op, result, codec, last, None)
+        return result
+
+    async def answer_async(
+        self,
+        op: str,
+        live: Callable[[], Awaitable[T]],
+        codec: Codec[T] = PLAIN,
+        *,
+        last: bool | Callable[[T], bool] = False,
+        optional: bool = False,
+    ) -> T:
+        side = _LiveSide(live)
+        try:
+            result = await side
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self._failed(op, error, codec, last is not False, self._position(side.suspended_on))
+            raise
+        self._answered(op, result, codec, last, self._position(side.suspended_on))
+        return result
+
+    def _position(self, loop: AbstractEventLoop | None) -> Position:
+        if loop is None or self._run.finished:
+            return None
+        order = self._run.loop_order(loop)
+        assert isinstance(order, LiveLoop)
+        return order.position()
+
+    def _answered(self, op: str, result: T, codec: Codec[T], last: bool | Callable[[T], bool], at: Position) -> None:
+        try:
+            with context.live():
+                value = codec.dump(result)
+                is_last = last if isinstance(last, bool) else last(result)
+        except Exception as error:
+            self._run.lose(error)
+        else:
+            self._write(op, value, None, is_last, at)
+
+    def _failed(self, op: str, error: BaseException, codec: Codec[T], last: bool, at: Position) -> None:
+        with context.live():
+            self._write(op, None, values.dump_error(error, codec.refs), last, at)
+
+    def _write(self, op: str, value: Data, error: dict[str, Data] | None, last: bool, at: Position) -> None:
+        self._over |= last
+        # Pieces of a stream share writes; the step's end puts them all on disk.
+        flush = self._numbered and (last or type(value) is not bytes)
+        self._run.write(Answer(self._id, op, value, error, self._run.now(), at, last), flush)
+
+    def send(self, op: str, value: Data, live: Callable[[], object] | None = None) -> None:
+        self._run.write(Sent(self._id, op, value, self._run.now()), flush=self._numbered and live is not None)
+        if live is not None:
+            self.only_live(live)
+
+    def listen(self, op: str, loop: AbstractEventLoop, deliver: Callable[[str, Data], None]) -> Listener:
+        with context.live(False):
+            callback = Callback.of(self._lane, deliver, (), None)
+
+        def push(event: str, value: Data) -> None:
+            self._write(f"{op}.{event}", value, None, False, self._position(loop))
+            callback._replace(args=(event, value), variables=callback.variables.copy())()
+
+        return push
+
+    def only_live(self, action: Callable[[], object]) -> None:
+        with context.live():
+            action()
+
+    def close(self) -> None:
+        if not self._over:
+            self._write("closed", None, None, True, None)

@@ -1,0 +1,123 @@
+"""Finds the recorded crossing that answers a call: by content, then by lane and order.
+
+Changing what counts as the same request is a change of the tape's `rules`.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import deque
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl, urlsplit
+
+from dejarun._providers.endpoints import is_model_call
+from dejarun._tape.http import decode_body
+from dejarun._tape.records import Data
+from dejarun._tape.redaction import neutral
+
+if TYPE_CHECKING:
+    from dejarun._engine.run import Run
+    from dejarun._engine.script import Entry, Script
+    from dejarun._tape.reader import Recording
+
+# Credentials, transport, tracing, and what an SDK says of itself.
+_IGNORED_HEADER = re.compile(
+    r"host|connection|keep-alive|te|expect|date|cookie|accept-encoding|transfer-encoding|content-(length|encoding|md5)"
+    r"|proxy-.*|.*user-agent|traceparent|tracestate|baggage|b3|sentry-trace|x-(b3|datadog|stainless|amzn-trace)-.*"
+    r"|amz-sdk-.*|x-amz-(date|content-sha256|checksum-.*)|x-goog-api-client|.*(sdk|client)-version"
+    r"|.*authorization|.*signature.*|.*api-?key|openai-(organization|project)"
+)
+_IGNORED_PARAMETER = re.compile(r"x-(amz|goog)-(signature|credential|date|security-token)|signature|sig", re.IGNORECASE)
+
+
+class Matcher:
+    def __init__(self, run: Run, recording: Recording, script: Script) -> None:
+        self._run, self._recording, self._script = run, recording, script
+        self._in_lane: dict[tuple[int, str], deque[Entry]] = {}
+        self._by_content: dict[str, dict[bytes, list[Entry]]] = {}
+        self._counted: dict[str, bool] = {}
+        for entry in script.entries.values():
+            self._in_lane.setdefault((entry.begin.lane, entry.begin.kind), deque()).append(entry)
+
+    def take(self, lane: int, kind: str, request: dict[str, Data]) -> Entry | None:
+        """Use up the unused entry that matches: this lane's earliest, else the earliest of all."""
+        entry = self.next_in_lane(lane, kind)
+        if entry is None or not self._is_same(kind, request, self._recording.request(entry.begin)):
+            unused = [entry for entry in self.alike(kind, request) if not entry.used]
+            entry = next((entry for entry in unused if entry.begin.lane == lane), unused[0] if unused else None)
+        if entry is not None:
+            entry.used = True
+        return entry
+
+    def next_in_lane(self, lane: int, kind: str) -> Entry | None:
+        waiting = self._in_lane.get((lane, kind))
+        while waiting and waiting[0].used:
+            waiting.popleft()
+        return waiting[0] if waiting else None
+
+    def alike(self, kind: str, request: dict[str, Data]) -> list[Entry]:
+        """Every entry with this content, used or not."""
+        if kind not in self._by_content:  # built only when needed, as it reads every request
+            index = self._by_content[kind] = {}
+            for entry in self._script.entries.values():
+                if entry.begin.kind == kind:
+                    index.setdefault(self._digest(kind, self._recording.request(entry.begin)), []).append(entry)
+        return self._by_content[kind].get(self._digest(kind, request), [])
+
+    def _is_same(self, kind: str, now: dict[str, Data], recorded: dict[str, Data]) -> bool:
+        if kind == "http" and now["body"] == recorded["body"] and self._head(now) == self._head(recorded):
+            return True  # spares parsing the whole history at each turn
+        return self._digest(kind, now) == self._digest(kind, recorded)
+
+    def _digest(self, kind: str, request: dict[str, Data]) -> bytes:
+        return sha256(json.dumps(self.essence(kind, request), sort_keys=True).encode()).digest()
+
+    def essence(self, kind: str, request: dict[str, Data]) -> Any:
+        """The part of a request that is matched, as a JSON value."""
+        request = self._run.redactor.data(request)
+        if kind == "http":
+            return self.comparable({**self._head(request), "body": _body(request)})
+        return self.comparable({name: value for name, value in request.items() if name != "extra"})
+
+    def comparable(self, value: Data) -> Any:
+        """Redacted data as a JSON value in which placeholders and moved paths make no difference."""
+        if isinstance(value, bytes):
+            value = value.decode(errors="surrogateescape")
+        if isinstance(value, str):
+            return self._run.paths.neutral(neutral(value))
+        if isinstance(value, dict):
+            return {self.comparable(name): self.comparable(item) for name, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.comparable(item) for item in value]
+        return value
+
+    def _head(self, request: dict[str, Data]) -> dict[str, Any]:
+        url = urlsplit(request["url"])
+        origin = "" if is_model_call(url.path, request["body"]) else f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
+        headers: dict[str, str] = {}
+        for name, value in request["headers"]:
+            if self._counts(name := name.lower()):
+                headers[name] = f"{headers[name]}, {value}" if name in headers else value
+        return {"method": request["method"], "url": origin + url.path, "query": self._form(url.query), "headers": headers}
+
+    def _counts(self, header: str) -> bool:
+        if header not in self._counted:
+            self._counted[header] = not (_IGNORED_HEADER.fullmatch(header) or self._run.redactor.is_secret_name(header))
+        return self._counted[header]
+
+    def _form(self, query: str) -> dict[str, list[str]]:
+        fields: dict[str, list[str]] = {}
+        for name, value in parse_qsl(query, keep_blank_values=True, errors="surrogateescape"):
+            fields.setdefault(name, []).append("" if _IGNORED_PARAMETER.fullmatch(name) else value)
+        return fields
+
+
+def _body(request: dict[str, Data]) -> Any:
+    body = decode_body(request["headers"], request["body"])
+    try:
+        parsed = json.loads(body)
+    except (ValueError, RecursionError):
+        return body
+    return body if isinstance(parsed, str) else parsed

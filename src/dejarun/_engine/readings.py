@@ -1,0 +1,72 @@
+"""The recorded clock and random values, and what stands in when an edit asks for others."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from dejarun._engine import frames
+from dejarun._tape.records import Data, Values
+
+MISSING: Any = object()
+
+
+class Readings:
+    def __init__(self, records: Iterable[Values]) -> None:
+        self._queues: dict[tuple[int | None, str], deque[Data]] = {}
+        self._first: dict[str, Data] = {}
+        self._offsets: dict[str, Any] = {}  # clock -> recorded time less real time, at its last reading
+        for record in records:
+            self._queues.setdefault((record.lane, record.key), deque()).extend(record.values)
+            if record.values:
+                self._first.setdefault(record.key.partition(" ")[0], record.values[0])
+        self._strays: dict[tuple[int | None, str], list[deque[Data]]] = {}
+
+    def count(self, lane: int, key: str) -> int:
+        return len(self._queues.get((lane, key), ()))
+
+    def take(self, lane: int | None, source: str, caller: frames.Caller) -> Data:
+        """The next value for this caller, or `MISSING`."""
+        key = f"{source} {caller.key}"
+        queue = self._queues.get((lane, key))
+        if queue is None:
+            if (strays := self._strays.get((lane, key))) is None:
+                strays = self._strays[lane, key] = self._find_strays(lane, key, caller.file)
+            queue = next(filter(None, strays), None)
+        return queue.popleft() if queue else MISSING
+
+    def _find_strays(self, lane: int | None, key: str, file: str | None) -> list[deque[Data]]:
+        """Values for a caller that the tape does not know. They must be ones that their own caller cannot ask for."""
+        source, via, module, function, line = key.split(" ")
+        same_module = f"{source} {via} {module} "
+        lines = frames.source_lines(file) if file else []
+        digests = set(map(frames.line_digest, lines))
+        found = []
+        for (other_lane, other_key), queue in self._queues.items():
+            if other_key == key:  # another lane did this work, as when threads race to be first
+                found.append((2, queue))
+            elif file and other_lane == lane and other_key.startswith(same_module):
+                other_function, other_line = other_key.split(" ")[-2:]
+                name = other_function.rpartition(".")[2]
+                renamed = name[0] != "<" and not any(f"def {name}(" in text for text in lines)
+                if (other_line == line and renamed) or (other_function == function and other_line not in digests):
+                    found.append((0, queue))
+                elif other_line not in digests:
+                    found.append((1, queue))
+        return [queue for _, queue in sorted(found, key=lambda match: match[0])]
+
+    def clock(self, source: str, taped: Data, live: Callable[[], Any]) -> Any:
+        """`taped`, or where that is `MISSING`, the last reading plus the time that has really passed."""
+        now = live()
+        if taped is MISSING:
+            if source not in self._offsets:
+                self._offsets[source] = self._first.get(source, now) - now
+            return now + self._offsets[source]
+        self._offsets[source] = taped - now
+        return taped
+
+    def skip_time(self, seconds: float) -> None:
+        """Move the clocks on. Those that count in whole numbers count nanoseconds."""
+        for source, offset in list(self._offsets.items()):
+            self._offsets[source] = offset + (round(seconds * 1e9) if isinstance(offset, int) else seconds)

@@ -1,0 +1,189 @@
+"""Makes every call live, and writes down what came back and in what order. It holds nothing back."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections import deque
+from collections.abc import Callable
+from time import time_ns
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from dejarun._engine import context, frames, sources
+from dejarun._engine.live_crossing import LiveCrossing, LiveLoop
+from dejarun._engine.run import Lane, Run
+from dejarun._engine.seam import Call, Codec, Crossing
+from dejarun._errors import DejarunError
+from dejarun._tape import values
+from dejarun._tape.records import Begin, Data, End, Fact, LaneStart, Output, Record, Turn, Values
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+    from dejarun._engine.paths import Paths
+    from dejarun._settings import Settings
+    from dejarun._tape.redaction import Redactor
+    from dejarun._tape.writer import Writer
+
+T = TypeVar("T")
+_VALUES_IN_A_BATCH = 4096
+_LONGEST_UNFLUSHED = 100_000  # microseconds, for records that are not worth a write of their own
+
+
+class Recorder(Run):
+    def __init__(self, writer: Writer, paths: Paths, settings: Settings, redactor: Redactor) -> None:
+        super().__init__(paths, settings, redactor)
+        self.problem: str | None = None
+        self.steps = 0
+        self._writer: Writer | None = writer
+        self._flushed = self.now()
+        self._lanes = itertools.count(1)
+        self._crossings = itertools.count(1)
+        self._facts: dict[str, dict[str, Data]] = {}
+        self._values: deque[tuple[int | None, str, Data]] = deque()
+        self._in_a_wait: dict[int, str] = {}
+
+    @staticmethod
+    def now() -> int:
+        return time_ns() // 1000
+
+    def write(self, record: Record, flush: bool = False) -> None:
+        """Append a record. Whatever goes wrong costs the tape, and never reaches the program."""
+        if (writer := self._writer) is None or context.forked(self):
+            return
+        token = context.LIVE.set(True)
+        try:
+            now = self.now()
+            if flush or now - self._flushed > _LONGEST_UNFLUSHED:
+                flush, self._flushed = True, now
+                self._write_values(writer)
+            writer.append(record, flush)
+        except Exception as error:
+            self.lose(error)
+        finally:
+            context.LIVE.reset(token)
+
+    def _write_values(self, writer: Writer) -> None:
+        with self._state_lock:
+            batches: dict[tuple[int | None, str], list[Data]] = {}
+            while self._values:
+                lane, key, value = self._values.popleft()
+                batches.setdefault((lane, key), []).append(value)
+            for (lane, key), batch in batches.items():
+                writer.append(Values(lane, key, batch), False)
+
+    def keep_value(self, lane: int | None, key: str, value: Data) -> None:
+        if (writer := self._writer) is None:
+            return
+        self._values.append((lane, key, value))
+        if len(self._values) >= _VALUES_IN_A_BATCH:
+            try:
+                with context.live():
+                    self._write_values(writer)
+            except Exception as error:
+                self.lose(error)
+
+    def lose(self, error: BaseException) -> None:
+        writer, self._writer = self._writer, None
+        if writer is not None:
+            plain = isinstance(error, OSError | DejarunError)
+            self.problem = str(error) if plain else f"{type(error).__name__}: {error} (at {self.site()})"
+            try:
+                with context.live():
+                    writer.close()
+            except Exception:  # the first problem is the one to tell
+                pass
+
+    def finish(self, exit_code: int | None = None) -> None:
+        if self.finished:
+            return
+        super().finish()
+        for path, content in sources.loaded():
+            if self.paths.portable(path) not in self.facts("source"):
+                self.source(self.paths.portable(path), content)
+        for lane, key in list(self._in_a_wait.items()):
+            self.declare("waiting", str(lane), key)
+        self.write(Fact("outcome", "closed", True), flush=True)
+        if exit_code is not None:
+            self.write(End(exit_code, self.now()), flush=True)
+        if (writer := self._writer) is not None:
+            try:
+                with context.live():
+                    writer.close()
+            except OSError as error:
+                self.lose(error)
+            self._writer = None
+
+    def number_lane(self, parent: Lane, label: str, ordinal: int) -> int:
+        n = next(self._lanes)
+        self.write(LaneStart(n, parent.n, label, ordinal))
+        return n
+
+    def begin(self, lane: Lane, call: Call) -> Crossing:
+        numbered = call.numbered and not frames.importing()
+        self.steps += numbered
+        begin = Begin(
+            next(self._crossings), lane.n, call.kind, call.name, call.request, self.site(), self.now(), numbered
+        )
+        self.write(begin, flush=numbered)
+        return LiveCrossing(self, lane, begin.id, numbered)
+
+    def value(self, lane: Lane, source: str, live: Callable[[], T], codec: Codec[T], clock: bool) -> T:
+        if clock:
+            result = live()
+        else:
+            with context.live():
+                result = live()
+        caller = frames.caller()
+        try:
+            self.keep_value(None if caller.importing else lane.n, f"{source} {caller.key}", codec.dump(result))
+        except Exception as error:
+            self.lose(error)
+        return result
+
+    def turn(self, lane: Lane, key: str, live: Callable[[], T], forced: Callable[[T], T]) -> T:
+        self._in_a_wait[lane.n] = key
+        try:
+            result = live()
+        except BaseException as error:
+            self.write(Turn(lane.n, key, {"error": values.dump_error(error)}))
+            raise
+        finally:
+            self._in_a_wait.pop(lane.n, None)
+        self.write(Turn(lane.n, key, result))
+        return result
+
+    def new_loop_order(self, lane: Lane, loop: AbstractEventLoop) -> LiveLoop:
+        return LiveLoop(self, lane, loop)
+
+    def fact(self, table: str, key: str, live: Callable[[], Data]) -> Data:
+        known = self.facts(table)
+        if key not in known:
+            with context.live():
+                self.declare(table, key, live())
+        return known[key]
+
+    def facts(self, table: str) -> dict[str, Data]:
+        return self._facts.setdefault(table, {})
+
+    def declare(self, table: str, key: str, value: Data) -> None:
+        known: dict[str, Any] = self.facts(table)
+        if key not in known or known[key] != value:
+            known[key] = value
+            self.write(Fact(table, key, value), flush=table in ("label", "uncaptured"))
+
+    def source(self, path: str, content: bytes) -> None:
+        self.declare("source", path, sources.digest(content))
+
+    def output(self, data: bytes) -> None:
+        self.write(Output(data))
+
+    def uncaptured(self, what: str, cure: str) -> None:
+        site = self.site()
+        self.declare("uncaptured", f"{site} {what}", {"site": site, "what": what, "cure": cure})
+
+    def drift(self, message: str) -> None:
+        """A recording has nothing to differ from."""
+
+    def refuse(self, message: str) -> NoReturn:
+        raise DejarunError(f"{message} (in a recording, at {sys._getframe(1).f_code.co_name}: this is a bug)")

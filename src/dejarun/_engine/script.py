@@ -1,0 +1,106 @@
+"""A tape, laid out for replaying: which crossings it holds, and the place of each event in the order."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from dejarun._tape.records import Answer, Begin, Data, LaneStart, Output, Position, Sent, Turn, Values
+
+if TYPE_CHECKING:
+    from dejarun._engine.order import Order
+    from dejarun._tape.reader import Recording
+
+
+class LoopEvent(NamedTuple):
+    event: int
+    ticks: int
+    idle: bool
+    from_thread: bool
+
+
+class Entry:
+    """One recorded crossing."""
+
+    __slots__ = ("answers", "begin", "over", "sent", "step", "used")
+
+    def __init__(self, begin: Begin, step: int | None) -> None:
+        self.begin = begin
+        self.step = step
+        self.answers: list[tuple[Answer, int | None]] = []  # each with its event, if it is in the order
+        self.sent: list[Sent] = []
+        self.over = False  # it had ended when the recording did
+        self.used = False
+
+    @property
+    def is_required(self) -> bool:
+        return self.step is not None and self.begin.kind != "note"
+
+    def __str__(self) -> str:
+        return f"{self.begin.kind} {self.begin.name}"
+
+
+class Script:
+    def __init__(self, recording: Recording, order: Order) -> None:
+        self.entries: dict[int, Entry] = {}
+        self.steps: list[Entry] = []
+        self.lanes: dict[tuple[int, str, int], int] = {}
+        # By lane, the lane's latest step, and key: an extra or missing wait upsets nothing past the next step.
+        self.turns: dict[tuple[int, int, str], deque[tuple[int, Data]]] = {}
+        self.loop_turns: dict[tuple[int, str, Data], int] = {}
+        self.loop_events: dict[int, deque[LoopEvent]] = {}
+        self.values: list[Values] = []
+        self.output: list[bytes] = []
+        self._order = order
+        self._latest_step: dict[int, int] = {}
+        for record in recording.records:
+            if type(record) is Answer:
+                self._add_answer(record)
+            elif type(record) is Begin:
+                self._add_begin(record)
+            elif type(record) is Turn:
+                self._add_turn(record)
+            elif type(record) is Sent:
+                self.entries[record.id].sent.append(record)
+            elif type(record) is LaneStart:
+                self.lanes[record.parent, record.label, record.ordinal] = record.n
+            elif type(record) is Values:
+                self.values.append(record)
+            elif type(record) is Output:
+                self.output.append(record.data)
+
+    def _event(self, lane: int | None, position: Position, from_thread: bool = False) -> int:
+        event = self._order.add(lane)
+        if position is not None:
+            loop, ticks, idle = position
+            self.loop_events.setdefault(loop, deque()).append(LoopEvent(event, ticks, bool(idle), from_thread))
+        return event
+
+    def _add_begin(self, begin: Begin) -> None:
+        entry = self.entries[begin.id] = Entry(begin, len(self.steps) + 1 if begin.numbered else None)
+        if begin.numbered:
+            self.steps.append(entry)
+        if entry.is_required:
+            self._latest_step[begin.lane] = begin.id
+
+    def _add_answer(self, answer: Answer) -> None:
+        entry = self.entries[answer.id]
+        entry.over |= answer.last
+        if answer.op != "closed":
+            ordered = entry.is_required or answer.position is not None
+            entry.answers.append((answer, self._event(None, answer.position) if ordered else None))
+
+    def _add_turn(self, turn: Turn) -> None:
+        if turn.position is not None:
+            self.loop_turns[turn.lane, turn.key, turn.value] = self._event(None, turn.position, turn.key == "post")
+        elif turn.key == "signal":
+            event = self._event(None, None)
+            self._order.signals[event] = turn.value
+            self.turns.setdefault((0, 0, "signal"), deque()).append((event, turn.value))
+        else:
+            key = (turn.lane, self._latest_step.get(turn.lane, 0), turn.key)
+            self.turns.setdefault(key, deque()).append((self._event(turn.lane, None), turn.value))
+
+    def unused_steps(self) -> Iterator[Entry]:
+        return (entry for entry in self.steps if entry.is_required and not entry.used)

@@ -1,0 +1,87 @@
+"""Compares what a replay sends into a crossing with what the recording sent."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+from dejarun._engine import context
+from dejarun._tape.records import Data
+
+if TYPE_CHECKING:
+    from dejarun._engine.player import Player
+    from dejarun._engine.script import Entry
+
+_LONGEST_DOUBT = 4096  # bytes that may be the start of a secret or of a moved path, and so are not judged yet
+
+
+class _Stream:
+    def __init__(self, recorded: str) -> None:
+        self.recorded = recorded
+        self.matched = 0
+        self.doubtful = b""
+
+
+class SentCheck:
+    def __init__(self, run: Player, entry: Entry) -> None:
+        self._run, self._entry = run, entry
+        self._streams: dict[str, _Stream] = {}
+        self._values: dict[str, deque[Data]] = {}
+        for sent in entry.sent:
+            if type(sent.value) is not bytes:
+                self._values.setdefault(sent.op, deque()).append(sent.value)
+        if entry.sent and entry.is_required:
+            run.sending.append(self)
+
+    def _comparable(self, value: Data) -> Any:
+        with context.live():
+            return self._run.matcher.comparable(self._run.redactor.data(value))
+
+    def _stream(self, op: str) -> _Stream:
+        if op not in self._streams:
+            pieces = (sent.value for sent in self._entry.sent if sent.op == op and type(sent.value) is bytes)
+            self._streams[op] = _Stream(self._run.matcher.comparable(b"".join(pieces)))
+        return self._streams[op]
+
+    def add(self, op: str, value: Data) -> None:
+        if type(value) is not bytes:
+            queue = self._values.get(op)
+            recorded = {op: self._comparable(queue.popleft())} if queue else {}
+            if recorded != (now := {op: self._comparable(value)}):
+                raise self._differs(recorded, now)
+            return
+        stream = self._stream(op)
+        stream.doubtful += value
+        if not self._accept(stream) and (len(stream.doubtful) > _LONGEST_DOUBT or value.endswith(b"\n")):
+            self.settle()
+
+    def _accept(self, stream: _Stream) -> bool:
+        text = self._run.matcher.comparable(stream.doubtful)
+        if not stream.recorded.startswith(text, stream.matched):
+            text = self._comparable(stream.doubtful)
+            if not stream.recorded.startswith(text, stream.matched):
+                return False
+        stream.matched += len(text)
+        stream.doubtful = b""
+        return True
+
+    def settle(self) -> None:
+        """Diverge if anything sent so far is not on the tape."""
+        for op, stream in self._streams.items():
+            if stream.doubtful:
+                now, stream.doubtful = self._comparable(stream.doubtful), b""
+                end = stream.recorded.find("\n", stream.matched + len(now) - 1) + 1 or None
+                raise self._differs({op: stream.recorded[stream.matched : end]}, {op: now})
+
+    def finish(self) -> None:
+        """Diverge, too, if anything on the tape was not sent."""
+        self.settle()
+        for op in dict.fromkeys(sent.op for sent in self._entry.sent):
+            stream = self._stream(op)
+            if rest := stream.recorded[stream.matched :] or self._comparable(list(self._values.get(op, ()))):
+                raise self._differs({op: rest}, {})
+
+    def _differs(self, recorded: Any, now: Any) -> BaseException:
+        from dejarun._engine import explain
+
+        return self._run.diverged(explain.describe_differences(recorded, now), self._entry)
