@@ -1,0 +1,112 @@
+"""The project's folder, and its settings: `[tool.dejarun]` in `pyproject.toml`, with `DEJARUN_*` overrides."""
+
+import os
+from typing import Any, NamedTuple
+
+from dejarun._errors import DejarunError
+
+
+class Settings(NamedTuple):
+    """What a project asks of dejarun.
+
+    Attributes:
+        state: Globs of project files that are data, so that a replay reads them from the tape.
+        boundaries: Functions, as `pkg.module:function`, whose results are recorded and which a replay never runs.
+        redact: Regular expressions for secrets. Where one has groups, the first group is the secret.
+        redact_names: Globs of further header, field and variable names whose values are secrets.
+        env: Globs of environment variables that are always taped.
+        ignore_hosts: Globs of hosts that a library calls for its own purposes.
+    """
+
+    state: tuple[str, ...] = ()
+    boundaries: tuple[str, ...] = ()
+    redact: tuple[str, ...] = ()
+    redact_names: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    ignore_hosts: tuple[str, ...] = ()
+
+
+def find_project(cwd: str | os.PathLike[str] | None = None) -> str:
+    """The folder of the nearest `pyproject.toml`, else the working directory."""
+    start = folder = os.path.realpath(os.getcwd() if cwd is None else cwd)
+    while not os.path.isfile(os.path.join(folder, "pyproject.toml")):
+        folder, name = os.path.split(folder)
+        if not name:
+            return start
+    return folder
+
+
+def load(project: str | os.PathLike[str]) -> Settings:
+    """Read a project's settings. A variable such as `DEJARUN_STATE` replaces the setting of that name.
+
+    A variable holds a JSON list, or items between commas. `DEJARUN_REDACT` holds a JSON list or one expression.
+
+    Raises:
+        DejarunError: A setting is unknown or malformed.
+    """
+    path = os.path.join(project, "pyproject.toml")
+    found = {}
+    for name, value in _table(path).items():
+        field = name.replace("-", "_")
+        if field not in Settings._fields:
+            raise DejarunError(f"{path}: [tool.dejarun] has no setting {name!r}. Use {', '.join(Settings._fields)}.")
+        found[field] = _checked(field, value, f"{path}: {name} in [tool.dejarun]")
+    for field in Settings._fields:
+        variable = f"DEJARUN_{field.upper()}"
+        if (text := os.environ.get(variable)) is not None:
+            found[field] = _checked(field, _items(field, text), variable)
+    return Settings(**found)
+
+
+def _table(path: str) -> dict[str, Any]:
+    try:
+        with open(path, "rb") as file:
+            content = file.read()
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise DejarunError(f"Cannot read the settings in {path}: {error.strerror}.") from None
+    if b"dejarun" not in content:
+        return {}  # spares the program the import of a parser
+
+    import tomllib
+
+    try:
+        tools = tomllib.loads(content.decode()).get("tool", {})
+    except ValueError as error:
+        raise DejarunError(f"{path} is not valid TOML: {error}.") from None
+    table = tools.get("dejarun", {}) if isinstance(tools, dict) else {}
+    if not isinstance(table, dict):
+        raise DejarunError(f"{path}: tool.dejarun must be a table. Start it with the line [tool.dejarun].")
+    return table
+
+
+def _items(field: str, text: str) -> object:
+    if text.replace(" ", "").startswith(('["', "[]")):
+        import json
+
+        try:
+            return json.loads(text)
+        except ValueError:
+            if field != "redact":  # an expression may well start with a character class
+                return None
+    items = [text] if field == "redact" else [item.strip() for item in text.split(",")]
+    return [item for item in items if item]
+
+
+def _checked(field: str, value: object, where: str) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(isinstance(item, str) and item for item in value):
+        raise DejarunError(f'{where} must be a list of non-empty strings, such as ["a", "b"].')
+    for item in value:
+        if field == "boundaries":
+            module, _, function = item.partition(":")
+            if not all(part.isidentifier() for part in (*module.split("."), *function.split("."))):
+                raise DejarunError(f'{where}: {item!r} names no function. Write it as "pkg.module:function".')
+        elif field == "redact":
+            import re
+
+            try:
+                re.compile(item)
+            except re.error as error:
+                raise DejarunError(f"{where}: {item!r} is not a regular expression: {error}.") from None
+    return tuple(value)

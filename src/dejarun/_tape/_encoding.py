@@ -1,0 +1,138 @@
+"""Records to the bytes inside frames: redacted, with times and resent bodies as differences."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from msgpack import ExtType
+
+from dejarun._tape import _resent, _wire, http
+from dejarun._tape._streams import EncodedStream, PlainStream, Release
+from dejarun._tape._wire import CODES, Stream
+from dejarun._tape.records import Answer, Begin, Data, End, Fact, Output, Record, Sent, Values
+
+if TYPE_CHECKING:
+    from dejarun._tape.redaction import Redactor
+
+_NUMBERS = frozenset({int, float, bool, type(None)})
+_VALUE_AT = {CODES[Answer]: 3, CODES[Sent]: 3, CODES[Output]: 1}
+
+
+class Encoder:
+    """Adds whole records to `pending`. One that fails, or is interrupted, adds nothing."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self.pending = bytearray()
+        self._redactor = redactor
+        self._packer = _wire.packer()
+        self._time = 0
+        self._bodies: _resent.Recent[int] = _resent.Recent()
+        self._streams: dict[int | None, dict[Stream, PlainStream | EncodedStream]] = {}
+        self._encodings: dict[int, list[str]] = {}  # of the HTTP calls in progress
+
+    def add(self, record: Record) -> None:
+        redact = self._redactor.data
+        code = CODES[type(record)]
+        if isinstance(record, Begin):
+            self._begin(record)
+        elif isinstance(record, Answer):
+            self._answer(record)
+        elif isinstance(record, Sent) and isinstance(record.value, bytes | bytearray | memoryview):
+            self._piece(record.id, (code, record.id, record.op), [code, *record], final=False)
+        elif isinstance(record, Output):
+            self._piece(None, _wire.STDOUT, [code, *record], final=False)
+        elif isinstance(record, Values) and _NUMBERS.issuperset(map(type, record.values)):
+            self._put([code, record.lane, redact(record.key), record.values])
+        elif isinstance(record, Fact) and record.table in ("env", "label"):
+            self._put([code, record.table, redact(record.key), self._redactor.named(record.key, record.value)])
+        else:
+            if isinstance(record, End):
+                self.end_streams()
+            self._put([code, *redact(record)])
+
+    def end_streams(self) -> None:
+        for crossing in list(self._streams):
+            self._end(crossing)
+
+    def _put(self, row: list[Any], after: bytes = b"") -> None:
+        time = self._time
+        if (at := _wire.TIME_AT.get(row[0])) is not None:
+            time, row[at] = row[at], row[at] - time
+        packed = self._packer.pack(row)
+        if len(packed) > _wire.MAX_RECORD:
+            raise ValueError("a record is larger than 2 GiB, the most that a tape can hold")
+        if len(packed) > 1 << 20:
+            self._packer = _wire.packer()  # it keeps a buffer as large as its largest record
+        self.pending += packed
+        self.pending += after
+        self._time = time
+
+    def _begin(self, begin: Begin) -> None:
+        # The request goes first: it may teach a secret that the name repeats.
+        request = self._redactor.data(begin.request)
+        name, site = self._redactor.data((begin.name, begin.site))
+        body = request.get("body")
+        overlap = None
+        if isinstance(body, bytes) and len(body) >= _resent.MIN_SIZE and (overlap := self._bodies.closest(body)):
+            middle = body[overlap.prefix : len(body) - overlap.suffix]
+            delta = [overlap.note, overlap.prefix, overlap.suffix, middle]
+            request["body"] = ExtType(_wire.DELTA, self._packer.pack(delta))
+        self._put([CODES[Begin], *begin._replace(name=name, request=request, site=site)])
+        if isinstance(body, bytes) and len(body) >= _resent.MIN_SIZE:
+            self._bodies.add(body, begin.id, overlap)
+        if begin.kind == "http":
+            self._encodings[begin.id] = []
+
+    def _answer(self, answer: Answer) -> None:
+        stream = (CODES[Answer], answer.id, answer.op)
+        if isinstance(answer.value, bytes | bytearray | memoryview) and answer.error is None:
+            if answer.last:
+                self._end(answer.id, but=stream)
+            self._piece(answer.id, stream, [CODES[Answer], *answer], final=answer.last)
+        else:
+            value, error = self._redactor.data((answer.value, answer.error))
+            if answer.last:
+                self._end(answer.id)
+            elif value is None and error is None:
+                self._end_stream(answer.id, stream)
+            self._put([CODES[Answer], *answer._replace(value=value, error=error)])
+            if answer.id in self._encodings and http.is_op(answer.op, "head") and isinstance(value, dict):
+                self._encodings[answer.id] = http.encodings(value.get("headers"))
+        if answer.last:
+            self._encodings.pop(answer.id, None)
+            self._streams.pop(answer.id, None)
+
+    def _piece(self, crossing: int | None, key: Stream, row: list[Any], final: bool) -> None:
+        at = _VALUE_AT[key[0]]
+        piece = row[at] = bytes(row[at])
+        streams = self._streams.setdefault(crossing, {})
+        is_body = key[0] == CODES[Answer] and http.is_op(key[2], "body") and key[1] in self._encodings
+        if (stream := streams.get(key)) is None:
+            names = self._encodings[key[1]] if is_body else None
+            stream = streams[key] = EncodedStream(self._redactor, names) if names else PlainStream(self._redactor)
+        # An empty read is how a pipe or a file says that it has ended.
+        release = stream.feed(piece, final or (not piece and not is_body and key[0] == CODES[Answer]))
+        if release.lengths is None and not stream.owed and len(release.data) == len(piece):
+            row[at] = release.data
+            self._put(row)
+        else:
+            if piece:
+                row[at] = ExtType(_wire.OWED, self._packer.pack(len(piece)))
+            self._put(row, self._payment(key, release))
+        stream.commit()
+
+    def _payment(self, key: Stream, release: Release) -> bytes:
+        row: list[Data] = [_wire.FILL, *key, release.data]
+        if release.lengths is not None:
+            row = [_wire.RECODE, *key, release.data, release.lengths]
+        return bytes(self._packer.pack(row)) if release.data or release.lengths else b""
+
+    def _end(self, crossing: int | None, but: Stream | None = None) -> None:
+        for key in list(self._streams.get(crossing, ())):
+            if key != but:
+                self._end_stream(crossing, key)
+
+    def _end_stream(self, crossing: int | None, key: Stream) -> None:
+        if (stream := self._streams.get(crossing, {}).get(key)) is not None:
+            self.pending += self._payment(key, stream.feed(b"", final=True))
+            del self._streams[crossing][key]

@@ -1,0 +1,64 @@
+"""Stored objects as plain data, for people. No type is looked up."""
+
+import struct
+
+from dejarun._tape.records import Data
+from dejarun._tape.values import TAG
+
+_NUMBERS = {"f2": "e", "f4": "f", "f8": "d", "b1": "?"}
+_NUMBERS |= {f"i{size}": code for size, code in zip((1, 2, 4, 8), "bhiq", strict=True)}
+_NUMBERS |= {f"u{size}": code for size, code in zip((1, 2, 4, 8), "BHIQ", strict=True)}
+
+
+def simplify(data: Data) -> Data:
+    if isinstance(data, list):
+        return [simplify(item) for item in data]
+    if not isinstance(data, dict):
+        return data
+    match data.get(TAG):
+        case "dict":
+            pairs = (next(iter(item.items())) if isinstance(item, dict) else item for item in data["items"])
+            return {str(simplify(key)): simplify(value) for key, value in pairs}
+        case "object":
+            for content in ("fields", "items", "value"):
+                if content in data:
+                    return simplify(data[content])
+            state = simplify(data.get("state", {}))
+            extra = state.get("__pydantic_extra__") or {}
+            return {name: value for name, value in state.items() if not name.startswith("__")} | extra
+        case "exception":
+            return {"type": data["type"].rpartition(":")[2], "message": data["message"]}
+        case "enum":
+            return data["name"] if data["value"] is None else data["value"]
+        case "datetime" | "time":
+            return data["text"]
+        case "timedelta":
+            days, seconds, microseconds = data["items"]
+            return float(days) * 86400 + seconds + microseconds / 1e6
+        case "stand-in":
+            return data["repr"]
+        case "ref":
+            return f"<{data['name']}>"
+        case "again":
+            return "<the same object as before>"
+        case "numpy":
+            return _array(data)
+        case str() if "items" in data or "value" in data:
+            return simplify(data["items"] if "items" in data else data["value"])
+    return {key: simplify(value) for key, value in data.items()}
+
+
+def _array(data: Data) -> Data:
+    dtype, shape = data["dtype"], data["shape"]
+    if "items" in data:
+        items = simplify(data["items"])
+    elif isinstance(dtype, str) and dtype[1:] in _NUMBERS and len(data["value"]) % int(dtype[2:]) == 0:
+        layout = (">" if dtype[0] == ">" else "<") + _NUMBERS[dtype[1:]]
+        items = [number for (number,) in struct.iter_unpack(layout, data["value"])]
+    else:
+        return {"dtype": simplify(dtype), "shape": shape, "bytes": data["value"]}
+    if not shape:
+        return items[0]
+    for size in reversed(shape[1:]):
+        items = [items[at : at + size] for at in range(0, len(items), size or 1)]
+    return items

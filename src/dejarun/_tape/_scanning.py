@@ -1,0 +1,262 @@
+"""Finds secrets in text by the name before them, or by their form.
+
+It runs on every byte recorded, so it looks for fixed words first, and uses an expression only where one is.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from dejarun._tape import _names
+from dejarun._tape._names import CHOSEN, NO, STRONG, WEAK
+
+KEY_BYTES = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-+/=.%"
+LONG = 16  # well-known keys are runs of at least so many KEY_BYTES
+MAX_SECRET = 16 << 10
+_RUNS = bytes(ord("k") if byte in KEY_BYTES else ord(" ") for byte in range(256))
+_NAME_BYTES = KEY_BYTES.translate(None, b"+/=%")
+
+_FORMATS = re.compile(
+    rb"sk-[\w-]{20,}|[sr]k_(?:live|test)_\w{16,}|whsec_\w{24,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}"
+    rb"|glpat-[\w-]{20,}|xox[abeprs]-[\w-]{16,}|xapp-[\w-]{20,}|A[KS]IA[0-9A-Z]{16}(?![A-Za-z0-9+/])|AIza[\w-]{35}(?![\w+/-])"
+    rb"|ya29\.[\w.-]{20,}|hf_[A-Za-z0-9]{30,}|gsk_[A-Za-z0-9]{30,}|xai-[A-Za-z0-9]{30,}|pplx-[A-Za-z0-9]{30,}"
+    rb"|r8_[A-Za-z0-9]{30,}|tvly-[\w-]{24,}|lsv2_\w{30,}|pcsk_\w{30,}|nvapi-[\w-]{30,}|npm_[A-Za-z0-9]{30,}"
+    rb"|pypi-AgE[\w-]{30,}|SG\.[\w-]{20,}\.[\w-]{30,}|eyJ[\w-]{8,}\.eyJ[\w-]{4,}\.[\w-]{8,}"
+)
+_FORMAT_START = re.compile(rb"(?<![A-Za-z0-9_+-])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})")
+_BEARER = re.compile(rb"[\w.~+/-]+=*")
+_USERINFO = re.compile(rb"://([^\s/:@\"'\\<>]{0,256})(?::([^\s/\"\\<>]{0,256}))?(@|\Z)")
+_PEM = re.compile(rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----")
+_PEM_LINE = re.compile(rb"(?:\s|\\+[nr])*(?:(?:Proc-Type|DEK-Info|Version): [^\n\\]*|((?:[A-Za-z0-9+/=]|\\+/)+))")
+_PEM_GAP = re.compile(rb"(?:\s|\\+[nr]?)*(?:[\w-]+:?)?\Z")
+
+# The rest of a name, its closing quote, and what joins it to a value.
+_JOINT = re.compile(rb"([\w.-]{0,60})(\\*[\"'])?(?:\]?([ \t]*[:=][ \t]*)|( +))(?:b?(\\*[\"']))?")
+_BARE = re.compile(rb"[^\s\"'\\`]*")
+_PARAMETER = re.compile(rb"[^\s\"'\\`&#<>]*")
+_LINE = re.compile(rb"(?:[^\r\n\"'\\]|(?<==)\\*\"[^\s\"\\;]*\\*\")*")
+_LINE_START = re.compile(rb"(?:\A|\n|\\n|\")[ \t]*(?:- |export |[<>] )?\Z")
+_LINE_END = re.compile(rb"[ \t]*(?:\Z|[\r\n#\"]|\\+[nr\"])")
+_CODE = re.compile(rb"[()\[\]{}]|[,;:]\Z|\A[=*&!|>-]|\A[A-Za-z_]+(?:\.[A-Za-z_]\w*)+\Z")
+_IDENTIFIER = re.compile(rb"[A-Za-z_]+[0-9]?")
+_SCHEME = re.compile(rb"(?i)(?:Bearer|Basic|Token|Digest|Bot|Key|Api-?Key|Negotiate|NTLM|OAuth|DPoP|AWS4-[\w-]+) +")
+_COOKIE = re.compile(rb"(?:\A|;)\s*([^=;\s]+)=\\*\"?([^;\"\\]*)")
+_SESSION = re.compile(rb"(?i)sess|sid|auth|token|key|secret|pass|jwt|login")
+_QUOTED: dict[bytes, re.Pattern[bytes]] = {}
+_QUERY_NAMES = frozenset({"key", "sig", "signature", "session", "sessionid"})
+
+
+class Found(NamedTuple):
+    """A secret's place. With `spreads`, it is to be replaced wherever else it turns up."""
+
+    start: int
+    end: int
+    spreads: bool = True
+    chosen: bool = False  # the user asked for it, so even an ordinary word spreads
+
+
+def in_value(name: str, level: int, value: bytes, certain: bool) -> Iterator[Found]:
+    """The secret parts of a value that has a name."""
+    name = name.lower()
+    if name.endswith("cookie") and b"=" in value and level != CHOSEN:
+        for cookie in _COOKIE.finditer(value):
+            text = cookie[2].rstrip()
+            session = _SESSION.search(cookie[1]) is not None
+            if text and not _names.is_dummy(text) and (session or len(text) >= 8 or not _names.is_ordinary(text)):
+                spreads = _names.looks_generated(text) or (session and len(text) >= 8)
+                yield Found(cookie.start(2), cookie.start(2) + len(text), spreads)
+            if name.endswith(("set-cookie", "set_cookie")):
+                return  # the rest are its attributes
+        return
+    start = scheme.end() if (scheme := _SCHEME.match(value)) else 0
+    if name.endswith(("authorization", "cookie")) and not (scheme or certain) and level != CHOSEN:
+        level = WEAK  # "authorization: pending"
+    if _names.is_secret(level, value[start:], certain):
+        yield Found(start, len(value.rstrip()), chosen=level == CHOSEN)
+
+
+def _quoted(quote: bytes) -> re.Pattern[bytes]:
+    """The inside of a string that opened with `quote`, which has backslashes if the string is inside another."""
+    if quote not in _QUOTED:
+        mark, depth = quote[-1:], len(quote)
+        # At this depth an escape is `depth` backslashes, and what it escapes may be escaped for the outer strings.
+        escape = rb"\\{%d}(?:\\{%d}|\\{0,%d}[^\\\n])" % (depth, depth, depth - 1)
+        outer = rb"|\\{1,%d}[u/]" % (depth - 1) if depth > 1 else b""
+        stop = b'"' if mark == b'"' else b"'"
+        _QUOTED[quote] = re.compile(rb"(?:[^%b\\\n]|%b%b){0,%d}+" % (stop, escape, outer, MAX_SECRET))
+    return _QUOTED[quote]
+
+
+class Scan:
+    """One search of `data`, for secrets that start between `low` and `high`.
+
+    Attributes:
+        found: The secrets, in no order. They may overlap.
+        runs: The long runs of key characters, joined.
+        unfinished: Where something starts that more data could turn into a secret, or into a longer one.
+    """
+
+    def __init__(
+        self, data: bytes, low: int, high: int, anchors: tuple[bytes, ...], strength: Callable[[str], int]
+    ) -> None:
+        self.found: list[Found] = []
+        self.unfinished = len(data)
+        self._data = data
+        self._strength = strength
+        window = data[low:high]
+        self.runs = self._formats(window, low) if len(window) >= LONG else b""
+        lowered = window.lower()
+        for anchor in filter(lowered.__contains__, anchors):
+            for at in _places(lowered, anchor):
+                self._named(low + at, low + at + len(anchor))
+        for word, look in ((b"://", self._userinfo), (b"bearer ", self._bearer), (b"-----begin ", self._pem)):
+            if word in lowered:
+                for at in _places(lowered, word):
+                    look(low + at)
+
+    def _open(self, start: int) -> None:
+        self.unfinished = min(self.unfinished, start)
+
+    def _formats(self, window: bytes, low: int) -> bytes:
+        mask, runs, end = window.translate(_RUNS) + b" ", [], 0
+        while (start := mask.find(b"k" * LONG, end)) >= 0:
+            end = mask.find(b" ", start)
+            runs.append(window[start:end])
+            for key in _FORMATS.finditer(self._data, low + start, low + end):
+                if _FORMAT_START.match(self._data, key.start()) and _is_key(key[0]):
+                    self.found.append(Found(*key.span()))
+        return b" ".join(runs)
+
+    def _bearer(self, at: int) -> None:
+        if (token := _BEARER.match(self._data, at + 7)) and _names.looks_generated(text := token[0].rstrip(b".")):
+            self.found.append(Found(at + 7, at + 7 + len(text)))
+
+    def _userinfo(self, at: int) -> None:
+        if not (url := _USERINFO.match(self._data, at)):
+            return
+        if not url[3] or _BARE.fullmatch(self._data, url.end(), url.end() + 256) and url.end() + 256 > len(self._data):
+            self._open(url.start(1))  # a password may hold an @ too
+        password = url[2] or b""
+        if url[3] != b"@" and b"@" in password:
+            password = password.rpartition(b"@")[0]
+        elif url[3] != b"@":
+            return
+        if password and _names.is_secret(STRONG, password, certain=True):
+            self.found.append(Found(url.start(2), url.start(2) + len(password)))
+        elif _names.looks_generated(url[1]):
+            self.found.append(Found(*url.span(1)))
+
+    def _pem(self, at: int) -> None:
+        if not (line := _PEM.match(self._data, at)):
+            return
+        end, lines = line.end(), []
+        while end - at < MAX_SECRET and (line := _PEM_LINE.match(self._data, end)):
+            end = line.end()
+            if line[1]:
+                lines.append(Found(*line.span(1), spreads=False))
+                if len(line[1]) < 16:
+                    break  # the last line, or prose after a key that was cut
+        if _PEM_GAP.match(self._data, end):
+            self._open(at)
+        if lines and lines[0].end - lines[0].start >= 16:
+            self.found += lines
+
+    def _named(self, anchor: int, after: int) -> None:
+        data = self._data
+        if not (joint := _JOINT.match(data, after)):
+            return
+        before = data[max(anchor - 60, 0) : anchor]
+        start = anchor - len(before) + len(before.rstrip(_NAME_BYTES))
+        if data[start - 1 : start] == b"\\":
+            start += 5 if data.startswith(b"u00", start) else 1  # the letter of an escape
+        name = data[start : joint.end(1)].decode("latin-1")
+        flag = name.startswith("--")
+        if joint[4] and (joint[2] or not flag):
+            return
+        query = data[start - 1 : start] in (b"?", b"&") or data.endswith((b"\\u0026", b"&amp;"), 0, start)
+        name = name.lstrip("-")
+        level = self._strength(name) or (WEAK if query and name.lower() in _QUERY_NAMES else NO)
+        if level == NO:
+            return
+        at, certain = joint.end(), False
+        if joint[5]:
+            if len(joint[5]) > 16:
+                return
+            end = _end(_quoted(joint[5]), data, at)
+            if len(data) - end <= 2 * len(joint[5]) and not data.startswith(joint[5], end):
+                self._open(at)
+            # In `"Password: " + x + "..."` the quote closes a string, and opens none.
+            if not data.startswith(joint[5], end) or (not joint[2] and _closes(data, start, joint[5], data[at:end])):
+                return
+        elif joint[2]:
+            return  # a quoted name with a number, an object or a variable
+        else:
+            end, certain = self._unquoted(name, level, start, at, joint[3] or b"", query, flag)
+        self.found += (
+            found._replace(start=at + found.start, end=at + found.end)
+            for found in in_value(name, level, data[at:end], certain)
+        )
+
+    def _unquoted(
+        self, name: str, level: int, start: int, at: int, joint: bytes, query: bool, flag: bool
+    ) -> tuple[int, bool]:
+        """Where a value without quotes ends (at its start, if it is code or prose), and whether it is certain."""
+        data = self._data
+        header = b":" in joint and name.lower().endswith(("authorization", "cookie"))
+        end = _end(_LINE if header else _BARE, data, at)
+        if joint == b"=" and (query or re.search(rb"&[\w.%\[\]-]+=", data[at:end])):
+            end, query = _end(_PARAMETER, data, at), True
+        if (
+            len(data) - end < 32
+            and not data[end:].strip(b" \t\\")
+            or header
+            and len(data) - end < 256
+            and b"\n" not in data[end:]
+        ):
+            self._open(at)
+        value = data[at:end]
+        if header or query or level == CHOSEN:
+            return end, query
+        if flag:
+            return (at, False) if value.startswith(b"-") or _names.is_ordinary(value) and not joint else (end, False)
+        if joint == b"=" and name.isupper():
+            value = value.rstrip(b",;") if b"(" in value else value.rstrip(b",;)")
+            code = re.match(rb"[\w.]+[(\[]|[A-Za-z_]+(?:\.[A-Za-z_]+)+\Z|=", value)
+            return at if code else at + len(value), False
+        alone = _LINE_START.search(data, max(start - 40, 0), start) and _LINE_END.match(data, end)
+        if not alone:
+            value = value.rstrip(b".,;)")
+        if _CODE.search(value) or len(value) < 6:
+            return at, False
+        if _names.looks_generated(value, 12):
+            return at + len(value), False
+        if _IDENTIFIER.fullmatch(value):
+            # `password = hunter2` is a setting, and `password = new_password` is code.
+            named = b"_" in value or any(word in value.lower() for word in _names.ANCHORS) and len(value) < 16
+            word = value[-1:].isdigit() or (value.islower() and len(value) >= (8 if b":" in joint else 13))
+            return end if alone and word and not named else at, False
+        return at + len(value) if alone or joint == b"=" else at, False
+
+
+def _closes(data: bytes, start: int, quote: bytes, value: bytes) -> bool:
+    line = data[max(start - 80, 0) : start].rpartition(b"\n")[2].rpartition(b"\\n")[2]
+    return quote in line and (value[:1] in b" ,)+}]" or value.startswith((b".format", b".join", b"%")))
+
+
+def _is_key(text: bytes) -> bool:
+    # `sk-` also starts names such as sk-learn-compatible-estimators.
+    return not text.startswith(b"sk-") or not re.fullmatch(rb"(?:[a-z]{1,14}[-_]?){1,12}+", text) or len(text) > 60
+
+
+def _end(pattern: re.Pattern[bytes], data: bytes, at: int) -> int:
+    match = pattern.match(data, at, at + MAX_SECRET)
+    return match.end() if match else at
+
+
+def _places(text: bytes, word: bytes) -> Iterator[int]:
+    at = text.find(word)
+    while at >= 0:
+        yield at
+        at = text.find(word, at + 1)

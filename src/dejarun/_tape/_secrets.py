@@ -1,0 +1,185 @@
+"""The secrets of one run: a placeholder for each, and the encoded forms in which each may turn up again."""
+
+from __future__ import annotations
+
+import re
+from _thread import RLock
+from binascii import a2b_base64, b2a_base64
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dejarun._tape._scanning import KEY_BYTES, LONG
+
+WORD = b"REDACTED"
+# Of the secrets met in traffic, such as cookies and signed URLs, only so many are looked for again.
+MAX_MET = 512
+
+_PREFIX = (
+    rb"sk-(?:ant-(?:(?:api|admin|oat)[0-9]{2}-)?|proj-|svcacct-|or-v1-|lf-)?|[sr]k_(?:live|test)_|whsec_|gh[pousr]_"
+    rb"|github_pat_|glpat-|xox[abeprs]-|xapp-|AKIA|ASIA|AIza|ya29\.|hf_|gsk_|xai-|pplx-|r8_|tvly-|lsv2_|pcsk_|nvapi-|npm_"
+)
+_PUBLIC = re.compile(_PREFIX)
+_PLACEHOLDER = re.compile(rb"(?:%b)?REDACTED[0-9]*x*" % _PREFIX)
+_UNRESERVED = KEY_BYTES.translate(None, b"+/=%") + b"~"
+_URL_SAFE, _STANDARD = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_", b"+/")
+_ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t", "\b": "\\b", "\f": "\\f"}
+
+Edit = tuple[int, bytes]  # where, and what is written over the bytes there
+
+
+class Needle(NamedTuple):
+    """One form of a secret. `shift` is its offset in a group of three bytes, if the form is base64."""
+
+    text: bytes
+    secret: bytes
+    shift: int | None
+    serial: int
+
+
+def is_placeholder(value: bytes) -> bool:
+    return WORD.startswith(value) or _PLACEHOLDER.fullmatch(value) is not None
+
+
+class Secrets:
+    """Safe to use from any thread: the lists of needles are replaced, never changed.
+
+    Attributes:
+        serial: How many secrets have been learned.
+        longest: The length of the longest needle.
+    """
+
+    def __init__(self) -> None:
+        self.serial = 0
+        self.longest = 0
+        self._lock = RLock()
+        self._placeholders: dict[bytes, bytes] = {}
+        self._counts: dict[int, int] = {}
+        self._lasting: dict[bytes, list[Needle]] = {}
+        self._met: dict[bytes, list[Needle]] = {}
+        self._long: list[Needle] = []  # those that can only be inside a long run of key characters
+        self._other: list[Needle] = []
+
+    def placeholder(self, secret: bytes) -> bytes:
+        """As long as the secret. Its number counts the secrets of that length, and so tells nothing of them."""
+        with self._lock:
+            if secret not in self._placeholders:
+                public = _PUBLIC.match(secret)
+                prefix = public[0] if public and len(secret) - public.end() > len(WORD) else b""
+                number = self._counts[len(secret)] = self._counts.get(len(secret), 0) + 1
+                text = prefix + WORD + b"%d" % number
+                if len(text) > len(secret):
+                    text = prefix + WORD
+                self._placeholders[secret] = text.ljust(len(secret), b"x")[: len(secret)]
+            return self._placeholders[secret]
+
+    def learn(self, secret: bytes, lasting: bool) -> None:
+        with self._lock:
+            if secret in self._lasting or (secret in self._met and not lasting):
+                return
+            needles = self._met.pop(secret, None)
+            if needles is None:
+                self.placeholder(secret)
+                needles = [Needle(text, secret, shift, self.serial + 1) for text, shift in _forms(secret).items()]
+                self._long = self._long + [needle for needle in needles if _is_long(needle.text)]
+                self._other = self._other + [needle for needle in needles if not _is_long(needle.text)]
+                self.longest = max(self.longest, *(len(needle.text) for needle in needles))
+                self.serial += 1
+            (self._lasting if lasting else self._met)[secret] = needles
+            if len(self._met) > MAX_MET:
+                del self._met[oldest := next(iter(self._met))]
+                self._long = [needle for needle in self._long if needle.secret != oldest]
+                self._other = [needle for needle in self._other if needle.secret != oldest]
+
+    def any_since(self, serial: int, data: bytes) -> bool:
+        """Whether `data` holds a secret that was learned after `serial`."""
+        return serial != self.serial and any(n.serial > serial and n.text in data for n in self._long + self._other)
+
+    def edits(self, data: bytes, low: int, high: int, runs: bytes) -> Iterator[Edit]:
+        """What replaces the known secrets between `low` and `high`. `runs` are the long runs there."""
+        window = data[low:high]
+        needles = [needle for needle in self._other if needle.text in window]
+        if runs:
+            needles += [needle for needle in self._long if needle.text in runs]
+        for needle in needles:
+            size = len(needle.text)
+            at = data.find(needle.text, low, high)
+            while at >= 0:
+                if needle.shift is not None:
+                    yield self._in_base64(data, at, needle, needle.shift)
+                elif size >= 12 or _stands_alone(data, at, at + size):
+                    yield at, self._sized(needle)
+                at = data.find(needle.text, at + size, high)
+
+    def unfinished(self, data: bytes) -> int:
+        """Where the end of `data` starts to spell a known secret that has other than key characters."""
+        earliest = len(data)
+        for needle in self._other:
+            text = needle.text
+            if data[-1:] in text:
+                at = data.find(text[:1], max(len(data) - len(text), 0))
+                while 0 <= at < earliest and not text.startswith(data[at:]):
+                    at = data.find(text[:1], at + 1)
+                earliest = at if 0 <= at < earliest else earliest
+        return earliest
+
+    def _sized(self, needle: Needle) -> bytes:
+        return self.placeholder(needle.secret).ljust(len(needle.text), b"x")[: len(needle.text)]
+
+    def _in_base64(self, data: bytes, at: int, needle: Needle, shift: int) -> Edit:
+        """The base64 of the placeholder, which is what the program will make of it on replay."""
+        placeholder = self.placeholder(needle.secret)
+        start = at - (0, 2, 3)[shift]
+        encoded = data[max(start, 0) : start + -(-(shift + len(placeholder)) * 4 // 3)]
+        # The characters at each end also hold bits of the bytes beside the secret.
+        if start >= 0 and not encoded.translate(None, KEY_BYTES[:66]) and len(encoded) % 4 != 1:
+            decoded = a2b_base64(encoded.translate(_STANDARD) + b"A" * (-len(encoded) % 4))
+            if decoded.startswith(needle.secret, shift):
+                text = _base64(decoded[:shift] + placeholder + decoded[shift + len(placeholder) :])[: len(encoded)]
+                return start, text.translate(_URL_SAFE) if encoded.translate(_STANDARD) != encoded else text
+        return at, _core(placeholder, shift)
+
+
+def _is_long(text: bytes) -> bool:
+    return len(text) >= LONG and not text.translate(None, KEY_BYTES)
+
+
+def _stands_alone(data: bytes, start: int, end: int) -> bool:
+    """A short secret inside a longer word or number is a coincidence."""
+    escaped = data[max(start - 2, 0) : start][:1] == b"\\" or data[max(start - 3, 0) : start][:1] == b"%"
+    return not data[end : end + 1].isalnum() and (escaped or not data[max(start - 1, 0) : start].isalnum())
+
+
+def _base64(data: bytes) -> bytes:
+    return b2a_base64(data, newline=False)
+
+
+def _core(secret: bytes, shift: int) -> bytes:
+    """The base64 characters that depend on the secret alone."""
+    return _base64(bytes(shift) + secret)[(0, 2, 3)[shift] : (shift + len(secret)) * 4 // 3]
+
+
+def _json(text: str, ascii_only: bool) -> str:
+    def escape(char: str) -> str:
+        if char in _ESCAPES or " " <= char <= "~" or (char > "~" and not ascii_only):
+            return _ESCAPES.get(char, char)
+        units = char.encode("utf-16-be", "surrogatepass").hex()
+        return "".join(f"\\u{units[at : at + 4]}" for at in range(0, len(units), 4))
+
+    return "".join(map(escape, text))
+
+
+def _forms(secret: bytes) -> dict[bytes, int | None]:
+    forms: dict[bytes, int | None] = {}
+    if len(secret) >= 8:
+        for shift in range(3):
+            forms[_core(secret, shift)] = forms[_core(secret, shift).translate(_URL_SAFE)] = shift
+    texts = [secret]
+    if secret.translate(None, _UNRESERVED):
+        for layout in (b"%%%02X", b"%%%02x"):
+            quoted = b"".join(bytes([byte]) if byte in _UNRESERVED else layout % byte for byte in secret)
+            texts += (quoted, quoted.replace(b"%20", b"+"), quoted.replace(layout % ord("/"), b"/"))
+        for ascii_only in (True, False):
+            once = _json(secret.decode("utf-8", "surrogateescape"), ascii_only)
+            for text in (once, once.replace("/", "\\/"), _json(once, ascii_only)):
+                texts.append(text.encode("utf-8", "surrogateescape"))
+    return forms | dict.fromkeys(texts)

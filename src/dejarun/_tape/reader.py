@@ -1,0 +1,144 @@
+"""Reads a tape. Nothing on it is run, imported or trusted."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedReader, FileIO
+from stat import S_ISDIR
+from typing import Any
+
+import zstandard
+
+from dejarun._errors import TapeError
+from dejarun._tape import _frames, _wire
+from dejarun._tape._decoding import Bodies, Decoder
+from dejarun._tape.records import Begin, Data, End, Fact, Record
+
+# All the records of a tape may decompress to this much, plus a multiple of the file's size.
+_ALLOWANCE, _RATIO = 4 << 30, 100
+_stat = os.stat
+
+
+class Recording:
+    """The content of a tape.
+
+    Attributes:
+        records: In the order written. The request of a `Begin` is whole only through `request`.
+        end: None if the run never finished.
+        complete: The run finished, and nothing after that is torn.
+        facts: The latest value of each fact, by table and key.
+    """
+
+    def __init__(self, path: str, header: dict[str, Data], records: list[Record], torn: bool = False) -> None:
+        self.path = path
+        self.header = header
+        self.records = records
+        self.end: End | None = None
+        self.facts: dict[str, dict[str, Data]] = {}
+        for record in records:
+            if type(record) is Fact:
+                self.facts.setdefault(record.table, {})[record.key] = record.value
+            elif type(record) is End:
+                self.end = record
+        self.complete = self.end is not None and not torn
+        self._bodies = Bodies()
+
+    def request(self, begin: Begin) -> dict[str, Data]:
+        """The whole request. A resent body is built on each call, so keep few of them."""
+        return self._bodies.whole(begin.request)
+
+
+def read_header(path: str | os.PathLike[str]) -> dict[str, Data]:
+    """The header alone. Damage after it goes unnoticed.
+
+    Raises:
+        TapeError: The tape is missing, foreign, too new or damaged.
+    """
+    path = os.fspath(path)
+    with _opened(path) as file:
+        return _header(path, _frames.first(path, _frames.scan(path, file.read)))
+
+
+def read(path: str | os.PathLike[str]) -> Recording:
+    """The whole tape. One with a torn tail is read as far as it goes, and is incomplete.
+
+    Raises:
+        TapeError: The tape is missing, foreign, too new or damaged.
+    """
+    path = os.fspath(path)
+    with _opened(path) as file:
+        frames = _frames.scan(path, file.read)
+        frame = _frames.first(path, frames)
+        header = _header(path, frame)
+        decoder, content = Decoder(), _Content()
+        for frame in frames:
+            try:
+                if frame.flags & _frames.NEW_WRITER:
+                    decoder.restart()
+                decoder.feed(content.of(frame))
+            except Exception as error:  # whatever the codecs make of bytes that no writer of ours wrote
+                why = f"the frame that starts there cannot be read ({str(error) or type(error).__name__})"
+                raise _frames.damaged(path, frame.start, why) from None
+        try:
+            records = decoder.finish()
+        except Exception as error:
+            raise _frames.damaged(path, frame.start, f"a stream does not add up ({error})") from None
+        return Recording(path, header, records, torn=file.seekable() and file.tell() > frame.end)
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[BufferedReader]:
+    try:
+        if S_ISDIR(_stat(path).st_mode):
+            raise TapeError(f"{path} is a folder, not a tape. Name one of the .tape files in it.")
+        with BufferedReader(FileIO(path)) as file:
+            yield file
+    except FileNotFoundError:
+        raise TapeError(f"No tape at {path}: the file does not exist. Check the path, or use `last`.") from None
+    except OSError as error:
+        raise TapeError(f"Cannot read the tape {path}: {error.strerror}. Check its path and permissions.") from None
+
+
+def _header(path: str, frame: _frames.Frame) -> dict[str, Data]:
+    try:
+        header = _wire.unpack(frame.payload)
+    except (ValueError, TypeError):
+        header = None
+    if not isinstance(header, dict) or not all(type(header.get(key)) is int for key in ("format", "min_reader")):
+        raise _frames.damaged(path, frame.start, "its header is malformed")
+    if header["min_reader"] > _frames.FORMAT:
+        raise TapeError(
+            f"{path} is in tape format {header['format']}, which is newer than this dejarun reads "
+            f"(format {_frames.FORMAT}). Upgrade dejarun."
+        )
+    return header
+
+
+class _Content:
+    """Decompresses frames, and stops as soon as one gives more than the format allows."""
+
+    def __init__(self) -> None:
+        self._stream: Any = None
+        self._content = bytearray()
+        self._total = 0
+
+    def of(self, frame: _frames.Frame) -> bytearray:
+        if frame.flags & _frames.NEW_STREAM:
+            decompressor = zstandard.ZstdDecompressor(max_window_size=1 << _frames.WINDOW_LOG)
+            self._stream = decompressor.stream_writer(self)  # type: ignore[arg-type]
+        if self._stream is None:
+            raise ValueError("it continues a stream that never began")
+        self._content = bytearray()
+        self._stream.write(frame.payload)
+        self._total += len(self._content)
+        if self._total > _ALLOWANCE + _RATIO * frame.end:
+            raise ValueError("the tape decompresses to more than the format allows")
+        return self._content
+
+    def write(self, data: bytes) -> int:
+        self._content += data
+        if len(self._content) > _frames.MAX_CONTENT:
+            raise ValueError("it decompresses to more than 1 MiB")
+        return len(data)

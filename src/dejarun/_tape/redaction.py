@@ -1,0 +1,312 @@
+"""Replaces secrets with placeholders of the same length, by name, by value and by pattern. See `docs/redaction.md`."""
+
+from __future__ import annotations
+
+import re
+from binascii import a2b_base64
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from dejarun._tape import _names, _resent, http
+from dejarun._tape._scanning import KEY_BYTES, MAX_SECRET, Found, Scan, in_value
+from dejarun._tape._secrets import WORD, Edit, Secrets, is_placeholder
+from dejarun._tape._wire import MAX_NESTING
+from dejarun._tape.records import Data
+
+if TYPE_CHECKING:
+    from dejarun._settings import Settings
+
+_PLACEHOLDERS = re.compile(r"REDACTED[0-9]*x*|\bREDA(?:C(?:TE?)?)?\b")
+_MARGIN = 512  # how far from a change in a resent body the name or the start of a secret is looked for
+_SHORT, _MAX_CACHED = 200, 4096
+
+
+def neutral(text: str) -> str:
+    """`text` with every placeholder made the same, so that a replay's requests can be compared with the tape's."""
+    return _PLACEHOLDERS.sub("REDACTED", text) if "REDA" in text else text
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+class Redactor:
+    """Learns a run's secrets, and removes them from data. Safe to use from any thread."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._secrets = Secrets()
+        self._patterns = [re.compile(pattern) for pattern in settings.redact]
+        globs = [glob.lower().replace("-", "_") for glob in settings.redact_names]
+        self._chosen = None
+        if globs:
+            from fnmatch import translate
+
+            self._chosen = re.compile("|".join(map(translate, globs)))
+        words = (max(re.split(r"\[.*?\]|[*?_]", glob), key=len) for glob in globs)
+        self._anchors = tuple({*_names.ANCHORS, *(_bytes(word) for word in words if word)})
+        self._strengths: dict[str, int] = {}
+        self._clean: dict[str, int] = {}  # short texts, and how many secrets were known when they were found clean
+        self._recent: _resent.Recent[tuple[int, list[Edit]]] = _resent.Recent()
+
+    def is_secret_name(self, name: str) -> bool:
+        """Whether a header, field or variable of this name may hold a secret."""
+        return self._strength(name) != _names.NO
+
+    def learn(self, name: str, value: str | bytes | None) -> None:
+        """Keep `value`, or a part of it, as a secret if its name or its form says that it is one."""
+        if value:
+            raw = _bytes(value) if isinstance(value, str) else value
+            found = [*self._scan(raw, 0, len(raw)).found, *self._in_value(name, raw, certain=True)]
+            self._learn(raw, found, lasting=True)
+
+    def learn_environment(self, environment: Mapping[str, str]) -> None:
+        for name, value in sorted(environment.items()):
+            self.learn(name, value)
+
+    def data(self, data: Data) -> Data:
+        """A deep copy without secrets. Redacting it again changes nothing.
+
+        Raises:
+            ValueError: It is nested more deeply than a tape allows.
+        """
+        serial = self._secrets.serial
+        redacted = self._walk(data, 0)
+        # A later part may have taught a secret that an earlier part holds.
+        return redacted if serial == self._secrets.serial else self._walk(data, 0)
+
+    def named(self, name: str, value: Data) -> Data:
+        """As `data`, for the value of a variable or a header."""
+        if isinstance(value, str | bytes):
+            self.learn(name, value)
+            return self._labelled(name, value, certain=True)
+        return self.data(value)
+
+    def settled(self, data: bytes, start: int, final: bool) -> bytes:
+        """The redacted bytes of a stream from `start` on, as far as no later bytes can change them."""
+        scan = self._scan(data, 0, len(data))
+        end = len(data)
+        if not final:
+            end = min(scan.unfinished, len(data.rstrip(KEY_BYTES)), self._secrets.unfinished(data))
+            if self._patterns:
+                end = min(end, data.rfind(b"\n") + 1)
+            if 0 <= (pem := data.rfind(b"-----BEGIN ", -48)) and b"\n" not in data[pem:]:
+                end = min(end, pem)
+            end = max(end, start, len(data) - MAX_SECRET)
+            end = _before(end, ((found.start, found.end) for found in scan.found))
+        edits = self._edits(data, [found for found in scan.found if start < found.end <= end], 0, len(data), scan.runs)
+        if not edits:
+            return data[start:end]
+        end = max(_before(end, ((at, at + len(text)) for at, text in edits)), start)
+        return _apply(data, edits)[start:end]
+
+    def _strength(self, name: str) -> int:
+        level = self._strengths.get(name)
+        if level is None:
+            chosen = self._chosen and self._chosen.match(name.lower().replace("-", "_"))
+            level = _names.CHOSEN if chosen else _names.strength(name)
+            if len(self._strengths) >= _MAX_CACHED:
+                self._strengths.clear()
+            self._strengths[name] = level
+        return level
+
+    def _walk(self, data: Data, depth: int, certain: bool = False) -> Data:
+        """`certain` says that the names directly inside `data` are those of headers or variables."""
+        if isinstance(data, str):
+            return self._text(data)
+        if data is None or isinstance(data, int | float):
+            return data
+        if isinstance(data, bytes | bytearray | memoryview):
+            return self._content(bytes(data))
+        if depth >= MAX_NESTING:
+            raise ValueError(f"a value is nested more than {MAX_NESTING} deep, the most that a tape can hold")
+        if isinstance(data, dict):
+            if "headers" in data and isinstance(data.get("body"), bytes):
+                data = self._compressed(data)
+            copy = {}
+            for key, value in data.items():
+                if not isinstance(key, str):
+                    raise TypeError(f"a dict on a tape has text keys, not {type(key).__name__}")
+                if isinstance(value, str | bytes) and self._strength(key):
+                    copy[self._text(key)] = self._labelled(key, value, certain)
+                else:
+                    holds_names = key.endswith(("headers", "trailers")) or key in ("env", "environ")
+                    copy[self._text(key)] = self._walk(value, depth + 1, holds_names)
+            return copy
+        if not isinstance(data, list | tuple):
+            return data
+        items, previous = [], None
+        for item in data:
+            if isinstance(item, str) and isinstance(previous, str) and _is_option(previous, item):
+                items.append(self._labelled(previous.lstrip("-"), item, certain=False))
+            elif isinstance(item, list | tuple) and (name := self._pair_name(item, certain)):
+                items.append([item[0], self._labelled(name, item[1], certain)])
+            else:
+                items.append(self._walk(item, depth + 1))
+            previous = item
+        return items
+
+    def _pair_name(self, pair: list[Data] | tuple[Data, ...], certain: bool) -> str | None:
+        if len(pair) != 2 or not isinstance(pair[0], str | bytes) or not isinstance(pair[1], str | bytes):
+            return None
+        name = pair[0] if isinstance(pair[0], str) else pair[0].decode("latin-1")
+        if len(name) > _SHORT or not self._strength(name):
+            return None
+        # Elsewhere than in headers, ["password", "email"] is more likely a list of columns.
+        value = _bytes(pair[1]) if isinstance(pair[1], str) else pair[1]
+        return name if certain or b"=" in value or _names.looks_generated(value.rpartition(b" ")[2]) else None
+
+    def _compressed(self, message: dict[str, Data]) -> dict[str, Data]:
+        names = http.encodings(message["headers"])
+        if not names or (decoded := http.decode_body(message["headers"], message["body"])) is message["body"]:
+            return message
+        if (redacted := self._content(decoded)) == decoded:
+            return message
+        [body] = http.encode(names, [redacted])
+        return {**message, "headers": http.with_length(message["headers"], len(body)), "body": body}
+
+    def _in_value(self, name: str, value: bytes, certain: bool) -> Iterable[Found]:
+        level = self._strength(name)
+        return in_value(name, level, value, certain) if level else ()
+
+    def _labelled(self, name: str, value: str | bytes, certain: bool) -> str | bytes:
+        raw = _bytes(value) if isinstance(value, str) else value
+        scan = self._scan(raw, 0, len(raw))
+        named = list(self._in_value(name, raw, certain))
+        inner = [f for f in scan.found if not any(n.start <= f.start and f.end <= n.end for n in named)]
+        redacted = _apply(raw, self._edits(raw, named + inner, 0, len(raw), scan.runs))
+        return _decoded(redacted) if isinstance(value, str) else redacted
+
+    def _text(self, text: str) -> str:
+        serial = self._secrets.serial
+        if self._clean.get(text) == serial:
+            return text
+        raw = _bytes(text)
+        if (redacted := self._content(raw)) is not raw:
+            return _decoded(redacted)
+        if len(text) <= _SHORT:
+            if len(self._clean) >= _MAX_CACHED:
+                self._clean.clear()
+            self._clean[text] = serial
+        return text
+
+    def _content(self, data: bytes) -> bytes:
+        """Of a body that repeats an earlier one, only what is new is searched."""
+        if len(data) < 4 * _MARGIN:
+            return _apply(data, self._search(data, 0, len(data)))
+        serial, overlap, edits = self._secrets.serial, self._recent.closest(data), None
+        if overlap:
+            searched_at, earlier = overlap.note
+            margin = _MARGIN + self._secrets.longest
+            shift = len(data) - len(overlap.base)
+            spans = [(at - _MARGIN, at + len(text) + _MARGIN) for at, text in earlier]
+            low = max(_before(overlap.prefix - margin, spans), 0)
+            high = -_before(-(len(overlap.base) - overlap.suffix + margin), ((-b, -a) for a, b in spans)) + shift
+            low, high = self._widened(data, low, min(high, len(data)))
+            edits = [edit for edit in earlier if edit[0] < low]
+            edits += self._search(data, low, high)
+            edits += [(at + shift, text) for at, text in earlier if at + shift + len(text) > high]
+            if self._secrets.any_since(searched_at, data):
+                edits = None
+        if edits is None:
+            edits = self._search(data, 0, len(data))
+        self._recent.add(data, (serial, edits), overlap)
+        return _apply(data, edits)
+
+    def _widened(self, data: bytes, low: int, high: int) -> tuple[int, int]:
+        """The window, grown so that it cuts no run of key characters."""
+        before, after = data[max(low - MAX_SECRET, 0) : low], data[high : high + MAX_SECRET]
+        return low - len(before) + len(before.rstrip(KEY_BYTES)), high + len(after) - len(after.lstrip(KEY_BYTES))
+
+    def _search(self, data: bytes, low: int, high: int) -> list[Edit]:
+        scan = self._scan(data, low, high)
+        return self._edits(data, scan.found, low, high, scan.runs)
+
+    def _scan(self, data: bytes, low: int, high: int) -> Scan:
+        scan = Scan(data, low, high, self._anchors, self._strength)
+        if self._patterns:
+            scan.found += self._matches(data, low, high)
+        return scan
+
+    def _matches(self, data: bytes, low: int, high: int) -> Iterator[Found]:
+        text = data[low:high].decode("utf-8", "surrogateescape")
+        for pattern in self._patterns:
+            done, offset = 0, low
+            for match in pattern.finditer(text):
+                start, end = match.span(1 if pattern.groups and match[1] is not None else 0)
+                if done <= start < end:
+                    offset += len(text[done:start].encode("utf-8", "surrogateescape"))
+                    size = len(text[start:end].encode("utf-8", "surrogateescape"))
+                    if not _within_placeholder(data, offset, offset + size):
+                        yield Found(offset, offset + size, chosen=True)
+                    done, offset = end, offset + size
+
+    def _learn(self, data: bytes, secrets: list[Found], lasting: bool) -> None:
+        for found in secrets:
+            value = data[found.start : found.end]
+            if not found.spreads or is_placeholder(value):
+                continue
+            for secret in (value, *_decodings(value, data[max(found.start - 6, 0) : found.start])):
+                distinctive = len(secret) >= 6 and not _names.is_ordinary(secret) and not _names.is_dummy(secret)
+                wanted = distinctive or (found.chosen and len(secret) >= 4)
+                if wanted and WORD not in secret and not is_placeholder(secret) and len(secret) <= MAX_SECRET:
+                    self._secrets.learn(secret, lasting)
+
+    def _edits(self, data: bytes, secrets: list[Found], low: int, high: int, runs: bytes) -> list[Edit]:
+        edits = []
+        if secrets:
+            secrets.sort()
+            self._learn(data, secrets, lasting=False)
+            values = ((found.start, data[found.start : found.end]) for found in secrets)
+            edits = [(at, self._secrets.placeholder(value)) for at, value in values if not is_placeholder(value)]
+        edits += self._secrets.edits(data, low, high, runs)
+        return edits
+
+
+def _is_option(previous: str, item: str) -> bool:
+    return previous.startswith("--") and "=" not in previous and not item.startswith("-")
+
+
+def _within_placeholder(data: bytes, start: int, end: int) -> bool:
+    at = data.rfind(WORD, max(start - MAX_SECRET, 0), start + len(WORD))
+    return at >= 0 and is_placeholder(data[at:end])
+
+
+def _decodings(value: bytes, before: bytes) -> Iterator[bytes]:
+    """What a secret stands for, if it was found in an encoded form."""
+    if b"%" in value:
+        yield re.sub(rb"%([0-9A-Fa-f]{2})", lambda match: bytes([int(match[1], 16)]), value)
+    try:
+        if b"\\" in value:
+            import json
+
+            yield _bytes(json.loads(b'"%b"' % value))
+        if before.lower() == b"basic ":
+            user, _, password = a2b_base64(value, strict_mode=True).partition(b":")
+            yield password or user
+    except ValueError:
+        return
+
+
+def _before(position: int, spans: Iterable[tuple[int, int]]) -> int:
+    """The nearest place at or before `position` that is inside none of the spans."""
+    for start, end in sorted(spans, reverse=True):
+        if start < position < end:
+            position = start
+    return position
+
+
+def _apply(data: bytes, edits: list[Edit]) -> bytes:
+    if not edits:
+        return data
+    result = bytearray(data)
+    # Where secrets overlap, the longest is written last, and so stays a whole placeholder.
+    for at, text in sorted(edits, key=lambda edit: len(edit[1])):
+        result[at : at + len(text)] = text
+    return bytes(result)
+
+
+def _decoded(data: bytes) -> str:
+    try:
+        return data.decode("utf-8", "surrogatepass")
+    except UnicodeDecodeError:  # a secret given as bytes ended inside a character
+        return data.decode("utf-8", "replace")

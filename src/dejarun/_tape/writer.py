@@ -1,0 +1,177 @@
+"""Appends records to a tape, redacted, so that a crash at any moment leaves a tape that opens."""
+
+from __future__ import annotations
+
+import errno
+import os
+from _thread import RLock
+from collections import deque
+from io import BufferedReader, FileIO
+from os import close, fstat, ftruncate, getpid, write
+from os import open as open_fd
+from stat import S_ISREG
+from typing import TYPE_CHECKING, Any
+
+import zstandard
+
+from dejarun._tape import _frames, _wire
+from dejarun._tape._encoding import Encoder
+from dejarun._tape.records import Data, Record
+
+if TYPE_CHECKING:
+    from dejarun._tape.redaction import Redactor
+
+_BUFFER = 64 << 10
+_FLAGS = os.O_APPEND | getattr(os, "O_CLOEXEC", 0) | getattr(os, "O_BINARY", 0)
+_fchmod = getattr(os, "fchmod", None)
+_COMPRESSION = zstandard.ZstdCompressionParameters.from_level(3, window_log=_frames.WINDOW_LOG)
+
+
+class Writer:
+    """The one writer of a tape. In a forked child it does nothing, as the tape is the parent's."""
+
+    def __init__(self, path: str, fd: int, size: int, link: bytes, redactor: Redactor) -> None:
+        self.path = path
+        self._fd = fd
+        self._file = fstat(fd)
+        self._pid = getpid()
+        self._size = size
+        self._link = link
+        self._encoder = Encoder(redactor)
+        self._compressor: Any = None
+        self._flags = _frames.NEW_WRITER
+        self._lock = RLock()
+        self._queue: deque[Record] = deque()
+        self._busy = self._flush_due = self._closing = self._torn = False
+
+    @classmethod
+    def create(cls, path: str | os.PathLike[str], header: dict[str, Data], redactor: Redactor) -> Writer:
+        """Start a tape that only its owner can read, in place of any file at `path`.
+
+        Raises:
+            OSError: It cannot be written.
+        """
+        versions = {"format": _frames.FORMAT, "min_reader": _frames.FORMAT}
+        payload = _wire.packer().pack(versions | redactor.data(header))
+        if len(payload) > _frames.MAX_PAYLOAD:
+            raise OSError(errno.EFBIG, "The tape's header is larger than 4 MiB")
+        frame, link = _frames.build(_frames.FIRST_LINK, 0, payload)
+        fd = open_fd(path, _FLAGS | os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        try:
+            if _fchmod and S_ISREG(fstat(fd).st_mode):
+                _fchmod(fd, 0o600)
+            _write_all(fd, _frames.MAGIC + frame)
+        except BaseException:
+            close(fd)
+            raise
+        return cls(os.fspath(path), fd, len(_frames.MAGIC + frame), link, redactor)
+
+    @classmethod
+    def resume(cls, path: str | os.PathLike[str], redactor: Redactor) -> Writer:
+        """Append to a tape whose writer has stopped. A torn tail is dropped.
+
+        Raises:
+            OSError: It cannot be opened.
+            TapeError: It is no tape, or is damaged.
+        """
+        path = os.fspath(path)
+        fd = open_fd(path, _FLAGS | os.O_RDWR)
+        try:
+            with BufferedReader(FileIO(fd, closefd=False)) as file:
+                frames = _frames.scan(path, file.read)
+                last = deque([_frames.first(path, frames)], maxlen=1)
+                last.extend(frames)
+            ftruncate(fd, last[0].end)
+        except BaseException:
+            close(fd)
+            raise
+        return cls(path, fd, last[0].end, last[0].link, redactor)
+
+    def append(self, record: Record, flush: bool = True) -> None:
+        """Add a record. With `flush`, it and all before it are with the operating system on return.
+
+        A call from a signal handler or finalizer that interrupted another is completed by the interrupted one.
+
+        Raises:
+            OSError: The tape cannot be written, or is closed.
+        """
+        if getpid() != self._pid:
+            return
+        with self._lock:
+            if self._fd < 0:
+                raise OSError(errno.EBADF, "The tape is closed", self.path)
+            self._queue.append(record)
+            self._flush_due |= flush
+            self._work()
+
+    def flush(self) -> None:
+        """Write what is buffered. The end of a stream that may be the start of a secret still waits."""
+        if getpid() == self._pid:
+            with self._lock:
+                self._flush_due = True
+                self._work()
+
+    def close(self) -> None:
+        """Write all that is left. Safe to repeat."""
+        if getpid() == self._pid:
+            with self._lock:
+                self._closing = True
+                self._work()
+
+    def _work(self) -> None:
+        while not self._busy and self._fd >= 0 and (self._queue or self._flush_due or self._closing):
+            try:
+                self._busy = True
+                while self._queue:
+                    self._encoder.add(self._queue.popleft())
+                if self._closing:
+                    self._finish()
+                elif self._flush_due or len(self._encoder.pending) >= _BUFFER:
+                    self._flush_due = False
+                    self._write_pending()
+            finally:
+                self._busy = False
+
+    def _finish(self) -> None:
+        try:
+            self._encoder.end_streams()
+            self._write_pending()
+        finally:
+            fd, ours, self._fd = self._fd, self._owns_fd(), -1
+            if ours:
+                close(fd)
+
+    def _owns_fd(self) -> bool:
+        # A program that closes all descriptors may since have opened a file of its own under our number.
+        try:
+            now = fstat(self._fd)
+        except OSError:
+            return False
+        return now.st_ino == self._file.st_ino and now.st_dev == self._file.st_dev
+
+    def _write_pending(self) -> None:
+        pending = self._encoder.pending
+        if pending and not self._owns_fd():
+            raise OSError(errno.EBADF, "The program closed the tape's file descriptor", self.path)
+        while pending:
+            if self._torn:
+                # A full disk or Ctrl-C stopped the last write, and the compressor is ahead of the file.
+                self._compressor = None
+                ftruncate(self._fd, self._size)
+            self._torn = True
+            if self._compressor is None:
+                self._flags |= _frames.NEW_STREAM
+                self._compressor = zstandard.ZstdCompressor(compression_params=_COMPRESSION).compressobj()
+            payload = self._compressor.compress(pending[: _frames.MAX_CONTENT])
+            payload += self._compressor.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+            frame, link = _frames.build(self._link, self._flags, payload)
+            size = self._size + len(frame)
+            _write_all(self._fd, frame)
+            # No call from here on, so that no signal handler can run between these changes.
+            del pending[: _frames.MAX_CONTENT]
+            self._size, self._link, self._flags, self._torn = size, link, 0, False
+
+
+def _write_all(fd: int, data: bytes) -> None:
+    while data:
+        data = data[write(fd, data) :]
