@@ -1,4 +1,4 @@
-"""Every error that dejarun raises.
+"""Every error that dejarun raises, and how it speaks to people.
 
 Exception
     DejarunError        dejarun could not do the job; the message names the cause and the next step
@@ -6,6 +6,8 @@ Exception
 BaseException
     Divergence          a replay left its tape
 """
+
+import os
 
 DIVERGED = 123
 TROUBLE = 125
@@ -31,3 +33,11 @@ class Divergence(BaseException):
         self.message = message
         self.step = step
         self.site = site
+
+
+def say(text: str, prefix: bool = True) -> None:
+    """Tell the user something on standard error, if there is one."""
+    try:  # noqa: SIM105
+        os.write(2, f"{'dejarun: ' if prefix else ''}{text}\n".encode(errors="backslashreplace"))
+    except OSError:
+        pass

@@ -1,0 +1,201 @@
+"""The names that `dejarun` exports. What they need is imported when they are first used."""
+
+from __future__ import annotations
+
+import os
+import sys
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from dejarun._engine import context
+from dejarun._errors import DejarunError, Divergence, say
+
+if TYPE_CHECKING:
+    from dejarun._analysis import Tape
+    from dejarun._engine.player import Player
+    from dejarun._engine.recorder import Recorder
+    from dejarun._engine.run import Lane, Run
+
+F = TypeVar("F")
+
+
+def boundary(function: F) -> F:
+    """Record what a function returns, raises or yields, and never run it in a replay.
+
+    It is for code that reaches the world in a way that dejarun does not capture. Calls are matched by name and
+    arguments; a method's `self` counts by its class alone. Outside a run the function is simply called.
+    """
+    from dejarun._boundaries import functions
+
+    wrapped: F = functions.wrap(function)
+    return wrapped
+
+
+def note(name: str, /, **values: object) -> None:
+    """Put a step on the tape for people to read. A replay does not mind notes being added, changed or removed."""
+    if (lane := context.here()) is not None:
+        from dejarun._boundaries import functions
+
+        functions.note(lane, name, values)
+
+
+def label(**labels: object) -> None:
+    """Label the tape that is being recorded. Values are stored as text."""
+    if (lane := context.here()) is not None:
+        for key, value in labels.items():
+            lane.run.declare("label", key, str(value))
+
+
+def open(path: str | os.PathLike[str]) -> Tape:
+    """Read a tape. This runs none of its code.
+
+    Raises:
+        TapeError: It is missing, foreign, too new or damaged.
+    """
+    with context.live():
+        from dejarun._analysis import Tape
+        from dejarun._tape.reader import read
+
+        return Tape(read(os.fspath(path)))
+
+
+def record(path: str | os.PathLike[str]) -> RecordBlock:
+    """Record a `with` block, and the threads and tasks that it starts. Others go on untouched.
+
+    A tape that is already at `path` is replaced, with a word on standard error. Within another run the block is
+    simply part of that run.
+
+    Raises:
+        DejarunError: On entry, if `path` cannot be written or holds something that is not a tape.
+    """
+    return RecordBlock(os.fspath(path))
+
+
+def replay(path: str | os.PathLike[str]) -> ReplayBlock:
+    """Run a `with` block against a tape. Its value's `report` says how that went.
+
+    Raises:
+        TapeError: On entry, if the tape cannot be read.
+        Divergence: Where the block leaves the tape, and again at its end, even if it was swallowed.
+    """
+    return ReplayBlock(os.fspath(path))
+
+
+class _Block(ABC):
+    """Works with `with` and with `async with`, once."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._used = False
+        self._previous: Lane | None = None
+
+    def __enter__(self) -> Self:
+        if self._used:
+            raise DejarunError("this block has been entered before. Call `record` or `replay` again.")
+        self._used = True
+        self._start()
+        return self
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        self._finish(error)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        self._finish(error)
+
+    def _enter(self, run: Run) -> None:
+        from dejarun import _session
+
+        with context.live():
+            _session.prepare(run)
+        self._previous = context.enter(run.root)
+
+    @abstractmethod
+    def _start(self) -> None: ...
+
+    @abstractmethod
+    def _finish(self, error: BaseException | None) -> None: ...
+
+
+def _ending(error: BaseException | None) -> tuple[int, dict[str, str] | None]:
+    """The exit code and exception that a block's end stands for."""
+    from dejarun import _session
+
+    if isinstance(error, SystemExit):
+        return (error.code & 0xFF if isinstance(error.code, int) else int(error.code is not None)), None
+    return int(error is not None), _session.describe(error)
+
+
+class RecordBlock(_Block):
+    _recorder: Recorder | None = None
+
+    def _start(self) -> None:
+        if context.here() is not None:
+            say(f"{self.path} is not written: this block is part of the run around it")
+            return
+        from dejarun import _session, _settings, _surroundings
+        from dejarun._tape import store
+
+        with context.live():
+            project = _settings.find_project()
+            if _session.check_output(self.path):
+                say(f"replacing the tape {self.path}")
+            seed = os.environ.get("PYTHONHASHSEED", "")
+            header = {"id": store.new_id(), "command": sys.orig_argv, "block": True, "labels": {}}
+            header |= {"hash_seed": seed if seed.isdigit() else None, **_surroundings.revision(project)}
+            self._recorder = _session.start_recording(os.path.abspath(self.path), project, header)
+            self._pid = os.getpid()
+        self._enter(self._recorder)
+
+    def _finish(self, error: BaseException | None) -> None:
+        if (recorder := self._recorder) is None:
+            return
+        from dejarun import _session
+
+        with context.live():
+            if os.getpid() != self._pid:  # a forked child leaves the block too
+                return
+        try:
+            code, exception = _ending(error)
+            _session.finish_recording(recorder, exception, code)
+        finally:
+            context.enter(self._previous)
+        uncaptured = list(recorder.facts("uncaptured").values())
+        if recorder.problem or uncaptured:
+            say(_session.recording_summary(self.path, recorder.steps, recorder.problem, uncaptured))
+
+
+class ReplayBlock(_Block):
+    _player: Player
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """What `dejarun replay --report` writes. It is final once the block has ended."""
+        return self._player.report() | {"seal": {"files": "hook", "network": "hook"}}
+
+    def _start(self) -> None:
+        with context.live():
+            from dejarun import _session, _settings
+
+            self._shadow = _session.make_scratch()
+            try:
+                self._player, _ = _session.start_replay(self.path, _settings.find_project(), self._shadow)
+            except BaseException:
+                _session.remove_scratch(self._shadow)
+                raise
+        self._enter(self._player)
+
+    def _finish(self, error: BaseException | None) -> None:
+        from dejarun import _session
+
+        try:
+            _session.finish_replay(self._player, *_ending(error))
+        finally:
+            context.enter(self._previous)
+            with context.live():
+                _session.remove_scratch(self._shadow)
+        divergence = self._player.divergence
+        if divergence is not None and divergence is not error:
+            raise divergence from (None if isinstance(error, Divergence) else error)

@@ -1,0 +1,134 @@
+"""`dejarun demo`: an agent fails by chance, and the failure is replayed with the model gone."""
+
+import argparse
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from typing import Any
+
+from dejarun._errors import DejarunError
+
+_AGENT = '''\
+import json, os, urllib.request, uuid
+
+
+def chat(messages):
+    tools = [{"type": "function", "function": {"name": "refund"}}]
+    body = json.dumps({"model": "stand-in", "messages": messages, "tools": tools}).encode()
+    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+    with urllib.request.urlopen(urllib.request.Request(url, body, {"Content-Type": "application/json"})) as reply:
+        return json.load(reply)["choices"][0]["message"]
+
+
+def refund(amount):
+    return f"{round(float(amount) * 100)} cents"
+
+
+ticket = uuid.uuid4().hex[:6]
+messages = [{"role": "user", "content": f"Ticket {ticket}: my kettle arrived broken."}]
+while calls := (reply := chat(messages)).get("tool_calls"):
+    messages.append(reply)
+    for call in calls:
+        arguments = json.loads(call["function"]["arguments"])
+        print(f"ticket {ticket}: refund({arguments})")
+        messages.append({"role": "tool", "tool_call_id": call["id"], "content": refund(**arguments)})
+print(reply["content"])
+'''
+_MOST_RUNS = 4
+_REPLAYS = 3
+
+
+class _Model(HTTPServer):
+    """Words an amount badly on one of its first few tickets, chosen at random."""
+
+    def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self._until_slip = random.randint(2, _MOST_RUNS)
+
+    def answer(self, messages: list[dict[str, Any]]) -> dict[str, Any]:
+        if messages[-1]["role"] == "tool":
+            return {"role": "assistant", "content": f"Sorry about the kettle. I refunded {messages[-1]['content']}."}
+        self._until_slip -= 1
+        amount = f"{'' if self._until_slip else '$'}{random.randint(15, 60)}.99"
+        function = {"name": "refund", "arguments": json.dumps({"amount": amount})}
+        call = {"id": f"call_{random.getrandbits(32):08x}", "type": "function", "function": function}
+        return {"role": "assistant", "content": None, "tool_calls": [call]}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Model
+
+    def do_POST(self) -> None:
+        asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        choice = {"index": 0, "message": self.server.answer(asked["messages"])}
+        body = json.dumps({"object": "chat.completion", "model": "stand-in", "choices": [choice]}).encode()
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "It needs no key and no network, and works in a temporary folder."
+
+
+def run(args: argparse.Namespace) -> int:
+    print("A refund agent, and a stand-in for its model: a few lines of Python on loopback, not a real model.")
+    print("Like a real one, it does not always answer the same way.")
+    with tempfile.TemporaryDirectory(prefix="dejarun-demo-") as folder:
+        Path(folder, "agent.py").write_text(_AGENT)
+        Path(folder, "pyproject.toml").touch()
+        print("\n1. Record runs until one fails.")
+        failure = _record_until_failure(folder)
+        print("\n2. The model is now switched off. Replay the failure.")
+        for _ in range(_REPLAYS):
+            if (again := _dejarun(folder, "replay last", ["replay", "last"], {})) != failure:
+                raise DejarunError(f"the replay differs from the recording: {again}")
+    print(f"\nThe same ticket, the same amount and the same crash, {_REPLAYS} times out of {_REPLAYS}.")
+    print("Now with your own agent:\n  dejarun record -- python agent.py\n  dejarun replay last")
+    return 0
+
+
+def _record_until_failure(folder: str) -> tuple[int, list[str]]:
+    with _Model() as model:
+        threading.Thread(target=model.serve_forever, args=(0.02,), daemon=True).start()
+        env = {"OPENAI_BASE_URL": f"http://127.0.0.1:{model.server_port}/v1"}
+        try:
+            for _ in range(_MOST_RUNS):
+                ran = _dejarun(folder, "record -- python agent.py", ["record", "--", sys.executable, "agent.py"], env)
+                if ran[0] == 1:
+                    return ran
+        finally:
+            model.shutdown()
+    raise DejarunError("the demo's agent did not fail as it should")
+
+
+def _dejarun(folder: str, title: str, words: list[str], env: dict[str, str]) -> tuple[int, list[str]]:
+    """Run a command and show it. Returns its exit code and what the agent said, with a traceback's last line."""
+    print(f"\n$ dejarun {title}", flush=True)
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("DEJARUN_")}
+    done = subprocess.run(
+        [sys.executable, "-m", "dejarun", *words],
+        cwd=folder,
+        env=inherited | env | {"no_proxy": "127.0.0.1", "PYTHON_COLORS": "0"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode not in (0, 1):
+        raise DejarunError(f"`dejarun {title}` exited with {done.returncode}:\n{done.stderr}")
+    errors = done.stderr.splitlines()
+    said = done.stdout.splitlines() + [line for line in errors if line.startswith("ValueError")]
+    for line in said + [line for line in errors if line.startswith("dejarun:")]:
+        print(f"  {line}")
+    return done.returncode, said

@@ -1,0 +1,223 @@
+"""The audit hook, which sees what escaped the boundaries.
+
+A recording reports it, and a replay diverges before it happens. Boundaries do their own real work on the live
+side, where the hook is silent, except that a sealed process reaches no network and starts nothing even there.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from dejarun._engine import context
+from dejarun._engine.paths import is_within
+
+if TYPE_CHECKING:
+    from dejarun._engine.run import Run
+
+_WRAP = "put `@dejarun.boundary` on the function that does this, or name it under `boundaries` in [tool.dejarun]"
+_WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx")
+
+_installed = False
+_sealed: Run | None = None  # the replay that takes up this whole process
+_scratch: str | None = None
+
+
+def install() -> None:
+    """Add the hook, which cannot be removed. Safe to repeat."""
+    global _installed
+    if not _installed:
+        _installed = True
+        sys.addaudithook(_audit)
+
+
+def watch(event: str, handler: Callable[..., None]) -> None:
+    """Pass another audit event to `handler`. A second hook would slow every event."""
+    _HANDLERS[event] = handler
+
+
+def seal_process(run: Run, scratch: str) -> dict[str, str]:
+    """Shut the world out of this process for good, but for the folder `scratch`. Returns the report's `seal`."""
+    from dejarun._engine import seal_kernel
+
+    global _sealed, _scratch
+    _sealed, _scratch = run, scratch
+    install()
+    return seal_kernel.enforce(scratch)
+
+
+def _audit(event: str, args: tuple[Any, ...]) -> None:
+    if event in _HANDLERS:
+        _HANDLERS[event](*args)
+
+
+def _stop(run: Run, what: str) -> None:
+    if run.finished:  # a finalizer or a daemon thread, after the verdict
+        raise PermissionError(f"dejarun refused {what}: the replay is over")
+    run.uncaptured(what, _WRAP)
+
+
+def _reach(what: Callable[[], str]) -> None:
+    """The program is about to touch the network or another process."""
+    lane = context.here()
+    if (run := lane.run if lane else _sealed) is not None:
+        with context.live():
+            description = what()
+        _stop(run, description)
+
+
+def _address(address: Any) -> str:
+    if isinstance(address, tuple) and len(address) > 1:
+        return f"{_text(address[0])}:{address[1]}"
+    return _text(address).replace("\0", "@")
+
+
+def _text(value: object) -> str:
+    return os.fsdecode(value) if isinstance(value, bytes | os.PathLike) else str(value)
+
+
+def _connect(_socket: object, address: object) -> None:
+    _reach(lambda: f"a socket connection to {_address(address)}")
+
+
+def _send(_socket: object, address: object) -> None:
+    if address is not None:
+        _reach(lambda: f"a datagram to {_address(address)}")
+
+
+def _bind(_socket: object, address: object) -> None:
+    # Binding port 0 only finds a free port, or shows that IPv6 works, as urllib3 does when imported.
+    if not (isinstance(address, tuple) and len(address) > 1 and address[1] == 0):
+        _reach(lambda: f"a server socket on {_address(address)}")
+
+
+def _look_up(host: object, *_: object) -> None:
+    name = _text(host or "")
+    numeric = ":" in name or all(part.isdigit() for part in name.split("."))
+    if name not in ("", "localhost") and not numeric:
+        _look_up_always(name)
+
+
+def _look_up_always(host: object) -> None:
+    _reach(lambda: f"a DNS look-up of {_address(host)}")
+
+
+def _start(program: object, *_: object) -> None:
+    _reach(lambda: f"a new process, {_text(program)}")
+
+
+def _fork() -> None:
+    _reach(lambda: "a fork of the process")
+
+
+def _kill(pid: int, number: int) -> None:
+    with context.live():
+        own = pid == os.getpid()
+    if not own:
+        _reach(lambda: f"signal {int(number)} to another process")
+
+
+def _kill_group(_group: int, number: int) -> None:
+    _reach(lambda: f"signal {int(number)} to a process group")
+
+
+def _change(verb: str, path: Any, folder: int | None = None, follow: bool = True) -> None:
+    """The program is about to change a file. Only a replay minds: a recording's changes are meant to be real."""
+    lane = context.here()
+    run = lane.run if lane else _sealed if _sealed is not None and _sealed.finished else None
+    if run is None or run.shadow is None:
+        return
+    with context.live():
+        real = _resolve(path, folder, follow)
+        if _is_harmless(verb, real, run.shadow):
+            return
+    _stop(run, f"an attempt to {verb} {run.paths.portable(real)}")
+
+
+def _resolve(path: Any, folder: int | None, follow: bool) -> str:
+    if isinstance(path, int):
+        return os.path.realpath(f"/dev/fd/{path}")
+    name = os.fsdecode(path)
+    if folder is not None and folder >= 0:
+        name = os.path.join(f"/dev/fd/{folder}", name)
+    if follow:
+        return os.path.realpath(name)
+    parent, last = os.path.split(name.rstrip(os.sep))
+    return os.path.normpath(os.path.join(os.path.realpath(parent), last))
+
+
+def _is_harmless(verb: str, path: str, shadow: str) -> bool:
+    if any(folder and is_within(path, os.path.realpath(folder)) for folder in (shadow, _scratch, sys.pycache_prefix)):
+        return True
+    parent, name = os.path.split(path)
+    if os.path.basename(parent) == "__pycache__" and ".pyc" in name:
+        return True
+    if verb == "make the folder":
+        return name == "__pycache__" or os.path.lexists(path)
+    if verb in ("write to", "truncate"):
+        streams = (os.path.realpath(f"/dev/fd/{n}") for n in (1, 2))
+        return path in _DEVICES or parent == "/dev/pts" or name.startswith(("pipe:[", "socket:[")) or path in streams
+    return False
+
+
+def _open(path: object, _mode: object, flags: int) -> None:
+    if flags & _WRITES and not isinstance(path, int):
+        _change("write to", path)
+
+
+def _rename(source: object, target: object, source_folder: int, target_folder: int) -> None:
+    _change("rename", source, source_folder, follow=False)
+    _change("replace", target, target_folder, follow=False)
+
+
+def _link(source: object, target: object, source_folder: int, target_folder: int) -> None:
+    _change("link to", source, source_folder)  # a write through the new name would change the old file
+    _change("make the link", target, target_folder, follow=False)
+
+
+def _sqlite(database: object) -> None:
+    name = _text(database)
+    if name.startswith("file:"):
+        name, _, query = name.removeprefix("file:").partition("?")
+        if {"mode=memory", "mode=ro"} & set(query.split("&")):
+            return
+    if name not in ("", ":memory:"):
+        _change("open the database", name)
+
+
+_HANDLERS: dict[str, Callable[..., None]] = {
+    "socket.connect": _connect,
+    "socket.sendto": _send,
+    "socket.sendmsg": _send,
+    "socket.bind": _bind,
+    "socket.getaddrinfo": _look_up,
+    "socket.gethostbyname": _look_up,
+    "socket.gethostbyaddr": _look_up_always,
+    "socket.getnameinfo": _look_up_always,
+    "syslog.syslog": lambda *_: _reach(lambda: "a message to the system log"),
+    "subprocess.Popen": _start,
+    "os.posix_spawn": _start,
+    "os.exec": _start,
+    "os.system": lambda command: _start(f"by `os.system`: {_text(command)}"),
+    "os.fork": _fork,
+    "os.forkpty": _fork,
+    "os.kill": _kill,
+    "os.killpg": _kill_group,
+    "open": _open,
+    "os.rename": _rename,
+    "os.link": _link,
+    "os.symlink": lambda _, path, folder: _change("make the link", path, folder, follow=False),
+    "os.remove": lambda path, folder: _change("remove", path, folder, follow=False),
+    "os.rmdir": lambda path, folder: _change("remove", path, folder, follow=False),
+    "os.mkdir": lambda path, _, folder: _change("make the folder", path, folder, follow=False),
+    "os.chmod": lambda path, _, folder: _change("change the mode of", path, folder),
+    "os.chown": lambda path, _user, _group, folder: _change("change the owner of", path, folder),
+    "os.utime": lambda path, _times, _ns, folder: _change("change the times of", path, folder),
+    "os.truncate": lambda path, _: _change("truncate", path),
+    "os.setxattr": lambda path, *_: _change("change the attributes of", path),
+    "os.removexattr": lambda path, *_: _change("change the attributes of", path),
+    "sqlite3.connect": _sqlite,
+}

@@ -1,0 +1,106 @@
+"""Loaded by every Python that the launched command starts, through PYTHONPATH. The first becomes the run.
+
+Any Python 3 must be able to parse this file, so that an old one can say what is wrong.
+"""
+
+import atexit
+import os
+import sys
+
+
+def _hide(folder, changes):  # type: (str, dict[str, list[str | None]]) -> None
+    """Leave the path and the environment as they would be without us. What a wrapper has changed since, stays."""
+    sys.path[:] = [entry for entry in sys.path if entry != folder]
+    sys.path_importer_cache.pop(folder, None)
+    for name, (ours, theirs) in changes.items():
+        now = os.environ.get(name)
+        if now == ours and theirs is None:
+            del os.environ[name]
+        elif now == ours and theirs is not None:
+            os.environ[name] = theirs
+        elif now and name == "PYTHONPATH":
+            os.environ[name] = os.pathsep.join(entry for entry in now.split(os.pathsep) if entry != folder)
+
+
+def _chain():  # type: () -> None
+    """Run the `sitecustomize` that this one hides."""
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        if error.name != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", ours)  # the import system looks for it there when we return
+
+
+def _load(libraries):  # type: (dict[str, str]) -> None
+    """Import the launcher's own dejarun, and lend its codecs to an interpreter that lacks them."""
+    from importlib.machinery import PathFinder
+
+    class Lender:
+        @staticmethod
+        def find_spec(name, path=None, target=None):  # type: ignore[no-untyped-def]
+            if name not in libraries or (name != "dejarun" and PathFinder.find_spec(name)):
+                return None
+            return PathFinder.find_spec(name, [libraries[name]])
+
+    sys.meta_path.insert(0, Lender)
+    try:
+        __import__("dejarun")
+    finally:
+        sys.meta_path.remove(Lender)
+    if not all(name == "dejarun" or PathFinder.find_spec(name) for name in libraries):
+        sys.meta_path.append(Lender)
+
+
+def _main():  # type: () -> None
+    text = os.environ.pop("_DEJARUN_PLAN", None)
+    if text is None:
+        _hide(os.path.dirname(__file__), {})
+        return _chain()
+    at_exit = []  # type: list  # type: ignore[type-arg]
+    atexit.register(lambda: [action() for action in at_exit])  # the first to register is the last to run
+
+    import json
+
+    plan = json.loads(text)
+    plan["hash_seed"] = os.environ.get("PYTHONHASHSEED")
+    _hide(plan["hook"], plan["changes"])
+
+    def tell(**message):  # type: (object) -> None
+        pipe = os.open(plan["pipe"], os.O_WRONLY | os.O_NONBLOCK)
+        os.write(pipe, (json.dumps(message) + "\n").encode())
+        os.close(pipe)
+
+    try:
+        os.unlink(plan["token"])
+    except OSError:
+        try:  # noqa: SIM105
+            tell(event="another", argv=" ".join(getattr(sys, "orig_argv", ["python"]))[:200])
+        except OSError:  # the launcher has gone
+            pass
+        if plan["mode"] == "replay":
+            os._exit(123)
+        return _chain()
+
+    try:
+        if sys.version_info < (3, 11) or sys.implementation.name != "cpython":
+            raise RuntimeError("it needs CPython 3.11 or later")
+        _load(plan["libraries"])
+        from dejarun._launch import inside
+
+        at_exit.append(inside.start(plan).finish)
+    except BaseException as error:
+        why = str(error)
+        if not type(error).__module__.startswith("dejarun"):
+            why = "cannot start in " + sys.executable + ": " + why
+            why += ". Install dejarun beside the program." if isinstance(error, ImportError) else ""
+        try:
+            tell(event="trouble", message=why[:1000])
+        finally:
+            os._exit(125)
+    return _chain()
+
+
+_main()

@@ -1,0 +1,123 @@
+"""Gives a command the hook, and collects what the hook says.
+
+The hook's plan travels in the environment. Its messages come back as lines of JSON on a named pipe, which works
+through wrappers that close descriptors, and on a full disk. Whichever Python first removes the token is the run.
+"""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib.machinery import PathFinder
+from typing import Any, NamedTuple
+
+from dejarun._engine.paths import PACKAGE
+from dejarun._errors import DejarunError
+from dejarun._launch.process import Child
+from dejarun._session import make_scratch, remove_scratch
+
+_HOOK = os.path.join(PACKAGE, "_launch", "hook")
+_CODECS = ("msgpack", "zstandard")
+_GRACE = 3.0  # seconds that a program may go on after its first divergence
+
+Message = dict[str, Any]
+
+
+class Outcome(NamedTuple):
+    code: int  # negative after a signal
+    signals: set[int]  # what the launcher was sent
+    heard: dict[str, Message]  # the first message of each event
+    others: list[str]  # the command lines of further Pythons
+
+
+def caller_environment() -> dict[str, str]:
+    """The environment as we were given it: in the C locale, Python has since set LC_CTYPE."""
+    env = dict(os.environ)
+    if env.get("LC_CTYPE") in ("C.UTF-8", "C.utf8", "UTF-8"):
+        with suppress(OSError), open("/proc/self/environ", "rb") as file:
+            given = [entry for entry in file.read().split(b"\0") if entry.startswith(b"LC_CTYPE=")]
+            del env["LC_CTYPE"]
+            env.update(os.fsdecode(entry).split("=", 1) for entry in given)
+    return env
+
+
+@contextmanager
+def launch(
+    command: list[str],
+    plan: Message,
+    env: dict[str, str],
+    hidden: dict[str, str],
+    cwd: str | None = None,
+    prepare: Callable[[str], object] | None = None,
+) -> Iterator[Outcome]:
+    """Run `command` to its end. Signals cannot interrupt the block, where the caller finishes the job.
+
+    Args:
+        hidden: Variables for the interpreter's start-up, which the program does not see.
+        prepare: Runs in the child before the command, and is given the scratch folder.
+    """
+    scratch = make_scratch()
+    try:
+        pipe, token = os.path.join(scratch, "pipe"), os.path.join(scratch, "token")
+        os.mkfifo(pipe)
+        os.close(os.open(token, os.O_CREAT | os.O_WRONLY))
+        hidden = hidden | {"PYTHONPATH": os.pathsep.join(filter(None, [_HOOK, env.get("PYTHONPATH")]))}
+        changes = {name: [value, env.get(name)] for name, value in hidden.items()}
+        plan = plan | {"hook": _HOOK, "pipe": pipe, "token": token, "scratch": scratch, "changes": changes}
+        env = env | hidden | {"_DEJARUN_PLAN": json.dumps(plan | {"libraries": _libraries()})}
+        in_child = None if prepare is None else lambda: prepare(scratch)
+        with (
+            open(os.open(pipe, os.O_RDWR | os.O_NONBLOCK), "rb", buffering=0) as messages,
+            Child(command, env, cwd, in_child, lambda: remove_scratch(scratch)) as child,
+        ):
+            listener = _Listener(child, messages.readall)
+            code = child.wait(messages.fileno(), listener.hear)
+            listener.hear()
+            yield Outcome(code, child.signals, listener.heard, listener.others)
+    finally:
+        remove_scratch(scratch)
+
+
+def require_start(outcome: Outcome, command: list[str], verb: str) -> None:
+    """Raise `DejarunError` unless the hook reported in and the program began."""
+    if trouble := outcome.heard.get("trouble"):
+        raise DejarunError(trouble["message"])
+    if "started" not in outcome.heard:
+        raise DejarunError(
+            f"nothing was {verb}: {command[0]} ended without starting a Python that loads dejarun's hook.\n"
+            "  The command must run CPython, without -I, -E or -S, and must not clear or replace PYTHONPATH."
+        )
+
+
+def _libraries() -> dict[str, str]:
+    """The folders that dejarun and its codecs are imported from."""
+    found = {"dejarun": os.path.dirname(PACKAGE)}
+    for name in _CODECS:
+        if (spec := PathFinder.find_spec(name)) and spec.origin:
+            found[name] = os.path.dirname(os.path.dirname(spec.origin))
+    return found
+
+
+class _Listener:
+    def __init__(self, child: Child, read: Callable[[], bytes | None]) -> None:
+        self.heard: dict[str, Message] = {}
+        self.others: list[str] = []
+        self._child, self._read, self._partial = child, read, b""
+
+    def hear(self) -> None:
+        *lines, self._partial = (self._partial + (self._read() or b"")).split(b"\n")
+        for line in lines:
+            with suppress(ValueError):  # torn by a kill
+                self._take(json.loads(line))
+
+    def _take(self, message: Message) -> None:
+        event = message["event"]
+        if event == "another":
+            self.others.append(message["argv"])
+        elif self.heard.setdefault(event, message) is not message:
+            return
+        elif event == "started":
+            self._child.adopt(message["pid"])
+        elif event == "diverged" and not message["debugging"]:
+            self._child.deadline = time.monotonic() + _GRACE

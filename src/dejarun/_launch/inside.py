@@ -1,0 +1,174 @@
+"""The hook's work in the program's own process: start the run, and finish it however the program ends."""
+
+import _thread
+import fcntl
+import json
+import os
+import sys
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from dejarun import _session, _surroundings
+from dejarun._boundaries._importing import when_imported
+from dejarun._engine import context, seal
+from dejarun._engine.run import Run
+from dejarun._errors import DejarunError, Divergence, say
+
+_getpid, _write = os.getpid, os.write  # the boundaries are about to replace them
+_HIGH_DESCRIPTOR = 200  # out of the way of the numbers that the program expects to get
+
+
+def start(plan: dict[str, Any]) -> "_Process":
+    script = sys.argv[0]
+    if script not in ("", "-", "-c", "-m") and not os.path.exists(script):
+        raise DejarunError(f"cannot start {script}: no such file")
+    return _Recording(plan) if plan["mode"] == "record" else _Replay(plan)
+
+
+class _Process(ABC):
+    """A run that takes up the whole process."""
+
+    def __init__(self, plan: dict[str, Any]) -> None:
+        self._pid = _getpid()
+        self._exception: BaseException | None = None
+        self._finishing = _thread.allocate_lock()
+        self._pipe = os.open(plan["pipe"], os.O_WRONLY)
+        with suppress(OSError):
+            low, self._pipe = self._pipe, fcntl.fcntl(self._pipe, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)
+            os.close(low)
+        self._pipe_path: str = plan["pipe"]
+        self._pipe_stat = os.fstat(self._pipe)
+
+    def _enter(self, run: Run, **facts: object) -> None:
+        self._run = run
+        _session.prepare(run)
+        seal.watch("sys.excepthook", self._on_uncaught)
+        self._wrap_exits()
+        self._tell("started", pid=self._pid, **facts)
+        context.enter_process(run.root)
+
+    def _tell(self, event: str, **fields: object) -> None:
+        with context.live(), suppress(OSError):
+            data = json.dumps({"event": event, **fields}).encode() + b"\n"
+            if not self._holds_pipe():
+                self._pipe = os.open(self._pipe_path, os.O_WRONLY | os.O_NONBLOCK)
+                os.set_blocking(self._pipe, True)
+            while data:
+                data = data[_write(self._pipe, data) :]
+
+    def _holds_pipe(self) -> bool:
+        """A program may close descriptors that it did not open."""
+        try:
+            return os.path.samestat(os.fstat(self._pipe), self._pipe_stat)
+        except OSError:
+            return False
+
+    def _on_uncaught(self, _hook: object, _type: object, exception: BaseException, _traceback: object) -> None:
+        self._exception = exception
+
+    def _wrap_exits(self) -> None:
+        real_exit = os._exit
+
+        def _exit(status: int) -> None:
+            try:
+                self.finish(flush=False)
+            finally:
+                real_exit(status)
+
+        def wrap_exec(real: Callable[..., None]) -> Callable[..., None]:
+            def replace_process(path: Any, *args: Any, **kwargs: Any) -> None:
+                with context.live():  # `execvp` tries each folder of PATH in turn
+                    starts = isinstance(path, int) or (os.path.isfile(path) and os.access(path, os.X_OK))
+                if not starts:
+                    with context.live():
+                        os.stat(path)
+                    raise PermissionError(13, os.strerror(13), path)
+                if _getpid() == self._pid and not self._run.finished:
+                    self._run.uncaptured(f"the process replaces itself with {path}", "start it with `subprocess`")
+                    self.finish(flush=False)
+                real(path, *args, **kwargs)
+
+            return replace_process
+
+        os._exit = _exit  # type: ignore[assignment]
+        os.execv, os.execve = wrap_exec(os.execv), wrap_exec(os.execve)  # type: ignore[assignment]
+
+    def finish(self, flush: bool = True) -> None:
+        """End the run and tell the launcher. Only the first call counts, and none in a forked child."""
+        if _getpid() != self._pid or not self._finishing.acquire(blocking=False):
+            return
+        if flush:
+            with suppress(Exception, Divergence):
+                sys.stdout.flush()
+        main = sys.modules.get("__main__")
+        if sys.argv[:1] == ["-m"] and getattr(main, "__spec__", None) is None and self._exception is None:
+            self._tell("trouble", message="the program did not start: Python found no such module")
+        self._tell("closed", **self._close(_session.describe(self._exception)))
+
+    @abstractmethod
+    def _close(self, exception: dict[str, str] | None) -> dict[str, object]:
+        """Finish the run, and return what the launcher must know."""
+
+
+class _Recording(_Process):
+    def __init__(self, plan: dict[str, Any]) -> None:
+        super().__init__(plan)
+        if plan["earlier"]:
+            os.rename(plan["tape"], plan["earlier"])
+            say(f"replacing the tape {plan['name']}")
+        header = plan["header"] | {"hash_seed": plan["hash_seed"]}
+        self._recorder = _session.start_recording(plan["tape"], plan["project"], header)
+        self._enter(self._recorder)
+
+    def _close(self, exception: dict[str, str] | None) -> dict[str, object]:
+        _session.finish_recording(self._recorder, exception)
+        uncaptured = list(self._recorder.facts("uncaptured").values())
+        return {"steps": self._recorder.steps, "problem": self._recorder.problem, "uncaptured": uncaptured}
+
+
+class _Replay(_Process):
+    def __init__(self, plan: dict[str, Any]) -> None:
+        super().__init__(plan)
+        shadow = os.path.join(plan["scratch"], "shadow")
+        os.mkdir(shadow)
+        player, recording = _session.start_replay(plan["tape"], plan["project"], shadow)
+        self._player = player
+        self._exit_code = recording.end.exit_code if recording.end else None
+        _surroundings.restore_timezone(recording.header)
+        for why in _surroundings.launch_changes(recording.header, player, plan["hash_seed"]):
+            player.edited(why)
+        player.on_divergence = self._on_divergence
+        fences = seal.seal_process(player, plan["scratch"])
+        # The kernel's fence refuses `sendmsg`, which asyncio would use on its own socket pairs.
+        when_imported("asyncio.selector_events", lambda module: setattr(module, "_HAS_SENDMSG", False))
+        self._enter(player, seal=fences, exit_code=self._exit_code, report=player.report())
+
+    def _on_divergence(self, divergence: Divergence) -> None:
+        debugging = sys.gettrace() is not None and any(name in sys.modules for name in ("bdb", "pydevd"))
+        report = self._player.report()
+        self._tell("diverged", report=report, text=str(divergence), debugging=debugging)
+        # From here on, tracebacks are only echoes of the divergence.
+        threading.excepthook = sys.unraisablehook = _ignore
+        if logging := sys.modules.get("logging"):
+            with context.live():
+                for name in ("asyncio", "concurrent.futures"):
+                    logging.getLogger(name).disabled = True
+        with context.live(), suppress(Exception):  # the launcher may have to kill us
+            sys.stdout.flush()
+
+    def _on_uncaught(self, _hook: object, _type: object, exception: BaseException, _traceback: object) -> None:
+        self._exception = exception
+        if self._player.divergence is not None:
+            raise RuntimeError  # from an audit hook, this keeps the traceback from being printed
+
+    def _close(self, exception: dict[str, str] | None) -> dict[str, object]:
+        # The real exit code is not known until this process has gone, so the launcher compares it.
+        _session.finish_replay(self._player, self._exit_code or 0, exception)
+        return {"report": self._player.report(), "text": _session.replay_summary(self._player)}
+
+
+def _ignore(_: object) -> None:
+    pass

@@ -1,0 +1,94 @@
+"""The launcher's side of a recording."""
+
+import os
+import time
+from contextlib import suppress
+
+from dejarun import _session, _settings, _surroundings
+from dejarun._errors import DejarunError, say
+from dejarun._launch import commands, hooking
+from dejarun._launch.process import shell_code
+from dejarun._tape import store
+
+_HASH_SEED = "1"  # one seed for all commands lets their replays share a warm parent
+
+
+def record(command: list[str], output: str | None, labels: dict[str, str]) -> int:
+    """Record a command. Returns its exit code, which is negative after a signal."""
+    project = _settings.find_project()
+    settings = _settings.load(project)
+    commands.check(command)
+    run_id = store.new_id()
+    tape = os.path.realpath(output) if output else str(store.new_path(project, run_id))
+    name = output or os.path.relpath(tape)
+    # An earlier tape waits under another name until the new one is sure to be worth having.
+    earlier = f"{tape}.{run_id}.old" if _session.check_output(output or tape) else None
+
+    env = hooking.caller_environment()
+    seed = env.get("PYTHONHASHSEED") or _HASH_SEED
+    if seed == "random":
+        seed = str(int.from_bytes(os.urandom(4)))
+    header = {"id": run_id, "command": command, "labels": labels, **_surroundings.revision(project)}
+    plan = {"mode": "record", "tape": tape, "name": name, "earlier": earlier, "project": project, "header": header}
+
+    with hooking.launch(command, plan, env, {"PYTHONHASHSEED": seed}) as outcome:
+        try:
+            hooking.require_start(outcome, command, "recorded")
+        except DejarunError:
+            _take_back(tape, earlier, made="started" in outcome.heard)
+            if -outcome.code in outcome.signals:
+                return outcome.code
+            raise
+        closed = outcome.heard.get("closed")
+        problem = closed["problem"] if closed else None
+        others = [_another(argv) for argv in outcome.others]
+        if closed and not problem:
+            try:
+                _append_end(tape, settings, env, shell_code(outcome.code), others)
+            except (OSError, DejarunError) as error:
+                problem = str(error)
+        if earlier and problem:
+            say(f"the earlier tape is kept as {earlier}")
+        elif earlier:
+            with suppress(OSError):
+                os.unlink(earlier)
+        if closed:
+            say(_session.recording_summary(name, closed["steps"], problem, closed["uncaptured"] + others))
+        else:
+            say(f"the program was cut off, so {name} is incomplete. It holds every step until then.")
+    return outcome.code
+
+
+def _take_back(tape: str, earlier: str | None, made: bool) -> None:
+    with suppress(OSError):
+        if earlier:
+            os.replace(earlier, tape)
+        elif made and os.path.isfile(tape):
+            os.unlink(tape)
+
+
+def _another(argv: str) -> dict[str, str | None]:
+    return {
+        "site": None,
+        "what": f"a second Python process of the command: {argv}",
+        "cure": "record each Python by itself, or start them all from one Python program",
+    }
+
+
+def _append_end(
+    tape: str, settings: _settings.Settings, env: dict[str, str], code: int, others: list[dict[str, str | None]]
+) -> None:
+    from dejarun._tape.records import End, Fact
+    from dejarun._tape.redaction import Redactor
+    from dejarun._tape.writer import Writer
+
+    redactor = Redactor(settings)
+    if others:
+        redactor.learn_environment(env)
+    writer = Writer.resume(tape, redactor)
+    try:
+        for n, other in enumerate(others, 2):
+            writer.append(Fact("uncaptured", f"python {n}", other))
+        writer.append(End(code, time.time_ns() // 1000))
+    finally:
+        writer.close()

@@ -1,0 +1,193 @@
+"""Starts and finishes a run. The launcher's hook and the `record` and `replay` blocks share this."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from dejarun import __version__, _settings, _surroundings
+from dejarun._engine import context
+from dejarun._engine.paths import Paths
+from dejarun._errors import DejarunError, Divergence, TapeError
+
+if TYPE_CHECKING:
+    from dejarun._engine.player import Player
+    from dejarun._engine.recorder import Recorder
+    from dejarun._engine.run import Run
+    from dejarun._tape.reader import Recording
+    from dejarun._tape.redaction import Redactor
+
+_RULES = 1  # the version of the rules for matching and order
+
+
+def make_scratch() -> str:
+    """A new private folder. `tempfile` is slow to import, and would remember what it found for the program."""
+    for parent in filter(None, (os.environ.get("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm")):
+        folder = os.path.join(os.path.realpath(parent), f"dejarun-{os.urandom(8).hex()}")
+        with suppress(OSError):
+            os.mkdir(folder, 0o700)
+            return folder
+    raise DejarunError("cannot make a temporary folder. Set TMPDIR to one that can be written.")
+
+
+def remove_scratch(folder: str) -> None:
+    """Remove a folder, whatever modes the program gave to what is in it. Links are not followed."""
+    with suppress(OSError):
+        os.chmod(folder, 0o700)
+        with os.scandir(folder) as entries:
+            for entry in list(entries):
+                if entry.is_dir(follow_symlinks=False):
+                    remove_scratch(entry.path)
+                else:
+                    os.unlink(entry.path)
+        os.rmdir(folder)
+
+
+def check_writable(path: str, what: str) -> None:
+    folder = os.path.dirname(os.path.realpath(path))
+    if os.path.isdir(path) or path.endswith(os.sep):
+        raise DejarunError(f"cannot write {what} to {path}: it is a folder")
+    if not os.path.exists(path) and not os.path.isdir(folder):
+        raise DejarunError(f"cannot write {what} to {path}: there is no folder {folder}")
+    if not os.access(path if os.path.exists(path) else folder, os.W_OK):
+        raise DejarunError(f"cannot write {what} to {path}: permission denied")
+
+
+def is_tape(path: str) -> bool:
+    """Whether a file begins as a tape does, damaged or not."""
+    from dejarun._tape.framing import MAGIC
+
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(MAGIC)) == MAGIC
+
+
+def check_output(path: str) -> bool:
+    """Refuse a place where a tape cannot or must not go. Returns whether a tape is there already."""
+    check_writable(path, "the tape")
+    if is_tape(path):
+        return True
+    if os.path.isfile(path) and os.path.getsize(path):
+        raise DejarunError(f"{path} exists and is not a tape. Remove it, or choose another name.")
+    return False
+
+
+def _redactor(settings: _settings.Settings) -> Redactor:
+    from dejarun._tape.redaction import Redactor
+
+    redactor = Redactor(settings)
+    redactor.learn_environment(os.environ)
+    return redactor
+
+
+def start_recording(path: str, project: str, fields: dict[str, Any]) -> Recorder:
+    """Create a tape. `fields` has the header's `id`, `command`, `labels`, `hash_seed`, `commit` and `dirty`."""
+    from dejarun._engine.recorder import Recorder
+    from dejarun._tape.writer import Writer
+
+    settings, paths = _settings.load(project), Paths(project)
+    redactor = _redactor(settings)
+    seconds, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
+    header = {
+        "rules": _RULES,
+        "dejarun": __version__,
+        "started": f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{microseconds:06}Z",
+        "project": project,
+        "cwd": paths.portable(os.getcwd()),
+        "parent": None,
+        **_surroundings.describe(),
+        **fields,
+    }
+    try:
+        writer = Writer.create(path, header, redactor)
+    except OSError as error:
+        raise DejarunError(f"cannot write the tape to {path}: {error.strerror or error}") from error
+    return Recorder(writer, paths, settings, redactor)
+
+
+def start_replay(path: str, project: str, shadow: str) -> tuple[Player, Recording]:
+    from dejarun._engine.player import Player
+    from dejarun._tape.reader import read
+
+    recording, settings = read(path), _settings.load(project)
+    header = recording.header
+    if header.get("rules") != _RULES:
+        raise TapeError(f"{path} was recorded under rules that this dejarun does not know. Upgrade dejarun.")
+    then, python = (value if isinstance(value := header.get(key), str) else None for key in ("project", "executable"))
+    player = Player(recording, Paths(project, then, python), settings, _redactor(settings), shadow)
+    for why in _surroundings.software_changes(header, recording.facts.get("package", {})):
+        player.edited(why)
+    return player, recording
+
+
+def prepare(run: Run) -> None:
+    """Put the boundaries and the seal's hook in place. They stay, and do nothing outside a run."""
+    from dejarun import _boundaries
+    from dejarun._engine import seal
+
+    _boundaries.install()
+    seal.install()
+    if run.settings.boundaries:
+        from dejarun._boundaries import named_functions
+
+        named_functions.watch(run)
+
+
+def describe(exception: BaseException | None) -> dict[str, str] | None:
+    """An uncaught exception, as the tape holds it."""
+    if exception is None:
+        return None
+    from dejarun._tape.values import dump_error
+
+    with context.live():
+        dumped = dump_error(exception)
+    return {"type": dumped["type"], "message": dumped["message"]}
+
+
+def finish_recording(recorder: Recorder, exception: dict[str, str] | None, exit_code: int | None = None) -> None:
+    """Close the tape. Without `exit_code`, its end record is left to the launcher."""
+    try:
+        with context.live():
+            packages = _surroundings.imported_packages()
+        for name, version in packages.items():
+            recorder.declare("package", name, version)
+        if exception is not None:
+            recorder.declare("outcome", "exception", exception)
+    except Exception as error:
+        recorder.lose(error)
+    recorder.finish(exit_code)
+
+
+def finish_replay(player: Player, exit_code: int, exception: dict[str, str] | None) -> None:
+    """Afterwards `player.divergence` is final."""
+    with suppress(Divergence):
+        player.finish()
+    with suppress(Divergence), context.live():
+        player.ended(exit_code, exception)
+
+
+def uncaptured_summary(uncaptured: list[dict[str, Any]]) -> str:
+    lines = ["Not captured, so a replay may stop there:"]
+    for each in uncaptured:
+        lines += [f"  {each['site'] + ': ' if each['site'] else ''}{each['what']}", f"    Cure: {each['cure']}"]
+    return "\n".join(lines)
+
+
+def recording_summary(name: str, steps: int, problem: str | None, uncaptured: list[dict[str, Any]]) -> str:
+    if problem:
+        return f"the tape {name} was lost: {problem}\n  The program itself was not disturbed."
+    summary = f"recorded {steps} step{'s' * (steps != 1)} to {name}"
+    return f"{summary}\n{uncaptured_summary(uncaptured)}" if uncaptured else summary
+
+
+def replay_summary(player: Player) -> str:
+    if player.divergence is not None:
+        return str(player.divergence)
+    drift = player.report()["drift"]
+    if not drift:
+        return "reproduced the recording; nothing was called live"
+    lines = [f"\n  {'step ' + str(each['step']) + ': ' if each['step'] else ''}{each['message']}" for each in drift]
+    return f"replayed to the end, with drift; nothing was called live{''.join(lines)}"
