@@ -57,7 +57,7 @@ def check_writable(path: str, what: str) -> None:
 
 def is_tape(path: str) -> bool:
     """Whether a file begins as a tape does, damaged or not."""
-    from dejarun._tape.framing import MAGIC
+    from dejarun._tape._frames import MAGIC
 
     if not os.path.isfile(path):
         return False
@@ -161,7 +161,7 @@ def finish_recording(recorder: Recorder, exception: dict[str, str] | None, exit_
     recorder.finish(exit_code)
 
 
-def finish_replay(player: Player, exit_code: int, exception: dict[str, str] | None) -> None:
+def finish_replay(player: Player, exit_code: int | None, exception: dict[str, str] | None) -> None:
     """Afterwards `player.divergence` is final."""
     with suppress(Divergence):
         player.finish()

@@ -25,7 +25,7 @@ _ZONE_NAME = r"[\w+-]+(/[\w+-]+)*"
 _ZONE_RULE = r"[A-Za-z<][\w<>+:-]*(,[\w.]+(/[\d:+-]+)?){0,2}"  # as POSIX writes it: CET-1CEST,M3.5.0,M10.5.0/3
 _LOCALE_VARIABLE = r"LANG|LC_[A-Z]+"
 _WORD = r"(\w[\w.@-]{0,63})?"
-_OURS = ("dejarun", "msgpack", "zstandard")
+_OURS = ("dejarun", "msgpack", "pathspec", "zstandard")
 
 
 def revision(project: str) -> dict[str, Any]:
@@ -114,7 +114,9 @@ def start_up_environment(header: dict[str, Any], env: dict[str, str]) -> tuple[d
     if isinstance(locale, dict) and isinstance(variables := locale.get("variables"), dict):
         env = {name: value for name, value in env.items() if not _fits(name, _LOCALE_VARIABLE)}
         # A locale's name may be a path, from which the C library would load it. Those are left out.
-        env |= {name: value for name, value in variables.items() if _fits(name, _LOCALE_VARIABLE) and _fits(value, _WORD)}
+        env |= {
+            name: value for name, value in variables.items() if _fits(name, _LOCALE_VARIABLE) and _fits(value, _WORD)
+        }
         hidden["PYTHONUTF8"] = "1" if locale.get("utf8_mode") else "0"
         hidden["PYTHONIOENCODING"] = locale["stdio"] if _fits(locale.get("stdio"), f"{_WORD}(:{_WORD})?") else ""
     return env, hidden

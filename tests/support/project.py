@@ -24,7 +24,13 @@ OFFLINE_ENV = {
     **dict.fromkeys(("PYDANTIC_AI_NO_BANNER", "PYDANTIC_AI_NO_VERSION_CHECK"), "1"),
     **{
         f"LITELLM_LOCAL_{table}": "True"
-        for table in ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
+        for table in (
+            "MODEL_COST_MAP",
+            "ANTHROPIC_BETA_HEADERS",
+            "AUTOROUTER_PRESETS",
+            "BLOG_POSTS",
+            "POLICY_TEMPLATES",
+        )
     },
 }
 DEJARUN = [sys.executable, "-P", "-m", "dejarun"]

@@ -121,7 +121,12 @@ def _anthropic(request):
     parts = [part for message in asked["messages"] for part in message["content"] if isinstance(part, dict)]
     tools = () if any(part["type"] == "tool_result" for part in parts) else asked.get("tools", ())
     blocks = [
-        {"type": "tool_use", "id": f"toolu_{secrets.token_hex(6)}", "name": t["name"], "input": _invent(t["input_schema"])}
+        {
+            "type": "tool_use",
+            "id": f"toolu_{secrets.token_hex(6)}",
+            "name": t["name"],
+            "input": _invent(t["input_schema"]),
+        }
         for t in tools
     ] or [{"type": "text", "text": "".join(words())}]
     stop = {"stop_reason": "tool_use" if tools else "end_turn", "stop_sequence": None}
@@ -274,7 +279,11 @@ class World:
             case ["random"]:
                 return value
             case ["echo"]:
-                return value | {"method": request.method, "query": request.query, "body": request.body.decode("latin-1")}
+                return value | {
+                    "method": request.method,
+                    "query": request.query,
+                    "body": request.body.decode("latin-1"),
+                }
             case ["bytes"]:
                 return Reply(secrets.token_bytes(int(request.query.get("n", 256))))
             case ["gzip"]:

@@ -146,7 +146,9 @@ def _update(target: Any, source: Any) -> bool:
     if type(target) is not type(source):
         return False
     if isinstance(target, tuple):
-        return len(target) == len(source) and all(_same(a, b) or _update(a, b) for a, b in zip(target, source, strict=True))
+        return len(target) == len(source) and all(
+            _same(a, b) or _update(a, b) for a, b in zip(target, source, strict=True)
+        )
     if isinstance(target, list):
         kept = [a if _same(a, b) or _update(a, b) else b for a, b in zip(target, source, strict=False)]
         target[:] = kept + source[len(kept) :]
@@ -265,7 +267,11 @@ def _async_generator(function: Any, described: _Function) -> Any:
 
         try:
             while True:
-                step = advance() if call is None else call.crossing.answer_async("item", advance, call.codec, last=_is_over)
+                step = (
+                    advance()
+                    if call is None
+                    else call.crossing.answer_async("item", advance, call.codec, last=_is_over)
+                )
                 over, value = await step
                 if over:
                     return

@@ -14,7 +14,7 @@ from typing import Any
 
 from dejarun._errors import DejarunError
 
-_AGENT = '''\
+_AGENT = """\
 import json, os, urllib.request, uuid
 
 
@@ -39,7 +39,7 @@ while calls := (reply := chat(messages)).get("tool_calls"):
         print(f"ticket {ticket}: refund({arguments})")
         messages.append({"role": "tool", "tool_call_id": call["id"], "content": refund(**arguments)})
 print(reply["content"])
-'''
+"""
 _MOST_RUNS = 4
 _REPLAYS = 3
 

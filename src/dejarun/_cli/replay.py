@@ -19,11 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import json
 
-    from dejarun import _session
+    from dejarun import _session, _settings
     from dejarun._launch import process, replaying
     from dejarun._tape import store
 
-    tape = str(store.resolve(args.tape))
+    tape = store.resolve(args.tape, _settings.find_project())
     if args.report:
         _session.check_writable(args.report, "the report")
         if _session.is_tape(args.report):

@@ -18,7 +18,7 @@ from dejarun._launch.process import Child
 from dejarun._session import make_scratch, remove_scratch
 
 _HOOK = os.path.join(PACKAGE, "_launch", "hook")
-_CODECS = ("msgpack", "zstandard")
+_DEPENDENCIES = ("msgpack", "pathspec", "zstandard")
 _GRACE = 3.0  # seconds that a program may go on after its first divergence
 
 Message = dict[str, Any]
@@ -91,9 +91,9 @@ def require_start(outcome: Outcome, command: list[str], verb: str) -> None:
 
 
 def _libraries() -> dict[str, str]:
-    """The folders that dejarun and its codecs are imported from."""
+    """The folders that dejarun and its dependencies are imported from."""
     found = {"dejarun": os.path.dirname(PACKAGE)}
-    for name in _CODECS:
+    for name in _DEPENDENCIES:
         if (spec := PathFinder.find_spec(name)) and spec.origin:
             found[name] = os.path.dirname(os.path.dirname(spec.origin))
     return found

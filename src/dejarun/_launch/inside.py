@@ -136,7 +136,7 @@ class _Replay(_Process):
         os.mkdir(shadow)
         player, recording = _session.start_replay(plan["tape"], plan["project"], shadow)
         self._player = player
-        self._exit_code = recording.end.exit_code if recording.end else None
+        exit_code = recording.end.exit_code if recording.end else None
         _surroundings.restore_timezone(recording.header)
         for why in _surroundings.launch_changes(recording.header, player, plan["hash_seed"]):
             player.edited(why)
@@ -144,7 +144,7 @@ class _Replay(_Process):
         fences = seal.seal_process(player, plan["scratch"])
         # The kernel's fence refuses `sendmsg`, which asyncio would use on its own socket pairs.
         when_imported("asyncio.selector_events", lambda module: setattr(module, "_HAS_SENDMSG", False))
-        self._enter(player, seal=fences, exit_code=self._exit_code, report=player.report())
+        self._enter(player, seal=fences, exit_code=exit_code, report=player.report())
 
     def _on_divergence(self, divergence: Divergence) -> None:
         debugging = sys.gettrace() is not None and any(name in sys.modules for name in ("bdb", "pydevd"))
@@ -166,7 +166,7 @@ class _Replay(_Process):
 
     def _close(self, exception: dict[str, str] | None) -> dict[str, object]:
         # The real exit code is not known until this process has gone, so the launcher compares it.
-        _session.finish_replay(self._player, self._exit_code or 0, exception)
+        _session.finish_replay(self._player, None, exception)
         return {"report": self._player.report(), "text": _session.replay_summary(self._player)}
 
 

@@ -19,7 +19,7 @@ def record(command: list[str], output: str | None, labels: dict[str, str]) -> in
     settings = _settings.load(project)
     commands.check(command)
     run_id = store.new_id()
-    tape = os.path.realpath(output) if output else str(store.new_path(project, run_id))
+    tape = os.path.realpath(output) if output else store.path_for(project, run_id)
     name = output or os.path.relpath(tape)
     # An earlier tape waits under another name until the new one is sure to be worth having.
     earlier = f"{tape}.{run_id}.old" if _session.check_output(output or tape) else None

@@ -35,7 +35,7 @@ def _chain():  # type: () -> None
 
 
 def _load(libraries):  # type: (dict[str, str]) -> None
-    """Import the launcher's own dejarun, and lend its codecs to an interpreter that lacks them."""
+    """Import the launcher's own dejarun, and lend its dependencies to an interpreter that lacks them."""
     from importlib.machinery import PathFinder
 
     class Lender:
