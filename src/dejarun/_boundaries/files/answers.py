@@ -1,0 +1,32 @@
+"""File results and errors as a tape holds them."""
+
+import errno
+import os
+from typing import Any
+
+from dejarun._tape.records import Data
+
+
+def dump_stat(status: os.stat_result) -> Data:
+    reduced: Any = status.__reduce__()
+    fields, extras = reduced[1]
+    return [list(fields), dict(extras)]
+
+
+def load_stat(data: Data) -> os.stat_result:
+    fields, extras = data
+    known = {name: value for name, value in extras.items() if hasattr(os.stat_result, name)}
+    return os.stat_result(fields, known)
+
+
+def named(error: OSError, path: Any, other: Any = None) -> OSError:
+    """A taped error, with the paths as the program has spelled them now."""
+    if error.filename is not None:
+        error.filename = path if isinstance(path, int) else os.fspath(path)
+    if error.filename2 is not None and other is not None:
+        error.filename2 = os.fspath(other)
+    return error
+
+
+def failure(path: Any, number: int = errno.ENOENT) -> OSError:
+    return OSError(number, os.strerror(number), path if isinstance(path, int) else os.fspath(path))

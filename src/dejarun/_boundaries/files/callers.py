@@ -1,0 +1,73 @@
+"""On whose behalf a file is touched, which decides how strictly a replay holds it to the tape."""
+
+import sys
+from enum import Enum
+from functools import lru_cache
+from types import FrameType
+
+from dejarun._engine import context
+from dejarun._engine.paths import PACKAGE, STDLIB, is_library
+
+
+class Caller(Enum):
+    USER = "the project's own code"
+    LIBRARY = "a library, on a path that the program probably chose"
+    HOUSEKEEPING = "a library's own settings, caches, locks and clean-up"
+    LOG = "a logging handler"
+    INTERPRETER = "Python, reading code"
+
+
+_READS_CODE = {
+    "linecache", "inspect", "traceback", "importlib.metadata", "importlib_metadata", "sysconfig", "site", "zipimport",
+    "pdb", "bdb", "_pytest.assertion.rewrite",
+}  # fmt: skip
+_READS_SYSTEM = {"platform", "mimetypes", "netrc", "uuid", "ssl", "ctypes.util", "gettext", "zoneinfo._tzpath"}
+_LOGS = {"logging", "logging.handlers", "loguru._file_sink"}
+_CLEAN_UP = {"cleanup", "_cleanup", "_rmtree", "close", "__del__"}
+_SYSTEM = ("/etc/", "/proc/", "/sys/", "/dev/")
+
+
+@lru_cache(maxsize=4096)
+def _owner(filename: str) -> Caller | None:
+    """None for code that only passes a call on."""
+    if filename.startswith(("<frozen", PACKAGE + "/")):
+        return None
+    if filename.startswith(STDLIB + "/") and "-packages/" not in filename:
+        return None
+    return Caller.LIBRARY if is_library(filename) else Caller.USER
+
+
+def _looks_private(path: str) -> bool:
+    lower = path.lower()
+    hidden_outside = path.startswith("/") and "/." in path
+    return hidden_outside or path.startswith(_SYSTEM) or "cache" in lower or lower.endswith(".lock")
+
+
+def find(portable: str) -> Caller:
+    """Who is asking for this path now."""
+    found: Caller | None = None
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        module, code = frame.f_globals.get("__name__"), frame.f_code
+        owner = _owner(code.co_filename)
+        if owner is Caller.USER:
+            found = found or owner
+            break
+        if found is None:
+            if module in _READS_CODE:
+                return Caller.INTERPRETER
+            if module in _LOGS:
+                return Caller.LOG
+            if module in _READS_SYSTEM or (module == "tempfile" and code.co_name in _CLEAN_UP):
+                return Caller.HOUSEKEEPING
+            found = owner
+        if code.co_name == "<module>" and module != "__main__" and (owner or module in sys.stdlib_module_names):
+            return Caller.HOUSEKEEPING  # a library is being imported
+        frame = frame.f_back
+    if context.collecting() or (found is Caller.LIBRARY and _looks_private(portable)):
+        return Caller.HOUSEKEEPING
+    return found or Caller.LIBRARY
+
+
+def is_program(caller: Caller) -> bool:
+    return caller is Caller.USER or caller is Caller.LIBRARY

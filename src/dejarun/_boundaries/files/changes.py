@@ -1,0 +1,121 @@
+"""Changes to paths: removing, renaming, linking and the like. A replay answers them, and makes none."""
+
+from __future__ import annotations
+
+import errno
+import os
+from typing import Any, NamedTuple
+
+from dejarun._boundaries.files import answers
+from dejarun._boundaries.files.callers import Caller, is_program
+from dejarun._boundaries.files.opening import keep_before
+from dejarun._boundaries.files.state import Files, Place
+from dejarun._engine import context
+from dejarun._engine.run import Lane
+from dejarun._engine.seam import PLAIN, Call, NotOnTape
+from dejarun._tape.records import Data
+
+
+class Change(NamedTuple):
+    """One function of `os`.
+
+    Attributes:
+        parameters: The names of those that may be given by position.
+        paths: The parameters that name a path, each with the one that holds its folder's descriptor.
+        replaces: Whether the paths have other content afterwards, and not only other attributes.
+    """
+
+    op: str
+    parameters: tuple[str, ...]
+    paths: dict[str, str] = {"path": "dir_fd"}  # noqa: RUF012
+    replaces: bool = True
+    numbered: bool = True
+
+    def __call__(self, lane: Lane, files: Files, real: Any, /, *args: Any, **options: Any) -> Any:
+        given = dict(zip(self.parameters, args, strict=False)) | options
+        found = [files.locate(given.get(name), given.get(fd), writing=True) for name, fd in self.paths.items()]
+        places = [place for place in found if place is not None]
+        if len(places) < len(found):
+            return real(*args, **options)
+        program = is_program(places[-1].caller)
+        title = f"{self.op} {' to '.join(place.portable for place in places)}"
+        call = Call("file", title, self._request(files, given, places), program and self.numbered, not program)
+        existed = [keep_before(lane, files, place) for place in places] if self.replaces else []
+        try:
+            lane.cross(call, lambda: real(*args, **options), PLAIN)
+        except NotOnTape:
+            if places[-1].caller is Caller.LOG:
+                files.run.drift(f"a logging handler made a new change: {title}")
+            if self.op == "mkdir" and files.shadow and files.shadow.copies.get(places[0].portable):
+                raise answers.failure(given["path"], errno.EEXIST) from None
+        except OSError as error:
+            if files.shadow is None:
+                raise
+            raise answers.named(error, *(given[name] for name in self.parameters[:2] if name in _PATHS)) from None
+        for place in places:
+            files.latest.pop(place.portable, None)
+        if self.replaces:
+            for place, was_there in list(zip(places, existed, strict=True))[self.op == "link" :]:
+                files.wrote(place, was_there)
+            with context.live():
+                self._mirror(files, places)
+        return None
+
+    def _request(self, files: Files, given: dict[str, Any], places: list[Place]) -> dict[str, Data]:
+        request: dict[str, Data] = {"op": self.op, "path": places[0].portable}
+        if len(places) > 1:
+            request["to"] = places[1].portable
+        for name, value in given.items():
+            if name in self.paths or name.endswith("dir_fd") or name == "follow_symlinks":
+                continue
+            if name in ("times", "ns"):  # copied from a project file, they change with each checkout
+                request["extra"] = {name: repr(value)}
+            elif isinstance(value, int):
+                request[name] = int(value)
+            elif isinstance(value, str | os.PathLike):
+                request[name] = os.fsdecode(value)
+            else:
+                request[name] = value if isinstance(value, bytes) else repr(value)
+        return request
+
+    def _mirror(self, files: Files, places: list[Place]) -> None:
+        """Keep the shadow's idea of these paths true, for the calls that the tape lacks."""
+        if (shadow := files.shadow) is None:
+            return
+        if self.op == "rename":
+            shadow.move(places[0].portable, places[1].portable)
+        elif self.op == "mkdir":
+            shadow.folder(places[0].portable, places[0].absolute)
+        elif self.op in ("remove", "rmdir"):
+            shadow.keep(places[0].portable, None)
+        else:
+            shadow.forget(places[-1].portable)
+
+
+_PATHS = ("path", "fd", "src", "dst")
+_BOTH = {"src": "src_dir_fd", "dst": "dst_dir_fd"}
+_FD = {"fd": "dir_fd"}
+
+HANDLERS: dict[str, Any] = {
+    "remove": Change("remove", ("path",)),
+    "unlink": Change("remove", ("path",)),
+    "rmdir": Change("rmdir", ("path",)),
+    "rename": Change("rename", ("src", "dst"), _BOTH),
+    "replace": Change("rename", ("src", "dst"), _BOTH),
+    "link": Change("link", ("src", "dst"), _BOTH),
+    "symlink": Change("symlink", ("src", "dst", "target_is_directory"), {"dst": "dir_fd"}),
+    "truncate": Change("truncate", ("path", "length")),
+    # Most calls of mkdir only make sure of a folder.
+    "mkdir": Change("mkdir", ("path", "mode"), numbered=False),
+    "mkfifo": Change("mkfifo", ("path", "mode")),
+    "mknod": Change("mknod", ("path", "mode", "device")),
+    "chmod": Change("chmod", ("path", "mode"), replaces=False),
+    "lchmod": Change("chmod", ("path", "mode"), replaces=False),
+    "fchmod": Change("chmod", ("fd", "mode"), _FD, replaces=False),
+    "chown": Change("chown", ("path", "uid", "gid"), replaces=False),
+    "lchown": Change("chown", ("path", "uid", "gid"), replaces=False),
+    "fchown": Change("chown", ("fd", "uid", "gid"), _FD, replaces=False),
+    "utime": Change("utime", ("path", "times"), replaces=False, numbered=False),
+    "setxattr": Change("setxattr", ("path", "attribute", "value", "flags"), replaces=False, numbered=False),
+    "removexattr": Change("removexattr", ("path", "attribute"), replaces=False, numbered=False),
+}

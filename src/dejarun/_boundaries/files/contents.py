@@ -1,0 +1,142 @@
+"""A file's content on the tape: in pieces, so that none is whole in memory, and no piece of a path twice.
+
+Each answer is one of these, and None ends them:
+
+    bytes                       the piece itself
+    [version, offset, length]   a piece of an earlier step, which a replay is sure to have taken by now
+    int                         a piece in a crossing of its own, since reads that are no steps have no order
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from hashlib import sha256
+from typing import TYPE_CHECKING
+
+from dejarun._boundaries.files.rules import is_env_file
+from dejarun._engine import context
+from dejarun._engine.run import Lane
+from dejarun._engine.seam import PLAIN, Call, Crossing
+from dejarun._tape.records import Data
+
+if TYPE_CHECKING:
+    from dejarun._boundaries.files.state import Files, Place
+
+PIECE = 256 * 1024
+_SMALL = 2048  # a smaller piece is stored again, so that its step can be read alone
+_SETTINGS = ("secret", "credential", "config", "settings", "token", "key", "auth", "passw", "/.")
+_ASSIGNMENT = r"""([A-Za-z_][\w.-]{0,80})["']?[ \t]*[=:][ \t]*(?:"([^"\n]*)"|'([^'\n]*)'|([^\s"']+))"""
+
+
+def pieces(fd: int) -> Iterator[bytes]:
+    """Reads without moving the file's position, and no further than its present end."""
+    offset, size = 0, os.fstat(fd).st_size
+    with suppress(OSError):  # the program's own read will meet the same error
+        while (not size or offset < size) and (piece := os.pread(fd, PIECE, offset)):
+            if len(piece) == PIECE:  # end at a line's end, so that no secret is cut in two
+                piece = piece[: piece.rfind(b"\n", PIECE // 2) + 1] or piece
+            offset += len(piece)
+            yield piece
+
+
+def _piece_call(place: Place, number: int) -> Call:
+    request = {"op": "piece", "path": place.portable, "number": number}
+    return Call("file", f"content of {place.portable}", request, numbered=False)
+
+
+def record(
+    lane: Lane, files: Files, crossing: Crossing, place: Place, fd: int, version: int, *, step: bool = False
+) -> None:
+    """Put what `fd` holds on the tape. `step` says that the crossing is numbered."""
+    remaining, offset = pieces(fd), 0
+    fresh: dict[object, Data] = {}
+    while True:
+        with context.live():
+            piece = next(remaining, b"")
+            if offset == 0:
+                _learn_secrets(files, place, piece)
+        value: Data = piece or None
+        if len(piece) >= _SMALL:
+            key = place.portable, step, sha256(piece).digest()
+            if key in files.pieces:
+                value = files.pieces[key]
+            elif step:
+                fresh[key] = [version, offset, len(piece)]
+            else:
+                value = fresh[key] = next(files.numbers)
+                lane.cross(_piece_call(place, value), partial(_given, piece), PLAIN)
+        crossing.answer("content", partial(_given, value))
+        if not piece:
+            break
+        offset += len(piece)
+    files.pieces.update(fresh)
+
+
+def _given(value: Data) -> Data:
+    return value
+
+
+def replay(lane: Lane, files: Files, crossing: Crossing, place: Place, fd: int, version: int) -> None:
+    """Fill the shadow file `fd` from the tape."""
+    assert files.shadow is not None
+    offset = 0
+    while (piece := crossing.answer("content", partial(_given, None))) is not None:
+        shared = isinstance(piece, int)
+        if shared:
+            piece = lane.cross(_piece_call(place, piece), bytes, PLAIN)
+        with context.live():
+            if not isinstance(piece, bytes):
+                piece = _earlier_piece(files, place, *piece)
+            elif len(piece) >= _SMALL and not shared:
+                if version not in files.pieces:
+                    files.pieces[version] = files.shadow.new_file()
+                with open(files.pieces[version], "r+b") as kept:
+                    kept.seek(offset)
+                    kept.write(piece)
+            os.pwrite(fd, piece, offset)
+        offset += len(piece)
+    with context.live():
+        os.ftruncate(fd, offset)
+
+
+def _earlier_piece(files: Files, place: Place, version: int, offset: int, length: int) -> bytes:
+    if version not in files.pieces:
+        files.run.refuse(f"the content of {place.portable} is in an earlier read, which this replay left out")
+    with open(files.pieces[version], "rb") as kept:
+        return os.pread(kept.fileno(), min(length, PIECE), offset)
+
+
+def note_source(files: Files, place: Place, fd: int) -> None:
+    """Tell the run of a project file that is read live. A large one goes by its digest."""
+    with context.live():
+        digest, content, whole = sha256(), b"", os.fstat(fd).st_size <= 16 * PIECE
+        for n, piece in enumerate(pieces(fd)):
+            if n == 0:
+                _learn_secrets(files, place, piece)
+            if whole:
+                content += piece
+            else:
+                digest.update(piece)
+    files.run.source(place.portable, content if whole else digest.digest())
+
+
+def _learn_secrets(files: Files, place: Place, content: bytes) -> None:
+    """A settings file reaches the tape before the program has put its keys anywhere that we watch."""
+    name = place.portable.rpartition("/")[2]
+    path = "/" + place.portable.lower()
+    if (
+        len(content) > PIECE // 4
+        or name.endswith(".py")
+        or not (is_env_file(name) or any(w in path for w in _SETTINGS))
+    ):
+        return
+    text = content.decode(errors="replace")
+    assignments = re.findall(_ASSIGNMENT, text)
+    for key, *values in assignments:
+        files.run.redactor.learn(key, "".join(values))
+    if len(text.split()) == 1:  # a file that is one key, as a mounted secret is
+        files.run.redactor.learn(name.removesuffix(".txt"), text.strip())

@@ -1,0 +1,52 @@
+"""Stand-ins for the interpreter's file functions."""
+
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from dejarun._boundaries.files.state import Files
+from dejarun._engine.context import here
+
+# The import system and we ourselves need the real functions.
+_UNPATCHED = ("posix", "_io", "_frozen_importlib", "importlib._bootstrap", "dejarun.")
+
+
+class Patch:
+    """Calls `handler(lane, files, real, ...)` in a run, and `real` outside one. Like a builtin, it does not bind."""
+
+    def __init__(self, real: Callable[..., Any], handler: Callable[..., Any], module: str) -> None:
+        self.__wrapped__ = real
+        self.__name__ = self.__qualname__ = real.__name__
+        self.__doc__ = real.__doc__
+        self.__module__ = module
+        self._handler = handler
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        lane = here()
+        if lane is None:
+            return self.__wrapped__(*args, **kwargs)
+        return self._handler(lane, lane.run.state(Files), self.__wrapped__, *args, **kwargs)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
+def rebind(patches: list[Patch]) -> None:
+    """Reach the modules that took a function for themselves before it was patched."""
+    by_id = {id(patch.__wrapped__): patch for patch in patches}
+    for name, module in list(sys.modules.items()):
+        if type(module) is ModuleType and not name.startswith(_UNPATCHED):
+            names = vars(module)
+            names.update({key: by_id[id(value)] for key, value in list(names.items()) if id(value) in by_id})
+    if globber := getattr(sys.modules.get("glob"), "_StringGlobber", None):
+        for name in ("lstat", "scandir"):
+            if patch := by_id.get(id(getattr(globber, name, None))):
+                setattr(globber, name, patch)
+    closer = getattr(sys.modules.get("tempfile"), "_TemporaryFileCloser", None)
+    for name in ("close", "cleanup"):
+        if (method := getattr(closer, name, None)) and method.__defaults__:
+            method.__defaults__ = tuple(by_id.get(id(value), value) for value in method.__defaults__)

@@ -1,0 +1,297 @@
+"""Questions about paths: `stat`, listings, links and the working folder. None is a numbered step."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+from types import GenericAlias
+from typing import Any
+
+from dejarun._boundaries.files import answers
+from dejarun._boundaries.files.callers import Caller
+from dejarun._boundaries.files.rules import is_left_by_runs
+from dejarun._boundaries.files.state import LEFT, Files, Place
+from dejarun._engine import context
+from dejarun._engine.run import Lane
+from dejarun._engine.seam import PLAIN, Call, NotOnTape
+from dejarun._tape.records import Data
+
+_stat, _scandir, _real_chdir = os.stat, os.scandir, os.chdir
+Ask = Callable[[Any], Data]  # asks the disk about a path; None means the path as the program gave it
+Merge = Callable[[Data, Data], Data]  # (recorded, now) -> the answer for a project path
+
+
+def _now(_: Data, now: Data) -> Data:
+    return now
+
+
+def _query(lane: Lane, files: Files, place: Place, path: Any, op: str, ask: Ask, merge: Merge = _now) -> Data:
+    call = Call("file", f"{op} {place.portable}", {"op": op, "path": place.portable}, numbered=False, optional=True)
+    live = files.is_live(place)
+    if files.shadow is None:
+        return lane.cross(call, lambda: ask(None), PLAIN)
+    try:
+        with context.live():
+            if place.installed:
+                if files.is_new(place.portable):
+                    raise answers.failure(path)
+                return ask(None)
+            present = live and os.path.lexists(place.absolute)
+        try:
+            recorded = _from_tape(lane, files, place, call, ask, live)
+        except FileNotFoundError:
+            if not present:
+                raise
+            with context.live():
+                return ask(place.absolute)
+        if present:
+            with context.live(), suppress(OSError):
+                return merge(recorded, ask(place.absolute))
+        return recorded
+    except OSError as error:
+        raise answers.named(error, path) from None
+
+
+def _from_tape(lane: Lane, files: Files, place: Place, call: Call, ask: Ask, live: bool) -> Data:
+    assert files.shadow is not None
+    op, latest = call.request["op"], files.latest.setdefault(place.portable, {})
+    try:
+        latest[op] = lane.cross(call, lambda: None, PLAIN)
+    except OSError as error:
+        latest[op] = OSError(error.errno, error.strerror, error.filename)
+        raise
+    except NotOnTape:
+        if op not in latest:
+            copy = files.shadow.copies.get(place.portable, place.absolute)
+            if copy is None:
+                raise answers.failure(place.absolute) from None
+            if place.caller is Caller.USER and not live and (copy == place.absolute or op == "list"):
+                return lane.cross(call._replace(optional=False), lambda: None, PLAIN)
+            with context.live():
+                return ask(copy)
+    if isinstance(answer := latest[op], OSError):
+        raise OSError(answer.errno, answer.strerror, answer.filename)
+    return answer
+
+
+def _merge_stat(recorded: Data, now: Data) -> Data:
+    """A fresh checkout has other times, owners and inodes, and is no edit."""
+    (then_mode, *_, then_size), (mode, *_, size) = recorded[0][:7], now[0][:7]
+    same = stat.S_IFMT(mode) == stat.S_IFMT(then_mode) and (stat.S_ISDIR(mode) or size == then_size)
+    return recorded if same else now
+
+
+def _stat_path(
+    lane: Lane, files: Files, real: Any, path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True
+) -> Any:
+    if isinstance(path, int):
+        return _stat_fd(lane, files, _stat, path)
+    place = files.locate(path, dir_fd)
+    if place is None:
+        return _stat(path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)
+
+    def ask(other: Any) -> Data:
+        found = _stat(other or path, dir_fd=None if other else dir_fd, follow_symlinks=follow_symlinks)
+        return answers.dump_stat(found)
+
+    op = "stat" if follow_symlinks else "lstat"
+    return answers.load_stat(_query(lane, files, place, path, op, ask, _merge_stat))
+
+
+def _lstat(lane: Lane, files: Files, real: Any, path: Any, *, dir_fd: int | None = None) -> Any:
+    return _stat_path(lane, files, real, os.fspath(path), dir_fd=dir_fd, follow_symlinks=False)
+
+
+def _stat_fd(lane: Lane, files: Files, real: Any, fd: int) -> Any:
+    handle = files.handle(fd)
+    if handle is None:
+        return real(fd)
+    place = handle.place
+    call = Call("file", f"fstat {place.portable}", {"op": "fstat", "path": place.portable}, False, optional=True)
+    try:
+        recorded = lane.cross(call, lambda: answers.dump_stat(real(fd)), PLAIN)
+    except NotOnTape:
+        return real(fd)
+    if files.shadow is not None and files.is_live(place):
+        recorded = _merge_stat(recorded, answers.dump_stat(real(fd)))
+    return answers.load_stat(recorded)
+
+
+def _simple(op: str) -> Callable[..., Any]:
+    """For a function of a path whose result is `Data` already."""
+
+    def handler(lane: Lane, files: Files, real: Any, path: Any = ".", *args: Any, **options: Any) -> Any:
+        place = files.locate(path, options.get("dir_fd"))
+        if place is None:
+            return real(path, *args, **options)
+
+        def ask(other: Any) -> Data:
+            if other is None:
+                return real(path, *args, **options)
+            return real(other, *args, **{name: value for name, value in options.items() if name != "dir_fd"})
+
+        details = [*args, *(value for name, value in options.items() if name != "dir_fd")]
+        try:
+            result = _query(lane, files, place, path, " ".join([op, *map(str, details)]), ask)
+        except FileNotFoundError:
+            if op != "access":
+                raise
+            return False
+        return _spelled_like(path, result) if op == "readlink" else result
+
+    return handler
+
+
+def _spelled_like(path: Any, name: str | bytes) -> Any:
+    return os.fsencode(name) if not isinstance(path, int) and isinstance(os.fspath(path), bytes) else os.fsdecode(name)
+
+
+def _kind(entry: os.DirEntry[Any]) -> str:
+    """`d` for a folder and `f` for a regular file, after `l` if by way of a link."""
+    link = "l" if entry.is_symlink() else ""
+    with suppress(OSError):
+        return link + ("d" if entry.is_dir() else "f" if entry.is_file() else "")
+    return link
+
+
+def _list(lane: Lane, files: Files, place: Place, path: Any) -> list[Data]:
+    """`[name, kind, inode]` for each entry."""
+
+    def ask(other: Any) -> Data:
+        with _scandir(other or path) as entries:
+            return [[os.fsdecode(entry.name), _kind(entry), entry.inode()] for entry in entries]
+
+    def child(name: str) -> Place:
+        portable = name if place.portable == "." else f"{place.portable}/{name}"
+        return place._replace(absolute=os.path.join(place.absolute, name), portable=portable)
+
+    def merge(recorded: Data, now: Data) -> Data:
+        known = {name for name, *_ in recorded}.union(files.recorded[LEFT].get(place.portable, ()))
+        added = [e for e in now if e[0] not in known and not is_left_by_runs(e[0]) and files.is_live(child(e[0]))]
+        if added and place.caller is Caller.USER:
+            names = ", ".join(sorted(child(name).portable for name, *_ in added))
+            files.run.drift(f"a listing of the project has new files: {names}")
+        return recorded + added
+
+    if files.shadow is None and place.in_project:
+        files.listed[place.portable] = place.absolute
+    entries: list[Data] = _query(lane, files, place, path, "list", ask, merge)
+    if place.installed:
+        return [entry for entry in entries if not files.is_new(child(entry[0]).portable)]
+    return entries
+
+
+def _listdir(lane: Lane, files: Files, real: Any, path: Any = None) -> Any:
+    folder = "." if path is None else path
+    place = files.locate(folder)
+    if place is None:
+        return real(path)
+    return [_spelled_like(folder, name) for name, *_ in _list(lane, files, place, folder)]
+
+
+def _scan(lane: Lane, files: Files, real: Any, path: Any = None) -> Any:
+    folder = "." if path is None else path
+    place = files.locate(folder)
+    if place is None:
+        return real(path)
+    return Entries([DirEntry(folder, *entry) for entry in _list(lane, files, place, folder)])
+
+
+class DirEntry:
+    """As `os.DirEntry`, which cannot be made or subclassed."""
+
+    __class__ = os.DirEntry  # type: ignore[assignment]
+    __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
+
+    def __init__(self, folder: Any, name: str, kind: str, inode: int) -> None:
+        self.name = _spelled_like(folder, name)
+        self._dir_fd = folder if isinstance(folder, int) else None
+        self.path = self.name if isinstance(folder, int) else os.path.join(folder, self.name)
+        self._kind, self._inode = kind, inode
+        self._status: dict[bool, os.stat_result] = {}
+
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
+        return self._kind == "d" or (follow_symlinks and self._kind == "ld")
+
+    def is_file(self, *, follow_symlinks: bool = True) -> bool:
+        return self._kind == "f" or (follow_symlinks and self._kind == "lf")
+
+    def is_symlink(self) -> bool:
+        return self._kind.startswith("l")
+
+    def is_junction(self) -> bool:
+        return False
+
+    def inode(self) -> int:
+        return self._inode
+
+    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
+        follow = follow_symlinks and self.is_symlink()
+        if follow not in self._status:
+            self._status[follow] = os.stat(self.path, dir_fd=self._dir_fd, follow_symlinks=follow)
+        return self._status[follow]
+
+    def __fspath__(self) -> Any:
+        return self.path
+
+    def __repr__(self) -> str:
+        return f"<DirEntry {self.name!r}>"
+
+
+class Entries:
+    """What `os.scandir` returns."""
+
+    def __init__(self, entries: list[DirEntry]) -> None:
+        self._entries = iter(entries)
+
+    def __iter__(self) -> Entries:
+        return self
+
+    def __next__(self) -> DirEntry:
+        return next(self._entries)
+
+    def close(self) -> None:
+        self._entries = iter(())
+
+    def __enter__(self) -> Entries:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _chdir(lane: Lane, files: Files, real: Any, path: Any) -> None:
+    place = files.locate(path)
+    if place is None:
+        return real(path)  # type: ignore[no-any-return]
+
+    def ask(other: Any) -> Data:
+        if files.shadow is None:
+            real(path)
+            return files.run.paths.portable(os.getcwd())
+        _stat(os.path.join(other or path, "."))
+        return place.portable
+
+    reached = _query(lane, files, place, path, "chdir", ask, lambda recorded, _: recorded)
+    if files.shadow is not None:
+        absolute = os.path.normpath(os.path.join(files.run.paths.project, reached))
+        with context.live():
+            # Imports read the real folder, so a project's own is entered for real.
+            ours = (place.installed or not reached.startswith("/")) and os.path.isdir(absolute)
+            real(absolute if ours else files.shadow.folder(reached, absolute))
+
+
+HANDLERS: dict[str, Callable[..., Any]] = {
+    "stat": _stat_path,
+    "lstat": _lstat,
+    "fstat": _stat_fd,
+    "listdir": _listdir,
+    "scandir": _scan,
+    "chdir": _chdir,
+    "fchdir": lambda lane, files, real, fd: _chdir(lane, files, _real_chdir, fd),
+    "getcwd": lambda lane, files, real: files.cwd(),
+    "getcwdb": lambda lane, files, real: os.fsencode(files.cwd()),
+    **{op: _simple(op) for op in ("access", "readlink", "listxattr", "getxattr")},
+}

@@ -1,0 +1,300 @@
+"""sqlite3, cut at the cursor.
+
+A replay's connections are real ones to an empty database in memory, which no statement reaches. The program's
+converters, text factory and row factory run in both modes, on the values that SQLite gave.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache
+from sqlite3 import Connection as _Connection
+from sqlite3 import Cursor as _Cursor
+from sqlite3 import connect as _connect
+from types import ModuleType
+from typing import Any, cast
+
+from dejarun._boundaries import sqlite_values as values
+from dejarun._engine import context
+from dejarun._engine.context import here
+from dejarun._engine.run import Run
+from dejarun._engine.seam import PLAIN, Call, Crossing, NotOnTape
+from dejarun._tape.records import Data
+
+
+def install(module: ModuleType) -> None:
+    for names in (vars(module), vars(module.dbapi2)):
+        names.update(connect=connect, Connection=Connection, Cursor=Cursor)
+
+
+def connect(database: Any, *args: Any, **options: Any) -> Any:
+    if len(args) > 4:
+        args = (*args[:4], _taped(args[4], Connection), *args[5:])
+    else:
+        options["factory"] = _taped(options.get("factory", Connection), Connection)
+    return _connect(database, *args, **options)
+
+
+@cache
+def _taped_class(factory: type, ours: type) -> type:
+    if factory is ours.__base__:
+        return ours
+    return type(factory)(factory.__name__, (factory, ours), {"__module__": factory.__module__})
+
+
+def _taped(factory: Any, ours: Any) -> Any:
+    """A factory whose results are ours, even if it is a subclass from before the patch."""
+    if isinstance(factory, type) and issubclass(factory, ours.__bases__) and not issubclass(factory, ours):
+        return _taped_class(cast(Any, factory), ours)
+    return factory
+
+
+def _pragmas(_: Run) -> dict[tuple[str, str], Data]:
+    return {}
+
+
+class Connection(_Connection):
+    __module__ = "sqlite3"
+    # These hide the native attributes, so that the native cursor gives plain rows.
+    row_factory: Any = None
+    _dejarun_text: Any = str
+    _dejarun_converts = False
+
+    def __init__(self, database: Any, *args: Any, **options: Any) -> None:
+        uri = args[6] if len(args) > 6 else options.get("uri", False)
+        self._dejarun_database = values.locate(os.fsdecode(database), uri)
+        self._dejarun_converts = bool(args[1] if len(args) > 1 else options.get("detect_types"))
+        self._dejarun_state: dict[str, Data] = {"in_transaction": False, "total_changes": 0}
+        opened = False
+
+        def live(database: Any = database) -> None:
+            nonlocal opened
+            _Connection.__init__(self, database, *args, **options)
+            opened = True
+
+        with suppress(NotOnTape):
+            self._dejarun_cross("connect", live, housekeeping=True)
+        if not opened:
+            with context.live():
+                live(":memory:")
+
+    def _dejarun_call(self, run: Run, title: str, request: dict[str, Data], housekeeping: bool) -> Call:
+        prefix, path, query = self._dejarun_database
+        database = prefix + (run.paths.portable(path) if path.startswith("/") else path) + query
+        return Call("db", title, {"database": database, **request}, not housekeeping, housekeeping)
+
+    def _dejarun_cross(self, op: str, live: Callable[[], Data], housekeeping: bool = False, **request: Data) -> Data:
+        lane = here()
+        if lane is None:
+            return live()
+        call = self._dejarun_call(lane.run, op, {"op": op, **request}, housekeeping or context.collecting())
+        return lane.cross(call, live, PLAIN)
+
+    def _dejarun_read(self, name: str) -> Any:
+        with suppress(NotOnTape):
+            self._dejarun_state[name] = self._dejarun_cross(name, lambda: self._dejarun_native()[name], True)
+        return self._dejarun_state[name]
+
+    def _dejarun_native(self) -> dict[str, Data]:
+        return {name: getattr(_Connection, name).__get__(self) for name in self._dejarun_state}
+
+    @property
+    def in_transaction(self) -> Any:
+        return self._dejarun_read("in_transaction")
+
+    @property
+    def total_changes(self) -> Any:
+        return self._dejarun_read("total_changes")
+
+    @property
+    def text_factory(self) -> Any:
+        return self._dejarun_text
+
+    @text_factory.setter
+    def text_factory(self, factory: Any) -> None:
+        self._dejarun_text = factory
+        vars(_Connection)["text_factory"].__set__(self, str if factory is str else values.defer_text)
+
+    def cursor(self, factory: Any = None) -> Any:
+        cursor = super().cursor(_taped(factory or Cursor, Cursor))
+        if self.row_factory is not None:
+            cursor.row_factory = self.row_factory
+        return cursor
+
+    def execute(self, sql: str, parameters: Any = (), /) -> Any:
+        return Connection.cursor(self).execute(sql, parameters)
+
+    def executemany(self, sql: str, parameters: Iterable[Any], /) -> Any:
+        return Connection.cursor(self).executemany(sql, parameters)
+
+    def executescript(self, script: str, /) -> Any:
+        return Connection.cursor(self).executescript(script)
+
+    def commit(self) -> None:
+        with suppress(NotOnTape):
+            self._dejarun_cross("commit", super().commit)
+        self._dejarun_state["in_transaction"] = False
+
+    def rollback(self) -> None:
+        # Pools roll back each connection that they get back, whenever that is.
+        with suppress(NotOnTape):
+            self._dejarun_cross("rollback", super().rollback, not self._dejarun_state["in_transaction"])
+        self._dejarun_state["in_transaction"] = False
+
+    def __exit__(self, kind: Any, *_: object) -> Any:
+        if kind is not None:
+            Connection.rollback(self)
+            return False
+        try:
+            Connection.commit(self)
+        except Exception:
+            Connection.rollback(self)
+            raise
+        return False
+
+    def backup(self, target: Any, **options: Any) -> None:
+        to = getattr(target, "_dejarun_database", ("", "", ""))[1].rpartition("/")[2]
+        self._dejarun_cross("backup", lambda: _Connection.backup(self, target, **options), to=to)
+
+    def serialize(self, *, name: str = "main") -> Any:
+        return self._dejarun_cross("serialize", lambda: _Connection.serialize(self, name=name), name=name)
+
+    def deserialize(self, data: Any, /, *, name: str = "main") -> None:
+        self._dejarun_cross(
+            "deserialize", lambda: _Connection.deserialize(self, data, name=name), name=name, data=bytes(data)
+        )
+
+    def blobopen(self, *args: Any, **options: Any) -> Any:
+        if lane := here():
+            lane.run.uncaptured("sqlite3's blobopen", "mark the function that uses the blob with @dejarun.boundary")
+        return super().blobopen(*args, **options)
+
+
+class Cursor(_Cursor):
+    __module__ = "sqlite3"
+    row_factory: Any = None
+    _dejarun_head: Data = {"columns": None, "rowcount": -1, "lastrowid": None}  # noqa: RUF012
+    _dejarun_crossing: Crossing | None = None
+    _dejarun_more = False  # the statement may have rows that are not in `_dejarun_rows`
+    _dejarun_rows: deque[Data] = deque()  # noqa: RUF012
+
+    @property
+    def description(self) -> Any:
+        columns = self._dejarun_head["columns"]
+        return None if columns is None else tuple((name, None, None, None, None, None, None) for name in columns)
+
+    @property
+    def rowcount(self) -> Any:
+        return self._dejarun_head["rowcount"]
+
+    @property
+    def lastrowid(self) -> Any:
+        return self._dejarun_head["lastrowid"]
+
+    def execute(self, sql: str, parameters: Any = (), /) -> Any:
+        adapted, described = values.adapt(parameters)
+        return self._dejarun_run("execute", sql, described, lambda: _Cursor.execute(self, sql, adapted))
+
+    def executemany(self, sql: str, parameters: Iterable[Any], /) -> Any:
+        adapted, described = [], []
+        rows = iter(parameters)
+        try:  # a generator is the program's own code, so it runs here and not on the live side
+            for row in rows:
+                one, description = values.adapt(row)
+                adapted.append(one)
+                described.append(description)
+        except Exception:
+            self._dejarun_run("executemany", sql, described, lambda: _Cursor.executemany(self, sql, adapted))
+            raise
+        return self._dejarun_run("executemany", sql, described, lambda: _Cursor.executemany(self, sql, adapted))
+
+    def executescript(self, script: str, /) -> Any:
+        return self._dejarun_run("executescript", script, [], lambda: _Cursor.executescript(self, script))
+
+    def _dejarun_run(self, op: str, sql: str, parameters: Data, execute: Callable[[], object]) -> Cursor:
+        connection: Any = self.connection
+        ours = isinstance(connection, Connection)
+        lane = here() if ours and isinstance(sql, str) else None
+        pragma = lane is not None and op == "execute" and sql.lstrip()[:6].upper() == "PRAGMA"
+
+        def live() -> Data:
+            if ours and connection._dejarun_converts:
+                values.defer_converters()
+            execute()
+            description = vars(_Cursor)["description"].__get__(self)
+            head = {name: vars(_Cursor)[name].__get__(self) for name in ("rowcount", "lastrowid")}
+            head["columns"] = description and [column[0] for column in description]
+            if pragma:
+                head["rows"] = values.fetch(lambda: _Cursor.fetchall(self))
+            return head | (connection._dejarun_native() if ours else {})
+
+        self._dejarun_head = {**self._dejarun_head, "columns": None, "rowcount": -1}
+        self._dejarun_rows, self._dejarun_more, self._dejarun_crossing = deque(), False, None
+        if lane is None:
+            head = live()
+        else:
+            request = {"op": op, "sql": sql, "parameters": parameters}
+            call = connection._dejarun_call(lane.run, " ".join(sql.split())[:80], request, pragma)
+            key, pragmas = (call.request["database"], sql), lane.run.state(_pragmas)
+            try:
+                self._dejarun_crossing = lane.begin(call)
+                head = self._dejarun_crossing.answer("result", live, last=True)
+            except NotOnTape:
+                # A pool sets up each of its connections alike, and how many it opens is a matter of timing.
+                if key in pragmas:
+                    head = pragmas[key]
+                elif "=" in sql:
+                    lane.run.drift(f"a new setting was not applied: {sql}")
+                    head = {**self._dejarun_head, "rows": []}
+                else:
+                    head = lane.cross(call._replace(optional=False), live, PLAIN)
+            if pragma:
+                pragmas[key] = head
+        if ours and not pragma:
+            connection._dejarun_state = {name: head[name] for name in connection._dejarun_state}
+        self._dejarun_head = head
+        self._dejarun_rows = deque(head.get("rows", ()))
+        self._dejarun_more = head["columns"] is not None and "rows" not in head
+        return self
+
+    def _dejarun_fetch(self, count: int | None) -> list[Any]:
+        """Up to `count` rows. No more are taken from SQLite than were asked for, so its locks last as long as ever."""
+        rows = self._dejarun_rows
+
+        def live() -> Data:
+            wanted = None if count is None else count - len(rows)
+            got = values.fetch(lambda: _Cursor.fetchall(self) if wanted is None else _Cursor.fetchmany(self, wanted))
+            done = wanted is None or len(got) < wanted
+            return {"rows": got, "done": done, "rowcount": vars(_Cursor)["rowcount"].__get__(self)}
+
+        if not self._dejarun_more:
+            super().fetchone()  # raises if the cursor is closed, or in the wrong thread
+        while self._dejarun_more and (count is None or len(rows) < count):
+            crossing = self._dejarun_crossing
+            answer = live() if crossing is None or here() is None else crossing.answer("rows", live)
+            rows.extend(answer["rows"])
+            self._dejarun_more = not answer["done"]
+            if answer["rowcount"] != self.rowcount:
+                self._dejarun_head = {**self._dejarun_head, "rowcount": answer["rowcount"]}
+        taken = [rows.popleft() for _ in range(len(rows) if count is None else min(count, len(rows)))]
+        return values.build(self, taken, self._dejarun_head["columns"])
+
+    def fetchone(self) -> Any:
+        rows = self._dejarun_fetch(1)
+        return rows[0] if rows else None
+
+    def fetchmany(self, size: int | None = None) -> list[Any]:
+        count = self.arraysize if size is None else size
+        return self._dejarun_fetch(count if count > 0 else None)
+
+    def fetchall(self) -> list[Any]:
+        return self._dejarun_fetch(None)
+
+    def __next__(self) -> Any:
+        rows = self._dejarun_fetch(1)
+        if not rows:
+            raise StopIteration
+        return rows[0]
