@@ -1,0 +1,146 @@
+"""A crossing's records, gathered into one step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from dejarun._analysis.jsonable import body, jsonable, moment
+from dejarun._tape import http, values
+from dejarun._tape.reader import Recording
+from dejarun._tape.records import Answer, Begin, Data, Sent
+
+_FIELDS = (
+    "n", "kind", "name", "origin", "inside", "lane", "site", "started", "ended", "finish_order",
+    "request", "sent", "response", "error", "answered", "partial",
+)  # fmt: skip
+
+
+class Step:
+    """One crossing of a boundary. Every attribute is a JSON value.
+
+    Attributes:
+        n: Its number, or None for housekeeping.
+        inside: The number of the step that it ran in.
+        ended: When it ended, or None if it never did.
+        finish_order: Its place among the numbered steps that ended, from 1.
+        error: `{type, message}`, if an exception ended it.
+    """
+
+    def __init__(self, recording: Recording, begin: Begin, n: int | None, inside: int | None) -> None:
+        self.n = n
+        self.kind = begin.kind
+        self.name = begin.name
+        self.origin = "live"
+        self.inside = inside
+        self.lane = begin.lane
+        self.site = begin.site
+        self.started = moment(begin.time)
+        self.ended: str | None = None
+        self.finish_order: int | None = None
+        self.error: dict[str, Data] | None = None
+        self._recording = recording
+        self._begin = begin
+        self._answers: list[Answer] = []
+        self._sent: list[Sent] = []
+        self._last: Answer | None = None
+
+    def __repr__(self) -> str:
+        return f"<Step {self.n} {self.kind} {self.name!r}>"
+
+    @property
+    def answered(self) -> bool:
+        """False if it was sent and no answer was seen. Its effect may still have happened."""
+        return bool(self._answers)
+
+    @property
+    def partial(self) -> bool:
+        """The program let go of it early, or the tape ends amid its answers."""
+        return self.answered if self._last is None else self._last.op == "closed"
+
+    @property
+    def seconds(self) -> float | None:
+        return None if self._last is None else (self._last.time - self._begin.time) / 1e6
+
+    @property
+    def request(self) -> dict[str, Data]:
+        """Built on each use, as the requests of a long conversation may not fit in memory together."""
+        request = self._recording.request(self._begin)
+        if self.kind != "http":
+            return {key: jsonable(values.plain(value)) for key, value in request.items()}
+        content = request.get("body")
+        if isinstance(content, bytes):
+            content = http.decode_body(request.get("headers"), content)
+        return {key: body(content) if key == "body" else jsonable(value) for key, value in request.items()}
+
+    @property
+    def sent(self) -> dict[str, Data]:
+        """What the program sent after the request, by op."""
+        return _by_op(self._sent)
+
+    @property
+    def response(self) -> Data:
+        """For HTTP `{status, headers, body}`; else the one result, or the answers by op; None if there are none."""
+        answers = [answer for answer in self._answers if answer.error is None]
+        if head := self._head():
+            pieces = (a.value for a in answers if http.is_op(a.op, "body") and isinstance(a.value, bytes))
+            content = http.decode_body(head.get("headers"), b"".join(pieces))
+            return {"status": self.status, "headers": jsonable(head.get("headers")), "body": body(content)}
+        by_op = _by_op(answers)
+        return by_op["result"] if list(by_op) == ["result"] else by_op or None
+
+    @property
+    def status(self) -> Data:
+        """The HTTP status, if it has one."""
+        return jsonable(self._head().get("status"))
+
+    def to_json(self) -> dict[str, Data]:
+        return {field: getattr(self, field) for field in _FIELDS}
+
+    def _head(self) -> dict[str, Data]:
+        heads = [a.value for a in self._answers if http.is_op(a.op, "head") and isinstance(a.value, dict)]
+        return heads[-1] if heads and self.kind == "http" else {}
+
+
+def _by_op(records: Iterable[Answer | Sent]) -> dict[str, Data]:
+    queues: dict[str, list[Data]] = {}
+    for record in records:
+        queues.setdefault(record.op, []).append(record.value)
+    joined = {}
+    for op, queue in queues.items():
+        if pieces := [value for value in queue if value is not None]:
+            if all(isinstance(piece, bytes) for piece in pieces):
+                queue = [b"".join(pieces)]
+            elif op != "result" and all(isinstance(piece, str) for piece in pieces):
+                queue = ["".join(pieces)]
+        joined[op] = jsonable(values.plain(queue[0] if len(queue) == 1 else queue))
+    return joined
+
+
+def gather(recording: Recording) -> list[Step]:
+    """Every crossing, numbered or not, in the order they began."""
+    steps: list[Step] = []
+    by_id: dict[int | None, Step] = {}
+    begun = finished = 0
+    for record in recording.records:
+        if isinstance(record, Begin):
+            begun += record.numbered
+            outer = by_id.get(record.inside)
+            inside = None if outer is None else outer.n or outer.inside
+            step = by_id[record.id] = Step(recording, record, begun if record.numbered else None, inside)
+            steps.append(step)
+        elif isinstance(record, Sent) and record.id in by_id:
+            by_id[record.id]._sent.append(record)
+        elif isinstance(record, Answer) and record.id in by_id:
+            step = by_id[record.id]
+            if not (record.op == "closed" and record.last):
+                step._answers.append(record)
+            if step._last is None:
+                # An error that the program got past, such as one read's timeout, is not the step's.
+                if record.op != "closed":
+                    error = record.error
+                    step.error = error and {key: jsonable(error.get(key)) for key in ("type", "message")}
+                if record.last:
+                    step._last, step.ended = record, moment(record.time)
+                    if step.n is not None:
+                        step.finish_order = finished = finished + 1
+    return steps

@@ -1,0 +1,86 @@
+"""A tape as `dejarun.open` gives it."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+from dejarun._analysis.jsonable import jsonable
+from dejarun._analysis.steps import Step, gather
+from dejarun._tape import reader, values
+from dejarun._tape.records import Data, LaneStart, Output, Values
+
+
+class Outcome(NamedTuple):
+    """How a run ended.
+
+    Attributes:
+        exit_code: None if the tape is incomplete.
+        exception: `{type, message}` of the exception that ended it.
+        failed: It raised, exited with a non-zero code, or is incomplete.
+    """
+
+    exit_code: int | None
+    exception: dict[str, Data] | None
+    failed: bool
+
+
+class Tape:
+    """One recorded run. Opening it runs none of its code.
+
+    Attributes:
+        steps: The numbered steps. Step `n` is `steps[n - 1]`.
+        housekeeping: The crossings without a number.
+
+    Raises:
+        TapeError: The file is missing, foreign, too new or damaged.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._recording = recording = reader.read(path)
+        self.path = recording.path
+        self.header: dict[str, Data] = jsonable(recording.header)
+        self.id: str | None = self.header.get("id")
+        self.format: int = self.header["format"]
+        self.parent: Data = self.header.get("parent")
+        self.complete = recording.complete
+        self.labels: dict[str, Data] = _mapping(self.header.get("labels")) | self._table("label")
+        crossings = gather(recording)
+        self.steps: list[Step] = [step for step in crossings if step.n is not None]
+        self.housekeeping: list[Step] = [step for step in crossings if step.n is None]
+        exit_code = recording.end.exit_code if recording.end else None
+        exception = _mapping(self._table("outcome").get("exception")) or None
+        self.outcome = Outcome(exit_code, exception, failed=bool(exit_code or exception or not self.complete))
+        self.uncaptured = [{"site": None, "what": key} | _mapping(v) for key, v in self._table("uncaptured").items()]
+
+    def __repr__(self) -> str:
+        return f"<Tape {self.id}: {len(self.steps)} steps{'' if self.complete else ', incomplete'}>"
+
+    @property
+    def stdout(self) -> bytes:
+        return b"".join(record.data for record in self._recording.records if isinstance(record, Output))
+
+    @property
+    def facts(self) -> dict[str, dict[str, Data]]:
+        """What held for the whole run, by table: the environment that it read, package versions and the like."""
+        return {table: self._table(table) for table in self._recording.facts}
+
+    @property
+    def lanes(self) -> list[dict[str, Data]]:
+        return [record._asdict() for record in self._recording.records if isinstance(record, LaneStart)]
+
+    @property
+    def values(self) -> list[dict[str, Data]]:
+        """The clock and random reads, as `{lane, key, values}` for each caller."""
+        reads: dict[tuple[int | None, str], list[Data]] = {}
+        for record in self._recording.records:
+            if isinstance(record, Values):
+                reads.setdefault((record.lane, record.key), []).extend(jsonable(values.plain(record.values)))
+        return [{"lane": lane, "key": key, "values": found} for (lane, key), found in reads.items()]
+
+    def _table(self, table: str) -> dict[str, Data]:
+        return {key: jsonable(values.plain(value)) for key, value in self._recording.facts.get(table, {}).items()}
+
+
+def _mapping(data: Data) -> dict[str, Data]:
+    return data if isinstance(data, dict) else {}
