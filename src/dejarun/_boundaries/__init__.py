@@ -4,17 +4,51 @@ A boundary module has `install(module)`, which is called once for each of its re
 library. Patches stay for the life of the process, and pass through wherever `here()` is None.
 """
 
-from dejarun._boundaries import _importing
+from dejarun._boundaries import _importing, _patching
 
 # The library's module -> the boundary that patches it.
 REGISTRY: list[tuple[str, str]] = [
     # Clocks, randomness and order
+    ("time", "clock"),
+    ("datetime", "clock"),
+    ("os", "randomness"),
+    ("random", "randomness"),
+    ("ssl", "randomness"),
+    ("tempfile", "randomness"),
+    ("uuid", "randomness"),
+    ("uuid_utils._uuid_utils", "randomness"),
+    ("fastuuid", "randomness"),
+    ("os", "identity"),
+    ("socket", "identity"),
+    ("threading", "locks"),
+    ("queue", "locks"),
+    ("threading", "threads"),
+    ("concurrent.futures._base", "threads"),
+    ("concurrent.futures.thread", "threads"),
+    ("asyncio", "event_loops"),
+    ("uvloop", "event_loops"),
+    ("anyio._backends._asyncio", "anyio_backend"),
+    ("signal", "signals"),
+    ("traceback", "tracebacks"),
+    ("sys", "code"),
+    ("sys", "stdout"),
     # HTTP
+    ("httpx", "http.httpx_transports"),
+    ("httpx2", "http.httpx_transports"),
+    ("http.client", "http.client"),
+    ("urllib3.connection", "http.client"),
+    ("aiohttp.connector", "http.aiohttp_client"),
     # Files and databases
+    ("os", "files"),
+    ("fcntl", "files"),
+    ("shutil", "files"),
+    ("tempfile", "files"),
+    ("sqlite3", "sqlite"),
     # Processes, environment and standard streams
 ]
 
 
 def install() -> None:
     """Patch the libraries that are loaded, and the others when they are. Safe to repeat."""
-    _importing.watch(REGISTRY)
+    if _importing.watch(REGISTRY):
+        _patching.rebind_early_imports()

@@ -61,12 +61,14 @@ def when_imported(name: str, action: Callable[[ModuleType], None]) -> None:
     _finder.add(name, action)
 
 
-def watch(registry: list[tuple[str, str]]) -> None:
+def watch(registry: list[tuple[str, str]]) -> bool:
+    """Says whether this was the first call."""
     if _finder in sys.meta_path:
-        return
+        return False
     sys.meta_path.insert(0, _finder)
     for library, boundary in registry:
         when_imported(library, lambda module, boundary=boundary: _install(boundary, module))  # type: ignore[misc]
+    return True
 
 
 def _install(boundary: str, module: ModuleType) -> None:

@@ -24,6 +24,7 @@ LANE = "_dejarun_lane"  # the attribute of a task that holds its lane
 class _Thread(_thread._local):
     lane: Lane | None = None
     outside = False  # started by the live side of a boundary
+    starting: Lane | None = None  # of the task that is being made
     collecting = False
 
 

@@ -67,6 +67,16 @@ def importing() -> bool:
     return _imported_library(sys._getframe(1)) is not None
 
 
+def calling_library() -> str | None:
+    """The library that the user's code called, on the way here."""
+    frame: FrameType | None = sys._getframe(1)
+    found = None
+    while frame is not None and (kind := owner(frame)) != USER:
+        found = frame.f_globals.get("__name__") if kind == LIBRARY else found
+        frame = frame.f_back
+    return found
+
+
 def site(paths: Paths) -> str | None:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:

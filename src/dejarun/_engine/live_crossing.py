@@ -163,8 +163,8 @@ class LiveCrossing(Crossing):
         with context.live(False):
             callback = Callback.of(self._lane, deliver, (), None)
 
-        def push(event: str, value: Data) -> None:
-            self._write(f"{op}.{event}", value, None, False, self._position(loop))
+        def push(event: str, value: Data, last: bool) -> None:
+            self._write(f"{op}.{event}", value, None, last, self._position(loop))
             callback._replace(args=(event, value), variables=callback.variables.copy())()
 
         return push

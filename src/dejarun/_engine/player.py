@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from dejarun._engine import context, frames, sources
+from dejarun._engine import context, frames, hosts, sources
 from dejarun._engine.matching import Matcher
 from dejarun._engine.order import NEVER, Order
 from dejarun._engine.readings import MISSING, Readings
@@ -48,7 +48,7 @@ class Player(Run):
         self.divergence: Divergence | None = None
         self.on_divergence: Callable[[Divergence], object] | None = None
         self.order = Order(self)
-        self.script = Script(recording, self.order)
+        self.script = Script(recording, self.order, settings.ignore_hosts)
         self.readings = Readings(self.script.values)
         self.matcher = Matcher(self, recording, self.script)
         self.sending: list[SentCheck] = []
@@ -238,14 +238,16 @@ class Player(Run):
                 steps = ", ".join(str(entry.step) for entry in used)
                 details = [f"The tape holds this call, but it was already used, at step {steps}. This is one more."]
                 return self.diverged(details, None, f"{call.kind} {call.name}")
+            advice = hosts.advice(call.kind, call.request, frames.calling_library())
             unused = [entry for entry in self.script.unused_steps() if entry.begin.kind == call.kind]
             candidates = [entry for entry in unused if entry.begin.lane == lane.n][:1] or unused[:20]
             recorded = [(self.matcher.essence(call.kind, self.recording.request(e.begin)), e) for e in candidates]
             if not recorded:
-                details = ["The tape holds no such call:", *explain.describe_request(now)]
+                details = ["The tape holds no such call:", *explain.describe_request(now), *advice]
                 return self.diverged(details, None, f"{call.kind} {call.name}")
             nearest, entry = min(recorded, key=lambda pair: sum(1 for _ in explain.differences(pair[0], now)))
-            return self.diverged(explain.describe_differences(nearest, now), entry, f"{call.kind} {call.name}")
+            details = explain.describe_differences(nearest, now) + (advice if nearest.get("url") != now.get("url") else [])
+            return self.diverged(details, entry, f"{call.kind} {call.name}")
 
     def finish(self) -> None:
         if self.finished:
@@ -261,7 +263,8 @@ class Player(Run):
         # A daemon thread may have been cut off anywhere, so a step that it never finished need not be begun.
         if unused := [entry for entry in self.script.unused_steps() if entry.answers or entry.begin.lane == 0]:
             left = "it" if len(unused) == 1 else f"it, and left {len(unused) - 1} later steps unused too"
-            self.diverged([f"The recording made this call. The replay ended without making {left}."], unused[0])
+            advice = hosts.advice(unused[0].begin.kind, self.recording.request(unused[0].begin), None)
+            self.diverged([f"The recording made this call. The replay ended without making {left}.", *advice], unused[0])
         elif not self.recording.complete:
             self.diverged(["The replay went on to an end that the tape does not hold."])
 

@@ -118,6 +118,9 @@ class Run(ABC):
     def rest(self) -> None:  # noqa: B027
         """This thread has done its part, and others need not wait for it."""
 
+    def edited(self, why: str) -> None:  # noqa: B027
+        """The code or its surroundings are not the recording's, so other output is to be expected."""
+
     def site(self) -> str | None:
         """`"path:line"` of the innermost frame of the user's own code."""
         return frames.site(self.paths)

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
+from dejarun._engine.hosts import is_ignored
 from dejarun._tape.records import Answer, Begin, Data, LaneStart, Output, Position, Sent, Turn, Values
 
 if TYPE_CHECKING:
@@ -23,9 +24,10 @@ class LoopEvent(NamedTuple):
 class Entry:
     """One recorded crossing."""
 
-    __slots__ = ("answers", "begin", "over", "sent", "step", "used")
+    __slots__ = ("answers", "begin", "is_required", "over", "sent", "step", "used")
 
-    def __init__(self, begin: Begin, step: int | None) -> None:
+    def __init__(self, begin: Begin, step: int | None, is_required: bool) -> None:
+        self.is_required = is_required  # a replay must use it
         self.begin = begin
         self.step = step
         self.answers: list[tuple[Answer, int | None]] = []  # each with its event, if it is in the order
@@ -33,16 +35,13 @@ class Entry:
         self.over = False  # it had ended when the recording did
         self.used = False
 
-    @property
-    def is_required(self) -> bool:
-        return self.step is not None and self.begin.kind != "note"
-
     def __str__(self) -> str:
         return f"{self.begin.kind} {self.begin.name}"
 
 
 class Script:
-    def __init__(self, recording: Recording, order: Order) -> None:
+    def __init__(self, recording: Recording, order: Order, ignored_hosts: tuple[str, ...]) -> None:
+        self._ignored_hosts = ignored_hosts
         self.entries: dict[int, Entry] = {}
         self.steps: list[Entry] = []
         self.lanes: dict[tuple[int, str, int], int] = {}
@@ -78,7 +77,9 @@ class Script:
         return event
 
     def _add_begin(self, begin: Begin) -> None:
-        entry = self.entries[begin.id] = Entry(begin, len(self.steps) + 1 if begin.numbered else None)
+        ignored = begin.kind == "note" or (begin.kind == "http" and is_ignored(begin.request["url"], self._ignored_hosts))
+        step = len(self.steps) + 1 if begin.numbered else None
+        entry = self.entries[begin.id] = Entry(begin, step, begin.numbered and not ignored)
         if begin.numbered:
             self.steps.append(entry)
         if entry.is_required:

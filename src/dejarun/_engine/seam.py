@@ -123,7 +123,7 @@ class Crossing(ABC):
     def listen(self, op: str, loop: AbstractEventLoop, deliver: Callable[[str, Data], None]) -> Listener:
         """For answers that the world pushes at an event loop, such as a protocol's `data_received`.
 
-        The live side calls the result, on the loop's thread, as `push(event, value)`. Either way the program
+        The live side calls the result, on the loop's thread, as `push(event, value, last)`. Either way the program
         gets `deliver(event, value)` on the loop, at its place in the order. On the tape each is an answer
         whose op is `"{op}.{event}"`.
         """
@@ -137,4 +137,4 @@ class Crossing(ABC):
         """The program has let go. If no answer was `last`, the step is partial. Safe to repeat, and in `__del__`."""
 
 
-Listener = Callable[[str, Data], None]
+Listener = Callable[[str, Data, bool], None]

@@ -145,7 +145,7 @@ class TapedCrossing(Crossing):
             for answer, event in self._queues.pop(name):
                 if event is not None:
                     order.expect(event, callback._replace(args=(name[len(op) + 1 :], answer.value)))
-        return lambda event, value: None
+        return lambda event, value, last: None
 
     def only_live(self, action: Callable[[], object]) -> None:
         """A replay has no live side."""

@@ -1,0 +1,77 @@
+"""Ways to stand in for functions and classes so that the program cannot tell."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import update_wrapper
+from types import ModuleType
+from typing import Any
+
+from dejarun._engine import context
+
+_replaced: dict[int, tuple[object, object]] = {}  # id of the original -> (original, replacement)
+
+
+class Builtin(staticmethod):  # type: ignore[type-arg]
+    """A function that, like one written in C, does not bind as a method, and pickles and copies by name."""
+
+    def __get__(self, instance: object, owner: type | None = None) -> Builtin:
+        return self
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+    def __repr__(self) -> str:
+        return f"<built-in function {self.__name__}>"
+
+
+def replace(module: ModuleType, name: str, function: Callable[..., Any]) -> None:
+    """Put `function` in place of one of a module's functions."""
+    original = getattr(module, name)
+    function.__name__ = function.__qualname__ = name
+    function.__module__, function.__doc__ = module.__name__, original.__doc__
+    replacement = Builtin(function)
+    setattr(module, name, replacement)
+    _replaced[id(original)] = (original, replacement)
+
+
+def rebind_early_imports() -> None:
+    """Reach the modules that ran `from time import time` before the function was replaced."""
+    for name, module in list(sys.modules.items()):
+        # The originals stay where they are defined, and with the import system.
+        if isinstance(module, ModuleType) and not name.startswith(("dejarun", "_", "posix", "importlib")):
+            names = object.__getattribute__(module, "__dict__")
+            for key, value in list(names.items()):
+                if callable(value) and (found := _replaced.get(id(value))) is not None:
+                    names[key] = found[1]
+
+
+def wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+    """Decorates the replacement for a method or Python function. The original is in the caller's hands already."""
+
+    def install(function: Callable[..., Any]) -> None:
+        setattr(owner, name, update_wrapper(function, getattr(owner, name)))
+
+    return install
+
+
+def pin_hash(cls: type) -> None:
+    """Hash instances made in a run by when they were made, not by address, so that a set of them keeps its order."""
+    initialize = cls.__init__  # type: ignore[misc]
+
+    @wrap(cls, "__init__")
+    def _(self: Any, *args: Any, **kwargs: Any) -> None:
+        give_hash(self)
+        initialize(self, *args, **kwargs)
+
+    cls.__hash__ = pinned_hash  # type: ignore[method-assign,assignment]
+
+
+def give_hash(instance: Any) -> None:
+    if (lane := context.here()) is not None and not context.collecting() and not hasattr(instance, "_dejarun_hash"):
+        instance._dejarun_hash = lane.new_hash()
+
+
+def pinned_hash(instance: Any) -> int:
+    return getattr(instance, "_dejarun_hash", None) or object.__hash__(instance)

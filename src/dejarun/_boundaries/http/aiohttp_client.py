@@ -1,0 +1,183 @@
+"""aiohttp's client. Its protocol object talks to a transport of ours, and parses responses as ever."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import suppress
+from functools import wraps
+from types import ModuleType
+from typing import Any
+
+from dejarun._boundaries.http import exchange, wire
+from dejarun._engine import context
+from dejarun._engine.context import here
+from dejarun._engine.run import Lane
+from dejarun._engine.seam import PLAIN, Crossing, Listener, NotOnTape
+from dejarun._errors import Divergence
+from dejarun._tape import values
+
+_CLIENT = "aiohttp"
+
+
+class _Relay(asyncio.Protocol):
+    """Receives from the real transport, where there is one."""
+
+    def __init__(self) -> None:
+        self.transport: Any = None
+        self._exchange: tuple[wire.ResponseReader, Listener] | None = None
+        self._lost: list[Exception | None] = []
+
+    def start(self, request: wire.Request, push: Listener) -> None:
+        self._exchange = wire.ResponseReader(request.method), push
+        if self._lost:
+            asyncio.get_running_loop().call_soon(self.connection_lost, self._lost.pop())
+        else:
+            self.transport.write(request.raw)
+
+    def data_received(self, data: bytes) -> None:
+        if self._exchange is not None:
+            reader, push = self._exchange
+            reader.feed(data)
+            while reader.events:
+                op, value = reader.events.popleft()
+                push(op, value, wire.is_end(value))
+
+    def connection_lost(self, error: Exception | None) -> None:
+        if self._exchange is None:
+            self._lost.append(error)
+            return
+        push = self._exchange[1]
+        if error is None:
+            self.data_received(b"")
+        push("lost", error and values.dump_error(error), False)
+
+    def close(self, abort: bool) -> None:
+        self._exchange = None
+        if self.transport is not None:
+            with context.live():  # nobody waits for this, so TLS is not shut down politely
+                self.transport.abort() if abort or self.transport.get_extra_info("sslcontext") else self.transport.close()
+
+
+class _Transport(asyncio.Transport):
+    def __init__(self, lane: Lane, origin: str, protocol: Any, relay: _Relay) -> None:
+        super().__init__()
+        self._lane, self._origin, self._protocol, self._relay = lane, origin, protocol, relay
+        self._loop = asyncio.get_running_loop()
+        self._request = wire.RequestReader()
+        self._crossing: Crossing | None = None
+        self._upgraded = self._closing = False
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        if self._closing:
+            return
+        if self._upgraded and self._crossing is not None:
+            self._crossing.send("body", bytes(data), lambda: self._relay.transport.write(data))
+        elif (request := self._request.feed(bytes(data))) is not None:
+            self._request = wire.RequestReader()
+            try:
+                self._send(request)
+            except Divergence as divergence:  # this may be the writer's task, which nobody is waiting for
+                self._protocol.set_exception(divergence)
+                raise
+        elif self._request.expects_continue():
+            self._loop.call_soon(self._protocol.data_received, b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    def _send(self, request: wire.Request) -> None:
+        url, lane = request.url(self._origin), here() or self._lane
+        try:
+            crossing = exchange.begin(lane, _CLIENT, request.method, url, request.headers, request.body)
+        except NotOnTape:
+            return self._end(exchange.unreachable())
+        self._crossing, writer = crossing, wire.ResponseWriter(request.method)
+
+        def deliver(event: str, value: Any) -> None:
+            if self._closing:
+                return
+            if event == "lost":
+                self._closing = True
+                self._protocol.connection_lost(value and values.load_error(value))
+            elif data := writer.wire(value):
+                self._upgraded |= event == "head" and value.get("status") == 101
+                self._protocol.data_received(data)
+
+        push = crossing.listen("response", self._loop, deliver)
+        crossing.only_live(lambda: self._relay.start(request, push))
+
+    def _end(self, error: Exception | None, abort: bool = False) -> None:
+        if not self._closing:
+            self._closing = True
+            self._relay.close(abort)
+            if self._crossing is not None:
+                self._crossing.close()
+            with suppress(RuntimeError):  # the loop is closed
+                self._loop.call_soon(self._protocol.connection_lost, error)
+
+    def close(self) -> None:
+        self._end(None)
+
+    def abort(self) -> None:
+        self._end(None, abort=True)
+
+    def is_closing(self) -> bool:
+        # A connection ends with its run, so that a session that outlives the run makes a new one.
+        return self._closing or self._lane.run.finished
+
+    def get_write_buffer_size(self) -> int:
+        return 0
+
+    def get_extra_info(self, name: str, default: Any = None) -> Any:
+        return default if self._relay.transport is None else self._relay.transport.get_extra_info(name, default)
+
+    def pause_reading(self) -> None:
+        if self._relay.transport is not None:
+            with context.live():
+                self._relay.transport.pause_reading()
+
+    def resume_reading(self) -> None:
+        if self._relay.transport is not None:
+            with context.live():
+                self._relay.transport.resume_reading()
+
+
+def install(module: ModuleType) -> None:
+    for connector in (module.TCPConnector, module.UnixConnector):
+        _patch_connector(connector)
+    reuse = module.BaseConnector._get
+
+    @wraps(reuse)
+    def get(self: Any, key: Any, *args: Any) -> Any:
+        # A pooled connection from outside the run would pass the tape by, and one of ours is for the run alone.
+        for protocol, _ in list(self._conns.get(key, ())):
+            if (type(protocol.transport) is _Transport) != (here() is not None):
+                protocol.close()
+        return reuse(self, key, *args)
+
+    module.BaseConnector._get = get
+
+
+def _patch_connector(cls: Any) -> None:
+    real = cls._create_connection
+
+    @wraps(real)
+    async def create_connection(self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
+        if (lane := here()) is None:
+            return await real(self, request, *args, **kwargs)
+        origin, relay = str(request.url.origin()), _Relay()
+        failure: list[Exception] = []
+
+        async def attempt() -> dict[str, Any]:
+            try:
+                relay.transport = (await real(self, request, *args, **kwargs)).transport
+                relay.transport.set_protocol(relay)
+            except Exception as error:
+                failure.append(error)
+            return {"failed": bool(failure)}
+
+        with suppress(NotOnTape):
+            if (await lane.cross_async(exchange.connecting(origin), attempt, PLAIN))["failed"]:
+                exchange.fail_to_connect(lane, _CLIENT, origin, failure, {"key": request.connection_key})
+        protocol = self._factory()
+        protocol.connection_made(_Transport(lane, origin, protocol, relay))
+        return protocol
+
+    cls._create_connection = create_connection

@@ -1,0 +1,42 @@
+"""What the HTTP boundaries share: how a request begins, and how connecting is recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NoReturn
+
+from dejarun._engine.hosts import is_ignored
+from dejarun._engine.run import Lane
+from dejarun._engine.seam import PLAIN, Call, Crossing
+
+
+def text_headers(headers: Iterable[tuple[bytes, bytes]]) -> list[list[str]]:
+    return [[name.decode("latin-1"), value.decode("latin-1")] for name, value in headers]
+
+
+def begin(lane: Lane, client: str, method: str, url: str, headers: list[list[str]], body: bytes) -> Crossing:
+    """Raises `NotOnTape` for a host in `ignore_hosts`, which is to look unreachable then."""
+    origin, _, path = url.partition("://")[2].partition("?")[0].partition("/")
+    name = f"{method} {origin.rpartition('@')[2]}/{path}"
+    request = {"method": method, "url": url, "headers": headers, "body": body, "extra": {"client": client}}
+    ignored = is_ignored(url, lane.run.settings.ignore_hosts)
+    return lane.begin(Call("http", name, request, numbered=not ignored, optional=ignored))
+
+
+def connecting(origin: str) -> Call:
+    """Housekeeping: a replay needs no connection. Its answer says whether it failed, which is then a step."""
+    return Call("connect", origin, {"origin": origin}, numbered=False, optional=True)
+
+
+def fail_to_connect(lane: Lane, client: str, origin: str, failure: list[Exception], refs: dict[str, object]) -> NoReturn:
+    """Raise the error of a failed connection, as a step. `failure` holds it where the attempt was live."""
+
+    def raise_it() -> None:
+        raise failure.pop()
+
+    begin(lane, client, "CONNECT", origin, [], b"").answer("head", raise_it, PLAIN._replace(refs=refs), last=True)
+    raise AssertionError("a failed connection has no answer but its error")
+
+
+def unreachable() -> OSError:
+    return ConnectionRefusedError(111, "Connection refused (a host in ignore_hosts, during a replay)")

@@ -1,0 +1,143 @@
+"""httpx and httpx2, at their network transports. Redirects, auth flows and decoding happen above, and run again."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from types import ModuleType
+from typing import Any
+
+from dejarun._boundaries._patching import wrap
+from dejarun._boundaries.http import exchange
+from dejarun._engine.context import here
+from dejarun._engine.run import Lane
+from dejarun._engine.seam import PLAIN, Codec, Crossing, NotOnTape
+
+
+def _is_end(piece: bytes | None) -> bool:
+    return piece is None
+
+
+class _Body:
+    """A response's body, a piece at a time. `_stream` is there only where the response was live."""
+
+    def __init__(self, crossing: Crossing, request: Any) -> None:
+        self._crossing = crossing
+        self._codec = PLAIN._replace(refs={"request": request})
+        self._stream: Any = None
+        self._pieces: Any = None
+        self._ended = self._closed = False
+
+    def __del__(self) -> None:
+        self._crossing.close()
+
+
+class _SyncBody(_Body):
+    def _read(self) -> bytes | None:
+        self._pieces = self._pieces or iter(self._stream)
+        return next(self._pieces, None)
+
+    def __iter__(self) -> Iterator[bytes]:
+        while not self._ended:
+            if (piece := self._crossing.answer("body", self._read, self._codec, last=_is_end)) is None:
+                self._ended = True
+            else:
+                yield piece
+
+    def close(self) -> None:
+        self._crossing.only_live(lambda: self._stream.close())
+        self._crossing.close()
+
+
+class _AsyncBody(_Body):
+    async def _read(self) -> bytes | None:
+        self._pieces = self._pieces or aiter(self._stream)
+        return await anext(self._pieces, None)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while not self._ended:
+            if (piece := await self._crossing.answer_async("body", self._read, self._codec, last=_is_end)) is None:
+                self._ended = True
+            else:
+                yield piece
+
+    async def _close(self) -> None:
+        try:
+            await self._stream.aclose()
+        finally:
+            # Left to the loop, finalizing it would be work of the program's that a replay does not have.
+            pieces, self._pieces = self._pieces, None
+            if hasattr(pieces, "aclose") and not getattr(pieces, "ag_running", False):
+                await pieces.aclose()
+
+    async def aclose(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._crossing.close()
+            with suppress(NotOnTape):
+                await self._crossing.answer_async("close", self._close, self._codec, optional=True)
+
+
+def install(httpx: ModuleType) -> None:
+    sync_body = type("ResponseStream", (_SyncBody, httpx.SyncByteStream), {})
+    async_body = type("AsyncResponseStream", (_AsyncBody, httpx.AsyncByteStream), {})
+    handle, handle_async = httpx.HTTPTransport.handle_request, httpx.AsyncHTTPTransport.handle_async_request
+
+    def begin(lane: Lane, request: Any, content: bytes) -> Crossing:
+        headers = exchange.text_headers(request.headers.raw)
+        try:
+            return exchange.begin(lane, httpx.__name__, request.method, str(request.url), headers, content)
+        except NotOnTape:
+            raise httpx.ConnectError(str(exchange.unreachable())) from None
+
+    def head(body: _Body) -> Codec[Any]:
+        return Codec(_dump_head, lambda taped: _load_head(httpx, taped, body), body._codec.refs)
+
+    def with_body(lane: Lane, response: Any, body: _Body) -> Any:
+        if response.status_code == 101:
+            lane.run.uncaptured("a connection upgraded from HTTP", "Put the function that uses it in `boundaries`.")
+        if response.stream is not body:
+            body._stream, response.stream = response.stream, body
+        return response
+
+    @wrap(httpx.HTTPTransport, "handle_request")
+    def _(self: Any, request: Any) -> Any:
+        if (lane := here()) is None:
+            return handle(self, request)
+        crossing = begin(lane, request, request.read())
+        body = sync_body(crossing, request)
+        return with_body(lane, crossing.answer("head", lambda: handle(self, request), head(body), last=_never), body)
+
+    @wrap(httpx.AsyncHTTPTransport, "handle_async_request")
+    async def _(self: Any, request: Any) -> Any:
+        if (lane := here()) is None:
+            return await handle_async(self, request)
+        crossing = begin(lane, request, await request.aread())
+        body = async_body(crossing, request)
+        response = await crossing.answer_async("head", lambda: handle_async(self, request), head(body), last=_never)
+        return with_body(lane, response, body)
+
+
+def _never(_: Any) -> bool:
+    """A head does not end the step, but an error in its place does."""
+    return False
+
+
+def _dump_head(response: Any) -> dict[str, Any]:
+    extensions = response.extensions
+    texts = {key: extensions.get(name) for key, name in (("reason", "reason_phrase"), ("version", "http_version"))}
+    return {
+        "status": response.status_code,
+        **{key: None if text is None else text.decode("latin-1") for key, text in texts.items()},
+        "headers": exchange.text_headers(response.headers.raw),
+    }
+
+
+def _load_head(httpx: ModuleType, head: dict[str, Any], body: _Body) -> Any:
+    texts = {"reason_phrase": head["reason"], "http_version": head["version"]}
+    return httpx.Response(
+        head["status"],
+        headers=[(name.encode("latin-1"), value.encode("latin-1")) for name, value in head["headers"]],
+        stream=body,
+        extensions={name: text.encode("latin-1") for name, text in texts.items() if text is not None},
+    )

@@ -1,0 +1,59 @@
+"""Which process and machine this is. Each is read once for the run."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from dejarun._boundaries._patching import replace
+from dejarun._engine import frames
+from dejarun._engine.context import here
+
+# These pass the id to the kernel, or use it to notice a fork.
+_NEED_THE_REAL_ID = ("multiprocessing", "asyncio", "concurrent", "tempfile", "psutil", "coverage", "debugpy", "pydevd")
+
+
+def install(module: ModuleType) -> None:
+    if module is os:
+        _patch_process_id()
+        _patch_fact(os, "getppid")
+        _patch_fact(os, "cpu_count")
+        _patch_fact(os, "uname", list, os.uname_result)
+    else:
+        _patch_fact(module, "gethostname")
+
+
+def _patch_fact(
+    module: ModuleType, name: str, dump: Callable[[Any], Any] | None = None, load: Callable[[Any], Any] | None = None
+) -> None:
+    real = getattr(module, name)
+
+    def read() -> Any:
+        if (lane := here()) is None:
+            return real()
+        value = lane.run.fact("machine", name, lambda: dump(real()) if dump else real())
+        return load(value) if load else value
+
+    replace(module, name, read)
+
+
+def _patch_process_id() -> None:
+    real, real_kill = os.getpid, os.kill
+
+    def getpid() -> int:
+        if (lane := here()) is None:
+            return real()
+        caller = sys._getframe(1)
+        if frames.owner(caller) == frames.OURS or caller.f_globals.get("__name__", "").startswith(_NEED_THE_REAL_ID):
+            return real()
+        return lane.run.fact("machine", "getpid", real)  # type: ignore[no-any-return]
+
+    def kill(pid: int, signal: int, /) -> None:
+        lane = here()
+        real_kill(real() if lane is not None and pid == lane.run.facts("machine").get("getpid") else pid, signal)
+
+    replace(os, "getpid", getpid)
+    replace(os, "kill", kill)

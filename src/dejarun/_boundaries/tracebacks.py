@@ -1,0 +1,37 @@
+"""The text of tracebacks that pass through a boundary.
+
+Agents show `traceback.format_exc()` to their model. A recording's has the frames of the live side, which a replay lacks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+from dejarun._boundaries._patching import wrap
+from dejarun._engine.context import here
+from dejarun._engine.paths import PACKAGE
+
+
+def _crossed_a_boundary(error: Any) -> bool:
+    waiting = [error]
+    while waiting:
+        error = waiting.pop()
+        if any(frame.filename.startswith(PACKAGE) for frame in error.stack):
+            return True
+        waiting += filter(None, (error.__cause__, error.__context__, *(error.exceptions or ())))
+    return False
+
+
+def install(module: ModuleType) -> None:
+    real = module.TracebackException.format
+
+    @wrap(module.TracebackException, "format")
+    def _(self: Any, **options: Any) -> Iterator[str]:
+        lane = here()
+        if lane is None or not _crossed_a_boundary(self):
+            return real(self, **options)  # type: ignore[no-any-return]
+        lines, summary = list(real(self, **options)), "".join(self.format_exception_only())
+        taped_summary, taped_lines = lane.value("traceback", lambda: [summary, lines])
+        return iter(taped_lines if taped_summary == summary else lines)
