@@ -127,8 +127,7 @@ def launch_changes(header: dict[str, Any], run: Run, hash_seed: str | None) -> I
     from dejarun._tape.redaction import neutral
 
     def comparable(argv: list[Any]) -> list[str]:
-        words = [neutral(run.paths.as_recorded(str(word))) for word in argv[1:]]
-        return [os.path.normpath(run.paths.portable(word)) for word in words]
+        return [os.path.normpath(run.paths.neutral(neutral(run.paths.portable(str(word))))) for word in argv[1:]]
 
     if comparable(run.redactor.data(sys.orig_argv)) != comparable(header.get("argv") or header.get("command") or []):
         yield "the command is not the recorded one"
