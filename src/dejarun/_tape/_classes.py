@@ -36,12 +36,13 @@ def find(name: str) -> type | None:
 def _search(module: str, qualname: str) -> type | None:
     """Classes made in a function, or by a factory, are known only to their bases. The newest comes first."""
     waiting: list[type] = [object]
-    seen = set()
+    seen: set[int] = set()
     while waiting:
         cls = waiting.pop()
         if cls.__qualname__ == qualname and cls.__module__ == module and "_dejarun_namesake" not in vars(cls):
             return cls
-        children = [child for child in type.__subclasses__(cls) if id(child) not in seen]
+        children: list[type] = type.__subclasses__(cls)
+        children = [child for child in children if id(child) not in seen]
         seen.update(map(id, children))
         waiting += children
     return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from msgpack import ExtType
+from msgpack import ExtType  # type: ignore[import-untyped]
 
 from dejarun._tape import _resent, _wire, http
 from dejarun._tape._streams import EncodedStream, PlainStream, Release

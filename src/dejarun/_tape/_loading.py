@@ -149,11 +149,11 @@ class Loader:
             self._seen[data["id"]] = obj
         if base in (dict, OrderedDict, defaultdict):
             if "factory" in data:
-                defaultdict.__init__(obj, _classes.FACTORIES[data["factory"]])
+                base.__init__(obj, _classes.FACTORIES[data["factory"]])
             for key, value in self.load(data["value"]).items():
                 base.__setitem__(obj, key, value)
         elif base is deque:
-            deque.__init__(obj, self.load(data["items"]), data["maxlen"])
+            vars(deque)["__init__"](obj, self.load(data["items"]), data["maxlen"])
         elif base in (list, set):
             base.__init__(obj, self.load(data["items"]))
         _set_state(obj, self.load(data.get("state", {})))

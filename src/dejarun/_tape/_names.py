@@ -16,7 +16,7 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_VARIANTS = _words("prod production dev staging test live old new value b64 base64 hex raw backup plain str string")
+_VARIANTS = _words("prod production dev staging test live old new value b64 base64 hex raw backup plain string")
 _PASSWORDS = ("password", "passwd", "passphrase", "secret", "apikey", "secretkey", "accesskey", "privatekey")
 _SECRET_KEYS = _words(
     "api secret private access auth signing encryption master license licence subscription account app application "

@@ -28,6 +28,7 @@ _FORMATS = re.compile(
 _FORMAT_START = re.compile(rb"(?<![A-Za-z0-9_+-])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})")
 _BEARER = re.compile(rb"[\w.~+/-]+=*")
 _USERINFO = re.compile(rb"://([^\s/:@\"'\\<>]{0,256})(?::([^\s/\"\\<>]{0,256}))?(@|\Z)")
+_AUTHORITY = re.compile(rb"[^\s/\"\\<>]*")
 _PEM = re.compile(rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----")
 _PEM_LINE = re.compile(rb"(?:\s|\\+[nr])*(?:(?:Proc-Type|DEK-Info|Version): [^\n\\]*|((?:[A-Za-z0-9+/=]|\\+/)+))")
 _PEM_GAP = re.compile(rb"(?:\s|\\+[nr]?)*(?:[\w-]+:?)?\Z")
@@ -108,11 +109,13 @@ class Scan:
         window = data[low:high]
         self.runs = self._formats(window, low) if len(window) >= LONG else b""
         lowered = window.lower()
-        for anchor in filter(lowered.__contains__, anchors):
-            for at in _places(lowered, anchor):
-                self._named(low + at, low + at + len(anchor))
+        # `find` is several times faster than `in`, which first tries its operand as an integer.
+        for anchor in anchors:
+            if lowered.find(anchor) >= 0:
+                for at in _places(lowered, anchor):
+                    self._named(low + at, low + at + len(anchor))
         for word, look in ((b"://", self._userinfo), (b"bearer ", self._bearer), (b"-----begin ", self._pem)):
-            if word in lowered:
+            if lowered.find(word) >= 0:
                 for at in _places(lowered, word):
                     look(low + at)
 
@@ -136,7 +139,7 @@ class Scan:
     def _userinfo(self, at: int) -> None:
         if not (url := _USERINFO.match(self._data, at)):
             return
-        if not url[3] or _BARE.fullmatch(self._data, url.end(), url.end() + 256) and url.end() + 256 > len(self._data):
+        if len(self._data) - url.end() < 256 and _AUTHORITY.fullmatch(self._data, url.end()):
             self._open(url.start(1))  # a password may hold an @ too
         password = url[2] or b""
         if url[3] != b"@" and b"@" in password:
@@ -208,19 +211,15 @@ class Scan:
         end = _end(_LINE if header else _BARE, data, at)
         if joint == b"=" and (query or re.search(rb"&[\w.%\[\]-]+=", data[at:end])):
             end, query = _end(_PARAMETER, data, at), True
-        if (
-            len(data) - end < 32
-            and not data[end:].strip(b" \t\\")
-            or header
-            and len(data) - end < 256
-            and b"\n" not in data[end:]
+        if (len(data) - end < 32 and not data[end:].strip(b" \t\\")) or (
+            header and len(data) - end < 256 and b"\n" not in data[end:]
         ):
             self._open(at)
         value = data[at:end]
         if header or query or level == CHOSEN:
             return end, query
         if flag:
-            return (at, False) if value.startswith(b"-") or _names.is_ordinary(value) and not joint else (end, False)
+            return (at, False) if value.startswith(b"-") or (_names.is_ordinary(value) and not joint) else (end, False)
         if joint == b"=" and name.isupper():
             value = value.rstrip(b",;") if b"(" in value else value.rstrip(b",;)")
             code = re.match(rb"[\w.]+[(\[]|[A-Za-z_]+(?:\.[A-Za-z_]+)+\Z|=", value)
@@ -230,11 +229,11 @@ class Scan:
             value = value.rstrip(b".,;)")
         if _CODE.search(value) or len(value) < 6:
             return at, False
-        if _names.looks_generated(value, 12):
+        if _names.looks_generated(value, 24 if _IDENTIFIER.fullmatch(value) else 12):
             return at + len(value), False
         if _IDENTIFIER.fullmatch(value):
             # `password = hunter2` is a setting, and `password = new_password` is code.
-            named = b"_" in value or any(word in value.lower() for word in _names.ANCHORS) and len(value) < 16
+            named = b"_" in value or (any(word in value.lower() for word in _names.ANCHORS) and len(value) < 16)
             word = value[-1:].isdigit() or (value.islower() and len(value) >= (8 if b":" in joint else 13))
             return end if alone and word and not named else at, False
         return at + len(value) if alone or joint == b"=" else at, False

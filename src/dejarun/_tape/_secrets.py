@@ -46,11 +46,13 @@ class Secrets:
     Attributes:
         serial: How many secrets have been learned.
         longest: The length of the longest needle.
+        multiline: Some secret has a line break in it.
     """
 
     def __init__(self) -> None:
         self.serial = 0
         self.longest = 0
+        self.multiline = False
         self._lock = RLock()
         self._placeholders: dict[bytes, bytes] = {}
         self._counts: dict[int, int] = {}
@@ -83,6 +85,7 @@ class Secrets:
                 self._long = self._long + [needle for needle in needles if _is_long(needle.text)]
                 self._other = self._other + [needle for needle in needles if not _is_long(needle.text)]
                 self.longest = max(self.longest, *(len(needle.text) for needle in needles))
+                self.multiline = self.multiline or b"\n" in secret
                 self.serial += 1
             (self._lasting if lasting else self._met)[secret] = needles
             if len(self._met) > MAX_MET:
@@ -96,10 +99,9 @@ class Secrets:
 
     def edits(self, data: bytes, low: int, high: int, runs: bytes) -> Iterator[Edit]:
         """What replaces the known secrets between `low` and `high`. `runs` are the long runs there."""
-        window = data[low:high]
-        needles = [needle for needle in self._other if needle.text in window]
+        needles = [needle for needle in self._other if data.find(needle.text, low, high) >= 0]
         if runs:
-            needles += [needle for needle in self._long if needle.text in runs]
+            needles += [needle for needle in self._long if runs.find(needle.text) >= 0]
         for needle in needles:
             size = len(needle.text)
             at = data.find(needle.text, low, high)
@@ -180,6 +182,6 @@ def _forms(secret: bytes) -> dict[bytes, int | None]:
             texts += (quoted, quoted.replace(b"%20", b"+"), quoted.replace(layout % ord("/"), b"/"))
         for ascii_only in (True, False):
             once = _json(secret.decode("utf-8", "surrogateescape"), ascii_only)
-            for text in (once, once.replace("/", "\\/"), _json(once, ascii_only)):
+            for text in (once, once.replace("/", "\\/"), _json(once, True), _json(once, False)):
                 texts.append(text.encode("utf-8", "surrogateescape"))
     return forms | dict.fromkeys(texts)

@@ -11,7 +11,7 @@ from dejarun._tape import http
 if TYPE_CHECKING:
     from dejarun._tape.redaction import Redactor
 
-_CONTEXT = 256  # bytes kept from before the held ones, where the name of a secret may be
+_CONTEXT = 256  # bytes of the line kept from before the held ones, where the name of a secret may be
 
 
 class Release(NamedTuple):
@@ -39,7 +39,8 @@ class PlainStream:
         released = self._redactor.settled(data, len(context), final)
         end = len(context) + len(released)
         self.changed = self.changed or not data.startswith(released, len(context))
-        self._next = data[max(end - _CONTEXT, 0) : end], data[end:]
+        line = data.rfind(b"\n", 0, end) + 1
+        self._next = data[max(end - _CONTEXT, line) : end], data[end:]
         return Release(released)
 
     def commit(self) -> None:

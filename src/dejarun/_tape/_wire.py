@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import msgpack
+import msgpack  # type: ignore[import-untyped]
 
 from dejarun._tape.records import Answer, Begin, Data, End, Fact, LaneStart, Output, Sent, Turn, Values
 

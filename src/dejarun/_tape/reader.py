@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader, FileIO
 from stat import S_ISDIR
-from typing import Any
+from typing import Any, BinaryIO
 
 import zstandard
 
@@ -89,7 +89,7 @@ def read(path: str | os.PathLike[str]) -> Recording:
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[BufferedReader]:
+def _opened(path: str) -> Iterator[BinaryIO]:
     try:
         if S_ISDIR(_stat(path).st_mode):
             raise TapeError(f"{path} is a folder, not a tape. Name one of the .tape files in it.")
@@ -127,7 +127,8 @@ class _Content:
     def of(self, frame: _frames.Frame) -> bytearray:
         if frame.flags & _frames.NEW_STREAM:
             decompressor = zstandard.ZstdDecompressor(max_window_size=1 << _frames.WINDOW_LOG)
-            self._stream = decompressor.stream_writer(self)  # type: ignore[arg-type]
+            # With a smaller buffer the library may keep the end of a frame back until the next one.
+            self._stream = decompressor.stream_writer(self, write_size=_frames.MAX_CONTENT + 1)
         if self._stream is None:
             raise ValueError("it continues a stream that never began")
         self._content = bytearray()

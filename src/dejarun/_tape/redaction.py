@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _PLACEHOLDERS = re.compile(r"REDACTED[0-9]*x*|\bREDA(?:C(?:TE?)?)?\b")
 _MARGIN = 512  # how far from a change in a resent body the name or the start of a secret is looked for
+_SECRET_STR = "_secret_value"  # where pydantic keeps what the program itself calls a secret
 _SHORT, _MAX_CACHED = 200, 4096
 
 
@@ -85,11 +86,11 @@ class Redactor:
         """The redacted bytes of a stream from `start` on, as far as no later bytes can change them."""
         scan = self._scan(data, 0, len(data))
         end = len(data)
-        if not final:
+        if not final and not (data.endswith(b"\n") and scan.unfinished == end and not self._secrets.multiline):
             end = min(scan.unfinished, len(data.rstrip(KEY_BYTES)), self._secrets.unfinished(data))
             if self._patterns:
                 end = min(end, data.rfind(b"\n") + 1)
-            if 0 <= (pem := data.rfind(b"-----BEGIN ", -48)) and b"\n" not in data[pem:]:
+            if (pem := data.rfind(b"-----BEGIN ", -48)) >= 0 and b"\n" not in data[pem:]:
                 end = min(end, pem)
             end = max(end, start, len(data) - MAX_SECRET)
             end = _before(end, ((found.start, found.end) for found in scan.found))
@@ -112,7 +113,7 @@ class Redactor:
     def _walk(self, data: Data, depth: int, certain: bool = False) -> Data:
         """`certain` says that the names directly inside `data` are those of headers or variables."""
         if isinstance(data, str):
-            return self._text(data)
+            return data if self._clean.get(data) == self._secrets.serial else self._text(data)
         if data is None or isinstance(data, int | float):
             return data
         if isinstance(data, bytes | bytearray | memoryview):
@@ -127,14 +128,15 @@ class Redactor:
                 if not isinstance(key, str):
                     raise TypeError(f"a dict on a tape has text keys, not {type(key).__name__}")
                 if isinstance(value, str | bytes) and self._strength(key):
-                    copy[self._text(key)] = self._labelled(key, value, certain)
+                    copy[self._text(key)] = self._labelled(key, value, certain or key == _SECRET_STR)
                 else:
                     holds_names = key.endswith(("headers", "trailers")) or key in ("env", "environ")
                     copy[self._text(key)] = self._walk(value, depth + 1, holds_names)
             return copy
         if not isinstance(data, list | tuple):
             return data
-        items, previous = [], None
+        items: list[Data] = []
+        previous = None
         for item in data:
             if isinstance(item, str) and isinstance(previous, str) and _is_option(previous, item):
                 items.append(self._labelled(previous.lstrip("-"), item, certain=False))
@@ -258,8 +260,7 @@ class Redactor:
             self._learn(data, secrets, lasting=False)
             values = ((found.start, data[found.start : found.end]) for found in secrets)
             edits = [(at, self._secrets.placeholder(value)) for at, value in values if not is_placeholder(value)]
-        edits += self._secrets.edits(data, low, high, runs)
-        return edits
+        return [*self._secrets.edits(data, low, high, runs), *edits]
 
 
 def _is_option(previous: str, item: str) -> bool:
@@ -281,8 +282,9 @@ def _decodings(value: bytes, before: bytes) -> Iterator[bytes]:
 
             yield _bytes(json.loads(b'"%b"' % value))
         if before.lower() == b"basic ":
-            user, _, password = a2b_base64(value, strict_mode=True).partition(b":")
-            yield password or user
+            user, colon, password = a2b_base64(value, strict_mode=True).partition(b":")
+            if colon:
+                yield password or user
     except ValueError:
         return
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _BUFFER = 64 << 10
 _FLAGS = os.O_APPEND | getattr(os, "O_CLOEXEC", 0) | getattr(os, "O_BINARY", 0)
 _fchmod = getattr(os, "fchmod", None)
-_COMPRESSION = zstandard.ZstdCompressionParameters.from_level(3, window_log=_frames.WINDOW_LOG)
+_COMPRESSION = zstandard.ZstdCompressionParameters.from_level(5, window_log=_frames.WINDOW_LOG)
 
 
 class Writer:
