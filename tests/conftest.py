@@ -1,7 +1,6 @@
 import os
 
 import pytest
-
 from support.project import OFFLINE_ENV, Project
 from support.world import World
 

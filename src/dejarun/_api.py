@@ -54,9 +54,8 @@ def open(path: str | os.PathLike[str]) -> Tape:
     """
     with context.live():
         from dejarun._analysis import Tape
-        from dejarun._tape.reader import read
 
-        return Tape(read(os.fspath(path)))
+        return Tape(os.fspath(path))
 
 
 def record(path: str | os.PathLike[str]) -> RecordBlock:

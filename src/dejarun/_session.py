@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import time
 from contextlib import suppress
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from dejarun._tape.redaction import Redactor
 
 _RULES = 1  # the version of the rules for matching and order
+_preparing = _thread.allocate_lock()  # a second thread's block must not start among half the patches
 
 
 def make_scratch() -> str:
@@ -128,12 +130,13 @@ def prepare(run: Run) -> None:
     from dejarun import _boundaries
     from dejarun._engine import seal
 
-    _boundaries.install()
-    seal.install()
-    if run.settings.boundaries:
-        from dejarun._boundaries import named_functions
+    with _preparing:
+        _boundaries.install()
+        seal.install()
+        if run.settings.boundaries:
+            from dejarun._boundaries import named_functions
 
-        named_functions.watch(run)
+            named_functions.watch(run)
 
 
 def describe(exception: BaseException | None) -> dict[str, str] | None:

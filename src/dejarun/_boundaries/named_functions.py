@@ -10,6 +10,7 @@ import inspect
 import os
 import sys
 import types
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dejarun._boundaries import functions
@@ -41,7 +42,7 @@ def watch(run: Run) -> None:
         _watched.add(spec)
         module = spec.partition(":")[0]
         if module != "__main__":
-            when_imported(module, lambda loaded, spec=spec: _patch(spec, loaded))  # type: ignore[misc]
+            when_imported(module, partial(_patch_imported, spec))
         if _is_main(module) and not _patch(spec, sys.modules["__main__"]):
             in_main.append(spec)
     if in_main:
@@ -80,12 +81,16 @@ def _trace_main(specs: list[str]) -> None:
         frame.f_trace = None
         return None
 
-    def on_call(frame: types.FrameType, event: str, arg: object) -> Any:
+    def on_call(frame: types.FrameType, event: Any, arg: object) -> Any:
         if frame.f_code.co_name == "<module>" and frame.f_globals is main.__dict__:
             return on_line
         return previous and previous(frame, event, arg)
 
     sys.settrace(on_call)
+
+
+def _patch_imported(spec: str, module: types.ModuleType) -> None:
+    _patch(spec, module)
 
 
 def _patch(spec: str, module: types.ModuleType) -> bool:
@@ -135,7 +140,8 @@ def _redirect(function: types.FunctionType, wanted: Any) -> None:
         keyword, body = "def", f"        return {_CALL}"
     # A function's new code must have as many free variables as its old.
     cells = "".join(f"cell{n}, " for n in range(len(code.co_freevars)))
-    source = f"def outer({cells}):\n    {keyword} relay(*_args, **_kwargs):\n        if False: ({cells})\n{body}\n    return relay"
+    head = f"def outer({cells}):\n    {keyword} relay(*_args, **_kwargs):\n        if False: ({cells})"
+    source = f"{head}\n{body}\n    return relay"
     namespace: dict[str, Any] = {}
     exec(compile(source, __file__, "exec", dont_inherit=True), namespace)
     relay = namespace["outer"](*code.co_freevars).__code__

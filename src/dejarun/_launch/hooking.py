@@ -38,7 +38,7 @@ def caller_environment() -> dict[str, str]:
         with suppress(OSError), open("/proc/self/environ", "rb") as file:
             given = [entry for entry in file.read().split(b"\0") if entry.startswith(b"LC_CTYPE=")]
             del env["LC_CTYPE"]
-            env.update(os.fsdecode(entry).split("=", 1) for entry in given)
+            env |= {"LC_CTYPE": os.fsdecode(entry.partition(b"=")[2]) for entry in given}
     return env
 
 
