@@ -30,8 +30,8 @@ _BEARER = re.compile(rb"[\w.~+/-]+=*")
 _USERINFO = re.compile(rb"://([^\s/:@\"'\\<>]{0,256})(?::([^\s/\"\\<>]{0,256}))?(@|\Z)")
 _AUTHORITY = re.compile(rb"[^\s/\"\\<>]*")
 _PEM = re.compile(rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----")
-_PEM_LINE = re.compile(rb"(?:\s|\\+[nr])*(?:(?:Proc-Type|DEK-Info|Version): [^\n\\]*|((?:[A-Za-z0-9+/=]|\\+/)+))")
-_PEM_GAP = re.compile(rb"(?:\s|\\+[nr]?)*(?:[\w-]+:?)?\Z")
+_PEM_LINE = re.compile(rb"(?:\s|\\++[nr])*+(?:(?:Proc-Type|DEK-Info|Version): [^\n\\]*|((?:[A-Za-z0-9+/=]|\\+/)+))")
+_PEM_GAP = re.compile(rb"(?:\s|\\[nr]?)*+(?:[\w-]+:?)?\Z")
 
 # The rest of a name, its closing quote, and what joins it to a value.
 _JOINT = re.compile(rb"([\w.-]{0,60})(\\*[\"'])?(?:\]?([ \t]*[:=][ \t]*)|( +))(?:b?(\\*[\"']))?")
