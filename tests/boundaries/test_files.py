@@ -76,7 +76,7 @@ def test_listings_links_and_attributes(on_state):
     printed = on_state("""
         import glob
         os.symlink("notes.txt", S / "soft"); os.link(S / "notes.txt", S / "hard")
-        os.chmod(S / "hard", 0o600); os.utime(S / "hard", (5, 7)); os.truncate(S / "hard", 5)
+        os.chmod(S / "hard", 0o600); os.truncate(S / "hard", 5); os.utime(S / "hard", (5, 7))
         open(os.fsencode(S) + b"/caf\\xe9", "w").close()
         print(ascii([(e.name, e.is_symlink(), e.stat(), e.inode()) for e in os.scandir(S)]))
         print(ascii((list(os.walk(S)), glob.glob(f"{S}/**", recursive=True), list(S.rglob("*.json")))))
@@ -138,14 +138,17 @@ def test_archives_shelves_maps_and_locks(on_state):
 
 def test_what_others_write_to_an_open_file_is_read(on_state):
     printed = on_state("""
-        import subprocess
+        import dejarun, subprocess
+        @dejarun.boundary
+        def shell(line):
+            subprocess.run(line, shell=True)
         with open(S / "notes.txt") as tail, open(S / "notes.txt", "a+") as log:
             tail.read()
             print("third", file=log, flush=True)
             log.seek(0)
             print(tail.read().split(), log.read().split())
         with tempfile.NamedTemporaryFile() as out:
-            subprocess.run(["sh", "-c", f"echo child > {out.name}"])
+            shell(f"echo child > {out.name}")
             print(out.read())
     """)
     assert printed == "['third'] ['first', 'second', 'third']\nb'child\\n'\n"
@@ -225,6 +228,26 @@ def test_another_effect_or_an_untaped_read_diverges(project, state, new):
     edit(project, '(S / "out").write_text("one")', new)
     assert project.replay().code == 123
     assert snapshot(state) == before
+
+
+def test_a_block_reaches_functions_that_were_imported_before_it(project, state):
+    source = """
+        import dejarun, glob, sqlite3, tarfile
+        from os import listdir
+        def work():
+            with tempfile.NamedTemporaryFile(dir=S) as f, tarfile.open(S / "a.tar", "w") as t:
+                t.add(S / "notes.txt", "n")
+                rows = sqlite3.connect(S / "a.db").execute("select random()").fetchall()
+                return f.name, rows, listdir(S), list(S.rglob("*.json"))
+        with dejarun.record("block.tape"):
+            recorded = work()
+        shutil.rmtree(S)
+        with dejarun.replay("block.tape"):
+            replayed = work()
+        print(replayed == recorded, S.exists())
+    """
+    result = project.python(PRELUDE + textwrap.dedent(source), state)
+    assert result.stdout == "True False\n", result.stderr
 
 
 def test_a_file_that_is_never_closed_is_compared(project, state, on_state):

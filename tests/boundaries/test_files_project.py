@@ -59,13 +59,16 @@ def test_what_the_recording_left_behind_changes_nothing(project, roundtrip):
     project.write("helper.py", "")
     project.tape = project.path / "run.tape"
     source = """
-        import os, subprocess
+        import dejarun, os, subprocess
+        @dejarun.boundary
+        def shell(line):
+            subprocess.run(line, shell=True)
         from pathlib import Path
         print(sorted(os.listdir()), Path("out").exists(), Path("made").exists(), Path("memory.json").read_text())
         import helper
         Path("memory.json").write_text("2")
         os.makedirs("out/deep"); Path("out/deep/x").write_text("x")
-        subprocess.run("echo a > made; echo b > unseen", shell=True)
+        shell("echo a > made; echo b > unseen")
         print(Path("made").read_text(), Path("memory.json").read_text(), list(os.walk("out")))
     """
     recorded, _ = roundtrip(source, between=lambda: project.write("made", "changed later"))

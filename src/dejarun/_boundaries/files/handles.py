@@ -38,6 +38,8 @@ class Handle:
         self.identity = _fstat(fd)
         self.number: int = head.get("number", -1)
         self.stream: bool = head.get("stream", False)
+        self.seekable: bool = head.get("seekable", True)
+        self.terminal: bool = head.get("terminal", False)
         self.block_size: int = head.get("block", self.identity.st_blksize)
         self.stale = False
         self.copy: str | None = None  # its file in the shadow
@@ -206,7 +208,10 @@ class FileIO(io.FileIO):
         return super().seek(offset, whence)
 
     def seekable(self) -> bool:
-        return super().seekable() and not (self._handle is not None and self._handle.stream)
+        return super().seekable() and (self._handle is None or self._handle.seekable)
+
+    def isatty(self) -> bool:
+        return super().isatty() or (self._handle is not None and self._handle.terminal)
 
     def write(self, data: Any, /) -> int:
         write = super().write

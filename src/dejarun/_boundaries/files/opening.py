@@ -24,7 +24,8 @@ _TMPFILE = getattr(os, "O_TMPFILE", -1)
 _CHANGES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _FLAGS = {"append": os.O_APPEND, "create": os.O_CREAT, "exclusive": os.O_EXCL, "truncate": os.O_TRUNC}
 _OWN_OUTPUT = {"/dev/stdout", "/dev/stderr", *(f"{d}/{n}" for d in ("/dev/fd", "/proc/self/fd") for n in (1, 2))}
-_ENDLESS = ("/kmsg", "/kcore", "/mem", "/pagemap", "/trace_pipe")  # these pass for regular files
+# These may pass for regular files, but a read of our own would block, drain them, or see other content.
+_NEVER_THE_SAME = ("/proc/", "/sys/", "/dev/stdin", "/dev/fd/")
 
 
 class _Flags(Exception):
@@ -84,7 +85,7 @@ def _buffered(
     raw: FileIO, handle: Handle, mode: str, size: int, encoding: str | None, errors: str | None, newline: str | None
 ) -> Any:
     """The layers that the real `open` puts on a raw file."""
-    by_line = size == 1 or (size < 0 and handle.stream)
+    by_line = size == 1 or (size < 0 and handle.terminal)
     if size == 0:
         if "b" not in mode:
             raise ValueError("can't have unbuffered text I/O")
@@ -156,6 +157,14 @@ def _has_content(head: Data, flags: int) -> bool:
     return bool(readable and not head["stream"] and not head["folder"])
 
 
+def _can_seek(fd: int) -> bool:
+    try:
+        os.lseek(fd, 0, os.SEEK_CUR)
+    except OSError:
+        return False
+    return True
+
+
 def _record(lane: Lane, files: Files, place: Place, call: Call, really: Any, flags: int, live: bool) -> int:
     fd = -1
 
@@ -164,15 +173,15 @@ def _record(lane: Lane, files: Files, place: Place, call: Call, really: Any, fla
         fd = really()
         status = os.fstat(fd)
         folder = stat.S_ISDIR(status.st_mode)
-        special = place.absolute.startswith(("/dev/stdin", "/dev/fd/")) or (
-            place.absolute.startswith(("/proc/", "/sys/")) and place.absolute.endswith(_ENDLESS)
-        )
+        stream = not folder and (place.absolute.startswith(_NEVER_THE_SAME) or not stat.S_ISREG(status.st_mode))
         return {
             "number": next(files.numbers),
             "size": status.st_size,
             "block": status.st_blksize,
             "folder": folder,
-            "stream": not folder and (special or not stat.S_ISREG(status.st_mode)),
+            "stream": stream,
+            "seekable": not stream or _can_seek(fd),
+            "terminal": stream and os.isatty(fd),
         }
 
     crossing = lane.begin(call)
