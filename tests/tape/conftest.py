@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from dejarun._settings import Settings
@@ -13,9 +15,10 @@ def redactor():
 @pytest.fixture
 def write(tmp_path, redactor):
     """Write records to a new tape, and give its path."""
+    names = itertools.count()
 
     def write(records, header=None, flush=True, redactor=redactor):
-        path = tmp_path / "run.tape"
+        path = tmp_path / f"{next(names)}.tape"
         writer = Writer.create(path, header or {"id": "run"}, redactor)
         for record in records:
             writer.append(record, flush)

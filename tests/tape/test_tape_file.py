@@ -67,6 +67,7 @@ def test_a_tape_cut_at_any_byte_opens_as_incomplete_and_resumes(write, redactor)
     path = write(records)
     content, counts = path.read_bytes(), set()
     for size in range(len(content)):
+        path.unlink()  # rewriting a file in place makes some file systems wait for the disk
         path.write_bytes(content[:size])
         if size < header_size:
             with pytest.raises(TapeError, match=r"empty|cut short"):
@@ -89,6 +90,7 @@ def test_any_flipped_byte_is_refused_with_its_place(write):
     path = write(some_records(rng, 4))
     content = path.read_bytes()
     for at in range(len(content)):
+        path.unlink()  # rewriting a file in place makes some file systems wait for the disk
         path.write_bytes(content[:at] + bytes([content[at] ^ rng.randrange(1, 256)]) + content[at + 1 :])
         with pytest.raises(TapeError, match="damaged at byte") as caught:
             reader.read(path)
@@ -133,7 +135,7 @@ def test_what_a_later_format_adds_is_skipped(tmp_path):
 
 
 def test_only_the_owner_can_read_a_tape(tmp_path, write):
-    (tmp_path / "run.tape").touch(0o644)
+    (tmp_path / "0.tape").touch(0o644)
     assert write([]).stat().st_mode & 0o777 == 0o600
 
 
