@@ -38,7 +38,8 @@ def caller_environment() -> dict[str, str]:
         with suppress(OSError), open("/proc/self/environ", "rb") as file:
             given = [entry for entry in file.read().split(b"\0") if entry.startswith(b"LC_CTYPE=")]
             del env["LC_CTYPE"]
-            env |= {"LC_CTYPE": os.fsdecode(entry.partition(b"=")[2]) for entry in given}
+            if given:
+                env["LC_CTYPE"] = os.fsdecode(given[0].partition(b"=")[2])
     return env
 
 
