@@ -31,12 +31,12 @@ REGISTRY: list[tuple[str, str]] = [
     ("signal", "signals"),
     ("traceback", "tracebacks"),
     ("sys", "code"),
-    ("sys", "stdout"),
     # HTTP
     ("httpx", "http.httpx_transports"),
     ("httpx2", "http.httpx_transports"),
     ("http.client", "http.client"),
     ("urllib3.connection", "http.client"),
+    ("ssl", "http.certificates"),
     ("aiohttp.connector", "http.aiohttp_client"),
     # Files and databases
     ("os", "files"),
@@ -45,6 +45,11 @@ REGISTRY: list[tuple[str, str]] = [
     ("tempfile", "files"),
     ("sqlite3", "sqlite"),
     # Processes, environment and standard streams
+    ("os", "environment"),
+    ("sys", "stdin"),
+    ("getpass", "stdin"),
+    ("select", "stdin"),
+    ("sys", "stdout"),
 ]
 
 

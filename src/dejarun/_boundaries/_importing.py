@@ -1,6 +1,7 @@
 """Runs a boundary's `install` as soon as its library has been imported."""
 
 import sys
+from _thread import get_ident
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -54,6 +55,7 @@ class _Loader:
 
 
 _finder = _Finder()
+_installing: dict[int, list[tuple[str, ModuleType]]] = {}
 
 
 def when_imported(name: str, action: Callable[[ModuleType], None]) -> None:
@@ -72,6 +74,18 @@ def watch(registry: list[tuple[str, str]]) -> bool:
 
 
 def _install(boundary: str, module: ModuleType) -> None:
+    """One at a time, in a thread: importing a boundary may import a library whose boundary is that same one."""
+    waiting = _installing.setdefault(get_ident(), [])
+    waiting.append((boundary, module))
+    if len(waiting) == 1:
+        try:
+            for each in waiting:
+                _install_now(*each)
+        finally:
+            del _installing[get_ident()]
+
+
+def _install_now(boundary: str, module: ModuleType) -> None:
     lane = context.here()
     try:
         with context.live():

@@ -40,10 +40,11 @@ def rebind_early_imports() -> None:
     """Reach the modules that ran `from time import time` before the function was replaced."""
     for name, module in list(sys.modules.items()):
         # The originals stay where they are defined, and with the import system.
-        if isinstance(module, ModuleType) and not name.startswith(("dejarun", "_", "posix", "importlib")):
+        keeps = name != "__main__" and name.startswith(("dejarun", "_", "posix", "importlib"))
+        if isinstance(module, ModuleType) and not keeps:
             names = object.__getattribute__(module, "__dict__")
             for key, value in list(names.items()):
-                if callable(value) and (found := _replaced.get(id(value))) is not None:
+                if (found := _replaced.get(id(value))) is not None:
                     names[key] = found[1]
 
 

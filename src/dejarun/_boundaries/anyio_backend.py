@@ -7,12 +7,29 @@ from contextvars import copy_context
 from types import ModuleType
 from typing import Any
 
-from dejarun._boundaries._patching import pin_hash
+from dejarun._boundaries._patching import wrap
 from dejarun._engine.context import LIVE
 
 
+class _OrderedSet(dict[object, None]):
+    def add(self, member: object) -> None:
+        self[member] = None
+
+    def discard(self, member: object) -> None:
+        self.pop(member, None)
+
+    def remove(self, member: object) -> None:
+        del self[member]
+
+
 def install(module: ModuleType) -> None:
-    pin_hash(module.CancelScope)  # child scopes are cancelled in the order of a set
+    initialize = module.CancelScope.__init__
+
+    @wrap(module.CancelScope, "__init__")
+    def _(self: Any, *args: Any, **kwargs: Any) -> None:
+        initialize(self, *args, **kwargs)
+        self._child_scopes = _OrderedSet()  # they were cancelled in the order of their addresses
+
     backend = module.AsyncIOBackend
     real = backend.run_sync_in_worker_thread.__func__
 

@@ -48,7 +48,9 @@ def _patch_clock_by_number() -> None:
 
     def in_nanoseconds(clock: int, /) -> int:
         lane = here()
-        return nanoseconds(clock) if lane is None else lane.value(f"clock{clock}", lambda: nanoseconds(clock), clock=True)
+        return (
+            nanoseconds(clock) if lane is None else lane.value(f"clock{clock}", lambda: nanoseconds(clock), clock=True)
+        )
 
     replace(time, "clock_gettime", lambda clock, /: seconds(clock) if here() is None else in_nanoseconds(clock) / 1e9)
     replace(time, "clock_gettime_ns", in_nanoseconds)

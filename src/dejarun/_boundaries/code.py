@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import marshal
 import os
-import sys
 from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any
 
-from dejarun._engine import context, frames, sources
+from dejarun._engine import context, frames, seal, sources
 
 
 def install(module: ModuleType) -> None:
@@ -23,11 +22,11 @@ def install(module: ModuleType) -> None:
         return marshal.loads(marshal.dumps(compile_source(*args, **kwargs)))  # just as if read from a .pyc
 
     SourceFileLoader.source_to_code = source_to_code  # type: ignore[method-assign]
-    sys.addaudithook(_on_audit)
+    seal.watch("exec", _on_exec)
 
 
-def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "exec" and type(code := arguments[0]) is CodeType and (lane := context.here()) is not None:
+def _on_exec(code: object) -> None:
+    if type(code) is CodeType and (lane := context.here()) is not None:
         file = code.co_filename
         if not file.startswith("<") and frames.owner_of(file) == frames.USER:
             _sort_constant_sets(code)

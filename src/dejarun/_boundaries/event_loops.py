@@ -85,7 +85,12 @@ def _adopt(task: Any) -> Lane | None:
 
 
 def _patch_loop(cls: Any) -> None:
-    initialize, call_soon, threadsafe, run_forever = cls.__init__, cls.call_soon, cls.call_soon_threadsafe, cls.run_forever
+    initialize, call_soon, threadsafe, run_forever = (
+        cls.__init__,
+        cls.call_soon,
+        cls.call_soon_threadsafe,
+        cls.run_forever,
+    )
 
     @wrap(cls, "__init__")
     def _(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -132,7 +137,9 @@ def _patch_timer(cls: Any, name: str, delay_of: Callable[[Any, float], float]) -
         if (lane := _sender(context)) is None or when is None:
             return real(self, when, callback, *args, context=context)
         order = lane.run.loop_order(self)
-        return order.timer(Callback.of(lane, callback, args, context), delay_of(order, when), partial(_set, real, self, when))
+        return order.timer(
+            Callback.of(lane, callback, args, context), delay_of(order, when), partial(_set, real, self, when)
+        )
 
 
 def _set(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -20,7 +20,7 @@ from dejarun._engine.context import here
 T = TypeVar("T")
 
 
-def in_order(what: str, live: Callable[[], T], forced: Callable[[T], T], alone_too: bool = False) -> T:
+def in_order(what: str, live: Callable[[], T], forced: Callable[[Any], T], alone_too: bool = False) -> T:
     """Run `live` as a place in the order, if there is one to keep here."""
     lane = here()
     if lane is None or not (lane.run.threaded or alone_too) or context.collecting():
@@ -93,7 +93,7 @@ def install(module: ModuleType) -> None:
     if module is not threading:
         return _patch_simple_queue(module)
     if isinstance(threading.Lock, type):  # from Python 3.13
-        threading.Lock = _LockType("lock", (), {"__module__": "_thread"})  # type: ignore[misc,assignment]
+        threading.Lock = _LockType("lock", (), {"__module__": "_thread"})  # type: ignore[assignment,misc,unused-ignore]
     else:
         replace(threading, "Lock", lambda: _ordered(_thread.allocate_lock()))
     reentrant = threading.RLock
@@ -178,7 +178,7 @@ def _patch_simple_queue(queue: Any) -> None:
 
         def _pick(self, wanted: int, into: list[Any]) -> int:
             with context.live(), self._putting:
-                passed = []
+                passed: list[Any] = []
                 with suppress(queue.Empty):
                     while not into or passed:  # if it is not the first, all go round once, to keep their order
                         entry = native.get(self, False)

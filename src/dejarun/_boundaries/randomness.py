@@ -36,6 +36,8 @@ def install(module: ModuleType) -> None:
         _patch_temporary_names(module._RandomNameSequence)
     else:  # a library that makes ids in native code
         _patch_ids(module, [name for name in _NATIVE_IDS if hasattr(module, name)], module.UUID)
+        for name in filter(vars(module).__contains__, ("_uuid4_int", "_uuid7_int")):
+            _patch_draw(module, name, name[1:])
         if hasattr(module, "uuid4_bulk"):
             replace(module, "uuid4_bulk", lambda n: [module.uuid4() for _ in range(n)])
             replace(module, "uuid4_as_strings_bulk", lambda n: [str(module.uuid4()) for _ in range(n)])

@@ -105,7 +105,7 @@ def _patch_threads() -> None:
 
     @wrap(thread_class, "is_alive")
     def _(self: Any) -> bool:
-        return not ends(self, lambda: None) if hasattr(self, "_dejarun_lane") else is_alive(self)  # type: ignore[no-any-return]
+        return not ends(self, lambda: None) if hasattr(self, "_dejarun_lane") else is_alive(self)
 
 
 def _patch_futures(futures: Any) -> None:

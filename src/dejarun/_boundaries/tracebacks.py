@@ -1,6 +1,6 @@
 """The text of tracebacks that pass through a boundary.
 
-Agents show `traceback.format_exc()` to their model. A recording's has the frames of the live side, which a replay lacks.
+Agents show `traceback.format_exc()` to their model. A recording's has the live side's frames; a replay has none.
 """
 
 from __future__ import annotations

@@ -23,7 +23,7 @@ def differences(recorded: Any, now: Any, path: str = "$") -> Iterator[tuple[str,
     elif isinstance(recorded, list) and isinstance(now, list):
         for index in range(max(len(recorded), len(now))):
             pair = (side[index] if index < len(side) else _ABSENT for side in (recorded, now))
-            yield from differences(*pair, f"{path}[{index}]")  # type: ignore[call-arg,arg-type]
+            yield from differences(*pair, f"{path}[{index}]")  # type: ignore[call-arg]
     elif type(recorded) is not type(now) or recorded != now:
         yield path, recorded, now
 

@@ -32,7 +32,7 @@ class LiveLoop(LoopOrder):
 
     def _event(self, lane: Lane, key: str, value: Data, callback: Callback) -> None:
         self._run.write(Turn(lane.n, key, value, self.position()))
-        callback()
+        callback.run()
 
     def timer(self, callback: Callback, delay: float, start: Callable[..., TimerHandle]) -> TimerHandle:
         key, ordinal = self._name_timer(callback.lane)
@@ -165,7 +165,7 @@ class LiveCrossing(Crossing):
 
         def push(event: str, value: Data, last: bool) -> None:
             self._write(f"{op}.{event}", value, None, last, self._position(loop))
-            callback._replace(args=(event, value), variables=callback.variables.copy())()
+            callback._replace(args=(event, value), variables=callback.variables.copy()).run()
 
         return push
 

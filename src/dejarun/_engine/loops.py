@@ -36,7 +36,7 @@ class Callback(NamedTuple):
     def of(cls, lane: Lane, function: Callable[..., object], args: tuple[Any, ...], given: Context | None) -> Callback:
         return cls(lane, function, args, copy_context() if given is None else given)
 
-    def __call__(self) -> None:
+    def run(self) -> None:
         thread = context.thread
         previous, thread.lane = thread.lane, self.lane
         try:
@@ -68,7 +68,7 @@ class LoopOrder(ABC):
         self._is_idle()
         self._waiting.popleft()
         self._ticks += 1
-        callback()
+        callback.run()
 
     def _is_idle(self) -> bool:
         waiting = self._waiting

@@ -30,45 +30,54 @@ _IGNORED_HEADER = re.compile(
     r"|.*authorization|.*signature.*|.*api-?key|openai-(organization|project)"
 )
 _IGNORED_PARAMETER = re.compile(r"x-(amz|goog)-(signature|credential|date|security-token)|signature|sig", re.IGNORECASE)
+_EVERY = -(1 << 62)  # in place of a lane: a queue from which nothing is taken
+
+
+def _first_unused(entries: deque[Entry] | None) -> Entry | None:
+    while entries and entries[0].used:
+        entries.popleft()
+    return entries[0] if entries else None
 
 
 class Matcher:
     def __init__(self, run: Run, recording: Recording, script: Script) -> None:
         self._run, self._recording, self._script = run, recording, script
         self._in_lane: dict[tuple[int, str], deque[Entry]] = {}
-        self._by_content: dict[str, dict[bytes, list[Entry]]] = {}
+        self._by_content: dict[str, dict[bytes, dict[int | None, deque[Entry]]]] = {}
         self._counted: dict[str, bool] = {}
         for entry in script.entries.values():
             self._in_lane.setdefault((entry.begin.lane, entry.begin.kind), deque()).append(entry)
 
     def take(self, lane: int, kind: str, request: dict[str, Data]) -> Entry | None:
         """Use up the unused entry that matches: this lane's earliest, else the earliest of all."""
-        entry = self.next_in_lane(lane, kind)
+        entry = _first_unused(self._in_lane.get((lane, kind)))
         if entry is None or not self._is_same(kind, request, self._recording.request(entry.begin)):
-            unused = [entry for entry in self.alike(kind, request) if not entry.used]
-            entry = next((entry for entry in unused if entry.begin.lane == lane), unused[0] if unused else None)
+            alike = self._alike(kind, request)
+            entry = _first_unused(alike.get(lane)) or _first_unused(alike.get(None))
         if entry is not None:
             entry.used = True
         return entry
 
-    def next_in_lane(self, lane: int, kind: str) -> Entry | None:
-        waiting = self._in_lane.get((lane, kind))
-        while waiting and waiting[0].used:
-            waiting.popleft()
-        return waiting[0] if waiting else None
-
     def alike(self, kind: str, request: dict[str, Data]) -> list[Entry]:
         """Every entry with this content, used or not."""
+        return list(self._alike(kind, request).get(_EVERY, ()))
+
+    def _alike(self, kind: str, request: dict[str, Data]) -> dict[int | None, deque[Entry]]:
+        """The entries with this content, by lane; under None, those of all lanes."""
         if kind not in self._by_content:  # built only when needed, as it reads every request
             index = self._by_content[kind] = {}
             for entry in self._script.entries.values():
                 if entry.begin.kind == kind:
-                    index.setdefault(self._digest(kind, self._recording.request(entry.begin)), []).append(entry)
-        return self._by_content[kind].get(self._digest(kind, request), [])
+                    queues = index.setdefault(self._digest(kind, self._recording.request(entry.begin)), {})
+                    for key in (entry.begin.lane, None, _EVERY):
+                        queues.setdefault(key, deque()).append(entry)
+        return self._by_content[kind].get(self._digest(kind, request), {})
 
     def _is_same(self, kind: str, now: dict[str, Data], recorded: dict[str, Data]) -> bool:
         if kind == "http" and now["body"] == recorded["body"] and self._head(now) == self._head(recorded):
             return True  # spares parsing the whole history at each turn
+        if kind != "http" and repr(now) == repr(recorded):  # `==` takes 1 for True
+            return True
         return self._digest(kind, now) == self._digest(kind, recorded)
 
     def _digest(self, kind: str, request: dict[str, Data]) -> bytes:
@@ -100,7 +109,12 @@ class Matcher:
         for name, value in request["headers"]:
             if self._counts(name := name.lower()):
                 headers[name] = f"{headers[name]}, {value}" if name in headers else value
-        return {"method": request["method"], "url": origin + url.path, "query": self._form(url.query), "headers": headers}
+        return {
+            "method": request["method"],
+            "url": origin + url.path,
+            "query": self._form(url.query),
+            "headers": headers,
+        }
 
     def _counts(self, header: str) -> bool:
         if header not in self._counted:

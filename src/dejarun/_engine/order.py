@@ -20,6 +20,7 @@ _SAMPLES_FOR_BLOCKED = 2  # at rest for this long, the runner is blocked on some
 _SAMPLES_FOR_STALL = 100
 _SAMPLES_FOR_SURE_STALL = 5  # when every thread is known to be waiting for the order
 _SPIN_SECONDS = 10  # an edited program that is busy for this long without an event may be polling for one
+_DEADLOCK_SECONDS = 10  # nothing comes to a replay from outside, so after this long at rest it never will
 _SIGNAL_SECONDS = 1  # a busy program gets a recorded signal after this long
 
 
@@ -38,6 +39,8 @@ class Program(Protocol):
 
     def is_edited(self) -> bool: ...
 
+    def on_deadlock(self) -> None: ...
+
     def on_stall(self, nothing_left: bool) -> bool:
         """Try to get the program going without passing over events; say whether anything was done."""
 
@@ -54,6 +57,7 @@ class Order:
         self._runner: int | None = None
         self._waiters: dict[int, Waiter] = {}
         self._progress = 0
+        self._last_event = 0.0
         self._watching = False
 
     def add(self, lane: int | None) -> int:
@@ -80,9 +84,7 @@ class Order:
                 self._mark(waiter.event)
                 return True
             self._wake_next()
-            if waiter.needy and not self._watching:
-                self._watching = True
-                _thread.start_new_thread(self._watch, ())
+            self.watch()
             return False
 
     def wait(self, event: int, lane: int | None, until: Callable[[], bool] | None = None) -> None:
@@ -96,17 +98,20 @@ class Order:
                 gate.release()
 
         waiter = Waiter(event, wake, lane)
+        interrupted = self._waiters.get(_thread.get_ident())  # by a signal handler, which is waiting in its turn
         try:
-            while gate.acquire(False) or True:
+            while True:
+                gate.acquire(False)
                 if (until is not None and until()) or self.take(waiter):
                     return None
-                # With a time-out, since a signal handler may wait on this thread meanwhile.
-                gate.acquire(True, 0.25)
+                gate.acquire()
         except BaseException:
             self.drop(event)
             raise
         finally:
             self.stop_waiting()
+            if interrupted is not None:
+                interrupted.wake()
 
     def stop_waiting(self) -> None:
         with self._lock:
@@ -132,6 +137,7 @@ class Order:
 
     def _mark(self, event: int) -> None:
         self._progress += 1
+        self._last_event = monotonic()
         if event < len(self._done):
             self._done[event] = 1
             self.signals.pop(event, None)
@@ -156,8 +162,9 @@ class Order:
             if first.event <= self.head:
                 first.wake()
 
-    def watch_for_signals(self) -> None:
-        if self.signals and not self._watching:
+    def watch(self) -> None:
+        """Start the thread that looks out for stalls. A program that never waits has no need of it."""
+        if not self._watching:
             self._watching = True
             _thread.start_new_thread(self._watch, ())
 
@@ -165,16 +172,23 @@ class Order:
         context.LIVE.set(True)
         meter = activity.Meter()
         progress, since, at_rest = -1, monotonic(), 0
+        worked = since
         while not self._program.finished:
             needed = any(waiter.needy for waiter in list(self._waiters.values())) or self.head in self.signals
             sleep(_SAMPLE if needed else 10 * _SAMPLE)
-            if progress != self._progress or not needed:
+            if progress != self._progress:
                 progress, since, at_rest = self._progress, monotonic(), 0
                 continue
-            at_rest = max(0, at_rest - 10) if meter.busy() else at_rest + 1
+            if meter.busy():
+                at_rest, worked = max(0, at_rest - 10), monotonic()
+            else:
+                at_rest += needed
             with self._lock:
-                if progress == self._progress and not self._program.finished:
+                if needed and progress == self._progress and not self._program.finished:
                     self._intervene(at_rest, monotonic() - since)
+            if monotonic() - max(worked, self._last_event) > _DEADLOCK_SECONDS:
+                worked = monotonic()
+                self._program.on_deadlock()
 
     def _intervene(self, at_rest: int, seconds: float) -> None:
         first = min(self._waiters.values(), key=lambda waiter: waiter.event, default=None)

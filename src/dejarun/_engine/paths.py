@@ -32,7 +32,9 @@ class Paths:
         self.recorded_project = recorded_project or project
         pairs = {"python": (sys.executable, recorded_python), "project": (project, recorded_project)}
         moved = [(path, f"<{name}>") for name, pair in pairs.items() if pair[1] not in (None, pair[0]) for path in pair]
-        self._moved = sorted(((path, name) for path, name in moved if path and path != os.sep), key=lambda m: -len(m[0]))
+        self._moved = sorted(
+            ((path, name) for path, name in moved if path and path != os.sep), key=lambda m: -len(m[0])
+        )
 
     def portable(self, path: str) -> str:
         """An absolute path as a tape stores it: relative if it is in the project, where it is or where it was."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
+import sys
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _ADDRESS = r"\b0x[0-9a-f]{8,16}\b|\b1[234]\d{13}\b"  # of an object, or of a thread
+_DEBUGGERS = ("bdb", "pydevd")  # a pause in one is no stall
 _MOST_TIMERS_HURRIED = 200  # in a row; a new timer that repeats must not hold off the end of a stall
 
 
@@ -64,10 +66,12 @@ class Player(Run):
         self._loops: weakref.WeakSet[TapedLoop] = weakref.WeakSet()
         self._hurried = (0, 0)  # the head of the order, and how many timers were hurried there
         self._given_up = 0
+        self._sleepers: set[Lane] = set()
         for path in self.facts("source"):
             if path.endswith(".py") and (content := sources.read(os.path.join(paths.project, path))) is not None:
                 self.source(path, content)
-        self.order.watch_for_signals()
+        if self.order.signals:
+            self.order.watch()
 
     # Answering
 
@@ -115,7 +119,14 @@ class Player(Run):
             return forced(result)
         if self.facts("waiting").get(str(lane.n)) == key and not self.is_edited():
             self.wait_for_ever()
-        return live()
+        if not key.startswith("sleep"):
+            self.order.watch()
+            return live()
+        self._sleepers.add(lane)
+        try:
+            return live()
+        finally:
+            self._sleepers.discard(lane)
 
     def rest(self) -> None:
         self.order.rest()
@@ -169,6 +180,11 @@ class Player(Run):
             self.diverged(["The program waits for more."])
         return may_hurry and any(loop.hurry(unfired=True) for loop in loops)
 
+    def on_deadlock(self) -> None:
+        if not self._sleepers and not self.finished and sys.modules.keys().isdisjoint(_DEBUGGERS):
+            waiting = ["The program has stalled: every thread waits, and nothing on the tape can wake one."]
+            self.diverged(waiting, next(self.script.unused_steps(), None))
+
     # The account
 
     def source(self, path: str, content: bytes) -> None:
@@ -215,8 +231,8 @@ class Player(Run):
             step = entry.step if entry else None
             before = [f"{other.step} {other}" for other in list(self._recent) if other is not entry][-2:]
             done = self._recent[-1].step if self._recent else 0
-            where = f"at step {step}" if step else f"after step {done}"
-            headline = f"Replay diverged {where} of {len(self.script.steps)}"
+            where = f"at step {step} of" if step else f"after step {done} of" if done else "before the first step of"
+            headline = f"Replay diverged {where} {len(self.script.steps)}" if self.script.steps else "Replay diverged"
             headline += (f": {subject or entry}" if subject or entry else "") + (f" ({site})" if site else "")
             if not self.recording.complete and next(self.script.unused_steps(), None) is None:
                 details = [*details, "The tape is incomplete, and ends here: its recording was cut short."]
@@ -246,7 +262,9 @@ class Player(Run):
                 details = ["The tape holds no such call:", *explain.describe_request(now), *advice]
                 return self.diverged(details, None, f"{call.kind} {call.name}")
             nearest, entry = min(recorded, key=lambda pair: sum(1 for _ in explain.differences(pair[0], now)))
-            details = explain.describe_differences(nearest, now) + (advice if nearest.get("url") != now.get("url") else [])
+            details = explain.describe_differences(nearest, now) + (
+                advice if nearest.get("url") != now.get("url") else []
+            )
             return self.diverged(details, entry, f"{call.kind} {call.name}")
 
     def finish(self) -> None:
@@ -263,8 +281,11 @@ class Player(Run):
         # A daemon thread may have been cut off anywhere, so a step that it never finished need not be begun.
         if unused := [entry for entry in self.script.unused_steps() if entry.answers or entry.begin.lane == 0]:
             left = "it" if len(unused) == 1 else f"it, and left {len(unused) - 1} later steps unused too"
-            advice = hosts.advice(unused[0].begin.kind, self.recording.request(unused[0].begin), None)
-            self.diverged([f"The recording made this call. The replay ended without making {left}.", *advice], unused[0])
+            first = unused[0].begin
+            advice = hosts.advice(first.kind, self.recording.request(first), None) if len(unused) == 1 else []
+            self.diverged(
+                [f"The recording made this call. The replay ended without making {left}.", *advice], unused[0]
+            )
         elif not self.recording.complete:
             self.diverged(["The replay went on to an end that the tape does not hold."])
 
@@ -276,7 +297,9 @@ class Player(Run):
         now = (exception or {}).get("type")
         if was != now:
             detail = f": {exception['message']}" if exception else ""
-            self.diverged([f"The recording ended with {was or 'no exception'}; the replay with {now or 'none'}{detail}."])
+            self.diverged(
+                [f"The recording ended with {was or 'no exception'}; the replay with {now or 'none'}{detail}."]
+            )
         elif exit_code is not None and exit_code != self.recording.end.exit_code:
             self.diverged([f"The recording exited with {self.recording.end.exit_code}; the replay with {exit_code}."])
         else:

@@ -6,6 +6,7 @@ import _thread
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
+from time import time_ns
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from dejarun._engine import context, frames
@@ -77,6 +78,7 @@ class Run(ABC):
         self.redactor = redactor
         self.root = Lane(self, 0, "main")
         self.threaded = False  # locks and prints are ordered once a second thread has joined the run
+        self.started = time_ns()
         self.finished = False
         self.generation = context.generation
         # Where a replay's writes go. None while recording, when they go to the real files.

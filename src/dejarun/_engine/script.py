@@ -77,7 +77,9 @@ class Script:
         return event
 
     def _add_begin(self, begin: Begin) -> None:
-        ignored = begin.kind == "note" or (begin.kind == "http" and is_ignored(begin.request["url"], self._ignored_hosts))
+        ignored = begin.kind == "note" or (
+            begin.kind == "http" and is_ignored(begin.request["url"], self._ignored_hosts)
+        )
         step = len(self.steps) + 1 if begin.numbered else None
         entry = self.entries[begin.id] = Entry(begin, step, begin.numbered and not ignored)
         if begin.numbered:

@@ -49,8 +49,8 @@ def seal_process(run: Run, scratch: str) -> dict[str, str]:
     return seal_kernel.enforce(scratch)
 
 
-def _audit(event: str, args: tuple[Any, ...]) -> None:
-    if event in _HANDLERS:
+def _audit(event: str, args: tuple[Any, ...], leaving: Callable[[], bool] = sys.is_finalizing) -> None:
+    if not leaving() and event in _HANDLERS:  # by then this module's names may be gone
         _HANDLERS[event](*args)
 
 

@@ -144,7 +144,7 @@ class TapedCrossing(Crossing):
         for name in [name for name in self._queues if name.startswith(f"{op}.")]:
             for answer, event in self._queues.pop(name):
                 if event is not None:
-                    order.expect(event, callback._replace(args=(name[len(op) + 1 :], answer.value)))
+                    order.expect(event, callback._replace(args=(name[len(op) + 1 :], answer.value)).run)
         return lambda event, value, last: None
 
     def only_live(self, action: Callable[[], object]) -> None:

@@ -68,8 +68,7 @@ class TapedLoop(LoopOrder):
     def expect(self, event: int, deliver: Callable[[], object]) -> None:
         """Call `deliver` on the loop when the event's time comes."""
         self._arrivals.append((event, deliver))
-        if not self._waiting:
-            self.look_soon()
+        self.look_soon(wake=context.current_task() is None)  # with no task, this may be a signal handler
 
     def _first_ready(self) -> int:
         while self._arrivals:
@@ -105,10 +104,10 @@ class TapedLoop(LoopOrder):
                 raise
             if not handle.cancelled():
                 self._ticks += 1
-                callback()
+                callback.run()
         finally:
             if self._is_idle():
-                self.look_soon()
+                self.look_soon(wake=False)
 
     def _deliver_those_due(self) -> None:
         """Deliver the events that were recorded between the last tick and this one."""
@@ -126,16 +125,15 @@ class TapedLoop(LoopOrder):
             if self._first_ready() <= event:
                 self._deliver()
 
-    def look_soon(self) -> None:
-        """Have the loop see whether an event can be delivered. Any thread may ask."""
+    def look_soon(self, wake: bool = True) -> None:
+        """Have the loop see whether an event can be delivered. Only its own callbacks may leave out `wake`."""
         if not self._look_is_due:
             self._look_is_due = True
-            self._from_any_thread(self._look)
+            self._schedule(wake or asyncio._get_running_loop() is not self.loop, self._look)
 
-    def _from_any_thread(self, function: Callable[..., object], *args: object) -> None:
-        here = asyncio._get_running_loop() is self.loop
+    def _schedule(self, wake: bool, function: Callable[..., object], *args: object) -> None:
         with suppress(RuntimeError):  # the loop is closed
-            (self.loop.call_soon if here else self.loop.call_soon_threadsafe)(function, *args, context=self._direct)
+            (self.loop.call_soon_threadsafe if wake else self.loop.call_soon)(function, *args, context=self._direct)
 
     def _look(self, again: bool = False) -> None:
         self._look_is_due = False
@@ -145,13 +143,13 @@ class TapedLoop(LoopOrder):
         if not again and (recorded is None or self._ticks < recorded.ticks):
             # The ticks that are missing may come when the loop has stopped, and is run again.
             self._look_is_due = True
-            return self._from_any_thread(self._look, True)
+            return self._schedule(False, self._look, True)
         needy = event != NEVER or bool(self.stuck or self._new_timers or self._unfired_timers)
         if self._order.take(Waiter(event, self.look_soon, None, needy)):
             try:
                 self._deliver()
             finally:
-                self.look_soon()
+                self.look_soon(wake=False)
 
     def stopped(self) -> None:
         self._order.stop_waiting()
@@ -162,8 +160,8 @@ class TapedLoop(LoopOrder):
         turn = self._run.script.loop_turns.pop((lane.n, "post", None), None)
         if turn is None or self.loop.is_closed():
             return self.loop.call_soon_threadsafe(self.call_soon, callback, context=self._direct)
-        handle = asyncio.Handle(callback, (), self.loop, self._direct)
-        self._arrivals.append((turn, lambda: handle.cancelled() or callback()))
+        handle = asyncio.Handle(callback.run, (), self.loop, self._direct)
+        self._arrivals.append((turn, lambda: handle.cancelled() or callback.run()))
         self.look_soon()
         self._run.turn(sender, "posting", lambda: None, lambda _: None)
         return handle
@@ -173,6 +171,7 @@ class TapedLoop(LoopOrder):
         key, ordinal = self._name_timer(lane)
         event = self._run.script.loop_turns.pop((lane.n, key, ordinal), None)
         is_new = event is None and ordinal >= self._run.readings.count(lane.n, key)
+        handle: asyncio.TimerHandle
         if is_new:
             handle = self.loop.call_later(delay, lambda: self._fire(handle, callback), context=self._direct)
         else:
@@ -189,7 +188,7 @@ class TapedLoop(LoopOrder):
     def _fire(self, handle: asyncio.TimerHandle, callback: Callback) -> None:
         if not handle.cancelled():
             handle.cancel()
-            callback()
+            callback.run()
             self.look_soon()
 
     def hurry(self, unfired: bool) -> bool:
@@ -202,7 +201,7 @@ class TapedLoop(LoopOrder):
         timers.remove(earliest)
         self._run.readings.skip_time(max(0.0, deadline - self._skipped_time))
         self._skipped_time = max(self._skipped_time, deadline)
-        self._from_any_thread(self._fire, handle, callback)
+        self._schedule(True, self._fire, handle, callback)
         return True
 
     def release_stuck(self) -> bool:

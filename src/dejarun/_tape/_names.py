@@ -57,6 +57,11 @@ _KINDS = bytes(
 
 
 def strength(name: str) -> int:
+    # Capitals may part the words of a name, or mean nothing, as in an HTTP header.
+    return max(_strength(name), _strength(name.lower())) if "-" in name else _strength(name)
+
+
+def _strength(name: str) -> int:
     if not _NAME.fullmatch(name):
         return NO
     words = [word.lower() for word in _WORD.findall(name)]

@@ -75,8 +75,6 @@ def _upwards(path: str) -> list[str]:
 class Files:
     """The file boundary's state for one run."""
 
-    _idle_since = time.time_ns()  # no run began before this
-
     def __init__(self, run: Run) -> None:
         self.run = run
         self.shadow = None if run.shadow is None else Shadow(run.shadow)
@@ -86,7 +84,7 @@ class Files:
         self.pieces: dict[Any, Any] = {}  # see `contents`
         self.before: dict[str, str] = {}  # in a replay: copies of installed files as they were before the run
         self.listed: dict[str, str] = {}
-        self._started = Files._idle_since
+        self._started = run.started
         self._installed = _installed_folders(run.paths.project)
         self._rules: Rules | None = None
         self._by_rule: dict[str, bool] = {}
@@ -226,4 +224,3 @@ class Files:
             with suppress(OSError):
                 if self.shadow is not None and _getcwd() in self.shadow.stands_for:
                     os.chdir(self.run.paths.project)
-        Files._idle_since = time.time_ns()

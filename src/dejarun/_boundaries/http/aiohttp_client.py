@@ -55,7 +55,9 @@ class _Relay(asyncio.Protocol):
         self._exchange = None
         if self.transport is not None:
             with context.live():  # nobody waits for this, so TLS is not shut down politely
-                self.transport.abort() if abort or self.transport.get_extra_info("sslcontext") else self.transport.close()
+                self.transport.abort() if abort or self.transport.get_extra_info(
+                    "sslcontext"
+                ) else self.transport.close()
 
 
 class _Transport(asyncio.Transport):

@@ -11,6 +11,7 @@ from functools import wraps
 from types import ModuleType
 from typing import Any
 
+from dejarun._boundaries._importing import when_imported
 from dejarun._boundaries._patching import wrap
 from dejarun._boundaries.http import exchange, wire
 from dejarun._engine.context import here
@@ -55,7 +56,7 @@ class _Exchange(io.RawIOBase):
         return True
 
     def fileno(self) -> int:
-        return self._socket.fileno() if self._file is not None else super().fileno()  # type: ignore[no-any-return]
+        return self._socket.fileno() if self._file is not None else super().fileno()
 
     def _receive(self) -> Any:
         while not self._reader.events:
@@ -103,7 +104,7 @@ def _origin(connection: Any) -> str:
     return f"{scheme}://{host}" + ("" if port in (None, connection.default_port) else f":{port}")
 
 
-def _patch_connects(cls: type) -> None:
+def _patch_connects(cls: Any) -> None:
     _patch_connect(cls)
     for subclass in cls.__subclasses__():
         _patch_connects(subclass)
@@ -220,13 +221,14 @@ def _patch_response(cls: Any) -> None:
 def _patch_liveness(cls: Any) -> None:
     """urllib3 asks the socket whether the server has hung up."""
     if not hasattr(cls, "is_connected"):  # urllib3 1.x
-        import urllib3.connectionpool as pools  # type: ignore[import-not-found,unused-ignore]
-
-        dropped = pools.is_connection_dropped
-        pools.is_connection_dropped = lambda connection: not _is_connected(connection, lambda c: not dropped(c))
-        return
+        return when_imported("urllib3.connectionpool", _patch_dropped)
     real = cls.is_connected.fget
     cls.is_connected = property(lambda self: _is_connected(self, real))
+
+
+def _patch_dropped(pools: Any) -> None:
+    dropped = pools.is_connection_dropped
+    pools.is_connection_dropped = lambda connection: not _is_connected(connection, lambda c: not dropped(c))
 
 
 def _is_connected(connection: Any, real: Any) -> bool:

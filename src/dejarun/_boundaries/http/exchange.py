@@ -28,7 +28,9 @@ def connecting(origin: str) -> Call:
     return Call("connect", origin, {"origin": origin}, numbered=False, optional=True)
 
 
-def fail_to_connect(lane: Lane, client: str, origin: str, failure: list[Exception], refs: dict[str, object]) -> NoReturn:
+def fail_to_connect(
+    lane: Lane, client: str, origin: str, failure: list[Exception], refs: dict[str, object]
+) -> NoReturn:
     """Raise the error of a failed connection, as a step. `failure` holds it where the attempt was live."""
 
     def raise_it() -> None:

@@ -11,7 +11,7 @@ from dejarun._boundaries._patching import wrap
 from dejarun._boundaries.http import exchange
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
-from dejarun._engine.seam import PLAIN, Codec, Crossing, NotOnTape
+from dejarun._engine.seam import PLAIN, Call, Codec, Crossing, NotOnTape
 
 
 def _is_end(piece: bytes | None) -> bool:
@@ -116,6 +116,22 @@ def install(httpx: ModuleType) -> None:
         body = async_body(crossing, request)
         response = await crossing.answer_async("head", lambda: handle_async(self, request), head(body), last=_never)
         return with_body(lane, response, body)
+
+    for name in ("aclose", "__aexit__"):
+        _patch_closing(httpx.AsyncHTTPTransport, name)
+
+
+def _patch_closing(transport: type, name: str) -> None:
+    """Closing a pool lets other tasks run, for as long as it has connections. A replay's has none."""
+    real = getattr(transport, name)
+
+    @wrap(transport, name)
+    async def _(self: Any, *args: Any) -> None:
+        if (lane := here()) is None:
+            return await real(self, *args)  # type: ignore[no-any-return]
+        with suppress(NotOnTape):
+            call = Call("connect", "close", {"close": "pool"}, numbered=False, optional=True)
+            await lane.cross_async(call, lambda: real(self, *args), PLAIN)
 
 
 def _never(_: Any) -> bool:

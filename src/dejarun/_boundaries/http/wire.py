@@ -136,7 +136,9 @@ class ResponseReader:
             return self._give_up()
         self._take(end.end())
         code = int(status[2])
-        self.events.append(("head", {"status": code, "reason": status[3] or "", "version": status[1], "headers": headers}))
+        self.events.append(
+            ("head", {"status": code, "reason": status[3] or "", "version": status[1], "headers": headers})
+        )
         if code < 200 and code != 101:
             return True
         self._op, length = "body", _header(headers, "content-length")
@@ -145,7 +147,10 @@ class ResponseReader:
         elif code != 101 and _is_chunked(headers):
             self._read = self._read_chunk
         else:
-            self._read, self._left = self._read_plain, int(length) if length.isdigit() and code != 101 else _UNTIL_CLOSED
+            self._read, self._left = (
+                self._read_plain,
+                int(length) if length.isdigit() and code != 101 else _UNTIL_CLOSED,
+            )
             if self._left == 0:
                 self._end()
         return True

@@ -1,0 +1,124 @@
+"""Environment variables, set or not. Each is taped when it is first read, and a replay never exports one.
+
+Code that reads them all, as `dict(os.environ)` does, would put every secret of the machine on the tape. So such a read
+tapes only the variables that the project's source, its settings classes or the `env` setting mention.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from fnmatch import fnmatch
+from types import FrameType, ModuleType
+from typing import Any
+
+from dejarun._boundaries._patching import wrap
+from dejarun._engine import context, frames, sources
+from dejarun._engine.context import here
+from dejarun._engine.run import Run
+
+_OF_THE_TOOLS = ("PYTHON", "PYTEST_", "DEJARUN_", "PYDEVD_", "DEBUGPY_", "COVERAGE_")
+_PLUMBING = ("os", "collections.abc", "_collections_abc", __name__)
+
+
+class _Environment:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.written: set[str] = set()
+        self.bulk_readers: set[tuple[str, int]] = set()
+        self._words: set[str] = set()
+        self._files: set[str] = set()
+
+    def study_the_project(self) -> None:
+        for path in set(self._run.facts("source")) - self._files:
+            self._files.add(path)
+            if path.endswith(".py") and (content := sources.read(os.path.join(self._run.paths.project, path))):
+                self._words.update(re.findall(r"\w+", content.decode(errors="replace").lower()))
+        settings = getattr(sys.modules.get("pydantic_settings"), "BaseSettings", None)
+        classes = [settings] if settings else []
+        for cls in classes:
+            classes += cls.__subclasses__()
+            prefix = cls.model_config.get("env_prefix") or ""
+            for name, field in cls.model_fields.items():
+                self._words.update(re.findall(r"\w+", f"{prefix}{name} {field.validation_alias}".lower()))
+
+    def is_mentioned(self, name: str) -> bool:
+        lower = name.lower()
+        prefixes = (lower[: found.end()] for found in re.finditer("_", lower) if found.start() > 1)
+        return (
+            lower.endswith("_proxy")
+            or not self._words.isdisjoint((lower, lower.partition("__")[0] or lower, *prefixes))
+            or any(fnmatch(name, pattern) for pattern in self._run.settings.env)
+        )
+
+
+def _reader() -> tuple[str, int]:
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back is not None and frame.f_globals.get("__name__") in _PLUMBING:
+        frame = frame.f_back
+    return frame.f_globals.get("__name__", ""), frame.f_lineno
+
+
+def install(module: ModuleType) -> None:
+    cls: Any = type(os.environ)
+    get, put, remove, names = cls.__getitem__, cls.__setitem__, cls.__delitem__, cls.__iter__
+
+    def real(name: str) -> str | None:
+        try:
+            return get(os.environ, name)  # type: ignore[no-any-return]
+        except KeyError:
+            return None
+
+    def run_for(mapping: Any) -> Run | None:
+        lane = here()
+        return lane.run if lane is not None and (mapping is os.environ or mapping is os.environb) else None
+
+    @wrap(cls, "__getitem__")
+    def _(self: Any, key: Any) -> Any:
+        if (run := run_for(self)) is None:
+            return get(self, key)
+        name, state = os.fsdecode(self.encodekey(key)), run.state(_Environment)
+        if name in state.written or name.startswith(_OF_THE_TOOLS):
+            return get(self, key)
+        if name not in run.facts("env"):
+            if _reader() in state.bulk_readers:
+                return get(self, key)
+            if run.shadow is not None and real(name) is not None and frames.caller().file is not None:
+                run.drift(f"{run.site()} reads ${name}, which the tape does not hold, so it has its present value")
+        if (value := run.fact("env", name, lambda: real(name))) is None:
+            raise KeyError(key)
+        return self.decodevalue(os.fsencode(value))
+
+    @wrap(cls, "__setitem__")
+    def _(self: Any, key: Any, value: Any) -> None:
+        put(self, key, value)
+        if (run := run_for(self)) is not None:
+            run.state(_Environment).written.add(os.fsdecode(key))
+            with context.live():
+                run.redactor.learn(os.fsdecode(key), os.fsdecode(value))
+
+    @wrap(cls, "__delitem__")
+    def _(self: Any, key: Any) -> None:
+        if run_for(self) is not None:
+            self[key] = self[key]  # in a replay it may be set on the tape alone
+        remove(self, key)
+
+    @wrap(cls, "__iter__")
+    def _(self: Any) -> Iterator[Any]:
+        if (run := run_for(self)) is None:
+            return names(self)  # type: ignore[no-any-return]
+        state, taped = run.state(_Environment), run.facts("env")
+        state.bulk_readers.add(_reader())
+        with context.live():
+            state.study_the_project()
+        present = set()
+        for name in names(os.environ):
+            if name in state.written or name.startswith(_OF_THE_TOOLS) or not state.is_mentioned(name):
+                present.add(name)
+            else:
+                run.declare("env", name, real(name))
+        present -= taped.keys() - state.written
+        present |= {name for name, value in list(taped.items()) if value is not None and name not in state.written}
+        return (self.decodekey(os.fsencode(name)) for name in sorted(present))

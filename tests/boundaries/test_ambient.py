@@ -1,0 +1,130 @@
+"""Clocks, randomness, ids and the order of sets."""
+
+import pytest
+
+READS = {
+    "clocks": """
+        import time
+        from time import time as now, monotonic_ns
+        print(now(), time.time_ns(), monotonic_ns(), time.perf_counter(), time.process_time())
+        print(time.clock_gettime(time.CLOCK_REALTIME), time.strftime("%c %Z"), time.localtime(), time.ctime())
+    """,
+    "dates": """
+        from datetime import UTC, date, datetime
+        print(datetime.now(), datetime.now(UTC), datetime.today(), date.today(), datetime.now().astimezone())
+    """,
+    "random": """
+        import random, secrets
+        from random import choice, getrandbits
+        deck = list(range(20)); random.shuffle(deck)
+        print(deck, random.random(), random.gauss(0, 1), choice(deck), getrandbits(200), random.randbytes(4))
+        print(random.Random().random(), random.SystemRandom().random(), secrets.token_hex(), secrets.randbelow(999))
+    """,
+    "ids": """
+        import os, tempfile, uuid, uuid_utils, uuid_utils.compat
+        print(uuid.uuid4(), uuid.uuid1(), uuid_utils.uuid4(), uuid_utils.uuid7(), uuid_utils.compat.uuid7())
+        print(os.getpid(), os.getppid(), os.urandom(4), tempfile.mktemp())
+    """,
+    "numpy": """
+        import numpy as np
+        print(np.random.rand(2), np.random.default_rng().integers(10**9), np.random.RandomState().randn())
+    """,
+    "the loop's clock": """
+        import asyncio
+        async def main():
+            print(asyncio.get_running_loop().time())
+        asyncio.run(main())
+    """,
+}
+
+
+@pytest.mark.parametrize("name", READS)
+def test_reads_that_differ_live_are_the_same_in_a_replay(roundtrip, project, name):
+    recorded, _ = roundtrip(READS[name])
+    assert recorded.code == 0, recorded.stderr
+    assert project.python(READS[name]).stdout != recorded.stdout
+
+
+def test_replaced_functions_still_act_as_builtins(roundtrip):
+    recorded, _ = roundtrip("""
+        import copy, datetime, pickle, threading, time, numpy, pydantic
+        class Timed:
+            clock = time.time
+        class Day(datetime.datetime):
+            pass
+        assert Timed().clock() and pickle.loads(pickle.dumps(time.time)) is copy.deepcopy(time.time) is time.time
+        assert type(datetime.datetime.now()) is datetime.datetime and type(Day.now()) is Day
+        assert isinstance(threading.Lock(), __import__("_thread").LockType)
+        print(numpy.datetime64(datetime.datetime.now()), pickle.loads(pickle.dumps(datetime.datetime.now())))
+    """)
+    assert recorded.code == 0, recorded.stderr
+
+
+def test_set_literals_keep_their_order_whether_or_not_a_pyc_is_there(roundtrip, project):
+    literals = [{f"tape{n}", "steps", "order", "script", "player", "writer", f"x{n}", "head"} for n in range(40)]
+    project.write(
+        "skills.py",
+        "".join(f"print(list({sorted(names)!r}))\n".replace("[", "{").replace("]", "}") for names in literals),
+    )
+    roundtrip("import skills\n" + (project.path / "skills.py").read_text())
+
+
+def test_one_more_draw_moves_no_other_value_and_is_reported(project):
+    source = "import random, time, uuid\n{}print(uuid.uuid4(), random.random(), time.time())\n"
+    recorded = project.record(source.format(""))
+    project.write("agent.py", source.format("random.random(); time.time(); uuid.uuid4()\n"))
+    replayed = project.replay()
+    assert (replayed.code, replayed.stdout) == (0, recorded.stdout)
+    assert "agent.py:2" in replayed.report["drift"][0]["message"]
+
+
+def test_values_survive_a_renamed_function_and_a_reworded_line(project):
+    recorded = project.record("import uuid\ndef old():\n    return uuid.uuid4()\nx = uuid.uuid4()\nprint(old(), x)\n")
+    project.write("agent.py", "import uuid\ndef new():\n    return uuid.uuid4()\ny = uuid.uuid4()\nprint(new(), y)\n")
+    assert project.replay().stdout == recorded.stdout
+
+
+def test_an_observer_uses_up_none_of_the_programs_values(project):
+    project.write("tracing.py", "import random, uuid\ndef span():\n    return uuid.uuid4(), random.getrandbits(64)\n")
+    source = "import random, uuid, tracing\nfor _ in 1, 2:\n    {}\n    print(uuid.uuid4(), random.getrandbits(64))\n"
+    recorded = project.record(source.format("tracing.span()"))
+    project.write("agent.py", source.format("pass"))
+    assert project.replay().stdout == recorded.stdout
+
+
+def test_a_changed_seed_counts(project):
+    recorded = project.record("import random\nrandom.seed(1)\nprint(random.random())\n")
+    project.write("agent.py", "import random\nrandom.seed(2)\nprint(random.random())\n")
+    assert project.replay().stdout != recorded.stdout
+
+
+def test_a_clock_that_the_tape_lacks_runs_on_from_the_recorded_time(project):
+    recorded = project.record("import time\nprint(time.time())\n")
+    project.write(
+        "agent.py",
+        """
+        import time
+        print(time.time())
+        end = time.time() + 0.01
+        while time.time() < end:
+            pass
+    """,
+    )
+    assert (replayed := project.replay()).code == 0 and replayed.stdout == recorded.stdout
+
+
+def test_functions_imported_before_a_block_are_covered(project):
+    result = project.python("""
+        from random import random
+        from time import time
+        from uuid import uuid4
+        import dejarun
+        def read():
+            return time(), random(), uuid4()
+        with dejarun.record("block.tape"):
+            first = read()
+        with dejarun.replay("block.tape"):
+            again = read()
+        assert first == again != read()
+    """)
+    assert result.code == 0, result.stderr

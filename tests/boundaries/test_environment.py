@@ -1,0 +1,63 @@
+import json
+import os
+import pty
+
+from support.project import DEJARUN
+
+
+def test_set_and_unset_variables_come_from_the_tape(project):
+    source = """
+        import os
+        print(os.getenv("FLAG"), os.getenv("ABSENT"), "ABSENT" in os.environ, os.path.expandvars("$FLAG"))
+        print(os.environb[b"FLAG"], os.environ.pop("GONE"), os.getenv("GONE"))
+        os.environ.setdefault("FLAG", "default")
+        os.environ["OWN"] = "mine"
+        print(os.environ["FLAG"], os.environ["OWN"])
+    """
+    recorded = project.record(source, env={"FLAG": "then", "GONE": "x"})
+    assert recorded.stdout.startswith("then None False then")
+    assert project.replay(env={"FLAG": "now", "ABSENT": "here"}).stdout == recorded.stdout
+
+
+def test_reading_them_all_tapes_only_those_that_the_project_mentions(project):
+    source = """
+        import os
+        everything = dict(os.environ)
+        print(everything["REGION"], {k: v for k, v in os.environ.items() if k.startswith("SHOP_")})
+    """
+    recorded = project.record(source, env={"REGION": "north", "SHOP_NAME": "Ada", "UNRELATED": "private-thing"})
+    assert "private-thing" not in json.dumps(project.show("--all"))
+    assert project.replay(env={"SHOP_OTHER": "x"}).stdout == recorded.stdout == "north {'SHOP_NAME': 'Ada'}\n"
+
+
+def test_a_key_is_a_placeholder_in_the_replay(project):
+    project.record("import os\nprint(os.environ['OPENAI_API_KEY'])")
+    replayed = project.replay()
+    assert replayed.code == 0 and replayed.stdout.startswith("sk-REDACTED")
+
+
+def test_standard_input_is_a_step_to_a_line(roundtrip, project):
+    recorded, _ = roundtrip(
+        """
+        import sys
+        print(input("name? "), sys.stdin.readline(), sys.stdin.isatty(), next(sys.stdin), sys.stdin.read())
+        try:
+            input()
+        except EOFError:
+            print("end")
+        """,
+        stdin="Ada\ntwo\nthree\nfour\nfive",
+    )
+    assert recorded.stdout == "name? Ada two\n False three\n four\nfive\nend\n"
+    assert [step["response"] for step in project.show()["steps"][:2]] == ["Ada\n", "two\n"]
+
+
+def test_a_conversation_on_a_terminal_replays_into_a_pipe(project):
+    script = project.write("agent.py", "import sys\nprint(sys.stdin.isatty(), 'hello', input('name? '))\n")
+    ours, theirs = pty.openpty()
+    process = project.start(*DEJARUN, "record", "-o", project.tape, "--", "python", script, stdin=theirs, stdout=theirs)
+    os.write(ours, b"Ada\n")
+    assert process.wait(60) == 0
+    os.close(ours), os.close(theirs)
+    replayed = project.replay()
+    assert (replayed.code, replayed.stdout) == (0, "name? Ada\nTrue hello Ada\n")
