@@ -1,17 +1,18 @@
-"""Two things that anyio does on asyncio in an order of its own."""
+"""What anyio does on asyncio in an order of its own."""
 
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Iterator
 from contextvars import copy_context
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from dejarun._boundaries._patching import wrap
-from dejarun._engine.context import LIVE
+from dejarun._engine.context import LIVE, here
 
 
-class _OrderedSet(dict[object, None]):
+class _OrderedSet(dict[Any, None]):
     def add(self, member: object) -> None:
         self[member] = None
 
@@ -22,13 +23,31 @@ class _OrderedSet(dict[object, None]):
         del self[member]
 
 
+class _Tasks(set[object]):
+    """The tasks that a scope of the program's cancels, again and again until none is left.
+
+    A live side takes its task out, into scopes of its own, where a replay leaves it in. So the order must not depend
+    on that, and nor may the repeating: it goes on for as long as such a scope is open, shielded or not.
+    """
+
+    def __init__(self, children: _OrderedSet) -> None:
+        self._children = children
+
+    def __iter__(self) -> Iterator[object]:
+        yield from sorted(super().__iter__(), key=hash)
+        if any(type(child._tasks) is not _Tasks for child in self._children):
+            yield SimpleNamespace(_must_cancel=True, done=lambda: False)  # counts as cancelled already
+
+
 def install(module: ModuleType) -> None:
     initialize = module.CancelScope.__init__
 
     @wrap(module.CancelScope, "__init__")
     def _(self: Any, *args: Any, **kwargs: Any) -> None:
         initialize(self, *args, **kwargs)
-        self._child_scopes = _OrderedSet()  # they were cancelled in the order of their addresses
+        if here() is not None:
+            self._child_scopes = _OrderedSet()  # they were cancelled in the order of their addresses
+            self._tasks = _Tasks(self._child_scopes)
 
     backend = module.AsyncIOBackend
     real = backend.run_sync_in_worker_thread.__func__

@@ -88,12 +88,12 @@ def _patch_input() -> None:
     real = builtins.input
 
     def input(prompt: object = "", /) -> str:
-        if (lane := here()) is None or sys.stdin is None or sys.stdin is not sys.__stdin__:
+        if (lane := here()) is None or (stdin := sys.stdin) is not sys.__stdin__ or stdin is None:
             return real(prompt)
         if sys.stdout is sys.__stdout__ and _is_terminal(lane, 0) and _is_terminal(lane, 1):
             return _from_terminal(lane, str(prompt), real)
         print(prompt, end="", flush=True)
-        if not (line := sys.stdin.readline()):
+        if not (line := stdin.readline()):
             raise EOFError("EOF when reading a line")
         return line.removesuffix("\n")
 

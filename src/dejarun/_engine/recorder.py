@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import itertools
 import sys
 from collections import deque
@@ -41,6 +42,7 @@ class Recorder(Run):
         self._crossings = itertools.count(1)
         self._facts: dict[str, dict[str, Data]] = {}
         self._values: deque[tuple[int | None, str, Data]] = deque()
+        self._batching = _thread.RLock()
         self._in_a_wait: dict[int, str] = {}
 
     @staticmethod
@@ -64,13 +66,18 @@ class Recorder(Run):
             context.LIVE.reset(token)
 
     def _write_values(self, writer: Writer) -> None:
-        with self._state_lock:
+        # Never waits: a finalizer may be here with the writer's lock held, which the other thread needs.
+        if not self._batching.acquire(blocking=self.finished):
+            return
+        try:
             batches: dict[tuple[int | None, str], list[Data]] = {}
             while self._values:
                 lane, key, value = self._values.popleft()
                 batches.setdefault((lane, key), []).append(value)
             for (lane, key), batch in batches.items():
                 writer.append(Values(lane, key, batch), False)
+        finally:
+            self._batching.release()
 
     def keep_value(self, lane: int | None, key: str, value: Data) -> None:
         if (writer := self._writer) is None:
