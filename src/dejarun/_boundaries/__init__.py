@@ -38,6 +38,8 @@ REGISTRY: list[tuple[str, str]] = [
     ("urllib3.connection", "http.client"),
     ("ssl", "http.certificates"),
     ("aiohttp.connector", "http.aiohttp_client"),
+    ("dspy._vendor.lm15.transports._sync", "http.lm15_transports"),
+    ("dspy._vendor.lm15.transports._async", "http.lm15_transports"),
     # Files and databases
     ("os", "files"),
     ("fcntl", "files"),
@@ -49,7 +51,14 @@ REGISTRY: list[tuple[str, str]] = [
     ("sys", "stdin"),
     ("getpass", "stdin"),
     ("select", "stdin"),
+    ("sys", "processes.output"),  # before `stdout`, whose lock is to be the outer one
     ("sys", "stdout"),
+    ("os", "processes.system"),
+    ("select", "processes.readiness"),
+    ("selectors", "processes.readiness"),
+    ("subprocess", "processes.popen"),
+    ("asyncio", "processes.transports"),
+    ("uvloop", "processes.transports"),
 ]
 
 

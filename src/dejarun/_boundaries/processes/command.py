@@ -1,0 +1,109 @@
+"""A command as a step: what identifies it, and whose it is."""
+
+from __future__ import annotations
+
+import os
+import posix
+import shlex
+import stat
+import sys
+import zlib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+from dejarun._boundaries.processes import own_code
+from dejarun._boundaries.processes.child import WRAP, Child, pipe_at
+from dejarun._engine import context, frames
+from dejarun._engine.run import Lane
+from dejarun._engine.seam import Call, NotOnTape
+from dejarun._tape.records import Data
+
+_ASK_ABOUT_THE_SYSTEM = ("platform", "uuid", "ctypes.util", "distro", "distro.distro", "_osx_support")
+_HOUSEKEEPING = "process.housekeeping"
+_LONGEST_NAME = 80
+
+
+def begin(lane: Lane, args: Any, shell: bool, executable: Any, cwd: Any, env: Mapping[Any, Any] | None) -> Child:
+    """Begin the step of a child that is about to start.
+
+    Raises:
+        FileNotFoundError: It is a library's housekeeping, and the tape does not hold it.
+    """
+    argv = [os.fsdecode(arg) for arg in ([args] if isinstance(args, str | bytes | os.PathLike) else args)]
+    request: dict[str, Data] = {"argv": argv, "shell": bool(shell)}
+    if executable is not None:
+        request["executable"] = os.fsdecode(executable)
+    name = " ".join(argv if shell else [*map(os.path.basename, argv[:1]), *argv[1:]])
+    # Shortened after redaction, which would not know half of a secret.
+    with context.live():
+        name = " ".join(lane.run.redactor.data(name).split())
+    name = name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}..."
+    if _is_housekeeping():
+        return _begin_housekeeping(lane, Call("process", name, request, numbered=False))
+    folder = _folder(cwd)
+    request["cwd"] = lane.run.paths.portable(folder)
+    request["env"] = _own_variables(lane, env) if env else {}
+    child = Child(lane, Call("process", name, request))
+    with suppress(ValueError):  # a command that only the shell can parse
+        own_code.check_command(lane.run, shlex.split(argv[0]) if shell and argv else argv, folder)
+    return child
+
+
+def _folder(cwd: Any) -> str:
+    try:
+        return os.path.abspath(os.fsdecode(cwd or "."))
+    except OSError:  # the working directory has been removed
+        return os.fsdecode(cwd or ".")
+
+
+def _is_housekeeping() -> bool:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frames.owner(frame) != frames.USER:
+        if frame.f_globals.get("__name__") in _ASK_ABOUT_THE_SYSTEM:
+            return True
+        frame = frame.f_back
+    return frames.importing()
+
+
+def _begin_housekeeping(lane: Lane, call: Call) -> Child:
+    # The engine repeats an answer for threads that race to fill a cache, but only to a call that is not optional.
+    key = f"{zlib.crc32(ascii(call.request).encode()):x}"
+    lane.run.declare(_HOUSEKEEPING, key, True)
+    try:
+        return Child(lane, call._replace(optional=key not in lane.run.facts(_HOUSEKEEPING)))
+    except NotOnTape:
+        raise FileNotFoundError(2, os.strerror(2), call.request["argv"][0]) from None
+
+
+def _own_variables(lane: Lane, env: Mapping[Any, Any]) -> dict[str, Data]:
+    """The entries that the child does not simply inherit. Only their counterparts in `os.environ` are taped."""
+    if env is os.environ:
+        return {}
+    with context.live():
+        given = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
+        real = dict(os.environ)
+    taped = lane.run.facts("env")
+    # A short list may hold a constant that only happens to be this machine's value too.
+    is_hand_made = lane.run.shadow is None and 2 * len(given.keys() & real.keys()) < len(real)
+    own: dict[str, Data] = {}
+    for name, value in sorted(given.items()):
+        if (is_hand_made or name in taped or value != real.get(name)) and value != os.environ.get(name):
+            own[name] = value
+            with context.live():
+                lane.run.redactor.learn(name, value)
+    return own
+
+
+def check_descriptors(lane: Lane, given: Iterable[Any]) -> None:
+    """Report a way to the child that the program made itself, since what passes through it is not seen."""
+    for file in given:
+        try:
+            fd = file if isinstance(file, int) else file.fileno()
+            mode = posix.fstat(fd).st_mode if fd > 2 and pipe_at(fd) is None else 0
+        except (OSError, ValueError, AttributeError):  # None, or something for the real call to refuse
+            continue
+        if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or (mode and os.isatty(fd)):
+            what = "a pipe, socket or terminal that the program made and gave to a child"
+            lane.run.uncaptured(what, f"use `subprocess.PIPE`, or {WRAP}")
