@@ -12,6 +12,7 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any
 
+from dejarun._boundaries.files.imports import is_generated
 from dejarun._engine import context, frames, seal, sources
 
 
@@ -31,7 +32,7 @@ def _on_exec(code: object) -> None:
         if not file.startswith("<") and frames.owner_of(file) == frames.USER:
             _sort_constant_sets(code)
             file = os.path.abspath(file)
-            if (content := sources.read(file)) is not None:
+            if not is_generated(file) and (content := sources.read(file)) is not None:
                 lane.run.source(lane.run.paths.portable(file), content)
 
 

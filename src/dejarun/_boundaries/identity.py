@@ -47,6 +47,8 @@ def _patch_process_id() -> None:
         if (lane := here()) is None:
             return real()
         caller = sys._getframe(1)
+        if caller.f_globals.get("__name__") == "multiprocessing.process" and caller.f_code.co_name == "ident":
+            caller = caller.f_back or caller  # `current_process().pid` only passes the question on
         if frames.owner(caller) == frames.OURS or caller.f_globals.get("__name__", "").startswith(_NEED_THE_REAL_ID):
             return real()
         return lane.run.fact("machine", "getpid", real)  # type: ignore[no-any-return]

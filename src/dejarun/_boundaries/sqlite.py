@@ -7,6 +7,7 @@ converters, text factory and row factory run in both modes, on the values that S
 from __future__ import annotations
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -14,11 +15,11 @@ from functools import cache
 from sqlite3 import Connection as _Connection
 from sqlite3 import Cursor as _Cursor
 from sqlite3 import connect as _connect
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, cast
 
 from dejarun._boundaries import sqlite_values as values
-from dejarun._engine import context
+from dejarun._engine import context, frames
 from dejarun._engine.context import here
 from dejarun._engine.run import Run
 from dejarun._engine.seam import PLAIN, Call, Crossing, NotOnTape
@@ -56,6 +57,16 @@ def _pragmas(_: Run) -> dict[tuple[str, str], Data]:
     return {}
 
 
+def _is_cache_set_up() -> bool:
+    """diskcache runs hundreds of statements as it opens, which would bury the program's own steps."""
+    frame: FrameType | None = sys._getframe(1) if "diskcache" in sys.modules else None
+    while frame is not None and frames.owner(frame) != frames.USER:
+        if frame.f_globals.get("__name__") == "diskcache.core" and frame.f_code.co_name in ("__init__", "_con"):
+            return True
+        frame = frame.f_back
+    return False
+
+
 class Connection(_Connection):
     __module__ = "sqlite3"
     # These hide the native attributes, so that the native cursor gives plain rows.
@@ -84,7 +95,8 @@ class Connection(_Connection):
     def _dejarun_call(self, run: Run, title: str, request: dict[str, Data], housekeeping: bool) -> Call:
         prefix, path, query = self._dejarun_database
         database = prefix + (run.paths.portable(path) if path.startswith("/") else path) + query
-        return Call("db", title, {"database": database, **request}, not housekeeping, housekeeping)
+        numbered = not housekeeping and not _is_cache_set_up()
+        return Call("db", title, {"database": database, **request}, numbered, housekeeping)
 
     def _dejarun_cross(self, op: str, live: Callable[[], Data], housekeeping: bool = False, **request: Data) -> Data:
         lane = here()

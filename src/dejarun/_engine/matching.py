@@ -30,6 +30,9 @@ _IGNORED_HEADER = re.compile(
     r"|.*authorization|.*signature.*|.*api-?key|openai-(organization|project)"
 )
 _IGNORED_PARAMETER = re.compile(r"x-(amz|goog)-(signature|credential|date|security-token)|signature|sig", re.IGNORECASE)
+# Temporary files are often named after a thread or an object, whose id is its address on a 64-bit machine.
+_ADDRESS = re.compile(r"(?<!\d)(?:1[234]\d|281)\d{12}(?!\d)")
+_IN_REPR = re.compile(r" at 0x[0-9a-f]{8,16}(?=>)")  # <Order object at 0x7f3a5c2e1d50>
 _EVERY = -(1 << 62)  # in place of a lane: a queue from which nothing is taken
 
 
@@ -88,13 +91,16 @@ class Matcher:
         request = self._run.redactor.data(request)
         if kind == "http":
             return self.comparable({**self._head(request), "body": _body(request)})
+        if kind == "file":
+            request = request | {key: _without_addresses(request[key]) for key in ("path", "to") if key in request}
         return self.comparable({name: value for name, value in request.items() if name != "extra"})
 
-    def comparable(self, value: Data) -> Any:
-        """Redacted data as a JSON value in which placeholders and moved paths make no difference."""
+    def comparable(self, value: Data, *, addresses: bool = False) -> Any:
+        """Redacted data as a JSON value in which placeholders, moved paths and addresses make no difference."""
         if isinstance(value, bytes):
             value = value.decode(errors="surrogateescape")
         if isinstance(value, str):
+            value = value if addresses else _IN_REPR.sub(" at 0x...", value)
             return self._run.paths.neutral(neutral(value))
         if isinstance(value, dict):
             return {self.comparable(name): self.comparable(item) for name, item in value.items()}
@@ -126,6 +132,10 @@ class Matcher:
         for name, value in parse_qsl(query, keep_blank_values=True, errors="surrogateescape"):
             fields.setdefault(name, []).append("" if _IGNORED_PARAMETER.fullmatch(name) else value)
         return fields
+
+
+def _without_addresses(path: str) -> str:
+    return _ADDRESS.sub(lambda number: number[0] if int(number[0]) % 16 else "<address>", path)
 
 
 def _body(request: dict[str, Data]) -> Any:

@@ -40,7 +40,13 @@ class Paths:
         """An absolute path as a tape stores it: relative if it is in the project, where it is or where it was."""
         for root in sorted({self.project, self.recorded_project}, key=len, reverse=True):
             if is_within(path, root):
-                return path[len(root) :].lstrip(os.sep) or "."
+                path = path[len(root) :].lstrip(os.sep) or "."
+                break
+        if self.project != self.recorded_project and self.project.count(os.sep) > 1:
+            for mark in ("-", "_", "%2F"):  # caches such as joblib's name a folder after the project's whole path
+                now, then = self.project.replace(os.sep, mark), self.recorded_project.replace(os.sep, mark)
+                if now in path and not (now in then and then in path):
+                    path = path.replace(now, then)
         return path
 
     def neutral(self, text: str) -> str:

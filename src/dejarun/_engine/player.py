@@ -309,7 +309,7 @@ class Player(Run):
         both = b"".join(self.script.output), b"".join(self._output)
         if both[0] == both[1]:
             return
-        recorded, now = (self.matcher.comparable(self.redactor.data(side)) for side in both)
+        recorded, now = (self.matcher.comparable(self.redactor.data(side), addresses=True) for side in both)
         if recorded == now:
             return
         from dejarun._engine import explain

@@ -9,7 +9,7 @@ import io
 from types import ModuleType
 from typing import Any
 
-from dejarun._boundaries.files import changes, handles, opening, queries
+from dejarun._boundaries.files import changes, handles, imports, opening, queries
 from dejarun._boundaries.files.patching import Patch, rebind
 from dejarun._boundaries.files.state import Files
 from dejarun._engine.run import Lane
@@ -28,6 +28,7 @@ def _install_os(os: Any) -> None:
         setattr(os, name, patch)
     patched_open = builtins.open = io.open = Patch(io.open, opening.io_open, "io")
     rebind([*patches.values(), patched_open])
+    imports.install()
 
 
 def _install_fcntl(fcntl: Any) -> None:

@@ -137,7 +137,7 @@ class Files:
         elif installed and not writing:
             installed = False
         caller = callers.find(portable)
-        if caller is Caller.INTERPRETER and not writing and dir_fd is None:
+        if caller is Caller.INTERPRETER and not writing and dir_fd is None and portable not in self._written:
             return None
         if caller is Caller.INTERPRETER or (caller is Caller.LIBRARY and (absolute + "/").startswith(self._installed)):
             caller = Caller.HOUSEKEEPING
@@ -155,6 +155,20 @@ class Files:
     def is_written(self, portable: str) -> bool:
         """Whether this run has so far written a path, or made a folder above it."""
         return not self._written.isdisjoint(_upwards(portable))
+
+    @property
+    def has_written_anything(self) -> bool:
+        return bool(self._written)
+
+    def has_written(self, path: str) -> bool:
+        """Whether this run has so far written this very path, as the program spells it."""
+        if not self._written:
+            return False
+        try:
+            absolute = os.path.normpath(path if path.startswith("/") else os.path.join(self.cwd(), path))
+        except OSError:
+            return False
+        return self.run.paths.portable(absolute) in self._written
 
     def is_new(self, portable: str) -> bool:
         """Whether the recording went on to create an installed path that this replay has not yet."""
