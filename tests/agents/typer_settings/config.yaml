@@ -1,0 +1,2 @@
+model: gpt-4o-mini
+tones: [warm, brisk, formal, playful]
