@@ -248,3 +248,14 @@ def test_a_traceback_shown_to_the_model_is_the_recorded_one(roundtrip):
             print(httpx.post(os.environ["WORLD_URL"] + "/echo", content=traceback.format_exc()).json())
     """)
     assert "httpcore" in recorded.stdout
+
+
+@pytest.mark.parametrize("client", ["requests", "aiohttp", "httpx"])
+def test_a_cookie_is_kept_only_if_it_is_printed_and_guards_nothing(project, world, client):
+    cookies = ["visit=a1b2c3d4e5f6a7b8", "quiet=0f1e2d3c4b5a6978", "me=99aa88bb77cc66dd; HttpOnly"]
+    world.route("/cookies", lambda _: Reply(b"", headers=[("Set-Cookie", cookie) for cookie in cookies]))
+    body = "import re\nprint(re.findall(r'(?:visit|me)=\\w+', str(fetch('GET', URL + '/cookies'))))"
+    project.record(program(client, body))
+    replayed = project.replay()
+    assert replayed.code == 0 and cookies[0] in replayed.stdout and "99aa88" not in replayed.stdout
+    assert list(project.show("--all")["facts"]["printed cookie"].values()) == [list(cookies[0].encode())]

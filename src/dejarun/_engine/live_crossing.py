@@ -150,6 +150,7 @@ class LiveCrossing(Crossing):
 
     def _write(self, op: str, value: Data, error: dict[str, Data] | None, last: bool, at: Position) -> None:
         self._over |= last
+        self._run.cookies.answered(op, value)
         # Pieces of a stream share writes; the step's end puts them all on disk.
         flush = self._numbered and (last or type(value) is not bytes)
         self._run.write(Answer(self._id, op, value, error, self._run.now(), at, last), flush)

@@ -11,6 +11,7 @@ from time import time_ns
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from dejarun._engine import context, frames, sources
+from dejarun._engine.cookies import Cookies
 from dejarun._engine.live_crossing import LiveCrossing, LiveLoop
 from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import Call, Codec, Crossing
@@ -36,6 +37,7 @@ class Recorder(Run):
         super().__init__(paths, settings, redactor)
         self.problem: str | None = None
         self.steps = 0
+        self.cookies = Cookies(self)
         self._writer: Writer | None = writer
         self._flushed = self.now()
         self._lanes = itertools.count(1)
@@ -183,6 +185,8 @@ class Recorder(Run):
         self.declare("source", path, sources.digest(content))
 
     def output(self, data: bytes) -> None:
+        with context.live():
+            self.cookies.printed(data)
         self.write(Output(data))
 
     def uncaptured(self, what: str, cure: str) -> None:

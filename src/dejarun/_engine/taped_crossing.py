@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
-from dejarun._engine import context
+from dejarun._engine import context, cookies
 from dejarun._engine.loops import Callback
 from dejarun._engine.seam import PLAIN, Codec, Crossing, Listener, NotOnTape
 from dejarun._engine.sending import SentCheck
@@ -59,7 +59,7 @@ class TapedCrossing(Crossing):
         try:
             with context.live():
                 if answer.error is None:
-                    return codec.load(answer.value)
+                    return codec.load(cookies.restored(self._run, answer.op, answer.value))
                 error = values.load_error(answer.error, codec.refs)
         except values.Unloadable as problem:
             self._diverge(f"The recorded answer cannot be rebuilt: {problem}")
@@ -144,7 +144,8 @@ class TapedCrossing(Crossing):
         for name in [name for name in self._queues if name.startswith(f"{op}.")]:
             for answer, event in self._queues.pop(name):
                 if event is not None:
-                    order.expect(event, callback._replace(args=(name[len(op) + 1 :], answer.value)).run)
+                    value = cookies.restored(self._run, name, answer.value)
+                    order.expect(event, callback._replace(args=(name[len(op) + 1 :], value)).run)
         return lambda event, value, last: None
 
     def only_live(self, action: Callable[[], object]) -> None:
