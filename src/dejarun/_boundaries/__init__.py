@@ -20,6 +20,11 @@ REGISTRY: list[tuple[str, str]] = [
     ("fastuuid", "randomness"),
     ("os", "identity"),
     ("socket", "identity"),
+    ("os", "machine"),
+    ("pwd", "machine"),
+    ("resource", "machine"),
+    ("socket", "machine"),
+    ("logging", "machine"),
     ("threading", "locks"),
     ("queue", "locks"),
     ("threading", "threads"),
@@ -46,6 +51,7 @@ REGISTRY: list[tuple[str, str]] = [
     ("shutil", "files"),
     ("tempfile", "files"),
     ("sqlite3", "sqlite"),
+    ("sqlalchemy.sql.schema", "sqlalchemy_schema"),
     # Processes, environment and standard streams
     ("os", "environment"),
     ("sys", "stdin"),
@@ -59,6 +65,18 @@ REGISTRY: list[tuple[str, str]] = [
     ("subprocess", "processes.popen"),
     ("asyncio", "processes.transports"),
     ("uvloop", "processes.transports"),
+    ("_posixsubprocess", "processes.system"),
+    ("multiprocessing.process", "processes.spawning"),
+    ("multiprocessing.util", "processes.spawning"),
+    ("multiprocessing.connection", "processes.shared"),
+    ("multiprocessing.queues", "processes.shared"),
+    ("multiprocessing.synchronize", "processes.shared"),
+    ("multiprocessing.heap", "processes.shared"),
+    ("multiprocessing.sharedctypes", "processes.shared"),
+    ("multiprocessing.shared_memory", "processes.shared"),
+    ("multiprocessing.pool", "processes.pools"),
+    ("multiprocessing.managers", "processes.managers"),
+    ("concurrent.futures.process", "processes.executors"),
 ]
 
 

@@ -8,7 +8,7 @@ import posix
 import select
 import termios
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dejarun._engine import context
 
@@ -22,7 +22,7 @@ _INPUT_MODES = (0, 3, 6)  # of `tcgetattr`: input flags, local flags, special ch
 class Channel:
     def __init__(self, relay: Relay, target: int) -> None:
         self._relay, self._target = relay, target
-        self._modes = None
+        self._modes: list[Any] | None = None
         self._open = True
         if os.isatty(target):
             with suppress(OSError, termios.error):

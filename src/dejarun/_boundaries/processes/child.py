@@ -100,7 +100,7 @@ class Pipe:
             piece = self.child.crossing.answer(self.name, lambda: posix.read(self.fd, size) or None)
             self._ahead, self._ended = piece or b"", piece is None
         piece, self._ahead = self._ahead[:size], self._ahead[size:]
-        return piece  # type: ignore[no-any-return]
+        return piece
 
     def write(self, data: bytes) -> int:
         child = self.child

@@ -67,7 +67,8 @@ class Output:
         with suppress(NotOnTape):
             crossing = self._crossing = self.run.root.begin(_CALL)
             while self.run.shadow is not None:
-                child, fd, after, epoch = crossing.answer("place", list, optional=True)
+                place: list[Any] = crossing.answer("place", list, optional=True)
+                child, fd, after, epoch = place
                 data = crossing.answer(f"{child}.{fd}", bytes, optional=True)
                 self._taped[1 if fd == 1 else 2].append(_Piece(child, after, epoch, data))
 

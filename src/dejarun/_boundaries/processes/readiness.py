@@ -1,4 +1,4 @@
-"""Waiting until a child's pipe is ready, with `select` or `selectors`. The tape says which of those asked about were."""
+"""Waiting until a child's pipe is ready, with `select` or `selectors`. The tape says which were."""
 
 from __future__ import annotations
 

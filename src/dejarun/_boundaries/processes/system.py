@@ -17,6 +17,8 @@ from dejarun._engine.seam import TYPED
 
 
 def install(module: ModuleType) -> None:
+    if module is not os:
+        return _patch_fork_exec(module)
     _patch_system()
     _patch_descriptors()
     for name in ("kill", "killpg"):
@@ -54,6 +56,19 @@ def _patch_system() -> None:
         return -code if code < 0 else code << 8
 
     replace(os, "system", system)
+
+
+def _patch_fork_exec(module: ModuleType) -> None:
+    """It raises no audit event, and some libraries call it themselves: joblib's default backend, for one."""
+    real = module.fork_exec
+
+    def fork_exec(*args: Any) -> Any:
+        if (lane := here()) is not None:
+            cure = f'{WRAP}; with joblib, `backend="threading"` is captured'
+            lane.run.uncaptured("a process started by a library's own means", cure)
+        return real(*args)
+
+    replace(module, "fork_exec", fork_exec)
 
 
 def _patch_descriptors() -> None:

@@ -218,7 +218,8 @@ class _Transport(asyncio.SubprocessTransport):
     async def _wait(self) -> int:
         if self._child.status is not None:
             return self._child.status
-        self._waiters.append(waiter := self._loop.create_future())
+        waiter: asyncio.Future[int] = self._loop.create_future()
+        self._waiters.append(waiter)
         return await waiter
 
     def get_pid(self) -> int:
