@@ -143,6 +143,15 @@ jobs.join()
 while not results.empty():
     print(results.get())
 """,
+    "replies appended with no lock": """
+import openai
+client, replies = openai.OpenAI(), []
+def ask(n):
+    replies.append(client.chat.completions.create(model="m", messages=[{"role": "user", "content": str(n)}]))
+with ThreadPoolExecutor(6) as pool:
+    list(pool.map(ask, range(24)))
+print([reply.id for reply in replies])
+""",
     "prints and logs": """
 logging.basicConfig(stream=sys.stdout, level="INFO", format="%(asctime)s %(threadName)s %(process)d %(message)s")
 def work(n):
@@ -334,7 +343,7 @@ def test_ctrl_c_replays(project, world, name):
     source = "import os\nURL = os.environ['WORLD_URL'] + '/stop'\n"
     source += f"try:\n    {body}\nexcept KeyboardInterrupt:\n    print('bye')"
     script = project.write("agent.py", source)
-    world.route("/stop", lambda _: (time.sleep(0.2), process.send_signal(signal.SIGINT), world.stopped.wait()))
+    world.route("/stop", lambda _: (time.sleep(0.2), process.send_signal(signal.SIGINT), world.stopped.wait()) and {})
     process = project.start(*DEJARUN, "record", "-o", project.tape, "--", "python", script, env=project.live_env)
     assert process.communicate(timeout=60)[0] == b"bye\n"
     replayed = project.replay()

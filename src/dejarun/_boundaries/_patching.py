@@ -33,6 +33,11 @@ def replace(module: ModuleType, name: str, function: Callable[..., Any]) -> None
     function.__module__, function.__doc__ = module.__name__, original.__doc__
     replacement = Builtin(function)
     setattr(module, name, replacement)
+    note_replacement(original, replacement)
+
+
+def note_replacement(original: object, replacement: object) -> None:
+    """For `rebind_early_imports`."""
     _replaced[id(original)] = (original, replacement)
 
 
@@ -44,8 +49,8 @@ def rebind_early_imports() -> None:
         if isinstance(module, ModuleType) and not keeps:
             names = object.__getattribute__(module, "__dict__")
             for key, value in list(names.items()):
-                if (found := _replaced.get(id(value))) is not None:
-                    names[key] = found[1]
+                while (found := _replaced.get(id(value))) is not None:  # two boundaries may share a function
+                    names[key] = value = found[1]
 
 
 def wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:

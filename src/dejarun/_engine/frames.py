@@ -9,6 +9,7 @@ import os
 import sys
 import zlib
 from _io import open as _open  # the boundaries replace `io.open`
+from collections.abc import Callable
 from types import FrameType
 from typing import NamedTuple
 
@@ -84,6 +85,29 @@ def site(paths: Paths) -> str | None:
             return f"{paths.portable(os.path.normpath(file))}:{frame.f_lineno}"
         frame = frame.f_back
     return None
+
+
+class _OnRelease:
+    def __init__(self, action: Callable[[], object]) -> None:
+        self._action = action
+
+    def __call__(self, *_: object) -> None:
+        """Should a tracer be started, it finds nothing to do here."""
+
+    def __del__(self) -> None:
+        self._action()
+
+
+def on_return_to_user(action: Callable[[], object]) -> None:
+    """Call `action` when the library function that the user's code called returns.
+
+    Its frame is freed just then, and with it what `f_trace` holds. That slot is idle unless a tracer is at work.
+    """
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back is not None and owner(frame.f_back) != USER:
+        frame = frame.f_back
+    if frame.f_back is not None and frame.f_trace is None and owner(frame) != OURS:
+        frame.f_trace = _OnRelease(action)
 
 
 def source_lines(file: str) -> list[str]:

@@ -49,14 +49,21 @@ class Lane:
 
     def begin(self, call: Call) -> Crossing:
         """Start a crossing. When this returns, the intent is on disk."""
+        if self.run.threaded and call.numbered and context.current_task() is None:
+            frames.on_return_to_user(self._returned)
         return self.run.begin(self, call)
+
+    def _returned(self) -> None:
+        """Threads may overtake each other while an SDK parses a reply, and then append it to a list with no lock."""
+        if context.here() is self and not context.collecting():
+            self.run.turn(self, "return", lambda: None, lambda _: None)
 
     def cross(self, call: Call, live: Callable[[], T], codec: Codec[T] = TYPED) -> T:
         """A crossing with one answer."""
-        return self.run.begin(self, call).answer("result", live, codec, last=True)
+        return self.begin(call).answer("result", live, codec, last=True)
 
     async def cross_async(self, call: Call, live: Callable[[], Awaitable[T]], codec: Codec[T] = TYPED) -> T:
-        return await self.run.begin(self, call).answer_async("result", live, codec, last=True)
+        return await self.begin(call).answer_async("result", live, codec, last=True)
 
     def value(self, source: str, live: Callable[[], T], codec: Codec[T] = PLAIN, *, clock: bool = False) -> T:
         """A harmless read that changes from run to run, keyed by lane, `source` and the code that asks.

@@ -2,14 +2,11 @@
 
 import sys
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
+from dejarun._boundaries._patching import note_replacement
 from dejarun._boundaries.files.state import Files
 from dejarun._engine.context import here
-
-# The import system and we ourselves need the real functions.
-_UNPATCHED = ("posix", "_io", "_frozen_importlib", "importlib._bootstrap", "dejarun.")
 
 
 class Patch:
@@ -36,12 +33,10 @@ class Patch:
 
 
 def rebind(patches: list[Patch]) -> None:
-    """Reach the modules that took a function for themselves before it was patched."""
+    """Reach the modules and classes that took a function for themselves before it was patched."""
     by_id = {id(patch.__wrapped__): patch for patch in patches}
-    for name, module in list(sys.modules.items()):
-        if type(module) is ModuleType and not name.startswith(_UNPATCHED):
-            names = vars(module)
-            names.update({key: by_id[id(value)] for key, value in list(names.items()) if id(value) in by_id})
+    for patch in patches:
+        note_replacement(patch.__wrapped__, patch)
     if globber := getattr(sys.modules.get("glob"), "_StringGlobber", None):
         for name in ("lstat", "scandir"):
             if patch := by_id.get(id(getattr(globber, name, None))):
