@@ -138,7 +138,7 @@ def test_other_arguments_diverge_and_other_code_drifts(project):
     [
         ("with mp.Pool(1) as pool:\n    pool.apply(unstorable)", "cannot be stored"),
         ("raw = mp.RawValue('i')\nmp.Process(target=work, args=(1,)).start()", "raw memory"),
-        ("import joblib\njoblib.Parallel(2)(joblib.delayed(abs)(n) for n in range(2))", "own means"),
+        ("mp.util.spawnv_passfds(b'/bin/sh', [b'sh', b'-c', b':'], [])", "own means"),
     ],
 )
 def test_what_is_not_captured_is_reported(project, body, what):

@@ -93,7 +93,7 @@ def install(module: ModuleType) -> None:
     if module is not threading:
         return _patch_simple_queue(module)
     if isinstance(threading.Lock, type):  # from Python 3.13
-        threading.Lock = _LockType("lock", (), {"__module__": "_thread"})  # type: ignore[assignment,misc,unused-ignore]
+        threading.Lock = _LockType("Lock", (), {"__module__": "threading"})  # type: ignore[assignment,misc,unused-ignore]
     else:
         replace(threading, "Lock", lambda: _ordered(_thread.allocate_lock()))
     reentrant = threading.RLock
