@@ -7,7 +7,7 @@ import sys
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from dejarun._engine import context
+from dejarun._engine import context, frames
 from dejarun._errors import DejarunError, Divergence, say
 
 if TYPE_CHECKING:
@@ -93,22 +93,29 @@ class _Block(ABC):
             raise DejarunError("this block has been entered before. Call `record` or `replay` again.")
         self._used = True
         self._start()
+        self._frame = frames.user_frame()
+        frames.block_frames.append(self._frame)
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        frames.block_frames.remove(self._frame)
+        self._frame = None
         self._finish(error)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
 
     async def __aexit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        self._finish(error)
+        self.__exit__(_type, error, _traceback)
 
     def _enter(self, run: Run) -> None:
         from dejarun import _session
 
         with context.live():
+            from dejarun._boundaries import earlier
+
             _session.prepare(run)
+            earlier.guard(run)
         self._previous = context.enter(run.root)
 
     @abstractmethod

@@ -128,3 +128,10 @@ def test_functions_imported_before_a_block_are_covered(project):
         assert first == again != read()
     """)
     assert result.code == 0, result.stderr
+
+
+def test_a_helper_that_is_called_once_more_moves_no_value(project):
+    source = "import time\ndef now():\n    return time.time()\n{}\nprint(now())\n"
+    recorded = project.record(source.format("pass"))
+    project.write("agent.py", source.format("started = now()"))
+    assert project.replay().stdout == recorded.stdout

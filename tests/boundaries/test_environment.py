@@ -61,3 +61,18 @@ def test_a_conversation_on_a_terminal_replays_into_a_pipe(project):
     os.close(ours), os.close(theirs)
     replayed = project.replay()
     assert (replayed.code, replayed.stdout) == (0, "name? Ada\nTrue hello Ada\n")
+
+
+def test_streams_that_are_opened_again_are_taped_too(project):
+    source = (
+        "import os, sys\nsys.stdout = os.fdopen(1, 'w', closefd=False)\nprint(open(0).read(), {})\nos.write(1, b'{}')"
+    )
+    project.record(source.format(1, "a"), stdin="typed")
+    assert project.replay().report["verdict"] == "reproduced"
+    for edit in (2, "a"), (1, "b"):
+        project.write("agent.py", source.format(*edit))
+        assert "stdout differs" in project.replay().stderr
+
+
+def test_a_variable_named_like_the_interpreters_is_the_programs(roundtrip):
+    assert roundtrip("import os\nprint(os.getenv('PYTHON_ENV'))", env={"PYTHON_ENV": "prod"})[1].stdout == "prod\n"

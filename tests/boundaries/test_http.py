@@ -247,7 +247,7 @@ def test_a_traceback_shown_to_the_model_is_the_recorded_one(roundtrip):
         except httpx.HTTPError:
             print(httpx.post(os.environ["WORLD_URL"] + "/echo", content=traceback.format_exc()).json())
     """)
-    assert "httpcore" in recorded.stdout
+    assert "httpcore" in recorded.stdout and "_boundaries" not in recorded.stdout
 
 
 @pytest.mark.parametrize("client", ["requests", "aiohttp", "httpx"])

@@ -19,7 +19,10 @@ from dejarun._engine import context, frames, sources
 from dejarun._engine.context import here
 from dejarun._engine.run import Run
 
-_OF_THE_TOOLS = ("PYTHON", "PYTEST_", "DEJARUN_", "PYDEVD_", "DEBUGPY_", "COVERAGE_")
+# These steer the interpreter and the tools around it. `PYTHON_ENV` and its like are the program's own.
+_is_of_the_tools = re.compile(
+    r"PYTHON([A-Z]|_(COLORS|GIL|JIT|CPU_COUNT|HISTORY|BASIC_REPL)$)|(PYTEST|DEJARUN|PYDEVD|DEBUGPY|COVERAGE)_"
+).match
 _PLUMBING = ("os", "collections.abc", "_collections_abc", __name__)
 
 
@@ -80,7 +83,7 @@ def install(module: ModuleType) -> None:
         if (run := run_for(self)) is None:
             return get(self, key)
         name, state = os.fsdecode(self.encodekey(key)), run.state(_Environment)
-        if name in state.written or name.startswith(_OF_THE_TOOLS):
+        if name in state.written or _is_of_the_tools(name):
             return get(self, key)
         if name not in run.facts("env"):
             if _reader() in state.bulk_readers:
@@ -115,7 +118,7 @@ def install(module: ModuleType) -> None:
             state.study_the_project()
         present = set()
         for name in names(os.environ):
-            if name in state.written or name.startswith(_OF_THE_TOOLS) or not state.is_mentioned(name):
+            if name in state.written or _is_of_the_tools(name) or not state.is_mentioned(name):
                 present.add(name)
             else:
                 run.declare("env", name, real(name))

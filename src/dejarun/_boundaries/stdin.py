@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from dejarun._boundaries._patching import replace, wrap
+from dejarun._engine import context
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import PLAIN, Call
@@ -31,12 +32,15 @@ def install(module: ModuleType) -> None:
     if module.__name__ == "select":
         return _patch_select(module)
     if sys.__stdin__ is not None and not sys.__stdin__.closed:
-        _patch_stream(sys.__stdin__.buffer.raw)  # type: ignore[attr-defined]
+        tap(sys.__stdin__)
         _patch_input()
         _patch_descriptor()
 
 
-def _patch_stream(raw: Any) -> None:
+def tap(stream: Any) -> None:
+    """Tape a file object that reads standard input."""
+    binary = getattr(stream, "buffer", stream)
+    raw = getattr(binary, "raw", binary)
     read, read_all, is_terminal = raw.read, raw.readall, raw.isatty
     ahead = bytearray()
     lines = 0
@@ -105,7 +109,8 @@ def _from_terminal(lane: Lane, prompt: str, ask: Callable[[str], str]) -> str:
     answer: str = _read(lane, "terminal", lambda: asked.append(prompt) or ask(prompt), prompt)  # type: ignore[func-returns-value]
     if not asked:  # show what the terminal showed
         sys.stdout.flush()
-        os.write(1, f"{prompt}{answer}\n".encode(errors="replace"))
+        with context.live():
+            os.write(1, f"{prompt}{answer}\n".encode(errors="replace"))
     return answer
 
 

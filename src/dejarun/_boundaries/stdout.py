@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import _thread
+import os
 import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from dejarun._boundaries._patching import replace
 from dejarun._boundaries.locks import OrderedLock
 from dejarun._engine.context import here
 from dejarun._engine.run import Run
@@ -25,21 +27,31 @@ def _is_terminal() -> bool:
 
 
 def install(module: ModuleType) -> None:
-    stream: Any = sys.__stdout__
-    if stream is None or stream.closed:
-        return
-    write_text, write_bytes = stream.write, stream.buffer.write
-    # Text reaches the buffer at once, where it is noted. The buffer then holds it back as the text layer would have.
-    if not stream.write_through:
-        stream.reconfigure(write_through=True)
+    if sys.__stdout__ is not None and not sys.__stdout__.closed:
+        tap(sys.__stdout__)
+    real = os.write
+    to_stdout = _in_order(_noted(lambda data: real(1, data)))
+    replace(os, "write", lambda descriptor, data, /: to_stdout(data) if descriptor == 1 else real(descriptor, data))
 
-    def write_noted(data: Any) -> int:
-        written: int = write_bytes(data)
+
+def tap(stream: Any) -> None:
+    """Watch a file object that writes to standard output."""
+    binary = getattr(stream, "buffer", stream)
+    binary.write = _in_order(_noted(binary.write))
+    if binary is not stream:
+        # Text reaches the buffer at once, where it is noted. The buffer holds it back as the text layer would have.
+        stream.reconfigure(write_through=True)
+        stream.write = _in_order(stream.write)
+
+
+def _noted(write: Callable[[Any], int]) -> Callable[[Any], int]:
+    def noted_write(data: Any, /) -> int:
+        written = write(data)
         if (lane := here()) is not None:
-            lane.run.output(bytes(data))
+            lane.run.output(bytes(data)[:written])
         return written
 
-    stream.write, stream.buffer.write = _in_order(write_text), _in_order(write_noted)
+    return noted_write
 
 
 def _in_order(write: Callable[[Any], int]) -> Callable[[Any], int]:

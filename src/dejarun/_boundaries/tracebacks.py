@@ -14,14 +14,16 @@ from dejarun._engine.context import here
 from dejarun._engine.paths import PACKAGE
 
 
-def _crossed_a_boundary(error: Any) -> bool:
-    waiting = [error]
+def _drop_our_frames(error: Any) -> bool:
+    """Returns whether there were any."""
+    waiting, found = [error], False
     while waiting:
         error = waiting.pop()
-        if any(frame.filename.startswith(PACKAGE) for frame in error.stack):
-            return True
+        kept = [frame for frame in error.stack if not frame.filename.startswith(PACKAGE)]
+        found |= len(kept) < len(error.stack)
+        error.stack[:] = kept
         waiting += filter(None, (error.__cause__, error.__context__, *(error.exceptions or ())))
-    return False
+    return found
 
 
 def install(module: ModuleType) -> None:
@@ -30,7 +32,7 @@ def install(module: ModuleType) -> None:
     @wrap(module.TracebackException, "format")
     def _(self: Any, **options: Any) -> Iterator[str]:
         lane = here()
-        if lane is None or not _crossed_a_boundary(self):
+        if lane is None or not _drop_our_frames(self):
             return real(self, **options)  # type: ignore[no-any-return]
         lines, summary = list(real(self, **options)), "".join(self.format_exception_only())
         taped_summary, taped_lines = lane.value("traceback", lambda: [summary, lines])

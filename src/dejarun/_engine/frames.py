@@ -18,15 +18,17 @@ from dejarun._engine.paths import PACKAGE, STDLIB, Paths, is_library, is_within
 
 OURS, STANDARD, LIBRARY, USER = range(4)
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")  # these have frames of their own before Python 3.12
+_LINES_IN_A_KEY = 3
 _owners: dict[str | None, int] = {}
 _lines: dict[str, list[str]] = {}
-_callers: dict[tuple[str, str, str, int], Caller] = {}
+block_frames: list[FrameType | None] = []  # a recording and its replay may be called from different lines there
+_callers: dict[tuple[object, ...], Caller] = {}
 
 
 class Caller(NamedTuple):
     """The innermost code, outside the standard library, that led to a read or a wait."""
 
-    key: str  # "via module function line"; `line` is a digest of its text, and is "-" in a library
+    key: str  # "via module function lines"; digests of the calling lines' text, innermost first, or "-" in a library
     file: str | None  # for the user's own code
     importing: bool  # inside the import of a library, which is then named first in the key
 
@@ -78,13 +80,17 @@ def calling_library() -> str | None:
     return found
 
 
-def site(paths: Paths) -> str | None:
+def user_frame() -> FrameType | None:
+    """The innermost frame of the user's own code."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if owner(frame) == USER and not (file := frame.f_code.co_filename).startswith("<"):
-            return f"{paths.portable(os.path.normpath(file))}:{frame.f_lineno}"
+    while frame is not None and (owner(frame) != USER or frame.f_code.co_filename.startswith("<")):
         frame = frame.f_back
-    return None
+    return frame
+
+
+def site(paths: Paths) -> str | None:
+    frame = user_frame()
+    return frame and f"{paths.portable(os.path.normpath(frame.f_code.co_filename))}:{frame.f_lineno}"
 
 
 class _OnRelease:
@@ -121,6 +127,11 @@ def source_lines(file: str) -> list[str]:
     return lines
 
 
+def known_lines() -> list[str]:
+    """The lines of every source file that has been seen in a caller's key."""
+    return [line for lines in list(_lines.values()) for line in lines]
+
+
 def line_digest(line: str) -> str:
     return f"{zlib.crc32(line.encode()):x}"
 
@@ -141,11 +152,20 @@ def caller() -> Caller:
         key = f"{via} {module} {_function(code.co_qualname)} -"
         library = _imported_library(frame)
         return Caller(f"{library}>{key}", None, True) if library else Caller(key, None, False)
-    place = (via, code.co_filename, code.co_qualname, frame.f_lineno or 0)
-    if (found := _callers.get(place)) is None:
-        text = "".join(source_lines(code.co_filename)[place[3] - 1 : place[3]])
-        key = f"{via} {module} {_function(code.co_qualname)} {line_digest(text)}"
-        found = _callers[place] = Caller(key, code.co_filename, False)
+    # The user's own helper may serve many lines, and each keeps its values to itself.
+    places: list[tuple[str, int]] = []
+    outer: FrameType | None = frame
+    while outer is not None and len(places) < _LINES_IN_A_KEY and owner(outer) == USER:
+        place = (outer.f_globals.get("__file__") or "", outer.f_lineno or 0)
+        if place not in places:
+            places.append(place)
+        outer = None if outer in block_frames or outer.f_back in block_frames else outer.f_back
+    identity = (via, code.co_qualname, *places)
+    if (found := _callers.get(identity)) is None:
+        lines = ",".join(line_digest("".join(source_lines(file)[n - 1 : n])) for file, n in places)
+        found = _callers[identity] = Caller(
+            f"{via} {module} {_function(code.co_qualname)} {lines}", code.co_filename, False
+        )
     return found
 
 

@@ -203,7 +203,12 @@ class Order:
         elif first is not None and (at_rest >= self._patience() or self._is_spinning(seconds)):
             self._progress += 1
             self._runner = None
-            if not self._program.on_stall(nothing_left=first.event == NEVER) and first.event != NEVER:
+            if first.event != NEVER and self.head < first.event and self._lanes[self.head] is not None:
+                # A thread's wait that nobody asks for is likelier than a timer that has to fire.
+                while self.head < first.event and self._lanes[self.head] is not None:
+                    self._mark(self.head)
+                self._wake_next()
+            elif not self._program.on_stall(nothing_left=first.event == NEVER) and first.event != NEVER:
                 while self.head < first.event and self.head not in self.signals:
                     self._mark(self.head)
                 first.wake()

@@ -304,6 +304,11 @@ class Player(Run):
             self.diverged([f"The recording exited with {self.recording.end.exit_code}; the replay with {exit_code}."])
         else:
             self._compare_output()
+            if exception is not None and self.divergence is None:
+                texts = (self.facts("outcome")["exception"]["message"], exception["message"])
+                then, message = (re.sub(_ADDRESS, "", self.matcher.comparable(self.redactor.data(t))) for t in texts)
+                if then != message:
+                    self.drift(f"the {now} that ends the run says {message!r}; it said {then!r}")
 
     def _compare_output(self) -> None:
         both = b"".join(self.script.output), b"".join(self._output)

@@ -38,22 +38,20 @@ class Readings:
 
     def _find_strays(self, lane: int | None, key: str, file: str | None) -> list[deque[Data]]:
         """Values for a caller that the tape does not know. They must be ones that their own caller cannot ask for."""
-        source, via, module, function, line = key.split(" ")
+        source, via, module, function, lines = key.split(" ")
         same_module = f"{source} {via} {module} "
-        lines = frames.source_lines(file) if file else []
-        digests = set(map(frames.line_digest, lines))
+        texts = frames.known_lines() if file else []
+        present = set(map(frames.line_digest, texts))
         found = []
         for (other_lane, other_key), queue in self._queues.items():
             if other_key == key:  # another lane did this work, as when threads race to be first
                 found.append((2, queue))
             elif file and other_lane == lane and other_key.startswith(same_module):
-                other_function, other_line = other_key.split(" ")[-2:]
-                name = other_function.rpartition(".")[2]
-                renamed = name[0] != "<" and not any(f"def {name}(" in text for text in lines)
-                if (other_line == line and renamed) or (other_function == function and other_line not in digests):
-                    found.append((0, queue))
-                elif other_line not in digests:
-                    found.append((1, queue))
+                other_function, other_lines = other_key.split(" ")[-2:]
+                name, then = other_function.rpartition(".")[2], other_lines.split(",")
+                renamed = name[0] != "<" and not any(f"def {name}(" in text for text in texts)
+                if renamed or not present.issuperset(then):
+                    found.append((0 if other_function == function or then[0] == lines.split(",")[0] else 1, queue))
         return [queue for _, queue in sorted(found, key=lambda match: match[0])]
 
     def clock(self, source: str, taped: Data, live: Callable[[], Any]) -> Any:

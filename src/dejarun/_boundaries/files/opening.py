@@ -11,6 +11,7 @@ import weakref
 from contextlib import suppress
 from typing import Any
 
+from dejarun._boundaries import stdin, stdout
 from dejarun._boundaries.files import answers, contents
 from dejarun._boundaries.files.callers import Caller, is_program
 from dejarun._boundaries.files.handles import FileIO, Handle
@@ -52,7 +53,10 @@ def io_open(
     arguments = file, mode, buffering, encoding, errors, newline, closefd
     if isinstance(file, int):
         if files.handle(file) is None:
-            return real(*arguments, opener)
+            stream = real(*arguments, opener)
+            if file in (0, 1):
+                (stdout if file else stdin).tap(stream)
+            return stream
         with context.live():
             real(*arguments[:-1], False).close()  # only to check the arguments
             raw = FileIO(file, mode.replace("t", ""), closefd)

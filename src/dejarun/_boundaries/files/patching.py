@@ -39,8 +39,8 @@ def rebind(patches: list[Patch]) -> None:
         note_replacement(patch.__wrapped__, patch)
     if globber := getattr(sys.modules.get("glob"), "_StringGlobber", None):
         for name in ("lstat", "scandir"):
-            if patch := by_id.get(id(getattr(globber, name, None))):
-                setattr(globber, name, patch)
+            if found := by_id.get(id(getattr(globber, name, None))):
+                setattr(globber, name, found)
     closer = getattr(sys.modules.get("tempfile"), "_TemporaryFileCloser", None)
     for name in ("close", "cleanup"):
         if (method := getattr(closer, name, None)) and method.__defaults__:
