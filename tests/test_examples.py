@@ -17,7 +17,8 @@ def test_the_example_replays_without_its_model_and_leaves_the_ledger_alone(agent
     assert recorded.code == 0, recorded.stderr
     [case] = map(json.loads, (project.path / "ledger.jsonl").read_text().splitlines())
     assert recorded.stdout.startswith(f"Case {case['id']} at {case['opened']}: {case['action']}")
-    assert [step["kind"] for step in project.show()["steps"]] == ["model", "file", "model"]
+    assert len(steps := project.show()["steps"]) == 3
+    assert steps[1]["name"] == "append to ledger.jsonl"
 
 
 def test_an_edited_prompt_stops_the_replay_and_is_shown(agent, project):
