@@ -132,7 +132,8 @@ def gather(recording: Recording) -> list[Step]:
             by_id[record.id]._sent.append(record)
         elif isinstance(record, Answer) and record.id in by_id:
             step = by_id[record.id]
-            if not (record.op == "closed" and record.last):
+            only_sent = step.kind == "http" and record.op == "sent" and record.error is None
+            if not (only_sent or (record.op == "closed" and record.last)):
                 step._answers.append(record)
             if step._last is None:
                 # An error that the program got past, such as one read's timeout, is not the step's.

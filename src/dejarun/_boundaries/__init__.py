@@ -36,7 +36,9 @@ REGISTRY: list[tuple[str, str]] = [
     ("signal", "signals"),
     ("traceback", "tracebacks"),
     ("sys", "code"),
-    # HTTP
+    # Sockets and HTTP
+    ("socket", "sockets"),
+    ("uvloop", "sockets"),
     ("httpx", "http.httpx_transports"),
     ("httpx2", "http.httpx_transports"),
     ("http.client", "http.client"),

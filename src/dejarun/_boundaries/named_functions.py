@@ -52,8 +52,30 @@ def watch(run: Run) -> None:
 
 def _report_missing(run: Run) -> None:
     for spec in run.settings.boundaries:
-        if _found.get(spec) is False and run.shadow is None:
-            run.uncaptured(f"the boundary {spec}: there is no such function", "correct `boundaries` in [tool.dejarun]")
+        if run.shadow is None and not _found.get(spec) and (spec in _found or not _exists(spec.partition(":")[0])):
+            missing = "function" if spec in _found else "module"
+            run.uncaptured(f"the boundary {spec}: there is no such {missing}", "correct `boundaries` in [tool.dejarun]")
+
+
+def _exists(module: str) -> bool:
+    """Whether a module could be imported. None of it is run."""
+    name, places = "", None
+    for part in module.split("."):
+        if name and places is None:
+            return False
+        name = f"{name}.{part}" if name else part
+        if name in sys.modules:
+            places = getattr(sys.modules[name], "__path__", None)
+            continue
+        try:
+            with context.live():
+                found = next(filter(None, (finder.find_spec(name, places) for finder in sys.meta_path)), None)
+        except Exception:  # a finder that needs the parent imported
+            return True
+        if found is None:
+            return False
+        places = found.submodule_search_locations
+    return True
 
 
 def _is_main(module: str) -> bool:

@@ -6,6 +6,7 @@ import builtins
 import os
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
@@ -16,10 +17,19 @@ from dejarun._engine.run import Lane
 from dejarun._engine.seam import PLAIN, Call
 
 _LINES_AS_STEPS = 1000  # past these it is data, not a conversation, and goes in blocks
+_prompt = ContextVar("prompt", default="")  # of the `input` call that is reading
 
 
 def _read(lane: Lane, name: str, live: Callable[[], Any], prompt: str = "") -> Any:
-    return lane.cross(Call("input", name, {"from": name, "extra": {"prompt": prompt}}), live, PLAIN)
+    prompt = prompt or _prompt.get()
+
+    def answer() -> Any:
+        typed = live()
+        if prompt and isinstance(typed, str | bytes):
+            lane.run.redactor.learn_answer(prompt, typed)
+        return typed
+
+    return lane.cross(Call("input", name, {"from": name, "extra": {"prompt": prompt}}), answer, PLAIN)
 
 
 def _is_terminal(lane: Lane, descriptor: int) -> bool:
@@ -97,7 +107,12 @@ def _patch_input() -> None:
         if sys.stdout is sys.__stdout__ and _is_terminal(lane, 0) and _is_terminal(lane, 1):
             return _from_terminal(lane, str(prompt), real)
         print(prompt, end="", flush=True)
-        if not (line := stdin.readline()):
+        asking = _prompt.set(str(prompt))
+        try:
+            line = stdin.readline()
+        finally:
+            _prompt.reset(asking)
+        if not line:
             raise EOFError("EOF when reading a line")
         return line.removesuffix("\n")
 

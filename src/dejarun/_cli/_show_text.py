@@ -54,6 +54,8 @@ def _overview(tape: Tape) -> Iterator[str]:
 def _ending(tape: Tape) -> str:
     exit_code, exception, _ = tape.outcome
     parts = [] if tape.complete else ["incomplete: the recording stopped before the run ended"]
+    if name := tape.facts.get("outcome", {}).get("signal"):
+        parts.append(f"ended by {name}")
     if exit_code is not None:
         parts.append(f"exit {exit_code}")
     if exception:

@@ -63,6 +63,8 @@ def describe_differences(recorded: Any, now: Any) -> list[str]:
             lines.append(f"{path}   recorded {_show(old)}   now {_show(new)}")
     if len(found) > _MOST_DIFFERENCES:
         lines.append(f"and {len(found) - _MOST_DIFFERENCES} more differences")
+    if any("REDACTED" in line for line in lines):
+        lines.append("Redaction may be the cause: where the recording had a secret, a replay gets a placeholder.")
     return lines
 
 

@@ -10,12 +10,12 @@ import re
 from collections import deque
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote_plus, urlsplit
 
 from dejarun._providers.endpoints import is_model_call
 from dejarun._tape.http import decode_body
 from dejarun._tape.records import Data
-from dejarun._tape.redaction import neutral
+from dejarun._tape.redaction import is_generated, neutral
 
 if TYPE_CHECKING:
     from dejarun._engine.run import Run
@@ -27,9 +27,10 @@ _IGNORED_HEADER = re.compile(
     r"host|connection|keep-alive|te|expect|date|cookie|accept-encoding|transfer-encoding|content-(length|encoding|md5)"
     r"|proxy-.*|.*user-agent|traceparent|tracestate|baggage|b3|sentry-trace|x-(b3|datadog|stainless|amzn-trace)-.*"
     r"|amz-sdk-.*|x-amz-(date|content-sha256|checksum-.*)|x-goog-api-client|.*(sdk|client)-version"
-    r"|.*authorization|.*signature.*|.*api-?key|openai-(organization|project)"
+    r"|.*authorization|.*(signature|hmac).*|.*api-?key|openai-(organization|project)"
 )
-_IGNORED_PARAMETER = re.compile(r"x-(amz|goog)-(signature|credential|date|security-token)|signature|sig", re.IGNORECASE)
+_IGNORED_PARAMETER = re.compile(r"x-(amz|goog)-(signature|credential|date|security-token)", re.IGNORECASE)
+_SIGNATURE = re.compile(r"sig|signature|hmac", re.IGNORECASE)
 # Temporary files are often named after a thread or an object, whose id is its address on a 64-bit machine.
 _ADDRESS = re.compile(r"(?<!\d)(?:1[234]\d|281)\d{12}(?!\d)")
 _IN_REPR = re.compile(r" at 0x[0-9a-f]{8,16}(?=>)")  # <Order object at 0x7f3a5c2e1d50>
@@ -95,6 +96,19 @@ class Matcher:
             request = request | {key: _without_addresses(request[key]) for key in ("path", "to") if key in request}
         return self.comparable({name: value for name, value in request.items() if name != "extra"})
 
+    def matched_parts(self, kind: str, request: dict[str, Data], like: dict[str, Data] | None = None) -> list[Data]:
+        """What `essence` is made from, unparsed. A redacted copy, given the original as `like`, lines up with it."""
+        if kind != "http":
+            return [value for name, value in request.items() if name != "extra"]
+        url, original = urlsplit(request["url"]), urlsplit((like or request)["url"])
+        fields = zip(url.query.split("&"), original.query.split("&"), strict=False)
+        return [
+            url.path,
+            [field for field, was in fields if not _is_ignored(*map(unquote_plus, was.partition("=")[::2]))],
+            [value for name, value in request["headers"] if self._counts(name.lower())],
+            decode_body(request["headers"], request["body"]),
+        ]
+
     def comparable(self, value: Data, *, addresses: bool = False) -> Any:
         """Redacted data as a JSON value in which placeholders, moved paths and addresses make no difference."""
         if isinstance(value, bytes):
@@ -130,8 +144,12 @@ class Matcher:
     def _form(self, query: str) -> dict[str, list[str]]:
         fields: dict[str, list[str]] = {}
         for name, value in parse_qsl(query, keep_blank_values=True, errors="surrogateescape"):
-            fields.setdefault(name, []).append("" if _IGNORED_PARAMETER.fullmatch(name) else value)
+            fields.setdefault(name, []).append("" if _is_ignored(name, value) else value)
         return fields
+
+
+def _is_ignored(name: str, value: str) -> bool:
+    return bool(_IGNORED_PARAMETER.fullmatch(name) or (_SIGNATURE.fullmatch(name) and is_generated(value)))
 
 
 def _without_addresses(path: str) -> str:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from dejarun._engine import context, frames, hosts, sources
+from dejarun._engine import context, frames, hidden_edits, hosts, sources
 from dejarun._engine.matching import Matcher
 from dejarun._engine.order import NEVER, Order
 from dejarun._engine.readings import MISSING, Readings
@@ -95,6 +95,9 @@ class Player(Run):
                 self._known_lanes.add(lane.n)
             self._latest_step[lane.n] = entry.begin.id
             self._recent.append(entry)
+            if self.is_edited():
+                with context.live():
+                    hidden_edits.check_request(self, entry, call.request)
         return TapedCrossing(self, lane, entry)
 
     def value(self, lane: Lane, source: str, live: Callable[[], T], codec: Codec[T], clock: bool) -> T:
@@ -177,7 +180,10 @@ class Player(Run):
         self._given_up += 1
         self.order.wake_all()
         if not self.recording.complete and next(self.script.unused_steps(), None) is None:
-            self.diverged(["The program waits for more."])
+            entry = next((e for e in reversed(self.script.steps) if e.used and not e.over), None)
+            unanswered = entry is not None and all(answer.op == "sent" for answer, _ in entry.answers)
+            why = "This was sent, and no answer was seen." if unanswered else "The program waits for more."
+            self.diverged([why], entry)
         return may_hurry and any(loop.hurry(unfired=True) for loop in loops)
 
     def on_deadlock(self) -> None:
@@ -235,7 +241,8 @@ class Player(Run):
             headline = f"Replay diverged {where} {len(self.script.steps)}" if self.script.steps else "Replay diverged"
             headline += (f": {subject or entry}" if subject or entry else "") + (f" ({site})" if site else "")
             if not self.recording.complete and next(self.script.unused_steps(), None) is None:
-                details = [*details, "The tape is incomplete, and ends here: its recording was cut short."]
+                cause = f" by {name}" if (name := self.facts("outcome").get("signal")) else ""
+                details = [*details, f"The tape is incomplete, and ends here: its recording was cut short{cause}."]
             text = explain.report(headline, before, details, list(self._edits), str(self.recording.path), step)
             divergence = Divergence(self.redactor.data(text), step, site)
             if self.divergence is None:
@@ -278,6 +285,9 @@ class Player(Run):
         with suppress(Divergence):
             for check in self.sending:
                 check.finish()
+        for entry in self.script.steps:
+            if entry.is_log and not entry.used:
+                self.drift(f"other lines were logged to {entry.begin.request['path']}")
         # A daemon thread may have been cut off anywhere, so a step that it never finished need not be begun.
         if unused := [entry for entry in self.script.unused_steps() if entry.answers or entry.begin.lane == 0]:
             left = "it" if len(unused) == 1 else f"it, and left {len(unused) - 1} later steps unused too"

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 _VALUES_IN_A_BATCH = 4096
 _LONGEST_UNFLUSHED = 100_000  # microseconds, for records that are not worth a write of their own
+_LINES_FLUSHED = 100  # in that time
 
 
 class Recorder(Run):
@@ -40,6 +41,7 @@ class Recorder(Run):
         self.cookies = Cookies(self)
         self._writer: Writer | None = writer
         self._flushed = self.now()
+        self._lines = (0, 0)  # a period of time, and how many lines were printed in it
         self._lanes = itertools.count(1)
         self._crossings = itertools.count(1)
         self._facts: dict[str, dict[str, Data]] = {}
@@ -187,7 +189,11 @@ class Recorder(Run):
     def output(self, data: bytes) -> None:
         with context.live():
             self.cookies.printed(data)
-        self.write(Output(data))
+        # A signal may end the process at any moment, so each line goes to the tape at once, unless they flood.
+        period, lines = self._lines
+        now, whole = self.now() // _LONGEST_UNFLUSHED, b"\n" in data
+        self._lines = now, (lines if now == period else 0) + whole
+        self.write(Output(data), flush=whole and self._lines[1] <= _LINES_FLUSHED)
 
     def uncaptured(self, what: str, cure: str) -> None:
         site = self.site()

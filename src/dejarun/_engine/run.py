@@ -130,6 +130,9 @@ class Run(ABC):
     def edited(self, why: str) -> None:  # noqa: B027
         """The code or its surroundings are not the recording's, so other output is to be expected."""
 
+    def is_edited(self) -> bool:
+        return False
+
     def site(self) -> str | None:
         """`"path:line"` of the innermost frame of the user's own code."""
         return frames.site(self.paths)

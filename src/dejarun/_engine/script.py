@@ -21,13 +21,19 @@ class LoopEvent(NamedTuple):
     from_thread: bool
 
 
+def is_log(name: str) -> bool:
+    """Whether the file step of this name appends to a log, where edited code may write other lines."""
+    return name.startswith("append to ") and name.endswith(".log")
+
+
 class Entry:
     """One recorded crossing."""
 
-    __slots__ = ("answers", "begin", "is_required", "over", "sent", "step", "used")
+    __slots__ = ("answers", "begin", "is_log", "is_required", "over", "sent", "step", "used")
 
     def __init__(self, begin: Begin, step: int | None, is_required: bool) -> None:
-        self.is_required = is_required  # a replay must use it
+        self.is_log = begin.kind == "file" and is_log(begin.name)
+        self.is_required = is_required and not self.is_log  # a replay must use it
         self.begin = begin
         self.step = step
         self.answers: list[tuple[Answer, int | None]] = []  # each with its event, if it is in the order

@@ -79,7 +79,7 @@ def _text(value: object) -> str:
     return os.fsdecode(value) if isinstance(value, bytes | os.PathLike) else str(value)
 
 
-def _connect(_socket: object, address: object) -> None:
+def connecting(address: object) -> None:
     _reach(lambda: f"a socket connection to {_address(address)}")
 
 
@@ -91,17 +91,21 @@ def _send(_socket: object, address: object) -> None:
 def _bind(_socket: object, address: object) -> None:
     # Binding port 0 only finds a free port, or shows that IPv6 works, as urllib3 does when imported.
     if not (isinstance(address, tuple) and len(address) > 1 and address[1] == 0):
-        _reach(lambda: f"a server socket on {_address(address)}")
+        serving(address)
 
 
-def _look_up(host: object, *_: object) -> None:
+def serving(address: object) -> None:
+    _reach(lambda: f"a server socket on {_address(address)}")
+
+
+def looking_up(host: object, *_: object) -> None:
     name = _text(host or "")
     numeric = ":" in name or all(part.isdigit() for part in name.split("."))
     if name not in ("", "localhost") and not numeric:
-        _look_up_always(name)
+        asking_dns(name)
 
 
-def _look_up_always(host: object) -> None:
+def asking_dns(host: object) -> None:
     _reach(lambda: f"a DNS look-up of {_address(host)}")
 
 
@@ -189,14 +193,14 @@ def _sqlite(database: object) -> None:
 
 
 _HANDLERS: dict[str, Callable[..., None]] = {
-    "socket.connect": _connect,
+    "socket.connect": lambda _, address: connecting(address),
     "socket.sendto": _send,
     "socket.sendmsg": _send,
     "socket.bind": _bind,
-    "socket.getaddrinfo": _look_up,
-    "socket.gethostbyname": _look_up,
-    "socket.gethostbyaddr": _look_up_always,
-    "socket.getnameinfo": _look_up_always,
+    "socket.getaddrinfo": looking_up,
+    "socket.gethostbyname": looking_up,
+    "socket.gethostbyaddr": asking_dns,
+    "socket.getnameinfo": asking_dns,
     "syslog.syslog": lambda *_: _reach(lambda: "a message to the system log"),
     "subprocess.Popen": _start,
     "os.posix_spawn": _start,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
-from dejarun._engine import context
+from dejarun._engine import context, hidden_edits
 from dejarun._tape.records import Data
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class SentCheck:
         for sent in entry.sent:
             if type(sent.value) is not bytes:
                 self._values.setdefault(sent.op, deque()).append(sent.value)
-        if entry.sent and entry.is_required:
+        if entry.sent and (entry.is_required or entry.is_log):
             run.sending.append(self)
 
     def _comparable(self, value: Data) -> Any:
@@ -48,7 +48,7 @@ class SentCheck:
             queue = self._values.get(op)
             recorded = {op: self._comparable(queue.popleft())} if queue else {}
             if recorded != (now := {op: self._comparable(value)}):
-                raise self._differs(recorded, now)
+                self._differs(recorded, now)
             return
         stream = self._stream(op)
         stream.doubtful += value
@@ -61,6 +61,10 @@ class SentCheck:
             text = self._comparable(stream.doubtful)
             if not stream.recorded.startswith(text, stream.matched):
                 return False
+            if self._run.is_edited() and not self._entry.is_log:
+                with context.live():
+                    now, recorded = stream.doubtful, [sent.value for sent in self._entry.sent]
+                    hidden_edits.check(self._run, self._entry, now, self._run.redactor.data(now), recorded)
         stream.matched += len(text)
         stream.doubtful = b""
         return True
@@ -71,7 +75,7 @@ class SentCheck:
             if stream.doubtful:
                 now, stream.doubtful = self._comparable(stream.doubtful), b""
                 end = stream.recorded.find("\n", stream.matched + len(now) - 1) + 1 or None
-                raise self._differs({op: stream.recorded[stream.matched : end]}, {op: now})
+                self._differs({op: stream.recorded[stream.matched : end]}, {op: now})
 
     def finish(self) -> None:
         """Diverge, too, if anything on the tape was not sent."""
@@ -79,9 +83,11 @@ class SentCheck:
         for op in dict.fromkeys(sent.op for sent in self._entry.sent):
             stream = self._stream(op)
             if rest := stream.recorded[stream.matched :] or self._comparable(list(self._values.get(op, ()))):
-                raise self._differs({op: rest}, {})
+                self._differs({op: rest}, {})
 
-    def _differs(self, recorded: Any, now: Any) -> BaseException:
+    def _differs(self, recorded: Any, now: Any) -> None:
+        if self._entry.is_log and self._run.is_edited():
+            return self._run.drift(f"other lines were logged to {self._entry.begin.request['path']}")
         from dejarun._engine import explain
 
-        return self._run.diverged(explain.describe_differences(recorded, now), self._entry)
+        raise self._run.diverged(explain.describe_differences(recorded, now), self._entry)

@@ -144,7 +144,8 @@ class _Replay(_Process):
         fences = seal.seal_process(player, plan["scratch"])
         # The kernel's fence refuses `sendmsg`, which asyncio would use on its own socket pairs.
         when_imported("asyncio.selector_events", lambda module: setattr(module, "_HAS_SENDMSG", False))
-        self._enter(player, seal=fences, exit_code=exit_code, report=player.report())
+        ended_by = player.facts("outcome").get("signal")
+        self._enter(player, seal=fences, exit_code=exit_code, signal=ended_by, report=player.report())
 
     def _on_divergence(self, divergence: Divergence) -> None:
         debugging = sys.gettrace() is not None and any(name in sys.modules for name in ("bdb", "pydevd"))

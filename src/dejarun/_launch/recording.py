@@ -1,8 +1,9 @@
 """The launcher's side of a recording."""
 
 import os
+import signal
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from dejarun import _session, _settings, _surroundings
 from dejarun._errors import DejarunError, say
@@ -55,8 +56,23 @@ def record(command: list[str], output: str | None, labels: dict[str, str]) -> in
         if closed:
             say(_session.recording_summary(name, closed["steps"], problem, closed["uncaptured"] + others))
         else:
-            say(f"the program was cut off, so {name} is incomplete. It holds every step until then.")
+            cause = f" by {ending}" if (ending := _note_signal(tape, settings, outcome)) else ""
+            say(f"the program was cut off{cause}, so {name} is incomplete. It holds every step until then.")
     return outcome.code
+
+
+def _note_signal(tape: str, settings: _settings.Settings, outcome: hooking.Outcome) -> str | None:
+    """The name of the signal that ended the program, if one did. It is put on the tape."""
+    from dejarun._tape.records import Fact
+    from dejarun._tape.redaction import Redactor
+    from dejarun._tape.writer import Writer
+
+    number = shell_code(outcome.code) - 128  # a wrapper tells of its child's signal as a shell does
+    name = next((each.name for each in signal.Signals if each == number), None)
+    if name is not None:
+        with suppress(OSError, DejarunError), closing(Writer.resume(tape, Redactor(settings))) as writer:
+            writer.append(Fact("outcome", "signal", name))
+    return name
 
 
 def _take_back(tape: str, earlier: str | None, made: bool) -> None:

@@ -60,7 +60,9 @@ def _ending_differs(outcome: hooking.Outcome) -> str | None:
         return f"the command started a second Python, which is not on the tape and was not run: {outcome.others[0]}"
     if "closed" not in outcome.heard:
         how = f"was killed ({signal.strsignal(-outcome.code)})" if outcome.code < 0 else f"exited with {code}"
-        return f"the program {how} before the replay was over"
+        name = outcome.heard["started"]["signal"]
+        cause = f". The tape is incomplete: its recording was cut short by {name}" if name else ""
+        return f"the program {how} before the replay was over{cause}"
     if code != recorded:
         return f"the program exited with {code}, and the recording with {recorded}"
     return None

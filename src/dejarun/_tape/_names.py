@@ -9,7 +9,7 @@ import re
 NO, WEAK, STRONG, CHOSEN = range(4)
 
 # Every name that is not NO contains one of these.
-ANCHORS = (b"key", b"token", b"secret", b"pass", b"pwd", b"auth", b"cookie", b"credential", b"sig", b"jwt", b"sess")
+ANCHORS = tuple(b"key token secret pass pwd auth cookie credential sig jwt sess _pat hook".split())
 
 
 def _words(text: str) -> frozenset[str]:
@@ -88,9 +88,16 @@ def _strength(name: str) -> int:
         if before in _PLAIN_TOKENS:
             return NO
         return STRONG if before in _SECRET_TOKENS or (shouted and before) else WEAK
+    if name.lower().endswith("_pat") or is_webhook(name):
+        return WEAK
     if name.lower() in ("x-amz-signature", "x-goog-signature"):
         return WEAK
     return WEAK if last in ("auth", "credential", "credentials", "jwt") else NO
+
+
+def is_webhook(name: str) -> bool:
+    """The URL under such a name has its secret in its path."""
+    return name.lower().replace("_", "").replace("-", "").endswith(("webhook", "hookurl", "hookuri"))
 
 
 def is_ordinary(value: bytes) -> bool:

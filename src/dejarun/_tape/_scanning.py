@@ -33,6 +33,19 @@ _PEM = re.compile(rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----")
 _PEM_LINE = re.compile(rb"(?:\s|\\++[nr])*+(?:(?:Proc-Type|DEK-Info|Version): [^\n\\]*|((?:[A-Za-z0-9+/=]|\\+/)+))")
 _PEM_GAP = re.compile(rb"(?:\s|\\[nr]?)*+(?:[\w-]+:?)?\Z")
 
+# Slack's and Discord's webhooks, and Telegram's bots.
+_IN_PATH = re.compile(
+    rb"(?:/services/T[A-Z0-9]+/B[A-Z0-9]+/|/webhooks/[0-9]{15,}/(?=[\w-]{40})|/bot[0-9]{5,}(?::|%3[Aa]))([\w-]{20,})"
+)
+_LAST_SEGMENT = re.compile(rb"https?://[^?#\s]+/([\w-]+)/?(?:[?#]|\Z)")
+_USER_OPTION = re.compile(rb"(?<![^\s\"'])(?:-[uU] +|--(?:proxy-)?user[ =]+)\\*[\"']?([\w.@+-]*):(?!//)([^\s\"'\\`]*)")
+# The rest of a name, and the value of the XML element or the multipart field that it names.
+_FIELD = re.compile(
+    rb"([\w.-]{0,60}+)(?:(?: [^<>\n]{0,300})?>(?:<!\[CDATA\[)?(?P<xml>[^<\n]{0,4096}?)(?:\]\]>)?(?P<shut></|<?\Z)"
+    rb"|\"\r\n(?:[\w-]+:[^\r\n]*\r\n){0,4}\r\n(?P<part>[^\r\n]*)\r\n--)"
+)
+_TAG_START = re.compile(rb"<(?:[\w.-]+:)?\Z")
+
 # The rest of a name, its closing quote, and what joins it to a value.
 _JOINT = re.compile(rb"([\w.-]{0,60})(\\*[\"'])?(?:\]?([ \t]*[:=][ \t]*)|( +))(?:b?(\\*[\"']))?")
 _BARE = re.compile(rb"[^\s\"'\\`]*")
@@ -71,6 +84,12 @@ def in_value(name: str, level: int, value: bytes, certain: bool) -> Iterator[Fou
             if name.endswith(("set-cookie", "set_cookie")):
                 return  # the rest are its attributes
         return
+    if level == WEAK and _names.is_webhook(name):
+        if (url := _LAST_SEGMENT.match(value)) and _names.looks_generated(url[1]):
+            yield Found(*url.span(1))
+        return
+    if level == WEAK and name.endswith("_pat") and value.translate(None, KEY_BYTES):
+        return  # a pattern, not a personal access token
     start = scheme.end() if (scheme := _SCHEME.match(value)) else 0
     if name.endswith(("authorization", "cookie")) and not (scheme or certain) and level != CHOSEN:
         level = WEAK  # "authorization: pending"
@@ -114,10 +133,10 @@ class Scan:
             if lowered.find(anchor) >= 0:
                 for at in _places(lowered, anchor):
                     self._named(low + at, low + at + len(anchor))
-        for word, look in ((b"://", self._userinfo), (b"bearer ", self._bearer), (b"-----begin ", self._pem)):
+        for word, look in _LOOKS:
             if lowered.find(word) >= 0:
                 for at in _places(lowered, word):
-                    look(low + at)
+                    look(self, low + at)
 
     def _open(self, start: int) -> None:
         self.unfinished = min(self.unfinished, start)
@@ -135,6 +154,25 @@ class Scan:
     def _bearer(self, at: int) -> None:
         if (token := _BEARER.match(self._data, at + 7)) and _names.looks_generated(text := token[0].rstrip(b".")):
             self.found.append(Found(at + 7, at + 7 + len(text)))
+
+    def _path(self, at: int) -> None:
+        if token := _IN_PATH.match(self._data, at):
+            self.found.append(Found(*token.span(1)))
+
+    def _user_option(self, at: int) -> None:
+        """`-u USER:PASSWORD`. Only curl is sure to mean that: docker takes a group there, and rsync a path."""
+        data = self._data
+        start = at - next((len(lead) for lead in (b"--proxy", b"-") if data.endswith(lead, 0, at)), 0)
+        if not (option := _USER_OPTION.match(data, start)):
+            return
+        if option.end() == len(data):
+            self._open(option.start(2))
+        password = option[2]
+        likely = b"/" not in password and not _names.is_ordinary(password) and re.search(rb"[0-9]", password)
+        if not password and _names.looks_generated(option[1]):
+            self.found.append(Found(*option.span(1)))
+        elif (likely or b"curl " in data[max(at - 200, 0) : at]) and _names.is_secret(STRONG, password, certain=True):
+            self.found.append(Found(*option.span(2)))
 
     def _userinfo(self, at: int) -> None:
         if not (url := _USERINFO.match(self._data, at)):
@@ -168,10 +206,13 @@ class Scan:
 
     def _named(self, anchor: int, after: int) -> None:
         data = self._data
-        if not (joint := _JOINT.match(data, after)):
+        joint, field = _JOINT.match(data, after), _FIELD.match(data, after)
+        if not (joint or field):
             return
         before = data[max(anchor - 60, 0) : anchor]
         start = anchor - len(before) + len(before.rstrip(_NAME_BYTES))
+        if (field and self._field(start, field)) or not joint:
+            return
         if data[start - 1 : start] == b"\\":
             start += 5 if data.startswith(b"u00", start) else 1  # the letter of an escape
         name = data[start : joint.end(1)].decode("latin-1")
@@ -197,10 +238,27 @@ class Scan:
             return  # a quoted name with a number, an object or a variable
         else:
             end, certain = self._unquoted(name, level, start, at, joint[3] or b"", query, flag)
+        if not (query and name.lower() in _QUERY_NAMES and _is_phrase(data[at:end])):
+            self._value(name, level, at, end, certain)
+
+    def _value(self, name: str, level: int, at: int, end: int, certain: bool) -> None:
         self.found += (
             found._replace(start=at + found.start, end=at + found.end)
-            for found in in_value(name, level, data[at:end], certain)
+            for found in in_value(name, level, self._data[at:end], certain)
         )
+
+    def _field(self, start: int, field: re.Match[bytes]) -> bool:
+        """Whether the name at `start` is that of an XML element or of a multipart field."""
+        data, part = self._data, field["part"] is not None
+        if not (data.endswith(b' name="', 0, start) if part else _TAG_START.search(data, max(start - 40, 0), start)):
+            return False
+        name = data[start : field.end(1)].decode("latin-1")
+        if level := self._strength(name):
+            if part or field["shut"] == b"</":
+                self._value(name, level, *field.span("part" if part else "xml"), certain=part)
+            else:
+                self._open(field.start("xml"))
+        return True
 
     def _unquoted(
         self, name: str, level: int, start: int, at: int, joint: bytes, query: bool, flag: bool
@@ -237,6 +295,21 @@ class Scan:
             word = value[-1:].isdigit() or (value.islower() and len(value) >= (8 if b":" in joint else 13))
             return end if alone and word and not named else at, False
         return at + len(value) if alone or joint == b"=" else at, False
+
+
+_LOOKS = (
+    (b"://", Scan._userinfo),
+    (b"bearer ", Scan._bearer),
+    (b"-----begin ", Scan._pem),
+    (b"-u", Scan._user_option),
+    *((word, Scan._path) for word in (b"/services/t", b"/webhooks/", b"/bot")),
+)
+
+
+def _is_phrase(parameter: bytes) -> bool:
+    """Words with encoded spaces, as in `signature=Best+wishes%2C+Ann`."""
+    words = re.split(rb"\+|%20", parameter)
+    return len(words) > 1 and not any(_names.looks_generated(re.sub(rb"%..", b"", word), 8) for word in words)
 
 
 def _closes(data: bytes, start: int, quote: bytes, value: bytes) -> bool:

@@ -93,6 +93,10 @@ class Secrets:
                 self._long = [needle for needle in self._long if needle.secret != oldest]
                 self._other = [needle for needle in self._other if needle.secret != oldest]
 
+    def lasting_forms(self) -> set[bytes]:
+        """Every spelling of the secrets that are never forgotten."""
+        return {needle.text for needles in list(self._lasting.values()) for needle in needles}
+
     def any_since(self, serial: int, data: bytes) -> bool:
         """Whether `data` holds a secret that was learned after `serial`."""
         return serial != self.serial and any(n.serial > serial and n.text in data for n in self._long + self._other)

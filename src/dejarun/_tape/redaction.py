@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from binascii import a2b_base64
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from dejarun._tape import _names, _resent, http
@@ -18,13 +19,26 @@ if TYPE_CHECKING:
 
 _PLACEHOLDERS = re.compile(r"REDACTED[0-9]*x*|\bREDA(?:C(?:TE?)?)?\b")
 _MARGIN = 512  # how far from a change in a resent body the name or the start of a secret is looked for
+_USER_OPTIONS = ("-u", "-U", "--user", "--proxy-user")
 _SECRET_STR = "_secret_value"  # where pydantic keeps what the program itself calls a secret
+_SLACK = 2  # a placeholder's end is unsure by the letters x that follow it
 _SHORT, _MAX_CACHED = 200, 4096
 
 
 def neutral(text: str) -> str:
     """`text` with every placeholder made the same, so that a replay's requests can be compared with the tape's."""
     return _PLACEHOLDERS.sub("REDACTED", text) if "REDA" in text else text
+
+
+def placeholder_spans(data: bytes) -> list[tuple[int, int]]:
+    return [found.span() for found in _PLACEHOLDERS.finditer(data.decode("latin-1"))] if b"REDA" in data else []
+
+
+def is_generated(text: str) -> bool:
+    """Whether a machine made this value, as it does a digest, or it stands for such a one."""
+    # A + in base64 that was not escaped reads as a space.
+    raw = _bytes(text.replace(" ", "+") if len(text) > 10 * text.count(" ") else text)
+    return WORD in raw or _names.looks_generated(raw, 8) or re.fullmatch(rb"[0-9a-f]{8,}", raw) is not None
 
 
 def _bytes(text: str) -> bytes:
@@ -45,6 +59,7 @@ class Redactor:
             self._chosen = re.compile("|".join(map(translate, globs)))
         words = (max(re.split(r"\[.*?\]|[*?_]", glob), key=len) for glob in globs)
         self._anchors = tuple({*_names.ANCHORS, *(_bytes(word) for word in words if word)})
+        self._of_environment: set[bytes] = set()
         self._strengths: dict[str, int] = {}
         self._clean: dict[str, int] = {}  # short texts, and how many secrets were known when they were found clean
         self._recent: _resent.Recent[tuple[int, list[Edit]]] = _resent.Recent()
@@ -63,6 +78,21 @@ class Redactor:
     def learn_environment(self, environment: Mapping[str, str]) -> None:
         for name, value in sorted(environment.items()):
             self.learn(name, value)
+        self._of_environment = self._secrets.lasting_forms()
+
+    def learn_answer(self, prompt: str, answer: str | bytes | None) -> None:
+        """Keep what a person typed as a secret, if the prompt asks for one."""
+        if answer and len(answer.split()) == 1:
+            words = re.findall(r"[A-Za-z0-9]+", prompt.strip().rpartition("\n")[2][-_SHORT:].lower())
+            names = ["token" if word in ("key", "pat") else word for word in words]
+            names += map("_".join, pairwise(words))
+            self.learn(max(names, key=self._strength, default=""), answer.strip())
+
+    def is_given(self, data: bytes, start: int, end: int) -> bool:
+        """Whether the secret at this place of `data` is a placeholder already, or is one of the environment's."""
+        return is_placeholder(data[start:end]) or any(
+            data.find(form, max(end - len(form) - _SLACK, 0), end + _SLACK) >= 0 for form in self._of_environment
+        )
 
     def data(self, data: Data) -> Data:
         """A deep copy without secrets. Redacting it again changes nothing.
@@ -138,7 +168,10 @@ class Redactor:
         items: list[Data] = []
         previous = None
         for item in data:
-            if isinstance(item, str) and isinstance(previous, str) and _is_option(previous, item):
+            if isinstance(item, str) and isinstance(previous, str) and previous in _USER_OPTIONS:
+                lead = "curl -u " if str(data[0]).endswith("curl") else "-u "
+                items.append(self._text(lead + item)[len(lead) :])
+            elif isinstance(item, str) and isinstance(previous, str) and _is_option(previous, item):
                 items.append(self._labelled(previous.lstrip("-"), item, certain=False))
             elif isinstance(item, list | tuple) and (name := self._pair_name(item, certain)):
                 items.append([item[0], self._labelled(name, item[1], certain)])

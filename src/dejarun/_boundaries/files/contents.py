@@ -22,6 +22,7 @@ from dejarun._engine import context
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import PLAIN, Call, Crossing
 from dejarun._tape.records import Data
+from dejarun._tape.redaction import neutral
 
 if TYPE_CHECKING:
     from dejarun._boundaries.files.state import Files, Place
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 PIECE = 256 * 1024
 _SMALL = 2048  # a smaller piece is stored again, so that its step can be read alone
 _SETTINGS = ("secret", "credential", "config", "settings", "token", "key", "auth", "passw", "/.")
+_KEY_FILE = r"(?<![a-z])(?<!cache.)(?<!public.)(?<!idempotency.)(secret|(api)?key|credential|password)s?(?![a-z])"
 _ASSIGNMENT = r"""([A-Za-z_][\w.-]{0,80})["']?[ \t]*[=:][ \t]*(?:"([^"\n]*)"|'([^'\n]*)'|([^\s"']+))"""
 
 
@@ -97,10 +99,21 @@ def replay(lane: Lane, files: Files, crossing: Crossing, place: Place, fd: int, 
                 with open(files.pieces[version], "r+b") as kept:
                     kept.seek(offset)
                     kept.write(piece)
-            os.pwrite(fd, piece, offset)
+            os.pwrite(fd, _as_written(files, place, piece, offset), offset)
         offset += len(piece)
     with context.live():
         os.ftruncate(fd, offset)
+
+
+def _as_written(files: Files, place: Place, piece: bytes, offset: int) -> bytes:
+    """The replay's own bytes, where the tape's piece is only their redacted form."""
+    if b"REDA" in piece and files.shadow is not None and (copy := files.shadow.copies.get(place.portable)):
+        with suppress(OSError), open(copy, "rb") as file:
+            own = os.pread(file.fileno(), len(piece), offset)
+            sides = {neutral(side.decode("latin-1")) for side in (piece, files.run.redactor.data(own))}
+            if len(own) == len(piece) and len(sides) == 1:
+                return own
+    return piece
 
 
 def _earlier_piece(files: Files, place: Place, version: int, offset: int, length: int) -> bytes:
@@ -140,3 +153,5 @@ def _learn_secrets(files: Files, place: Place, content: bytes) -> None:
         files.run.redactor.learn(key, "".join(values))
     if len(text.split()) == 1:  # a file that is one key, as a mounted secret is
         files.run.redactor.learn(name.removesuffix(".txt"), text.strip())
+        if re.search(_KEY_FILE, "/".join(path.split("/")[-2:])) and re.fullmatch(r"[\w.~+/=:-]+", text.strip()):
+            files.run.redactor.learn("token", text.strip())

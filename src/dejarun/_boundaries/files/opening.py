@@ -18,6 +18,7 @@ from dejarun._boundaries.files.handles import FileIO, Handle
 from dejarun._boundaries.files.state import Files, Place
 from dejarun._engine import context
 from dejarun._engine.run import Lane
+from dejarun._engine.script import is_log
 from dejarun._engine.seam import Call, Crossing, NotOnTape
 from dejarun._tape.records import Data
 
@@ -235,7 +236,9 @@ def _replay(lane: Lane, files: Files, place: Place, call: Call, path: Any, flags
             os.unlink(copy)
         else:
             live = False
-            if not whole:
+            if flags & os.O_APPEND and shadow.continues(place.portable, copy, head["size"]):
+                whole = True
+            elif not whole:
                 os.truncate(copy, 0 if head["stream"] else head["size"])  # a hole, for `tell` and `seek`
             handle = Handle(files, place, _open_copy(copy, flags), flags, crossing, head)
             handle.copy = copy
@@ -275,9 +278,11 @@ def _improvise(files: Files, place: Place, path: Any, flags: int) -> int | None:
     """A harmless answer to an open that the tape lacks, or None if it must be a divergence."""
     shadow, portable, program = files.shadow, place.portable, is_program(place.caller)
     assert shadow is not None
-    if program and (flags & _CHANGES or portable not in shadow.copies):
+    if program and files.run.is_edited() and is_log(_call(place, flags, True).name):
+        files.run.drift(f"other lines were logged to {portable}")
+    elif program and (flags & _CHANGES or portable not in shadow.copies):
         return None
-    if program:
+    elif program:
         files.run.drift(f"{portable} was read more often than when it was recorded")
     elif place.caller is Caller.LOG and flags & _CHANGES:
         files.run.drift(f"the log file {portable} is new, and was not written")

@@ -32,6 +32,15 @@ class Shadow:
         self.stands_for[path] = absolute
         return path
 
+    def continues(self, portable: str, copy: str, size: int) -> bool:
+        """Make `copy` another name of a path's latest copy, if there is one of this size."""
+        old = self.copies.get(portable)
+        if not old or old in self.stands_for or os.path.getsize(old) != size:
+            return False
+        os.unlink(copy)
+        os.link(old, copy)
+        return True
+
     def keep(self, portable: str, copy: str | None) -> None:
         """Make `copy` what the replay knows of a path. Files that are open keep their own content."""
         self.forget(portable)

@@ -1,0 +1,88 @@
+"""Shows the seal what raises no audit event: `listen`, and the sockets that uvloop makes in native code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from dejarun._boundaries._patching import wrap
+from dejarun._engine import seal
+
+
+def install(module: ModuleType) -> None:
+    if module.__name__ == "socket":
+        return _patch_listen(module.socket)
+    for name, announce in _LOOP_METHODS.items():
+        _patch_loop_method(module.Loop, name, announce)
+
+
+def _patch_listen(cls: Any) -> None:
+    """Binding port 0 is let through, so this is where such a server first shows."""
+    real = cls.listen
+
+    @wrap(cls, "listen")
+    def _(self: Any, *args: Any) -> None:
+        seal.serving(self.getsockname())
+        real(self, *args)
+
+
+def _patch_loop_method(cls: Any, name: str, announce: Callable[..., None]) -> None:
+    real = getattr(cls, name)
+
+    @wrap(cls, name)
+    async def _(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        announce(*args, **kwargs)
+        return await real(self, *args, **kwargs)
+
+
+def _connection(protocol_factory: Any = None, host: Any = None, port: Any = None, *_: Any, **__: Any) -> None:
+    if host is not None or port is not None:  # a ready socket was seen when it connected
+        seal.connecting((host, port))
+
+
+def _unix_connection(protocol_factory: Any = None, path: Any = None, *_: Any, **__: Any) -> None:
+    if path is not None:
+        seal.connecting(path)
+
+
+def _socket_connection(sock: Any = None, address: Any = None, *_: Any, **__: Any) -> None:
+    seal.connecting(address)
+
+
+def _datagrams(
+    protocol_factory: Any = None, local_addr: Any = None, remote_addr: Any = None, *_: Any, sock: Any = None, **__: Any
+) -> None:
+    if remote_addr is not None:
+        seal.connecting(remote_addr)
+    elif sock is None or sock.family.name != "AF_UNIX":  # it can send to anyone, unseen
+        seal.serving(local_addr or (sock.getsockname() if sock else ("", 0)))
+
+
+def _server(protocol_factory: Any = None, host: Any = None, port: Any = None, *_: Any, **options: Any) -> None:
+    sock = options.get("sock")
+    seal.serving(sock.getsockname() if sock else (host or "", port or 0))
+
+
+def _unix_server(protocol_factory: Any = None, path: Any = None, *_: Any, sock: Any = None, **__: Any) -> None:
+    seal.serving(sock.getsockname() if sock else path)
+
+
+def _address_info(host: Any = None, *_: Any, **__: Any) -> None:
+    seal.looking_up(host)
+
+
+def _name_info(sockaddr: Any = None, *_: Any, **__: Any) -> None:
+    seal.asking_dns(sockaddr)
+
+
+_LOOP_METHODS: dict[str, Callable[..., None]] = {
+    "create_connection": _connection,
+    "create_unix_connection": _unix_connection,
+    "sock_connect": _socket_connection,
+    "create_datagram_endpoint": _datagrams,
+    "create_server": _server,
+    "create_unix_server": _unix_server,
+    "getaddrinfo": _address_info,
+    "getnameinfo": _name_info,
+}

@@ -1,0 +1,43 @@
+"""Sockets that raise no audit event. Each is aimed at the test's own loopback world or temporary folder."""
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("attempt", "what"),
+    [
+        ("create_connection(asyncio.Protocol, '127.0.0.1', {port})", "a socket connection to 127.0.0.1"),
+        ("create_unix_connection(asyncio.Protocol, 'absent.sock')", "a socket connection to absent.sock"),
+        ("create_datagram_endpoint(asyncio.Protocol, remote_addr=('127.0.0.1', {port}))", "a socket connection"),
+        ("sock_connect(socket.socket(), ('127.0.0.1', {port}))", "a socket connection to 127.0.0.1"),
+        ("create_server(asyncio.Protocol, '127.0.0.1', 0)", "a server socket on 127.0.0.1"),
+        ("getaddrinfo('shop.invalid', 80, flags=socket.AI_NUMERICHOST)", "a DNS look-up of shop.invalid"),
+    ],
+)
+def test_uvloop_is_reported_and_then_refused(project, world, attempt, what):
+    recorded = project.record(f"""
+        import asyncio, socket, uvloop
+        async def main():
+            try:
+                await asyncio.get_running_loop().{attempt.format(port=world.port)}
+            except OSError:
+                pass
+        uvloop.run(main())
+    """)
+    assert recorded.code == 0 and f"agent.py:4: {what}" in recorded.stderr
+    replayed = project.replay()
+    assert replayed.code == 123 and f"Refused: {what}" in replayed.stderr
+
+
+def test_a_server_on_port_zero_is_reported_and_then_refused(project):
+    recorded = project.record("import socket\nsocket.create_server(('127.0.0.1', 0)).close()")
+    assert "agent.py:2: a server socket on 127.0.0.1" in recorded.stderr
+    assert "Refused: a server socket" in project.replay().stderr
+
+
+def test_a_boundary_in_no_module_is_reported(project):
+    project.write("pyproject.toml", '[tool.dejarun]\nboundaries = ["nope:f", "shop.nope:f", "shop.mail:send"]')
+    project.write("shop/__init__.py", "raise SystemExit")
+    project.write("shop/mail.py", "def send(): pass")
+    said = project.record("pass").stderr
+    assert said.count("there is no such module") == 2 and "shop.mail" not in said
