@@ -1,6 +1,8 @@
 """What a tape means, derived when it is loaded and never stored."""
 
+from dejarun._analysis.model_steps import ModelStep
 from dejarun._analysis.steps import Step
-from dejarun._analysis.tape import Outcome, Tape
+from dejarun._analysis.tape import Decision, Outcome, Tape
+from dejarun._analysis.tool_steps import ToolStep
 
-__all__ = ["Outcome", "Step", "Tape"]
+__all__ = ["Decision", "ModelStep", "Outcome", "Step", "Tape", "ToolStep"]

@@ -11,7 +11,7 @@ from dejarun._tape.records import Answer, Begin, Data, Sent
 
 _FIELDS = (
     "n", "kind", "name", "origin", "inside", "lane", "site", "started", "ended", "finish_order",
-    "request", "sent", "response", "error", "answered", "partial",
+    "request", "sent", "response", "error", "answered", "partial", "retry_of", "warning",
 )  # fmt: skip
 
 
@@ -20,24 +20,36 @@ class Step:
 
     Attributes:
         n: Its number, or None for housekeeping.
+        id: The id of its `Begin` on the tape, or None if it is derived.
         inside: The number of the step that it ran in.
         ended: When it ended, or None if it never did.
         finish_order: Its place among the numbered steps that ended, from 1.
         error: `{type, message}`, if an exception ended it.
+        retry_of: The number of the first attempt, if this repeats a request that had just failed.
+        warning: Why a call to a model could not be read.
+        derived: Nothing on the tape stands for it: it is known from the conversation alone.
+
+    The attributes that `ModelStep` and `ToolStep` add are absent from other steps.
     """
 
-    def __init__(self, recording: Recording, begin: Begin, n: int | None, inside: int | None) -> None:
-        self.n = n
+    derived = False
+    _fields: tuple[str, ...] = _FIELDS
+
+    def __init__(self, recording: Recording, begin: Begin) -> None:
+        self.n: int | None = None
+        self.id: int | None = begin.id
         self.kind = begin.kind
         self.name = begin.name
         self.origin = "live"
-        self.inside = inside
+        self.inside: int | None = None
         self.lane = begin.lane
         self.site = begin.site
         self.started = moment(begin.time)
         self.ended: str | None = None
         self.finish_order: int | None = None
-        self.error: dict[str, Data] | None = None
+        self.retry_of: int | None = None
+        self.warning: str | None = None
+        self._error: dict[str, Data] | None = None
         self._recording = recording
         self._begin = begin
         self._answers: list[Answer] = []
@@ -46,6 +58,10 @@ class Step:
 
     def __repr__(self) -> str:
         return f"<Step {self.n} {self.kind} {self.name!r}>"
+
+    @property
+    def error(self) -> dict[str, Data] | None:
+        return self._error
 
     @property
     def answered(self) -> bool:
@@ -65,7 +81,7 @@ class Step:
     def request(self) -> dict[str, Data]:
         """Built on each use, as the requests of a long conversation may not fit in memory together."""
         request = self._recording.request(self._begin)
-        if self.kind != "http":
+        if self._begin.kind != "http":
             return {key: jsonable(values.plain(value)) for key, value in request.items()}
         content = request.get("body")
         if isinstance(content, bytes):
@@ -82,9 +98,7 @@ class Step:
         """For HTTP `{status, headers, body}`; else the one result, or the answers by op; None if there are none."""
         answers = [answer for answer in self._answers if answer.error is None]
         if head := self._head():
-            pieces = (a.value for a in answers if http.is_op(a.op, "body") and isinstance(a.value, bytes))
-            content = http.decode_body(head.get("headers"), b"".join(pieces))
-            return {"status": self.status, "headers": jsonable(head.get("headers")), "body": body(content)}
+            return {"status": self.status, "headers": jsonable(head.get("headers")), "body": body(self._received())}
         by_op = _by_op(answers)
         return by_op["result"] if list(by_op) == ["result"] else by_op or None
 
@@ -94,11 +108,33 @@ class Step:
         return jsonable(self._head().get("status"))
 
     def to_json(self) -> dict[str, Data]:
-        return {field: getattr(self, field) for field in _FIELDS}
+        return {field: getattr(self, field) for field in self._fields}
+
+    def _take(self, answer: Answer) -> None:
+        only_sent = self.kind == "http" and answer.op == "sent" and answer.error is None
+        if not (only_sent or (answer.op == "closed" and answer.last)):
+            self._answers.append(answer)
+        if self._last is None:
+            # An error that the program got past, such as one read's timeout, is not the step's.
+            if answer.op != "closed":
+                self._error = answer.error and {key: jsonable(answer.error.get(key)) for key in ("type", "message")}
+            if answer.last:
+                self._last, self.ended = answer, moment(answer.time)
+
+    def _pieces(self) -> list[Answer]:
+        return [a for a in self._answers if http.is_op(a.op, "body") and isinstance(a.value, bytes)]
+
+    def _received(self) -> bytes:
+        return http.decode_body(self._head().get("headers"), b"".join(piece.value for piece in self._pieces()))
+
+    def _posted(self) -> bytes:
+        request = self._recording.request(self._begin)
+        content = request.get("body")
+        return http.decode_body(request.get("headers"), content) if isinstance(content, bytes) else b""
 
     def _head(self) -> dict[str, Data]:
         heads = [a.value for a in self._answers if http.is_op(a.op, "head") and isinstance(a.value, dict)]
-        return heads[-1] if heads and self.kind == "http" else {}
+        return heads[-1] if heads and self._begin.kind == "http" else {}
 
 
 def _by_op(records: Iterable[Answer | Sent]) -> dict[str, Data]:
@@ -114,34 +150,3 @@ def _by_op(records: Iterable[Answer | Sent]) -> dict[str, Data]:
                 queue = ["".join(pieces)]
         joined[op] = jsonable(values.plain(queue[0] if len(queue) == 1 else queue))
     return joined
-
-
-def gather(recording: Recording) -> list[Step]:
-    """Every crossing, numbered or not, in the order they began."""
-    steps: list[Step] = []
-    by_id: dict[int | None, Step] = {}
-    begun = finished = 0
-    for record in recording.records:
-        if isinstance(record, Begin):
-            begun += record.numbered
-            outer = by_id.get(record.inside)
-            inside = None if outer is None else outer.n or outer.inside
-            step = by_id[record.id] = Step(recording, record, begun if record.numbered else None, inside)
-            steps.append(step)
-        elif isinstance(record, Sent) and record.id in by_id:
-            by_id[record.id]._sent.append(record)
-        elif isinstance(record, Answer) and record.id in by_id:
-            step = by_id[record.id]
-            only_sent = step.kind == "http" and record.op == "sent" and record.error is None
-            if not (only_sent or (record.op == "closed" and record.last)):
-                step._answers.append(record)
-            if step._last is None:
-                # An error that the program got past, such as one read's timeout, is not the step's.
-                if record.op != "closed":
-                    error = record.error
-                    step.error = error and {key: jsonable(error.get(key)) for key in ("type", "message")}
-                if record.last:
-                    step._last, step.ended = record, moment(record.time)
-                    if step.n is not None:
-                        step.finish_order = finished = finished + 1
-    return steps

@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
+from dejarun._analysis.gathering import gather
 from dejarun._analysis.jsonable import jsonable
-from dejarun._analysis.steps import Step, gather
+from dejarun._analysis.model_steps import ModelStep
+from dejarun._analysis.steps import Step
 from dejarun._tape import reader, values
 from dejarun._tape.records import Data, LaneStart, Output, Values
 
@@ -25,6 +27,14 @@ class Outcome(NamedTuple):
     failed: bool
 
 
+class Decision(NamedTuple):
+    """What one model step chose: calls, as `{id, name, arguments}`, or an answer."""
+
+    step: ModelStep
+    tool_calls: list[dict[str, Data]]
+    text: str
+
+
 class Tape:
     """One recorded run. Opening it runs none of its code.
 
@@ -36,8 +46,8 @@ class Tape:
         TapeError: The file is missing, foreign, too new or damaged.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._recording = recording = reader.read(path)
+    def __init__(self, source: str | os.PathLike[str] | reader.Recording) -> None:
+        self._recording = recording = source if isinstance(source, reader.Recording) else reader.read(source)
         self.path = recording.path
         self.header: dict[str, Data] = jsonable(recording.header)
         self.id: str | None = self.header.get("id")
@@ -55,6 +65,12 @@ class Tape:
 
     def __repr__(self) -> str:
         return f"<Tape {self.id}: {len(self.steps)} steps{'' if self.complete else ', incomplete'}>"
+
+    @property
+    def decisions(self) -> list[Decision]:
+        """One for each model step that answered. Failed attempts and embeddings decide nothing."""
+        steps = (step for step in self.steps if isinstance(step, ModelStep) and step.name != "embeddings")
+        return [Decision(step, step.tool_calls, step.text) for step in steps if step.answered and not step.error]
 
     @property
     def stdout(self) -> bytes:

@@ -1,12 +1,27 @@
-"""Tells model calls from other HTTP requests."""
+"""Tells model calls from other HTTP requests. A replay asks on every request, so nothing here parses a body."""
 
 import re
 
 _MODEL_IN_PATH = re.compile(
-    r"/models/[^/]+:\w+$|/model/.+/(converse|invoke)[\w-]*$|/deployments/[^/]+/(chat/completions|completions|embeddings)$"
+    r"/(models|tunedModels|endpoints)/[^/]+(:|%3A)"
+    r"((stream)?(generateContent|rawPredict)|predict|embedContent|batchEmbedContents)$"
+    r"|/model/.+/(converse|invoke)[\w-]*$|/(deployments|engines)/[^/]+/(completions|embeddings)$|/chat/completions/?$",
+    re.IGNORECASE,
 )
-_MODEL_IN_BODY = re.compile(r"/(completions|responses|embeddings|v1/messages|api/(chat|generate|embed))$")
+_MODEL_IN_BODY = re.compile(r"/(completions|responses|embeddings|v1/messages|api/(chat|generate|embed))/?$")
+_MODEL_SERVICE = re.compile(r"/models/[^/]+:\w+$")
+
+
+def names_model(path: str) -> bool:
+    """Whether the path alone shows a call that generates or embeds."""
+    return bool(_MODEL_IN_PATH.search(path))
+
+
+def may_name_model(path: str) -> bool:
+    """Whether model calls go to such a path, as other services' requests may too."""
+    return bool(_MODEL_IN_BODY.search(path))
 
 
 def is_model_call(path: str, body: bytes) -> bool:
-    return bool(_MODEL_IN_PATH.search(path) or (_MODEL_IN_BODY.search(path) and b'"model"' in body))
+    """Whether a request goes to a model's endpoint, whose origin plays no part in matching."""
+    return names_model(path) or bool(_MODEL_SERVICE.search(path)) or (may_name_model(path) and b'"model"' in body)

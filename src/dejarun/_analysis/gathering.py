@@ -1,0 +1,79 @@
+"""Turns a tape's records into steps, and numbers them. Nothing else does, as some steps are on no record."""
+
+from dejarun._analysis.model_steps import Conversations, ModelStep, as_model_step
+from dejarun._analysis.pairing import Asked, pair
+from dejarun._analysis.steps import Step
+from dejarun._analysis.tool_steps import DerivedToolStep, ToolStep
+from dejarun._providers.parts import count
+from dejarun._tape.reader import Recording
+from dejarun._tape.records import Answer, Begin, Sent
+
+
+def gather(recording: Recording) -> list[Step]:
+    """Every crossing, numbered or not, in the order they began. A derived step follows the step that asked for it."""
+    crossings, endings = _crossings(recording)
+    conversations = Conversations()
+    recorded = [_read(step, conversations) if step._begin.numbered else step for step in crossings]
+    paired = pair(recorded)
+    steps: list[Step] = []
+    for step in recorded:
+        steps.append(step)
+        if isinstance(step, ModelStep) and not step.error:
+            places = range(len(step.tool_calls))
+            steps += (DerivedToolStep(step, place) for place in places if Asked(step, place) not in paired)
+    _number(steps, endings)
+    _mark_retries(recorded)
+    return steps
+
+
+def _crossings(recording: Recording) -> tuple[list[Step], list[int]]:
+    """The crossings, and their ids in the order they ended."""
+    steps: list[Step] = []
+    by_id: dict[int, Step] = {}
+    endings = []
+    for record in recording.records:
+        if isinstance(record, Begin):
+            by_id[record.id] = Step(recording, record)
+            steps.append(by_id[record.id])
+        elif isinstance(record, Sent) and record.id in by_id:
+            by_id[record.id]._sent.append(record)
+        elif isinstance(record, Answer) and record.id in by_id:
+            if record.last and by_id[record.id]._last is None:
+                endings.append(record.id)
+            by_id[record.id]._take(record)
+    return steps, endings
+
+
+def _read(step: Step, conversations: Conversations) -> Step:
+    return ToolStep(step) if step.kind == "tool" else as_model_step(step, conversations)
+
+
+def _number(steps: list[Step], endings: list[int]) -> None:
+    by_id: dict[int | None, Step] = {}
+    n = 0
+    for step in steps:
+        if step._begin.numbered:
+            step.n = n = n + 1
+        if outer := by_id.get(step._begin.inside):
+            step.inside = outer.n or outer.inside
+        if step.id is not None:
+            by_id[step.id] = step
+    for order, step in enumerate((by_id[ended] for ended in endings if by_id[ended].n), 1):
+        step.finish_order = order
+
+
+def _mark_retries(steps: list[Step]) -> None:
+    failed: dict[int, Step] = {}  # by lane, its latest request if that failed
+    for step in steps:
+        if step.n is None or step.kind not in ("model", "http"):
+            continue
+        before = failed.pop(step.lane, None)
+        if before is not None and _asked(before) == _asked(step):
+            step.retry_of = before.retry_of or before.n
+        if step.error or not step.answered or (count(step.status) or 0) >= 400:
+            failed[step.lane] = step
+
+
+def _asked(step: Step) -> object:
+    request = step.request
+    return [request.get(key) for key in ("method", "url", "body")] if step._begin.kind == "http" else request

@@ -1,0 +1,154 @@
+"""Calls to a model. Replies are read on load, and prompts on use, as each repeats all that came before it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from dejarun._analysis.steps import Step
+from dejarun._providers import parts, reading
+from dejarun._providers.parts import Json, Prompt, Reply, Unreadable, mapping, objects, string
+
+_KEPT_PROMPTS = 8
+
+
+class Conversations:
+    """What the model steps of one tape share."""
+
+    def __init__(self) -> None:
+        self.steps: list[ModelStep] = []
+        self.by_reply: dict[str, list[ModelStep]] = {}
+        self.prompts: dict[ModelStep, Prompt] = {}
+
+
+class ModelStep(Step):
+    """A call to a model. docs/providers.md describes its attributes. Treat their values as read-only."""
+
+    _fields = (
+        *Step._fields, "provider", "requested_model", "model", "params", "messages", "tools", "text", "reasoning",
+        "tool_calls", "usage", "finish_reason", "first_chunk_seconds",
+    )  # fmt: skip
+
+    def __init__(self, step: Step, answered: reading.Answered, conversations: Conversations) -> None:
+        vars(self).update(vars(step))
+        reply = answered.reply
+        self.kind, self.name = "model", answered.operation
+        self.provider = answered.provider
+        self.model = reply.model
+        self.text = reply.text
+        self.reasoning = reply.reasoning
+        self.tool_calls = reply.tool_calls
+        self.usage = reply.usage
+        self.finish_reason = reply.finish_reason
+        self._error = reply.error or self._error
+        self._format = answered.format
+        self._conversations = conversations
+        self._place = len(conversations.steps)
+        self._own: Prompt | None = None
+        conversations.steps.append(self)
+        if reply.id:
+            conversations.by_reply.setdefault(reply.id, []).append(self)
+
+    @property
+    def requested_model(self) -> str | None:
+        return self._prompt().requested_model
+
+    @property
+    def params(self) -> Json:
+        return self._prompt().params
+
+    @property
+    def messages(self) -> list[Json]:
+        """All that the model saw, with the turns that the provider kept for it. Built on each use."""
+        return self._prompt().messages
+
+    @property
+    def tools(self) -> list[Json]:
+        return self._prompt().tools
+
+    @property
+    def first_chunk_seconds(self) -> float | None:
+        """From the request to the first byte of the reply's body."""
+        first = next((piece for piece in self._pieces() if piece.value), None)
+        return None if first is None else (first.time - self._begin.time) / 1e6
+
+    @property
+    def reply_message(self) -> Json:
+        """The reply, as the next prompt would hold it."""
+        return parts.message("assistant", self.text, reasoning=self.reasoning, tool_calls=self.tool_calls)
+
+    def _prompt(self) -> Prompt:
+        kept = self._conversations.prompts
+        if (prompt := kept.get(self)) is None:
+            prompt = self._resolved()
+            self._conversations.prompts = dict([*kept.items()][1 - _KEPT_PROMPTS :]) | {self: prompt}
+        return prompt
+
+    def _resolved(self) -> Prompt:
+        own = link = self._as_sent()
+        step, turns = self, []
+        while link.continues:
+            earlier = [s for s in self._conversations.by_reply.get(link.continues, ()) if s._place < step._place]
+            if not earlier:
+                self.warning = f"its prompt continues {link.continues}, which is not on this tape"
+                break
+            step = earlier[-1]
+            link = step._as_sent()
+            turns.append([*link.messages[link.instructions :], step.reply_message])
+        if not turns:
+            return own
+        history = [message for turn in reversed(turns) for message in turn]
+        return replace(own, messages=own.messages[: own.instructions] + history + own.messages[own.instructions :])
+
+    def _as_sent(self) -> Prompt:
+        if self._own is not None:
+            return self._own
+        if self._begin.kind == "model":
+            asked = self.request
+            messages, tools = objects(asked.get("messages")), objects(asked.get("tools"))
+            return Prompt(string(asked.get("requested_model")) or None, mapping(asked.get("params")), messages, tools)
+        try:
+            prompt = reading.read_prompt(string(self._begin.request.get("url")), self._posted(), self._format)
+        except Unreadable as error:
+            self.warning = str(error)
+            return Prompt()
+        if prompt.continues:  # it holds one turn, and every later turn needs it
+            self._own = prompt
+        return prompt
+
+    def to_json(self) -> Json:
+        self._prompt()  # which may set `warning`
+        return super().to_json()
+
+
+def as_model_step(step: Step, conversations: Conversations) -> Step:
+    """The step as a `ModelStep` if it is a model call that can be read. If it cannot be, it gains a warning."""
+    if step.kind == "model":
+        return ModelStep(step, _stored(step), conversations)
+    request = step._begin.request
+    if step.kind != "http" or string(request.get("method")).upper() != "POST":
+        return step
+    try:
+        answered = reading.read_reply(
+            string(request.get("url")), step._posted, parts.count(step.status), step._head().get("headers"),
+            step._received(), cut=step.partial or step.error is not None,
+        )  # fmt: skip
+    except Unreadable as error:
+        step.warning = str(error)
+        return step
+    return step if answered is None else ModelStep(step, answered, conversations)
+
+
+def _stored(step: Step) -> reading.Answered:
+    result = mapping(step.response)
+    used = mapping(result.get("usage"))
+    reply = Reply(
+        model=string(result.get("model")) or None,
+        text=string(result.get("text")),
+        reasoning=string(result.get("reasoning")),
+        tool_calls=[
+            parts.call(c.get("id"), c.get("name"), c.get("arguments")) for c in objects(result.get("tool_calls"))
+        ],
+        usage=used | parts.usage(used.get("input_tokens"), used.get("output_tokens")),
+        finish_reason=string(result.get("finish_reason")) or None,
+    )
+    return reading.Answered(string(step._begin.request.get("provider")), step.name, "", reply)

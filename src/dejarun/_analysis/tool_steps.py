@@ -1,0 +1,149 @@
+"""Calls of tools: those that were recorded, and those that only the conversation tells of."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+
+from dejarun._analysis.jsonable import jsonable
+from dejarun._analysis.model_steps import ModelStep
+from dejarun._analysis.steps import Step
+from dejarun._providers.parts import Json, mapping, objects, string
+from dejarun._tape import values
+from dejarun._tape.records import Begin, Data
+
+# How many later prompts are searched for a result: in the lane of the call, and in the others.
+_IN_LANE, _ELSEWHERE = 8, 256
+
+
+class ToolStep(Step):
+    """A call of a tool.
+
+    Attributes:
+        call_id: The id that the model gave the call, if it has one.
+        asked_by: The number of the model step that asked for it.
+    """
+
+    _fields = (*Step._fields, "arguments", "result", "call_id", "asked_by", "derived")
+
+    def __init__(self, step: Step) -> None:
+        vars(self).update(vars(step))
+        request = step._begin.request
+        self.call_id: str | None = (
+            string(request.get("call_id") or mapping(request.get("extra")).get("call_id")) or None
+        )
+        self._asker: ModelStep | None = None
+
+    @property
+    def asked_by(self) -> int | None:
+        return None if self._asker is None else self._asker.n
+
+    @property
+    def arguments(self) -> Data:
+        return self.request.get("arguments", {})
+
+    @property
+    def result(self) -> Data:
+        """What it returned, or for a generator the list of what it yielded."""
+        answers = [answer for answer in self._answers if answer.error is None]
+        items = [answer.value for answer in answers if answer.op == "item"]
+        return jsonable(values.plain(items or next((a.value for a in answers if a.op == "result"), None)))
+
+
+class DerivedToolStep(ToolStep):
+    """A call that a model asked for and no recorded step answers. Its result is the text that a later prompt holds."""
+
+    derived = True
+
+    def __init__(self, asker: ModelStep, index: int) -> None:
+        self._call, self._index = asker.tool_calls[index], index
+        time = (asker._last or asker._begin).time
+        begin = Begin(-1, asker.lane, "tool", self._call["name"], {}, None, time, True, asker._begin.inside)
+        super().__init__(Step(asker._recording, begin))
+        self.id, self.call_id, self._asker, self.ended = None, self._call["id"], asker, self.started
+
+    @property
+    def request(self) -> Json:
+        return {"name": self.name, "arguments": self._call["arguments"]}
+
+    @property
+    def result(self) -> Data:
+        return self._message.get("content")
+
+    @property
+    def response(self) -> Data:
+        return self.result
+
+    @property
+    def error(self) -> Json | None:
+        return {"type": "ToolError", "message": self.result} if self._message.get("is_error") else None
+
+    @property
+    def answered(self) -> bool:
+        return bool(self._message)
+
+    @property
+    def partial(self) -> bool:
+        return False
+
+    @cached_property
+    def _message(self) -> Json:
+        assert self._asker is not None
+        # Ids such as "call_0" come again in other turns and other conversations.
+        unique = len(self.call_id or "") >= 12 and string(self.call_id).isascii()
+        before = [] if unique else [message.get("content") for message in self._asker.messages]
+        fallback: Json = {}
+        for step in _later(self._asker):
+            if unique and step._begin.kind == "http" and string(self.call_id).encode() not in step._posted():
+                if step.lane != self.lane:
+                    continue
+            at, message = self._find(step.messages)
+            if message and (unique or [m.get("content") for m in step.messages[: len(before)]] == before):
+                return message
+            if message and not fallback and [m.get("content") for m in step.messages[:at][-1:]] == before[-1:]:
+                fallback = message  # the history was trimmed, or the system prompt changed
+            elif message and not fallback and step.lane == self.lane:
+                fallback = message
+            if fallback and step.lane != self.lane and fallback is not message:
+                break
+        return fallback
+
+    def _find(self, messages: list[Json]) -> tuple[int, Json]:
+        """Where this call was last made among the messages, and its result."""
+        assert self._asker is not None
+        twins = sum(_same(call, self._call) for call in self._asker.tool_calls[: self._index])
+        for at in reversed(range(len(messages))):
+            calls = objects(messages[at].get("tool_calls"))
+            places = [place for place, call in enumerate(calls) if _same(call, self._call)]
+            if places:
+                place = next((p for p in places if self.call_id and calls[p].get("id") == self.call_id), None)
+                place = places[min(twins, len(places) - 1)] if place is None else place
+                return at, _result(calls, place, messages[at + 1 :])
+        named = (m for m in reversed(messages) if self.call_id and m.get("tool_call_id") == self.call_id)
+        return 0, next(named, {})
+
+
+def _same(a: Json, b: Json) -> bool:
+    """Ids are not compared, as frameworks make up their own."""
+    return a.get("name") == b.get("name") and a.get("arguments") == b.get("arguments")
+
+
+def _result(calls: list[Json], place: int, after: list[Json]) -> Json:
+    results = [message for message in after if message.get("role") == "tool"]
+    for key, field in (("id", "tool_call_id"), ("name", "name")):
+        if wanted := calls[place].get(key):
+            found = [message for message in results if message.get(field) == wanted]
+            rank = sum(call.get(key) == wanted for call in calls[:place])
+            if rank < len(found):
+                return found[rank]
+            if any(message.get(field) for message in results):
+                return {}
+    return results[place] if place < len(results) else {}
+
+
+def _later(asker: ModelStep) -> Iterator[ModelStep]:
+    steps = asker._conversations.steps
+    for same, limit in ((True, _IN_LANE), (False, _ELSEWHERE)):
+        following = (steps[at] for at in range(asker._place + 1, len(steps)))
+        yield from islice((s for s in following if (s.lane == asker.lane) == same and s.name != "embeddings"), limit)

@@ -1,0 +1,77 @@
+"""Anthropic's Messages API, also as Vertex and Bedrock serve it."""
+
+from typing import Any
+
+from dejarun._providers import parts
+from dejarun._providers.parts import Json, Prompt, Reply, Turn, as_text, listed, mapping, objects, string
+
+
+def prompt(body: Json) -> Prompt:
+    messages = _turn(body["system"]).messages("system") if body.get("system") else []
+    for item in objects(body.get("messages")):
+        messages += _turn(item.get("content")).messages(string(item.get("role")))
+    tools = [
+        parts.tool(item.get("name") or item.get("type"), item.get("description"), item.get("input_schema"))
+        for item in objects(body.get("tools"))
+    ]
+    return Prompt(None, parts.without(body, "model", "system", "messages", "tools"), messages, tools)
+
+
+def _turn(content: Any) -> Turn:
+    turn = Turn()
+    for block in listed(content):
+        match mapping(block).get("type"):
+            case None:
+                turn.text.append(as_text(block))
+            case "text":
+                turn.text.append(string(block.get("text")))
+            case "thinking":
+                turn.reasoning.append(string(block.get("thinking")))
+            case "tool_use":
+                turn.calls.append(parts.call(block.get("id"), block.get("name"), block.get("input")))
+            case "tool_result":
+                turn.result(block.get("tool_use_id"), None, _turn(block.get("content")), block.get("is_error"))
+            case "redacted_thinking":
+                pass
+            case _:  # images, documents, and the tools that the provider runs itself
+                turn.attachments.append(parts.without(block, "cache_control"))
+    return turn
+
+
+def recognises(event: Json) -> bool:
+    if event.get("type") in ("message_start", "content_block_start", "content_block_delta"):
+        return True
+    return isinstance(event.get("content"), list) and (event.get("role") == "assistant" or "stop_reason" in event)
+
+
+def reply(events: list[Json]) -> Reply:
+    found = Reply()
+    used: Json = {}
+    blocks: list[tuple[Json, list[str]]] = []
+    by_index: dict[int | None, list[str]] = {}
+    for event in events:
+        kind, index, delta = event.get("type"), parts.count(event.get("index")), mapping(event.get("delta"))
+        whole = mapping(event.get("message")) if kind == "message_start" else event
+        found.id, found.model = string(whole.get("id")) or found.id, string(whole.get("model")) or found.model
+        found.finish_reason = string((delta or whole).get("stop_reason")) or found.finish_reason
+        used |= {key: value for key, value in mapping(whole.get("usage")).items() if value or key not in used}
+        blocks += ((block, []) for block in objects(whole.get("content")))
+        if kind == "content_block_start" or (kind == "content_block_delta" and index not in by_index):
+            by_index[index] = []
+            blocks.append((mapping(event.get("content_block")) or {"type": "text"}, by_index[index]))
+        if kind == "content_block_delta":
+            by_index[index] += (string(delta.get(key)) for key in ("text", "thinking", "partial_json"))
+    read, written = used.get("cache_read_input_tokens"), used.get("cache_creation_input_tokens")
+    found.usage = parts.usage(
+        parts.total(used.get("input_tokens"), read, written),
+        used.get("output_tokens"),
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+    )
+    return _turn([_joined(block, "".join(pieces)) for block, pieces in blocks]).into(found)
+
+
+def _joined(block: Json, streamed: str) -> Json:
+    if (kind := block.get("type")) in ("text", "thinking"):
+        return block | {kind: string(block.get(kind)) + streamed}
+    return block | {"input": streamed} if streamed else block

@@ -1,0 +1,170 @@
+"""Chooses the reader for a call. The path only suggests one: gateways serve any format at any path."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from dejarun._providers import anthropic, endpoints, framing, openai_chat, parts
+from dejarun._providers.parts import Json, Prompt, Reading, Reply, Unreadable, mapping, string
+
+# In the order in which they are asked whether a reply is theirs.
+_FORMATS: dict[str, Any] = {
+    "openai": openai_chat,
+    "anthropic": anthropic,
+}
+_BY_PATH = (
+    (r"/(embeddings|embed)/?$|embedcontents?$", "embeddings"),
+    (r"/responses/?$", "responses"),
+    (r"/messages/?$|/anthropic/.*rawpredict$", "anthropic"),
+    (r"generatecontent$", "gemini"),
+    (r"/converse(-stream)?$", "converse"),
+    (r"/api/(chat|generate)/?$", "ollama"),
+    (r"/completions/?$", "openai"),
+)
+_PROVIDER_OF_HOST = {
+    "openai.azure.com": "azure", "ai.azure.com": "azure", "cognitiveservices.azure.com": "azure",
+    "aiplatform.googleapis.com": "vertex", "generativelanguage.googleapis.com": "gemini", "bedrock": "bedrock",
+    "api.openai.com": "openai", "api.anthropic.com": "anthropic", "mistral.ai": "mistral", "groq.com": "groq",
+    "deepseek.com": "deepseek", "openrouter.ai": "openrouter", "api.together.": "together", "api.x.ai": "xai",
+    "fireworks.ai": "fireworks", "cerebras.ai": "cerebras", "perplexity.ai": "perplexity",
+}  # fmt: skip
+_PROVIDER_OF_FORMAT = {"responses": "openai", "embeddings": "openai", "converse": "bedrock", "invoke": "bedrock"}
+_MODEL = re.compile(
+    r"/(?:models|tunedModels|endpoints)/([^/]+):\w+$|/model/(.+)/[\w-]+$|/(?:deployments|engines)/([^/]+)/"
+)
+_ASKS = re.compile(rb'"(messages|contents|input|prompt)"\s*:')
+_ANSWERS = re.compile(rb'"(choices|candidates|stop_reason|stopReason|done_reason|output_text|function_call)"')
+
+
+class Answered(NamedTuple):
+    """A model call, as far as it is known without parsing its request.
+
+    Attributes:
+        operation: `chat`, `completion` or `embeddings`.
+        format: What `read_prompt` takes the request for.
+    """
+
+    provider: str
+    operation: str
+    format: str
+    reply: Reply
+
+
+def read(
+    url: str, request_body: bytes, status: int | None, headers: Any, response_body: bytes | None
+) -> Reading | None:
+    """One HTTP exchange, with its bodies decoded, as a model call. None if it is no model call.
+
+    Raises:
+        Unreadable: It went to a model's endpoint, and is in no layout that we know.
+    """
+    answered = read_reply(url, lambda: request_body, status, headers, response_body)
+    if answered is None:
+        return None
+    prompt = read_prompt(url, request_body, answered.format)
+    return Reading(**vars(prompt), **vars(answered.reply), provider=answered.provider)
+
+
+def read_reply(
+    url: str, request_body: Callable[[], bytes], status: int | None, headers: Any, body: bytes | None, cut: bool = False
+) -> Answered | None:
+    """The reply's half of `read`. The request is fetched only where path and reply leave doubt.
+
+    `cut` says that the body may stop anywhere, so that one with no whole event is an empty reply.
+    """
+    try:
+        address = urlsplit(url)
+    except ValueError:
+        return None
+    path, body = address.path, body or b""
+    sure, likely = endpoints.names_model(path), endpoints.may_name_model(path)
+    failed = status is not None and status >= 400
+    if (status is not None and 300 <= status < 400) or not (sure or likely or _ANSWERS.search(body)):
+        return None
+    hint = next((name for pattern, name in _BY_PATH if re.search(pattern, path.lower())), None)
+    with _tolerating("reply"):
+        events = framing.events(body)
+        name = next((name for event in events for name, reader in _FORMATS.items() if reader.recognises(event)), None)
+        if not sure and not (likely and name):
+            asked = request_body()
+            if not (_ASKS.search(asked) and (name or (likely and b'"model"' in asked))):
+                return None
+        error = next((_error(event) for event in events if _error(event)), None)
+        if name is None and not (failed or error or cut or status is None):
+            if path.endswith(":predict"):  # any model on Vertex: images, tables
+                return None
+            raise Unreadable(f"the reply is in no layout that dejarun knows: it starts {body[:60]!r}")
+        reply: Reply = _FORMATS[name].reply(events) if name and not failed else Reply()
+        if failed:
+            detail = error or parts.failure(events[0] if events else body.decode(errors="replace").strip())
+            kind = "" if detail["type"] in ("error", str(status)) else f" {detail['type']}"
+            error = {"type": f"HTTP {status}{kind}", "message": detail["message"]}
+        reply.error = reply.error or error
+    if reply.usage["input_tokens"] is None:
+        reply.usage = _counted_by_bedrock(headers, events) or reply.usage
+    name = name or hint or "unknown"
+    legacy = re.search(r"(?<!/chat)/completions/?$|/api/generate$", path) or name == "invoke"
+    operation = "embeddings" if name == "embeddings" else "completion" if legacy else "chat"
+    return Answered(_provider(address.netloc, path, name), operation, name, reply)
+
+
+def read_prompt(url: str, body: bytes, format: str) -> Prompt:
+    """The request's half of `read`.
+
+    Raises:
+        Unreadable: The request is no JSON object.
+    """
+    with _tolerating("request"):
+        asked = parts.DECODER.decode(body.decode("utf-8-sig", "replace"))
+        if not isinstance(asked, dict):
+            raise Unreadable("the request is no JSON object")
+        prompt: Prompt = _FORMATS.get(_request_format(asked, format), openai_chat).prompt(asked)
+    in_path = _MODEL.search(unquote(urlsplit(url).path))
+    prompt.requested_model = string(asked.get("model")) or (in_path and in_path[in_path.lastindex or 0]) or None
+    return prompt
+
+
+def _request_format(asked: Json, format: str) -> str:
+    if "anthropic_version" in asked and "messages" in asked:
+        return "anthropic"
+    if "contents" in asked:
+        return "gemini"
+    if format != "unknown":
+        return format
+    return "converse" if "inferenceConfig" in asked else "openai" if "messages" in asked else "invoke"
+
+
+@contextmanager
+def _tolerating(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise Unreadable(f"the {what} is malformed ({type(error).__name__}: {error})") from error
+
+
+def _error(event: Json) -> Json | None:
+    if event.get("error"):
+        return parts.failure(event["error"])
+    return parts.failure(event) if "error" in (event.get("type"), event.get("object")) else None
+
+
+def _counted_by_bedrock(headers: Any, events: list[Json]) -> Json | None:
+    if metrics := mapping(events[-1].get("amazon-bedrock-invocationMetrics") if events else None):
+        return parts.usage(metrics.get("inputTokenCount"), metrics.get("outputTokenCount"))
+    pairs = headers.items() if isinstance(headers, dict) else parts.listed(headers)
+    named = {str(pair[0]).lower(): pair[1] for pair in pairs if isinstance(pair, list | tuple) and len(pair) == 2}
+    counts = [named.get(f"x-amzn-bedrock-{side}-token-count") for side in ("input", "output")]
+    return parts.usage(*counts) if any(counts) else None
+
+
+def _provider(host: str, path: str, format: str) -> str:
+    if known := next((name for part, name in _PROVIDER_OF_HOST.items() if part in host), None):
+        return known
+    for pattern, name in (("/publishers/", "vertex"), ("/model/", "bedrock"), ("/openai/deployments/", "azure")):
+        if pattern in path:
+            return name
+    if format == "embeddings" and not path.endswith("/embeddings"):
+        return "ollama" if "/api/" in path else "gemini"
+    return _PROVIDER_OF_FORMAT.get(format, format)
