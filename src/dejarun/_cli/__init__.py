@@ -15,6 +15,7 @@ COMMANDS = {
     "record": ("run a Python program, and put all that it meets on a tape", TROUBLE),
     "replay": ("run the program again from its tape, with the world shut out", TROUBLE),
     "show": ("print a tape's steps", 2),
+    "import": ("make tapes from a cassette, a HAR file, a trace or a list of chat messages", 2),
 }
 
 

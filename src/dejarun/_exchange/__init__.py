@@ -1,0 +1,1 @@
+"""Other formats: files that become tapes, and tapes that become files."""
