@@ -3,11 +3,23 @@
 from dejarun._errors import DejarunError, Divergence, TapeError
 
 __version__ = "0.1.0"
-__all__ = ["DejarunError", "Divergence", "TapeError", "boundary", "label", "note", "open", "record", "replay"]
+__all__ = [
+    "DejarunError",
+    "Divergence",
+    "TapeError",
+    "boundary",
+    "diff",
+    "label",
+    "note",
+    "open",
+    "record",
+    "replay",
+    "tool",
+]
 
 TYPE_CHECKING = False  # importing `typing` would take longer than all the rest
 if TYPE_CHECKING:
-    from dejarun._api import boundary, label, note, open, record, replay
+    from dejarun._api import boundary, diff, label, note, open, record, replay, tool
 else:
 
     def __getattr__(name):

@@ -12,6 +12,7 @@ from dejarun._errors import DejarunError, Divergence, say
 
 if TYPE_CHECKING:
     from dejarun._analysis import Tape
+    from dejarun._analysis.diff import Diff
     from dejarun._engine.player import Player
     from dejarun._engine.recorder import Recorder
     from dejarun._engine.run import Lane, Run
@@ -29,6 +30,29 @@ def boundary(function: F) -> F:
 
     wrapped: F = functions.wrap(function)
     return wrapped
+
+
+def tool(function: F | None = None, /, *, name: str | None = None) -> Any:
+    """Make each call of a function a tool step. It is for a tool that was not found by the name that the model knows.
+
+    Write `@tool`, or `@tool(name="that name")`. Outside a run the function is simply called.
+    """
+    from dejarun._boundaries.tools import declared
+
+    if function is None:
+        return lambda function: declared.wrap(function, name=name)
+    return declared.wrap(function, name=name)
+
+
+def diff(a: Tape | str | os.PathLike[str], b: Tape | str | os.PathLike[str], level: str = "decision") -> Diff:
+    """Compare two tapes at the level `exact`, `decision` or `outcome`. `str()` of the result is a report."""
+    with context.live():
+        from dejarun import _settings
+        from dejarun._analysis import Tape
+        from dejarun._analysis.diff import compare
+
+        first, second = (each if isinstance(each, Tape) else Tape(os.fspath(each)) for each in (a, b))
+        return compare(first, second, level, _settings.load(_settings.find_project()).volatile)
 
 
 def note(name: str, /, **values: object) -> None:

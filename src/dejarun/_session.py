@@ -133,7 +133,7 @@ def prepare(run: Run) -> None:
     with _preparing:
         _boundaries.install()
         seal.install()
-        if run.settings.boundaries:
+        if run.settings.boundaries or run.settings.tools:
             from dejarun._boundaries import named_functions
 
             named_functions.watch(run)

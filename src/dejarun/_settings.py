@@ -12,6 +12,8 @@ class Settings(NamedTuple):
     Attributes:
         state: Globs of project files that are data, so that a replay reads them from the tape.
         boundaries: Functions, as `pkg.module:function`, whose results are recorded and which a replay never runs.
+        tools: Functions, named likewise, that are tools although they were not found by name.
+        volatile: Globs of tool arguments, as `arg` or `tool.arg`, that a diff ignores.
         redact: Regular expressions for secrets. Where one has groups, the first group is the secret.
         redact_names: Globs of further header, field and variable names whose values are secrets.
         env: Globs of environment variables that are always taped.
@@ -20,6 +22,8 @@ class Settings(NamedTuple):
 
     state: tuple[str, ...] = ()
     boundaries: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+    volatile: tuple[str, ...] = ()
     redact: tuple[str, ...] = ()
     redact_names: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
@@ -98,7 +102,7 @@ def _checked(field: str, value: object, where: str) -> tuple[str, ...]:
     if not isinstance(value, list) or not all(isinstance(item, str) and item for item in value):
         raise DejarunError(f'{where} must be a list of non-empty strings, such as ["a", "b"].')
     for item in value:
-        if field == "boundaries":
+        if field in ("boundaries", "tools"):
             module, _, function = item.partition(":")
             if not all(part.isidentifier() for part in (*module.split("."), *function.split("."))):
                 raise DejarunError(f'{where}: {item!r} names no function. Write it as "pkg.module:function".')

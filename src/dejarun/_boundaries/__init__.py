@@ -47,6 +47,8 @@ REGISTRY: list[tuple[str, str]] = [
     ("aiohttp.connector", "http.aiohttp_client"),
     ("dspy._vendor.lm15.transports._sync", "http.lm15_transports"),
     ("dspy._vendor.lm15.transports._async", "http.lm15_transports"),
+    # Tools
+    ("mcp.client.session", "tools.declared"),
     # Files and databases
     ("os", "files"),
     ("fcntl", "files"),

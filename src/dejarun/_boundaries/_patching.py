@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Callable
-from functools import update_wrapper
+from functools import partial, update_wrapper
+from itertools import chain, compress, tee
+from operator import is_not
 from types import ModuleType
 from typing import Any
 
@@ -51,6 +54,12 @@ def rebind_early_imports() -> None:
             for key, value in list(names.items()):
                 while (found := _replaced.get(id(value))) is not None:  # two boundaries may share a function
                     names[key] = value = found[1]
+
+
+def live_objects() -> list[Any]:
+    """All that the collector tracks, but tuples: holding one that another thread is building would crash that."""
+    objects, again = tee(chain.from_iterable(map(gc.get_objects, [None])))  # all in one call, which keeps the GIL
+    return list(compress(objects, map(partial(is_not, tuple), map(type, again))))
 
 
 def wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:

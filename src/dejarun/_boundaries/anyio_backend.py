@@ -5,10 +5,12 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterator
 from contextvars import copy_context
+from functools import partial
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from dejarun._boundaries._patching import wrap
+from dejarun._boundaries.threads import label_of, run_in
 from dejarun._engine.context import LIVE, here
 
 
@@ -56,6 +58,8 @@ def install(module: ModuleType) -> None:
         # TLS set-up would leave behind an idle worker that the program then uses, and that a replay would not have.
         if LIVE.get() and type(getattr(func, "__self__", None)).__name__ == "SSLContext":
             return await asyncio.get_running_loop().run_in_executor(None, copy_context().run, func, *args)
+        if (lane := here()) is not None:  # workers are shared, so the job has a lane of its own
+            func = partial(run_in, lane.child(label_of(func)), func)
         return await real(cls, func, args, *more, **options)
 
     backend.run_sync_in_worker_thread = classmethod(run_sync_in_worker_thread)

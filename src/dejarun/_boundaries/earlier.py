@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 from collections import deque
 from contextlib import suppress
@@ -10,7 +9,7 @@ from functools import cache
 from typing import Any
 
 from dejarun._boundaries._importing import when_imported
-from dejarun._boundaries._patching import wrap
+from dejarun._boundaries._patching import live_objects, wrap
 from dejarun._engine import context, frames
 from dejarun._engine.context import here
 from dejarun._engine.run import Run
@@ -101,7 +100,7 @@ def _guard_databases(run: Run) -> None:
 
     taped = sqlite3.Connection
     native = [
-        each for each in gc.get_objects() if issubclass(type(each), taped.__bases__) and not isinstance(each, taped)
+        each for each in live_objects() if issubclass(type(each), taped.__bases__) and not isinstance(each, taped)
     ]
 
     def set_all(authorizer: Any) -> None:

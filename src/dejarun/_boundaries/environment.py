@@ -57,6 +57,12 @@ class _Environment:
         )
 
 
+def _dummy(run: Run, name: str) -> str | None:
+    """An imported tape has no placeholder for the key without which an SDK will not start."""
+    wanted = run.imported and re.fullmatch(r"(OPENAI|ANTHROPIC|GEMINI|GROQ|MISTRAL|OPENROUTER|DEEPSEEK)_API_KEY", name)
+    return "REDACTED" if wanted else None
+
+
 def _reader() -> tuple[str, int]:
     frame: FrameType = sys._getframe(1)
     while frame.f_back is not None and frame.f_globals.get("__name__") in _PLUMBING:
@@ -90,7 +96,9 @@ def install(module: ModuleType) -> None:
                 return get(self, key)
             if run.shadow is not None and real(name) is not None and frames.caller().file is not None:
                 run.drift(f"{run.site()} reads ${name}, which the tape does not hold, so it has its present value")
-        if (value := run.fact("env", name, lambda: real(name))) is None:
+        if (
+            value := run.fact("env", name, lambda: real(name) if real(name) is not None else _dummy(run, name))
+        ) is None:
             raise KeyError(key)
         return self.decodevalue(os.fsencode(value))
 

@@ -1,8 +1,4 @@
-"""Makes boundaries of the functions that the `boundaries` setting names, with no edit to their code.
-
-By the time that a function can be found, tool tables and `from` imports may already hold it. So the function
-object stays, and its code is replaced by code that calls the boundary.
-"""
+"""Intercepts the functions that the `boundaries` and `tools` settings name, with no edit to their code."""
 
 from __future__ import annotations
 
@@ -11,36 +7,44 @@ import os
 import sys
 import types
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dejarun._boundaries import functions
 from dejarun._boundaries._importing import when_imported
+from dejarun._boundaries._redirecting import redirect
+from dejarun._boundaries.tools import calling, declared
 from dejarun._engine import context
 
 if TYPE_CHECKING:
     from dejarun._engine.run import Run
 
-_CALL = "'boundary'.__call__(*_args, **_kwargs)"  # the constant is swapped for the boundary itself
-_RELAY = f"""\
-        _inner = {_CALL}
-        try:
-            async for _item in _inner:
-                yield _item
-        finally:
-            await _inner.aclose()"""
 
-_watched: set[str] = set()
-_found: dict[str, bool] = {}  # whether each name's module has the function, once that module has run
+class _Spec(NamedTuple):
+    setting: str
+    text: str
+
+    @property
+    def module(self) -> str:
+        return self.text.partition(":")[0]
+
+
+def _specs(run: Run) -> list[_Spec]:
+    """Boundaries first, so that a function that is both is a tool around a boundary."""
+    return [_Spec(setting, text) for setting in ("boundaries", "tools") for text in getattr(run.settings, setting)]
+
+
+_watched: set[_Spec] = set()
+_found: dict[_Spec, bool] = {}  # whether each name's module has the function, once that module has run
 
 
 def watch(run: Run) -> None:
     """Patch each named function now, or as soon as it is defined. Safe to repeat."""
     in_main = []
-    for spec in run.settings.boundaries:
+    for spec in _specs(run):
         if spec in _watched:
             continue
         _watched.add(spec)
-        module = spec.partition(":")[0]
+        module = spec.module
         if module != "__main__":
             when_imported(module, partial(_patch_imported, spec))
         if _is_main(module) and not _patch(spec, sys.modules["__main__"]):
@@ -51,10 +55,11 @@ def watch(run: Run) -> None:
 
 
 def _report_missing(run: Run) -> None:
-    for spec in run.settings.boundaries:
-        if run.shadow is None and not _found.get(spec) and (spec in _found or not _exists(spec.partition(":")[0])):
+    for spec in _specs(run):
+        if run.shadow is None and not _found.get(spec) and (spec in _found or not _exists(spec.module)):
             missing = "function" if spec in _found else "module"
-            run.uncaptured(f"the boundary {spec}: there is no such {missing}", "correct `boundaries` in [tool.dejarun]")
+            what = f"the {'tool' if spec.setting == 'tools' else 'boundary'} {spec.text}: there is no such {missing}"
+            run.uncaptured(what, f"correct `{spec.setting}` in [tool.dejarun]")
 
 
 def _exists(module: str) -> bool:
@@ -90,7 +95,7 @@ def _is_main(module: str) -> bool:
     return os.path.abspath(sys.argv[0]).endswith(f"{os.sep}{module.replace('.', os.sep)}.py")
 
 
-def _trace_main(specs: list[str]) -> None:
+def _trace_main(specs: list[_Spec]) -> None:
     """No import ends between a script's `def` and its first call, so follow its top level line by line."""
     main, previous = sys.modules["__main__"], sys.gettrace()
 
@@ -111,13 +116,13 @@ def _trace_main(specs: list[str]) -> None:
     sys.settrace(on_call)
 
 
-def _patch_imported(spec: str, module: types.ModuleType) -> None:
+def _patch_imported(spec: _Spec, module: types.ModuleType) -> None:
     _patch(spec, module)
 
 
-def _patch(spec: str, module: types.ModuleType) -> bool:
+def _patch(spec: _Spec, module: types.ModuleType) -> bool:
     """Returns whether the function is there."""
-    *path, name = spec.partition(":")[2].split(".")
+    *path, name = spec.text.partition(":")[2].split(".")
     with context.live():
         owner: Any = module
         for part in path:
@@ -128,45 +133,19 @@ def _patch(spec: str, module: types.ModuleType) -> bool:
         plain = [each for each in (target, *held) if isinstance(each, types.FunctionType)]
 
         def wanted(run: Run) -> bool:
-            return spec in run.settings.boundaries
+            return spec.text in getattr(run.settings, spec.setting)
+
+        wrap, mark = (declared.wrap, calling.MARK) if spec.setting == "tools" else (functions.wrap, functions.MARK)
 
         for function in plain:
-            if not getattr(function, functions.MARK, False):
-                _redirect(function, wanted)
+            if not getattr(function, mark, False):
+                redirect(function, partial(wrap, wanted=wanted), mark)
         found = bool(plain)
         if not found and (inspect.isroutine(target) or hasattr(target, "cache_info")):
             found = True
             try:
-                setattr(owner, name, functions.wrap(target, wanted))
+                setattr(owner, name, wrap(target, wanted))
             except TypeError:  # a method of a native class
                 found = False
     _found[spec] = found or _found.get(spec, False)
     return found
-
-
-def _redirect(function: types.FunctionType, wanted: Any) -> None:
-    code = function.__code__
-    original = types.FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
-    for name in ("__name__", "__qualname__", "__module__", "__doc__", "__kwdefaults__", "__annotations__"):
-        setattr(original, name, getattr(function, name))
-    original.__dict__.update(function.__dict__)
-    boundary = functions.wrap(original, wanted)
-
-    if code.co_flags & inspect.CO_ASYNC_GENERATOR:
-        keyword, body = "async def", _RELAY
-    elif code.co_flags & inspect.CO_COROUTINE:
-        keyword, body = "async def", f"        return await {_CALL}"
-    elif code.co_flags & inspect.CO_GENERATOR:
-        keyword, body = "def", f"        return (yield from {_CALL})"
-    else:
-        keyword, body = "def", f"        return {_CALL}"
-    # A function's new code must have as many free variables as its old.
-    cells = "".join(f"cell{n}, " for n in range(len(code.co_freevars)))
-    head = f"def outer({cells}):\n    {keyword} relay(*_args, **_kwargs):\n        if False: ({cells})"
-    source = f"{head}\n{body}\n    return relay"
-    namespace: dict[str, Any] = {}
-    exec(compile(source, __file__, "exec", dont_inherit=True), namespace)
-    relay = namespace["outer"](*code.co_freevars).__code__
-    constants = tuple(boundary if constant == "boundary" else constant for constant in relay.co_consts)
-    function.__code__ = relay.replace(co_consts=constants, co_name=code.co_name, co_qualname=code.co_qualname)
-    function.__dict__.update({"__wrapped__": original, functions.MARK: True})

@@ -29,6 +29,9 @@ def _read(lane: Lane, name: str, live: Callable[[], Any], prompt: str = "") -> A
             lane.run.redactor.learn_answer(prompt, typed)
         return typed
 
+    if lane.run.imported:
+        with context.live():
+            return live()
     return lane.cross(Call("input", name, {"from": name, "extra": {"prompt": prompt}}), answer, PLAIN)
 
 

@@ -30,12 +30,12 @@ def label_of(function: Any) -> str:
     return name if isinstance(name, str) else type(function).__qualname__
 
 
-def _run_in(lane: Lane, work: Callable[[], None]) -> None:
+def run_in(lane: Lane, work: Callable[..., Any], *args: Any) -> Any:
     previous = context.enter(lane)
     try:
         if not lane.run.finished:
             lane.run.turn(lane, "start", lambda: None, lambda _: None)
-        work()
+        return work(*args)
     finally:
         context.enter(previous)
 
@@ -74,7 +74,7 @@ def _patch_threads() -> None:
             del self.run
             if own_run is not None:
                 self.run = own_run
-            _run_in(lane, self.run)
+            run_in(lane, self.run)
 
         own_run, self.run = vars(self).get("run"), run
         try:
@@ -135,7 +135,7 @@ def _patch_jobs(job_class: Any) -> None:
                 run(self, *args)
         else:
             try:
-                _run_in(lane, lambda: run(self, *args))
+                run_in(lane, lambda: run(self, *args))
             finally:
                 if here() is None:  # a worker from before the run, whose next wait is no event
                     lane.run.rest()

@@ -6,6 +6,7 @@ Agents show `traceback.format_exc()` to their model. A recording's has the live 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
 from types import ModuleType
 from typing import Any
 
@@ -20,6 +21,9 @@ def _drop_our_frames(error: Any) -> bool:
     while waiting:
         error = waiting.pop()
         kept = [frame for frame in error.stack if not frame.filename.startswith(PACKAGE)]
+        # An intercepted function has two frames: the relay's, just above ours, and then its own.
+        relays = [a for a, b in pairwise(error.stack) if b.filename.startswith(PACKAGE) and a.colno == a.end_colno == 0]
+        kept = [frame for frame in kept if not any(frame is relay for relay in relays)]
         found |= len(kept) < len(error.stack)
         error.stack[:] = kept
         waiting += filter(None, (error.__cause__, error.__context__, *(error.exceptions or ())))

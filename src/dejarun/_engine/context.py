@@ -52,6 +52,11 @@ def here() -> Lane | None:
     return None if lane.run.finished else lane
 
 
+def lane_even_if_live() -> Lane | None:
+    lane: Lane | None = getattr(current_task(), LANE, None) or thread.lane
+    return lane
+
+
 class live:
     """Within this block boundaries pass through to the real thing, in this thread or task alone."""
 

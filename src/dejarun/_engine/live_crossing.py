@@ -86,8 +86,14 @@ class _LiveSide(Generic[T]):
 
 class LiveCrossing(Crossing):
     def __init__(self, run: Recorder, lane: Lane, id: int, numbered: bool) -> None:
-        self._run, self._lane, self._id, self._numbered = run, lane, id, numbered
+        self._run, self._lane, self.id, self._numbered = run, lane, id, numbered
         self._over = False
+
+    def body(self) -> Lane | None:
+        return self._lane.child(f"step {self.id}")
+
+    def observe(self, op: str, value: Data, error: dict[str, Data] | None, *, last: bool) -> None:
+        self._write(op, value, error, last, None)
 
     def answer(
         self,
@@ -153,10 +159,10 @@ class LiveCrossing(Crossing):
         self._run.cookies.answered(op, value)
         # Pieces of a stream share writes; the step's end puts them all on disk.
         flush = self._numbered and (last or type(value) is not bytes)
-        self._run.write(Answer(self._id, op, value, error, self._run.now(), at, last), flush)
+        self._run.write(Answer(self.id, op, value, error, self._run.now(), at, last), flush)
 
     def send(self, op: str, value: Data, live: Callable[[], object] | None = None) -> None:
-        self._run.write(Sent(self._id, op, value, self._run.now()), flush=self._numbered and live is not None)
+        self._run.write(Sent(self.id, op, value, self._run.now()), flush=self._numbered and live is not None)
         if live is not None:
             self.only_live(live)
 

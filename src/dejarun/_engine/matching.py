@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote_plus, urlsplit
 
 from dejarun._providers.endpoints import is_model_call
+from dejarun._tape import values
 from dejarun._tape.http import decode_body
 from dejarun._tape.records import Data
 from dejarun._tape.redaction import is_generated, neutral
@@ -94,6 +95,8 @@ class Matcher:
             return self.comparable({**self._head(request), "body": _body(request)})
         if kind == "file":
             request = request | {key: _without_addresses(request[key]) for key in ("path", "to") if key in request}
+        if kind == "tool":
+            return self.comparable(values.plain(request["arguments"]) | {"(tool)": request["name"]})
         return self.comparable({name: value for name, value in request.items() if name != "extra"})
 
     def matched_parts(self, kind: str, request: dict[str, Data], like: dict[str, Data] | None = None) -> list[Data]:
@@ -126,7 +129,7 @@ class Matcher:
         url = urlsplit(request["url"])
         origin = "" if is_model_call(url.path, request["body"]) else f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
         headers: dict[str, str] = {}
-        for name, value in request["headers"]:
+        for name, value in () if self._run.imported else request["headers"]:  # other tools drop and rewrite them
             if self._counts(name := name.lower()):
                 headers[name] = f"{headers[name]}, {value}" if name in headers else value
         return {

@@ -17,7 +17,7 @@ from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import Call, Codec, Crossing
 from dejarun._errors import DejarunError
 from dejarun._tape import values
-from dejarun._tape.records import Begin, Data, End, Fact, LaneStart, Output, Record, Turn, Values
+from dejarun._tape.records import STAND_IN, Begin, Data, End, Fact, LaneStart, Output, Record, Turn, Values
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -134,7 +134,15 @@ class Recorder(Run):
         numbered = call.numbered and not frames.importing()
         self.steps += numbered
         begin = Begin(
-            next(self._crossings), lane.n, call.kind, call.name, call.request, self.site(), self.now(), numbered
+            next(self._crossings),
+            lane.n,
+            call.kind,
+            call.name,
+            call.request,
+            self.site(),
+            self.now(),
+            numbered,
+            lane.inside,
         )
         self.write(begin, flush=numbered)
         return LiveCrossing(self, lane, begin.id, numbered)
@@ -196,7 +204,10 @@ class Recorder(Run):
         self.write(Output(data), flush=whole and self._lines[1] <= _LINES_FLUSHED)
 
     def uncaptured(self, what: str, cure: str) -> None:
-        site = self.site()
+        site, lane = self.site(), context.lane_even_if_live()
+        if lane is not None and lane.scope is not None and lane.inside is not None:
+            self.declare(STAND_IN, str(lane.inside), what)
+            cure = f"none is needed: in a replay the recorded result of the tool {lane.scope.name} stands in for it"
         self.declare("uncaptured", f"{site} {what}", {"site": site, "what": what, "cure": cure})
 
     def drift(self, message: str) -> None:

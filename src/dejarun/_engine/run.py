@@ -24,13 +24,23 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+class Scope:
+    """A tool call, as the lanes that work for it see it."""
+
+    def __init__(self, id: int, name: str) -> None:
+        self.id, self.name = id, name
+        self.over = False  # a task that it started may live on
+        self.asked_a_model = False
+
+
 class Lane:
     """A logical thread of work: a thread, a task, a pool job. `context.here()` gives the current one."""
 
-    __slots__ = ("_children", "_hashes", "label", "n", "run")
+    __slots__ = ("_children", "_hashes", "label", "n", "run", "scope")
 
-    def __init__(self, run: Run, n: int, label: str) -> None:
+    def __init__(self, run: Run, n: int, label: str, scope: Scope | None = None) -> None:
         self.run = run
+        self.scope = scope
         self.n = n  # negative for a lane of a replay that the tape does not have
         self.label = label
         self._children: dict[str, itertools.count[int]] = {}
@@ -45,7 +55,12 @@ class Lane:
         if context.collecting():
             label = "finalizer"
         ordinal = next(self._children.setdefault(label, itertools.count()))
-        return Lane(self.run, self.run.number_lane(self, label, ordinal), label)
+        return Lane(self.run, self.run.number_lane(self, label, ordinal), label, self.scope)
+
+    @property
+    def inside(self) -> int | None:
+        """The id of the tool step that this lane is working for."""
+        return None if self.scope is None or self.scope.over else self.scope.id
 
     def begin(self, call: Call) -> Crossing:
         """Start a crossing. When this returns, the intent is on disk."""
@@ -90,6 +105,7 @@ class Run(ABC):
         self.generation = context.generation
         # Where a replay's writes go. None while recording, when they go to the real files.
         self.shadow: str | None = None
+        self.imported = False  # the tape came from another tool, and holds little but HTTP
         self._state: dict[Callable[[Run], Any], Any] = {}
         self._state_lock = _thread.RLock()
         self._at_finish: list[Callable[[], object]] = []

@@ -29,13 +29,12 @@ def is_log(name: str) -> bool:
 class Entry:
     """One recorded crossing."""
 
-    __slots__ = ("answers", "begin", "is_log", "is_required", "over", "sent", "step", "used")
+    __slots__ = ("answers", "begin", "is_log", "is_required", "over", "sent", "used")
 
-    def __init__(self, begin: Begin, step: int | None, is_required: bool) -> None:
+    def __init__(self, begin: Begin, is_required: bool) -> None:
         self.is_log = begin.kind == "file" and is_log(begin.name)
         self.is_required = is_required and not self.is_log  # a replay must use it
         self.begin = begin
-        self.step = step
         self.answers: list[tuple[Answer, int | None]] = []  # each with its event, if it is in the order
         self.sent: list[Sent] = []
         self.over = False  # it had ended when the recording did
@@ -51,6 +50,7 @@ class Script:
         self.entries: dict[int, Entry] = {}
         self.steps: list[Entry] = []
         self.lanes: dict[tuple[int, str, int], int] = {}
+        self.bodies: dict[str, int] = {}  # the lane of each tool step, by its label
         # By lane, the lane's latest step, and key: an extra or missing wait upsets nothing past the next step.
         self.turns: dict[tuple[int, int, str], deque[tuple[int, Data]]] = {}
         self.loop_turns: dict[tuple[int, str, Data], int] = {}
@@ -58,6 +58,7 @@ class Script:
         self.values: list[Values] = []
         self.output: list[bytes] = []
         self._order = order
+        self._is_ordered = "imported" not in recording.header
         self._latest_step: dict[int, int] = {}
         for record in recording.records:
             if type(record) is Answer:
@@ -70,6 +71,8 @@ class Script:
                 self.entries[record.id].sent.append(record)
             elif type(record) is LaneStart:
                 self.lanes[record.parent, record.label, record.ordinal] = record.n
+                if record.label.startswith("step "):
+                    self.bodies[record.label] = record.n
             elif type(record) is Values:
                 self.values.append(record)
             elif type(record) is Output:
@@ -86,8 +89,7 @@ class Script:
         ignored = begin.kind == "note" or (
             begin.kind == "http" and is_ignored(begin.request["url"], self._ignored_hosts)
         )
-        step = len(self.steps) + 1 if begin.numbered else None
-        entry = self.entries[begin.id] = Entry(begin, step, begin.numbered and not ignored)
+        entry = self.entries[begin.id] = Entry(begin, begin.numbered and not ignored)
         if begin.numbered:
             self.steps.append(entry)
         if entry.is_required:
@@ -97,7 +99,7 @@ class Script:
         entry = self.entries[answer.id]
         entry.over |= answer.last
         if answer.op != "closed":
-            ordered = entry.is_required or answer.position is not None
+            ordered = self._is_ordered and (entry.is_required or answer.position is not None)
             entry.answers.append((answer, self._event(None, answer.position) if ordered else None))
 
     def _add_turn(self, turn: Turn) -> None:
@@ -110,6 +112,29 @@ class Script:
         else:
             key = (turn.lane, self._latest_step.get(turn.lane, 0), turn.key)
             self.turns.setdefault(key, deque()).append((self._event(turn.lane, None), turn.value))
+
+    def skip_inside(self, tool: Entry) -> None:
+        """A tool's body is not going to run, so nothing that it did will be asked for."""
+        ids, lanes = {tool.begin.id}, {self.bodies.get(f"step {tool.begin.id}")}
+        for (parent, _, _), n in self.lanes.items():
+            if parent in lanes:
+                lanes.add(n)
+        for entry in self.entries.values():
+            if entry.begin.inside in ids and not entry.used:
+                ids.add(entry.begin.id)
+                self.skip(entry)
+        for (lane, _, _), turns in self.turns.items():
+            for event, _ in turns if lane in lanes else ():
+                self._order.drop(event)
+        for (lane, _, _), event in self.loop_turns.items():
+            if lane in lanes:
+                self._order.drop(event)
+
+    def skip(self, entry: Entry) -> None:
+        entry.used = True
+        for _, event in entry.answers:
+            if event is not None:
+                self._order.drop(event)
 
     def unused_steps(self) -> Iterator[Entry]:
         return (entry for entry in self.steps if entry.is_required and not entry.used)

@@ -23,6 +23,8 @@ from dejarun._tape.records import Data
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from dejarun._engine.run import Lane
+
 T = TypeVar("T")
 
 
@@ -30,7 +32,7 @@ class Call(NamedTuple):
     """What the program asked of the world.
 
     Attributes:
-        kind: `http`, `file`, `db`, `process`, `input`, `call` or `note`.
+        kind: `http`, `tool`, `file`, `db`, `process`, `input`, `call` or `note`.
         name: A short title for people, such as `GET shop.example/stock`. It plays no part in matching.
         request: All that identifies the call. What is under the key `extra` is stored and not matched.
         numbered: False for housekeeping, which a replay may leave unused. A call made while a library is being
@@ -80,6 +82,19 @@ class Crossing(ABC):
     Any exception from `live`, cancellation and Ctrl-C included, is an answer, and ends the crossing if `last`
     is anything but False.
     """
+
+    id: int
+
+    @abstractmethod
+    def body(self) -> Lane | None:
+        """For a crossing whose work is the program's own code: the lane to run that in, and then `observe` it.
+
+        None if the code must not run. Its outcome is then to be had from `answer`.
+        """
+
+    @abstractmethod
+    def observe(self, op: str, value: Data, error: dict[str, Data] | None, *, last: bool) -> None:
+        """Note what the body gave. It is a place in the order, and a replay diverges if it differs."""
 
     @abstractmethod
     def answer(

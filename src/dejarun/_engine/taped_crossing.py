@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from dejarun._engine import context, cookies
 from dejarun._engine.loops import Callback
 from dejarun._engine.seam import PLAIN, Codec, Crossing, Listener, NotOnTape
 from dejarun._engine.sending import SentCheck
 from dejarun._tape import values
-from dejarun._tape.records import Answer, Data
+from dejarun._tape.records import STAND_IN, Answer, Data
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -28,13 +28,50 @@ def _is_cancellation(answer: Answer) -> bool:
     return answer.error is not None and answer.error["type"].endswith("CancelledError")
 
 
+def _outcome(run: Player, op: str, value: Data, error: dict[str, Data] | None) -> Any:
+    if error is not None:  # a cancellation's message names a scope by its address
+        message = "" if error["type"].endswith("CancelledError") else error["message"]
+        return {"error": run.matcher.comparable(f"{error['type']}: {message}")}
+    if isinstance(value, dict) and list(value) == ["unstorable"]:
+        return value
+    return {op: run.matcher.comparable(values.plain(value))}
+
+
 class TapedCrossing(Crossing):
     def __init__(self, run: Player, lane: Lane, entry: Entry) -> None:
         self._run, self._lane, self._entry = run, lane, entry
+        self.id = entry.begin.id
         self._queues: dict[str, deque[tuple[Answer, int | None]]] = {}
         for item in entry.answers:
             self._queues.setdefault(item[0].op, deque()).append(item)
         self._sent = SentCheck(run, entry)
+
+    def body(self) -> Lane | None:
+        run = self._run
+        if (reached := run.facts(STAND_IN).get(str(self.id))) is None:
+            return run.body_lane(self._entry)
+        run.drift(f"{self._entry} was not run, since it reaches {reached}: its recorded result stands in")
+        run.script.skip_inside(self._entry)
+        return None
+
+    def observe(self, op: str, value: Data, error: dict[str, Data] | None, *, last: bool) -> None:
+        # An error is always the result, and may come in the place of an item.
+        queue = self._queues.get(op) or self._queues.get("item" if op == "result" else "result")
+        if not queue:
+            if self._entry.over:
+                self._diverge("The tool gives more than it did.")
+            return  # it was still running when the recording ended
+        answer, event = queue.popleft()
+        with context.live():
+            then = _outcome(self._run, answer.op, answer.value, answer.error)
+            now = _outcome(self._run, op, self._run.redactor.data(value), self._run.redactor.data(error))
+        if then != now and not any("unstorable" in side for side in (then, now)):
+            from dejarun._engine import explain
+
+            self._diverge("The tool gave another result.", *explain.describe_differences(then, now))
+        self._wait(event)
+        if last and event is not None:
+            self._run.step_finished(self._entry, event)
 
     def _next(self, op: str, optional: bool) -> tuple[Answer, int | None] | None:
         """None where the recording was still waiting when it ended."""
@@ -94,7 +131,9 @@ class TapedCrossing(Crossing):
         optional: bool = False,
     ) -> T:
         found = self._next(op, optional)
-        if found is not None and (found[0].position is None or self._run.finished):
+        # A tool's body had suspended on its own account, and others must be let run in its stead.
+        at_once = found is not None and found[0].position is None and self._entry.begin.kind != "tool"
+        if found is not None and (at_once or found[1] is None or self._run.finished):
             self._wait(found[1])
             return self._result(*found, codec)
         import asyncio
@@ -141,6 +180,9 @@ class TapedCrossing(Crossing):
         with context.live(False):
             callback = Callback.of(self._lane, deliver, (), None)
         order = self._run.taped_loop(loop)
+        if self._run.imported:  # its answers have no places on a loop
+            for answer, _ in self._entry.answers:
+                order.expect(0, callback._replace(args=(answer.op, answer.value)).run)
         for name in [name for name in self._queues if name.startswith(f"{op}.")]:
             for answer, event in self._queues.pop(name):
                 if event is not None:

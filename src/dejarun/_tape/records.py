@@ -7,6 +7,7 @@ the epoch.
 from typing import Any, NamedTuple
 
 Data = Any
+STAND_IN = "stand-in"  # a fact table: the id of a tool step whose body cannot run again -> what it reached
 # Where an event fell among the callbacks of an event loop: [the loop's lane, callbacks since its last event, idle].
 Position = list[int] | None
 

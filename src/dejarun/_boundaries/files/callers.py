@@ -66,6 +66,8 @@ def find(portable: str) -> Caller:
         frame = frame.f_back
     if context.collecting() or (found is Caller.LIBRARY and _looks_private(portable)):
         return Caller.HOUSEKEEPING
+    if (lane := context.here()) is not None and lane.run.imported:
+        return Caller.HOUSEKEEPING  # no file is on such a tape: reads are live, and writes go to the shadow
     return found or Caller.LIBRARY
 
 

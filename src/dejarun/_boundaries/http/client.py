@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import wraps
 from types import ModuleType
 from typing import Any
@@ -193,7 +194,8 @@ def _send_request(connection: Any, lane: Any, request: wire.Request, send: Any) 
     except NotOnTape:
         raise exchange.unreachable() from None
     connection._dejarun_exchange = _Exchange(crossing, request.method, connection.sock)
-    crossing.answer("sent", lambda: send(connection, request.raw))
+    with suppress(NotOnTape):
+        crossing.answer("sent", lambda: send(connection, request.raw), optional=lane.run.imported)
 
 
 def _patch_response(cls: Any) -> None:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NoReturn
 
+from dejarun._engine import context
 from dejarun._engine.hosts import is_ignored
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import PLAIN, Call, Crossing
+from dejarun._providers.endpoints import is_model_call
 
 
 def text_headers(headers: Iterable[tuple[bytes, bytes]]) -> list[list[str]]:
@@ -19,6 +21,10 @@ def begin(lane: Lane, client: str, method: str, url: str, headers: list[list[str
     origin, _, path = url.partition("://")[2].partition("?")[0].partition("/")
     name = f"{method} {origin.rpartition('@')[2]}/{path}"
     request = {"method": method, "url": url, "headers": headers, "body": body, "extra": {"client": client}}
+    if method == "POST" and is_model_call(f"/{path}", body) and (b'"tools"' in body or b'"functions"' in body):
+        with context.live():
+            from dejarun._boundaries.tools import offered
+        offered.note_request(lane, body)
     ignored = is_ignored(url, lane.run.settings.ignore_hosts)
     return lane.begin(Call("http", name, request, numbered=not ignored, optional=ignored))
 

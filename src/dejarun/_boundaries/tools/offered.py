@@ -1,0 +1,62 @@
+"""Makes steps of the tools that a request offers to a model."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Collection
+from types import CodeType, FunctionType
+from typing import Any
+
+from dejarun._boundaries._redirecting import redirect
+from dejarun._boundaries.tools import arguments, calling, finding
+from dejarun._engine import context
+from dejarun._engine.run import Lane, Run
+from dejarun._providers import offered_tools
+
+
+class _Offered:
+    def __init__(self, run: Run) -> None:
+        self.fields: dict[str, Collection[str]] = {}
+        self.last_list = b"\0"
+        self.closures: dict[CodeType, str] = {}  # tools that are made afresh, as for each ticket
+
+
+def note_request(lane: Lane, body: bytes) -> None:
+    state = lane.run.state(_Offered)
+    if lane.scope is not None:
+        lane.scope.asked_a_model = True
+    with context.live():
+        try:
+            _look(state, body)
+        except Exception as error:
+            lane.run.lose(error)
+
+
+def _look(state: _Offered, body: bytes) -> None:
+    if state.closures:
+        for each in gc.get_referrers(*state.closures):
+            if type(each) is FunctionType and not vars(each) and each.__code__ in state.closures:
+                _intercept(finding.Found(state.closures[each.__code__], each, False))
+    if body.rfind(state.last_list) >= 0:
+        return
+    state.last_list, tools = offered_tools.read(body) or (b"\0", {})
+    if new := {name: fields for name, fields in tools.items() if name not in state.fields}:
+        state.fields |= new
+        for found in finding.find(new):
+            if "<locals>" in (code := found.function.__code__).co_qualname and not vars(found.function):
+                state.closures[code] = found.name
+            _intercept(found)
+
+
+def _intercept(found: finding.Found) -> None:
+    if getattr(found.function, calling.MARK, False):
+        return
+    signature = arguments.signature_of(found.function)
+
+    def identify(lane: Lane, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
+        name = finding.name_of(args[0]) if found.by_instance and args else found.name
+        fields = lane.run.state(_Offered).fields.get(name) if isinstance(name, str) else None
+        given = None if fields is None else arguments.chosen(signature, fields, args, kwargs)
+        return None if given is None else (name, given)
+
+    redirect(found.function, lambda original: calling.wrap(original, identify), calling.MARK)

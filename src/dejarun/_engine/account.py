@@ -1,0 +1,232 @@
+"""The account of how a replay differed from its tape: edits, drift, and the divergence, if any."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from dejarun._engine import context, frames, hosts, sources
+from dejarun._engine.matching import Matcher
+from dejarun._engine.order import Order
+from dejarun._engine.run import Lane, Run
+from dejarun._engine.script import Entry, Script
+from dejarun._engine.seam import Call
+from dejarun._errors import Divergence
+from dejarun._tape.records import Data
+
+if TYPE_CHECKING:
+    from dejarun._analysis import Step, Tape
+    from dejarun._engine.paths import Paths
+    from dejarun._engine.sending import SentCheck
+    from dejarun._settings import Settings
+    from dejarun._tape.reader import Recording
+    from dejarun._tape.redaction import Redactor
+
+_ADDRESS = r"\b0x[0-9a-f]{8,16}\b|\b1[234]\d{13}\b"  # of an object, or of a thread
+
+
+class Account(Run):
+    def __init__(self, recording: Recording, paths: Paths, settings: Settings, redactor: Redactor) -> None:
+        super().__init__(paths, settings, redactor)
+        self.recording = recording
+        self.imported = "imported" in recording.header
+        self.divergence: Divergence | None = None
+        self.on_divergence: Callable[[Divergence], object] | None = None
+        self.order = Order(self)  # type: ignore[arg-type]
+        self.script = Script(recording, self.order, settings.ignore_hosts)
+        self.matcher = Matcher(self, recording, self.script)
+        self.sending: list[SentCheck] = []
+        self._facts = {table: dict(facts) for table, facts in recording.facts.items()}
+        self._drift: dict[str, Entry | None] = {}
+        self._edits: dict[str, None] = {}
+        self._output: list[bytes] = []
+        self._recent: deque[Entry] = deque(maxlen=3)
+        self._last_finished: tuple[int, Entry] | None = None
+        for path in self.facts("source"):
+            if path.endswith(".py") and (content := sources.read(os.path.join(paths.project, path))) is not None:
+                self.source(path, content)
+        if self.imported:
+            self.drift("the tape was imported, and holds only HTTP: clocks, the environment and files are read live")
+
+    @cached_property
+    def tape(self) -> Tape:
+        """The tape as people see it. It takes time to read, so that waits until there is something to report."""
+        with context.live():
+            from dejarun._analysis import Tape
+
+            return Tape(self.recording)
+
+    @cached_property
+    def _steps(self) -> dict[int | None, Step]:
+        return {step.id: step for step in self.tape.steps}
+
+    def number(self, entry: Entry | None) -> int | None:
+        return self._steps[entry.begin.id].n if entry is not None and entry.begin.id in self._steps else None
+
+    def _title(self, entry: Entry) -> str:
+        step = self._steps.get(entry.begin.id)
+        return str(entry) if step is None else f"{step.n} {step.kind} {step.name}"
+
+    def facts(self, table: str) -> dict[str, Data]:
+        return self._facts.setdefault(table, {})
+
+    def source(self, path: str, content: bytes) -> None:
+        recorded = self.facts("source").get(path)
+        if recorded != sources.digest(content) and (
+            recorded is not None or (self.recording.complete and not self.imported)
+        ):
+            self.edited(path)
+
+    def edited(self, why: str) -> None:
+        self._edits[why] = None
+
+    def is_edited(self) -> bool:
+        return bool(self._edits) or self.divergence is not None
+
+    def output(self, data: bytes) -> None:
+        self._output.append(data)
+
+    def drift(self, message: str) -> None:
+        self._drift.setdefault(message, self._recent[-1] if self._recent else None)
+
+    def uncaptured(self, what: str, cure: str) -> None:
+        raise self.diverged([f"Refused: {what}", "The tape cannot answer this, and a replay may not do it.", cure])
+
+    def refuse(self, message: str) -> NoReturn:
+        raise self.diverged(message.splitlines())
+
+    def lose(self, error: BaseException) -> None:
+        raise self.diverged([f"dejarun cannot go on: {error}"]) from error
+
+    def step_finished(self, entry: Entry, event: int) -> None:
+        if not entry.is_required:
+            return
+        if self._last_finished is None or event > self._last_finished[0]:
+            self._last_finished = (event, entry)
+        elif not context.collecting():
+            other = self._last_finished[1]
+            self.diverged([f"It was recorded as ending before step {self._title(other)}, and now ends after."], entry)
+
+    def diverged(self, details: list[str], entry: Entry | None = None, subject: str | None = None) -> Divergence:
+        """Make a divergence. The first one sticks, whether or not it is raised."""
+        with context.live():
+            from dejarun._engine import explain
+
+            site = self.site() or (entry.begin.site if entry else None)
+            step = self.number(entry)
+            before = [self._title(other) for other in list(self._recent) if other is not entry][-2:]
+            done = self.number(self._recent[-1]) if self._recent else 0
+            where = f"at step {step} of" if step else f"after step {done} of" if done else "before the first step of"
+            headline = f"Replay diverged {where} {len(self.tape.steps)}" if self.script.steps else "Replay diverged"
+            if entry is not None and (subject is None or subject == str(entry)):
+                subject = self._title(entry).removeprefix(f"{step} ")
+            headline += (f": {subject}" if subject else "") + (f" ({site})" if site else "")
+            if not self.recording.complete and next(self.script.unused_steps(), None) is None:
+                cause = f" by {name}" if (name := self.facts("outcome").get("signal")) else ""
+                details = [*details, f"The tape is incomplete, and ends here: its recording was cut short{cause}."]
+            text = explain.report(headline, before, details, list(self._edits), str(self.recording.path), step)
+            divergence = Divergence(self.redactor.data(text), step, site)
+            if self.divergence is None:
+                self.divergence = divergence
+                self.order.hurried = True
+                if self.on_divergence is not None:
+                    self.on_divergence(divergence)
+        return divergence
+
+    def _miss(self, lane: Lane, call: Call) -> Divergence:
+        with context.live():
+            from dejarun._engine import explain
+
+            now = self.matcher.essence(call.kind, call.request)
+            if used := self.matcher.alike(call.kind, call.request):
+                steps = ", ".join(str(self.number(entry)) for entry in used)
+                details = [f"The tape holds this call, but it was already used, at step {steps}. This is one more."]
+                return self.diverged(details, None, f"{call.kind} {call.name}")
+            advice = hosts.advice(call.kind, call.request, frames.calling_library())
+            unused = [entry for entry in self.script.unused_steps() if entry.begin.kind == call.kind]
+            candidates = [entry for entry in unused if entry.begin.lane == lane.n][:1] or unused[:20]
+            recorded = [(self.matcher.essence(call.kind, self.recording.request(e.begin)), e) for e in candidates]
+            if not recorded:
+                details = ["The tape holds no such call:", *explain.describe_request(now), *advice]
+                return self.diverged(details, None, f"{call.kind} {call.name}")
+            nearest, entry = min(recorded, key=lambda pair: sum(1 for _ in explain.differences(pair[0], now)))
+            details = explain.describe_differences(nearest, now) + (
+                advice if nearest.get("url") != now.get("url") else []
+            )
+            return self.diverged(details, entry, f"{call.kind} {call.name}")
+
+    def finish(self) -> None:
+        if self.finished:
+            return
+        with suppress(Divergence):
+            super().finish()
+        self.finished = True
+        if self.divergence is not None:
+            return
+        with suppress(Divergence):
+            for check in self.sending:
+                check.finish()
+        for entry in self.script.steps:
+            if entry.is_log and not entry.used:
+                self.drift(f"other lines were logged to {entry.begin.request['path']}")
+        # A daemon thread may have been cut off anywhere, so a step that it never finished need not be begun.
+        if unused := [entry for entry in self.script.unused_steps() if entry.answers or entry.begin.lane == 0]:
+            left = "it" if len(unused) == 1 else f"it, and left {len(unused) - 1} later steps unused too"
+            first = unused[0].begin
+            advice = hosts.advice(first.kind, self.recording.request(first), None) if len(unused) == 1 else []
+            self.diverged(
+                [f"The recording made this call. The replay ended without making {left}.", *advice], unused[0]
+            )
+        elif not self.recording.complete:
+            self.diverged(["The replay went on to an end that the tape does not hold."])
+
+    def ended(self, exit_code: int | None, exception: dict[str, Data] | None) -> None:
+        """Compare how the program ended, and then what it printed."""
+        if self.divergence is not None or self.recording.end is None or self.imported:
+            return
+        was = (self.facts("outcome").get("exception") or {}).get("type")
+        now = (exception or {}).get("type")
+        if was != now:
+            detail = f": {exception['message']}" if exception else ""
+            self.diverged(
+                [f"The recording ended with {was or 'no exception'}; the replay with {now or 'none'}{detail}."]
+            )
+        elif exit_code is not None and exit_code != self.recording.end.exit_code:
+            self.diverged([f"The recording exited with {self.recording.end.exit_code}; the replay with {exit_code}."])
+        else:
+            self._compare_output()
+            if exception is not None and self.divergence is None:
+                texts = (self.facts("outcome")["exception"]["message"], exception["message"])
+                then, message = (re.sub(_ADDRESS, "", self.matcher.comparable(self.redactor.data(t))) for t in texts)
+                if then != message:
+                    self.drift(f"the {now} that ends the run says {message!r}; it said {then!r}")
+
+    def _compare_output(self) -> None:
+        both = b"".join(self.script.output), b"".join(self._output)
+        if both[0] == both[1]:
+            return
+        recorded, now = (self.matcher.comparable(self.redactor.data(side), addresses=True) for side in both)
+        if recorded == now:
+            return
+        from dejarun._engine import explain
+
+        lines = [line.removeprefix("$.") for line in explain.first_different_line(recorded, now)]
+        if self._edits or self._drift or re.sub(_ADDRESS, "", recorded) == re.sub(_ADDRESS, "", now):
+            self._drift[explain.printable("stdout differs from the recording: " + "\n  ".join(lines))] = None
+        else:
+            cause = "The code is unchanged, so it read something that is not captured, or threads raced without a lock."
+            self.diverged(["Standard output differs:", *lines, cause])
+
+    def report(self) -> dict[str, Any]:
+        found = self.divergence
+        return {
+            "verdict": "diverged" if found else "drifted" if self._drift else "reproduced",
+            "divergence": {"step": found.step, "site": found.site, "message": found.message} if found else None,
+            "live": [],
+            "drift": [{"step": self.number(entry), "message": message} for message, entry in self._drift.items()],
+        }
