@@ -1,7 +1,7 @@
 """Turns a tape's records into steps, and numbers them. Nothing else does, as some steps are on no record."""
 
 from dejarun._analysis.model_steps import Conversations, ModelStep, as_model_step
-from dejarun._analysis.pairing import Asked, pair
+from dejarun._analysis.pairing import Asked, nest_mcp_requests, pair
 from dejarun._analysis.steps import Step
 from dejarun._analysis.tool_steps import DerivedToolStep, ToolStep
 from dejarun._providers.parts import count
@@ -22,6 +22,7 @@ def gather(recording: Recording) -> list[Step]:
             places = range(len(step.tool_calls))
             steps += (DerivedToolStep(step, place) for place in places if Asked(step, place) not in paired)
     _number(steps, endings)
+    nest_mcp_requests(steps)
     _mark_retries(recorded)
     return steps
 

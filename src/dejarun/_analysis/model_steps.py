@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from dataclasses import replace
 
 from dejarun._analysis.steps import Step
 from dejarun._providers import parts, reading
+from dejarun._providers.history import Histories
 from dejarun._providers.parts import Json, Prompt, Reply, Unreadable, mapping, objects, string
 
 _KEPT_PROMPTS = 8
@@ -18,6 +20,7 @@ class Conversations:
         self.steps: list[ModelStep] = []
         self.by_reply: dict[str, list[ModelStep]] = {}
         self.prompts: dict[ModelStep, Prompt] = {}
+        self.histories = Histories()
 
 
 class ModelStep(Step):
@@ -44,9 +47,10 @@ class ModelStep(Step):
         self._conversations = conversations
         self._place = len(conversations.steps)
         self._own: Prompt | None = None
+        self.reply_message = parts.message("assistant", self.text, reasoning=self.reasoning, tool_calls=self.tool_calls)
         conversations.steps.append(self)
-        if reply.id:
-            conversations.by_reply.setdefault(reply.id, []).append(self)
+        for key in filter(None, () if self._error else (reply.id, reply.conversation)):
+            conversations.by_reply.setdefault(key, []).append(self)
 
     @property
     def requested_model(self) -> str | None:
@@ -71,11 +75,6 @@ class ModelStep(Step):
         first = next((piece for piece in self._pieces() if piece.value), None)
         return None if first is None else (first.time - self._begin.time) / 1e6
 
-    @property
-    def reply_message(self) -> Json:
-        """The reply, as the next prompt would hold it."""
-        return parts.message("assistant", self.text, reasoning=self.reasoning, tool_calls=self.tool_calls)
-
     def _prompt(self) -> Prompt:
         kept = self._conversations.prompts
         if (prompt := kept.get(self)) is None:
@@ -87,11 +86,13 @@ class ModelStep(Step):
         own = link = self._as_sent()
         step, turns = self, []
         while link.continues:
-            earlier = [s for s in self._conversations.by_reply.get(link.continues, ()) if s._place < step._place]
+            known = self._conversations.by_reply.get(link.continues, [])
+            earlier = bisect_left(known, step._place, key=lambda other: other._place)
             if not earlier:
-                self.warning = f"its prompt continues {link.continues}, which is not on this tape"
+                if step not in known:  # a conversation's first turn continues nothing
+                    self.warning = f"its prompt continues {link.continues}, which is not on this tape"
                 break
-            step = earlier[-1]
+            step = known[earlier - 1]
             link = step._as_sent()
             turns.append([*link.messages[link.instructions :], step.reply_message])
         if not turns:
@@ -107,7 +108,8 @@ class ModelStep(Step):
             messages, tools = objects(asked.get("messages")), objects(asked.get("tools"))
             return Prompt(string(asked.get("requested_model")) or None, mapping(asked.get("params")), messages, tools)
         try:
-            prompt = reading.read_prompt(string(self._begin.request.get("url")), self._posted(), self._format)
+            url = string(self._begin.request.get("url"))
+            prompt = reading.read_prompt(url, self._posted(), self._format, self._conversations.histories)
         except Unreadable as error:
             self.warning = str(error)
             return Prompt()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from dejarun._analysis.model_steps import ModelStep
 from dejarun._analysis.steps import Step
 from dejarun._analysis.tool_steps import ToolStep
-from dejarun._providers.parts import Json, arguments
+from dejarun._providers.parts import Json, arguments, mapping, string
 from dejarun._tape.records import Data
 
 _REACH = 512  # how many unanswered calls back a tool step's own is looked for
@@ -28,6 +28,25 @@ def pair(steps: list[Step]) -> set[Asked]:
     for fits in (_by_id, _exactly, _tolerantly, _by_name):
         _pass(steps, paired, fits)
     return paired
+
+
+def nest_mcp_requests(steps: list[Step]) -> None:
+    """Put each MCP `tools/call` request inside the derived step that it serves, so that the call shows once."""
+    waiting: list[ToolStep] = []
+    for step in steps:
+        if isinstance(step, ToolStep) and step.derived:
+            waiting = [*waiting[-_REACH:], step]
+        elif waiting and step.kind == "http" and step.n and b"tools/call" in step._posted():
+            message = mapping(step.request.get("body"))
+            params = mapping(message.get("params")) if message.get("method") == "tools/call" else {}
+            call = {"name": string(params.get("name")), "arguments": params.get("arguments") or {}}
+            served = [
+                tool for tool in waiting if tool.inside == step.inside and _tolerantly(tool, tool.arguments, call)
+            ]
+            if served:
+                tool = max(served, key=lambda candidate: candidate.asked_by or 0)
+                waiting.remove(tool)
+                step.inside = tool.n
 
 
 def _pass(steps: list[Step], paired: set[Asked], fits: Callable[[ToolStep, Data, Json], bool]) -> None:

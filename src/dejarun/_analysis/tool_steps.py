@@ -13,8 +13,8 @@ from dejarun._providers.parts import Json, mapping, objects, string
 from dejarun._tape import values
 from dejarun._tape.records import Begin, Data
 
-# How many later prompts are searched for a result: in the lane of the call, and in the others.
-_IN_LANE, _ELSEWHERE = 8, 256
+# How many later prompts are searched for a result, in the call's lane and again in the others.
+_BY_ID, _BY_CONTENT = 512, 64
 
 
 class ToolStep(Step):
@@ -90,23 +90,28 @@ class DerivedToolStep(ToolStep):
     @cached_property
     def _message(self) -> Json:
         assert self._asker is not None
-        # Ids such as "call_0" come again in other turns and other conversations.
-        unique = len(self.call_id or "") >= 12 and string(self.call_id).isascii()
-        before = [] if unique else [message.get("content") for message in self._asker.messages]
+        call_id = self.call_id or ""
+        # Short ids, such as "call_0", come again in other turns and other conversations.
+        unique = len(call_id) >= 12 and call_id.isascii()
+        for step in _later(self._asker, _BY_ID if unique else 0):
+            if step._begin.kind != "http" or call_id.encode() in step._posted():
+                _, message = self._find(step.messages)
+                if message.get("tool_call_id") == call_id or (message := _named(step.messages, call_id)):
+                    return message
+        before = self._asker.messages
         fallback: Json = {}
-        for step in _later(self._asker):
-            if unique and step._begin.kind == "http" and string(self.call_id).encode() not in step._posted():
-                if step.lane != self.lane:
-                    continue
-            at, message = self._find(step.messages)
-            if message and (unique or [m.get("content") for m in step.messages[: len(before)]] == before):
-                return message
-            if message and not fallback and [m.get("content") for m in step.messages[:at][-1:]] == before[-1:]:
-                fallback = message  # the history was trimmed, or the system prompt changed
-            elif message and not fallback and step.lane == self.lane:
-                fallback = message
-            if fallback and step.lane != self.lane and fallback is not message:
-                break
+        for step in _later(self._asker, _BY_CONTENT):
+            messages = step.messages
+            if messages[: len(before)] == before:
+                rest = messages[len(before) :]
+                if message := self._find(rest)[1] or _named(rest, call_id):
+                    return message
+            elif not fallback:  # the history was trimmed, or the system prompt changed
+                at, message = self._find(messages)
+                if step.lane == self.lane or messages[:at][-1:] == before[-1:]:
+                    fallback = message
+                    if message and step.lane == self.lane:
+                        break
         return fallback
 
     def _find(self, messages: list[Json]) -> tuple[int, Json]:
@@ -120,8 +125,11 @@ class DerivedToolStep(ToolStep):
                 place = next((p for p in places if self.call_id and calls[p].get("id") == self.call_id), None)
                 place = places[min(twins, len(places) - 1)] if place is None else place
                 return at, _result(calls, place, messages[at + 1 :])
-        named = (m for m in reversed(messages) if self.call_id and m.get("tool_call_id") == self.call_id)
-        return 0, next(named, {})
+        return 0, {}
+
+
+def _named(messages: list[Json], call_id: str) -> Json:
+    return next((message for message in reversed(messages) if message.get("tool_call_id") == call_id), {})
 
 
 def _same(a: Json, b: Json) -> bool:
@@ -142,8 +150,8 @@ def _result(calls: list[Json], place: int, after: list[Json]) -> Json:
     return results[place] if place < len(results) else {}
 
 
-def _later(asker: ModelStep) -> Iterator[ModelStep]:
+def _later(asker: ModelStep, limit: int) -> Iterator[ModelStep]:
     steps = asker._conversations.steps
-    for same, limit in ((True, _IN_LANE), (False, _ELSEWHERE)):
+    for same in (True, False):
         following = (steps[at] for at in range(asker._place + 1, len(steps)))
         yield from islice((s for s in following if (s.lane == asker.lane) == same and s.name != "embeddings"), limit)

@@ -8,13 +8,16 @@ from dejarun._providers.parts import Json, Prompt, Reply, Turn, as_text, listed,
 
 def prompt(body: Json) -> Prompt:
     messages = _turn(body["system"]).messages("system") if body.get("system") else []
+    instructions = len(messages)
     for item in objects(body.get("messages")):
         messages += _turn(item.get("content")).messages(string(item.get("role")))
     tools = [
         parts.tool(item.get("name") or item.get("type"), item.get("description"), item.get("input_schema"))
         for item in objects(body.get("tools"))
     ]
-    return Prompt(None, parts.without(body, "model", "system", "messages", "tools"), messages, tools)
+    return Prompt(
+        None, parts.without(body, "model", "system", "messages", "tools"), messages, tools, None, instructions
+    )
 
 
 def _turn(content: Any) -> Turn:

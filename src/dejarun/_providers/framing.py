@@ -50,9 +50,8 @@ def _server_sent(text: str) -> Iterator[Json]:
                 found = [{"error": found[0] if found else payload or "error"}]
             yield from ({"type": name} | event if name else event for event in found)
             name, data = "", []
-        elif data or line.startswith("{"):
-            if not line.startswith((":", "id:", "retry:")):
-                data.append(line)  # Gemini ends a failing stream with bare JSON
+        elif (data or line.startswith("{")) and not line.startswith((":", "id:", "retry:")):
+            data.append(line)  # Gemini ends a failing stream with bare JSON
 
 
 def _aws(body: bytes) -> Iterator[Json]:

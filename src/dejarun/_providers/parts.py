@@ -22,8 +22,8 @@ class Prompt:
     """What was asked.
 
     Attributes:
-        continues: The id of the reply whose conversation the provider puts before `messages`.
-        instructions: How many of the first messages hold for this call alone, and not for one that continues it.
+        continues: The id of a reply or a conversation, whose turns the provider puts before `messages`.
+        instructions: How many of the first messages come from a field of their own, and are no part of the history.
     """
 
     requested_model: str | None = None
@@ -39,6 +39,7 @@ class Reply:
     """What came back. Of several choices, this is the first."""
 
     id: str | None = None
+    conversation: str | None = None
     model: str | None = None
     text: str = ""
     reasoning: str = ""

@@ -6,14 +6,34 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from dejarun._providers import anthropic, endpoints, framing, openai_chat, parts
+from dejarun._providers import (
+    anthropic,
+    bedrock_converse,
+    bedrock_invoke,
+    embeddings,
+    endpoints,
+    framing,
+    gemini,
+    ollama,
+    openai_chat,
+    openai_responses,
+    parts,
+)
+from dejarun._providers.history import Histories
 from dejarun._providers.parts import Json, Prompt, Reading, Reply, Unreadable, mapping, string
 
 # In the order in which they are asked whether a reply is theirs.
 _FORMATS: dict[str, Any] = {
     "openai": openai_chat,
+    "responses": openai_responses,
     "anthropic": anthropic,
+    "gemini": gemini,
+    "converse": bedrock_converse,
+    "ollama": ollama,
+    "embeddings": embeddings,
+    "invoke": bedrock_invoke,
 }
+_LONG = 16 << 10  # from this size on, a request's history is worth remembering
 _BY_PATH = (
     (r"/(embeddings|embed)/?$|embedcontents?$", "embeddings"),
     (r"/responses/?$", "responses"),
@@ -35,7 +55,7 @@ _MODEL = re.compile(
     r"/(?:models|tunedModels|endpoints)/([^/]+):\w+$|/model/(.+)/[\w-]+$|/(?:deployments|engines)/([^/]+)/"
 )
 _ASKS = re.compile(rb'"(messages|contents|input|prompt)"\s*:')
-_ANSWERS = re.compile(rb'"(choices|candidates|stop_reason|stopReason|done_reason|output_text|function_call)"')
+_ANSWERS = re.compile(rb'"(choices|candidates|stop_reason|stopReason|done|output_text|function_call)"')
 
 
 class Answered(NamedTuple):
@@ -81,18 +101,20 @@ def read_reply(
     path, body = address.path, body or b""
     sure, likely = endpoints.names_model(path), endpoints.may_name_model(path)
     failed = status is not None and status >= 400
-    if (status is not None and 300 <= status < 400) or not (sure or likely or _ANSWERS.search(body)):
+    if (status is not None and 300 <= status < 400) or path.endswith("/count_tokens"):
+        return None
+    if not (sure or likely or failed or _ANSWERS.search(body)):
         return None
     hint = next((name for pattern, name in _BY_PATH if re.search(pattern, path.lower())), None)
     with _tolerating("reply"):
         events = framing.events(body)
-        name = next((name for event in events for name, reader in _FORMATS.items() if reader.recognises(event)), None)
-        if not sure and not (likely and name):
-            asked = request_body()
-            if not (_ASKS.search(asked) and (name or (likely and b'"model"' in asked))):
-                return None
+        name = _reply_format(events, path)
+        if not (sure or (likely and name) or _asks_model(request_body(), likely, name, body)):
+            return None
         error = next((_error(event) for event in events if _error(event)), None)
-        if name is None and not (failed or error or cut or status is None):
+        if name is None and not (
+            failed or error or status is None or (cut and all(e.get("type") == "ping" for e in events))
+        ):
             if path.endswith(":predict"):  # any model on Vertex: images, tables
                 return None
             raise Unreadable(f"the reply is in no layout that dejarun knows: it starts {body[:60]!r}")
@@ -102,28 +124,53 @@ def read_reply(
             kind = "" if detail["type"] in ("error", str(status)) else f" {detail['type']}"
             error = {"type": f"HTTP {status}{kind}", "message": detail["message"]}
         reply.error = reply.error or error
-    if reply.usage["input_tokens"] is None:
-        reply.usage = _counted_by_bedrock(headers, events) or reply.usage
+    counted = _counted_by_bedrock(headers, events) or {}
+    reply.usage |= {key: number for key, number in counted.items() if reply.usage[key] is None}
     name = name or hint or "unknown"
     legacy = re.search(r"(?<!/chat)/completions/?$|/api/generate$", path) or name == "invoke"
     operation = "embeddings" if name == "embeddings" else "completion" if legacy else "chat"
     return Answered(_provider(address.netloc, path, name), operation, name, reply)
 
 
-def read_prompt(url: str, body: bytes, format: str) -> Prompt:
-    """The request's half of `read`.
+def _reply_format(events: list[Json], path: str) -> str | None:
+    # The last format's marks, such as a field named "text", mean nothing at another path.
+    names = [name for name in _FORMATS if name != "invoke" or "/invoke" in path]
+    return next((name for event in events for name in names if _FORMATS[name].recognises(event)), None)
+
+
+def _asks_model(asked: bytes, likely: bool, reply_format: str | None, answer: bytes) -> bool:
+    """Whether a request whose path does not settle it went to a model."""
+    if not _ASKS.search(asked):
+        return False
+    if reply_format:
+        return b'"model' in asked or b'"model' in answer or reply_format == "converse"
+    if likely:
+        return b'"model"' in asked
+    return any("model" in body and isinstance(body.get("messages"), list) for body in framing.events(asked)[:1])
+
+
+def read_prompt(url: str, body: bytes, format: str, histories: Histories | None = None) -> Prompt:
+    """The request's half of `read`. Prompts read with the same `histories` share the messages that they repeat.
 
     Raises:
         Unreadable: The request is no JSON object.
     """
+
+    def reader(asked: Json) -> Prompt:
+        prompt: Prompt = _FORMATS[_request_format(asked, format)].prompt(asked)
+        in_path = _MODEL.search(unquote(urlsplit(url).path))
+        prompt.requested_model = (in_path and in_path[in_path.lastindex or 0]) or None
+        # An Azure deployment is a name that the user chose, so the body's model says more.
+        prompt.requested_model = string(asked.get("model")) or prompt.requested_model
+        return prompt
+
+    text = body.decode("utf-8-sig", "replace").lstrip()
+    if not text.startswith("{"):
+        raise Unreadable("the request is no JSON object")
     with _tolerating("request"):
-        asked = parts.DECODER.decode(body.decode("utf-8-sig", "replace"))
-        if not isinstance(asked, dict):
-            raise Unreadable("the request is no JSON object")
-        prompt: Prompt = _FORMATS.get(_request_format(asked, format), openai_chat).prompt(asked)
-    in_path = _MODEL.search(unquote(urlsplit(url).path))
-    prompt.requested_model = string(asked.get("model")) or (in_path and in_path[in_path.lastindex or 0]) or None
-    return prompt
+        if histories and len(text) > _LONG and format != "embeddings":
+            return histories.read(text, format, reader)
+        return reader(parts.DECODER.decode(text))
 
 
 def _request_format(asked: Json, format: str) -> str:
