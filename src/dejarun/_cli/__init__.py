@@ -15,7 +15,9 @@ COMMANDS = {
     "record": ("run a Python program, and put all that it meets on a tape", TROUBLE),
     "replay": ("run the program again from its tape, with the world shut out", TROUBLE),
     "show": ("print a tape's steps", 2),
+    "diff": ("compare two runs, and say where they part", 2),
     "import": ("make tapes from a cassette, a HAR file, a trace or a list of chat messages", 2),
+    "export": ("write a tape as an OpenTelemetry trace or as JSON Lines", 2),
 }
 
 

@@ -1,0 +1,119 @@
+"""The decision level: the same tools with the same arguments at each junction."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dejarun._analysis.diff import exact, inputs
+from dejarun._analysis.diff.align import align, join_moves, without_tail
+from dejarun._analysis.diff.calls import mismatch, names, spelled
+from dejarun._analysis.diff.data import Cleaner, changed_fields, describe
+from dejarun._analysis.diff.outcome import ending_changes
+from dejarun._analysis.diff.result import Change, Findings, place
+from dejarun._analysis.diff.threads import paired, threads
+from dejarun._analysis.diff.turns import Turn, turns
+from dejarun._analysis.diff.writes import writes
+from dejarun._analysis.tape import Tape
+
+
+class _Difference(NamedTuple):
+    """Two decisions that differ, or one that the other run lacks.
+
+    Attributes:
+        junction: What each run decided at this point of the conversation, if it got so far.
+    """
+
+    old: Turn | None
+    new: Turn | None
+    junction: tuple[Turn | None, Turn | None]
+    order: int
+
+
+def compare(a: Tape, b: Tape, volatile: tuple[str, ...]) -> Findings:
+    old, new = turns(a, volatile), turns(b, volatile)
+    if not old and not new:
+        return _without_decisions(a, b)
+    sequences = paired(threads(old), threads(new))
+    differences = [each for xs, ys in sequences for each in _differences(xs, ys, a.complete, b.complete)]
+    differences.sort(key=lambda each: each.order)
+    found = Findings()
+    if differences:
+        writers = {call.name for w in (writes(a), writes(b)) for call in (*w.seen, *w.assumed)}
+        found.changes = [_change(each.old, each.new, writers) for each in differences]
+        _explain(found, differences[0], (Cleaner(a), Cleaner(b)))
+    elif not any(turn.calls or turn.step.text for turn in (*old, *new)):
+        found.doubts.append("The tapes do not hold what the model said.")
+    elif sorted(turn.step.text for turn in old) != sorted(turn.step.text for turn in new):
+        found.notes.append("The replies are worded differently, which this level ignores.")
+    found.notes += [f"B also ends differently: it {change.message}." for change in ending_changes(a, b)]
+    for side, tape in (("A", a), ("B", b)):
+        if unread := next((step for step in tape.steps if step.kind == "http" and step.warning), None):
+            found.doubts.append(f"Step {unread.n} of {side} is a model call that could not be read or compared.")
+    return found
+
+
+def _without_decisions(a: Tape, b: Tape) -> Findings:
+    steps = exact.compare(a, b)
+    if a.steps and not (steps.changes or steps.doubts) and a.stdout == b.stdout:
+        return Findings(notes=["Neither tape holds a decision of a model, but all their steps are the same."])
+    return Findings(doubts=["Neither tape holds a decision of a model. Try --level exact or --level outcome."])
+
+
+def _differences(xs: list[Turn], ys: list[Turn], a_complete: bool, b_complete: bool) -> Iterator[_Difference]:
+    left, right = [turn.item for turn in xs], [turn.item for turn in ys]
+    lined_up = align(left, right)
+    pairs, moves = join_moves(left, right, lined_up)
+    # Each index of a run -> the place in both runs where it was lined up.
+    places: dict[tuple[int, int | None], tuple[int, int]] = {}
+    at_a = at_b = 0
+    for i, j in lined_up:
+        places[0, i] = places[1, j] = at_a, at_b
+        at_a, at_b = at_a + (i is not None), at_b + (j is not None)
+    for i, j in without_tail(pairs, a_complete, b_complete):
+        if i is None or j is None or (i, j) in moves or left[i].key != right[j].key:
+            at_a, at_b = min(places[side, index] for side, index in enumerate((i, j)) if index is not None)
+            junction = (xs[at_a] if at_a < len(xs) else None, ys[at_b] if at_b < len(ys) else None)
+            # In A's numbers, so that the changes of one conversation keep their order.
+            order = (xs[min(at_a, len(xs) - 1)] if xs else ys[at_b]).step.n or 0
+            yield _Difference(None if i is None else xs[i], None if j is None else ys[j], junction, order)
+
+
+def _number(turn: Turn | None) -> int | None:
+    return turn.step.n if turn else None
+
+
+def _change(old: Turn | None, new: Turn | None, writers: set[str]) -> Change:
+    left = mismatch(old.calls if old else [], new.calls if new else [])
+    message, summary, tools = left.message, left.summary, left.tools
+    if old and new and old.item.key == new.item.key:
+        summary = f"calls {names(new.calls)} at another point" if new.calls else "answers at another point"
+        message, tools = f"{summary}: {spelled(new.calls) or new}", {call.name for call in new.calls}
+    elif old and new and bool(old.calls) != bool(new.calls):
+        words = "answers instead of calling {}" if old.calls else "calls {} instead of answering"
+        calls = old.calls or new.calls
+        summary = words.format(names(calls))
+        message = words.format(spelled(calls))
+    elif old and new and not summary:
+        if old.data is None or new.data is None:
+            summary = "answers with JSON instead of text" if old.data is None else "answers with text instead of JSON"
+            message = f"{summary}: {old} -> {new}"
+        else:
+            summary = f"answers with another {changed_fields(old.facts, new.facts)}"
+            message = f"answers with {describe(old.facts, new.facts)}"
+    elif not summary:
+        summary = "gives one answer fewer" if old else "gives one more answer"
+        message = f"{summary}: {str(old or new).removeprefix('answers ')}"
+    return Change(_number(old), _number(new), message, summary, writes=bool(tools & writers))
+
+
+def _explain(found: Findings, first: _Difference, cleaners: tuple[Cleaner, Cleaner]) -> None:
+    x, y = first.junction
+    change = found.changes[0]
+    found.lead = [f"First changed decision: {place(_number(x), _number(y))}"]
+    # The two lines below may be cut before the argument that differs.
+    altered = first.old and first.new and first.old.item.family == first.new.item.family
+    found.lead.append(f"  B {change.message if altered else change.summary}")
+    found.lead += [f"    {side}: {turn or 'no further model call'}" for side, turn in (("A", x), ("B", y))]
+    if x and y:
+        found.cause = inputs.cause(x.step, y.step, cleaners)
+    else:
+        found.cause = [f"{'B' if x else 'A'} got no reply from a model at this point, so there is no input to compare."]

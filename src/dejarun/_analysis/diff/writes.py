@@ -1,0 +1,114 @@
+"""Finds the tool calls that changed the world."""
+
+import re
+from typing import NamedTuple
+
+from dejarun._analysis.model_steps import ModelStep
+from dejarun._analysis.steps import Step
+from dejarun._analysis.tape import Tape
+from dejarun._analysis.tool_steps import ToolStep
+
+_READING = re.compile(
+    r"get|list|search|find|look|lookup|read|fetch|query|retrieve|check|view|show|describe|inspect|count|browse|grep|glob"
+    r"|ls|think|plan|calc|calculate|calculator|compute|convert|estimate|validate|verify|summari[sz]e|final|is|has"
+)
+_WRITING = re.compile(
+    r"create|add|insert|update|set|edit|write|save|delete|remove|cancel|send|post|put|book|pay|refund|charge|run|execute"
+)
+_SQL_NOISE = re.compile(r"--[^\n]*|/\*.*?\*/|'[^']*'|\"[^\"]*\"", re.DOTALL)
+_SQL_CHANGE = re.compile(r"\b(insert|update|delete|replace(?!\s*\()|create|drop|alter|truncate|merge)\b", re.IGNORECASE)
+_REFUSAL = re.compile(r"\s*error\b", re.IGNORECASE)
+
+
+class Writes(NamedTuple):
+    """What a run wrote.
+
+    Attributes:
+        seen: The calls whose steps show a write.
+        assumed: The calls that are taken to have written, from their names.
+        hidden: The tools whose steps the tape cannot show.
+        loose: The steps that wrote outside any tool call.
+    """
+
+    seen: list[ToolStep]
+    assumed: list[ToolStep]
+    hidden: set[str]
+    loose: list[Step]
+
+
+def writes(tape: Tape) -> Writes:
+    imported = "imported" in tape.header
+    hidden = {step for step in tape.steps if isinstance(step, ToolStep) and (imported or _is_remote(step))}
+    seen: set[ToolStep] = set()
+    loose = []
+    # By enclosing step and lane, with None for any lane: the derived calls since the model last spoke.
+    batches: dict[tuple[int | None, int | None], list[ToolStep]] = {}
+    for step in tape.steps:
+        if isinstance(step, ModelStep):
+            if step.name != "embeddings":
+                batches[step.inside, step.lane] = batches[step.inside, None] = []
+        elif isinstance(step, ToolStep):
+            if step.derived:
+                batches.setdefault((step.inside, step.lane), []).append(step)
+        elif (wrote := _is_write(step)) or step.kind == "call":
+            owners = batches.get((step.inside, step.lane), batches.get((step.inside, None))) or _enclosing(tape, step)
+            # The tape does not say which call of a batch made the step.
+            owners = [owner for owner in owners if not only_reads(owner.name)] or owners
+            if not wrote:
+                hidden.update(owners)
+            elif owners:
+                seen.update(owner for owner in owners if not _is_remote(owner) and not _is_rpc(step))
+                hidden.update(owners)
+            elif not _is_rpc(step):
+                loose.append(step)
+    hidden -= seen
+    calls = [step for step in tape.steps if isinstance(step, ToolStep)]
+    assumed = [call for call in calls if call in hidden and not only_reads(call.name) and not _failed(call)]
+    return Writes([call for call in calls if call in seen], assumed, {call.name for call in hidden}, loose)
+
+
+def only_reads(tool: str) -> bool:
+    """A guess from the name. When in doubt, a tool writes."""
+    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", tool)]
+    reads = next((at for at, word in enumerate(words) if _READING.fullmatch(word)), None)
+    if reads is None:
+        return False
+    # "get_refund" reads, but "get_or_create" and "update_list" do not.
+    verbs = [word for at, word in enumerate(words) if at < reads or words[at - 1] in ("and", "or")]
+    return not any(map(_WRITING.fullmatch, verbs))
+
+
+def _enclosing(tape: Tape, step: Step) -> list[ToolStep]:
+    while step.inside:
+        step = tape.steps[step.inside - 1]
+        if isinstance(step, ToolStep):
+            return [step]
+    return []
+
+
+def _failed(call: ToolStep) -> bool:
+    return bool(call.error or (isinstance(call.result, str) and _REFUSAL.match(call.result)))
+
+
+def _is_remote(call: ToolStep) -> bool:
+    """An MCP server runs it, out of sight."""
+    extra = call._begin.request.get("extra")
+    return isinstance(extra, dict) and ("mcp" in extra or "mcp" in extra.values())
+
+
+def _is_rpc(step: Step) -> bool:
+    """MCP posts every message, whether it reads or writes."""
+    content = step.request.get("body") if step.kind == "http" else None
+    return isinstance(content, dict) and "jsonrpc" in content
+
+
+def _is_write(step: Step) -> bool:
+    request = step._begin.request
+    if step.kind == "http":
+        return str(request.get("method")).upper() not in ("GET", "HEAD", "OPTIONS") and not step.warning
+    if step.kind == "file":
+        return request.get("op") != "read" and not step.error
+    if step.kind == "db":
+        changes = request.get("op") == "backup" or _SQL_CHANGE.search(_SQL_NOISE.sub(" ", str(request.get("sql"))))
+        return bool(changes) and not step.error
+    return step.kind == "process"
