@@ -259,6 +259,18 @@ def test_outcome_of_imported_chats_says_what_it_assumes(run):
     assert any(note.endswith("assumed to: refund.") for note in diff.notes)
 
 
+def test_an_mcp_tool_is_judged_by_its_name_and_not_by_its_posts(run):
+    def calling(name, id):
+        tape = run()
+        asked = {"name": name, "arguments": {"id": id}}
+        call = tape.step("tool", name, asked, ("result", {"content": [], "isError": False}))
+        tape.http("POST", "http://mcp.test/", {"jsonrpc": "2.0", "method": "tools/call", "params": asked}, inside=call)
+        return tape.end()
+
+    assert compare(calling("get_order", 1), calling("get_order", 2), "outcome").same
+    assert summaries(calling("refund", 1), calling("refund", 2), "outcome") == ["calls refund with another id"]
+
+
 @pytest.mark.parametrize("level", LEVELS)
 def test_an_incomplete_tape_is_never_the_same(run, level):
     whole, cut = run().says(LOOK, REFUND, "Done.", ids="c").end(), run().says(LOOK, ids="c").end(None)

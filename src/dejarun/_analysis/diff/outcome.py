@@ -28,6 +28,7 @@ _ANSWERING = ("final_result", "final_answer")  # the tools through which framewo
 class _Side:
     def __init__(self, tape: Tape, volatile: tuple[str, ...]) -> None:
         cleaner = Cleaner(tape, volatile)
+        self.imported = "imported" in tape.header
         self.writes = found = writes(tape)
         self.calls: dict[str, tuple[Call, int | None]] = {}
         self.times: Counter[str] = Counter()
@@ -120,8 +121,10 @@ def _add_doubts(found: Findings, old: _Side, new: _Side, judged: bool) -> None:
             found.notes.append("The final answer or the output is worded differently, which was not judged.")
         else:
             found.doubts.append("Free text is all there is to judge, and it differs.")
+    elif not judged and not any(old.words) and (old.imported or new.imported):
+        found.doubts.append("There is nothing to judge: no exit status, no answer and no call that wrote.")
     elif not judged and not any(old.words):
-        found.doubts.append("There is nothing to judge: no result, no output and no tool call that wrote.")
+        found.notes.append("Only the exit status was judged: there is no result, no output and no call that wrote.")
     if only := sorted(set(old.loose) ^ set(new.loose)):
         doubt = f"Only one run did this, outside any tool call: {cut(listed(only), 200)}."
         (found.notes if judged else found.doubts).append(doubt)

@@ -87,13 +87,16 @@ def _enclosing(tape: Tape, step: Step) -> list[ToolStep]:
 
 
 def _failed(call: ToolStep) -> bool:
-    return bool(call.error or (isinstance(call.result, str) and _REFUSAL.match(call.result)))
+    result = call.result
+    if isinstance(result, dict) and (result.get("isError") or result.get("is_error")):
+        return True
+    return bool(call.error or (isinstance(result, str) and _REFUSAL.match(result)))
 
 
 def _is_remote(call: ToolStep) -> bool:
-    """An MCP server runs it, out of sight."""
-    extra = call._begin.request.get("extra")
-    return isinstance(extra, dict) and ("mcp" in extra or "mcp" in extra.values())
+    """An MCP server ran it, out of sight. Only the form of its result tells."""
+    result = None if call.derived else call.result
+    return isinstance(result, dict) and "content" in result and ("isError" in result or "is_error" in result)
 
 
 def _is_rpc(step: Step) -> bool:
