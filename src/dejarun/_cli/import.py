@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from dejarun._cli._show_text import inert
+    from dejarun._cli._terminal import inert
     from dejarun._exchange import importing
     from dejarun._exchange.loose import counted
 

@@ -83,7 +83,7 @@ def _run(record: dict[str, Data], field: str, items: list[Data]) -> Run:
 
 
 def _last_tools(calls: list[Data], rest: list[messages.Message]) -> list[Crossing]:
-    """Other calls get their results from the next prompt when the tape is read. The last reply's have no such prompt."""
+    """Other calls get their results from the next prompt when the tape is read. The last reply has none."""
     results = [message for message in rest if message["role"] == "tool"]
     steps = []
     for call in calls:

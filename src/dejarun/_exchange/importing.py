@@ -9,7 +9,7 @@ from typing import NamedTuple
 from dejarun import __version__, _settings
 from dejarun._analysis.jsonable import moment
 from dejarun._errors import DejarunError
-from dejarun._exchange import cassettes, chats, har, source
+from dejarun._exchange import cassettes, chats, har, jsonl, langfuse, source, traces
 from dejarun._exchange.runs import Run
 from dejarun._exchange.source import BadSource
 from dejarun._session import check_output, is_tape
@@ -18,7 +18,7 @@ from dejarun._tape.records import Data
 from dejarun._tape.redaction import Redactor
 from dejarun._tape.writer import Writer
 
-_READERS = (har.read, cassettes.read, chats.read)
+_READERS = (jsonl.read, har.read, cassettes.read, langfuse.read, traces.read, chats.read)
 _EXPECTED = """Expected JSON or YAML that holds one of:
   a VCR cassette          `interactions`, `http_interactions`, or `requests` and `responses`
   a HAR file              `log.entries`

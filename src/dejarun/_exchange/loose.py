@@ -40,7 +40,13 @@ def parsed(value: Data) -> Data:
 
 def is_cut(value: Data) -> bool:
     """Whether this is the start of a JSON list or object, without its end."""
-    return isinstance(value, str) and bool(re.match(r'\s*(\[\s*)?\{\s*"', value)) and isinstance(parsed(value), str)
+    if not isinstance(value, str) or not re.match(r'\s*(\[\s*)?\{\s*"', value):
+        return False
+    try:
+        json.JSONDecoder(strict=False).raw_decode(value.lstrip())
+    except (ValueError, RecursionError):
+        return True
+    return False
 
 
 def as_text(value: Data) -> str:

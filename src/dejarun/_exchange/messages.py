@@ -4,6 +4,7 @@ Such files do not say whose shape they use, and often mix several, so each messa
 """
 
 from dejarun._exchange.loose import as_text, first, listed, mapping, parsed
+from dejarun._providers import parts
 from dejarun._tape.records import Data
 
 Message = dict[str, Data]
@@ -19,9 +20,9 @@ _THOUGHTS = ("reasoning", "thinking", "redacted_thinking")
 _TEXTS = ("text", "input_text", "output_text", "summary_text", "refusal", "")
 
 
-def _unwrapped(item: Data) -> Message:
+def _unwrapped(saved: Data) -> Message:
     """A message out of LangChain's two envelopes."""
-    item = mapping(item)
+    item = mapping(saved)
     if isinstance(item.get("kwargs"), dict) and isinstance(item.get("id"), list) and item["id"]:
         return {"role": as_text(item["id"][-1]).removesuffix("Chunk").removesuffix("Message"), **item["kwargs"]}
     if isinstance(item.get("data"), dict) and as_text(item.get("type")) in _ROLES:
@@ -103,27 +104,27 @@ def _message(role: str, item: Message) -> list[Message]:
 
 def flattened(content: Data) -> str:
     """The text of a list of text parts; anything else as JSON."""
-    parts = content if isinstance(content, list) else [None]
-    if all(isinstance(first(part, "text"), str) and part.get("type", "") in _TEXTS for part in parts):
-        return "\n".join(part["text"] for part in parts)
+    blocks: list[Data] = content if isinstance(content, list) else [None]
+    if all(isinstance(first(part, "text"), str) and part.get("type", "") in _TEXTS for part in blocks):
+        return "\n".join(part["text"] for part in blocks)
     return as_text(content)
 
 
 def _call(call: Data) -> dict[str, Data]:
     call = mapping(first(call, "tool_call") or call)
     function = mapping(first(call, "function", "custom")) or call
-    arguments = parsed(first(function, "arguments", "args", "input", "parameters"))
-    return {
-        "id": first(call, "call_id", "toolUseId", "toolCallId", "id"),
-        "name": as_text(first(function, "name", "toolName", "function")),
-        "arguments": {} if arguments in (None, "") else arguments,
-    }
+    return parts.call(
+        first(call, "call_id", "toolUseId", "toolCallId", "id"),
+        first(function, "name", "toolName", "function"),
+        first(function, "arguments", "args", "input", "parameters"),
+    )
 
 
 def _result(part: Message) -> Message:
     content = flattened(first(part, "response", "result", "output", "content"))
     call_id = first(part, "tool_use_id", "call_id", "toolUseId", "toolCallId", "tool_call_id", "id")
-    extras = {"tool_call_id": call_id, "name": first(part, "name", "toolName")}
+    extras = {"tool_call_id": call_id, "name": first(part, "name", "toolName"), "attachments": part.get("attachments")}
+    extras["is_error"] = bool(part.get("is_error")) or part.get("status") == "error"
     return {"role": "tool", "content": content} | {key: value for key, value in extras.items() if value}
 
 
@@ -140,7 +141,7 @@ def tools(definitions: Data) -> list[dict[str, Data]]:
         elif name := first(tool, "name", "type"):
             schema = parsed(first(tool, "parameters", "input_schema", "inputSchema", "parameters_json_schema"))
             schema = first(schema, "json") or schema
-            found.append({"name": name, "description": tool.get("description") or "", "parameters": schema or {}})
+            found.append(parts.tool(name, tool.get("description"), schema))
     return found
 
 

@@ -13,7 +13,7 @@ ONLY_READABLE = "It has no HTTP requests as they were sent, nor anything that th
 
 @dataclass(eq=False)
 class Crossing:
-    """One step. With neither answers nor an error, it never ended.
+    """One step.
 
     Attributes:
         answers: `(op, value)` pairs.
@@ -30,6 +30,7 @@ class Crossing:
     ended: int | None = None
     inside: Crossing | None = None
     site: str | None = None
+    finished: bool = True
 
 
 @dataclass
@@ -86,15 +87,16 @@ def _ancestors(step: Crossing) -> Iterator[Crossing]:
 
 def _endings(steps: list[tuple[int, int, Crossing]]) -> Iterator[Answer]:
     for time, n, step in sorted(steps, key=lambda each: (each[0], -each[1])):
+        ends = step.finished and step.error is None
         for count, (op, value) in enumerate(step.answers, 1):
-            yield Answer(n, op, value, None, time, last=count == len(step.answers) and step.error is None)
+            yield Answer(n, op, value, None, time, last=ends and count == len(step.answers))
         if step.error is not None:
             op = "head" if step.kind == "http" else "result"
             yield Answer(n, op, None, {"data": None} | step.error, time, last=True)
 
 
-def model_step(fields: dict[str, Data], error: dict[str, Data] | None = None, answered: bool = True) -> Crossing:
-    """A model call without its bytes, from the fields that `show --json` gives one."""
+def model_step(fields: dict[str, Data], error: dict[str, Data] | None = None) -> Crossing:
+    """A model call without its bytes, from the fields that `show --json` gives one, and its `operation`."""
     request = {
         "provider": fields.get("provider"),
         "requested_model": fields.get("requested_model"),
@@ -111,8 +113,8 @@ def model_step(fields: dict[str, Data], error: dict[str, Data] | None = None, an
         "finish_reason": fields.get("finish_reason"),
     }
     said = reply["text"] or reply["tool_calls"] or reply["reasoning"]
-    answers: list[tuple[str, Data]] = [("result", reply)] if answered and (said or not error) else []
-    return Crossing("model", str(request["requested_model"] or reply["model"] or "model"), request, answers, error)
+    answers: list[tuple[str, Data]] = [("result", reply)] if said or not error else []
+    return Crossing("model", fields.get("operation") or "chat", request, answers, error)
 
 
 def tool_step(

@@ -51,6 +51,8 @@ def load(text: str) -> list[Data]:
         _measure(text)
         return [document for document in yaml.load_all(text, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # libyaml looks ahead, and may meet its own limit first
+            raise too_deep() from None
         mark = error.problem_mark
         place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         raise BadSource(f"it is not JSON, and its YAML is not valid{place}: {error.problem}.") from None

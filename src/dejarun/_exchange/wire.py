@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from http import HTTPStatus
 
-from dejarun._exchange.loose import as_text, counted, listed, parsed
+from dejarun._exchange.loose import as_text, counted, is_cut, listed, parsed
 from dejarun._exchange.runs import Crossing, Run
 from dejarun._exchange.source import BadSource
 from dejarun._tape import http
@@ -157,6 +157,8 @@ def run_of(format: str, crossings: list[Crossing], lacks: list[str], bodiless: i
     lacks = ["It holds HTTP only: no files, databases, clock, random numbers or exit status.", *lacks]
     if bodiless:
         lacks.append(f"The body is missing from {counted(bodiless, 'HTTP message')}, and is empty on the tape.")
+    if cut := sum(len(step.answers) == 3 and is_cut(as_text(step.answers[1][1])) for step in crossings):
+        lacks.append(f"The JSON of {counted(cut, 'response')} is cut short.")
     heads = [step.answers[0][1]["headers"] for step in crossings if step.answers]
     if encoded := sum(bool(header(headers, "content-encoding")) for headers in heads):
         lacks.append(f"{counted(encoded, 'response')} could not be decoded here. For `br`, install brotli.")
