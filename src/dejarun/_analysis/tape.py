@@ -73,6 +73,12 @@ class Tape:
         return [Decision(step, step.tool_calls, step.text) for step in steps if step.answered and not step.error]
 
     @property
+    def seconds(self) -> float:
+        """From the start of its first step to the end of its last."""
+        ends = ((step._last or step._begin).time for step in self.steps)
+        return (max(ends, default=0) - min((step._begin.time for step in self.steps), default=0)) / 1e6
+
+    @property
     def stdout(self) -> bytes:
         return b"".join(record.data for record in self._recording.records if isinstance(record, Output))
 

@@ -48,7 +48,8 @@ class ToolStep(Step):
         """What it returned, or for a generator the list of what it yielded."""
         answers = [answer for answer in self._answers if answer.error is None]
         items = [answer.value for answer in answers if answer.op == "item"]
-        return jsonable(values.plain(items or next((a.value for a in answers if a.op == "result"), None)))
+        returned = next((answer.value for answer in answers if answer.op == "result"), None)
+        return jsonable(values.plain(items or returned))
 
 
 class DerivedToolStep(ToolStep):

@@ -1,54 +1,64 @@
-"""A tape as lines for a terminal."""
+"""A tape as lines for a terminal: what ran, its timeline, and its totals."""
 
-import json
-import re
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 
-from dejarun._analysis import Step, Tape
-from dejarun._tape.records import Data
+from dejarun._analysis import ModelStep, Step, Tape
+from dejarun._cli import _show_step
+from dejarun._cli import _show_words as words
+from dejarun._cli._show_timeline import Timeline
+from dejarun._cli._terminal import Line, Terminal, fit
+from dejarun._providers.parts import count, listed, mapping
 
-# Control characters, and those that reorder or break a line.
-_ACTIVE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_NAME_WIDTH, _RESULT_WIDTH = 56, 60
+_TOKENS = {
+    "input_tokens": "in",
+    "cache_read_tokens": "of them cached",
+    "output_tokens": "out",
+    "reasoning_tokens": "of them reasoning",
+}
 
 
-def inert(line: str) -> str:
-    """One line with everything that a terminal would act on spelled out."""
-    return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], line)
-
-
-def lines(tape: Tape, name: str, step: Step | None, everything: bool) -> Iterator[str]:
-    """The overview, or one step in full. Each line still has to pass through `inert`."""
+def lines(tape: Tape, name: str, step: Step | None, everything: bool, terminal: Terminal) -> Iterator[Line]:
+    """The overview, or one step in full."""
     if step is not None:
-        yield from _detail(step, len(tape.steps))
-    else:
-        yield from _overview(tape)
-        if tape.steps and not everything:
-            yield from ("", f"One step in full: dejarun show {shlex.quote(name)} --step N")
+        yield from _show_step.lines(tape, step, terminal, wire=everything)
+        return
+    imported = mapping(tape.header.get("imported"))
+    timed = not imported or any((other.seconds or 0) >= 0.001 for other in tape.steps)
+    yield from _heading(tape, timed)
+    yield []
+    yield from Timeline(tape.steps, terminal.width, timed).lines() if tape.steps else [["No steps."]]
+    if tape.steps:
+        yield []
+        yield from (line for total in _totals(tape, timed) for line in terminal.wrapped(total, 0))
+    if lacks := listed(imported.get("lacks")):
+        yield from ([], [("What the source lacked", "yellow")])
+        yield from (line for sentence in lacks for line in terminal.wrapped(str(sentence), 2))
+    if tape.uncaptured:
+        yield from ([], [("Not captured, so a replay stops there:", "yellow")])
+        for gap in tape.uncaptured:
+            yield from terminal.wrapped(f"{gap['what']}" + (f" ({gap['site']})" if gap["site"] else ""), 2)
+            yield from terminal.wrapped(str(gap["cure"]), 4) if gap.get("cure") else ()
     if everything:
-        yield from _unnumbered(tape)
+        yield from _unnumbered(tape, terminal)
+    elif tape.steps:
+        yield from ([], [(f"One step in full: dejarun show {shlex.quote(name)} --step N", "dim")])
 
 
-def _overview(tape: Tape) -> Iterator[str]:
-    yield f"Run {tape.id}"
-    command = tape.header.get("command")
+def _heading(tape: Tape, timed: bool) -> Iterator[Line]:
+    yield [(f"Run {tape.id}", "bold")]
+    command, imported = tape.header.get("command"), mapping(tape.header.get("imported"))
     facts = {
         "command": shlex.join(map(str, command)) if isinstance(command, list) else command,
-        "started": tape.header.get("started"),
+        "imported": imported and f"{imported.get('file')} ({imported.get('format')})",
+        "started": timed and tape.header.get("started"),
         "parent": tape.parent,
         "labels": " ".join(f"{key}={value}" for key, value in tape.labels.items()),
-        "outcome": _ending(tape),
     }
-    yield from (f"  {title:8} {value}" for title, value in facts.items() if value)
-    yield ""
-    yield from _table(tape.steps) if tape.steps else ("No steps.",)
-    if tape.uncaptured:
-        yield from ("", "Not captured, so a replay stops there:")
-        for gap in tape.uncaptured:
-            yield f"  {gap['what']}" + (f" ({gap['site']})" if gap["site"] else "")
-            if gap.get("cure"):
-                yield f"    {gap['cure']}"
+    yield from ([(f"  {title:8} ", "dim"), str(value)] for title, value in facts.items() if value)
+    if tape.outcome.failed or not imported:
+        yield [("  outcome  ", "dim"), (_ending(tape), "red" if tape.outcome.failed else "green")]
 
 
 def _ending(tape: Tape) -> str:
@@ -59,102 +69,38 @@ def _ending(tape: Tape) -> str:
     if exit_code is not None:
         parts.append(f"exit {exit_code}")
     if exception:
-        parts.append(_error(exception))
+        parts.append(words.error(exception))
     return ", ".join(parts)
 
 
-def _error(error: dict[str, Data]) -> str:
-    return f"{error.get('type')}: {error['message']}" if error.get("message") else str(error.get("type"))
+def _totals(tape: Tape, timed: bool) -> Iterator[str]:
+    steps = tape.steps
+    kinds = ", ".join(f"{n:,} {kind}" for kind, n in Counter(step.kind for step in steps).most_common())
+    failed = sum(bool(step.error or (count(step.status) or 0) >= 400) for step in steps)
+    retried = sum(step.retry_of is not None for step in steps)
+    took = f" in {words.duration(tape.seconds)}" if timed and tape.seconds else ""
+    troubles = (f" · {failed:,} failed" if failed else "") + (f" · {retried:,} retried" if retried else "")
+    yield f"{words.counted(len(steps), 'step')}{took}: {kinds}{troubles}"
+    models = [step for step in steps if isinstance(step, ModelStep)]
+    sums = {label: sum(count(step.usage.get(key)) or 0 for step in models) for key, label in _TOKENS.items()}
+    if any(sums.values()):
+        silent = sum(step.usage["input_tokens"] is None and not step.error for step in models)
+        unknown = f" ({words.counted(silent, 'call')} gave no count)" if silent else ""
+        yield "Tokens: " + ", ".join(f"{n:,} {label}" for label, n in sums.items() if n) + unknown
 
 
-def _short(text: str, width: int) -> str:
-    text = inert(text[: width + 1])
-    return text if len(text) <= width else text[: width - 3] + "..."
-
-
-def _compact(value: Data) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def _result(step: Step) -> str:
-    if not step.answered:
-        return "sent, no answer seen"
-    if step.error:
-        text = _error(step.error)
-    elif step.status is not None:
-        text = str(step.status)
-    else:
-        text = "" if (response := step.response) is None else _compact(response)
-    return _short(text, _RESULT_WIDTH) + (" (partial)" if step.partial else "")
-
-
-def _duration(step: Step) -> str:
-    if (seconds := step.seconds) is None:
-        return ""
-    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
-
-
-def _table(steps: list[Step]) -> Iterator[str]:
-    rows = [
-        (str(s.n or "-"), s.kind, "  " * bool(s.inside) + _short(s.name, _NAME_WIDTH), _duration(s), s.site or "")
-        for s in steps
-    ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for step, row in zip(steps, rows, strict=True):
-        cells = (format(cell, f"{side}{width}") for cell, side, width in zip(row, "><<><", widths, strict=True))
-        yield f"  {'  '.join(cells)}  {_result(step)}".rstrip()
-
-
-def _detail(step: Step, count: int) -> Iterator[str]:
-    yield f"Step {step.n} of {count}: {step.kind} {step.name}" + (f" ({step.site})" if step.site else "")
-    notes = [f"started {step.started}", step.ended and f"took {_duration(step)}", f"lane {step.lane}"]
-    notes += [f"inside step {step.inside}" if step.inside else None, "partial" if step.partial else None]
-    yield "  " + ", ".join(filter(None, notes))
-    yield from _section("Request", step.request)
-    if sent := step.sent:
-        yield from _section("Sent", sent)
-    if not step.answered:
-        yield from ("", "Response", "  sent, no answer seen")
-    elif (response := step.response) is not None or not step.error:
-        yield from _section("Response", response)
-    if step.error:
-        yield from _section("Error", _error(step.error))
-
-
-def _section(title: str, value: Data) -> Iterator[str]:
-    yield from ("", title)
-    if not isinstance(value, dict) or not value:
-        yield from (f"  {line}" for line in _block(value))
-        return
-    for key, item in value.items():
-        if key == "headers" and isinstance(item, list) and all(isinstance(p, list) and len(p) == 2 for p in item):
-            yield "  headers:"
-            yield from (f"    {name}: {text}" for name, text in item)
-        elif len(block := _block(item)) == 1:
-            yield f"  {key}: {block[0]}"
-        else:
-            yield f"  {key}:"
-            yield from (f"    {line}" for line in block)
-
-
-def _block(value: Data) -> list[str]:
-    if isinstance(value, str) and value:
-        return value.replace("\r\n", "\n").removesuffix("\n").split("\n")
-    compact = _compact(value)
-    return [compact] if len(compact) <= 80 else json.dumps(value, indent=2, ensure_ascii=False).split("\n")
-
-
-def _unnumbered(tape: Tape) -> Iterator[str]:
+def _unnumbered(tape: Tape, terminal: Terminal) -> Iterator[Line]:
     if tape.housekeeping:
-        yield from ("", "Housekeeping")
-        yield from _table(tape.housekeeping)
+        yield from ([], [("Housekeeping", "bold")])
+        yield from Timeline(tape.housekeeping, terminal.width).lines()
     if reads := tape.values:
-        yield from ("", "Clock and random reads")
+        yield from ([], [("Clock and random reads", "bold")])
         for read in reads:
             where = "import" if read["lane"] is None else f"lane {read['lane']}"
-            yield f"  {where}  {read['key']}  {len(read['values'])}x  {_short(_compact(read['values'][:8]), 60)}"
+            text = f"  {where}  {read['key']}  {len(read['values'])}x  {words.brief(read['values'][:8])}"
+            yield fit([text], terminal.width)
     for table, facts in tape.facts.items():
-        yield from ("", f"Facts: {table}")
-        yield from (f"  {key} = {_short(_compact(value), 200)}" for key, value in facts.items())
+        yield from ([], [(f"Facts: {table}", "bold")])
+        yield from (fit([f"  {key} = {words.compact(value)[:400]}"], 240) for key, value in facts.items())
     if output := tape.stdout:
-        yield from _section("Standard output", output.decode("utf-8", "backslashreplace"))
+        yield from _show_step.section("Standard output", output.decode("utf-8", "backslashreplace"), terminal)

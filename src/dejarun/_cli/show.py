@@ -9,15 +9,20 @@ from dejarun import _settings
 from dejarun._analysis import Step, Tape
 from dejarun._analysis.jsonable import jsonable
 from dejarun._cli import _show_text
+from dejarun._cli._terminal import Terminal, inert
 from dejarun._errors import DejarunError, TapeError
 from dejarun._tape import store
+
+_WARNINGS = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("tape", metavar="TAPE", help="a path, a run id or a unique prefix of one, or `last`")
     parser.add_argument("--step", type=int, metavar="N", help="print this step in full")
     parser.add_argument(
-        "--all", action="store_true", help="add housekeeping, clock and random reads, facts and standard output"
+        "--all",
+        action="store_true",
+        help="add housekeeping, clock and random reads, facts and standard output; with --step, a model call's HTTP",
     )
     parser.add_argument("--json", action="store_true", help="print JSON, with nothing shortened")
 
@@ -29,13 +34,23 @@ def run(args: argparse.Namespace) -> int:
         steps = tape.steps if args.step is None else [_step(tape, args.step)]
         if args.json:
             sys.stdout.writelines(_as_json(tape, steps, args.all))
-            return 0
-        encoding = sys.stdout.encoding or "utf-8"
-        for line in _show_text.lines(tape, args.tape, None if args.step is None else steps[0], args.all):
-            print(_show_text.inert(line).encode(encoding, "backslashreplace").decode(encoding))
+        else:
+            terminal = Terminal(sys.stdout)
+            for line in _show_text.lines(tape, args.tape, None if args.step is None else steps[0], args.all, terminal):
+                terminal.write(line)
     except RecursionError:
         raise TapeError(f"{path} holds data that is nested too deeply to show.") from None
+    _warn([step for step in steps if step.warning])
     return 0
+
+
+def _warn(steps: list[Step]) -> None:
+    sys.stdout.flush()
+    for step in steps[:_WARNINGS]:
+        shown = ", so it is shown as http" if step.kind == "http" else ""
+        print(inert(f"dejarun: warning: step {step.n}: {step.warning}{shown}"), file=sys.stderr)
+    if steps[_WARNINGS:]:
+        print(f"dejarun: warning: {len(steps) - _WARNINGS} more steps have a `warning` in --json", file=sys.stderr)
 
 
 def _step(tape: Tape, n: int) -> Step:

@@ -1,0 +1,93 @@
+"""The parts of a step in a few words, as the timeline and the full view both say them."""
+
+import json
+
+from dejarun._analysis import ModelStep, Step, ToolStep
+from dejarun._providers.parts import Json, count, listed, mapping, objects, string
+from dejarun._tape.records import Data
+
+_ENOUGH = 600  # characters: more than any line can hold
+
+
+def compact(value: Data) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def brief(value: Data) -> str:
+    """The start of a value, on one line."""
+    text = value if isinstance(value, str) and value.strip() else compact(value)
+    return " ".join(text[: 4 * _ENOUGH].split())[:_ENOUGH] + ("…" if len(text) > 4 * _ENOUGH else "")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def error(found: Json) -> str:
+    return f"{found.get('type')}: {found['message']}" if found.get("message") else str(found.get("type"))
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds >= 120:
+        return f"{seconds // 60:.0f} min {seconds % 60 // 1:.0f} s"
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
+
+
+def signature(arguments: Data) -> str:
+    if not isinstance(arguments, dict):
+        return f"({compact(arguments)[:_ENOUGH]})"
+    return "(" + ", ".join(f"{name}={compact(value)[:_ENOUGH]}" for name, value in arguments.items()) + ")"
+
+
+def attachment(block: Json) -> str:
+    kind = string(block.get("type")) or next(iter(block), "attachment")
+    return f"[{kind} {block['name']}]" if block.get("name") else f"[{kind}]"
+
+
+def message(item: Json) -> str:
+    words = [brief(item["content"])] if item.get("content") else []
+    words += (f"{call.get('name')}{signature(call.get('arguments'))}" for call in objects(item.get("tool_calls")))
+    return " ".join([*map(attachment, objects(item.get("attachments"))), *words]) or "(empty)"
+
+
+def tokens(step: ModelStep) -> str:
+    used = [step.usage.get(key) for key in ("input_tokens", "output_tokens")]
+    sides = ["?" if number is None else f"{number:,}" for number in used]
+    return "" if used == [None, None] else f"{sides[0]} → {sides[1]} tok"
+
+
+def is_cut(step: Step) -> bool:
+    """SDKs close a stream at its last event, without waiting for the end. That reply is whole."""
+    return step.partial and not (isinstance(step, ModelStep) and (step.finish_reason or step.name == "embeddings"))
+
+
+def result(step: Step) -> str:
+    """What a step gave, without the bookkeeping that only a replay needs."""
+    value = step.result if isinstance(step, ToolStep) else step.response
+    fields = mapping(value)
+    match step.kind:
+        case "tool":
+            # An MCP result wraps its text in blocks.
+            texts = [
+                string(block.get("text")) for block in objects(fields.get("content")) if block.get("type") == "text"
+            ]
+            return brief("\n".join(texts) if texts else value)
+        case "file" if "seekable" in mapping(fields.get("result", fields)):
+            value = step.sent.get("write") or fields.get("content") or fields.get("read") or None
+        case "process" if "start" in fields:
+            ending = f"exit {fields['exit']}" if "exit" in fields else ""
+            said = string(fields.get("stdout")) or string(fields.get("stderr"))
+            value = ": ".join(filter(None, [ending, "" if '"jsonrpc"' in said[:80] else said])) or None
+        case "db" if "rowcount" in (outcome := mapping(fields.get("result", fields))):
+            rows = [row for batch in objects(fields.get("rows")) for row in listed(batch.get("rows"))]
+            changed = count(outcome["rowcount"])
+            value = rows if "rows" in fields else None if changed is None else counted(changed, "row")
+    return "" if value is None else brief(value)
+
+
+def rpc_method(step: Step) -> str:
+    """What tells one MCP request from the next, as they all go to one address."""
+    body = mapping(step.request.get("body")) if step.kind == "http" else {}
+    return string(body.get("method")) if "jsonrpc" in body else ""
