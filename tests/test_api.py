@@ -18,7 +18,19 @@ def check(project, source):
 
 
 def test_the_public_names():
-    names = ["DejarunError", "Divergence", "TapeError", "boundary", "label", "note", "open", "record", "replay"]
+    names = [
+        "DejarunError",
+        "Divergence",
+        "TapeError",
+        "boundary",
+        "diff",
+        "label",
+        "note",
+        "open",
+        "record",
+        "replay",
+        "tool",
+    ]
     assert dejarun.__all__ == [name for name in dir(dejarun) if not name.startswith("_")] == names
     assert all(getattr(dejarun, name).__doc__ for name in names)
 
