@@ -94,14 +94,21 @@ def record(path: str | os.PathLike[str]) -> RecordBlock:
     return RecordBlock(os.fspath(path))
 
 
-def replay(path: str | os.PathLike[str]) -> ReplayBlock:
-    """Run a `with` block against a tape. Its value's `report` says how that went.
+def replay(
+    path: str | os.PathLike[str], *, output: str | os.PathLike[str] | None = None, **changes: Any
+) -> ReplayBlock:
+    """Run a `with` block against a tape. Its value's `report` says how that went, and `tape` is a fork's own tape.
+
+    The CHANGES are keywords: `set={3: value, "tool:NAME": value}`, `live` and `allow` (a WHAT or several), `from_`,
+    `model`, `param={...}`, `default={"tool:NAME": value}`, `loose` and `reorder`. A fork is written to `output`, or
+    else to the store.
 
     Raises:
-        TapeError: On entry, if the tape cannot be read.
+        DejarunError: On entry, if the tape cannot be read or a change cannot be made.
         Divergence: Where the block leaves the tape, and again at its end, even if it was swallowed.
     """
-    return ReplayBlock(os.fspath(path))
+    changes = {"from_" if name == "from" else name: value for name, value in changes.items()}
+    return ReplayBlock(os.fspath(path), changes, None if output is None else os.fspath(output))
 
 
 class _Block(ABC):
@@ -200,6 +207,15 @@ class RecordBlock(_Block):
 class ReplayBlock(_Block):
     _player: Player
 
+    def __init__(self, path: str, changes: dict[str, Any], output: str | None) -> None:
+        super().__init__(path)
+        self._changes, self._output = changes, output
+
+    @property
+    def tape(self) -> Tape:
+        """The tape that the replay wrote, once the block has ended; or else the one that it replayed."""
+        return open(self._output or self.path)
+
     @property
     def report(self) -> dict[str, Any]:
         """What `dejarun replay --report` writes. It is final once the block has ended."""
@@ -211,11 +227,26 @@ class ReplayBlock(_Block):
 
             self._shadow = _session.make_scratch()
             try:
-                self._player, _ = _session.start_replay(self.path, _settings.find_project(), self._shadow)
+                self._start_player(_settings.find_project())
             except BaseException:
                 _session.remove_scratch(self._shadow)
                 raise
         self._enter(self._player)
+
+    def _start_player(self, project: str) -> None:
+        from dejarun import _session, _surroundings
+        from dejarun._engine import requested
+        from dejarun._tape import store
+
+        changes = requested.resolve(open(self.path), **self._changes)._asdict() if self._changes else {}
+        self._player, _ = _session.start_replay(self.path, project, self._shadow, changes)
+        if self._output or self._player.changes.is_fork:
+            run_id = store.new_id()
+            if self._output and _session.check_output(self._output):
+                say(f"replacing the tape {self._output}")
+            self._output = os.path.abspath(self._output or store.path_for(project, run_id))
+            header = {"id": run_id, "command": sys.orig_argv, "block": True, **_surroundings.revision(project)}
+            _session.write_replay(self._player, self._output, header)
 
     def _finish(self, error: BaseException | None) -> None:
         from dejarun import _session
@@ -227,5 +258,7 @@ class ReplayBlock(_Block):
             with context.live():
                 _session.remove_scratch(self._shadow)
         divergence = self._player.divergence
+        if self._player.problem is not None:
+            raise self._player.problem from None
         if divergence is not None and divergence is not error:
             raise divergence from (None if isinstance(error, Divergence) else error)

@@ -85,13 +85,13 @@ def _redactor(settings: _settings.Settings) -> Redactor:
     return redactor
 
 
-def start_recording(path: str, project: str, fields: dict[str, Any]) -> Recorder:
+def start_recording(path: str, project: str, fields: dict[str, Any], beside: Run | None = None) -> Recorder:
     """Create a tape. `fields` has the header's `id`, `command`, `labels`, `hash_seed`, `commit` and `dirty`."""
     from dejarun._engine.recorder import Recorder
     from dejarun._tape.writer import Writer
 
     settings, paths = _settings.load(project), Paths(project)
-    redactor = _redactor(settings)
+    redactor = _redactor(settings) if beside is None else beside.redactor
     seconds, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
     header = {
         "rules": _RULES,
@@ -110,7 +110,9 @@ def start_recording(path: str, project: str, fields: dict[str, Any]) -> Recorder
     return Recorder(writer, paths, settings, redactor)
 
 
-def start_replay(path: str, project: str, shadow: str) -> tuple[Player, Recording]:
+def start_replay(path: str, project: str, shadow: str, changes: dict[str, Any]) -> tuple[Player, Recording]:
+    """`changes` has the fields of `Changes`."""
+    from dejarun._engine.changes import Changes
     from dejarun._engine.player import Player
     from dejarun._tape.reader import read
 
@@ -119,10 +121,24 @@ def start_replay(path: str, project: str, shadow: str) -> tuple[Player, Recordin
     if header.get("rules") != _RULES:
         raise TapeError(f"{path} was recorded under rules that this dejarun does not know. Upgrade dejarun.")
     then, python = (value if isinstance(value := header.get(key), str) else None for key in ("project", "executable"))
-    player = Player(recording, Paths(project, then, python), settings, _redactor(settings), shadow)
+    wanted, kind = Changes(**changes), Player
+    if wanted.is_fork:
+        from dejarun._engine.fork import Fork
+
+        kind = Fork
+    player = kind(recording, Paths(project, then, python), settings, _redactor(settings), shadow, wanted)
     for why in _surroundings.software_changes(header, recording.facts.get("package", {})):
         player.edited(why)
     return player, recording
+
+
+def write_replay(player: Player, path: str, fields: dict[str, Any]) -> None:
+    """Have a replay written as a tape, with the surroundings of its parent, in which it runs."""
+    parent = player.recording.header
+    inherited = {key: parent[key] for key in ("hash_seed", "timezone", "timezone_rule", "locale") if key in parent}
+    header = {"labels": parent.get("labels", {}), **inherited, **fields, "parent": parent.get("id")}
+    header["changes"] = {name: value for name, value in player.changes._asdict().items() if value}
+    player.write_to(start_recording(path, player.paths.project, header, beside=player))
 
 
 def prepare(run: Run) -> None:
@@ -170,6 +186,8 @@ def finish_replay(player: Player, exit_code: int | None, exception: dict[str, st
         player.finish()
     with suppress(Divergence), context.live():
         player.ended(exit_code, exception)
+    if player.journal is not None:  # one that was stopped has no end, and so is incomplete
+        finish_recording(player.journal, exception, None if player.divergence else exit_code)
 
 
 def uncaptured_summary(uncaptured: list[dict[str, Any]]) -> str:
@@ -190,7 +208,12 @@ def replay_summary(player: Player) -> str:
     if player.divergence is not None:
         return str(player.divergence)
     drift = player.report()["drift"]
-    if not drift:
-        return "reproduced the recording; nothing was called live"
+    if not drift and not player.changes.is_fork:
+        swapped = "" if player.order.is_recorded else ", which has no steps that could finish in another order"
+        return f"reproduced the recording{swapped}; nothing was called live"
     lines = [f"\n  {'step ' + str(each['step']) + ': ' if each['step'] else ''}{each['message']}" for each in drift]
+    if player.changes.is_fork:
+        from dejarun._engine.explain import live_summary
+
+        return f"the fork ran to its end. {live_summary(player.live_calls())}{''.join(lines)}"
     return f"replayed to the end, with drift; nothing was called live{''.join(lines)}"

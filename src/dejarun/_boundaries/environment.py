@@ -94,7 +94,12 @@ def install(module: ModuleType) -> None:
         if name not in run.facts("env"):
             if _reader() in state.bulk_readers:
                 return get(self, key)
-            if run.shadow is not None and real(name) is not None and frames.caller().file is not None:
+            if (
+                run.shadow is not None
+                and not run.goes_live
+                and real(name) is not None
+                and frames.caller().file is not None
+            ):
                 run.drift(f"{run.site()} reads ${name}, which the tape does not hold, so it has its present value")
         if (
             value := run.fact("env", name, lambda: real(name) if real(name) is not None else _dummy(run, name))

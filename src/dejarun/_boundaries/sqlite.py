@@ -91,6 +91,12 @@ class Connection(_Connection):
         if not opened:
             with context.live():
                 live(":memory:")
+            self._dejarun_open = live
+
+    def _dejarun_for_real(self) -> None:
+        """A fork is making a statement live, on a connection that was only ever opened on the tape."""
+        if (really_open := vars(self).pop("_dejarun_open", None)) is not None:
+            really_open()
 
     def _dejarun_call(self, run: Run, title: str, request: dict[str, Data], housekeeping: bool) -> Call:
         prefix, path, query = self._dejarun_database
@@ -233,6 +239,8 @@ class Cursor(_Cursor):
         pragma = lane is not None and op == "execute" and sql.lstrip()[:6].upper() == "PRAGMA"
 
         def live() -> Data:
+            if lane is not None:
+                connection._dejarun_for_real()
             if ours and connection._dejarun_converts:
                 values.defer_converters()
             execute()

@@ -2,17 +2,22 @@
 
 import argparse
 
+from dejarun._cli import _changes
 from dejarun._errors import DejarunError, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s TAPE [--report FILE] [-- CMD]"
+    parser.usage = "%(prog)s TAPE [CHANGES] [-o FILE] [--report FILE] [-- CMD]"
     parser.epilog = (
         "CMD replaces the recorded command. "
         "Exits as the program did, with 123 if it diverged, or with 125 if it could not be replayed."
     )
     parser.add_argument("tape", metavar="TAPE", help="a path, a run id or its prefix, or `last`")
     parser.add_argument("--report", metavar="FILE", help="write the verdict here, as JSON")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="write the replay as a tape (a fork's default: the store)"
+    )
+    _changes.add_arguments(parser)
     parser.set_defaults(command=[])
 
 
@@ -28,9 +33,22 @@ def run(args: argparse.Namespace) -> int:
         _session.check_writable(args.report, "the report")
         if _session.is_tape(args.report):
             raise DejarunError(f"{args.report} is a tape, and the report would destroy it. Give --report another file.")
-    replayed = replaying.replay(tape, args.command)
+    replayed = replaying.replay(tape, args.command, _changes.keywords(args), args.output)
     say(replayed.text, prefix=replayed.report["verdict"] != "diverged")
+    if replayed.tape is not None:
+        _tell_of_the_new_tape(tape, replayed.tape, replayed.report["verdict"])
     if args.report:
         with open(args.report, "w", encoding="utf-8") as file:
             file.write(json.dumps(replayed.report, indent=2) + "\n")
     return process.exit_like(replayed.code)
+
+
+def _tell_of_the_new_tape(parent: str, tape: str, verdict: str) -> None:
+    import os
+
+    from dejarun import _api
+
+    name = os.path.relpath(tape) if tape.startswith(os.getcwd() + os.sep) else tape
+    say(f"wrote {name}" + (", as far as it got" if verdict == "diverged" else ""))
+    if verdict == "forked":
+        say(f"\n{_api.diff(parent, tape)}", prefix=False)

@@ -11,12 +11,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from dejarun._engine import context, frames, hosts, sources
+from dejarun._engine.changes import Changes, what_is
 from dejarun._engine.matching import Matcher
 from dejarun._engine.order import Order
+from dejarun._engine.reordering import Reordering
 from dejarun._engine.run import Lane, Run
 from dejarun._engine.script import Entry, Script
 from dejarun._engine.seam import Call
-from dejarun._errors import Divergence
+from dejarun._errors import DejarunError, Divergence
 from dejarun._tape.records import Data
 
 if TYPE_CHECKING:
@@ -27,17 +29,24 @@ if TYPE_CHECKING:
     from dejarun._tape.reader import Recording
     from dejarun._tape.redaction import Redactor
 
+_MOST_SWAPS = 8
 _ADDRESS = r"\b0x[0-9a-f]{8,16}\b|\b1[234]\d{13}\b"  # of an object, or of a thread
 
 
 class Account(Run):
-    def __init__(self, recording: Recording, paths: Paths, settings: Settings, redactor: Redactor) -> None:
+    def __init__(
+        self, recording: Recording, paths: Paths, settings: Settings, redactor: Redactor, changes: Changes
+    ) -> None:
         super().__init__(paths, settings, redactor)
         self.recording = recording
         self.imported = "imported" in recording.header
         self.divergence: Divergence | None = None
         self.on_divergence: Callable[[Divergence], object] | None = None
-        self.order = Order(self)  # type: ignore[arg-type]
+        self.changes = changes
+        self.problem: DejarunError | None = None  # the divergence is dejarun's failure, and not the program's
+        self.sources_read: set[str] = set()
+        self.order = Order(self) if changes.reorder is None else Reordering(self, changes.reorder)  # type: ignore[arg-type]
+        self._swaps: list[str] = []
         self.script = Script(recording, self.order, settings.ignore_hosts)
         self.matcher = Matcher(self, recording, self.script)
         self.sending: list[SentCheck] = []
@@ -49,7 +58,8 @@ class Account(Run):
         self._last_finished: tuple[int, Entry] | None = None
         for path in self.facts("source"):
             if path.endswith(".py") and (content := sources.read(os.path.join(paths.project, path))) is not None:
-                self.source(path, content)
+                Account.source(self, path, content)
+        self.sources_read.clear()  # a tape named those
         if self.imported:
             self.drift("the tape was imported, and holds only HTTP: clocks, the environment and files are read live")
 
@@ -76,6 +86,7 @@ class Account(Run):
         return self._facts.setdefault(table, {})
 
     def source(self, path: str, content: bytes) -> None:
+        self.sources_read.add(path)
         recorded = self.facts("source").get(path)
         if recorded != sources.digest(content) and (
             recorded is not None or (self.recording.complete and not self.imported)
@@ -86,7 +97,7 @@ class Account(Run):
         self._edits[why] = None
 
     def is_edited(self) -> bool:
-        return bool(self._edits) or self.divergence is not None
+        return bool(self._edits) or self.divergence is not None or not self.order.is_recorded
 
     def output(self, data: bytes) -> None:
         self._output.append(data)
@@ -110,9 +121,32 @@ class Account(Run):
             self._last_finished = (event, entry)
         elif not context.collecting():
             other = self._last_finished[1]
-            self.diverged([f"It was recorded as ending before step {self._title(other)}, and now ends after."], entry)
+            if not self.order.is_recorded:
+                swap = f"step {self._title(other)} now ends before step {self._title(entry)}"
+                if len(self._swaps) < _MOST_SWAPS:
+                    self._swaps.append(swap)
+                    self._drift[swap] = other
+            elif not self.changes.is_fork:
+                with suppress(Divergence):
+                    details = [f"It was recorded as ending before step {self._title(other)}, and now ends after."]
+                    self.differs("order", entry, details)
 
-    def diverged(self, details: list[str], entry: Entry | None = None, subject: str | None = None) -> Divergence:
+    def tolerates(self, difference: str, entry: Entry) -> bool:
+        """`difference` is "order", "unused", "request", "result" or "sent"."""
+        return self.changes.loose and difference in ("order", "unused", "request")
+
+    def differs(self, difference: str, entry: Entry, details: list[str]) -> None:
+        """Report drift if the CHANGES tolerate this, and else raise a divergence."""
+        if not self.tolerates(difference, entry):
+            raise self.diverged(details, entry)
+        from dejarun._engine import explain
+
+        self._drift[explain.printable(f"{self._title(entry).partition(' ')[2]}: " + "\n    ".join(details))] = entry
+
+    def live_calls(self) -> list[dict[str, str]]:
+        return []
+
+    def diverged(self, details: list[str], entry: Entry | None = None, call: Call | None = None) -> Divergence:
         """Make a divergence. The first one sticks, whether or not it is raised."""
         with context.live():
             from dejarun._engine import explain
@@ -123,13 +157,18 @@ class Account(Run):
             done = self.number(self._recent[-1]) if self._recent else 0
             where = f"at step {step} of" if step else f"after step {done} of" if done else "before the first step of"
             headline = f"Replay diverged {where} {len(self.tape.steps)}" if self.script.steps else "Replay diverged"
+            subject = call and f"{call.kind} {call.name}"
             if entry is not None and (subject is None or subject == str(entry)):
                 subject = self._title(entry).removeprefix(f"{step} ")
             headline += (f": {subject}" if subject else "") + (f" ({site})" if site else "")
             if not self.recording.complete and next(self.script.unused_steps(), None) is None:
                 cause = f" by {name}" if (name := self.facts("outcome").get("signal")) else ""
                 details = [*details, f"The tape is incomplete, and ends here: its recording was cut short{cause}."]
-            text = explain.report(headline, before, details, list(self._edits), str(self.recording.path), step)
+            if self._swaps:
+                details = [*details, "", "The result depends on the order in which steps finish:", *self._swaps]
+            carry_on = explain.ways_on(what_is(call)) if call is not None and self.order.is_recorded else []
+            around = explain.Surroundings(list(self._edits), self.live_calls(), str(self.recording.path), carry_on)
+            text = explain.report(headline, before, details, step, around)
             divergence = Divergence(self.redactor.data(text), step, site)
             if self.divergence is None:
                 self.divergence = divergence
@@ -146,19 +185,19 @@ class Account(Run):
             if used := self.matcher.alike(call.kind, call.request):
                 steps = ", ".join(str(self.number(entry)) for entry in used)
                 details = [f"The tape holds this call, but it was already used, at step {steps}. This is one more."]
-                return self.diverged(details, None, f"{call.kind} {call.name}")
+                return self.diverged(details, None, call)
             advice = hosts.advice(call.kind, call.request, frames.calling_library())
             unused = [entry for entry in self.script.unused_steps() if entry.begin.kind == call.kind]
             candidates = [entry for entry in unused if entry.begin.lane == lane.n][:1] or unused[:20]
             recorded = [(self.matcher.essence(call.kind, self.recording.request(e.begin)), e) for e in candidates]
             if not recorded:
                 details = ["The tape holds no such call:", *explain.describe_request(now), *advice]
-                return self.diverged(details, None, f"{call.kind} {call.name}")
+                return self.diverged(details, None, call)
             nearest, entry = min(recorded, key=lambda pair: sum(1 for _ in explain.differences(pair[0], now)))
             details = explain.describe_differences(nearest, now) + (
                 advice if nearest.get("url") != now.get("url") else []
             )
-            return self.diverged(details, entry, f"{call.kind} {call.name}")
+            return self.diverged(details, entry, call)
 
     def finish(self) -> None:
         if self.finished:
@@ -175,14 +214,17 @@ class Account(Run):
             if entry.is_log and not entry.used:
                 self.drift(f"other lines were logged to {entry.begin.request['path']}")
         # A daemon thread may have been cut off anywhere, so a step that it never finished need not be begun.
-        if unused := [entry for entry in self.script.unused_steps() if entry.answers or entry.begin.lane == 0]:
+        unused = [entry for entry in self.script.unused_steps() if entry.answers or entry.begin.lane == 0]
+        if self.changes.is_fork:
+            unused = [entry for entry in unused if not self.tolerates("unused", entry)]
+        if unused:
             left = "it" if len(unused) == 1 else f"it, and left {len(unused) - 1} later steps unused too"
             first = unused[0].begin
             advice = hosts.advice(first.kind, self.recording.request(first), None) if len(unused) == 1 else []
-            self.diverged(
-                [f"The recording made this call. The replay ended without making {left}.", *advice], unused[0]
-            )
-        elif not self.recording.complete:
+            with suppress(Divergence):
+                details = [f"The recording made this call. The replay ended without making {left}.", *advice]
+                self.differs("unused", unused[0], details)
+        elif not self.recording.complete and not self.changes.is_fork:
             self.diverged(["The replay went on to an end that the tape does not hold."])
 
     def ended(self, exit_code: int | None, exception: dict[str, Data] | None) -> None:
@@ -216,7 +258,9 @@ class Account(Run):
         from dejarun._engine import explain
 
         lines = [line.removeprefix("$.") for line in explain.first_different_line(recorded, now)]
-        if self._edits or self._drift or re.sub(_ADDRESS, "", recorded) == re.sub(_ADDRESS, "", now):
+        if self._swaps and not self._edits and sorted(recorded.splitlines()) != sorted(now.splitlines()):
+            self.diverged(["Standard output differs:", *lines])
+        elif self._edits or self._drift or re.sub(_ADDRESS, "", recorded) == re.sub(_ADDRESS, "", now):
             self._drift[explain.printable("stdout differs from the recording: " + "\n  ".join(lines))] = None
         else:
             cause = "The code is unchanged, so it read something that is not captured, or threads raced without a lock."
@@ -227,6 +271,6 @@ class Account(Run):
         return {
             "verdict": "diverged" if found else "drifted" if self._drift else "reproduced",
             "divergence": {"step": found.step, "site": found.site, "message": found.message} if found else None,
-            "live": [],
+            "live": self.live_calls(),
             "drift": [{"step": self.number(entry), "message": message} for message, entry in self._drift.items()],
         }

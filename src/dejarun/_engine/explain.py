@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
-from typing import Any
+from typing import Any, NamedTuple
 
 _ABSENT: Any = object()
 _MOST_DIFFERENCES = 6
@@ -83,16 +84,37 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
 
 
-def report(headline: str, after: list[str], details: list[str], edits: list[str], tape: str, step: int | None) -> str:
+class Surroundings(NamedTuple):
+    edits: list[str]
+    live: list[dict[str, str]]
+    tape: str
+    ways_on: list[str]
+
+
+def ways_on(what: str) -> list[str]:
+    """The flags that would get a replay past a call that the tape cannot answer."""
+    if what.startswith("tool:"):
+        return [f"--default {what}=VALUE   (answer it yourself)", f"--allow {what}   (really run it)"]
+    if what == "model":
+        return ["--allow model   (ask the model)", "--loose   (keep the recorded reply)"]
+    return [f"--allow {what}   (really do it)"]
+
+
+def live_summary(live: list[dict[str, str]]) -> str:
+    calls = Counter("model" if each["kind"] == "model" else f"{each['kind']} {each['name']}" for each in live)
+    named = [f"{name} ({count} times)" if count > 1 else name for name, count in calls.items()]
+    rest = f", and {len(named) - 8} more" if len(named) > 8 else ""
+    return printable(f"Called live: {', '.join(named[:8])}{rest}.") if live else "Nothing was called live."
+
+
+def report(headline: str, after: list[str], details: list[str], step: int | None, around: Surroundings) -> str:
     lines = [headline]
     if after:
         lines.append(f"  after {', '.join(after)}")
-    lines += ["", *(f"  {line}" for line in details), ""]
-    if edits:
-        lines.append(f"Changed since the recording: {', '.join(edits)}.")
-    lines += [
-        "Nothing was called live.",
-        f"  Inspect it:    dejarun show {shlex.quote(tape)}" + (f" --step {step}" if step else ""),
-        "  If the change is meant, record the run again.",
-    ]
+    lines += ["", *(f"  {line}".rstrip() for line in details), ""]
+    if around.edits:
+        lines.append(f"Changed since the recording: {', '.join(around.edits)}.")
+    lines.append(live_summary(around.live))
+    lines.append(f"  Inspect it:    dejarun show {shlex.quote(around.tape)}" + (f" --step {step}" if step else ""))
+    lines += [f"  {'or add' if index else 'Carry on: add':<14} {way}" for index, way in enumerate(around.ways_on)]
     return printable("\n".join(lines))

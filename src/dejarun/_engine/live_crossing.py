@@ -25,11 +25,6 @@ class LiveLoop(LoopOrder):
         super().__init__(lane, loop)
         self._run = run
 
-    def position(self) -> Position:
-        """Where the event that is happening now falls."""
-        ticks, self._ticks = self._ticks, 0
-        return [self.lane.n, ticks, int(self._is_idle())]
-
     def _event(self, lane: Lane, key: str, value: Data, callback: Callback) -> None:
         self._run.write(Turn(lane.n, key, value, self.position()))
         callback.run()
@@ -93,7 +88,7 @@ class LiveCrossing(Crossing):
         return self._lane.child(f"step {self.id}")
 
     def observe(self, op: str, value: Data, error: dict[str, Data] | None, *, last: bool) -> None:
-        self._write(op, value, error, last, None)
+        self.write(op, value, error, last, None)
 
     def answer(
         self,
@@ -136,9 +131,7 @@ class LiveCrossing(Crossing):
     def _position(self, loop: AbstractEventLoop | None) -> Position:
         if loop is None or self._run.finished:
             return None
-        order = self._run.loop_order(loop)
-        assert isinstance(order, LiveLoop)
-        return order.position()
+        return self._run.loop_order(loop).position()
 
     def _answered(self, op: str, result: T, codec: Codec[T], last: bool | Callable[[T], bool], at: Position) -> None:
         try:
@@ -148,13 +141,13 @@ class LiveCrossing(Crossing):
         except Exception as error:
             self._run.lose(error)
         else:
-            self._write(op, value, None, is_last, at)
+            self.write(op, value, None, is_last, at)
 
     def _failed(self, op: str, error: BaseException, codec: Codec[T], last: bool, at: Position) -> None:
         with context.live():
-            self._write(op, None, values.dump_error(error, codec.refs), last, at)
+            self.write(op, None, values.dump_error(error, codec.refs), last, at)
 
-    def _write(self, op: str, value: Data, error: dict[str, Data] | None, last: bool, at: Position) -> None:
+    def write(self, op: str, value: Data, error: dict[str, Data] | None, last: bool, at: Position) -> None:
         self._over |= last
         self._run.cookies.answered(op, value)
         # Pieces of a stream share writes; the step's end puts them all on disk.
@@ -171,7 +164,7 @@ class LiveCrossing(Crossing):
             callback = Callback.of(self._lane, deliver, (), None)
 
         def push(event: str, value: Data, last: bool) -> None:
-            self._write(f"{op}.{event}", value, None, last, self._position(loop))
+            self.write(f"{op}.{event}", value, None, last, self._position(loop))
             callback._replace(args=(event, value), variables=callback.variables.copy()).run()
 
         return push
@@ -182,4 +175,4 @@ class LiveCrossing(Crossing):
 
     def close(self) -> None:
         if not self._over:
-            self._write("closed", None, None, True, None)
+            self.write("closed", None, None, True, None)

@@ -15,6 +15,7 @@ from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dejarun._engine import context, frames
+from dejarun._tape.records import Position
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Handle, TimerHandle
@@ -75,6 +76,11 @@ class LoopOrder(ABC):
         while waiting and waiting[0].cancelled():
             waiting.popleft()
         return not waiting
+
+    def position(self) -> Position:
+        """Where the event that is happening now falls."""
+        ticks, self._ticks = self._ticks, 0
+        return [self.lane.n, ticks, int(self._is_idle())]
 
     def _name_timer(self, lane: Lane) -> tuple[str, int]:
         key = f"timer {frames.caller().key}"

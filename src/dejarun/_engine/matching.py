@@ -63,6 +63,11 @@ class Matcher:
             entry.used = True
         return entry
 
+    def next_step(self, lane: int, kind: str) -> Entry | None:
+        return next(
+            (entry for entry in self._in_lane.get((lane, kind), ()) if entry.is_required and not entry.used), None
+        )
+
     def alike(self, kind: str, request: dict[str, Data]) -> list[Entry]:
         """Every entry with this content, used or not."""
         return list(self._alike(kind, request).get(_EVERY, ()))

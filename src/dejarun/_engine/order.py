@@ -48,6 +48,7 @@ class Program(Protocol):
 class Order:
     def __init__(self, program: Program) -> None:
         self.head = 0
+        self.is_recorded = True
         self.signals: dict[int, int] = {}  # event -> signal number
         self.hurried = False  # after a divergence, nothing is worth waiting for
         self._program = program
@@ -65,6 +66,10 @@ class Order:
         self._lanes.append(lane)
         self._done.append(0)
         return len(self._done) - 1
+
+    def choose(self, events: list[int]) -> int:
+        """Which of these, that are all asked for, is to go first."""
+        return min(events)
 
     def is_past(self, event: int) -> bool:
         return event < self.head or (event != NEVER and bool(self._done[event]))

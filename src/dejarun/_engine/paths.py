@@ -36,6 +36,11 @@ class Paths:
             ((path, name) for path, name in moved if path and path != os.sep), key=lambda m: -len(m[0])
         )
 
+    def treat_alike(self, now: str, then: str) -> None:
+        """A server has moved, too."""
+        if now and then and now != then:
+            self._moved += [(now, f"<{len(self._moved)}>"), (then, f"<{len(self._moved)}>")]
+
     def portable(self, path: str) -> str:
         """An absolute path as a tape stores it: relative if it is in the project, where it is or where it was."""
         for root in sorted({self.project, self.recorded_project}, key=len, reverse=True):

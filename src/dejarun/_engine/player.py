@@ -8,8 +8,9 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from dejarun._engine import context, frames, hidden_edits
+from dejarun._engine import context, frames, hidden_edits, sources
 from dejarun._engine.account import Account
+from dejarun._engine.changes import Changes, is_model
 from dejarun._engine.order import NEVER
 from dejarun._engine.readings import MISSING, Readings
 from dejarun._engine.run import Lane
@@ -17,77 +18,143 @@ from dejarun._engine.script import Entry
 from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape
 from dejarun._engine.taped_crossing import TapedCrossing
 from dejarun._tape import values
-from dejarun._tape.records import Data
+from dejarun._tape.records import ORIGIN, STAND_IN, Data, LaneStart
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from dejarun._engine.live_crossing import LiveCrossing
     from dejarun._engine.paths import Paths
+    from dejarun._engine.recorder import Recorder
     from dejarun._engine.taped_loop import TapedLoop
     from dejarun._settings import Settings
     from dejarun._tape.reader import Recording
     from dejarun._tape.redaction import Redactor
 
 T = TypeVar("T")
+_NOT_INHERITED = ("outcome", "source", "package", "uncaptured", "waiting", STAND_IN, ORIGIN)
 _DEBUGGERS = ("bdb", "pydevd")  # a pause in one is no stall
 _MOST_TIMERS_HURRIED = 200  # in a row; a new timer that repeats must not hold off the end of a stall
 
 
 class Player(Account):
+    """Attributes: `journal`, which writes the replay as a tape of its own; `on_step`, called as each step begins."""
+
     def __init__(
-        self, recording: Recording, paths: Paths, settings: Settings, redactor: Redactor, shadow: str | None
+        self,
+        recording: Recording,
+        paths: Paths,
+        settings: Settings,
+        redactor: Redactor,
+        shadow: str | None,
+        changes: Changes,
     ) -> None:
-        super().__init__(recording, paths, settings, redactor)
+        super().__init__(recording, paths, settings, redactor, changes)
+        self.journal: Recorder | None = None
+        self.on_step: Callable[[Entry], object] | None = None
+        self._last_lane = max(self.script.lanes.values(), default=0)
         self.shadow = shadow
         self.readings = Readings(self.script.values)
         self._latest_step: dict[int, int] = {}
         self._known_lanes = {0}
-        self._new_lanes = itertools.count(-1, -1)
+        self._new_lanes = itertools.count(self._last_lane + 1)
         self._loops: weakref.WeakSet[TapedLoop] = weakref.WeakSet()
         self._hurried = (0, 0)  # the head of the order, and how many timers were hurried there
         self._given_up = 0
         self._sleepers: set[Lane] = set()
+        if changes.reorder is not None:
+            self.script.forget_turns()
         if self.order.signals:
             self.order.watch()
+
+    def write_to(self, journal: Recorder) -> None:
+        """Have this replay written as a tape that replays by itself."""
+        self.journal = journal
+        vars(journal).update(loop_order=self.loop_order, number_lane=self.number_lane)  # there is one run, not two
+        for table, facts in self._facts.items():
+            for key, value in list(facts.items()) if table not in _NOT_INHERITED else ():
+                journal.declare(table, key, value)
 
     # Answering
 
     def number_lane(self, parent: Lane, label: str, ordinal: int) -> int:
-        n = self.script.lanes.get((parent.n, label, ordinal))
+        # The lane of a live tool is named by an id of the new tape's, which means nothing on the old.
+        n = None if label.startswith("step ") else self.script.lanes.get((parent.n, label, ordinal))
+        return self._start_lane(n, parent, label, ordinal)
+
+    def body_lane(self, entry: Entry, caller: Lane, id: int) -> Lane:
+        """A tool call's lane goes with its step, whoever makes the call."""
+        label = f"step {id}"
+        return Lane(self, self._start_lane(self.script.bodies.get(f"step {entry.begin.id}"), caller, label, 0), label)
+
+    def _start_lane(self, n: int | None, parent: Lane, label: str, ordinal: int) -> int:
         if n is None or n in self._known_lanes:
-            return next(self._new_lanes)
+            n = next(self._new_lanes)
         self._known_lanes.add(n)
+        if self.journal is not None:
+            self.journal.write(LaneStart(n, parent.n, label, ordinal))
         return n
 
-    def body_lane(self, entry: Entry) -> Lane:
-        """A tool call's lane goes with its step, whoever makes the call."""
-        label = f"step {entry.begin.id}"
-        n = self.script.bodies.get(label) or next(self._new_lanes)
-        self._known_lanes.add(n)
-        return Lane(self, n, label)
+    def stands_in(self, entry: Entry) -> str | None:
+        """Why a tool's body cannot run: what it reaches, or nothing if its result was edited. None if it can."""
+        return self.recording.facts.get(STAND_IN, {}).get(str(entry.begin.id))
 
     def begin(self, lane: Lane, call: Call) -> Crossing:
         with context.live(), self._state_lock:
             entry = self.matcher.take(lane.n, call.kind, call.request)
-            if entry is None and not call.optional:  # housekeeping may be done more often than it was
-                entry = next(
-                    (e for e in reversed(self.matcher.alike(call.kind, call.request)) if not e.begin.numbered), None
-                )
+        return self._from_tape(lane, call, entry)
+
+    def _from_tape(self, lane: Lane, call: Call, entry: Entry | None) -> Crossing:
+        if entry is None and (call.optional or (self.imported and call.kind == "tool")):
+            raise NotOnTape(call.name)
         if entry is None:
-            optional = call.optional or (self.imported and call.kind == "tool")
-            raise NotOnTape(call.name) if optional else self._miss(lane, call)
+            with context.live(), self._state_lock:
+                entry = self._stand_by(lane, call)
+            if entry is None:
+                raise self._miss(lane, call)
+        elif entry.is_required and self.is_edited():
+            with context.live():
+                hidden_edits.check_request(self, entry, call.request)
         if entry.is_required:
-            if lane.n < 0 and entry.begin.lane not in self._known_lanes:  # its function was renamed or moved
+            # Its function was renamed or moved. A tape that is being written already has the lane's number.
+            if lane.n > self._last_lane and entry.begin.lane not in self._known_lanes and self.journal is None:
                 lane.n = entry.begin.lane
                 self._known_lanes.add(lane.n)
             self._latest_step[lane.n] = entry.begin.id
             self._recent.append(entry)
-            if self.is_edited():
-                with context.live():
-                    hidden_edits.check_request(self, entry, call.request)
-        return TapedCrossing(self, lane, entry)
+        if entry.begin.numbered and self.on_step is not None:
+            self.on_step(entry)
+        return TapedCrossing(self, lane, entry, self._copy(lane, call))
+
+    def _stand_by(self, lane: Lane, call: Call) -> Entry | None:
+        """What may answer a call that matches nothing unused."""
+        alike = self.matcher.alike(call.kind, call.request)
+        if housekeeping := next((entry for entry in reversed(alike) if not entry.begin.numbered), None):
+            return housekeeping  # it may be done more often than it was
+        if not self.changes.loose or not is_model(call.kind, call.request):
+            return None
+        unused = [entry for entry in self.script.unused_steps() if entry.begin.kind == "http"]
+        unused = [entry for entry in unused if entry.begin.name.partition("/")[2] == call.name.partition("/")[2]]
+        if (
+            entry := next((each for each in unused if each.begin.lane == lane.n), unused[0] if unused else None)
+        ) is None:
+            return None
+        from dejarun._engine import explain
+
+        entry.used = True
+        sides = (self.matcher.essence("http", side) for side in (self.recording.request(entry.begin), call.request))
+        self.differs("request", entry, ["The request has changed.", *explain.describe_differences(*sides)])
+        return entry
+
+    def _copy(self, lane: Lane, call: Call) -> LiveCrossing | None:
+        return None if self.journal is None else self.journal.begin(lane, call)
 
     def value(self, lane: Lane, source: str, live: Callable[[], T], codec: Codec[T], clock: bool) -> T:
+        if self.journal is None:
+            return self._value(lane, source, live, codec, clock)
+        return self.journal.value(lane, source, lambda: self._value(lane, source, live, codec, clock), codec, clock)
+
+    def _value(self, lane: Lane, source: str, live: Callable[[], T], codec: Codec[T], clock: bool) -> T:
         caller = frames.caller()
         taped = self.readings.take(None if caller.importing else lane.n, source, caller)
         if clock:
@@ -100,6 +167,11 @@ class Player(Account):
             return live()
 
     def turn(self, lane: Lane, key: str, live: Callable[[], T], forced: Callable[[T], T]) -> T:
+        if self.journal is None:
+            return self._turn(lane, key, live, forced)
+        return self.journal.turn(lane, key, lambda: self._turn(lane, key, live, forced), forced)
+
+    def _turn(self, lane: Lane, key: str, live: Callable[[], T], forced: Callable[[T], T]) -> T:
         latest = 0 if key == "signal" else self._latest_step.get(lane.n, 0)
         if queue := self.script.turns.get((lane.n, latest, key)):
             event, result = queue.popleft()
@@ -117,6 +189,9 @@ class Player(Account):
             return live()
         finally:
             self._sleepers.discard(lane)
+
+    def has_live_calls_pending(self) -> bool:
+        return False
 
     def rest(self) -> None:
         self.order.rest()
@@ -140,7 +215,18 @@ class Player(Account):
         return known[key]
 
     def declare(self, table: str, key: str, value: Data) -> None:
-        """A replay writes no tape."""
+        if self.journal is not None:
+            self.journal.declare(table, key, value)
+
+    def source(self, path: str, content: bytes) -> None:
+        super().source(path, content)
+        if self.journal is not None:
+            self.declare("source", path, sources.digest(content))
+
+    def output(self, data: bytes) -> None:
+        super().output(data)
+        if self.journal is not None:
+            self.journal.output(data)
 
     # Stalls
 

@@ -14,7 +14,7 @@ from dejarun._engine import context, frames, sources
 from dejarun._engine.cookies import Cookies
 from dejarun._engine.live_crossing import LiveCrossing, LiveLoop
 from dejarun._engine.run import Lane, Run
-from dejarun._engine.seam import Call, Codec, Crossing
+from dejarun._engine.seam import Call, Codec
 from dejarun._errors import DejarunError
 from dejarun._tape import values
 from dejarun._tape.records import STAND_IN, Begin, Data, End, Fact, LaneStart, Output, Record, Turn, Values
@@ -130,7 +130,7 @@ class Recorder(Run):
         self.write(LaneStart(n, parent.n, label, ordinal))
         return n
 
-    def begin(self, lane: Lane, call: Call) -> Crossing:
+    def begin(self, lane: Lane, call: Call) -> LiveCrossing:
         numbered = call.numbered and not frames.importing()
         self.steps += numbered
         begin = Begin(

@@ -27,8 +27,8 @@ T = TypeVar("T")
 class Scope:
     """A tool call, as the lanes that work for it see it."""
 
-    def __init__(self, id: int, name: str) -> None:
-        self.id, self.name = id, name
+    def __init__(self, id: int, name: str, live: bool) -> None:
+        self.id, self.name, self.live = id, name, live
         self.over = False  # a task that it started may live on
         self.asked_a_model = False
 
@@ -41,7 +41,7 @@ class Lane:
     def __init__(self, run: Run, n: int, label: str, scope: Scope | None = None) -> None:
         self.run = run
         self.scope = scope
-        self.n = n  # negative for a lane of a replay that the tape does not have
+        self.n = n
         self.label = label
         self._children: dict[str, itertools.count[int]] = {}
         self._hashes = itertools.count()
@@ -105,6 +105,7 @@ class Run(ABC):
         self.generation = context.generation
         # Where a replay's writes go. None while recording, when they go to the real files.
         self.shadow: str | None = None
+        self.goes_live = False  # a fork that may make some calls live
         self.imported = False  # the tape came from another tool, and holds little but HTTP
         self._state: dict[Callable[[Run], Any], Any] = {}
         self._state_lock = _thread.RLock()
@@ -139,6 +140,10 @@ class Run(ABC):
                 del orders[over]
             order = orders.setdefault(self, self.new_loop_order((creator or self.root).child("loop"), loop))
         return order
+
+    def is_live(self, lane: Lane, kind: str) -> bool:
+        """Whether a fork makes this kind of call live here and now. For a boundary that must know beforehand."""
+        return False
 
     def rest(self) -> None:  # noqa: B027
         """This thread has done its part, and others need not wait for it."""

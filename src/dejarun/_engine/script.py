@@ -130,6 +130,14 @@ class Script:
             if lane in lanes:
                 self._order.drop(event)
 
+    def forget_turns(self) -> None:
+        """The run has left the recording, so what threads were told of each other no longer holds. Sleeps stay short."""
+        for key in [key for key in self.turns if not key[2].startswith("sleep")]:
+            for event, _ in self.turns.pop(key):
+                self._order.drop(event)
+        for key in [key for key in self.loop_turns if key[1] == "post"]:
+            self._order.drop(self.loop_turns.pop(key))
+
     def skip(self, entry: Entry) -> None:
         entry.used = True
         for _, event in entry.answers:

@@ -39,14 +39,14 @@ def watch(event: str, handler: Callable[..., None]) -> None:
     _HANDLERS[event] = handler
 
 
-def seal_process(run: Run, scratch: str) -> dict[str, str]:
+def seal_process(run: Run, scratch: str, may_write: bool) -> dict[str, str]:
     """Shut the world out of this process for good, but for the folder `scratch`. Returns the report's `seal`."""
     from dejarun._engine import seal_kernel
 
     global _sealed, _scratch
     _sealed, _scratch = run, scratch
     install()
-    return seal_kernel.enforce(scratch)
+    return seal_kernel.enforce(None if may_write else scratch, offline=not run.goes_live)
 
 
 def _audit(event: str, args: tuple[Any, ...], leaving: Callable[[], bool] = sys.is_finalizing) -> None:
@@ -63,7 +63,7 @@ def _stop(run: Run, what: str) -> None:
 def _reach(what: Callable[[], str]) -> None:
     """The program is about to touch the network or another process."""
     lane = context.here()
-    if (run := lane.run if lane else _sealed) is not None:
+    if (run := lane.run if lane else _sealed) is not None and not (lane is None and run.goes_live):
         with context.live():
             description = what()
         _stop(run, description)
@@ -132,7 +132,7 @@ def _change(verb: str, path: Any, folder: int | None = None, follow: bool = True
     """The program is about to change a file. Only a replay minds: a recording's changes are meant to be real."""
     lane = context.here()
     run = lane.run if lane else _sealed if _sealed is not None and _sealed.finished else None
-    if run is None or run.shadow is None:
+    if run is None or run.shadow is None or (lane is not None and run.is_live(lane, "file")):
         return
     with context.live():
         real = _resolve(path, folder, follow)

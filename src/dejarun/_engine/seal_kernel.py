@@ -27,10 +27,13 @@ _SYSCALLS = {
 _IO_URING_SETUP = 425  # a ring makes calls that no filter sees
 
 
-def enforce(writable: str) -> dict[str, str]:
-    """Raise what fences this kernel has. Returns "kernel" or "hook" for each of `files` and `network`."""
+def enforce(writable: str | None, offline: bool = True) -> dict[str, str]:
+    """Raise what fences this kernel has. Returns "kernel" or "hook" for each of `files` and `network`.
+
+    With no `writable` folder, writing is not fenced, and then nothing is: what may write may start other programs.
+    """
     files = network = False
-    if sys.platform == "linux":
+    if sys.platform == "linux" and writable is not None:
         with suppress(ImportError, OSError, AttributeError):
             import ctypes
 
@@ -40,21 +43,21 @@ def enforce(writable: str) -> dict[str, str]:
                 return int(function(*(ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args)))
 
             if call(libc.prctl, _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0:
-                files = _landlock(lambda *args: call(libc.syscall, *args), writable)
-                if program := _socket_filter():
+                files = _landlock(lambda *args: call(libc.syscall, *args), writable, offline)
+                if offline and (program := _socket_filter()):
                     buffer = ctypes.create_string_buffer(program)
                     header = struct.pack("HP", len(program) // 8, ctypes.addressof(buffer))
                     network = call(libc.prctl, _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, header, 0, 0) == 0
     return {"files": "kernel" if files else "hook", "network": "kernel" if network else "hook"}
 
 
-def _landlock(syscall: Any, writable: str) -> bool:
+def _landlock(syscall: Any, writable: str, offline: bool) -> bool:
     version = syscall(_CREATE_RULESET, 0, 0, _ASK_VERSION)
     if version < 2:  # the first version forbids every move between folders, even within the shadow
         return False
     on_files = _WRITE_FILE | (_TRUNCATE if version >= 3 else 0)
     on_folders = on_files | _REMOVE_AND_MAKE | _REFER
-    network, scope = _CONNECT_TCP if version >= 4 else 0, _SCOPE_SOCKETS_AND_SIGNALS if version >= 6 else 0
+    network, scope = _CONNECT_TCP if version >= 4 and offline else 0, _SCOPE_SOCKETS_AND_SIGNALS if version >= 6 else 0
     ruleset = syscall(_CREATE_RULESET, struct.pack("QQQ", on_folders, network, scope), 24, 0)
     if ruleset < 0:
         return False

@@ -51,6 +51,10 @@ class NotOnTape(Exception):
     """An optional call, or an optional answer, is not on the tape. The boundary chooses a harmless way on."""
 
 
+class GoLive(Exception):
+    """A fork allows a file call that the tape lacks. The boundary starts it again, on the real files."""
+
+
 class Codec(NamedTuple, Generic[T]):
     """How a result becomes `Data` and back.
 
@@ -84,6 +88,9 @@ class Crossing(ABC):
     """
 
     id: int
+    is_live_in_a_replay = False
+    # For a live HTTP call of a fork: the request to send in place of the program's, if it was rewritten.
+    outgoing: dict[str, Data] | None = None
 
     @abstractmethod
     def body(self) -> Lane | None:

@@ -25,6 +25,7 @@ class _Stream:
 class SentCheck:
     def __init__(self, run: Player, entry: Entry) -> None:
         self._run, self._entry = run, entry
+        self._is_settled = False  # it has differed, and that was tolerated
         self._streams: dict[str, _Stream] = {}
         self._values: dict[str, deque[Data]] = {}
         for sent in entry.sent:
@@ -44,6 +45,8 @@ class SentCheck:
         return self._streams[op]
 
     def add(self, op: str, value: Data) -> None:
+        if self._is_settled:
+            return
         if type(value) is not bytes:
             queue = self._values.get(op)
             recorded = {op: self._comparable(queue.popleft())} if queue else {}
@@ -80,7 +83,7 @@ class SentCheck:
     def finish(self) -> None:
         """Diverge, too, if anything on the tape was not sent."""
         self.settle()
-        for op in dict.fromkeys(sent.op for sent in self._entry.sent):
+        for op in () if self._is_settled else dict.fromkeys(sent.op for sent in self._entry.sent):
             stream = self._stream(op)
             if rest := stream.recorded[stream.matched :] or self._comparable(list(self._values.get(op, ()))):
                 self._differs({op: rest}, {})
@@ -90,4 +93,7 @@ class SentCheck:
             return self._run.drift(f"other lines were logged to {self._entry.begin.request['path']}")
         from dejarun._engine import explain
 
-        raise self._run.diverged(explain.describe_differences(recorded, now), self._entry)
+        self._run.differs(
+            "sent", self._entry, ["It is given other data.", *explain.describe_differences(recorded, now)]
+        )
+        self._is_settled = True

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from dejarun._engine import context, cookies
 from dejarun._engine.loops import Callback
 from dejarun._engine.seam import PLAIN, Codec, Crossing, Listener, NotOnTape
 from dejarun._engine.sending import SentCheck
+from dejarun._errors import Divergence
 from dejarun._tape import values
-from dejarun._tape.records import STAND_IN, Answer, Data
+from dejarun._tape.records import STAND_IN, Answer, Data, Position
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from dejarun._engine.live_crossing import LiveCrossing
     from dejarun._engine.player import Player
     from dejarun._engine.run import Lane
     from dejarun._engine.script import Entry
@@ -38,9 +42,13 @@ def _outcome(run: Player, op: str, value: Data, error: dict[str, Data] | None) -
 
 
 class TapedCrossing(Crossing):
-    def __init__(self, run: Player, lane: Lane, entry: Entry) -> None:
-        self._run, self._lane, self._entry = run, lane, entry
-        self.id = entry.begin.id
+    """`copy` is the same crossing on the tape that the replay writes, if it writes one."""
+
+    def __init__(
+        self, run: Player, lane: Lane, entry: Entry, copy: LiveCrossing | None, stands_in: str | None = None
+    ) -> None:
+        self._run, self._lane, self._entry, self._copy, self._stands_in = run, lane, entry, copy, stands_in
+        self.id = entry.begin.id if copy is None else copy.id
         self._queues: dict[str, deque[tuple[Answer, int | None]]] = {}
         for item in entry.answers:
             self._queues.setdefault(item[0].op, deque()).append(item)
@@ -48,19 +56,22 @@ class TapedCrossing(Crossing):
 
     def body(self) -> Lane | None:
         run = self._run
-        if (reached := run.facts(STAND_IN).get(str(self.id))) is None:
-            return run.body_lane(self._entry)
-        run.drift(f"{self._entry} was not run, since it reaches {reached}: its recorded result stands in")
+        reached = run.stands_in(self._entry) if self._stands_in is None else self._stands_in
+        if reached is None:
+            return run.body_lane(self._entry, self._lane, self.id)
+        run.declare(STAND_IN, str(self.id), reached)
+        if reached:
+            run.drift(f"{self._entry} was not run, since it reaches {reached}: its recorded result stands in")
         run.script.skip_inside(self._entry)
         return None
 
     def observe(self, op: str, value: Data, error: dict[str, Data] | None, *, last: bool) -> None:
         # An error is always the result, and may come in the place of an item.
         queue = self._queues.get(op) or self._queues.get("item" if op == "result" else "result")
-        if not queue:
+        if not queue:  # unless it is over, it was still running when the recording ended
             if self._entry.over:
-                self._diverge("The tool gives more than it did.")
-            return  # it was still running when the recording ended
+                self._run.differs("result", self._entry, ["The tool gives more than it did."])
+            return self._keep(Answer(0, op, value, error, 0, None, last), None)
         answer, event = queue.popleft()
         with context.live():
             then = _outcome(self._run, answer.op, answer.value, answer.error)
@@ -68,10 +79,16 @@ class TapedCrossing(Crossing):
         if then != now and not any("unstorable" in side for side in (then, now)):
             from dejarun._engine import explain
 
-            self._diverge("The tool gave another result.", *explain.describe_differences(then, now))
+            details = ["The tool gave another result.", *explain.describe_differences(then, now)]
+            self._run.differs("result", self._entry, details)
         self._wait(event)
+        self._keep(Answer(0, op, value, error, 0, None, last), None)
         if last and event is not None:
             self._run.step_finished(self._entry, event)
+
+    def _keep(self, answer: Answer, at: Position) -> None:
+        if self._copy is not None:
+            self._copy.write(answer.op, answer.value, answer.error, answer.last, at)
 
     def _next(self, op: str, optional: bool) -> tuple[Answer, int | None] | None:
         """None where the recording was still waiting when it ended."""
@@ -90,7 +107,8 @@ class TapedCrossing(Crossing):
     def _unanswered(self) -> NoReturn:
         self._diverge("This was sent, and no answer was seen before the recording ended.")
 
-    def _result(self, answer: Answer, event: int | None, codec: Codec[T]) -> T:
+    def _result(self, answer: Answer, event: int | None, codec: Codec[T], at: Position = None) -> T:
+        self._keep(answer, at)
         if answer.last and event is not None:
             self._run.step_finished(self._entry, event)
         try:
@@ -143,6 +161,8 @@ class TapedCrossing(Crossing):
         if found is None or _is_cancellation(found[0]):
             await self._until_cancelled(loop, parked, found[1] if found else None)
             if parked.cancel_arguments is not None:
+                if found is not None:
+                    self._keep(found[0], loop.delivered_at)
                 raise asyncio.CancelledError(*parked.cancel_arguments)
             if found is None:
                 self._unanswered()
@@ -153,9 +173,12 @@ class TapedCrossing(Crossing):
         await parked
         # In unchanged code the live side had shielded itself from this request.
         if parked.cancel_arguments == () and self._run.is_edited():
-            self._run.diverged(["This is cancelled now, and was not in the recording."], self._entry)
-            raise asyncio.CancelledError
-        return self._result(answer, event, codec)
+            with suppress(Divergence):
+                self._run.differs("order", self._entry, ["This is cancelled now, and was not in the recording."])
+            cancelled = asyncio.CancelledError()
+            self._keep(answer._replace(value=None, error=values.dump_error(cancelled), last=True), loop.delivered_at)
+            raise cancelled
+        return self._result(answer, event, codec, loop.delivered_at)
 
     @staticmethod
     async def _until_cancelled(loop: TapedLoop, parked: Parked, event: int | None) -> None:
@@ -174,20 +197,25 @@ class TapedCrossing(Crossing):
             loop.stuck.discard(parked)
 
     def send(self, op: str, value: Data, live: Callable[[], object] | None = None) -> None:
+        if self._copy is not None:
+            self._copy.send(op, value)
         self._sent.add(op, value)
 
     def listen(self, op: str, loop: AbstractEventLoop, deliver: Callable[[str, Data], None]) -> Listener:
         with context.live(False):
             callback = Callback.of(self._lane, deliver, (), None)
         order = self._run.taped_loop(loop)
-        if self._run.imported:  # its answers have no places on a loop
-            for answer, _ in self._entry.answers:
-                order.expect(0, callback._replace(args=(answer.op, answer.value)).run)
-        for name in [name for name in self._queues if name.startswith(f"{op}.")]:
-            for answer, event in self._queues.pop(name):
-                if event is not None:
-                    value = cookies.restored(self._run, name, answer.value)
-                    order.expect(event, callback._replace(args=(name[len(op) + 1 :], value)).run)
+
+        def push(answer: Answer, event: int | None) -> None:
+            name = answer.op.removeprefix(f"{op}.")
+            self._keep(answer._replace(op=f"{op}.{name}"), order.delivered_at)
+            if answer.last and event is not None:
+                self._run.step_finished(self._entry, event)
+            callback._replace(args=(name, cookies.restored(self._run, answer.op, answer.value))).run()
+
+        for answer, event in self._entry.answers:
+            if answer.op.startswith(f"{op}.") or self._run.imported:  # those have no places on a loop
+                order.expect(event or 0, partial(push, answer, event), self)
         return lambda event, value, last: None
 
     def only_live(self, action: Callable[[], object]) -> None:
@@ -195,3 +223,5 @@ class TapedCrossing(Crossing):
 
     def close(self) -> None:
         """Answers that were left are passed over, should anything wait for them."""
+        if self._copy is not None:
+            self._copy.close()

@@ -9,11 +9,12 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dejarun._engine import context
 from dejarun._engine.loops import Callback, LoopOrder
 from dejarun._engine.order import NEVER, Waiter
+from dejarun._tape.records import Data, Position, Turn
 
 if TYPE_CHECKING:
     from dejarun._engine.player import Player
@@ -50,30 +51,47 @@ class Parked(asyncio.Future[None]):
             variables.run(wake_task, self)
 
 
+class _Event(NamedTuple):
+    """A timer, or a call from another thread."""
+
+    handle: asyncio.Handle
+    callback: Callback
+    key: str
+    value: Data
+
+
 class TapedLoop(LoopOrder):
     def __init__(self, run: Player, lane: Lane, loop: asyncio.AbstractEventLoop) -> None:
         super().__init__(lane, loop)
         self._run = run
         self._order = run.order
         self._upcoming: deque[LoopEvent] = run.script.loop_events.get(lane.n, deque())
-        self._arrivals: deque[tuple[int, Callable[[], object]]] = deque()  # other threads add to this
-        self._ready: list[tuple[int, int, Callable[[], object]]] = []  # a heap of the events that were asked for
+        self.delivered_at: Position = None  # of the latest event, for a fork's own tape
+        if not self._order.is_recorded:
+            self._upcoming.clear()
+        self._arrivals: deque[tuple[int, Callable[[], object], object]] = deque()  # other threads add to this
+        self._ready: list[
+            tuple[int, int, Callable[[], object], object]
+        ] = []  # a heap of the events that were asked for
         self._serial = itertools.count()
-        self._new_timers: list[tuple[float, asyncio.TimerHandle, Callback]] = []
-        self._unfired_timers: list[tuple[float, asyncio.TimerHandle, Callback]] = []
+        self._new_timers: list[tuple[float, _Event]] = []
+        self._unfired_timers: list[tuple[float, _Event]] = []
         self._skipped_time = 0.0
         self._look_is_due = False
         self.stuck: set[Parked] = set()  # waiting for an answer that the tape does not have
 
-    def expect(self, event: int, deliver: Callable[[], object]) -> None:
-        """Call `deliver` on the loop when the event's time comes."""
-        self._arrivals.append((event, deliver))
+    def expect(self, event: int, deliver: Callable[[], object], stream: object = None) -> None:
+        """Call `deliver` on the loop when the event's time comes. Those of one `stream` never overtake each other."""
+        self._arrivals.append((event, deliver, stream))
         self.look_soon(wake=context.current_task() is None)  # with no task, this may be a signal handler
 
     def _first_ready(self) -> int:
         while self._arrivals:
-            event, deliver = self._arrivals.popleft()
-            heapq.heappush(self._ready, (event, next(self._serial), deliver))
+            event, deliver, stream = self._arrivals.popleft()
+            heapq.heappush(self._ready, (event, next(self._serial), deliver, stream or deliver))
+        if self._ready and not self._order.is_recorded:
+            firsts = {id(stream): event for event, _, _, stream in sorted(self._ready, reverse=True)}
+            return self._order.choose(list(set(firsts.values())))
         return self._ready[0][0] if self._ready else NEVER
 
     def _next_recorded(self) -> LoopEvent | None:
@@ -81,10 +99,15 @@ class TapedLoop(LoopOrder):
             self._upcoming.popleft()
         return self._upcoming[0] if self._upcoming else None
 
-    def _deliver(self) -> None:
-        self._ticks = 0
+    def _deliver(self, event: int, idle: bool) -> None:
+        self.delivered_at = [*self.position()[:2], int(idle)]  # type: ignore[index]
+        if self._ready[0][0] >= event or self._order.is_recorded:
+            chosen = heapq.heappop(self._ready)
+        else:
+            self._ready.remove(chosen := min(each for each in self._ready if each[0] == event))
+            heapq.heapify(self._ready)
         try:
-            heapq.heappop(self._ready)[2]()
+            chosen[2]()
         except (SystemExit, KeyboardInterrupt):
             raise
         except BaseException as error:
@@ -123,7 +146,7 @@ class TapedLoop(LoopOrder):
                 return
             self._order.wait(event, self.lane.n)
             if self._first_ready() <= event:
-                self._deliver()
+                self._deliver(event, idle=False)
 
     def look_soon(self, wake: bool = True) -> None:
         """Have the loop see whether an event can be delivered. Only its own callbacks may leave out `wake`."""
@@ -147,7 +170,7 @@ class TapedLoop(LoopOrder):
         needy = event != NEVER or bool(self.stuck or self._new_timers or self._unfired_timers)
         if self._order.take(Waiter(event, self.look_soon, None, needy)):
             try:
-                self._deliver()
+                self._deliver(event, idle=True)
             finally:
                 self.look_soon(wake=False)
 
@@ -158,50 +181,63 @@ class TapedLoop(LoopOrder):
         sender, lane = callback.lane, callback.lane.child("post")
         callback = callback._replace(lane=lane)
         turn = self._run.script.loop_turns.pop((lane.n, "post", None), None)
-        if turn is None or self.loop.is_closed():
-            return self.loop.call_soon_threadsafe(self.call_soon, callback, context=self._direct)
         handle = asyncio.Handle(callback.run, (), self.loop, self._direct)
-        self._arrivals.append((turn, lambda: handle.cancelled() or callback.run()))
-        self.look_soon()
+        event = _Event(handle, callback, "post", None)
+        if turn is None or self.loop.is_closed():
+            self._run.turn(sender, "posting", lambda: None, lambda _: None)
+            return self.loop.call_soon_threadsafe(self._fire, event, context=self._direct)
+        self.expect(turn, lambda: self._fire(event, self.delivered_at))
         self._run.turn(sender, "posting", lambda: None, lambda _: None)
         return handle
 
     def timer(self, callback: Callback, delay: float, start: Callable[..., asyncio.TimerHandle]) -> asyncio.TimerHandle:
-        lane = callback.lane
+        lane, run = callback.lane, self._run
         key, ordinal = self._name_timer(lane)
-        event = self._run.script.loop_turns.pop((lane.n, key, ordinal), None)
-        is_new = event is None and ordinal >= self._run.readings.count(lane.n, key)
-        handle: asyncio.TimerHandle
-        if is_new:
-            handle = self.loop.call_later(delay, lambda: self._fire(handle, callback), context=self._direct)
+        if run.journal is not None:
+            run.journal.keep_value(lane.n, key, None)
+        turn = run.script.loop_turns.pop((lane.n, key, ordinal), None)
+        is_sleep = getattr(callback.function, "__name__", "") == "_set_result_unless_cancelled"
+        # A live call takes its own time, so a time-out around it has to be a real one.
+        is_real = (turn is None and ordinal >= run.readings.count(lane.n, key)) or (run.goes_live and not is_sleep)
+        handle = self.loop.call_later(
+            delay if is_real else _A_LONG_TIME, lambda: self._fire(event), context=self._direct
+        )
+        event: _Event = _Event(handle, callback, key, ordinal)
+        if turn is not None:
+            self.expect(
+                turn, lambda: (is_real and run.has_live_calls_pending()) or self._fire(event, self.delivered_at)
+            )
         else:
-            handle = self.loop.call_later(_A_LONG_TIME, int, context=self._direct)  # only there to be cancelled
-        if event is not None:
-            self.expect(event, lambda: self._fire(handle, callback))
-        else:
+            is_new = ordinal >= run.readings.count(lane.n, key)
             timers = self._new_timers if is_new else self._unfired_timers
             if len(timers) % 64 == 63:
-                timers[:] = [timer for timer in timers if not timer[1].cancelled()]
-            timers.append((self._skipped_time + delay, handle, callback))
+                timers[:] = [timer for timer in timers if not timer[1].handle.cancelled()]
+            timers.append((self._skipped_time + delay, event))
         return handle
 
-    def _fire(self, handle: asyncio.TimerHandle, callback: Callback) -> None:
-        if not handle.cancelled():
-            handle.cancel()
-            callback.run()
+    def _fire(self, event: _Event, at: Position = None) -> None:
+        if not event.handle.cancelled():
+            event.handle.cancel()
+            if self._run.journal is not None:
+                self._run.journal.write(Turn(event.callback.lane.n, event.key, event.value, at or self.position()))
+            event.callback.run()
             self.look_soon()
+
+    @property
+    def has_timers(self) -> bool:
+        return any(not event.handle.cancelled() for _, event in list(self._new_timers))
 
     def hurry(self, unfired: bool) -> bool:
         """Fire the earliest timer that an edit added, or else that never fired in the recording. For a stall."""
         timers = self._unfired_timers if unfired else self._new_timers
-        pending = [timer for timer in list(timers) if not timer[1].cancelled()]
+        pending = [timer for timer in list(timers) if not timer[1].handle.cancelled()]
         if not pending or not self.loop.is_running():
             return False
-        earliest = deadline, handle, callback = min(pending, key=lambda timer: timer[0])
+        earliest = deadline, event = min(pending, key=lambda timer: timer[0])
         timers.remove(earliest)
         self._run.readings.skip_time(max(0.0, deadline - self._skipped_time))
         self._skipped_time = max(self._skipped_time, deadline)
-        self._schedule(True, self._fire, handle, callback)
+        self._schedule(True, self._fire, event)
         return True
 
     def release_stuck(self) -> bool:

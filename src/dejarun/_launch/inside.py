@@ -134,14 +134,16 @@ class _Replay(_Process):
         super().__init__(plan)
         shadow = os.path.join(plan["scratch"], "shadow")
         os.mkdir(shadow)
-        player, recording = _session.start_replay(plan["tape"], plan["project"], shadow)
+        player, recording = _session.start_replay(plan["tape"], plan["project"], shadow, plan["changes_wanted"])
         self._player = player
-        exit_code = recording.end.exit_code if recording.end else None
+        exit_code = recording.end.exit_code if recording.end and not player.imported else None
         _surroundings.restore_timezone(recording.header)
         for why in _surroundings.launch_changes(recording.header, player, plan["hash_seed"]):
             player.edited(why)
         player.on_divergence = self._on_divergence
-        fences = seal.seal_process(player, plan["scratch"])
+        if plan["fork"]:
+            _session.write_replay(player, plan["fork"], plan["header"])
+        fences = seal.seal_process(player, plan["scratch"], player.changes.may_write)
         # The kernel's fence refuses `sendmsg`, which asyncio would use on its own socket pairs.
         when_imported("asyncio.selector_events", lambda module: setattr(module, "_HAS_SENDMSG", False))
         ended_by = player.facts("outcome").get("signal")
@@ -150,6 +152,8 @@ class _Replay(_Process):
     def _on_divergence(self, divergence: Divergence) -> None:
         debugging = sys.gettrace() is not None and any(name in sys.modules for name in ("bdb", "pydevd"))
         report = self._player.report()
+        if self._player.problem is not None:
+            self._tell("trouble", message=str(self._player.problem))
         self._tell("diverged", report=report, text=str(divergence), debugging=debugging)
         # From here on, tracebacks are only echoes of the divergence.
         threading.excepthook = sys.unraisablehook = _ignore
@@ -168,7 +172,8 @@ class _Replay(_Process):
     def _close(self, exception: dict[str, str] | None) -> dict[str, object]:
         # The real exit code is not known until this process has gone, so the launcher compares it.
         _session.finish_replay(self._player, None, exception)
-        return {"report": self._player.report(), "text": _session.replay_summary(self._player)}
+        lost = self._player.journal and self._player.journal.problem
+        return {"report": self._player.report(), "text": _session.replay_summary(self._player), "lost": lost}
 
 
 def _ignore(_: object) -> None:

@@ -45,7 +45,7 @@ def record(command: list[str], output: str | None, labels: dict[str, str]) -> in
         others = [_another(argv) for argv in outcome.others]
         if closed and not problem:
             try:
-                _append_end(tape, settings, env, shell_code(outcome.code), others)
+                append_end(tape, settings, env, shell_code(outcome.code), others)
             except (OSError, DejarunError) as error:
                 problem = str(error)
         if earlier and problem:
@@ -91,7 +91,7 @@ def _another(argv: str) -> dict[str, str | None]:
     }
 
 
-def _append_end(
+def append_end(
     tape: str, settings: _settings.Settings, env: dict[str, str], code: int, others: list[dict[str, str | None]]
 ) -> None:
     from dejarun._tape.records import End, Fact

@@ -4,10 +4,11 @@ import os
 import signal
 from typing import Any, NamedTuple
 
-from dejarun import _settings, _surroundings
-from dejarun._errors import DIVERGED
-from dejarun._launch import commands, hooking
+from dejarun import _session, _settings, _surroundings
+from dejarun._errors import DIVERGED, DejarunError, say
+from dejarun._launch import commands, hooking, recording
 from dejarun._launch.process import shell_code
+from dejarun._tape import store
 from dejarun._tape.reader import read_header
 
 
@@ -15,24 +16,57 @@ class Replayed(NamedTuple):
     code: int  # what to exit with; negative for a signal
     report: dict[str, Any]
     text: str  # the same for people
+    tape: str | None = None  # what the replay was written to, if it was
 
 
-def replay(tape: str, command: list[str]) -> Replayed:
-    """Replay a tape with `command`, or with the recorded one if that is empty."""
+def replay(tape: str, command: list[str], changes: dict[str, Any] | None = None, output: str | None = None) -> Replayed:
+    """Replay a tape with `command`, or with the recorded one if that is empty.
+
+    Args:
+        changes: The keywords of `requested.resolve`. A fork is written to `output`, or else to the store.
+    """
     project = _settings.find_project()
-    _settings.load(project)
+    settings = _settings.load(project)
     header = read_header(tape)
+    wanted = _resolved(tape, changes) if changes else {}
     cwd = prepare = None
     if not command:
         command, cwd = commands.recorded(header, project)
     elif not commands.check(command):
         commands.check_wrapper(command)
-        prepare = _fence_wrapper
+        prepare = None if wanted.get("live") or wanted.get("allow") else _fence_wrapper
     env, hidden = _surroundings.start_up_environment(header, hooking.caller_environment())
-    plan = {"mode": "replay", "tape": os.path.abspath(tape), "project": project}
+    plan = {"mode": "replay", "tape": os.path.abspath(tape), "project": project, "changes_wanted": wanted, "fork": None}
+    is_fork = any(wanted.get(name) for name in ("steps", "tools", "defaults", "live", "allow"))
+    if output or is_fork:
+        run_id = store.new_id()
+        plan["fork"] = _place_for_fork(tape, output) if output else store.path_for(project, run_id)
+        plan["header"] = {"id": run_id, "command": command, **_surroundings.revision(project)}
     with hooking.launch(command, plan, env, hidden, cwd, prepare) as outcome:
         hooking.require_start(outcome, command, "replayed")
-        return _judge(outcome)
+        replayed = _judge(outcome, is_fork)
+        if plan["fork"] is None:
+            return replayed
+        if lost := outcome.heard.get("closed", {}).get("lost"):
+            return replayed._replace(text=f"{replayed.text}\nIts tape was lost: {lost}")
+        if replayed.report["verdict"] != "diverged":
+            recording.append_end(plan["fork"], settings, env, shell_code(outcome.code), [])
+        return replayed._replace(tape=plan["fork"], report=replayed.report | {"tape": plan["fork"]})
+
+
+def _resolved(tape: str, changes: dict[str, Any]) -> dict[str, Any]:
+    from dejarun._analysis import Tape
+    from dejarun._engine import requested
+
+    return requested.resolve(Tape(tape), **changes)._asdict()
+
+
+def _place_for_fork(parent: str, output: str) -> str:
+    if _session.check_output(output):
+        if os.path.samefile(parent, output):
+            raise DejarunError(f"{output} is the tape that is being replayed. Give -o another file.")
+        say(f"replacing the tape {output}")
+    return os.path.realpath(output)
 
 
 def _fence_wrapper(scratch: str) -> None:
@@ -42,18 +76,18 @@ def _fence_wrapper(scratch: str) -> None:
     seal_kernel.enforce(scratch)
 
 
-def _judge(outcome: hooking.Outcome) -> Replayed:
+def _judge(outcome: hooking.Outcome, is_fork: bool) -> Replayed:
     started, closed = outcome.heard["started"], outcome.heard.get("closed")
     last = closed or outcome.heard.get("diverged") or started
     report, text = last["report"] | {"seal": started["seal"]}, last.get("text", "")
-    if report["verdict"] != "diverged" and (why := _ending_differs(outcome)):
+    if report["verdict"] != "diverged" and (why := _ending_differs(outcome, is_fork)):
         report |= {"verdict": "diverged", "divergence": {"step": None, "site": None, "message": why}}
-        text = f"Replay diverged at its end: {why}\n\nNothing was called live."
+        text = f"Replay diverged at its end: {why}" + ("" if is_fork else "\n\nNothing was called live.")
     interrupted = -outcome.code in outcome.signals
     return Replayed(DIVERGED if report["verdict"] == "diverged" and not interrupted else outcome.code, report, text)
 
 
-def _ending_differs(outcome: hooking.Outcome) -> str | None:
+def _ending_differs(outcome: hooking.Outcome, is_fork: bool) -> str | None:
     """What only the launcher can see."""
     recorded, code = outcome.heard["started"]["exit_code"], shell_code(outcome.code)
     if outcome.others:
@@ -63,6 +97,6 @@ def _ending_differs(outcome: hooking.Outcome) -> str | None:
         name = outcome.heard["started"]["signal"]
         cause = f". The tape is incomplete: its recording was cut short by {name}" if name else ""
         return f"the program {how} before the replay was over{cause}"
-    if code != recorded:
+    if code != recorded and recorded is not None and not is_fork:
         return f"the program exited with {code}, and the recording with {recorded}"
     return None

@@ -70,7 +70,9 @@ def resolve(name: str | os.PathLike[str], project: str) -> str:
         # Ids sort by their start. A tape that was copied in under another name is not a recording made here.
         recorded = [file for file in files if file[:8].isdigit() and file[8:9] == "-"]
         paths = [os.path.join(folder, file) for file in recorded or files]
-        return paths[-1] if recorded else max(paths, key=os.path.getmtime)
+        if not recorded:
+            return max(paths, key=os.path.getmtime)
+        return next((path for path in reversed(paths) if not _is_fork(path)), paths[-1])
     matches = [name + SUFFIX] if name + SUFFIX in files else [file for file in files if name and file.startswith(name)]
     if len(matches) == 1:
         return os.path.join(folder, matches[0])
@@ -80,3 +82,12 @@ def resolve(name: str | os.PathLike[str], project: str) -> str:
     if os.path.exists(name):
         return name  # the reader says what is wrong with it
     raise TapeError(f"No tape {name!r}: no such file, and no such run in {folder}. Give a path, a run id or `last`.")
+
+
+def _is_fork(path: str) -> bool:
+    from dejarun._tape.reader import read_header
+
+    try:
+        return read_header(path).get("parent") is not None
+    except TapeError:
+        return False

@@ -96,7 +96,11 @@ class Handle:
 
     def _begin(self, lane: Lane, op: str, key: str) -> Crossing:
         request = {"op": op, "path": self.place.portable, "handle": key}
-        crossing = lane.begin(Call("file", f"{op} {self.place.portable}", request, numbered=False))
+        previous, context.thread.files_are_live = context.thread.files_are_live, self.files.shadow is None
+        try:
+            crossing = lane.begin(Call("file", f"{op} {self.place.portable}", request, numbered=False))
+        finally:
+            context.thread.files_are_live = previous
         crossing.answer("result", lambda: None, last=True)
         return crossing
 

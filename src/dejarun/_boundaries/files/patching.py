@@ -2,11 +2,14 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from dejarun._boundaries._patching import note_replacement
-from dejarun._boundaries.files.state import Files
+from dejarun._boundaries.files.state import Files, LiveFiles
+from dejarun._engine import context
 from dejarun._engine.context import here
+from dejarun._engine.seam import GoLive
 
 
 class Patch:
@@ -23,7 +26,15 @@ class Patch:
         lane = here()
         if lane is None:
             return self.__wrapped__(*args, **kwargs)
-        return self._handler(lane, lane.run.state(Files), self.__wrapped__, *args, **kwargs)
+        run, thread = lane.run, context.thread
+        if not (run.goes_live and (thread.files_are_live or run.is_live(lane, "file"))):
+            with suppress(GoLive):
+                return self._handler(lane, run.state(Files), self.__wrapped__, *args, **kwargs)
+        previous, thread.files_are_live = thread.files_are_live, True
+        try:
+            return self._handler(lane, run.state(LiveFiles), self.__wrapped__, *args, **kwargs)
+        finally:
+            thread.files_are_live = previous
 
     def __repr__(self) -> str:
         return repr(self.__wrapped__)

@@ -238,3 +238,13 @@ class Files:
             with suppress(OSError):
                 if self.shadow is not None and _getcwd() in self.shadow.stands_for:
                     os.chdir(self.run.paths.project)
+
+
+class LiveFiles(Files):
+    """The state for those file calls of a fork that are live. They are recorded as in any recording."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.shadow, self.recorded = None, {}
+        self.handles = run.state(Files).handles
+        self.numbers = itertools.count(run.started)  # beyond any that the parent tape has

@@ -20,7 +20,7 @@ def _patch(cls: type, name: str) -> None:
 
     def load(self: Any, *args: Any, **kwargs: Any) -> None:
         lane = context.here()
-        if lane is None or context.process_lane() is None:  # what a block makes may be used after it
+        if lane is None or lane.run.goes_live or context.process_lane() is None:  # a block's may be used after it
             real(self, *args, **kwargs)
             return
         with suppress(NotOnTape):

@@ -28,14 +28,14 @@ def _stored(value: object) -> Data:
 
 
 class _Call:
-    def __init__(self, lane: Lane, name: str, arguments: dict[str, Any]) -> None:
+    def __init__(self, lane: Lane, name: str, arguments: dict[str, Any], extra: dict[str, Data]) -> None:
         self._run, self._name = lane.run, name
         with context.live():
             stored = {key: _stored(value) for key, value in arguments.items()}
-        self.crossing = lane.begin(Call("tool", name, {"name": name, "arguments": stored}))
+        self.crossing = lane.begin(Call("tool", name, {"name": name, "arguments": stored, **extra}))
         self.body = self.crossing.body()
         self.codec: Codec[Any] = Codec(_stored, self._load)
-        self._scope = Scope(self.crossing.id, name)
+        self._scope = Scope(self.crossing.id, name, self.crossing.is_live_in_a_replay)
         if self.body is not None:
             self.body.scope = self._scope
 
@@ -83,7 +83,7 @@ def _begin(identify: Identify, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if (outer := lane.scope) is not None and outer.name == found[0] and not (outer.over or outer.asked_a_model):
         return None
     try:
-        return _Call(lane, *found)
+        return _Call(lane, *found, getattr(identify, "request", {}))
     except NotOnTape:  # an imported tape holds no tool steps
         return None
 

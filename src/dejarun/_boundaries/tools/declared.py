@@ -35,5 +35,6 @@ def install(mcp_session: ModuleType) -> None:
         given = dict(zip(("self", "name", "arguments"), args, strict=False)) | kwargs
         return (given["name"], given.get("arguments") or {}) if "name" in given else None
 
+    identify.request = {"extra": {"through": "MCP"}}  # type: ignore[attr-defined]
     session = mcp_session.ClientSession
     session.call_tool = calling.wrap(session.call_tool, identify)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections.abc import Collection
+from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -12,6 +14,7 @@ from dejarun._boundaries.tools import arguments, calling, finding
 from dejarun._engine import context
 from dejarun._engine.run import Lane, Run
 from dejarun._providers import offered_tools
+from dejarun._tape.records import TOOLS
 
 
 class _Offered:
@@ -27,12 +30,12 @@ def note_request(lane: Lane, body: bytes) -> None:
         lane.scope.asked_a_model = True
     with context.live():
         try:
-            _look(state, body)
+            _look(lane.run, state, body)
         except Exception as error:
             lane.run.lose(error)
 
 
-def _look(state: _Offered, body: bytes) -> None:
+def _look(run: Run, state: _Offered, body: bytes) -> None:
     if state.closures:
         for each in gc.get_referrers(*state.closures):
             if type(each) is FunctionType and not vars(each) and each.__code__ in state.closures:
@@ -42,7 +45,12 @@ def _look(state: _Offered, body: bytes) -> None:
     state.last_list, tools = offered_tools.read(body) or (b"\0", {})
     if new := {name: fields for name, fields in tools.items() if name not in state.fields}:
         state.fields |= new
-        for found in finding.find(new):
+        everything = finding.find(new)
+        for name in new:  # an MCP server's are intercepted without being found
+            intercepted = any(found.name == name for found in everything) or "mcp.client.session" in sys.modules
+            run.facts(TOOLS).pop(name, None)
+            run.fact(TOOLS, name, partial(bool, intercepted))
+        for found in everything:
             if "<locals>" in (code := found.function.__code__).co_qualname and not vars(found.function):
                 state.closures[code] = found.name
             _intercept(found)

@@ -1,0 +1,75 @@
+"""The CHANGES of a replay: what is edited, what goes live, and what is tolerated."""
+
+from __future__ import annotations
+
+from fnmatch import fnmatch
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from dejarun._engine.seam import Call
+from dejarun._providers.endpoints import is_model_call
+from dejarun._tape.records import Data
+
+
+class Changes(NamedTuple):
+    """Checked against a tape by `requested.resolve`. Every field is JSON, so that it can travel to the program.
+
+    Attributes:
+        steps: The answer to give, by the id of a crossing, as text.
+        tools: The answer to every call of a tool, by its name.
+        defaults: The same, for the calls that the tape lacks.
+        start: Steps before this one must replay.
+        snapshots: The snapshot that answered each model name.
+        max_calls: The most live model calls.
+    """
+
+    steps: dict[str, Data] = {}  # noqa: RUF012
+    tools: dict[str, Data] = {}  # noqa: RUF012
+    defaults: dict[str, Data] = {}  # noqa: RUF012
+    live: list[str] = []  # noqa: RUF012
+    allow: list[str] = []  # noqa: RUF012
+    start: int = 0
+    model: str | None = None
+    params: dict[str, Any] = {}  # noqa: RUF012
+    snapshots: dict[str, str] = {}  # noqa: RUF012
+    loose: bool = False
+    reorder: int | None = None
+    max_calls: int | None = None
+
+    @property
+    def goes_live(self) -> bool:
+        return bool(self.live or self.allow)
+
+    @property
+    def is_fork(self) -> bool:
+        """Whether the replay is a new run."""
+        return bool(self.steps or self.tools or self.defaults or self.goes_live)
+
+    @property
+    def may_write(self) -> bool:
+        """Whether something that is named may change files, so that the kernel cannot forbid it."""
+        return any(what != "model" and not what.startswith("http:") for what in (*self.live, *self.allow))
+
+
+def is_model(kind: str, request: dict[str, Data]) -> bool:
+    return kind == "http" and is_model_call(urlsplit(request["url"]).path, request["body"])
+
+
+def what_is(call: Call) -> str:
+    """The WHAT that names a call."""
+    if call.kind == "tool":
+        return f"tool:{call.name}"
+    if call.kind == "http":
+        return "model" if is_model("http", call.request) else f"http:{urlsplit(call.request['url']).hostname}"
+    return call.kind if call.kind in ("db", "file", "process") else "all"
+
+
+def names(whats: list[str], call: Call) -> bool:
+    """Whether any of `whats` covers a call."""
+    what = what_is(call)
+    if "all" in whats or what in whats:
+        return True
+    if not what.startswith("http:"):
+        return False
+    with_port = "http:" + urlsplit(call.request["url"]).netloc.rpartition("@")[2]
+    return any(fnmatch(name, each) for each in whats if each.startswith("http:") for name in (what, with_port))

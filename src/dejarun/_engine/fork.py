@@ -1,0 +1,281 @@
+"""A replay with CHANGES that make it a new run. For each call it chooses: set, live, tape, default, allow, or stop."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlsplit
+
+from dejarun._engine import context, credentials, edits, frames, sources
+from dejarun._engine.changes import Changes, is_model, names, what_is
+from dejarun._engine.forked_crossing import ForkedCrossing
+from dejarun._engine.player import Player
+from dejarun._engine.readings import MISSING
+from dejarun._engine.run import Lane
+from dejarun._engine.script import Entry
+from dejarun._engine.seam import Call, Codec, Crossing, GoLive, NotOnTape
+from dejarun._engine.taped_crossing import TapedCrossing
+from dejarun._errors import DejarunError, Divergence
+from dejarun._providers import editing
+from dejarun._tape.records import ORIGIN, TOOLS, Data
+
+if TYPE_CHECKING:
+    from dejarun._engine.paths import Paths
+    from dejarun._settings import Settings
+    from dejarun._tape.reader import Recording
+    from dejarun._tape.redaction import Redactor
+
+T = TypeVar("T")
+_FOR_DEADLINES = ("loop", "monotonic")
+
+
+class Fork(Player):
+    """Attributes: `departed`, once an answer was not the tape's; `in_flight`, the live answers being waited for."""
+
+    def __init__(
+        self, recording: Recording, paths: Paths, settings: Settings, redactor: Redactor, shadow: str, changes: Changes
+    ) -> None:
+        super().__init__(recording, paths, settings, redactor, shadow, changes)
+        self.goes_live = changes.goes_live
+        self.departed = False
+        self.in_flight: set[object] = set()
+        self.asked_for: set[str] = set()  # the tools that the model's latest new reply called
+        self._live: list[dict[str, str]] = []
+        self._model_calls = 0
+        self._hosts: dict[str, bool] = {}
+        with context.live():
+            self._caller = dict(os.environ)
+        if self.goes_live:
+            taped = self.facts("env")
+            for name, value in credentials.from_caller(taped, self._caller).items():
+                if value and taped[name]:
+                    paths.treat_alike(urlsplit(value).netloc, urlsplit(taped[name]).netloc)
+                taped[name] = value
+
+    # Choosing
+
+    def begin(self, lane: Lane, call: Call) -> Crossing:
+        changes = self.changes
+        if call.kind in ("connect", "note"):
+            # A live call makes its own connection, whatever became of the recorded one.
+            if call.kind == "connect" and self.goes_live and self.departed and "origin" in call.request:
+                raise NotOnTape(call.name)
+            return super().begin(lane, call)
+        with context.live(), self._state_lock:
+            entry = self.matcher.take(lane.n, call.kind, call.request)
+            early = self._must_replay(lane, call, entry)
+            value = self._set_for(lane, call, entry)
+            live = not early and (self._in_live_tool(lane) or names(changes.live, call))
+        if value is not MISSING:
+            return self._edited(lane, call, entry or self._nearest(lane, call, changes.steps), value)
+        if call.kind == "file":  # that boundary has asked `is_live` already, and acts on the answer
+            live = context.thread.files_are_live
+        elif not call.numbered and call.kind == "process" and "all" not in changes.live:
+            live = False
+        if live:
+            return self._go_live(lane, call, entry)
+        if entry is None and not early:
+            if call.kind == "tool" and call.name in changes.defaults:
+                return self._edited(lane, call, None, changes.defaults[call.name])
+            if names(changes.allow, call) and not (call.optional and call.kind != "http"):
+                if call.kind == "file":
+                    raise GoLive
+                return self._go_live(lane, call, None)
+        if call.kind == "input" and entry is not None and self.departed:
+            self.drift(f"the recorded input of step {self.number(entry)} was used again, not asked for anew")
+        return self._from_tape(lane, call, entry)
+
+    def is_live(self, lane: Lane, kind: str) -> bool:
+        if self._in_live_tool(lane):
+            return True
+        named = kind in self.changes.live or "all" in self.changes.live
+        return named and not any(self._is_early(entry) for entry in self.script.unused_steps())
+
+    @staticmethod
+    def _in_live_tool(lane: Lane) -> bool:
+        return lane.scope is not None and lane.scope.live and not lane.scope.over
+
+    def _is_early(self, entry: Entry) -> bool:
+        return self.changes.start > 1 and (self.number(entry) or self.changes.start) < self.changes.start
+
+    def _must_replay(self, lane: Lane, call: Call, entry: Entry | None) -> bool:
+        """Whether a call comes before `--from`."""
+        if self.changes.start <= 1:
+            return False
+        if entry is not None and entry.begin.numbered:
+            return self._is_early(entry)
+        mine = (each for each in self.script.unused_steps() if each.begin.lane == lane.n or not call.numbered)
+        return (first := next(mine, None)) is not None and self._is_early(first)
+
+    def _nearest(self, lane: Lane, call: Call, ids: dict[str, Data]) -> Entry | None:
+        """The step that a changed request stands in the place of, if it is one of `ids`."""
+        entry = self.matcher.next_step(lane.n, call.kind)
+        is_it = entry is not None and str(entry.begin.id) in ids and entry.begin.name == call.name
+        return entry if is_it else None
+
+    def _set_for(self, lane: Lane, call: Call, entry: Entry | None) -> Data:
+        steps = self.changes.steps
+        if (entry := entry or self._nearest(lane, call, steps)) is not None and str(entry.begin.id) in steps:
+            return steps[str(entry.begin.id)]
+        return self.changes.tools.get(call.name, MISSING) if call.kind == "tool" else MISSING
+
+    def _depart(self, entry: Entry | None) -> None:
+        if entry is not None and entry.begin.kind == "tool":
+            self.script.skip_inside(entry)
+        if not self.departed:
+            self.departed = True
+            self.script.forget_turns()
+
+    def _edited(self, lane: Lane, call: Call, original: Entry | None, value: Data) -> Crossing:
+        self._depart(original)
+        try:
+            with context.live():
+                entry = edits.entry_for(call, value, original, self._sample(call))
+        except Exception as error:
+            raise self.trouble(f"the value for {call.kind} {call.name} does not fit: {error}") from None
+        if original is not None:
+            original.used = True
+            kept = {event for _, event in entry.answers}
+            for _, event in original.answers:
+                if event is not None and event not in kept:
+                    self.order.drop(event)
+            self._recent.append(original)
+        if is_model(call.kind, call.request):
+            self.asked_for = (
+                {each.get("name") for each in value.get("tool_calls") or ()} if type(value) is dict else set()
+            )
+        crossing = TapedCrossing(self, lane, entry, self._copy(lane, call), stands_in="")
+        self.declare(ORIGIN, str(crossing.id), "edited")
+        return crossing
+
+    def _sample(self, call: Call) -> Data:
+        """A recorded result of this tool, or else of another MCP tool."""
+        kin = [entry for entry in self.script.steps if entry.begin.kind == "tool"] if call.kind == "tool" else []
+        same = [entry for entry in kin if entry.begin.name == call.name]
+        kin = same or [entry for entry in kin if "extra" in entry.begin.request and "extra" in call.request]
+        return next((a.value for entry in kin for a, _ in entry.answers if a.op == "result" and not a.error), None)
+
+    def _go_live(self, lane: Lane, call: Call, replaced: Entry | None) -> Crossing:
+        outgoing = None
+        if call.kind == "http":
+            with context.live():
+                self._check_credentials(call)
+                if is_model(call.kind, call.request):
+                    call, outgoing = self._rewritten(call)
+        if replaced is not None:
+            self.script.skip(replaced)
+        if call.numbered:
+            self._depart(replaced)
+            self.order.hurried = True
+            self._live.append({"kind": "model" if what_is(call) == "model" else call.kind, "name": call.name})
+        assert self.journal is not None
+        crossing = ForkedCrossing(self, self.journal.begin(lane, call), call, outgoing)
+        self.declare(ORIGIN, str(crossing.id), "live")
+        return crossing
+
+    def _rewritten(self, call: Call) -> tuple[Call, dict[str, Data] | None]:
+        """The call as the new tape keeps it, and the request to send if that is another."""
+        changes = self.changes
+        self._model_calls += 1
+        if changes.max_calls is not None and self._model_calls > changes.max_calls:
+            raise self.diverged([f"Stopped: this would be more than {changes.max_calls} live model calls."])
+        model = changes.model or changes.snapshots.get(editing.requested_model(call.request) or "")
+        outgoing = editing.rewrite(call.request, model, changes.params)
+        if outgoing is None:
+            return call, None
+        extra = call.request["extra"] | {"rewritten": {"model": model, "params": changes.params}}
+        return call._replace(request=call.request | {"extra": extra}), outgoing
+
+    def _check_credentials(self, call: Call) -> None:
+        request, taped = call.request, self.recording.facts.get("env", {})
+        if credentials.holds_placeholder(request):
+            raise self.trouble(credentials.missing_message(credentials.missing_for(request, taped, self._caller)))
+        host = urlsplit(request["url"]).netloc
+        if host not in self._hosts:
+            by_name = [what for what in (*self.changes.live, *self.changes.allow) if what.startswith("http:")]
+            as_plain = call._replace(request=request | {"url": f"http://{host}/"})
+            vouched = names(by_name, as_plain) or not credentials.tape_chose(request["url"], self.recording, self._own)
+            self._hosts[host] = vouched
+        if not self._hosts[host] and self.redactor.data(request) != request:
+            raise self.trouble(
+                f"a live call would send a key to {host}, and only the tape names that host. If you trust it, set the "
+                f"variable that holds its address, or add --allow http:{host}"
+            )
+
+    @cached_property
+    def _own(self) -> str:
+        """The caller's environment, and the project's files that the run reads live."""
+        files = (sources.read(os.path.join(self.paths.project, path)) for path in self.sources_read)
+        return "\n".join([*self._caller.values(), *(file.decode(errors="replace") for file in files if file)])
+
+    def trouble(self, message: str) -> Divergence:
+        """Stop, because dejarun cannot do what was asked."""
+        self.problem = self.problem or DejarunError(message)
+        return self.diverged([message])
+
+    # Where a fork is freer than a replay
+
+    def value(self, lane: Lane, source: str, live: Callable[[], T], codec: Codec[T], clock: bool) -> T:
+        real_waits = self.goes_live and self.departed and source in _FOR_DEADLINES and frames.caller().file is None
+        if not (real_waits or self._in_live_tool(lane)):
+            return super().value(lane, source, live, codec, clock)
+        assert self.journal is not None
+        fresh = (lambda: self.readings.clock(source, MISSING, live)) if real_waits else live
+        return self.journal.value(lane, source, fresh, codec, clock)
+
+    def fact(self, table: str, key: str, live: Callable[[], Data]) -> Data:
+        value = super().fact(table, key, live)
+        self.declare(table, key, value)
+        return value
+
+    def has_live_calls_pending(self) -> bool:
+        return bool(self.in_flight)
+
+    @property
+    def _waits_for_real(self) -> bool:
+        return self.goes_live and self.departed
+
+    def on_stall(self, nothing_left: bool) -> bool:
+        if self._waits_for_real and (self.in_flight or any(loop.has_timers for loop in list(self._loops))):
+            return False
+        return super().on_stall(nothing_left)
+
+    def on_deadlock(self) -> None:
+        if not self._waits_for_real:
+            super().on_deadlock()
+
+    def tolerates(self, difference: str, entry: Entry) -> bool:
+        if self._is_early(entry):
+            return difference == "order"
+        if difference == "sent":
+            # A write goes to the shadow, and so does no harm, unless it is the work of a tool that we cannot stop.
+            unseen = any(not self.facts(TOOLS).get(name) for name in self.asked_for)
+            return entry.begin.kind == "file" and not unseen
+        return difference != "request" or self.changes.loose
+
+    def stands_in(self, entry: Entry) -> str | None:
+        if self.departed and "extra" in entry.begin.request and not self.is_live(self.root, "process"):
+            return ""  # MCP numbers its requests, so once one is left out the server's recorded answers no longer fit
+        return super().stands_in(entry)
+
+    def uncaptured(self, what: str, cure: str) -> None:
+        lane = context.lane_even_if_live()
+        if "all" in self.changes.live or (lane is not None and self._in_live_tool(lane)):
+            assert self.journal is not None
+            return self.journal.uncaptured(what, cure)
+        super().uncaptured(what, cure)
+
+    def is_edited(self) -> bool:
+        return self.departed or super().is_edited()
+
+    def ended(self, exit_code: int | None, exception: dict[str, Data] | None) -> None:
+        """A new run may end as it likes."""
+
+    def live_calls(self) -> list[dict[str, str]]:
+        return list(self._live)
+
+    def report(self) -> dict[str, Any]:
+        report = super().report()
+        return report if self.divergence else report | {"verdict": "forked"}

@@ -1,0 +1,140 @@
+"""Checks the CHANGES that were asked for against a tape, before anything runs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from dejarun._engine import credentials
+from dejarun._engine.changes import Changes
+from dejarun._errors import DejarunError
+from dejarun._providers import editing
+from dejarun._tape import values
+from dejarun._tape.records import TOOLS, Data
+
+if TYPE_CHECKING:
+    from dejarun._analysis import Step, Tape
+
+_WHATS = "model, tool:NAME, http:HOST, db, file, process or all"
+
+
+def resolve(
+    tape: Tape,
+    *,
+    set: Mapping[int | str, object] | None = None,
+    live: str | Iterable[str] = (),
+    from_: int | None = None,
+    model: str | None = None,
+    param: Mapping[str, Any] | None = None,
+    default: Mapping[str, object] | None = None,
+    allow: str | Iterable[str] = (),
+    loose: bool = False,
+    reorder: int | None = None,
+    max_calls: int | None = None,
+) -> Changes:
+    """Raises `DejarunError`, with the valid choices, for anything that cannot be done."""
+    lives, allowed = ([each] if isinstance(each, str) else list(each) for each in (live, allow))
+    for what in (*lives, *allowed):
+        _check_what(tape, what)
+    rewrites = bool(model or param)
+    if (from_ is not None and not lives) or (rewrites and not lives and not allowed):
+        lives = ["model"]
+    asks_a_model = bool({"model", "all"} & {*lives, *allowed})
+    if rewrites and not asks_a_model:
+        raise DejarunError("--model and --param rewrite live model calls, and none is live. Add --live model.")
+    if from_ is not None:
+        step_of(tape, from_, "--from")
+    steps: dict[str, Data] = {}
+    tools: dict[str, Data] = {}
+    for target, value in (set or {}).items():
+        if isinstance(target, str) and not target.isdigit():
+            tools[_tool_name(tape, target, "--set takes N=VALUE or tool:NAME=VALUE")] = _stored(value)
+        else:
+            step = step_of(tape, int(target), "--set")
+            _check_editable(step, value)
+            steps[str(step.id)] = _stored(value)
+    usage = "--default takes tool:NAME=VALUE"
+    defaults = {_tool_name(tape, target, usage): _stored(value) for target, value in (default or {}).items()}
+    changes = Changes(steps, tools, defaults, lives, allowed, from_ or 0, model, dict(param or {}))
+    if changes.goes_live and loose:
+        raise DejarunError("--loose lets nothing go live, so it conflicts with --live, --allow, --from and --model.")
+    if changes.goes_live and reorder is not None:
+        raise DejarunError("--reorder needs every answer from the tape, so nothing can be live beside it.")
+    snapshots = _check_models(tape, changes) if asks_a_model else {}
+    return changes._replace(snapshots=snapshots, loose=loose, reorder=reorder, max_calls=max_calls)
+
+
+def step_of(tape: Tape, n: int, flag: str) -> Step:
+    if not 1 <= n <= len(tape.steps):
+        valid = f"Its steps are 1 to {len(tape.steps)}" if tape.steps else "It has no steps"
+        raise DejarunError(f"{flag} {n}: the tape has no such step. {valid}; see them with `dejarun show`.")
+    return tape.steps[n - 1]
+
+
+def _stored(value: object) -> Data:
+    try:
+        return values.dump(value)
+    except values.Unstorable as error:
+        raise DejarunError(f"this value cannot be put on a tape: {error}") from None
+
+
+def _check_what(tape: Tape, what: str) -> None:
+    if what.startswith("tool:"):
+        _tool_name(tape, what, "")
+    elif what not in ("model", "db", "file", "process", "all") and not (what.startswith("http:") and what[5:]):
+        raise DejarunError(f"{what!r} is nothing that can go live. Name {_WHATS}.")
+    elif "/" in what:
+        raise DejarunError(f"{what!r} is a URL. Name its host alone, as in http:api.example.com.")
+
+
+def _unseen(name: str) -> DejarunError:
+    return DejarunError(
+        f"the tool {name} cannot be intercepted: no function of its own was found for it. Put its code in one, mark "
+        "that with @dejarun.tool or name it under `tools` in [tool.dejarun], and record again."
+    )
+
+
+def _tool_name(tape: Tape, target: str, usage: str) -> str:
+    if not target.startswith("tool:"):
+        raise DejarunError(f"{usage}, not {target!r}.")
+    name = target.removeprefix("tool:")
+    known = tape.facts.get(TOOLS, {}) | {step.name: True for step in tape.steps if step.kind == "tool" and step.id}
+    if not known.get(name):
+        if name in known or any(step.kind == "tool" and step.name == name for step in tape.steps):
+            raise _unseen(name)
+        valid = ", ".join(sorted(each for each, found in known.items() if found))
+        raise DejarunError(
+            f"the tape has no tool {name!r}. " + (f"Its tools are {valid}." if valid else "It has none.")
+        )
+    return name
+
+
+def _check_editable(step: Step, value: object) -> None:
+    if step.id is None:
+        raise _unseen(step.name)
+    if step.kind == "model":
+        editing.check_reply(step.request["url"], value)
+    elif step.kind not in ("tool", "http", "input", "call") and not (
+        (step.kind == "file" and step.request.get("op") == "read")
+        or (step.kind == "db" and isinstance(value, list) and all(isinstance(row, list) for row in value))
+    ):
+        raise DejarunError(
+            f"--set {step.n}: this {step.kind} step cannot be given that answer. A model, tool, http, input or call "
+            "step can, a file that is read can, and so can a query, with a list of rows."
+        )
+
+
+def _check_models(tape: Tape, changes: Changes) -> dict[str, str]:
+    """Returns the snapshots to pin."""
+    steps = [step for step in tape.steps if step.kind == "model"]
+    later = [step for step in steps if (step.n or 0) >= changes.start]
+    one_of_each = {(step.provider, step.request["url"]): step for step in later[:1] + later[-1:]}
+    for step in {step.provider: step for step in later}.values():
+        if changes.model:
+            editing.check_model(step.request["url"], step.provider, changes.model)
+    for step in one_of_each.values():
+        if missing := credentials.missing_for(step.request, tape.facts.get("env", {}), os.environ):
+            raise DejarunError(credentials.missing_message(missing))
+    pairs = ((step.requested_model, editing.pinned(step.requested_model, step.model)) for step in steps)
+    return {requested: snapshot for requested, snapshot in pairs if requested and snapshot}
