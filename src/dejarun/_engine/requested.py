@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from dejarun._analysis import ModelStep
 from dejarun._engine import credentials
 from dejarun._engine.changes import Changes
 from dejarun._errors import DejarunError
@@ -127,14 +128,16 @@ def _check_editable(step: Step, value: object) -> None:
 
 def _check_models(tape: Tape, changes: Changes) -> dict[str, str]:
     """Returns the snapshots to pin."""
-    steps = [step for step in tape.steps if step.kind == "model"]
+    steps = [step for step in tape.steps if isinstance(step, ModelStep)]
     later = [step for step in steps if (step.n or 0) >= changes.start]
     one_of_each = {(step.provider, step.request["url"]): step for step in later[:1] + later[-1:]}
     for step in {step.provider: step for step in later}.values():
         if changes.model:
-            editing.check_model(step.request["url"], step.provider, changes.model)
+            editing.check_model(step.request["url"], step.provider, changes.model, step.requested_model)
     for step in one_of_each.values():
         if missing := credentials.missing_for(step.request, tape.facts.get("env", {}), os.environ):
             raise DejarunError(credentials.missing_message(missing))
-    pairs = ((step.requested_model, editing.pinned(step.requested_model, step.model)) for step in steps)
+    pairs = (
+        (step.requested_model, editing.pinned(step.requested_model, step.model, step.request["url"])) for step in steps
+    )
     return {requested: snapshot for requested, snapshot in pairs if requested and snapshot}

@@ -25,3 +25,20 @@ def may_name_model(path: str) -> bool:
 def is_model_call(path: str, body: bytes) -> bool:
     """Whether a request goes to a model's endpoint, whose origin plays no part in matching."""
     return names_model(path) or bool(_MODEL_SERVICE.search(path)) or (may_name_model(path) and b'"model"' in body)
+
+
+_FORMAT_OF_PATH = (
+    (r"/(embeddings|embed)/?$|embedcontents?$|/model/.*embed.*/invoke$", "embeddings"),
+    (r"/responses/?$", "responses"),
+    (r"/messages/?$|/anthropic/.*rawpredict$", "anthropic"),
+    (r"generatecontent$", "gemini"),
+    (r"/converse(-stream)?$", "converse"),
+    (r"/invoke[\w-]*$", "invoke"),
+    (r"/api/(chat|generate)/?$", "ollama"),
+    (r"/completions/?$|rawpredict$", "openai"),
+)
+
+
+def format_of(path: str) -> str | None:
+    """The wire format that a request to this path is written in."""
+    return next((name for pattern, name in _FORMAT_OF_PATH if re.search(pattern, path.lower())), None)

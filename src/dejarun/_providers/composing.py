@@ -1,0 +1,277 @@
+"""Writes a model's reply, plain or streamed, as the provider would have sent it."""
+
+import hashlib
+import json
+import struct
+import zlib
+from base64 import b64encode
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from dejarun._errors import DejarunError
+from dejarun._providers.endpoints import format_of
+
+Json = dict[str, Any]
+Body = tuple[str, list[bytes]]
+_SHAPE = 'Give text, or {"text": "...", "tool_calls": [{"name": "...", "arguments": {...}}]}.'
+
+
+class _Call(NamedTuple):
+    id: str
+    name: str
+    arguments: Json
+
+
+class _Said(NamedTuple):
+    """What to answer, and to which request."""
+
+    url: str
+    asked: Json
+    id: str
+    text: str
+    calls: list[_Call]
+
+    @property
+    def model(self) -> str:
+        return str(self.asked.get("model") or "edited")
+
+
+def check_reply(url: str, value: object) -> None:
+    """Raises `DejarunError` unless `reply` can write this value for a call to `url`."""
+    _writer(url)
+    if _parts(value)[1] and _is_completion(url):
+        raise DejarunError("this model step is a text completion, which cannot call tools. Give text.")
+
+
+def reply(url: str, request_body: bytes, value: object) -> Body:
+    """The content type and the pieces of a reply that says `value`. Its ids depend on the request and value alone."""
+    text, calls = _parts(value)
+    asked = json.loads(request_body)
+    id = hashlib.sha256(json.dumps([asked, text, calls], sort_keys=True).encode()).hexdigest()[:20]
+    made = [_Call(f"{id}{index}", name, arguments) for index, (name, arguments) in enumerate(calls)]
+    return _writer(url)(_Said(url, asked, id, text, made))
+
+
+def _is_completion(url: str) -> bool:
+    path = urlsplit(url).path.rstrip("/")
+    return path.endswith(("/completions", "/api/generate")) and not path.endswith("/chat/completions")
+
+
+def _writer(url: str) -> Callable[[_Said], Body]:
+    path = unquote(urlsplit(url).path)
+    format = format_of(path)
+    if format == "invoke" and "anthropic." in path:
+        format = "anthropic"
+    if format not in _WRITERS:
+        raise DejarunError(
+            f"dejarun cannot write a reply for {path}. It can for OpenAI Chat and Responses, Anthropic, Gemini, "
+            "Bedrock Converse and Ollama. Set a later step, or make this one live."
+        )
+    return _WRITERS[format]
+
+
+def _parts(value: object) -> tuple[str, list[tuple[str, Json]]]:
+    if isinstance(value, str):
+        return value, []
+    try:
+        written = json.dumps(value, ensure_ascii=False)
+    except (TypeError, ValueError):
+        raise DejarunError(f"a model's reply cannot be this {type(value).__name__}. {_SHAPE}") from None
+    if not isinstance(value, dict) or not ("tool_calls" in value or set(value) == {"text"}):
+        return written, []
+    text, calls = value.get("text") or "", value.get("tool_calls") or []
+    if extra := set(value) - {"text", "tool_calls"}:
+        raise DejarunError(f"a model's reply has no field {min(map(str, extra))!r}. {_SHAPE}")
+    if not isinstance(text, str) or not isinstance(calls, list | tuple):
+        raise DejarunError(f"a reply's text must be a string, and its tool_calls a list. {_SHAPE}")
+    return text, [_call(each) for each in calls]
+
+
+def _call(call: Any) -> tuple[str, Json]:
+    if isinstance(call, dict) and set(call) <= {"id", "name", "arguments"}:
+        name, arguments = call.get("name"), call.get("arguments", {})
+        if name and isinstance(name, str) and isinstance(arguments, dict):
+            return name, arguments
+    raise DejarunError(f"{call!r} is no tool call, which has a name and an object of arguments. {_SHAPE}")
+
+
+def _encoded(data: object) -> bytes:
+    return json.dumps(data).encode()
+
+
+def _plain(data: object) -> Body:
+    return "application/json", [_encoded(data)]
+
+
+def _events(events: list[Json], named: bool = False, end: tuple[bytes, ...] = ()) -> Body:
+    heads = [f"event: {event['type']}\n".encode() if named else b"" for event in events]
+    pieces = [b"%bdata: %b\n\n" % (head, _encoded(event)) for head, event in zip(heads, events, strict=True)]
+    return "text/event-stream", [*pieces, *end]
+
+
+def _aws_events(events: list[tuple[str, Json]]) -> Body:
+    pieces = []
+    for kind, payload in events:
+        fields = {b":event-type": kind.encode(), b":content-type": b"application/json", b":message-type": b"event"}
+        head = b"".join(bytes([len(k)]) + k + struct.pack(">BH", 7, len(v)) + v for k, v in fields.items())
+        content = _encoded(payload)
+        prelude = struct.pack(">II", 16 + len(head) + len(content), len(head))
+        message = prelude + struct.pack(">I", zlib.crc32(prelude)) + head + content
+        pieces.append(message + struct.pack(">I", zlib.crc32(message)))
+    return "application/vnd.amazon.eventstream", pieces
+
+
+def _chat(said: _Said) -> Body:
+    calls = [
+        {"id": f"call_{id}", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+        for id, name, arguments in said.calls
+    ]
+    head = {"id": f"chatcmpl-{said.id}", "created": 1, "model": said.model}
+    usage = {"usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}}
+    ending = {"index": 0, "logprobs": None, "finish_reason": "tool_calls" if calls else "stop"}
+    message: Json = {"role": "assistant", "content": said.text or (None if calls else "")}
+    if _is_completion(said.url):
+        whole = head | usage | {"object": "text_completion", "choices": [ending | {"text": said.text}]}
+        return _events([whole], end=(b"data: [DONE]\n\n",)) if said.asked.get("stream") else _plain(whole)
+    if not said.asked.get("stream"):
+        choice = ending | {"message": message | ({"tool_calls": calls} if calls else {})}
+        return _plain(head | usage | {"object": "chat.completion", "choices": [choice]})
+    head["object"] = "chat.completion.chunk"
+    deltas: list[Json] = [{"role": "assistant", "content": None if calls and not said.text else ""}]
+    deltas += [{"content": said.text}] if said.text else []
+    deltas += [{"tool_calls": [{"index": index} | call]} for index, call in enumerate(calls)]
+    chunks = [head | {"choices": [ending | {"delta": delta, "finish_reason": None}]} for delta in deltas]
+    chunks.append(head | {"choices": [ending | {"delta": {}}]})
+    if (said.asked.get("stream_options") or {}).get("include_usage"):
+        chunks.append(head | usage | {"choices": []})
+    return _events(chunks, end=(b"data: [DONE]\n\n",))
+
+
+def _responses(said: _Said) -> Body:
+    part = {"type": "output_text", "text": said.text, "annotations": [], "logprobs": []}
+    message = {"type": "message", "id": f"msg_{said.id}", "role": "assistant", "status": "completed", "content": [part]}
+    output: list[Json] = [message] if said.text or not said.calls else []
+    for id, name, arguments in said.calls:
+        call = {"type": "function_call", "id": f"fc_{id}", "call_id": f"call_{id}", "status": "completed"}
+        output.append(call | {"name": name, "arguments": json.dumps(arguments)})
+    usage = {
+        "input_tokens": 0, "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+        "output_tokens": 0, "output_tokens_details": {"reasoning_tokens": 0}, "total_tokens": 0,
+    }  # fmt: skip
+    whole = {
+        "id": f"resp_{said.id}", "object": "response", "created_at": 1, "model": said.model, "status": "completed",
+        "error": None, "incomplete_details": None, "output": output, "usage": usage,
+        "parallel_tool_calls": True, "tool_choice": "auto", "tools": [],
+    }  # fmt: skip
+    if not said.asked.get("stream"):
+        return _plain(whole)
+    begun = {"response": whole | {"status": "in_progress", "output": [], "usage": None}}
+    events: list[tuple[str, Json]] = [("created", begun), ("in_progress", begun)]
+    for index, item in enumerate(output):
+        events += ((kind, event | {"output_index": index}) for kind, event in _item_events(item))
+    events.append(("completed", {"response": whole}))
+    numbered = [{"type": f"response.{kind}", "sequence_number": n} | event for n, (kind, event) in enumerate(events)]
+    return _events(numbered, named=True)
+
+
+def _item_events(item: Json) -> Iterator[tuple[str, Json]]:
+    at: Json = {"item_id": item["id"]}
+    empty: Json = {"content": []} if item["type"] == "message" else {"arguments": ""}
+    yield "output_item.added", {"item": item | empty | {"status": "in_progress"}}
+    if item["type"] == "message":
+        part, at = item["content"][0], at | {"content_index": 0}
+        yield "content_part.added", at | {"part": part | {"text": ""}}
+        yield "output_text.delta", at | {"delta": part["text"], "logprobs": []}
+        yield "output_text.done", at | {"text": part["text"], "logprobs": []}
+        yield "content_part.done", at | {"part": part}
+    else:
+        yield "function_call_arguments.delta", at | {"delta": item["arguments"]}
+        yield "function_call_arguments.done", at | {"name": item["name"], "arguments": item["arguments"]}
+    yield "output_item.done", {"item": item}
+
+
+def _anthropic(said: _Said) -> Body:
+    blocks: list[Json] = [{"type": "text", "text": said.text}] if said.text or not said.calls else []
+    blocks += ({"type": "tool_use", "id": f"toolu_{c.id}", "name": c.name, "input": c.arguments} for c in said.calls)
+    usage = {"input_tokens": 0, "output_tokens": 0}
+    ending = {"stop_reason": "tool_use" if said.calls else "end_turn", "stop_sequence": None}
+    head = {"id": f"msg_{said.id}", "type": "message", "role": "assistant", "model": said.model, "usage": usage}
+    on_bedrock = urlsplit(said.url).path.endswith("-stream")
+    if not (said.asked.get("stream") or on_bedrock):
+        return _plain(head | ending | {"content": blocks})
+    events: list[Json] = [{"type": "message_start", "message": head | dict.fromkeys(ending) | {"content": []}}]
+    for index, block in enumerate(blocks):
+        if block["type"] == "text":
+            start, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
+        else:
+            start = block | {"input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+        events += [
+            {"type": "content_block_start", "index": index, "content_block": start},
+            {"type": "content_block_delta", "index": index, "delta": delta},
+            {"type": "content_block_stop", "index": index},
+        ]
+    events += [{"type": "message_delta", "delta": ending, "usage": usage}, {"type": "message_stop"}]
+    if on_bedrock:
+        return _aws_events([("chunk", {"bytes": b64encode(_encoded(event)).decode()}) for event in events])
+    return _events(events, named=True)
+
+
+def _gemini(said: _Said) -> Body:
+    parts: list[Json] = [{"text": said.text}] if said.text or not said.calls else []
+    # Gemini refuses a call in the history that bears no signature, unless it bears this documented stand-in.
+    unsigned = {"thoughtSignature": "skip_thought_signature_validator"}
+    parts += ({"functionCall": {"name": call.name, "args": call.arguments}} | unsigned for call in said.calls)
+    address = urlsplit(said.url)
+    model, _, method = unquote(address.path).rpartition("/")[2].rpartition(":")
+    whole = {
+        "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP", "index": 0}],
+        "usageMetadata": {"promptTokenCount": 0, "candidatesTokenCount": 0, "totalTokenCount": 0},
+        "modelVersion": model,
+        "responseId": said.id,
+    }
+    if not method.startswith("stream"):
+        return _plain(whole)
+    return _events([whole]) if "alt=sse" in address.query else _plain([whole])
+
+
+def _converse(said: _Said) -> Body:
+    blocks: list[Json] = [{"text": said.text}] if said.text or not said.calls else []
+    blocks += ({"toolUse": {"toolUseId": f"tooluse_{c.id}", "name": c.name, "input": c.arguments}} for c in said.calls)
+    ending = {"stopReason": "tool_use" if said.calls else "end_turn"}
+    counts = {"usage": {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0}, "metrics": {"latencyMs": 0}}
+    if not urlsplit(said.url).path.endswith("-stream"):
+        return _plain({"output": {"message": {"role": "assistant", "content": blocks}}} | ending | counts)
+    events: list[tuple[str, Json]] = [("messageStart", {"role": "assistant"})]
+    for index, block in enumerate(blocks):
+        at, delta = {"contentBlockIndex": index}, block
+        if use := block.get("toolUse"):
+            delta = {"toolUse": {"input": json.dumps(use.pop("input"))}}
+            events.append(("contentBlockStart", at | {"start": block}))
+        events += [("contentBlockDelta", at | {"delta": delta}), ("contentBlockStop", at)]
+    return _aws_events([*events, ("messageStop", ending), ("metadata", counts)])
+
+
+def _ollama(said: _Said) -> Body:
+    def saying(text: str, calls: list[_Call]) -> Json:
+        made = [{"function": {"name": call.name, "arguments": call.arguments}} for call in calls]
+        message = {"role": "assistant", "content": text} | ({"tool_calls": made} if made else {})
+        content: Json = {"response": text} if _is_completion(said.url) else {"message": message}
+        return {"model": said.model, "created_at": "1970-01-01T00:00:01Z", "done": False} | content
+
+    ending = {"done": True, "done_reason": "stop", "prompt_eval_count": 0, "eval_count": 0}
+    if said.asked.get("stream") is False:
+        return _plain(saying(said.text, said.calls) | ending)
+    lines = (saying(said.text, said.calls), saying("", []) | ending)
+    return "application/x-ndjson", [_encoded(line) + b"\n" for line in lines]
+
+
+_WRITERS: dict[str | None, Callable[[_Said], Body]] = {
+    "openai": _chat,
+    "responses": _responses,
+    "anthropic": _anthropic,
+    "gemini": _gemini,
+    "converse": _converse,
+    "ollama": _ollama,
+}
