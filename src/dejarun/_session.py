@@ -121,7 +121,8 @@ def start_replay(path: str, project: str, shadow: str, changes: dict[str, Any]) 
     if header.get("rules") != _RULES:
         raise TapeError(f"{path} was recorded under rules that this dejarun does not know. Upgrade dejarun.")
     then, python = (value if isinstance(value := header.get(key), str) else None for key in ("project", "executable"))
-    wanted, kind = Changes(**changes), Player
+    wanted = Changes(**changes)
+    kind: type[Player] = Player
     if wanted.is_fork:
         from dejarun._engine.fork import Fork
 
@@ -135,7 +136,9 @@ def start_replay(path: str, project: str, shadow: str, changes: dict[str, Any]) 
 def write_replay(player: Player, path: str, fields: dict[str, Any]) -> None:
     """Have a replay written as a tape, with the surroundings of its parent, in which it runs."""
     parent = player.recording.header
-    inherited = {key: parent[key] for key in ("hash_seed", "timezone", "timezone_rule", "locale") if key in parent}
+    inherited: dict[str, Any] = {
+        key: parent[key] for key in ("hash_seed", "timezone", "timezone_rule", "locale") if key in parent
+    }
     header = {"labels": parent.get("labels", {}), **inherited, **fields, "parent": parent.get("id")}
     header["changes"] = {name: value for name, value in player.changes._asdict().items() if value}
     player.write_to(start_recording(path, player.paths.project, header, beside=player))

@@ -6,7 +6,7 @@ from dejarun._analysis.steps import Step
 from dejarun._analysis.tool_steps import DerivedToolStep, ToolStep
 from dejarun._providers.parts import count
 from dejarun._tape.reader import Recording
-from dejarun._tape.records import Answer, Begin, Sent
+from dejarun._tape.records import ORIGIN, Answer, Begin, Data, Sent
 
 
 def gather(recording: Recording) -> list[Step]:
@@ -22,6 +22,8 @@ def gather(recording: Recording) -> list[Step]:
             places = range(len(step.tool_calls))
             steps += (DerivedToolStep(step, place) for place in places if Asked(step, place) not in paired)
     _number(steps, endings)
+    if recording.header.get("parent") is not None:
+        _mark_origins(steps, recording.facts.get(ORIGIN, {}))
     nest_mcp_requests(steps)
     _mark_retries(recorded)
     return steps
@@ -47,6 +49,12 @@ def _crossings(recording: Recording) -> tuple[list[Step], list[int]]:
 
 def _read(step: Step, conversations: Conversations) -> Step:
     return ToolStep(step) if step.kind == "tool" else as_model_step(step, conversations)
+
+
+def _mark_origins(steps: list[Step], origins: dict[str, Data]) -> None:
+    origin = "tape"
+    for step in steps:  # a derived step follows the model step that it comes from
+        step.origin = origin = origin if step.id is None else str(origins.get(str(step.id), "tape"))
 
 
 def _number(steps: list[Step], endings: list[int]) -> None:

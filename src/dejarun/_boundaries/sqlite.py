@@ -96,7 +96,9 @@ class Connection(_Connection):
     def _dejarun_for_real(self) -> None:
         """A fork is making a statement live, on a connection that was only ever opened on the tape."""
         if (really_open := vars(self).pop("_dejarun_open", None)) is not None:
+            ours = dict(vars(self))  # opening again clears them
             really_open()
+            vars(self).update(ours)
 
     def _dejarun_call(self, run: Run, title: str, request: dict[str, Data], housekeeping: bool) -> Call:
         prefix, path, query = self._dejarun_database

@@ -81,7 +81,7 @@ def _reply(call: Call, value: Any, recorded: list[Answer]) -> Answers:
 
 def _shaped_like(value: Any, sample: Data) -> Any:
     """JSON from a command line, as the model or dataclass that the code expects."""
-    like = None
+    like: Any = None
     with suppress(values.Unloadable):
         like = values.load(sample)
     if type(value) not in (dict, list, str, int, float, bool):
@@ -89,10 +89,10 @@ def _shaped_like(value: Any, sample: Data) -> Any:
     if type(like).__name__ == "CallToolResult" and not (isinstance(value, dict) and "content" in value):
         structured = value if isinstance(value, dict) else {"result": value}
         value = {"content": [{"type": "text", "text": _text(value).decode()}], "structuredContent": structured}
-        return type(like).model_validate(value)  # type: ignore[attr-defined]
+        return like.model_validate(value)
     if isinstance(value, dict):
         if hasattr(like, "model_validate"):
-            return like.model_validate(dict(like) | value)  # type: ignore[union-attr,arg-type]
+            return like.model_validate(dict(like) | value)
         if dataclasses.is_dataclass(like) and not isinstance(like, type):
             return dataclasses.replace(like, **value)
     return value

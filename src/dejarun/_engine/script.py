@@ -131,12 +131,12 @@ class Script:
                 self._order.drop(event)
 
     def forget_turns(self) -> None:
-        """The run has left the recording, so what threads were told of each other no longer holds. Sleeps stay short."""
+        """The run has left the recording, so what threads saw of each other no longer holds. Sleeps stay."""
         for key in [key for key in self.turns if not key[2].startswith("sleep")]:
             for event, _ in self.turns.pop(key):
                 self._order.drop(event)
-        for key in [key for key in self.loop_turns if key[1] == "post"]:
-            self._order.drop(self.loop_turns.pop(key))
+        for post in [post for post in self.loop_turns if post[1] == "post"]:
+            self._order.drop(self.loop_turns.pop(post))
 
     def skip(self, entry: Entry) -> None:
         entry.used = True

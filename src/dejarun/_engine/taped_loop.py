@@ -203,10 +203,13 @@ class TapedLoop(LoopOrder):
             delay if is_real else _A_LONG_TIME, lambda: self._fire(event), context=self._direct
         )
         event: _Event = _Event(handle, callback, key, ordinal)
+
+        def as_recorded() -> None:
+            if not (is_real and run.has_live_calls_pending()):
+                self._fire(event, self.delivered_at)
+
         if turn is not None:
-            self.expect(
-                turn, lambda: (is_real and run.has_live_calls_pending()) or self._fire(event, self.delivered_at)
-            )
+            self.expect(turn, as_recorded)
         else:
             is_new = ordinal >= run.readings.count(lane.n, key)
             timers = self._new_timers if is_new else self._unfired_timers

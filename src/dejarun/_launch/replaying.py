@@ -36,7 +36,13 @@ def replay(tape: str, command: list[str], changes: dict[str, Any] | None = None,
         commands.check_wrapper(command)
         prepare = None if wanted.get("live") or wanted.get("allow") else _fence_wrapper
     env, hidden = _surroundings.start_up_environment(header, hooking.caller_environment())
-    plan = {"mode": "replay", "tape": os.path.abspath(tape), "project": project, "changes_wanted": wanted, "fork": None}
+    plan: dict[str, Any] = {
+        "mode": "replay",
+        "tape": os.path.abspath(tape),
+        "project": project,
+        "changes_wanted": wanted,
+        "fork": None,
+    }
     is_fork = any(wanted.get(name) for name in ("steps", "tools", "defaults", "live", "allow"))
     if output or is_fork:
         run_id = store.new_id()
