@@ -44,6 +44,8 @@ REGISTRY: list[tuple[str, str]] = [
     ("http.client", "http.client"),
     ("urllib3.connection", "http.client"),
     ("ssl", "http.certificates"),
+    ("botocore.auth", "http.aws_signatures"),
+    ("botocore.crt.auth", "http.aws_signatures"),
     ("aiohttp.connector", "http.aiohttp_client"),
     ("dspy._vendor.lm15.transports._sync", "http.lm15_transports"),
     ("dspy._vendor.lm15.transports._async", "http.lm15_transports"),

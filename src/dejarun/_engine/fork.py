@@ -60,7 +60,8 @@ class Fork(Player):
         changes = self.changes
         if call.kind in ("connect", "note"):
             # A live call makes its own connection, whatever became of the recorded one.
-            if call.kind == "connect" and self.goes_live and self.departed and "origin" in call.request:
+            origin = call.request.get("origin") if call.kind == "connect" else None
+            if origin and self.goes_live and self.departed and not self._is_yet_to_fail(origin):
                 raise NotOnTape(call.name)
             return super().begin(lane, call)
         with context.live(), self._state_lock:
@@ -86,6 +87,12 @@ class Fork(Player):
         if call.kind == "input" and entry is not None and self.departed:
             self.drift(f"the recorded input of step {self.number(entry)} was used again, not asked for anew")
         return self._from_tape(lane, call, entry)
+
+    def _is_yet_to_fail(self, origin: str) -> bool:
+        """Whether the tape has a failed connection left for an origin, and no model is served there."""
+        there = [e for e in self.script.steps if e.begin.kind == "http" and e.begin.request["url"].startswith(origin)]
+        failed = any(not entry.used and entry.begin.request["method"] == "CONNECT" for entry in there)
+        return failed and not any(is_model("http", self.recording.request(entry.begin)) for entry in there)
 
     def is_live(self, lane: Lane, kind: str) -> bool:
         if self._in_live_tool(lane):

@@ -18,6 +18,7 @@ _IN_PATH = re.compile(
     r"/(?:models|tunedModels|endpoints)/([^/]+)(?::|%3[Aa])[A-Za-z]+$|/model/(.+)/(?:converse|invoke)[\w-]*$"
     r"|/(?:deployments|engines)/([^/]+)/"
 )
+_OF_THE_OLD_BODY = ("content-length", "content-encoding", "content-md5", "transfer-encoding")
 _GEMINI_TOP = ("tools", "toolConfig", "safetySettings", "systemInstruction", "cachedContent", "generationConfig")
 _CONVERSE_INNER = ("temperature", "topP", "maxTokens", "stopSequences")
 _OLLAMA_TOP = ("format", "think", "keep_alive", "tools", "options", "system", "raw", "template", "logprobs", "stream")
@@ -78,8 +79,8 @@ def rewrite(request: Json, model: str | None, params: Json) -> Json | None:
     if body == before:
         return None if url == request["url"] else request | {"url": url}
     content = json.dumps(body, separators=(",", ":")).encode()
-    headers = [pair for pair in request["headers"] if pair[0].lower() not in ("content-encoding", "content-md5")]
-    return request | {"url": url, "headers": http.with_length(headers, len(content)), "body": content}
+    headers = [pair for pair in request["headers"] if pair[0].lower() not in _OF_THE_OLD_BODY]
+    return request | {"url": url, "headers": [*headers, ["Content-Length", str(len(content))]], "body": content}
 
 
 def _place(format: str | None, body: Json, name: str) -> list[str]:

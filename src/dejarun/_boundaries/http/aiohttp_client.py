@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import wraps
 from types import ModuleType
@@ -22,14 +23,38 @@ _CLIENT = "aiohttp"
 class _Relay(asyncio.Protocol):
     """Receives from the real transport, where there is one."""
 
-    def __init__(self) -> None:
+    def __init__(self, connect: Callable[[], Awaitable[Any]], refs: dict[str, object]) -> None:
         self.transport: Any = None
+        self.refs = refs
+        self._connect = connect
+        self._connecting: asyncio.Task[None] | None = None  # for one live request of a fork
         self._exchange: tuple[wire.ResponseReader, Listener] | None = None
         self._lost: list[Exception | None] = []
 
+    async def connect(self) -> None:
+        self.transport = (await self._connect()).transport
+        self.transport.set_protocol(self)
+
+    async def _connect_and_write(self, request: wire.Request, push: Listener) -> None:
+        try:
+            await self.connect()
+        except Exception as error:
+            push("refused", values.dump_error(error, self.refs), True)
+        else:
+            self.transport.write(request.raw)
+
+    def renewed(self) -> _Relay:
+        """The relay for the next request. In a fork that may come from the tape, so no connection is kept for it."""
+        if self._connecting is None:
+            return self
+        self.close(abort=False)
+        return _Relay(self._connect, self.refs)
+
     def start(self, request: wire.Request, push: Listener) -> None:
         self._exchange = wire.ResponseReader(request.method), push
-        if self._lost:
+        if self.transport is None:  # the connection was made on the tape
+            self._connecting = asyncio.get_running_loop().create_task(self._connect_and_write(request, push))
+        elif self._lost:
             asyncio.get_running_loop().call_soon(self.connection_lost, self._lost.pop())
         else:
             self.transport.write(request.raw)
@@ -53,6 +78,9 @@ class _Relay(asyncio.Protocol):
 
     def close(self, abort: bool) -> None:
         self._exchange = None
+        if self._connecting is not None:
+            with context.live(), suppress(RuntimeError):  # the loop is closed
+                self._connecting.cancel()
         if self.transport is not None:
             with context.live():  # nobody waits for this, so TLS is not shut down politely
                 self.transport.abort() if abort or self.transport.get_extra_info(
@@ -91,6 +119,7 @@ class _Transport(asyncio.Transport):
         except NotOnTape:
             return self._end(exchange.unreachable())
         self._crossing, writer = crossing, wire.ResponseWriter(request.method)
+        self._relay = self._relay.renewed()
 
         def deliver(event: str, value: Any) -> None:
             if self._closing:
@@ -98,12 +127,14 @@ class _Transport(asyncio.Transport):
             if event == "lost":
                 self._closing = True
                 self._protocol.connection_lost(value and values.load_error(value))
+            elif event == "refused":
+                self._protocol.set_exception(values.load_error(value, self._relay.refs))
             elif data := writer.wire(value):
                 self._upgraded |= event == "head" and value.get("status") == 101
                 self._protocol.data_received(data)
 
         push = crossing.listen("response", self._loop, deliver)
-        crossing.only_live(lambda: self._relay.start(request, push))
+        crossing.only_live(lambda: self._relay.start(request.replaced(crossing.outgoing), push))
 
     def _end(self, error: Exception | None, abort: bool = False) -> None:
         if not self._closing:
@@ -164,20 +195,20 @@ def _patch_connector(cls: Any) -> None:
     async def create_connection(self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
         if (lane := here()) is None:
             return await real(self, request, *args, **kwargs)
-        origin, relay = str(request.url.origin()), _Relay()
+        origin = str(request.url.origin())
+        relay = _Relay(lambda: real(self, request, *args, **kwargs), {"key": request.connection_key})
         failure: list[Exception] = []
 
         async def attempt() -> dict[str, Any]:
             try:
-                relay.transport = (await real(self, request, *args, **kwargs)).transport
-                relay.transport.set_protocol(relay)
+                await relay.connect()
             except Exception as error:
                 failure.append(error)
             return {"failed": bool(failure)}
 
         with suppress(NotOnTape):
             if (await lane.cross_async(exchange.connecting(origin), attempt, PLAIN))["failed"]:
-                exchange.fail_to_connect(lane, _CLIENT, origin, failure, {"key": request.connection_key})
+                exchange.fail_to_connect(lane, _CLIENT, origin, failure, relay.refs)
         protocol = self._factory()
         protocol.connection_made(_Transport(lane, origin, protocol, relay))
         return protocol

@@ -42,7 +42,7 @@ class _Exchange(io.RawIOBase):
 
     def __init__(self, crossing: Crossing, method: str, socket: Any) -> None:
         self.crossing = crossing
-        self._socket = socket
+        self.socket = socket
         self._file: Any = None
         self._reader, self._writer = wire.ResponseReader(method), wire.ResponseWriter(method)
         self._unread = memoryview(b"")
@@ -50,14 +50,14 @@ class _Exchange(io.RawIOBase):
 
     def makefile(self, *args: Any, **kwargs: Any) -> io.BufferedReader:
         """The file keeps the socket open after the connection has let go of it."""
-        self.crossing.only_live(lambda: setattr(self, "_file", self._socket.makefile("rb", buffering=0)))
+        self.crossing.only_live(lambda: setattr(self, "_file", self.socket.makefile("rb", buffering=0)))
         return io.BufferedReader(self)
 
     def readable(self) -> bool:
         return True
 
     def fileno(self) -> int:
-        return self._socket.fileno() if self._file is not None else super().fileno()
+        return self.socket.fileno() if self._file is not None else super().fileno()
 
     def _receive(self) -> Any:
         while not self._reader.events:
@@ -193,9 +193,40 @@ def _send_request(connection: Any, lane: Any, request: wire.Request, send: Any) 
         crossing = exchange.begin(lane, _CLIENT, request.method, url, request.headers, request.body)
     except NotOnTape:
         raise exchange.unreachable() from None
-    connection._dejarun_exchange = _Exchange(crossing, request.method, connection.sock)
+    connection._dejarun_exchange = current = _Exchange(crossing, request.method, connection.sock)
+    connects = crossing.is_live_in_a_replay
+
+    def transmit() -> None:
+        if connects:
+            current.socket = _connect_afresh(connection)
+        send(connection, request.replaced(crossing.outgoing).raw)
+
+    codec = PLAIN._replace(refs={"connection": connection})
     with suppress(NotOnTape):
-        crossing.answer("sent", lambda: send(connection, request.raw), optional=lane.run.imported)
+        crossing.answer("sent", transmit, codec, last=connects and _never, optional=lane.run.imported)
+
+
+def _never(_: object) -> bool:
+    """Sending does not end the step, but a failure to connect does."""
+    return False
+
+
+def _connect_afresh(connection: Any) -> Any:
+    """In a fork the tape says whether a connection was made and is still open, so none that it holds is trusted."""
+    old, connection.sock = connection.sock, None
+    try:
+        connection.connect()
+        if old is not None and (timeout := old.gettimeout()) is not None:
+            connection.sock.settimeout(timeout)
+    except BaseException:
+        if connection.sock is not None:
+            connection.sock.close()
+        connection.sock = _NoSocket()  # as a replay of this fork will have it
+        raise
+    finally:
+        if old is not None:
+            old.close()
+    return connection.sock
 
 
 def _patch_response(cls: Any) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NoReturn
+from typing import Any
 
 from dejarun._engine import context
 from dejarun._engine.hosts import is_ignored
@@ -26,7 +26,13 @@ def begin(lane: Lane, client: str, method: str, url: str, headers: list[list[str
             from dejarun._boundaries.tools import offered
         offered.note_request(lane, body)
     ignored = is_ignored(url, lane.run.settings.ignore_hosts)
-    return lane.begin(Call("http", name, request, numbered=not ignored, optional=ignored))
+    crossing = lane.begin(Call("http", name, request, numbered=not ignored, optional=ignored))
+    if crossing.is_live_in_a_replay:
+        with context.live():
+            from dejarun._boundaries.http.aws_signatures import signed_again
+
+            crossing.outgoing = signed_again(lane.run, crossing.outgoing or request) or crossing.outgoing
+    return crossing
 
 
 def connecting(origin: str) -> Call:
@@ -34,16 +40,18 @@ def connecting(origin: str) -> Call:
     return Call("connect", origin, {"origin": origin}, numbered=False, optional=True)
 
 
-def fail_to_connect(
-    lane: Lane, client: str, origin: str, failure: list[Exception], refs: dict[str, object]
-) -> NoReturn:
-    """Raise the error of a failed connection, as a step. `failure` holds it where the attempt was live."""
+def fail_to_connect(lane: Lane, client: str, origin: str, failure: list[Exception], refs: dict[str, object]) -> None:
+    """Raise the error of a failed connection, as a step. `failure` holds it where the attempt was live.
 
-    def raise_it() -> None:
-        raise failure.pop()
+    Returns if a fork made that step live. The request then connects for itself, and fails if that does.
+    """
 
-    begin(lane, client, "CONNECT", origin, [], b"").answer("head", raise_it, PLAIN._replace(refs=refs), last=True)
-    raise AssertionError("a failed connection has no answer but its error")
+    def outcome() -> dict[str, Any]:
+        if failure:
+            raise failure.pop()
+        return {"status": 200, "reason": "Left to the request", "version": "HTTP/1.1", "headers": []}
+
+    begin(lane, client, "CONNECT", origin, [], b"").answer("head", outcome, PLAIN._replace(refs=refs), last=True)
 
 
 def unreachable() -> OSError:

@@ -90,6 +90,15 @@ def install(httpx: ModuleType) -> None:
         except NotOnTape:
             raise httpx.ConnectError(str(exchange.unreachable())) from None
 
+    def outgoing(crossing: Crossing, request: Any) -> Any:
+        if (other := crossing.outgoing) is None:
+            return request
+        headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in other["headers"]]
+        stream = httpx.ByteStream(other["body"])
+        return httpx.Request(
+            request.method, other["url"], headers=headers, stream=stream, extensions=request.extensions
+        )
+
     def head(body: _Body) -> Codec[Any]:
         return Codec(_dump_head, lambda taped: _load_head(httpx, taped, body), body._codec.refs)
 
@@ -106,7 +115,8 @@ def install(httpx: ModuleType) -> None:
             return handle(self, request)
         crossing = begin(lane, request, request.read())
         body = sync_body(crossing, request)
-        return with_body(lane, crossing.answer("head", lambda: handle(self, request), head(body), last=_never), body)
+        response = crossing.answer("head", lambda: handle(self, outgoing(crossing, request)), head(body), last=_never)
+        return with_body(lane, response, body)
 
     @wrap(httpx.AsyncHTTPTransport, "handle_async_request")
     async def _(self: Any, request: Any) -> Any:
@@ -114,7 +124,9 @@ def install(httpx: ModuleType) -> None:
             return await handle_async(self, request)
         crossing = begin(lane, request, await request.aread())
         body = async_body(crossing, request)
-        response = await crossing.answer_async("head", lambda: handle_async(self, request), head(body), last=_never)
+        response = await crossing.answer_async(
+            "head", lambda: handle_async(self, outgoing(crossing, request)), head(body), last=_never
+        )
         return with_body(lane, response, body)
 
     for name in ("aclose", "__aexit__"):

@@ -26,6 +26,14 @@ def _begin(lane: Lane, module: ModuleType, request: Any) -> Crossing:
         raise module.ConnectError(str(exchange.unreachable())) from None
 
 
+def _outgoing(crossing: Crossing, request: Any) -> Any:
+    if (other := crossing.outgoing) is None:
+        return request
+    from dataclasses import replace
+
+    return replace(request, url=other["url"], headers=list(map(tuple, other["headers"])), body=other["body"])
+
+
 def _dump_head(response: Any) -> dict[str, Any]:
     headers = [list(header) for header in response.headers]
     return {"status": response.status, "reason": response.reason, "version": response.http_version, "headers": headers}
@@ -51,7 +59,9 @@ def _patch_sync(module: ModuleType) -> None:
         if (lane := here()) is None or self._closed:
             return real(self, request)
         crossing = _begin(lane, module, request)
-        response = crossing.answer("head", lambda: real(self, request), _head(module.TransportResponse), last=_is_none)
+        response = crossing.answer(
+            "head", lambda: real(self, _outgoing(crossing, request)), _head(module.TransportResponse), last=_is_none
+        )
         live_chunks, live_release = response._chunks, response._release
 
         def chunks() -> Iterator[bytes]:
@@ -74,7 +84,9 @@ def _patch_async(module: ModuleType) -> None:
         if (lane := here()) is None or self._closed:
             return await real(self, request)
         crossing = _begin(lane, module, request)
-        response = await crossing.answer_async("head", lambda: real(self, request), head, last=_is_none)
+        response = await crossing.answer_async(
+            "head", lambda: real(self, _outgoing(crossing, request)), head, last=_is_none
+        )
         live_chunks, live_release = response._chunks, response._release
 
         def read() -> Any:

@@ -39,6 +39,18 @@ class Request(NamedTuple):
     def url(self, origin: str) -> str:
         return origin + self.target if self.target.startswith("/") else self.target
 
+    def replaced(self, other: dict[str, Any] | None) -> Request:
+        """This request with the URL, headers and body of a tape's request, if one is given."""
+        if other is None:
+            return self
+        headers, body, target = other["headers"], other["body"], other["url"]
+        if self.target.startswith("/"):  # a proxy is given the whole URL
+            target = "/" + target.partition("://")[2].partition("/")[2]
+        lines = [f"{self.method} {target} HTTP/1.1", *(f"{name}: {value}" for name, value in headers), "", ""]
+        chunk = b"%x\r\n%b\r\n" % (len(body), body) if body else b""
+        framed = chunk + b"0\r\n\r\n" if _is_chunked(headers) else body
+        return Request(self.method, target, headers, body, "\r\n".join(lines).encode("latin-1") + framed)
+
 
 class RequestReader:
     """Gathers what a client writes until it is a whole request, which can then be matched."""
