@@ -161,6 +161,7 @@ def test_a_full_disk_costs_the_tape_and_not_the_program(project):
 def test_the_demo(project):
     result = project.dejarun("demo", env={"TMPDIR": project.outside})
     assert result.code == 0, result.stderr
-    crashes = [line for line in result.stdout.splitlines() if "ValueError" in line]
+    assert "First changed decision: step 3" in result.stdout and "Step 3 doomed the run" in result.stdout
+    crashes = [line for line in result.stdout.splitlines() if "ValueError:" in line]
     assert len(crashes) == 4 and len(set(crashes)) == 1 and "stand-in" in result.stdout
     assert os.listdir(project.outside) == [] and os.listdir(project.path) == ["pyproject.toml"]

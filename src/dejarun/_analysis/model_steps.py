@@ -113,6 +113,10 @@ class ModelStep(Step):
         except Unreadable as error:
             self.warning = str(error)
             return Prompt()
+        # A fork keeps the program's own request, so that it replays, and beside it what was changed on the way out.
+        if rewritten := mapping(mapping(self._begin.request.get("extra")).get("rewritten")):
+            model, params = string(rewritten.get("model")), prompt.params | mapping(rewritten.get("params"))
+            prompt = replace(prompt, requested_model=model or prompt.requested_model, params=params)
         if prompt.continues:  # it holds one turn, and every later turn needs it
             self._own = prompt
         return prompt

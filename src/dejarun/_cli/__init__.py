@@ -11,9 +11,10 @@ from dejarun._errors import TROUBLE, DejarunError, say
 
 # The command -> what it does, and its exit code when it cannot.
 COMMANDS = {
-    "demo": ("watch an agent's rare bug be recorded and replayed, offline", 2),
+    "demo": ("watch an agent's rare bug be recorded, replayed, forked and blamed, offline", 2),
     "record": ("run a Python program, and put all that it meets on a tape", TROUBLE),
     "replay": ("run the program again from its tape, with the world shut out", TROUBLE),
+    "blame": ("find the step that doomed a failed run, by going live from several", 2),
     "show": ("print a tape's steps", 2),
     "diff": ("compare two runs, and say where they part", 2),
     "import": ("make tapes from a cassette, a HAR file, a trace or a list of chat messages", 2),

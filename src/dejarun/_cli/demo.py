@@ -1,13 +1,16 @@
-"""`dejarun demo`: an agent fails by chance, and the failure is replayed with the model gone."""
+"""`dejarun demo`: an agent fails by chance, and the failure is replayed, forked, compared and blamed."""
 
 import argparse
 import json
 import os
 import random
+import shlex
 import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from typing import Any
@@ -19,11 +22,16 @@ import json, os, urllib.request, uuid
 
 
 def chat(messages):
-    tools = [{"type": "function", "function": {"name": "refund"}}]
+    fields = {"lookup": "ticket", "refund": "amount"}
+    tools = [{"function": {"name": name, "parameters": {"properties": {fields[name]: {}}}}} for name in fields]
     body = json.dumps({"model": "stand-in", "messages": messages, "tools": tools}).encode()
     url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
     with urllib.request.urlopen(urllib.request.Request(url, body, {"Content-Type": "application/json"})) as reply:
         return json.load(reply)["choices"][0]["message"]
+
+
+def lookup(ticket):
+    return "one kettle, $24.99"
 
 
 def refund(amount):
@@ -35,9 +43,9 @@ messages = [{"role": "user", "content": f"Ticket {ticket}: my kettle arrived bro
 while calls := (reply := chat(messages)).get("tool_calls"):
     messages.append(reply)
     for call in calls:
-        arguments = json.loads(call["function"]["arguments"])
-        print(f"ticket {ticket}: refund({arguments})")
-        messages.append({"role": "tool", "tool_call_id": call["id"], "content": refund(**arguments)})
+        name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
+        print(f"{name}({arguments})")
+        messages.append({"role": "tool", "tool_call_id": call["id"], "content": globals()[name](**arguments)})
 print(reply["content"])
 """
 _MOST_RUNS = 4
@@ -45,18 +53,24 @@ _REPLAYS = 3
 
 
 class _Model(HTTPServer):
-    """Words an amount badly on one of its first few tickets, chosen at random."""
+    """Copies the currency sign into an amount on one of its first few tickets, chosen at random."""
 
-    def __init__(self) -> None:
+    def __init__(self, slips: bool) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self._until_slip = random.randint(2, _MOST_RUNS)
+        self._until_slip = random.randint(2, _MOST_RUNS) if slips else -1
 
     def answer(self, messages: list[dict[str, Any]]) -> dict[str, Any]:
-        if messages[-1]["role"] == "tool":
-            return {"role": "assistant", "content": f"Sorry about the kettle. I refunded {messages[-1]['content']}."}
-        self._until_slip -= 1
-        amount = f"{'' if self._until_slip else '$'}{random.randint(15, 60)}.99"
-        function = {"name": "refund", "arguments": json.dumps({"amount": amount})}
+        last = messages[-1]["content"]
+        if last.endswith("cents"):
+            return {"role": "assistant", "content": f"Sorry about the kettle. I refunded {last}."}
+        if last.startswith("Ticket"):
+            function = {"name": "lookup", "arguments": json.dumps({"ticket": last[7:13]})}
+        else:
+            self._until_slip -= 1
+            function = {
+                "name": "refund",
+                "arguments": json.dumps({"amount": "24.99" if self._until_slip else "$24.99"}),
+            }
         call = {"id": f"call_{random.getrandbits(32):08x}", "type": "function", "function": function}
         return {"role": "assistant", "content": None, "tool_calls": [call]}
 
@@ -94,26 +108,41 @@ def run(args: argparse.Namespace) -> int:
         for _ in range(_REPLAYS):
             if (again := _dejarun(folder, "replay last", ["replay", "last"], {})) != failure:
                 raise DejarunError(f"the replay differs from the recording: {again}")
-    print(f"\nThe same ticket, the same amount and the same crash, {_REPLAYS} times out of {_REPLAYS}.")
-    print("Now with your own agent:\n  dejarun record -- python agent.py\n  dejarun replay last")
+        print(f"\nThe same ticket, the same amount and the same crash, {_REPLAYS} times out of {_REPLAYS}.")
+        print("\n3. Change one thing: what if the model had left out the $? The fork ends with its diff.")
+        fixed = json.dumps({"tool_calls": [{"name": "refund", "arguments": {"amount": "24.99"}}]})
+        with _serving(slips=False) as env:
+            fork = ["replay", "last", "--set", f"3={fixed}", "--allow", "model", "--allow", "tool:refund"]
+            _dejarun(folder, shlex.join(fork), fork, env, everything=True)
+            print("\n4. Which decision doomed the run? Go live from different steps, and count.")
+            blame = ["blame", "last", "--allow", "tool:refund", "--trials", "4"]
+            _dejarun(folder, shlex.join(blame), blame, env, everything=True)
+    print("\nNow with your own agent:\n  dejarun record -- python agent.py\n  dejarun replay last")
     return 0
 
 
-def _record_until_failure(folder: str) -> tuple[int, list[str]]:
-    with _Model() as model:
+@contextmanager
+def _serving(slips: bool) -> Iterator[dict[str, str]]:
+    with _Model(slips) as model:
         threading.Thread(target=model.serve_forever, args=(0.02,), daemon=True).start()
-        env = {"OPENAI_BASE_URL": f"http://127.0.0.1:{model.server_port}/v1"}
         try:
-            for _ in range(_MOST_RUNS):
-                ran = _dejarun(folder, "record -- python agent.py", ["record", "--", sys.executable, "agent.py"], env)
-                if ran[0] == 1:
-                    return ran
+            yield {"OPENAI_BASE_URL": f"http://127.0.0.1:{model.server_port}/v1"}
         finally:
             model.shutdown()
+
+
+def _record_until_failure(folder: str) -> tuple[int, list[str]]:
+    with _serving(slips=True) as env:
+        for _ in range(_MOST_RUNS):
+            ran = _dejarun(folder, "record -- python agent.py", ["record", "--", sys.executable, "agent.py"], env)
+            if ran[0] == 1:
+                return ran
     raise DejarunError("the demo's agent did not fail as it should")
 
 
-def _dejarun(folder: str, title: str, words: list[str], env: dict[str, str]) -> tuple[int, list[str]]:
+def _dejarun(
+    folder: str, title: str, words: list[str], env: dict[str, str], everything: bool = False
+) -> tuple[int, list[str]]:
     """Run a command and show it. Returns its exit code and what the agent said, with a traceback's last line."""
     print(f"\n$ dejarun {title}", flush=True)
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("DEJARUN_")}
@@ -129,6 +158,7 @@ def _dejarun(folder: str, title: str, words: list[str], env: dict[str, str]) -> 
         raise DejarunError(f"`dejarun {title}` exited with {done.returncode}:\n{done.stderr}")
     errors = done.stderr.splitlines()
     said = done.stdout.splitlines() + [line for line in errors if line.startswith("ValueError")]
-    for line in said + [line for line in errors if line.startswith("dejarun:")]:
-        print(f"  {line}")
+    ours = [line.replace(f"{folder}{os.sep}", "") for line in errors if everything or line.startswith("dejarun:")]
+    for line in ours + said if words[0] == "blame" else said + ours:
+        print(f"  {line}".rstrip())
     return done.returncode, said

@@ -26,6 +26,8 @@ class _Message(NamedTuple):
 
 def cause(a: ModelStep, b: ModelStep, cleaners: tuple[Cleaner, Cleaner]) -> list[str]:
     """A heading, then a line for each difference."""
+    if edited := [side for side, step in (("A", a), ("B", b)) if step.origin == "edited"]:
+        return [f"The reply in {' and '.join(edited)} was set with --set."]
     old, new = _messages(a, cleaners[0]), _messages(b, cleaners[1])
     lines = [*_settings(a, b), *_words(old, new)]
     if lines:
@@ -37,7 +39,7 @@ def cause(a: ModelStep, b: ModelStep, cleaners: tuple[Cleaner, Cleaner]) -> list
 
 
 def _settings(a: ModelStep, b: ModelStep) -> Iterator[str]:
-    if a.requested_model != b.requested_model:
+    if a.requested_model != b.requested_model and not (a.model and a.model == b.model == b.requested_model):
         yield f"model: {a.model or a.requested_model} -> {b.model or b.requested_model}" + (
             f" (asked for as {a.requested_model} -> {b.requested_model})" if a.model and a.model == b.model else ""
         )

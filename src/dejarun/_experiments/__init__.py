@@ -1,0 +1,1 @@
+"""Many replays, or many live calls, and what they add up to."""
