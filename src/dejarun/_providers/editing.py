@@ -10,7 +10,16 @@ from dejarun._providers.composing import check_reply, reply
 from dejarun._providers.endpoints import format_of
 from dejarun._tape import http
 
-__all__ = ["check_model", "check_reply", "is_unknown_model", "pinned", "reply", "requested_model", "rewrite"]
+__all__ = [
+    "check_model",
+    "check_reply",
+    "family_of",
+    "is_unknown_model",
+    "pinned",
+    "reply",
+    "requested_model",
+    "rewrite",
+]
 
 Json = dict[str, Any]
 
@@ -138,7 +147,8 @@ def is_unknown_model(status: int | None, body: bytes) -> bool:
     return status in (404, 410) or (bool(_UNKNOWN.search(body)) and not re.search(rb"(?i)(unknown\W|_)parameter", body))
 
 
-def _family(model: str | None) -> str | None:
+def family_of(model: str | None) -> str | None:
+    """The wire format of the model's maker, if its name plainly tells."""
     return next((name for name, pattern in _FAMILIES.items() if re.match(pattern, (model or "").lower())), None)
 
 
@@ -151,10 +161,10 @@ def check_model(url: str, provider: str | None, model: str, recorded: str | None
     address = urlsplit(url)
     format = format_of(address.path)
     own = "openai" if format == "responses" else format
-    wanted = _family(model)
+    wanted = family_of(model)
     if wanted is None or own not in _FAMILIES or wanted == own or provider not in (own, "vertex"):
         return
-    if address.hostname in _OWN_HOSTS or recorded is None or _family(recorded) == own:
+    if address.hostname in _OWN_HOSTS or recorded is None or family_of(recorded) == own:
         raise DejarunError(
             f"{model} is a model of {_TITLES[wanted]}'s, and this tape's calls are in {_TITLES[own]}'s wire format. "
             "--model stays within one wire format. To try another provider, change the agent's code and replay it "

@@ -41,7 +41,7 @@ def signed_again(run: Run, request: dict[str, Any]) -> dict[str, Any] | None:
         return None
     import hashlib
 
-    from botocore.awsrequest import AWSRequest
+    from botocore.awsrequest import AWSRequest  # type: ignore[import-untyped]
 
     signer, its_context = found
     covered = {"authorization", *signature.partition("SignedHeaders=")[2].partition(",")[0].split(";")}

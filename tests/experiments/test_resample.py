@@ -1,0 +1,190 @@
+import itertools
+import json
+import time
+
+import pytest
+from support.world import Reply
+
+from dejarun._experiments.resample_routes import route
+from dejarun._providers import editing, hosted_tools
+
+CHAT = "/v1/chat/completions"
+REFUND = {"tool_calls": [{"name": "refund", "arguments": {"amount": 5, "request_id": "a"}}]}
+ASK = {"model": "gpt-x", "messages": [{"role": "user", "content": "hi"}]}
+
+
+def refund(**arguments):
+    return {"tool_calls": [{"name": "refund", "arguments": REFUND["tool_calls"][0]["arguments"] | arguments}]}
+
+
+def serve(world, path, *answers):
+    """Answer with these in turn, and then with the last."""
+    left = itertools.chain(answers, itertools.repeat(answers[-1]))
+    world.requests.clear()
+
+    @world.route(path)
+    def _(request):
+        if isinstance(value := next(left), Reply):
+            return value
+        body = request.body.replace(b'"gpt-x"', b'"gpt-x-2030-01-01"')
+        content_type, pieces = editing.reply(world.url + path, body, value)
+        return Reply(iter(pieces), headers={"content-type": content_type})
+
+
+def record(project, world, path=CHAT, bodies=(ASK,)):
+    serve(world, path, REFUND)
+    program = f"""
+        import json, os
+        from urllib.request import Request, urlopen
+        key = {{"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}}
+        for body in {list(bodies)!r}:
+            urlopen(Request(os.environ["WORLD_URL"] + {path!r}, json.dumps(body).encode(), key)).read()
+    """
+    assert project.record(program).code == 0
+    world.requests.clear()
+
+
+def resample(project, *flags, env=None, tape=None):
+    result = project.dejarun("resample", tape or project.tape, *flags, env=project.live_env | (env or {}))
+    assert "Traceback" not in result.stderr, result.stderr
+    result.report = json.loads(result.stdout) if "--json" in flags and result.stdout else None
+    return result
+
+
+def test_counts_what_held_what_came_instead_and_what_failed(project, world):
+    record(project, world)
+    project.write("pyproject.toml", '[tool.dejarun]\nvolatile = ["request_id"]\n')
+    bad = Reply({"error": {"message": "too long"}}, 400)
+    serve(world, CHAT, REFUND, refund(request_id="b"), refund(amount=50), refund(amount=50), "No.", bad)
+
+    result = resample(project, "--trials", "6")
+
+    assert result.code == 1
+    assert result.stderr.startswith("dejarun: expect 6 calls for 1 step, with about")
+    for line in ("2/5  calls refund(amount=5)", "2x  instead: calls refund with amount: 5 -> 50", 'answers "No."'):
+        assert line in result.stdout
+    assert "1x  failed: HTTP 400: too long" in result.stdout
+    assert [sent.json() for sent in world.requests] == [ASK | {"model": "gpt-x-2030-01-01"}] * 6
+    assert world.requests[0].headers["authorization"] == f"Bearer {project.keys['OPENAI_API_KEY']}"
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "asked_at"),
+    [
+        ("/v1/responses", {"model": "m", "input": "hi", "stream": True}, None),
+        ("/v1/messages", ASK | {"model": "m", "stream": True}, None),
+        ("/api/chat", ASK | {"model": "m"}, None),
+        ("/v1beta/models/m:generateContent", {"contents": []}, "/v1beta/models/new:generateContent"),
+        ("/model/m/converse-stream", {"messages": []}, "/model/new/converse-stream"),
+        ("/openai/deployments/m/chat/completions", ASK, "/openai/deployments/new/chat/completions"),
+    ],
+)
+def test_each_format_is_asked_as_it_was_recorded(project, world, path, body, asked_at):
+    record(project, world, path, [body])
+    serve(world, asked_at or path, REFUND)
+
+    result = resample(project, "--json", "--model", "new", "--base-url", world.url)
+
+    assert (result.code, result.report["steps"][0]["same"], world.hits) == (0, 1, 1), result.stdout
+    assert world.requests[0].json().get("model", "new") == "new"
+
+
+def test_waits_as_told_and_counts_retries_against_the_cap(project, world):
+    record(project, world, bodies=[ASK, ASK | {"temperature": 0}])
+    arrivals = []
+    answer = editing.reply(world.url + CHAT, b"{}", REFUND)[1][0]
+
+    @world.route(CHAT)
+    def _(request):
+        arrivals.append(time.monotonic())
+        return Reply(answer) if arrivals[1:] else Reply({"error": "slow down"}, 429, {"Retry-After": "1"})
+
+    result = resample(project, "--json", "--trials", "9", "--max-calls", "6")
+
+    assert arrivals[1] - arrivals[0] >= 1
+    assert world.hits == result.report["calls"] == 6
+    assert [step["failed"] for step in result.report["steps"]] == [0, 0]
+    assert sorted(step["same"] for step in result.report["steps"]) == [2, 3]
+
+
+def test_a_retired_snapshot_is_asked_once(project, world):
+    record(project, world)
+    serve(world, CHAT, Reply({"error": {"code": "model_not_found", "message": "gone"}}, 404))
+
+    result = resample(project, "--trials", "9")
+
+    assert (result.code, world.hits) == (2, 1)
+    assert "does not offer gpt-x-2030-01-01" in result.stderr and "--model" in result.stderr
+
+
+def test_what_cannot_be_done_is_refused_before_any_call(project, world):
+    record(project, world)
+    for flags, env, words in [
+        ((), {"OPENAI_BASE_URL": None}, "only the tape names"),
+        ((), {"OPENAI_API_KEY": None}, "needs OPENAI_API_KEY"),
+        (("--model", "claude-x"), {}, "within one wire format"),
+        (("--trials", "0"), {}, "whole number"),
+        (("--base-url", "nowhere"), {}, "no base URL"),
+        ((project.outside,), {}, "holds no .tape file"),
+    ]:
+        result = resample(project, *flags, env=env)
+        assert (result.code, words in result.stderr) == (2, True), result.stderr
+    assert world.hits == 0
+
+
+def test_a_provider_gets_its_own_key_only():
+    keys = {"OPENAI_API_KEY": "one", "GROQ_API_KEY": "two"}
+
+    chosen = route("openai", "http://api.groq.com/elsewhere/chat/completions", True, None, keys)
+
+    assert (chosen.base, chosen.key) == ("https://api.groq.com/openai/v1", "two")
+
+
+def test_nothing_is_run_or_stored_at_the_provider(project, world):
+    tools = [{"type": "function", "name": "refund"}, {"type": "mcp", "server_label": "shop"}]
+    first = {"model": "m", "input": "hi", "tools": tools, "tool_choice": {"type": "mcp"}}
+    reply = json.loads(editing.reply("/v1/responses", json.dumps(first).encode(), REFUND)[1][0])
+    result = {"type": "function_call_output", "call_id": reply["output"][0]["call_id"], "output": "ok"}
+    record(project, world, "/v1/responses", [first, first | {"previous_response_id": reply["id"], "input": [result]}])
+
+    assert "taken out (mcp)" in resample(project).stdout
+
+    one, two = (sent.json() for sent in world.requests)
+    assert one == {"model": "m", "input": "hi", "tools": tools[:1], "store": False}
+    assert "previous_response_id" not in two
+    assert [item.get("type") for item in two["input"]] == [None, "function_call", "function_call_output"]
+
+
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        ({"mcp_servers": [{}], "tools": [{"type": "mcp_toolset"}, {"name": "f"}]}, {"tools": [{"name": "f"}]}),
+        ({"tools": [{"codeExecution": {}, "functionDeclarations": []}]}, {"tools": [{"functionDeclarations": []}]}),
+        ({"toolConfig": {"tools": [{"systemTool": {}}]}}, {}),
+    ],
+)
+def test_hosted_tools_of_other_formats(body, left):
+    assert hosted_tools.remove(body)
+    assert body == left
+
+
+@pytest.mark.parametrize(("model", "path"), [("gpt-y", CHAT), ("claude-y", "/v1/messages")])
+def test_an_imported_chat_is_rebuilt(project, world, model, path):
+    call = {"function": REFUND["tool_calls"][0]}
+    chat = [
+        {"role": "system", "content": "Be kind."},
+        {"role": "user", "content": "hi"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "content": "ok"},
+        {"role": "assistant", "content": "Done."},
+    ]
+    project.dejarun("import", project.write("chat.json", json.dumps(chat)), "-o", "tapes/")
+    assert "Name one with --model" in resample(project, tape="tapes").stderr
+    serve(world, path, REFUND, "It is done.")
+
+    result = resample(project, "--json", "--model", model, tape="tapes")
+
+    assert [(step["trials"], step["same"]) for step in result.report["steps"]] == [(1, 1), (1, 1)]
+    last = world.requests[-1].json()
+    assert "refund" in json.dumps(last["tools"]) and "Be kind." in json.dumps(last)
+    assert json.dumps(last["messages"]).count('"call_2_0"') == 2
