@@ -87,9 +87,8 @@ def _announce(tape: Tape, steps: list[int], args: argparse.Namespace) -> None:
     tokens = sum((step.usage.get(kind) or 0) for step in live for kind in ("input_tokens", "output_tokens"))
     cap = "" if args.max_calls is None else f" It stops at {args.max_calls:,} calls."
     size = f" and {runs * tokens:,} tokens" if tokens else ""
-    say(
-        f"expect about {runs * len(live):,} live model calls{size}: {args.trials} runs from each of about {probes} steps.{cap}"
-    )
+    plan = f"{args.trials} runs from each of about {probes} steps"
+    say(f"expect about {runs * len(live):,} live model calls{size}: {plan}.{cap}")
 
 
 class _Prober:

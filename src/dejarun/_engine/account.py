@@ -138,6 +138,8 @@ class Account(Run):
     def differs(self, difference: str, entry: Entry, details: list[str]) -> None:
         """Report drift if the CHANGES tolerate this, and else raise a divergence."""
         if not self.tolerates(difference, entry):
+            if difference == "sent" and self.changes.is_fork:
+                details = [*details, "", f"To really do this, add --live {entry.begin.kind}"]
             raise self.diverged(details, entry)
         from dejarun._engine import explain
 

@@ -44,6 +44,7 @@ class Fork(Player):
         self.asked_for: set[str] = set()  # the tools that the model's latest new reply called
         self._live: list[dict[str, str]] = []
         self._model_calls = 0
+        self._has_taped_pool = False
         self._hosts: dict[str, bool] = {}
         with context.live():
             self._caller = dict(os.environ)
@@ -73,8 +74,8 @@ class Fork(Player):
             return self._edited(lane, call, entry or self._nearest(lane, call, changes.steps), value)
         if call.kind == "file":  # that boundary has asked `is_live` already, and acts on the answer
             live = context.thread.files_are_live
-        elif not call.numbered and call.kind == "process" and "all" not in changes.live:
-            live = False
+        elif call.kind == "process":
+            live = self._is_process_live(call, live)
         if live:
             return self._go_live(lane, call, entry)
         if entry is None and not early:
@@ -94,11 +95,26 @@ class Fork(Player):
         failed = any(not entry.used and entry.begin.request["method"] == "CONNECT" for entry in there)
         return failed and not any(is_model("http", self.recording.request(entry.begin)) for entry in there)
 
+    def _is_process_live(self, call: Call, named: bool) -> bool:
+        if "output" in call.request:  # of all the children that inherit a stream
+            return names(self.changes.live, call)
+        if "start" in call.request:  # a pool, whose workers must be real if any of its jobs may be
+            self._has_taped_pool |= not (named := named or names([*self.changes.live, *self.changes.allow], call))
+        elif named and "function" in call.request and self._has_taped_pool:
+            raise self.diverged(["This job is live, and its pool was started on the tape. Add --allow process."])
+        return named and call.numbered
+
     def is_live(self, lane: Lane, kind: str) -> bool:
         if self._in_live_tool(lane):
             return True
-        named = kind in self.changes.live or "all" in self.changes.live
+        # What a tool that we cannot intercept is going to write is not known when it opens the file.
+        whats = [*self.changes.live, *(self.changes.allow if self._in_unseen_tool else ())]
+        named = kind in whats or "all" in whats
         return named and not any(self._is_early(entry) for entry in self.script.unused_steps())
+
+    @property
+    def _in_unseen_tool(self) -> bool:
+        return any(not self.facts(TOOLS).get(name) for name in self.asked_for)
 
     @staticmethod
     def _in_live_tool(lane: Lane) -> bool:
@@ -258,12 +274,11 @@ class Fork(Player):
             return difference == "order"
         if difference == "sent":
             # A write goes to the shadow, and so does no harm, unless it is the work of a tool that we cannot stop.
-            unseen = any(not self.facts(TOOLS).get(name) for name in self.asked_for)
-            return entry.begin.kind == "file" and not unseen
+            return entry.begin.kind == "file" and not self._in_unseen_tool
         return difference != "request" or self.changes.loose
 
     def stands_in(self, entry: Entry) -> str | None:
-        if self.departed and "extra" in entry.begin.request and not self.is_live(self.root, "process"):
+        if self.departed and "extra" in entry.begin.request and not {"process", "all"} & {*self.changes.live}:
             return ""  # MCP numbers its requests, so once one is left out the server's recorded answers no longer fit
         return super().stands_in(entry)
 

@@ -63,10 +63,14 @@ class Output:
             self.relays[relay.name] = relay
             self._release()
 
+    @property
+    def _records(self) -> bool:
+        return self.run.shadow is None or (self._crossing is not None and self._crossing.is_live_in_a_replay)
+
     def _begin(self) -> None:
         with suppress(NotOnTape):
             crossing = self._crossing = self.run.root.begin(_CALL)
-            while self.run.shadow is not None:
+            while not self._records:
                 place: list[Any] = crossing.answer("place", list, optional=True)
                 child, fd, after, epoch = place
                 data = crossing.answer(f"{child}.{fd}", bytes, optional=True)
@@ -74,7 +78,7 @@ class Output:
 
     def copy(self, relay: Relay, fd: int, data: bytes) -> None:
         """Pass on what a real child wrote. The caller holds the lock."""
-        if self._crossing is not None:
+        if self._crossing is not None and self._records:
             self._crossing.answer("place", lambda: [relay.name, fd, self._written[fd], relay.epoch])
             self._crossing.answer(f"{relay.name}.{fd}", lambda: data)
         write_all(fd, data)
@@ -121,7 +125,7 @@ class Output:
                 relay.close()
             for channel in list(self.channels):
                 channel.hand_over()
-            if self._crossing is not None and self.run.shadow is None:
+            if self._crossing is not None and self._records:
                 self._crossing.answer("end", lambda: None, last=True)
 
 
