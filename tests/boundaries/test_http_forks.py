@@ -204,6 +204,8 @@ def test_each_sdk_reads_set_and_live_replies_plain_and_streamed(project, world, 
         return Reply(iter(pieces), headers={"content-type": content_type})
 
     project.record(SDKS)
+    assert project.dejarun("resample", project.tape, env=project.live_env).code == 0
+    assert world.hits == 6 + 6
     value = json.dumps({"text": "é", "tool_calls": [{"name": "f", "arguments": {"a": 1}}, {"name": "g"}]})
 
     edited = fork(*(f"--set={n}={value}" for n in range(1, 7)))

@@ -58,7 +58,8 @@ class _Draft(NamedTuple):
 
 def question(step: ModelStep, guessed_tools: list[Json], options: Options) -> Question:
     """Raises `CannotAsk`, or `DejarunError` for what the caller has to supply."""
-    if not (step.text or step.tool_calls) or step.partial:
+    # SDKs let go of a stream at its last event, which leaves the step partial and the reply whole.
+    if not (step.text or step.tool_calls) or (step.partial and not step.finish_reason):
         raise CannotAsk("the tape does not hold the whole reply")
     request = step.request
     url, body = string(request.get("url")), request.get("body")
