@@ -101,6 +101,9 @@ SOURCES = {
     "wrapped": otlp(span(BARE, "01" * 8), span({}, "02" * 8, "01" * 8), span(OLD | CONTENT, SPAN, "02" * 8)),
     "side by side": otlp(*(span(CURRENT | {"gen_ai.response.id": "r"}, id) for id in (SPAN, "01" * 8))),
     "langfuse": {"trace": {"id": "t"}, "observations": [GENERATION]},
+    "langfuse, langchain": [
+        GENERATION | {"input": [{"role": "user", "content": "Hi"}, {"role": "tool", "content": FUNCTION}]}
+    ],
     "langfuse api": {"data": [GENERATION], "meta": {}},
 }
 

@@ -106,9 +106,9 @@ def _blocks(content: Data) -> Data:
     return blocks if isinstance(blocks, list) and blocks and all(first(b, *keys) for b in blocks) else content
 
 
-def _inference(items: Data) -> list[Data]:
+def _inference(items: Data) -> list[Message]:
     """OpenInference's messages, out of their wrappers."""
-    found = []
+    found: list[Message] = []
     for item in listed(parsed(items)):
         message = dict(mapping(first(item, "message") or item))
         if contents := listed(message.pop("contents", None)):
@@ -116,7 +116,11 @@ def _inference(items: Data) -> list[Data]:
             message["content"] = blocks if not message.get("content") or len(blocks) > 1 else message["content"]
         if name := message.get("function_call_name"):
             message["function_call"] = {"name": name, "arguments": message.get("function_call_arguments_json")}
-        found.append(message)
+        if found and found[-1].get("role") == "assistant" and message.keys() == {"role", "tool_calls"}:
+            # The calls of one Responses reply come as a message each.
+            found[-1]["tool_calls"] = listed(found[-1].get("tool_calls")) + listed(message["tool_calls"])
+        else:
+            found.append(message)
     return found
 
 

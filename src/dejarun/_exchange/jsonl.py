@@ -44,9 +44,9 @@ def read(document: Data) -> list[Run] | None:
 
 
 def _run(head: dict[str, Data], lines: list[Data]) -> Run:
-    if head["dejarun_export"] != _VERSION:
+    if integer(head["dejarun_export"]) != _VERSION:
         raise BadSource(f"it is an export of version {head['dejarun_export']}, and this dejarun reads {_VERSION}.")
-    if len(lines) != head.get("step_count"):
+    if len(lines) != integer(head.get("step_count")):
         raise BadSource(f"its first line promises {head.get('step_count')} steps, and it has {len(lines)}.")
     steps: dict[Data, Crossing] = {}
     for n, line in enumerate(lines, 1):

@@ -30,12 +30,21 @@ def _spans(node: Data, trace: dict[str, Data]) -> Iterator[Span]:
             yield from _spans(first(item, "data", "traces", "trace"), trace)
 
 
+def _input(value: Data) -> Data:
+    """Langfuse's LangChain handler puts each tool's schema among the messages, as one of the role `tool`."""
+    items = listed(parsed(value))
+    schemas = [item for item in items if first(item, "role") == "tool" and first(item.get("content"), "function")]
+    if not schemas:
+        return value
+    return {"messages": [item for item in items if item not in schemas], "tools": [item["content"] for item in schemas]}
+
+
 def _span(item: dict[str, Data], trace: dict[str, Data]) -> Span:
     counts = [first(item, "usageDetails", "usage_details"), item.get("usage")]
     usage = mapping(parsed(counts[1])) | mapping(parsed(counts[0]))
     own = {
         "langfuse.observation.type": item["type"],
-        "langfuse.observation.input": item.get("input"),
+        "langfuse.observation.input": _input(item.get("input")),
         "langfuse.observation.output": item.get("output"),
         "langfuse.observation.model.name": first(item, "model", "providedModelName"),
         "langfuse.observation.model.parameters": first(item, "modelParameters", "model_parameters"),

@@ -148,10 +148,17 @@ def _describe(step: Step) -> tuple[str, int, dict[str, Data]]:
     attributes = {
         "http.request.method": request.get("method"),
         "url.full": request.get("url"),
-        "server.address": urlsplit(as_text(request.get("url"))).hostname,
+        "server.address": _host(as_text(request.get("url"))),
         "http.response.status_code": step.status,
     }
     return step.name, _CLIENT, attributes | common
+
+
+def _host(url: str) -> str | None:
+    try:
+        return urlsplit(url).hostname
+    except ValueError:
+        return None
 
 
 def _provider(step: ModelStep) -> str:

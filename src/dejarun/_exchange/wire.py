@@ -122,11 +122,13 @@ def request(method: Data, url: Data, headers: Headers, body: bytes) -> Crossing:
     """The crossing, as yet unanswered.
 
     Raises:
-        BadSource: The method or the URL is missing.
+        BadSource: The method or the URL is missing or malformed.
     """
-    method, url = as_text(method).upper(), as_text(url)
-    if not method or "://" not in url:
-        raise BadSource("expected a request with a method and an absolute URL.")
+    method, url = as_text(method).strip().upper(), as_text(url).strip()
+    if not re.fullmatch(r"[A-Z_-]+", method):
+        raise BadSource(f"expected the request's HTTP method, and found {method[:20]!r}.")
+    if "://" not in url:
+        raise BadSource("expected the request's absolute URL.")
     headers, body = _decoded(headers, body)
     origin, _, path = url.partition("://")[2].partition("?")[0].partition("/")
     fields = {"method": method, "url": url, "headers": http.with_length(headers, len(body)), "body": body, "extra": {}}
