@@ -101,18 +101,19 @@ class DerivedToolStep(ToolStep):
                     return message
         before = self._asker.messages
         fallback: Json = {}
-        for step in _later(self._asker, _BY_CONTENT):
+        for rank, step in enumerate(_later(self._asker, _BY_CONTENT)):
             messages = step.messages
             if messages[: len(before)] == before:
                 rest = messages[len(before) :]
                 if message := self._find(rest)[1] or _named(rest, call_id):
                     return message
-            elif not fallback:  # the history was trimmed, or the system prompt changed
-                at, message = self._find(messages)
-                if step.lane == self.lane or messages[:at][-1:] == before[-1:]:
-                    fallback = message
-                    if message and step.lane == self.lane:
-                        break
+                continue
+            # The history was trimmed or summarised, or the system prompt changed.
+            at, message = self._find(messages)
+            if message and messages[:at][-1:] == before[-1:]:
+                return message
+            if rank == 0 and step.lane == self.lane:
+                fallback = message or _named(messages[-len(self._asker.tool_calls) :], call_id)
         return fallback
 
     def _find(self, messages: list[Json]) -> tuple[int, Json]:

@@ -56,7 +56,9 @@ def _heading(tape: Tape, timed: bool) -> Iterator[Line]:
         "parent": tape.parent,
         "labels": " ".join(f"{key}={value}" for key, value in tape.labels.items()),
     }
-    yield from ([(f"  {title:8} ", "dim"), str(value)] for title, value in facts.items() if value)
+    for title, value in facts.items():
+        if value:
+            yield [(f"  {title:8} ", "dim"), str(value)]
     if tape.outcome.failed or not imported:
         yield [("  outcome  ", "dim"), (_ending(tape), "red" if tape.outcome.failed else "green")]
 

@@ -113,7 +113,7 @@ class Timeline:
         elif isinstance(step, ToolStep):
             title = [(step.name, "bold"), words.signature(step.arguments)]
         elif method := words.rpc_method(step):
-            title.append(f" {method}")
+            title = [f"{step.name} {method}"]
         return [*title, (f"  retry of {step.retry_of}" if step.retry_of else "", "yellow")]
 
     def _notes(self, step: Step, above: Step) -> Line:

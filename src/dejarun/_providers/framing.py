@@ -18,6 +18,9 @@ def events(body: bytes) -> list[Json]:
     """The objects of plain JSON, a JSON array, JSON lines, server-sent events or an AWS event stream.
 
     A stream that was cut gives its whole events.
+
+    Raises:
+        ValueError: A stream is damaged before its end.
     """
     if len(body) >= 12 and zlib.crc32(body[:8]) == int.from_bytes(body[8:12]):
         return list(_aws(body))
@@ -37,7 +40,8 @@ def _values(text: str) -> Iterator[Any]:
 
 
 def _server_sent(text: str) -> Iterator[Json]:
-    name, data = "", []
+    name, broken = "", False
+    data: list[str] = []
     for line in (*_LINE_END.split(text), ""):
         if line.startswith("data:"):
             data.append(line[5:].strip())
@@ -46,6 +50,9 @@ def _server_sent(text: str) -> Iterator[Json]:
         elif not line:
             payload = "\n".join(data)
             found = objects(list(_values(payload)))
+            if found and broken:
+                raise ValueError("an event amid the stream is not JSON")
+            broken = broken or (payload.startswith("{") and not found)
             if name == "error" and not any(event.get("error") for event in found):
                 found = [{"error": found[0] if found else payload or "error"}]
             yield from ({"type": name} | event if name else event for event in found)

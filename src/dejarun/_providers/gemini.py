@@ -90,7 +90,8 @@ def reply(events: list[Json]) -> Reply:
         found.id = string(event.get("responseId")) or found.id
         found.model = string(event.get("modelVersion")) or found.model
         used |= _camel(event.get("usageMetadata"))
-        candidate = _camel(next((item for item in objects(event.get("candidates")) if not item.get("index")), None))
+        firsts = (item for item in objects(event.get("candidates")) if not parts.count(item.get("index")))
+        candidate = _camel(next(firsts, None))
         _add(turn, candidate.get("content"))
         reason = candidate.get("finishReason") or _camel(event.get("promptFeedback")).get("blockReason")
         if isinstance(reason, int) and candidate and 0 < reason < len(_FINISH_REASONS):

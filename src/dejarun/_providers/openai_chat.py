@@ -103,7 +103,7 @@ def reply(events: list[Json]) -> Reply:
     for event in events:
         # Azure opens with a chunk whose id and model are empty.
         found.id, found.model = found.id or string(event.get("id")) or None, string(event.get("model")) or found.model
-        choice = next((choice for choice in objects(event.get("choices")) if not choice.get("index")), {})
+        choice = next((choice for choice in objects(event.get("choices")) if not parts.count(choice.get("index"))), {})
         delta = mapping(choice.get("delta"))
         # Perplexity sends the message so far beside each delta, and Together the text again.
         item = delta or mapping(choice.get("message"))

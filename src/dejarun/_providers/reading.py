@@ -107,7 +107,12 @@ def read_reply(
         return None
     hint = next((name for pattern, name in _BY_PATH if re.search(pattern, path.lower())), None)
     with _tolerating("reply"):
-        events = framing.events(body)
+        try:
+            events = framing.events(body)
+        except (ValueError, LookupError, RecursionError):
+            if sure or _asks_model(request_body(), likely, None, body):
+                raise
+            return None
         name = _reply_format(events, path)
         if not (sure or (likely and name) or _asks_model(request_body(), likely, name, body)):
             return None
