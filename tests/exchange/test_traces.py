@@ -143,3 +143,26 @@ def test_traces_with_nothing_to_import(importer):
     assert "no call of a model or a tool" in importer.refuses(otlp(span({"http.method": "GET"})))
     assert "its own ancestor" in importer.refuses(otlp(span(CURRENT, SPAN, SPAN)))
     assert "without their observations" in importer.refuses({"id": "t", "observations": ["g"]})
+
+
+def test_console_records_amid_other_output_give_each_result_once(importer):
+    ids = {"trace_id": f"0x{TRACE}", "span_id": f"0x{SPAN}"}
+    blocks = [{"json": {"left": 3}}]
+    told = {
+        "gen_ai.assistant.message": {"tool_calls": [FUNCTION]},
+        "gen_ai.tool.message": {"id": "c1", "content": blocks},
+        "gen_ai.user.message": {"content": [{"toolResult": {"toolUseId": "c1", "content": blocks}}]},
+        "gen_ai.choice": {"message": {"content": "Three."}},
+    }
+    records = (json.dumps({"body": body, "event_name": name} | ids, indent=4) for name, body in told.items())
+    printed = "Starting: now\n" + "\n{'a': 1}\n".join(records)
+    [step] = importer.one(printed).steps
+    assert ([message["content"] for message in step.messages], step.text) == (["", '{"left": 3}'], "Three.")
+    assert "cut short" in importer.refuses(printed[:-9])
+
+
+def test_a_langchain_tool_message_is_read_as_its_content(importer):
+    output = json.dumps({"type": "tool", "data": {"content": "sun", "tool_call_id": "c1"}})
+    attributes = {"openinference.span.kind": "TOOL", "output.value": output}
+    [step] = importer.one({"name": "weather", "trace_id": TRACE, "span_id": SPAN, "attributes": attributes}).steps
+    assert (step.result, step.call_id) == ("sun", "c1")

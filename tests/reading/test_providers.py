@@ -232,3 +232,29 @@ def test_every_format_gives_the_same_messages_however_long_the_history(format, k
         prompts.append(reading.read_prompt(CHAT, body, format, histories))
         assert (prompts[-1].messages, prompts[-1].params) == (expected, {"seed": turn})
     assert prompts[-1].messages[2] is prompts[-2].messages[2]
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        pytest.param(
+            [("a", "f", '{"x"', 0), ("b", "g", '{"y"', 0), ("a", "", ":1}", 0), ("b", "", ":2}", 0)], id="mixed"
+        ),
+        pytest.param([("a", "f", '{"x":1}', 0), ("a", "g", '{"y":2}', 0)], id="one id"),
+        pytest.param(
+            [("a", "f", '{"x":1}', 0), ("b", "", "", 1), (None, "g", "", 1), (None, "", '{"y":2}', 1)], id="late"
+        ),
+        pytest.param([("a", "f", '{"x"', 0), ("a", "f", '{"x":1}', 0), ("b", "g", '{"y":2}', 1)], id="so far"),
+        pytest.param([("a", "f", '{"x":1}', 0), ("a", "f", '{"x":1}', 0), ("b", "g", '{"y":2}', 1)], id="twice"),
+        pytest.param([(None, "f", '{"x":1}', 0), (None, "g", "", 0), (None, "", '{"y":2}', 0)], id="names alone"),
+    ],
+)
+def test_streamed_calls_are_told_apart_when_ids_and_indexes_mislead(pieces):
+    stream = sse(*(piece(name, text, id=call_id, index=index) for call_id, name, text, index in pieces))
+    calls = exchange(CHAT, stream).tool_calls
+    assert [(call["name"], call["arguments"]) for call in calls] == [("f", {"x": 1}), ("g", {"y": 2})]
+
+
+def test_a_stream_without_deltas_joins_its_messages():
+    stream = chunks(*({"choices": [{"message": {"content": text}}]} for text in ("one ", "two")))
+    assert exchange(BEDROCK + "invoke-with-response-stream", stream).text == "one two"

@@ -1,9 +1,12 @@
 import io
 import json
+from argparse import Namespace
 
 import pytest
 
+import dejarun
 from dejarun._analysis import Tape
+from dejarun._boundaries.tools.arguments import chosen, signature_of
 from dejarun._cli import _show_text, main
 from dejarun._cli._terminal import Terminal, width_of
 from dejarun._providers import reading
@@ -194,3 +197,57 @@ def test_colour(run, monkeypatch, tty, no_color, coloured):
     shown = run.shown(stream=stream)
 
     assert ("\x1b[" in shown, "\x1b[2J" in shown) == (coloured, False)
+
+
+def test_an_anthropic_thread_is_resolved_with_its_system_prompt_and_tools():
+    run = Run()
+    begins = {"thread": {"type": "create"}, "system": "Be brief.", "tools": [{"name": "f"}]}
+    for n, fields in enumerate([begins, *({"thread": {"previous_message_id": f"msg{n}"}} for n in range(2))]):
+        asked = {"model": "m", "messages": [{"role": "user", "content": f"q{n}"}]} | fields
+        run.post(
+            "/v1/messages", asked, {"id": f"msg{n}", "role": "assistant", "content": [{"type": "text", "text": "a"}]}
+        )
+    first, _, last = run.tape.steps
+    assert [message["content"] for message in last.messages] == ["Be brief.", "q0", "a", "q1", "a", "q2"]
+    assert (last.tools, last.params) == (first.tools, {})
+
+
+def test_a_shared_object_is_shown_in_each_place_within_bounds():
+    run, shared, loop, wide = Run(), Namespace(x=1), Namespace(), Namespace()
+    loop.me = loop
+    for _ in range(25):
+        wide = Namespace(a=wide, b=wide)
+    for value in ([shared, shared], loop, wide):
+        run.tool("f", {}, value)
+    twice, itself, huge = (step.result for step in run.tape.steps)
+    assert twice == [{"x": 1}, {"x": 1}]
+    assert itself == {"me": "<the same object as before>"}
+    assert len(json.dumps(huge)) < 10**7
+
+
+def test_arguments_have_the_names_that_the_model_used():
+    def find(q, limit, connection): ...
+
+    run = Run()
+    calls = [{"id": q, "function": {"name": "find", "arguments": {"query": q, "limit": 2}}} for q in "ab"]
+    run.chat([], {"tool_calls": calls})
+    for q in "ba":
+        run.tool("find", chosen(signature_of(find), ("query", "limit"), (q, 2, object()), {}), None)
+    assert [(s.call_id, s.arguments) for s in run.tape.steps[1:]] == [(q, {"query": q, "limit": 2}) for q in "ba"]
+
+
+def test_an_mcp_request_nests_under_the_call_in_progress():
+    run = Run()
+    run.tool("book", {"room": 1}, "done")
+    for start in (0, 5):
+        run.post(
+            "/mcp", {"method": "tools/call", "params": {"name": "book", "arguments": {"room": 1}}}, {}, start=start
+        )
+    assert [step.inside for step in run.tape.steps] == [None, 1, None]
+
+
+def test_a_tool_that_wrote_nothing_is_no_change_against_an_imported_run():
+    run = Run()
+    run.tool("ponder", {"about": 1}, 2)
+    imported = Tape(Recording("b.tape", {"id": "b", "format": 1, "imported": {}}, [*run.records, End(0, 0)]))
+    assert dejarun.diff(run.tape, imported, level="outcome").same

@@ -98,7 +98,10 @@ class ModelStep(Step):
         if not turns:
             return own
         history = [message for turn in reversed(turns) for message in turn]
-        return replace(own, messages=own.messages[: own.instructions] + history + own.messages[own.instructions :])
+        system, tools = own.messages[: own.instructions], own.tools
+        if own.inherits:
+            system, tools = system or link.messages[: link.instructions], tools or link.tools
+        return replace(own, messages=system + history + own.messages[own.instructions :], tools=tools)
 
     def _as_sent(self) -> Prompt:
         if self._own is not None:

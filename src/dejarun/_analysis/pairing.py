@@ -25,28 +25,31 @@ def pair(steps: list[Step]) -> set[Asked]:
     """Tell each recorded tool step which call it answers, and give the calls that were answered."""
     paired: set[Asked] = set()
     # The surest test goes first over the whole tape, so that a looser one cannot take another step's call.
-    for fits in (_by_id, _exactly, _tolerantly, _by_name):
+    for fits in (_by_id, _exactly, _tolerantly, _by_values, _by_name):
         _pass(steps, paired, fits)
     return paired
 
 
 def nest_mcp_requests(steps: list[Step]) -> None:
-    """Put each MCP `tools/call` request inside the derived step that it serves, so that the call shows once."""
+    """Put each MCP `tools/call` request inside the tool step that it serves. The session's own task sends it."""
     waiting: list[ToolStep] = []
     for step in steps:
-        if isinstance(step, ToolStep) and step.derived:
+        if isinstance(step, ToolStep):
             waiting = [*waiting[-_REACH:], step]
         elif waiting and step.kind == "http" and step.n and b"tools/call" in step._posted():
             message = mapping(step.request.get("body"))
             params = mapping(message.get("params")) if message.get("method") == "tools/call" else {}
             call = {"name": string(params.get("name")), "arguments": params.get("arguments") or {}}
-            served = [
-                tool for tool in waiting if tool.inside == step.inside and _tolerantly(tool, tool.arguments, call)
-            ]
+            beside = (tool for tool in waiting if tool.inside == step.inside and _may_be_running(tool, step))
+            served = [tool for tool in beside if _tolerantly(tool, tool.arguments, call)]
             if served:
                 tool = max(served, key=lambda candidate: candidate.asked_by or 0)
                 waiting.remove(tool)
                 step.inside = tool.n
+
+
+def _may_be_running(tool: ToolStep, step: Step) -> bool:
+    return tool.derived or tool._last is None or tool._last.time > step._begin.time
 
 
 def _pass(steps: list[Step], paired: set[Asked], fits: Callable[[ToolStep, Data, Json], bool]) -> None:
@@ -63,7 +66,9 @@ def _pass(steps: list[Step], paired: set[Asked], fits: Callable[[ToolStep, Data,
                 asked = found[0]
                 waiting.remove(asked)
                 paired.add(asked)
-                step._asker, step.call_id = asked.step, asked.step.tool_calls[asked.place]["id"] or step.call_id
+                call = asked.step.tool_calls[asked.place]
+                step._asker, step.call_id = asked.step, call["id"] or step.call_id
+                step._renamed = _renamed(given, call["arguments"])
 
 
 def _by_id(step: ToolStep, given: Data, call: Json) -> bool:
@@ -80,6 +85,26 @@ def _tolerantly(step: ToolStep, given: Data, call: Json) -> bool:
     # A function may take all the arguments as one object.
     wrapped = [value for value in given.values() if isinstance(value, dict | str)] if isinstance(given, dict) else []
     return any(_covers(value, call["arguments"]) for value in (given, *wrapped))
+
+
+def _by_values(step: ToolStep, given: Data, call: Json) -> bool:
+    return step.name == call["name"] and _renamed(given, call["arguments"]) is not None
+
+
+def _renamed(given: Data, asked: Data) -> Json | None:
+    """What a function got, by the model's names, if it got all of the model's values and names some otherwise."""
+    if not isinstance(given, dict) or not isinstance(asked, dict) or asked.keys() <= given.keys():
+        return None
+    others = [value for name, value in given.items() if name not in asked]
+    found = {}
+    for name, value in asked.items():
+        if name in given:
+            found[name] = given[name]
+        elif same := [other for other in others if _covers(other, value)]:
+            found[name] = same[0]
+        elif value is not None:
+            return None
+    return found
 
 
 def _by_name(step: ToolStep, given: Data, call: Json) -> bool:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from dejarun._analysis.jsonable import body, jsonable, moment
-from dejarun._tape import http, values
+from dejarun._analysis.jsonable import body, jsonable, moment, readable
+from dejarun._tape import http
 from dejarun._tape.reader import Recording
 from dejarun._tape.records import Answer, Begin, Data, Sent
 
@@ -82,7 +82,7 @@ class Step:
         """Built on each use, as the requests of a long conversation may not fit in memory together."""
         request = self._recording.request(self._begin)
         if self._begin.kind != "http":
-            return {key: jsonable(values.plain(value)) for key, value in request.items()}
+            return {key: readable(value) for key, value in request.items()}
         content = request.get("body")
         if isinstance(content, bytes):
             content = http.decode_body(request.get("headers"), content)
@@ -148,5 +148,5 @@ def _by_op(records: Iterable[Answer | Sent]) -> dict[str, Data]:
                 queue = [b"".join(pieces)]
             elif op != "result" and all(isinstance(piece, str) for piece in pieces):
                 queue = ["".join(pieces)]
-        joined[op] = jsonable(values.plain(queue[0] if len(queue) == 1 else queue))
+        joined[op] = readable(queue[0] if len(queue) == 1 else queue)
     return joined

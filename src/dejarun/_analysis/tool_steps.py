@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 
-from dejarun._analysis.jsonable import jsonable
+from dejarun._analysis.jsonable import readable
 from dejarun._analysis.model_steps import ModelStep
 from dejarun._analysis.steps import Step
 from dejarun._providers.parts import Json, mapping, objects, string
-from dejarun._tape import values
 from dejarun._tape.records import Begin, Data
 
 # How many later prompts are searched for a result, in the call's lane and again in the others.
@@ -34,6 +33,7 @@ class ToolStep(Step):
             string(request.get("call_id") or mapping(request.get("extra")).get("call_id")) or None
         )
         self._asker: ModelStep | None = None
+        self._renamed: Json | None = None
 
     @property
     def asked_by(self) -> int | None:
@@ -41,7 +41,8 @@ class ToolStep(Step):
 
     @property
     def arguments(self) -> Data:
-        return self.request.get("arguments", {})
+        """By the names that the model used. `request` has them by the function's."""
+        return self._renamed or self.request.get("arguments", {})
 
     @property
     def result(self) -> Data:
@@ -49,7 +50,7 @@ class ToolStep(Step):
         answers = [answer for answer in self._answers if answer.error is None]
         items = [answer.value for answer in answers if answer.op == "item"]
         returned = next((answer.value for answer in answers if answer.op == "result"), None)
-        return jsonable(values.plain(items or returned))
+        return readable(items or returned)
 
 
 class DerivedToolStep(ToolStep):

@@ -77,7 +77,8 @@ def result(step: Step) -> str:
         case "file" if "seekable" in mapping(fields.get("result", fields)):
             value = step.sent.get("write") or fields.get("content") or fields.get("read") or None
         case "process" if "start" in fields:
-            ending = f"exit {fields['exit']}" if "exit" in fields else ""
+            codes = [code for code in listed(fields.get("exit")) if code is not None]  # a poll gives None while it runs
+            ending = f"exit {codes[-1]}" if codes else ""
             said = string(fields.get("stdout")) or string(fields.get("stderr"))
             value = ": ".join(filter(None, [ending, "" if '"jsonrpc"' in said[:80] else said])) or None
         case "db" if "rowcount" in (outcome := mapping(fields.get("result", fields))):

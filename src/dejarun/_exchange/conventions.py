@@ -131,7 +131,7 @@ def _prompt(span: Span, told: list[Message]) -> list[Message]:
         raw = [item | {"content": _blocks(item["content"])} if first(item, "content") else item for item in raw]
     structured = isinstance(parsed(raw), dict | list)
     if flat or told:
-        found = flat or messages.read(told)
+        found = flat or _without_repeats(messages.read(told))
         # OpenInference leaves tool results out of some flattened prompts.
         other = messages.prompt(raw) if structured else []
         if sum(m["role"] == "tool" for m in other) > sum(m["role"] == "tool" for m in found):
@@ -140,6 +140,18 @@ def _prompt(span: Span, told: list[Message]) -> list[Message]:
         found = messages.prompt(raw)
     system = parsed(span.get("gen_ai.system_instructions")) or first(_invocation(span), "instructions", "system")
     return found if found and found[0]["role"] == "system" else messages.system(system) + found
+
+
+def _without_repeats(told: list[Message]) -> list[Message]:
+    """botocore's instrumentation reports a result as an event, and again in the user's message that carries it."""
+    found: list[Message] = []
+    results: set[str] = set()
+    for message in told:
+        call_id = as_text(message.get("tool_call_id"))
+        if not call_id or call_id not in results:
+            found.append(message)
+        results = set() if message["role"] == "assistant" else results | {call_id}
+    return found
 
 
 def _reply(span: Span, choice: dict[str, Data]) -> tuple[Message | None, Data]:
@@ -222,9 +234,13 @@ def tool_fields(span: Span) -> dict[str, Data]:
         result = messages.flattened(parsed(choice.get("message")))
     if isinstance(arguments, dict) and "kwargs" in arguments and not arguments.get("args", True):
         arguments = arguments["kwargs"]  # a decorator's view of the call
+    call_id = span.get("gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id")
+    told_model = messages.unwrapped(parsed(result))
+    if "tool_call_id" in told_model and "content" in told_model:  # LangChain's ToolMessage around the result
+        result, call_id = told_model["content"], call_id or told_model["tool_call_id"]
     return {
         "name": as_text(name) or span.name.removeprefix("execute_tool ").removeprefix("running tool: "),
         "arguments": arguments,
         "result": parsed(result),
-        "id": span.get("gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id"),
+        "id": call_id,
     }

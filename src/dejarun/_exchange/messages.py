@@ -20,7 +20,7 @@ _THOUGHTS = ("reasoning", "thinking", "redacted_thinking")
 _TEXTS = ("text", "input_text", "output_text", "summary_text", "refusal", "")
 
 
-def _unwrapped(saved: Data) -> Message:
+def unwrapped(saved: Data) -> Message:
     """A message out of LangChain's two envelopes."""
     item = mapping(saved)
     if isinstance(item.get("kwargs"), dict) and isinstance(item.get("id"), list) and item["id"]:
@@ -32,7 +32,7 @@ def _unwrapped(saved: Data) -> Message:
 
 def role_of(item: Data) -> str | None:
     """None if it is no message, or has a role that is not known."""
-    item = _unwrapped(item)
+    item = unwrapped(item)
     named = as_text(first(item, "role", "from", "type")).lower().removeprefix("messagerole.")
     if named in _CALLS or named in _THOUGHTS or (named.endswith("_call") and "role" not in item):
         return "assistant"
@@ -44,7 +44,7 @@ def read(items: Data, role: str = "user") -> list[Message]:
     found: list[Message] = []
     joinable = False
     for item in listed(items):
-        item = _unwrapped(item) if isinstance(item, dict) else {"content": item}
+        item = unwrapped(item) if isinstance(item, dict) else {"content": item}
         # The Responses API spreads one reply over several items.
         piece = "role" not in item and role_of(item) in ("assistant", "tool") and item.get("type") not in _ROLES
         piece = piece and "from" not in item
@@ -89,6 +89,8 @@ def _message(role: str, item: Message) -> list[Message]:
             thoughts.append(flattened(first(inner, "thinking", "text", "content") or inner.get("summary")))
         elif kind in _TEXTS and (text := first(part, "text", "content", "refusal")) is not None:
             texts.append(as_text(text))
+        elif list(part) == ["json"]:
+            texts.append(as_text(part["json"]))
         elif role == "tool" or not (kind or isinstance(content, list)):
             texts.append(as_text(part))
         elif not kind.endswith(("_call", "tool_use", "tool_result")):  # those are tools that the provider ran
@@ -105,6 +107,7 @@ def _message(role: str, item: Message) -> list[Message]:
 def flattened(content: Data) -> str:
     """The text of a list of text parts; anything else as JSON."""
     blocks: list[Data] = content if isinstance(content, list) else [None]
+    blocks = [{"text": as_text(part["json"])} if list(mapping(part)) == ["json"] else part for part in blocks]
     if all(isinstance(first(part, "text"), str) and part.get("type", "") in _TEXTS for part in blocks):
         return "\n".join(part["text"] for part in blocks)
     return as_text(content)

@@ -13,6 +13,7 @@ from dejarun._tape.records import Data
 MAX_BYTES = 256 << 20
 MAX_DEPTH = 100
 _SPACE = re.compile(r"[\s\ufeff\x1e]*")
+_PRINTED = re.compile(r'^\{\r?\n    "(?:name|body)": ', re.MULTILINE)
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -39,7 +40,7 @@ def load(raw: io.BufferedIOBase) -> Data:
     start = _skip(text, 0)
     if start == len(text):
         raise BadSource("it is empty.")
-    documents = _json(text, start) if text[start] in "[{" else _yaml(text)
+    documents = _printed(text) or (_json(text, start) if text[start] in "[{" else _yaml(text))
     if not all(map(fits, documents)):
         raise too_deep()
     return documents[0] if len(documents) == 1 else documents
@@ -89,17 +90,25 @@ def _skip(text: str, at: int) -> int:
     return space.end() if space else at
 
 
-def _json(text: str, at: int) -> list[Data]:
-    decoder, documents = json.JSONDecoder(), []
+def _printed(text: str) -> list[Data]:
+    """The records of OpenTelemetry's console exporters, without what the program printed between them."""
+    if '"trace_id": "0x' not in text:
+        return []
+    return [_json(text, start.start(), once=True)[0] for start in _PRINTED.finditer(text)]
+
+
+def _json(text: str, at: int, once: bool = False) -> list[Data]:
+    decoder = json.JSONDecoder()
+    documents: list[Data] = []
     try:
-        while at < len(text):
+        while at < len(text) and not (once and documents):
             document, at = decoder.raw_decode(text, at)
             documents.append(document)
             at = _skip(text, at)
     except RecursionError:
         raise too_deep() from None
     except json.JSONDecodeError as error:
-        if not documents and re.match(r"\s*[\[{\s]+[A-Za-z_]+:\s", text):  # YAML's flow style
+        if not (documents or once) and re.match(r"\s*[\[{\s]+[A-Za-z_]+:\s", text):  # YAML's flow style
             return _yaml(text)
         ends = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
         raise BadSource(

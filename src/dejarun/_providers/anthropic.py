@@ -15,9 +15,9 @@ def prompt(body: Json) -> Prompt:
         parts.tool(item.get("name") or item.get("type"), item.get("description"), item.get("input_schema"))
         for item in objects(body.get("tools"))
     ]
-    return Prompt(
-        None, parts.without(body, "model", "system", "messages", "tools"), messages, tools, None, instructions
-    )
+    continues = string(mapping(body.get("thread")).get("previous_message_id")) or None
+    params = parts.without(body, "model", "system", "messages", "tools", "thread")
+    return Prompt(None, params, messages, tools, continues, instructions, inherits=True)
 
 
 def _turn(content: Any) -> Turn:

@@ -72,10 +72,13 @@ class _Calls:
         call_id, name, piece = None if call_id == "null" else call_id, string(name), as_text(given)
         index = parts.count(entry.get("index"))
         current = self._by_index.get(index)
-        if index is None or (current is None and not name):
-            same_id = (call for call in reversed(self.found) if call_id and call["id"] == call_id)
-            current = next(same_id, self.found[-1] if self.found else None)
-        if whole or current is None or (name and self._is_another(current, call_id, piece)):
+        known = next((call for call in reversed(self.found) if call_id and call["id"] == call_id), None)
+        if known and current and current["id"] != call_id:
+            current = known
+        elif index is None or (current is None and not name):
+            current = known or (self.found[-1] if self.found else None)
+        announced = call_id and not (known or name or piece or index in self._by_index)  # its name comes next
+        if whole or current is None or announced or (name and self._is_another(current, call_id, name, piece)):
             current = {"id": None, "name": "", "pieces": []}
             self.found.append(current)
         self._by_index[index] = current
@@ -87,11 +90,22 @@ class _Calls:
             current["pieces"].append(piece)
 
     @staticmethod
-    def _is_another(current: Json, call_id: Any, piece: str) -> bool:
-        if call_id and current["id"]:
-            return bool(call_id != current["id"])
-        so_far = "".join(current["pieces"])
-        return bool(so_far and piece) and isinstance(parts.arguments(so_far), dict)
+    def _is_another(current: Json, call_id: Any, name: str, piece: str) -> bool:
+        if call_id and current["id"] and call_id != current["id"]:
+            return True
+        if not current["pieces"] or (name == current["name"] and not piece.lstrip().startswith("{")):
+            return False
+        so_far = _joined(current["pieces"])
+        if call_id and current["id"] and name == current["name"] and so_far in ("{}", piece):
+            return False
+        return isinstance(parts.arguments(so_far), dict)
+
+
+def _joined(pieces: list[str]) -> str:
+    """A call's arguments. Some servers send all of them so far in each piece, or once more at the end."""
+    text = "".join(pieces)
+    repeats = len(pieces) > 1 and pieces[-1].startswith(pieces[0]) and isinstance(parts.arguments(text), str)
+    return pieces[-1] if repeats and isinstance(parts.arguments(pieces[-1]), dict) else text
 
 
 def recognises(event: Json) -> bool:
@@ -100,6 +114,7 @@ def recognises(event: Json) -> bool:
 
 def reply(events: list[Json]) -> Reply:
     found, turn, calls = Reply(), Turn(), _Calls()
+    deltas = any("delta" in choice for event in events for choice in objects(event.get("choices")))
     for event in events:
         # Azure opens with a chunk whose id and model are empty.
         found.id, found.model = found.id or string(event.get("id")) or None, string(event.get("model")) or found.model
@@ -107,7 +122,8 @@ def reply(events: list[Json]) -> Reply:
         delta = mapping(choice.get("delta"))
         # Perplexity sends the message so far beside each delta, and Together the text again.
         item = delta or mapping(choice.get("message"))
-        if item and not delta and len(events) > 1 and (item.get("content") or _calls(item)):
+        # A server that sends no deltas calls each piece a message.
+        if deltas and item and not delta and (item.get("content") or _calls(item)):
             turn, calls = Turn(), _Calls()
         _add(turn, item or {"content": choice.get("text")})
         for entry in _calls(item):
@@ -117,7 +133,7 @@ def reply(events: list[Json]) -> Reply:
             found.error = parts.failure(choice["error"])
         if used := event.get("usage") or mapping(event.get("x_groq")).get("usage") or choice.get("usage"):
             found.usage = _usage(mapping(used))
-    turn.calls = [parts.call(call["id"], call["name"], "".join(call["pieces"])) for call in calls.found]
+    turn.calls = [parts.call(call["id"], call["name"], _joined(call["pieces"])) for call in calls.found]
     return turn.into(found)
 
 

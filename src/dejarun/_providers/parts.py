@@ -24,6 +24,7 @@ class Prompt:
     Attributes:
         continues: The id of a reply or a conversation, whose turns the provider puts before `messages`.
         instructions: How many of the first messages come from a field of their own, and are no part of the history.
+        inherits: The provider also keeps the instructions and tools of the turn that began the conversation.
     """
 
     requested_model: str | None = None
@@ -32,6 +33,7 @@ class Prompt:
     tools: list[Json] = field(default_factory=list)
     continues: str | None = None
     instructions: int = 0
+    inherits: bool = False
 
 
 @dataclass

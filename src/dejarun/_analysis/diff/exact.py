@@ -8,6 +8,7 @@ from dejarun._analysis.diff.align import Item, align, join_moves, without_tail
 from dejarun._analysis.diff.data import Cleaner, canonical, describe, listed, structured
 from dejarun._analysis.diff.outcome import ending_changes
 from dejarun._analysis.diff.result import Change, Findings, place
+from dejarun._analysis.model_steps import ModelStep
 from dejarun._analysis.steps import Step
 from dejarun._analysis.tape import Tape
 from dejarun._engine.matching import _IGNORED_HEADER, _is_ignored
@@ -109,9 +110,18 @@ def _altered(old: _Side, new: _Side, x: Step, y: Step, answered_alike: bool, det
         return []
     change = _change(x, y, "{} has another " + listed(list(parts)))
     if detailed or x.kind != "model":
+        if "answer" in parts and _said(x) != _said(y):  # rather than the reply's id, which comes first
+            parts["answer"] = _said(x), _said(y)
         details = (f"{name} {describe(p, q, 2)}" for name, (p, q) in parts.items())
         change = Change(x.n, y.n, "; ".join([change.message, *details]), change.summary)
     return [change]
+
+
+def _said(step: Step) -> Data:
+    if not isinstance(step, ModelStep):
+        return None
+    calls = [{"name": call["name"], "arguments": call["arguments"]} for call in step.tool_calls]
+    return {"tool_calls": calls, "text": step.text}
 
 
 def _is_over(step: Step) -> bool:

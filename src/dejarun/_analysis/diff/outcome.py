@@ -26,17 +26,17 @@ _ANSWERING = ("final_result", "final_answer")  # the tools through which framewo
 
 
 class _Side:
-    def __init__(self, tape: Tape, volatile: tuple[str, ...]) -> None:
+    def __init__(self, tape: Tape, volatile: tuple[str, ...], unseen: set[str]) -> None:
         cleaner = Cleaner(tape, volatile)
         self.imported = "imported" in tape.header
-        self.writes = found = writes(tape)
+        self.writes = found = writes(tape, unseen)
         self.calls: dict[str, tuple[Call, int | None]] = {}
         self.times: Counter[str] = Counter()
         self.worded: set[str] = set()
         for step in (*found.seen, *found.assumed):
             call = Call.of(step.name, step.arguments, cleaner)
             self.worded.add(call.key)
-            if step.name in found.hidden:  # a guess is not enough to make wording a difference
+            if step.name in found.hidden | unseen:  # a guess is not enough to make wording a difference
                 call = call._replace(key=canonical([call.name, without_prose(call.arguments)]))
             self.calls.setdefault(call.key, (call, step.n))
             self.times[call.key] += 1
@@ -88,7 +88,9 @@ def ending_changes(a: Tape, b: Tape) -> list[Change]:
 
 
 def compare(a: Tape, b: Tape, volatile: tuple[str, ...]) -> Findings:
-    old, new = _Side(a, volatile), _Side(b, volatile)
+    # What is only a guess for an imported run is guessed for both, or the same call would write in one alone.
+    unseen = {name for tape in (a, b) if "imported" in tape.header for name in writes(tape).hidden}
+    old, new = _Side(a, volatile, unseen), _Side(b, volatile, unseen)
     found = Findings(_write_changes(old, new, a.complete, b.complete))
     printed = old.printed is not None or new.printed is not None
     x, y = (without_prose(side.printed if printed else side.answer) for side in (old, new))

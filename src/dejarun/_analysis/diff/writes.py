@@ -1,6 +1,7 @@
 """Finds the tool calls that changed the world."""
 
 import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 from dejarun._analysis.model_steps import ModelStep
@@ -36,9 +37,11 @@ class Writes(NamedTuple):
     loose: list[Step]
 
 
-def writes(tape: Tape) -> Writes:
+def writes(tape: Tape, unseen: Collection[str] = ()) -> Writes:
+    """The tools in `unseen` are judged as if the tape could not show their steps."""
     imported = "imported" in tape.header
-    hidden = {step for step in tape.steps if isinstance(step, ToolStep) and (imported or _is_remote(step))}
+    calls = [step for step in tape.steps if isinstance(step, ToolStep)]
+    hidden = {call for call in calls if imported or call.name in unseen or _is_remote(call)}
     seen: set[ToolStep] = set()
     loose = []
     # By enclosing step and lane, with None for any lane: the derived calls since the model last spoke.
@@ -62,7 +65,6 @@ def writes(tape: Tape) -> Writes:
             elif not _is_rpc(step):
                 loose.append(step)
     hidden -= seen
-    calls = [step for step in tape.steps if isinstance(step, ToolStep)]
     assumed = [call for call in calls if call in hidden and not only_reads(call.name) and not _failed(call)]
     return Writes([call for call in calls if call in seen], assumed, {call.name for call in hidden}, loose)
 

@@ -26,6 +26,8 @@ def accepts(function: Any, fields: Collection[str]) -> bool:
     parameters = [each for name, each in signature.parameters.items() if name not in ("self", "cls")]
     if any(each.kind in _MANY for each in parameters) or {each.name for each in parameters} >= set(fields):
         return True
+    if len(parameters) == len(fields) and any(each.name in fields for each in parameters):
+        return True  # it names some of them otherwise
     return 1 <= len(parameters) <= 2  # it may take them all in one, beside a context
 
 
@@ -53,11 +55,21 @@ def chosen(
     if fields is None:
         return rest
     if named or not fields or not signature.parameters.keys().isdisjoint(fields):
-        return named
+        if signature.parameters.keys() >= set(fields) or any(p.kind in _MANY for p in signature.parameters.values()):
+            return named
+        # A field has no parameter of its name, so the program may pass it under another.
+        return {name: value for name, value in given.items() if name in named or _is_json(value)}
     for value in rest.values():
         if (unpacked := _unpacked(value)) is not None and unpacked.keys() <= set(fields):
             return unpacked
     return {name: value for name, value in rest.items() if name not in ("config", "run_manager", "callbacks")}
+
+
+def _is_json(value: Any, depth: int = 8) -> bool:
+    if type(value) in (list, dict):
+        items = value.values() if type(value) is dict else value
+        return depth > 0 and all(_is_json(item, depth - 1) for item in items)
+    return value is None or type(value) in (str, int, float, bool)
 
 
 def _unpacked(value: Any) -> dict[str, Any] | None:
