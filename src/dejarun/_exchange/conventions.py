@@ -106,9 +106,9 @@ def _blocks(content: Data) -> Data:
     return blocks if isinstance(blocks, list) and blocks and all(first(b, *keys) for b in blocks) else content
 
 
-def _inference(items: Data) -> list[Data]:
+def _inference(items: Data) -> list[Message]:
     """OpenInference's messages, out of their wrappers."""
-    found = []
+    found: list[Message] = []
     for item in listed(parsed(items)):
         message = dict(mapping(first(item, "message") or item))
         if contents := listed(message.pop("contents", None)):
@@ -116,7 +116,11 @@ def _inference(items: Data) -> list[Data]:
             message["content"] = blocks if not message.get("content") or len(blocks) > 1 else message["content"]
         if name := message.get("function_call_name"):
             message["function_call"] = {"name": name, "arguments": message.get("function_call_arguments_json")}
-        found.append(message)
+        if found and found[-1].get("role") == "assistant" and message.keys() == {"role", "tool_calls"}:
+            # The calls of one Responses reply come as a message each.
+            found[-1]["tool_calls"] = listed(found[-1].get("tool_calls")) + listed(message["tool_calls"])
+        else:
+            found.append(message)
     return found
 
 
@@ -127,7 +131,7 @@ def _prompt(span: Span, told: list[Message]) -> list[Message]:
         raw = [item | {"content": _blocks(item["content"])} if first(item, "content") else item for item in raw]
     structured = isinstance(parsed(raw), dict | list)
     if flat or told:
-        found = flat or messages.read(told)
+        found = flat or _without_repeats(messages.read(told))
         # OpenInference leaves tool results out of some flattened prompts.
         other = messages.prompt(raw) if structured else []
         if sum(m["role"] == "tool" for m in other) > sum(m["role"] == "tool" for m in found):
@@ -136,6 +140,18 @@ def _prompt(span: Span, told: list[Message]) -> list[Message]:
         found = messages.prompt(raw)
     system = parsed(span.get("gen_ai.system_instructions")) or first(_invocation(span), "instructions", "system")
     return found if found and found[0]["role"] == "system" else messages.system(system) + found
+
+
+def _without_repeats(told: list[Message]) -> list[Message]:
+    """botocore's instrumentation reports a result as an event, and again in the user's message that carries it."""
+    found: list[Message] = []
+    results: set[str] = set()
+    for message in told:
+        call_id = as_text(message.get("tool_call_id"))
+        if not call_id or call_id not in results:
+            found.append(message)
+        results = set() if message["role"] == "assistant" else results | {call_id}
+    return found
 
 
 def _reply(span: Span, choice: dict[str, Data]) -> tuple[Message | None, Data]:
@@ -218,9 +234,13 @@ def tool_fields(span: Span) -> dict[str, Data]:
         result = messages.flattened(parsed(choice.get("message")))
     if isinstance(arguments, dict) and "kwargs" in arguments and not arguments.get("args", True):
         arguments = arguments["kwargs"]  # a decorator's view of the call
+    call_id = span.get("gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id")
+    told_model = messages.unwrapped(parsed(result))
+    if "tool_call_id" in told_model and "content" in told_model:  # LangChain's ToolMessage around the result
+        result, call_id = told_model["content"], call_id or told_model["tool_call_id"]
     return {
         "name": as_text(name) or span.name.removeprefix("execute_tool ").removeprefix("running tool: "),
         "arguments": arguments,
         "result": parsed(result),
-        "id": span.get("gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id"),
+        "id": call_id,
     }
