@@ -13,6 +13,7 @@ from dejarun._errors import DejarunError, Divergence, say
 if TYPE_CHECKING:
     from dejarun._analysis import Tape
     from dejarun._analysis.diff import Diff
+    from dejarun._boundaries.debugging.stops import Stops
     from dejarun._engine.player import Player
     from dejarun._engine.recorder import Recorder
     from dejarun._engine.run import Lane, Run
@@ -101,13 +102,13 @@ def replay(
 
     The CHANGES are keywords: `set={3: value, "tool:NAME": value}`, `live` and `allow` (a WHAT or several), `from_`,
     `model`, `param={...}`, `default={"tool:NAME": value}`, `loose` and `reorder`. A fork is written to `output`, or
-    else to the store.
+    else to the store. `break_` opens the debugger before that step, or with "error" at the failure.
 
     Raises:
         DejarunError: On entry, if the tape cannot be read or a change cannot be made.
         Divergence: Where the block leaves the tape, and again at its end, even if it was swallowed.
     """
-    changes = {"from_" if name == "from" else name: value for name, value in changes.items()}
+    changes = {f"{name}_" if name in ("from", "break") else name: value for name, value in changes.items()}
     return ReplayBlock(os.fspath(path), changes, None if output is None else os.fspath(output))
 
 
@@ -209,6 +210,7 @@ class ReplayBlock(_Block):
 
     def __init__(self, path: str, changes: dict[str, Any], output: str | None) -> None:
         super().__init__(path)
+        self._break = changes.pop("break_", None)
         self._changes, self._output = changes, output
 
     @property
@@ -228,6 +230,9 @@ class ReplayBlock(_Block):
             self._shadow = _session.make_scratch()
             try:
                 self._start_player(_settings.find_project())
+                if self._break is not None:
+                    _session.prepare(self._player)
+                    self._stops().plan(self._break)
             except BaseException:
                 _session.remove_scratch(self._shadow)
                 raise
@@ -238,6 +243,10 @@ class ReplayBlock(_Block):
         from dejarun._engine import requested
         from dejarun._tape import store
 
+        if self._break is not None:
+            from dejarun._boundaries.debugging import targets
+
+            self._break = targets.resolve(open(self.path), self._break, "break_")
         changes = requested.resolve(open(self.path), **self._changes)._asdict() if self._changes else {}
         self._player, _ = _session.start_replay(self.path, project, self._shadow, changes)
         if self._output or self._player.changes.is_fork:
@@ -248,16 +257,23 @@ class ReplayBlock(_Block):
             header = {"id": run_id, "command": sys.orig_argv, "block": True, **_surroundings.revision(project)}
             _session.write_replay(self._player, self._output, header)
 
+    def _stops(self) -> Stops:
+        from dejarun._boundaries.debugging.stops import Stops
+
+        return self._player.state(Stops)
+
     def _finish(self, error: BaseException | None) -> None:
         from dejarun import _session
 
         try:
+            if self._break is not None and error is not None:
+                self._stops().uncaught(error)
             _session.finish_replay(self._player, *_ending(error))
         finally:
             context.enter(self._previous)
             with context.live():
                 _session.remove_scratch(self._shadow)
-        divergence = self._player.divergence
+        divergence = None if self._player.pauses.quit else self._player.divergence
         if self._player.problem is not None:
             raise self._player.problem from None
         if divergence is not None and divergence is not error:

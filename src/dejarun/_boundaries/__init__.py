@@ -36,6 +36,11 @@ REGISTRY: list[tuple[str, str]] = [
     ("signal", "signals"),
     ("traceback", "tracebacks"),
     ("sys", "code"),
+    # Debuggers
+    ("sys", "debugging"),
+    ("bdb", "debugging"),
+    ("pdb", "debugging"),
+    ("pydevd", "debugging"),
     # Sockets and HTTP
     ("socket", "sockets"),
     ("uvloop", "sockets"),

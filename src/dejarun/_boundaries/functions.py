@@ -10,7 +10,7 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from dejarun._engine import context
+from dejarun._engine import context, pauses
 from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape
 from dejarun._tape import values
 from dejarun._tape.records import Data
@@ -64,6 +64,7 @@ class _Function:
 
     def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Invocation | None:
         lane = context.here()
+        pauses.refuse("a call of a boundary")
         if lane is None or (self._wanted is not None and not self._wanted(lane.run)):
             return None
         return _Invocation(self, lane, args, kwargs)

@@ -64,7 +64,7 @@ def tap(stream: Any) -> None:
             if (block := read(most)) is None:
                 return None
             ahead.extend(block)
-        lines += 1
+        lines += most > 1  # a debugger reads its commands a byte at a time
         size = min(most, (ahead.find(b"\n") + 1 if lines <= _LINES_AS_STEPS else 0) or len(ahead))
         line = bytes(ahead[:size])
         del ahead[:size]

@@ -7,7 +7,7 @@ from dejarun._errors import DejarunError, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s TAPE [CHANGES] [-o FILE] [--report FILE] [-- CMD]"
+    parser.usage = "%(prog)s TAPE [CHANGES] [--break N|error] [--debugpy PORT] [-o FILE] [--report FILE] [-- CMD]"
     parser.epilog = (
         "CMD replaces the recorded command. "
         "Exits as the program did, with 123 if it diverged, or with 125 if it could not be replayed."
@@ -17,6 +17,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", metavar="FILE", help="write the replay as a tape (a fork's default: the store)"
     )
+    parser.add_argument(
+        "--break", dest="break_", metavar="N|error", help="open the debugger before step N, or at the failure"
+    )
+    parser.add_argument("--debugpy", metavar="PORT", type=int, help="wait for an editor to attach on this port")
     _changes.add_arguments(parser)
     parser.set_defaults(command=[])
 
@@ -33,7 +37,8 @@ def run(args: argparse.Namespace) -> int:
         _session.check_writable(args.report, "the report")
         if _session.is_tape(args.report):
             raise DejarunError(f"{args.report} is a tape, and the report would destroy it. Give --report another file.")
-    replayed = replaying.replay(tape, args.command, _changes.keywords(args), args.output)
+    changes = _changes.keywords(args)
+    replayed = replaying.replay(tape, args.command, changes, args.output, break_=args.break_, debugpy=args.debugpy)
     say(replayed.text, prefix=replayed.report["verdict"] != "diverged")
     if replayed.tape is not None:
         _tell_of_the_new_tape(tape, replayed.tape, replayed.report["verdict"])
@@ -49,6 +54,6 @@ def _tell_of_the_new_tape(parent: str, tape: str, verdict: str) -> None:
     from dejarun import _api
 
     name = os.path.relpath(tape) if tape.startswith(os.getcwd() + os.sep) else tape
-    say(f"wrote {name}" + (", as far as it got" if verdict == "diverged" else ""))
+    say(f"wrote {name}" + (", as far as it got" if verdict in ("diverged", "stopped") else ""))
     if verdict == "forked":
         say(f"\n{_api.diff(parent, tape)}", prefix=False)

@@ -37,6 +37,8 @@ class Program(Protocol):
     threaded: bool
     finished: bool
 
+    def is_paused(self) -> bool: ...
+
     def is_edited(self) -> bool: ...
 
     def on_deadlock(self) -> None: ...
@@ -181,6 +183,9 @@ class Order:
         while not self._program.finished:
             needed = any(waiter.needy for waiter in list(self._waiters.values())) or self.head in self.signals
             sleep(_SAMPLE if needed else 10 * _SAMPLE)
+            if self._program.is_paused():
+                progress, worked = -1, monotonic()
+                continue
             if progress != self._progress:
                 progress, since, at_rest = self._progress, monotonic(), 0
                 continue

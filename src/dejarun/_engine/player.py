@@ -6,12 +6,13 @@ import itertools
 import sys
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from dejarun._engine import context, frames, hidden_edits, sources
 from dejarun._engine.account import Account
 from dejarun._engine.changes import Changes, is_model
 from dejarun._engine.order import NEVER
+from dejarun._engine.pauses import Pauses
 from dejarun._engine.readings import MISSING, Readings
 from dejarun._engine.run import Lane
 from dejarun._engine.script import Entry
@@ -52,6 +53,7 @@ class Player(Account):
         super().__init__(recording, paths, settings, redactor, changes)
         self.journal: Recorder | None = None
         self.on_step: Callable[[Entry], object] | None = None
+        self.pauses = self.state(Pauses)
         self._last_lane = max(self.script.lanes.values(), default=0)
         self.shadow = shadow
         self.readings = Readings(self.script.values)
@@ -228,7 +230,14 @@ class Player(Account):
         if self.journal is not None:
             self.journal.output(data)
 
+    def report(self) -> dict[str, Any]:
+        report = super().report()
+        return report | {"verdict": "stopped", "divergence": None} if self.pauses.quit else report
+
     # Stalls
+
+    def is_paused(self) -> bool:
+        return self.pauses.held > 0
 
     def wait_for_ever(self) -> None:
         """Wait as the recording did when it ended. Returns only if the replay cannot end without this thread."""

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from dejarun._engine import context
+from dejarun._engine import context, pauses
 from dejarun._engine.paths import is_within
 
 if TYPE_CHECKING:
@@ -63,9 +63,13 @@ def _stop(run: Run, what: str) -> None:
 def _reach(what: Callable[[], str]) -> None:
     """The program is about to touch the network or another process."""
     lane = context.here()
+    if pauses.BESIDE.get() is not None:
+        pauses.refuse(what())
     if (run := lane.run if lane else _sealed) is not None and not (lane is None and run.goes_live):
         with context.live():
             description = what()
+        if lane is None and run.state(pauses.Pauses).held:  # a thread that an expression started
+            raise PermissionError(f"dejarun refused {description}: it is no part of the replay")
         _stop(run, description)
 
 
@@ -131,14 +135,15 @@ def _kill_group(_group: int, number: int) -> None:
 def _change(verb: str, path: Any, folder: int | None = None, follow: bool = True) -> None:
     """The program is about to change a file. Only a replay minds: a recording's changes are meant to be real."""
     lane = context.here()
-    run = lane.run if lane else _sealed if _sealed is not None and _sealed.finished else None
+    run = lane.run if lane else _sealed if _sealed is not None and _sealed.finished else pauses.BESIDE.get()
     if run is None or run.shadow is None or (lane is not None and run.is_live(lane, "file")):
         return
     with context.live():
         real = _resolve(path, folder, follow)
         if _is_harmless(verb, real, run.shadow):
             return
-    _stop(run, f"an attempt to {verb} {run.paths.portable(real)}")
+    pauses.refuse(what := f"an attempt to {verb} {run.paths.portable(real)}")
+    _stop(run, what)
 
 
 def _resolve(path: Any, folder: int | None, follow: bool) -> str:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from dejarun._engine import context, cookies
+from dejarun._engine import context, cookies, pauses
 from dejarun._engine.loops import Callback
 from dejarun._engine.seam import PLAIN, Codec, Crossing, Listener, NotOnTape
 from dejarun._engine.sending import SentCheck
@@ -92,6 +92,7 @@ class TapedCrossing(Crossing):
 
     def _next(self, op: str, optional: bool) -> tuple[Answer, int | None] | None:
         """None where the recording was still waiting when it ended."""
+        pauses.refuse("to take an answer from the tape")
         self._sent.settle()
         if queue := self._queues.get(op):
             return queue.popleft()
@@ -197,6 +198,7 @@ class TapedCrossing(Crossing):
             loop.stuck.discard(parked)
 
     def send(self, op: str, value: Data, live: Callable[[], object] | None = None) -> None:
+        pauses.refuse("to send more to a step")
         if self._copy is not None:
             self._copy.send(op, value)
         self._sent.add(op, value)

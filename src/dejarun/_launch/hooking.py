@@ -116,6 +116,8 @@ class _Listener:
         event = message["event"]
         if event == "another":
             self.others.append(message["argv"])
+        elif event in ("paused", "resumed"):  # in a debugger, after a divergence
+            self._child.deadline = None if event == "paused" else time.monotonic() + _GRACE
         elif self.heard.setdefault(event, message) is not message:
             return
         elif event == "started":

@@ -9,13 +9,16 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dejarun import _session, _surroundings
 from dejarun._boundaries._importing import when_imported
 from dejarun._engine import context, seal
 from dejarun._engine.run import Run
 from dejarun._errors import DejarunError, Divergence, say
+
+if TYPE_CHECKING:
+    from dejarun._boundaries.debugging.stops import Stops
 
 _getpid, _write = os.getpid, os.write  # the boundaries are about to replace them
 _HIGH_DESCRIPTOR = 200  # out of the way of the numbers that the program expects to get
@@ -143,14 +146,36 @@ class _Replay(_Process):
         player.on_divergence = self._on_divergence
         if plan["fork"]:
             _session.write_replay(player, plan["fork"], plan["header"])
-        fences = seal.seal_process(player, plan["scratch"], player.changes.may_write)
+        player.pauses.tell = self._tell
+        fences = self._seal(plan)
         # The kernel's fence refuses `sendmsg`, which asyncio would use on its own socket pairs.
         when_imported("asyncio.selector_events", lambda module: setattr(module, "_HAS_SENDMSG", False))
         ended_by = player.facts("outcome").get("signal")
+        if plan.get("break") is not None:
+            _session.prepare(player)
+            self._stops().plan(plan["break"], plan["carried"])
         self._enter(player, seal=fences, exit_code=exit_code, signal=ended_by, report=player.report())
 
+    def _stops(self) -> "Stops":
+        with context.live():
+            from dejarun._boundaries.debugging.stops import Stops
+
+        return self._player.state(Stops)
+
+    def _seal(self, plan: dict[str, Any]) -> dict[str, str]:
+        def raise_fences() -> dict[str, str]:
+            return seal.seal_process(self._player, plan["scratch"], self._player.changes.may_write)
+
+        if plan.get("debugpy") is None:
+            return raise_fences()
+        _session.prepare(self._player)
+        from dejarun._boundaries.debugging import editors
+
+        return editors.serve(self._player, plan["debugpy"], raise_fences)
+
     def _on_divergence(self, divergence: Divergence) -> None:
-        debugging = sys.gettrace() is not None and any(name in sys.modules for name in ("bdb", "pydevd"))
+        debugging = self._player.is_paused() or (sys.gettrace() is not None and "bdb" in sys.modules)
+        debugging |= "pydevd" in sys.modules
         report = self._player.report()
         if self._player.problem is not None:
             self._tell("trouble", message=str(self._player.problem))
@@ -166,6 +191,8 @@ class _Replay(_Process):
 
     def _on_uncaught(self, _hook: object, _type: object, exception: BaseException, _traceback: object) -> None:
         self._exception = exception
+        if self._player.on_step is not None:
+            self._stops().uncaught(exception)
         if self._player.divergence is not None:
             raise RuntimeError  # from an audit hook, this keeps the traceback from being printed
 

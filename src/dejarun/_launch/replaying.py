@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from dejarun import _session, _settings, _surroundings
 from dejarun._errors import DIVERGED, DejarunError, say
-from dejarun._launch import commands, hooking, recording
+from dejarun._launch import commands, hooking, recording, restarts
 from dejarun._launch.process import shell_code
 from dejarun._tape import store
 from dejarun._tape.reader import read_header
@@ -19,11 +19,21 @@ class Replayed(NamedTuple):
     tape: str | None = None  # what the replay was written to, if it was
 
 
-def replay(tape: str, command: list[str], changes: dict[str, Any] | None = None, output: str | None = None) -> Replayed:
+def replay(
+    tape: str,
+    command: list[str],
+    changes: dict[str, Any] | None = None,
+    output: str | None = None,
+    *,
+    break_: int | str | None = None,
+    debugpy: int | None = None,
+) -> Replayed:
     """Replay a tape with `command`, or with the recorded one if that is empty.
 
     Args:
         changes: The keywords of `requested.resolve`. A fork is written to `output`, or else to the store.
+        break_: The step at which the debugger opens, or "error".
+        debugpy: The port on which to wait for an editor.
     """
     project = _settings.find_project()
     settings = _settings.load(project)
@@ -42,20 +52,21 @@ def replay(tape: str, command: list[str], changes: dict[str, Any] | None = None,
         "project": project,
         "changes_wanted": wanted,
         "fork": None,
+        **restarts.plan(tape, break_, debugpy),
     }
     is_fork = any(wanted.get(name) for name in ("steps", "tools", "defaults", "live", "allow"))
     if output or is_fork:
         run_id = store.new_id()
         plan["fork"] = _place_for_fork(tape, output) if output else store.path_for(project, run_id)
         plan["header"] = {"id": run_id, "command": command, **_surroundings.revision(project)}
-    with hooking.launch(command, plan, env, hidden, cwd, prepare) as outcome:
+    with restarts.last_run(lambda plan: hooking.launch(command, plan, env, hidden, cwd, prepare), plan) as outcome:
         hooking.require_start(outcome, command, "replayed")
         replayed = _judge(outcome, is_fork)
         if plan["fork"] is None:
             return replayed
         if lost := outcome.heard.get("closed", {}).get("lost"):
             return replayed._replace(text=f"{replayed.text}\nIts tape was lost: {lost}")
-        if replayed.report["verdict"] != "diverged":
+        if replayed.report["verdict"] not in ("diverged", "stopped"):
             recording.append_end(plan["fork"], settings, env, shell_code(outcome.code), [])
         return replayed._replace(tape=plan["fork"], report=replayed.report | {"tape": plan["fork"]})
 
@@ -84,6 +95,9 @@ def _fence_wrapper(scratch: str) -> None:
 
 def _judge(outcome: hooking.Outcome, is_fork: bool) -> Replayed:
     started, closed = outcome.heard["started"], outcome.heard.get("closed")
+    if "quit" in outcome.heard and "diverged" not in outcome.heard:
+        report = outcome.heard["quit"]["report"] | {"verdict": "stopped", "seal": started["seal"]}
+        return Replayed(1, report, "the debugger was quit, so the rest of the tape was not replayed")
     last = closed or outcome.heard.get("diverged") or started
     report, text = last["report"] | {"seal": started["seal"]}, last.get("text", "")
     if report["verdict"] != "diverged" and (why := _ending_differs(outcome, is_fork)):

@@ -1,0 +1,35 @@
+"""The launcher's side of the debugger: what to ask of the program, and starting it again to go back."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from dejarun._errors import DejarunError
+from dejarun._launch.hooking import Message, Outcome
+
+
+def plan(tape: str, where: int | str | None, port: int | None) -> Message:
+    """The debugger's part of the hook's plan. Raises `DejarunError` for what cannot be done."""
+    if port is not None and not 0 <= port < 1 << 16:
+        raise DejarunError(f"--debugpy {port}: give a port from 1 to 65535, or 0 for any that is free.")
+    if where is not None:
+        from dejarun._analysis import Tape
+        from dejarun._boundaries.debugging import targets
+
+        if port is None and os.environ.get("PYTHONBREAKPOINT", "").startswith("debugpy."):
+            raise DejarunError("PYTHONBREAKPOINT names debugpy, which must connect first. Add --debugpy PORT.")
+        where = targets.resolve(Tape(tape), where)
+    return {"break": where, "debugpy": port, "carried": None}
+
+
+@contextmanager
+def last_run(launch: Callable[[dict[str, Any]], AbstractContextManager[Outcome]], first: Message) -> Iterator[Outcome]:
+    """Launch with the plan `first`, and again each time that the debugger goes back."""
+    following = first
+    while True:
+        with launch(following) as outcome:
+            if (restart := outcome.heard.get("restart")) is None:
+                yield outcome
+                return
+        following = first | {"break": restart["step"], "carried": restart["carried"]}
