@@ -343,7 +343,14 @@ def test_ctrl_c_replays(project, world, name):
     source = "import os\nURL = os.environ['WORLD_URL'] + '/stop'\n"
     source += f"try:\n    {body}\nexcept KeyboardInterrupt:\n    print('bye')"
     script = project.write("agent.py", source)
-    world.route("/stop", lambda _: (time.sleep(0.2), process.send_signal(signal.SIGINT), world.stopped.wait()) and {})
+
+    def interrupt(_):
+        time.sleep(0.2)
+        process.send_signal(signal.SIGINT)
+        world.stopped.wait()
+        return {}
+
+    world.route("/stop", interrupt)
     process = project.start(*DEJARUN, "record", "-o", project.tape, "--", "python", script, env=project.live_env)
     assert process.communicate(timeout=60)[0] == b"bye\n"
     replayed = project.replay()
