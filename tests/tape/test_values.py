@@ -210,3 +210,10 @@ def test_an_exception_whose_type_is_not_loaded_keeps_its_name_and_base():
     loaded = values.load_error(data)
     assert isinstance(loaded, ConnectionError)
     assert (type(loaded).__name__, str(loaded), loaded.errno) == ("Dropped", "[Errno 104] reset", 104)
+
+
+def test_plain_data_is_the_same_whether_or_not_two_equal_objects_are_one():
+    from types import SimpleNamespace
+
+    one = SimpleNamespace(sku="a")
+    assert values.plain(values.dump([one, one])) == values.plain(values.dump([one, SimpleNamespace(sku="a")]))

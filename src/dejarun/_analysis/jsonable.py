@@ -9,38 +9,12 @@ from dejarun._tape import values
 from dejarun._tape.records import Data
 
 _MAX_DEPTH = 100
-_MAX_REPEATED = 100_000  # values; shared parts of shared parts grow exponentially when written out
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def readable(stored: Data) -> Data:
-    """What `values.dump` stored, as JSON. An object that is there twice is written twice, unless it holds itself."""
-    earlier: dict[int, tuple[Data, int]] = {}
-    total = repeated = 0
-
-    def expand(data: Data) -> Data:
-        nonlocal total, repeated
-        start, total = total, total + 1
-        if isinstance(data, list):
-            return [expand(item) for item in data]
-        if not isinstance(data, dict):
-            return data
-        number = data.get("id") if values.TAG in data else None
-        if not isinstance(number, int):
-            return {key: expand(value) for key, value in data.items()}
-        if data[values.TAG] != "again":
-            earlier.pop(number, None)
-            earlier[number] = {key: expand(value) for key, value in data.items()}, total - start
-        elif number in earlier and repeated + (size := earlier[number][1]) <= _MAX_REPEATED:
-            total, repeated = total + size, repeated + size
-        else:
-            return data
-        return earlier[number][0]
-
-    try:
-        return jsonable(values.plain(expand(stored)))
-    except RecursionError:
-        return jsonable(values.plain(stored))
+    """What `values.dump` stored, as JSON."""
+    return jsonable(values.plain(stored))
 
 
 def jsonable(data: Data) -> Data:

@@ -8,6 +8,37 @@ from dejarun._tape.values import TAG
 _NUMBERS = {"f2": "e", "f4": "f", "f8": "d", "b1": "?"}
 _NUMBERS |= {f"i{size}": code for size, code in zip((1, 2, 4, 8), "bhiq", strict=True)}
 _NUMBERS |= {f"u{size}": code for size, code in zip((1, 2, 4, 8), "BHIQ", strict=True)}
+_MAX_REPEATED = 100_000  # values; shared parts of shared parts grow exponentially when written out
+
+
+def written_out(stored: Data) -> Data:
+    """An object that is there twice is written twice, unless it holds itself."""
+    earlier: dict[int, tuple[Data, int]] = {}
+    total = repeated = 0
+
+    def expand(data: Data) -> Data:
+        nonlocal total, repeated
+        start, total = total, total + 1
+        if isinstance(data, list):
+            return [expand(item) for item in data]
+        if not isinstance(data, dict):
+            return data
+        number = data.get("id") if TAG in data else None
+        if not isinstance(number, int):
+            return {key: expand(value) for key, value in data.items()}
+        if data[TAG] != "again":
+            earlier.pop(number, None)
+            earlier[number] = {key: expand(value) for key, value in data.items()}, total - start
+        elif number in earlier and repeated + (size := earlier[number][1]) <= _MAX_REPEATED:
+            total, repeated = total + size, repeated + size
+        else:
+            return data
+        return earlier[number][0]
+
+    try:
+        return expand(stored)
+    except RecursionError:
+        return stored
 
 
 def simplify(data: Data) -> Data:

@@ -94,10 +94,10 @@ def load_error(stored: dict[str, Data], refs: Refs = None) -> BaseException:
 
 def plain(data: Data) -> Data:
     """Stored data as a person would write it in JSON, with no type looked up. Bytes stay bytes."""
-    from dejarun._tape._plain import simplify
+    from dejarun._tape._plain import simplify, written_out
 
     try:
-        return simplify(data)
+        return simplify(written_out(data))
     except (LookupError, TypeError, ValueError, AttributeError):
         return data  # not made by `dump`: it only happens to have the key
 
