@@ -7,6 +7,7 @@ import re
 import select
 import socket
 import sys
+from pathlib import Path
 
 import pytest
 from support.project import DEJARUN, TIME_LIMIT
@@ -72,8 +73,9 @@ def test_moves_along_the_tape_in_the_users_frames(project, world):
 
 def test_stepping_replays_and_never_enters_dejarun(project):
     recorded = project.record(AGENT, stdin="Help.\n")
-    result = debug(project, *["n"] * 5, "s", "s", "n", *["s"] * 25, "b 16", "c", 'p "=", turn', "c", at=2)
-    assert said(result) == ["1"] and "lookup()" in result.stderr, result.stderr
+    into_the_tool = [*["n"] * 3, "s", "r", "s"]  # line 14 calls `json.loads` first
+    result = debug(project, *into_the_tool, *["s"] * 40, "b agent.py:16", "c", 'p "=", turn', "c", at=2)
+    assert said(result) == ["1"] and "agent.py(4)lookup()" in result.stderr, result.stderr
     assert "dejarun/_" not in result.stderr
     assert_reproduced(result, recorded)
 
@@ -258,9 +260,10 @@ def test_on_a_terminal(project):
 class Editor:
     """A client of the Debug Adapter Protocol."""
 
-    def __init__(self, process):
+    def __init__(self, process, address):
         port = next(found[1] for line in process.stderr if (found := re.search(rb"attach to .*:(\d+)", line)))
-        with socket.create_connection(("127.0.0.1", int(port)), TIME_LIMIT) as connection:
+        address["port"] = int(port)  # any that was free, in place of the manual's
+        with socket.create_connection((address["host"], address["port"]), TIME_LIMIT) as connection:
             self.stream = connection.makefile("rwb")
         self.seq, self.heard = 0, []
 
@@ -295,10 +298,12 @@ def test_debugpy_under_the_seal(project, world, ending):
     recorded, hits = project.record(AGENT, stdin="Help.\n"), world.hits
     fences, report = project.replay().report["seal"], project.outside / "report.json"
     process = project.start(*DEJARUN, "replay", project.tape, "--debugpy", 0, "--break", 2, "--report", report)
-    editor = Editor(process)
+    manual = (Path(__file__).parents[1] / "docs" / "debugging.md").read_text()
+    (configuration,) = json.loads(manual.split("```json")[1].split("```")[0])["configurations"]
+    editor = Editor(process, configuration["connect"])
     with editor.stream:
-        editor.ask("initialize", adapterID="debugpy", pathFormat="path", linesStartAt1=True)
-        editor.send("attach", justMyCode=True)
+        editor.ask("initialize", adapterID=configuration["type"], pathFormat="path", linesStartAt1=True)
+        editor.send(configuration["request"], **configuration)
         editor.wait(event="initialized")
         editor.ask("setBreakpoints", source={"path": str(project.path / "agent.py")}, breakpoints=[{"line": 5}])
         editor.ask("configurationDone")
