@@ -55,7 +55,7 @@ def test_only_boundaries_know_other_libraries():
     known = sys.stdlib_module_names | DEPENDENCIES | {"dejarun", "_typeshed"}
     others = [file for file in FILES if part_of(file) != "_boundaries"]
     foreign = {(part_of(file), name[0]) for file in others for name in imports(file) if name[0] not in known}
-    assert foreign <= {("_exchange", "yaml"), ("_experiments", "urllib3")}
+    assert foreign <= {("_exchange", "yaml"), ("_experiments", "urllib3"), ("_experiments", "scipy")}
 
 
 @pytest.mark.parametrize("command", [["--help"], ["record", "--help"], ["replay", "--help"]])

@@ -7,8 +7,10 @@ the remaining belief most evenly, which is a binary search that a lucky or unluc
 
 from collections.abc import Callable
 from itertools import accumulate
-from math import exp, lgamma, sqrt
+from math import exp, lgamma
 from typing import NamedTuple
+
+from dejarun._experiments import statistics
 
 _RESCUED = (2.0, 1.5)  # Beta priors for the pass rate on each side of the cliff
 _DOOMED = (0.15, 8.0)
@@ -28,13 +30,8 @@ class Tally(NamedTuple):
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's, at 95%, for the pass rate of the runs that ended."""
-        ended, z = self.trials - self.stopped, 1.96
-        if not ended:
-            return 0.0, 1.0
-        spread = z * sqrt(self.passed * self.failed / ended + z * z / 4)
-        low, high = ((self.passed + z * z / 2 + side) / (ended + z * z) for side in (-spread, spread))
-        return max(0.0, low), min(1.0, high)
+        """For the pass rate of the runs that ended."""
+        return statistics.interval(self.passed, self.trials - self.stopped)
 
 
 class Finding(NamedTuple):

@@ -1,0 +1,73 @@
+"""Tells a change in a pass rate from chance. Trials of one tape are related, so the tape is the unit."""
+
+from fractions import Fraction
+from math import sqrt
+from typing import NamedTuple
+
+ALPHA = 0.04  # one-sided; the t-test is approximate, and this leaves it room under 5% of false alarms
+_Z = 1.96  # intervals are at 95%
+_ENUMERABLE = 12  # with no more tapes than this that moved, every flip of their signs is tried
+
+
+class Paired(NamedTuple):
+    """Mean pass rates of the tapes. `low` and `high` bound `difference`; `p` is the chance of such a drop by luck."""
+
+    before: float
+    after: float
+    difference: float
+    low: float
+    high: float
+    p: float
+    regression: bool
+
+
+def interval(passed: int, trials: int) -> tuple[float, float]:
+    """Wilson's, at 95%, for a pass rate over independent trials."""
+    if not trials:
+        return 0.0, 1.0
+    middle, total = passed + _Z * _Z / 2, trials + _Z * _Z
+    spread = _Z * sqrt(passed * (trials - passed) / trials + _Z * _Z / 4)
+    return (middle - spread) / total if passed else 0.0, (middle + spread) / total if passed < trials else 1.0
+
+
+def paired(baseline: list[tuple[int, int]], changed: list[tuple[int, int]]) -> Paired:
+    """Each list holds (passed, trials) for the same tapes. A tape with no trials on either side is left out."""
+    pairs = [(a, b) for a, b in zip(baseline, changed, strict=True) if a[1] and b[1]]
+    if not pairs:
+        return Paired(0.0, 0.0, 0.0, -1.0, 1.0, 1.0, False)
+    before, after = (sum(Fraction(*pair[side]) for pair in pairs) / len(pairs) for side in (0, 1))
+    moves = [float(Fraction(*b) - Fraction(*a)) for a, b in pairs]
+    difference, p = float(after - before), _chance_of_drop(moves)
+    low, high = _bounds(moves, trials=sum(a[1] + b[1] for a, b in pairs) / (2 * len(pairs)))
+    return Paired(float(before), float(after), difference, min(low, difference), max(high, difference), p, p <= ALPHA)
+
+
+def _chance_of_drop(moves: list[float]) -> float:
+    """If nothing changed, each tape was as likely to move up as down. The test is exact wherever that is cheap."""
+    if not (moved := [move for move in moves if move]):
+        return 1.0
+    from scipy import stats
+
+    if len({abs(move) for move in moved}) == 1:  # McNemar's test
+        result = stats.binomtest(sum(move < 0 for move in moved), len(moved), alternative="greater")
+    elif len(moved) <= _ENUMERABLE:
+        result = stats.permutation_test(
+            (moved,), lambda x, axis: x.sum(axis), permutation_type="samples", vectorized=True, alternative="less"
+        )
+    else:
+        result = stats.ttest_1samp(moves, 0.0, alternative="less")
+    return float(result.pvalue)
+
+
+def _bounds(moves: list[float], trials: float) -> tuple[float, float]:
+    """Student's interval with Agresti and Min's added trials, without which tapes that all agree claim certainty."""
+    if len(moves) < 2:
+        return -1.0, 1.0
+    from scipy import stats
+
+    added = 1 / trials
+    count = len(moves) + 2 * added
+    mean = sum(moves) / count
+    squares = sum(move * move for move in moves) + added - count * mean * mean
+    spread = float(stats.t.ppf(0.975, count - 1)) * sqrt(squares / (count - 1) / count)
+    return max(-1.0, mean - spread), min(1.0, mean + spread)

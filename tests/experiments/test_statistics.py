@@ -1,0 +1,61 @@
+"""Seeded simulations of a noisy model. Run with `-s` to see the rates."""
+
+import random
+
+import pytest
+
+from dejarun._experiments.statistics import interval, paired
+
+
+def simulate(before, after, tapes, trials, uneven, suites=500):
+    """The share of suites called a regression, and the share whose interval holds the true difference."""
+    rng = random.Random(1)
+
+    def passes(rate):
+        return sum(rng.random() < rate for _ in range(trials)), trials
+
+    called = covered = 0
+    for _ in range(suites):
+        # Over all tapes, ease ** (1 / rate - 1) averages `rate`; a hard tape is hard on both sides.
+        eases = [rng.random() for _ in range(tapes)]
+        result = paired(*([passes(e ** (1 / rate - 1) if uneven else rate) for e in eases] for rate in (before, after)))
+        called += result.regression
+        covered += result.low <= after - before <= result.high
+    print(f"\n{before} to {after}, {tapes=} {trials=} {uneven=}: called {called / suites}, covered {covered / suites}")
+    return called / suites, covered / suites
+
+
+@pytest.mark.parametrize("uneven", [False, True])
+@pytest.mark.parametrize(("rate", "tapes", "trials"), [(0.9, 100, 1), (0.9, 100, 5), (0.5, 20, 10), (0.7, 6, 3)])
+def test_an_unchanged_model_is_seldom_a_regression(rate, tapes, trials, uneven):
+    called, covered = simulate(rate, rate, tapes, trials, uneven, suites=1000)
+    assert called <= 0.05 and covered >= 0.93
+
+
+@pytest.mark.parametrize("uneven", [False, True])
+@pytest.mark.parametrize("trials", [1, 5])
+def test_a_drop_from_90_to_70_percent_is_caught(trials, uneven):
+    called, covered = simulate(0.9, 0.7, 100, trials, uneven)
+    assert called >= 0.9 and covered >= 0.92
+
+
+def test_many_trials_of_one_tape_are_not_many_tapes():
+    assert not paired([(1000, 1000)], [(0, 1000)]).regression
+    assert not paired([(50, 50)] * 30, [(50, 50)] * 29 + [(0, 50)]).regression
+    assert [paired([(3, 3)] * n, [(0, 3)] * n).regression for n in (4, 5)] == [False, True]
+
+
+def test_data_without_spread():
+    same = paired([(1, 1)] * 10, [(1, 1)] * 10)
+    assert (same.difference, same.p, same.regression) == (0, 1, False) and same.low < 0 < same.high
+    better = paired([(0, 2)] * 40, [(2, 2)] * 40)
+    assert (better.before, better.after, better.high, better.regression) == (0, 1, 1, False) and better.low > 0
+    assert paired([], []) == paired([(0, 0)], [(1, 1)]) == (0, 0, 0, -1, 1, 1, False)
+
+
+def test_interval_is_wilsons():
+    from scipy.stats import binomtest
+
+    for passed, trials in [(0, 5), (3, 10), (200, 200)]:
+        assert interval(passed, trials) == pytest.approx(binomtest(passed, trials).proportion_ci(method="wilson"), 1e-3)
+    assert interval(0, 0) == (0, 1)
