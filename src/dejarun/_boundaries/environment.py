@@ -57,6 +57,11 @@ class _Environment:
         )
 
 
+def written(run: Run) -> set[str]:
+    """The variables that the run has set or removed."""
+    return run.state(_Environment).written
+
+
 def _dummy(run: Run, name: str) -> str | None:
     """An imported tape has no placeholder for the key without which an SDK will not start."""
     wanted = run.imported and re.fullmatch(r"(OPENAI|ANTHROPIC|GEMINI|GROQ|MISTRAL|OPENROUTER|DEEPSEEK)_API_KEY", name)

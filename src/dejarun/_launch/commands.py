@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import sys
-from importlib.util import find_spec
+from importlib.machinery import PathFinder
 from typing import Any, NamedTuple
 
 from dejarun._engine.paths import is_library, is_within
@@ -50,6 +50,11 @@ def parse(words: list[str]) -> Invocation:
 
 def _is_python(word: str) -> bool:
     return word == sys.executable or re.fullmatch(_PYTHON, os.path.basename(word)) is not None
+
+
+def direct(command: list[str]) -> Invocation | None:
+    """What follows `python`, if that is the command's first word."""
+    return parse(command[1:]) if _is_python(command[0]) else None
 
 
 def _locate(program: str) -> str | None:
@@ -192,15 +197,10 @@ def _find_module(name: str, cwd: str, in_cwd: bool) -> list[str]:
     top, *inner = name.split(".")
     if not all(part.replace("-", "_").isidentifier() for part in (top, *inner)):
         return []
-    path, loaded = sys.path[:], sys.modules.pop(top, None)
     extra = [os.path.join(cwd, entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    sys.path[:] = [cwd] * in_cwd + extra + path[0 if sys.flags.safe_path else 1 :]
-    try:
-        spec = find_spec(top)
-    finally:
-        sys.path[:] = path
-        if loaded is not None:
-            sys.modules[top] = loaded
+    path = [cwd] * in_cwd + extra + sys.path[0 if sys.flags.safe_path else 1 :]
+    specs = (finder.find_spec(top, path if finder is PathFinder else None) for finder in sys.meta_path)
+    spec = next(filter(None, specs), None)
     if spec is None:
         return []
     if spec.submodule_search_locations is None:

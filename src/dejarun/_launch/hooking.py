@@ -8,9 +8,10 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache, partial
 from importlib.machinery import PathFinder
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from dejarun._engine.paths import PACKAGE
 from dejarun._errors import DejarunError
@@ -29,6 +30,15 @@ class Outcome(NamedTuple):
     signals: set[int]  # what the launcher was sent
     heard: dict[str, Message]  # the first message of each event
     others: list[str]  # the command lines of further Pythons
+
+
+class Running(Protocol):
+    signals: set[int]
+    deadline: float | None
+
+    def adopt(self, pid: int) -> None: ...
+
+    def wait(self, pipe: int, on_readable: Callable[[], object]) -> int: ...
 
 
 def caller_environment() -> dict[str, str]:
@@ -51,33 +61,49 @@ def launch(
     hidden: dict[str, str],
     cwd: str | None = None,
     prepare: Callable[[str], object] | None = None,
+    start: Callable[..., AbstractContextManager[Running]] | None = None,
 ) -> Iterator[Outcome]:
     """Run `command` to its end. Signals cannot interrupt the block, where the caller finishes the job.
 
     Args:
         hidden: Variables for the interpreter's start-up, which the program does not see.
         prepare: Runs in the child before the command, and is given the scratch folder.
+        start: Makes the child, in place of one that shares our terminal.
     """
     scratch = make_scratch()
     try:
-        pipe, token = os.path.join(scratch, "pipe"), os.path.join(scratch, "token")
-        os.mkfifo(pipe)
-        os.close(os.open(token, os.O_CREAT | os.O_WRONLY))
-        hidden = hidden | {"PYTHONPATH": os.pathsep.join(filter(None, [_HOOK, env.get("PYTHONPATH")]))}
-        changes = {name: [value, env.get(name)] for name, value in hidden.items()}
-        plan = plan | {"hook": _HOOK, "pipe": pipe, "token": token, "scratch": scratch, "changes": changes}
-        env = env | hidden | {"_DEJARUN_PLAN": json.dumps(plan | {"libraries": _libraries()})}
+        plan, env = hooked(plan, env, hidden, scratch)
         in_child = None if prepare is None else lambda: prepare(scratch)
-        with (
-            open(os.open(pipe, os.O_RDWR | os.O_NONBLOCK), "rb", buffering=0) as messages,
-            Child(command, env, cwd, in_child, lambda: remove_scratch(scratch)) as child,
-        ):
+        start = start or partial(Child, abandon=lambda: remove_scratch(scratch))
+        with listening(plan) as listen, start(command, env, cwd, in_child) as child:
+            yield listen(child)
+    finally:
+        remove_scratch(scratch)
+
+
+def hooked(plan: Message, env: dict[str, str], hidden: dict[str, str], scratch: str) -> tuple[Message, dict[str, str]]:
+    """The whole plan, and the environment that carries it."""
+    pipe, token = os.path.join(scratch, "pipe"), os.path.join(scratch, "token")
+    os.mkfifo(pipe)
+    os.close(os.open(token, os.O_CREAT | os.O_WRONLY))
+    hidden = hidden | {"PYTHONPATH": os.pathsep.join(filter(None, [_HOOK, env.get("PYTHONPATH")]))}
+    changes = {name: [value, env.get(name)] for name, value in hidden.items()}
+    plan = plan | {"hook": _HOOK, "pipe": pipe, "token": token, "scratch": scratch, "changes": changes}
+    return plan, env | hidden | {"_DEJARUN_PLAN": json.dumps(plan | {"libraries": _libraries()})}
+
+
+@contextmanager
+def listening(plan: Message) -> Iterator[Callable[[Running], Outcome]]:
+    """Open the hook's pipe. Gives a function that hears a child out."""
+    with open(os.open(plan["pipe"], os.O_RDWR | os.O_NONBLOCK), "rb", buffering=0) as messages:
+
+        def listen(child: Running) -> Outcome:
             listener = _Listener(child, messages.readall)
             code = child.wait(messages.fileno(), listener.hear)
             listener.hear()
-            yield Outcome(code, child.signals, listener.heard, listener.others)
-    finally:
-        remove_scratch(scratch)
+            return Outcome(code, child.signals, listener.heard, listener.others)
+
+        yield listen
 
 
 def require_start(outcome: Outcome, command: list[str], verb: str) -> None:
@@ -91,6 +117,7 @@ def require_start(outcome: Outcome, command: list[str], verb: str) -> None:
         )
 
 
+@cache
 def _libraries() -> dict[str, str]:
     """The folders that dejarun and its dependencies are imported from."""
     found = {"dejarun": os.path.dirname(PACKAGE)}
@@ -101,7 +128,7 @@ def _libraries() -> dict[str, str]:
 
 
 class _Listener:
-    def __init__(self, child: Child, read: Callable[[], bytes | None]) -> None:
+    def __init__(self, child: Running, read: Callable[[], bytes | None]) -> None:
         self.heard: dict[str, Message] = {}
         self.others: list[str] = []
         self._child, self._read, self._partial = child, read, b""

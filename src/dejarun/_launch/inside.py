@@ -19,8 +19,10 @@ from dejarun._errors import DejarunError, Divergence, say
 
 if TYPE_CHECKING:
     from dejarun._boundaries.debugging.stops import Stops
+    from dejarun._launch.preloading import Preloaded
 
 _getpid, _write = os.getpid, os.write  # the boundaries are about to replace them
+_PR_SET_PDEATHSIG = 1
 _HIGH_DESCRIPTOR = 200  # out of the way of the numbers that the program expects to get
 
 
@@ -28,7 +30,23 @@ def start(plan: dict[str, Any]) -> "_Process":
     script = sys.argv[0]
     if script not in ("", "-", "-c", "-m") and not os.path.exists(script):
         raise DejarunError(f"cannot start {script}: no such file")
+    if "unattended" in plan:
+        _end_with_parent()
+    if "serve" in plan:
+        from dejarun._launch import preloading
+
+        plan, preloaded = preloading.serve(plan)
+        _end_with_parent()
+        return _Replay(plan, preloaded)
     return _Recording(plan) if plan["mode"] == "record" else _Replay(plan)
+
+
+def _end_with_parent() -> None:
+    """An unattended replay may be making live calls, and must not outlive a launcher that was killed."""
+    with suppress(ImportError, OSError, AttributeError):
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_long(9))
 
 
 class _Process(ABC):
@@ -133,12 +151,16 @@ class _Recording(_Process):
 
 
 class _Replay(_Process):
-    def __init__(self, plan: dict[str, Any]) -> None:
+    def __init__(self, plan: dict[str, Any], preloaded: "Preloaded | None" = None) -> None:
         super().__init__(plan)
+        self._preloaded, self._learns = preloaded, plan.get("learn", False)
         shadow = os.path.join(plan["scratch"], "shadow")
         os.mkdir(shadow)
         player, recording = _session.start_replay(plan["tape"], plan["project"], shadow, plan["changes_wanted"])
         self._player = player
+        if preloaded is not None and not preloaded.fits(player):
+            self._tell("unfit")
+            os._exit(0)
         exit_code = recording.end.exit_code if recording.end and not player.imported else None
         _surroundings.restore_timezone(recording.header)
         for why in _surroundings.launch_changes(recording.header, player, plan["hash_seed"]):
@@ -200,7 +222,16 @@ class _Replay(_Process):
         # The real exit code is not known until this process has gone, so the launcher compares it.
         _session.finish_replay(self._player, None, exception)
         lost = self._player.journal and self._player.journal.problem
-        return {"report": self._player.report(), "text": _session.replay_summary(self._player), "lost": lost}
+        closed = {"report": self._player.report(), "text": _session.replay_summary(self._player), "lost": lost}
+        if self._learns:
+            from dejarun._launch import preloading
+
+            closed["modules"] = preloading.loaded()
+        if self._preloaded is not None:
+            if not self._preloaded.fits(self._player):
+                self._tell("unfit")
+            self._preloaded.spare_from_teardown()
+        return dict(closed)
 
 
 def _ignore(_: object) -> None:

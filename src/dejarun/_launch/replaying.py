@@ -2,6 +2,8 @@
 
 import os
 import signal
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from dejarun import _session, _settings, _surroundings
@@ -27,6 +29,7 @@ def replay(
     *,
     break_: int | str | None = None,
     debugpy: int | None = None,
+    launch: Callable[..., AbstractContextManager[hooking.Outcome]] = hooking.launch,
 ) -> Replayed:
     """Replay a tape with `command`, or with the recorded one if that is empty.
 
@@ -59,9 +62,9 @@ def replay(
         run_id = store.new_id()
         plan["fork"] = _place_for_fork(tape, output) if output else store.path_for(project, run_id)
         plan["header"] = {"id": run_id, "command": command, **_surroundings.revision(project)}
-    with restarts.last_run(lambda plan: hooking.launch(command, plan, env, hidden, cwd, prepare), plan) as outcome:
+    with restarts.last_run(lambda plan: launch(command, plan, env, hidden, cwd, prepare), plan) as outcome:
         hooking.require_start(outcome, command, "replayed")
-        replayed = _judge(outcome, is_fork)
+        replayed = judge(outcome, is_fork)
         if plan["fork"] is None:
             return replayed
         if lost := outcome.heard.get("closed", {}).get("lost"):
@@ -93,7 +96,7 @@ def _fence_wrapper(scratch: str) -> None:
     seal_kernel.enforce(scratch)
 
 
-def _judge(outcome: hooking.Outcome, is_fork: bool) -> Replayed:
+def judge(outcome: hooking.Outcome, is_fork: bool) -> Replayed:
     started, closed = outcome.heard["started"], outcome.heard.get("closed")
     if "quit" in outcome.heard and "diverged" not in outcome.heard:
         report = outcome.heard["quit"]["report"] | {"verdict": "stopped", "seal": started["seal"]}

@@ -1,0 +1,136 @@
+"""The launcher's side of a warm parent: a Python that has imported a program's libraries, and forks for each tape."""
+
+import json
+import os
+import select
+import shutil
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from dejarun._launch import commands, hooking
+from dejarun._launch.unattended import Unattended, spawn
+from dejarun._session import make_scratch, remove_scratch
+
+_PATIENCE = 120.0  # seconds for the libraries to be imported
+
+
+class Unfit(Exception):
+    """This parent cannot replay that tape. A new process must."""
+
+
+def key(command: list[str], env: dict[str, str], hidden: dict[str, str], cwd: str | None) -> str | None:
+    """Replays with equal keys differ only in what a forked child can change. None if the command cannot be forked."""
+    invocation = commands.direct(command)
+    if invocation is None or invocation.how not in ("script", "-m") or not hasattr(os, "fork"):
+        return None
+    return json.dumps([command[: len(command) - len(invocation.arguments)], env, hidden, cwd], sort_keys=True)
+
+
+class Parent:
+    """Starts on first use.
+
+    Args:
+        plan: That of a replay which was reproduced. The libraries are imported within a replay of its tape.
+        modules: The names and files of the libraries which that replay imported.
+    """
+
+    def __init__(self, plan: hooking.Message, modules: dict[str, str]) -> None:
+        self.strikes = 0  # replays in a row that only a new process reproduced
+        self._first = {"tape": plan["tape"], "project": plan["project"], "modules": modules}
+        self._scratch: str | None = None
+        self._unread = b""
+        self.broken = False
+
+    def _start(self, command: list[str], env: dict[str, str], hidden: dict[str, str], cwd: str | None) -> str:
+        self._scratch = scratch = make_scratch()
+        self._line, theirs = socket.socketpair()
+        with theirs:
+            plan = {"mode": "replay", "serve": theirs.fileno(), "unattended": True}
+            _, env = hooking.hooked(plan, env, hidden, scratch)
+            self._process = spawn(command, env, cwd, keep=(theirs.fileno(),))
+        self._say(self._first)
+        if self.hear(None, _PATIENCE) is None:
+            raise self._break()
+        return scratch
+
+    def _break(self) -> Unfit:
+        self.broken = True
+        self._process.kill()
+        return Unfit()
+
+    def _say(self, message: hooking.Message) -> None:
+        try:
+            self._line.sendall(json.dumps(message).encode() + b"\n")
+        except OSError:
+            raise self._break() from None
+
+    def hear(self, pipe: int | None, patience: float) -> int | None:
+        """The parent's next number, or None if `pipe` can be read first, or patience runs out."""
+        if b"\n" not in self._unread:
+            if self._line not in select.select([self._line, *filter(None, [pipe])], [], [], patience)[0]:
+                return None
+            try:
+                data = self._line.recv(64)
+            except OSError:
+                data = b""
+            if not data:
+                raise self._break()
+            self._unread += data
+        number, _, self._unread = self._unread.partition(b"\n")
+        return int(number)
+
+    @contextmanager
+    def launch(
+        self,
+        timeout: float | None,
+        command: list[str],
+        plan: dict[str, Any],
+        env: dict[str, str],
+        hidden: dict[str, str],
+        cwd: str | None,
+        _prepare: object,
+    ) -> Iterator[hooking.Outcome]:
+        """As `hooking.launch`. Raises `Unfit`."""
+        if self.broken:
+            raise Unfit
+        # The parent is fenced, so its children can write only within its folder.
+        scratch = os.path.join(self._scratch or self._start(command, env, hidden, cwd), os.urandom(8).hex())
+        os.mkdir(scratch)
+        try:
+            output, written = plan["fork"], os.path.join(scratch, "replay.tape")
+            plan, _ = hooking.hooked(plan | {"fork": output and written}, env, hidden, scratch)
+            invocation = commands.direct(command)
+            assert invocation is not None
+            with hooking.listening(plan) as listen:
+                self._say({"plan": plan, "arguments": invocation.arguments})
+                with _Forked(timeout, self) as child:
+                    outcome = listen(child)
+            if "unfit" in outcome.heard:
+                raise Unfit
+            if output and os.path.exists(written):
+                shutil.move(written, output)
+            yield outcome
+        finally:
+            remove_scratch(scratch)
+
+    def close(self) -> None:
+        if self._scratch is not None:
+            self._process.kill()
+            self._process.wait()
+            self._line.close()
+            remove_scratch(self._scratch)
+            self._scratch, self.broken = None, True
+
+
+class _Forked(Unattended):
+    def __init__(self, timeout: float | None, parent: Parent) -> None:
+        super().__init__(timeout)
+        self._parent = parent
+        while (pid := parent.hear(None, _PATIENCE)) is None:
+            pass
+        self.adopt(pid)
+
+    def _poll(self, pipe: int | None) -> int | None:
+        return self._parent.hear(pipe, 0.1)
