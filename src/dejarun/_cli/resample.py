@@ -40,7 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from dejarun import _settings
-    from dejarun._experiments.resample import Resampling, find_tapes
+    from dejarun._experiments.finding import find_tapes
+    from dejarun._experiments.resample import Resampling
     from dejarun._experiments.resample_requests import Options
     from dejarun._experiments.resample_routes import check_base
 

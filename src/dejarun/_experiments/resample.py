@@ -1,9 +1,8 @@
 """Asks a model each recorded prompt again, and counts how often it decides as it did."""
 
-import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 
@@ -16,7 +15,6 @@ from dejarun._experiments.resample_requests import CannotAsk, Options, Question,
 from dejarun._experiments.resample_sending import AT_ONCE, Failed, NotSent, Sender
 from dejarun._providers.asking import inferred_tools
 from dejarun._providers.parts import Json, Reply, objects
-from dejarun._tape import store
 
 _BYTES_PER_TOKEN = 4
 
@@ -84,22 +82,6 @@ class Tally:
             "instead": [{"decision": words, "count": count} for words, count in self.instead.most_common()],
             "errors": [{"message": words, "count": count} for words, count in self.failures.most_common()],
         }
-
-
-def find_tapes(names: Iterable[str], project: str) -> list[str]:
-    """The tapes that files, folders and run ids stand for, each once."""
-    found: dict[str, str] = {}
-    for name in names:
-        if os.path.isdir(name):
-            everything = (os.path.join(folder, file) for folder, _, files in os.walk(name) for file in files)
-            paths = sorted(path for path in everything if path.endswith(store.SUFFIX))
-            if not paths:
-                raise DejarunError(f"{name} holds no {store.SUFFIX} file. Make tapes of traces with `dejarun import`.")
-        else:
-            paths = [store.resolve(name, project)]
-        for path in paths:
-            found.setdefault(os.path.realpath(path), path)
-    return list(found.values())
 
 
 class Resampling:

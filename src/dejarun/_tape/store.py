@@ -10,7 +10,7 @@ _DIGITS = "0123456789abcdefghjkmnpqrstvwxyz"
 _urandom = os.urandom
 
 
-def _location(project: str) -> str:
+def location(project: str) -> str:
     chosen = os.environ.get("DEJARUN_STORE")
     if chosen and "://" in chosen:
         raise TapeError(f"DEJARUN_STORE is {chosen}, but this version keeps tapes in folders only. Name a folder.")
@@ -22,7 +22,7 @@ def store_folder(project: str) -> str:
 
     A folder that the user made and named in `DEJARUN_STORE` is left as it is.
     """
-    folder = _location(project)
+    folder = location(project)
     try:
         ours = not os.path.isdir(folder) or not os.environ.get("DEJARUN_STORE")
         os.makedirs(folder, mode=0o700, exist_ok=True)
@@ -57,7 +57,7 @@ def resolve(name: str | os.PathLike[str], project: str) -> str:
     name = os.fspath(name)
     if os.path.isfile(name) or os.sep in name:
         return name
-    folder = _location(project)
+    folder = location(project)
     try:
         files = sorted(file for file in os.listdir(folder) if file.endswith(SUFFIX))
     except (FileNotFoundError, NotADirectoryError):

@@ -1,0 +1,140 @@
+"""Judges one run against its recording, in words that are equal for runs that changed alike."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+from dejarun._analysis import ModelStep, Tape
+from dejarun._analysis.diff import Change, compare
+from dejarun._analysis.diff.outcome import ending_changes
+
+SAME, CHANGED, UNKNOWN, ERROR = "same", "changed", "unknown", "error"
+CUT = "cut"  # by --max-calls, which says nothing of the run
+_OVER_BUDGET = re.compile(r"^  Stopped: this would be more than \d+ live model calls", re.MULTILINE)
+_ANOTHER_ENDING = re.compile(r"^(Replay diverged at its end|  The recording (ended|exited) with|  Standard o)", re.M)
+_OUTAGES = (401, 402, 403, 404, 408, 429)
+
+
+class Verdict(NamedTuple):
+    """`summary` names the group, and `message` has this run's values.
+
+    Attributes:
+        step: Where the recording and the run part, on the recording.
+        stopped: The run did not reach its end.
+        is_transient: An error that may be gone at the next try.
+    """
+
+    name: str
+    summary: str = ""
+    message: str = ""
+    step: int | None = None
+    stopped: bool = False
+    is_transient: bool = False
+
+
+class Cost(NamedTuple):
+    """The tokens of a run's model calls, and the time that they took together."""
+
+    tokens: int
+    seconds: float
+
+
+def _of(name: str, change: Change) -> Verdict:
+    return Verdict(name, change.summary, change.message, change.a)
+
+
+def diverged(report: dict[str, Any], has_changes: bool) -> Verdict:
+    message, step = report["divergence"]["message"], report["divergence"]["step"]
+    if _OVER_BUDGET.search(message):
+        return Verdict(CUT)
+    if "The tape is incomplete" in message:
+        return Verdict(UNKNOWN, "reaches the end of an incomplete tape", message, step, stopped=True)
+    headline, _, rest = message.partition("\n\n")
+    subject = headline.partition("\n")[0].partition(": ")[2]
+    detail = rest.strip().partition("\n")[0]
+    if _ANOTHER_ENDING.search(message):
+        what = subject or re.sub(r"(; the replay with [\w.]+): .*", r"\1", detail).rstrip(".:")
+        return Verdict(CHANGED, f"ends differently: {what[:1].lower()}{what[1:]}", message, step)
+    subject = re.sub(r" \([^()]*:\d+\)$", "", subject)
+    subject = re.sub(r"(?<=/)(?!v\d)[^/ ]*\d[^/ ]*", "*", subject)  # an id in a path
+    if "The replay ended without making" in detail:
+        return Verdict(CHANGED, f"ends without {subject}", message, step)
+    where = f", in {re.split(r'   ', detail)[0]}" if detail.startswith("$") else ""
+    summary = f"leaves the tape at {subject}{where}" if subject else f"leaves the tape: {detail}"
+    return Verdict(UNKNOWN if has_changes else CHANGED, summary, message, step, stopped=True)
+
+
+def stopped(verdict: Verdict, recorded: Tape, new: Tape, volatile: tuple[str, ...]) -> Verdict:
+    """A run that left the tape is grouped by the decision that led it off, if one did."""
+    first = compare(recorded, new, "decision", volatile).first
+    if first is None or first.b is None or not verdict.stopped:
+        return verdict
+    summary = f"{first.summary}, and leaves the tape"
+    return verdict._replace(summary=summary, message=f"{first.message}\n{verdict.message}", step=first.a)
+
+
+def compared(report: dict[str, Any], recorded: Tape, new: Tape, level: str, volatile: tuple[str, ...]) -> Verdict:
+    diff = compare(recorded, new, level, volatile)
+    if diff.first is not None:
+        decision = None if level == "decision" else compare(recorded, new, "decision", volatile).first
+        return _of(CHANGED, decision or diff.first)
+    if new.outcome.failed and (endings := ending_changes(recorded, new)):  # a new crash passes at no level
+        return _of(CHANGED, endings[0])
+    if drift := report["drift"]:
+        message = drift[0]["message"]
+        summary = re.sub(r"\bsteps? \d+ ", "", message.partition("\n")[0].partition(": ")[0])
+        return Verdict(UNKNOWN, f"drifts: {summary}", "\n".join(each["message"] for each in drift), drift[0]["step"])
+    if diff.same or report["verdict"] == "reproduced":
+        return Verdict(SAME)
+    return Verdict(UNKNOWN, f"cannot be compared at the {level} level", " ".join(diff.notes))
+
+
+def failed_check(recorded: Tape, new: Tape, volatile: tuple[str, ...]) -> Verdict:
+    first = compare(recorded, new, "decision", volatile).first or next(iter(ending_changes(recorded, new)), None)
+    if first is not None:
+        return Verdict(CHANGED, f"{first.summary}, and fails the check", first.message, first.a)
+    error = new.outcome.exception
+    ending = f"it raises {error.get('type')}: {error.get('message')}" if error else "the check returned False"
+    return Verdict(CHANGED, "fails the check, with the recorded decisions", ending)
+
+
+def outage(new: Tape, stopped: bool) -> Verdict | None:
+    """A run that was lost because its model could not be asked says nothing of the change."""
+    asked = [step for step in new.steps if step.origin == "live" and (step.kind == "model" or _is_unanswered(step))]
+    if not asked or not (last := asked[-1]).error or (stopped and not last.answered):
+        return None
+    status = last.status if isinstance(last.status, int) else None
+    if last.kind != "model" and not (new.outcome.failed and not any(step.kind == "model" for step in asked)):
+        return None
+    if status is not None and status < 500 and status not in _OUTAGES:
+        return None  # the request was at fault, and the change made the request
+    what = "the live model call" if last.kind == "model" else "a live connection"
+    summary = f"{what} failed with {f'HTTP {status}' if status else last.error['type']}"
+    return Verdict(ERROR, summary, f"{summary}, at step {last.n}: {last.error['message']}", is_transient=True)
+
+
+def _is_unanswered(step: Any) -> bool:
+    return bool(step.kind == "http" and step.error and step.status is None)
+
+
+def _models(tape: Tape) -> list[ModelStep]:
+    return [step for step in tape.steps if isinstance(step, ModelStep)]
+
+
+def live_calls(new: Tape) -> int:
+    return sum(step.origin == "live" for step in _models(new))
+
+
+def costs(recorded: Tape, new: Tape) -> tuple[Cost, Cost]:
+    """A replayed call is counted at the time that it took in the recording."""
+
+    def said(step: ModelStep) -> str:
+        return json.dumps([step.text, step.tool_calls], sort_keys=True)
+
+    def tokens(steps: list[ModelStep]) -> int:
+        return sum(step.usage.get(kind) or 0 for step in steps for kind in ("input_tokens", "output_tokens"))
+
+    old, now = _models(recorded), _models(new)
+    took = {said(step): step.seconds for step in old}
+    after = sum((step.seconds if step.origin == "live" else took.get(said(step))) or 0 for step in now)
+    return Cost(tokens(old), sum(step.seconds or 0 for step in old)), Cost(tokens(now), after)
