@@ -21,6 +21,7 @@ class Changes(NamedTuple):
         start: Steps before this one must replay.
         snapshots: The snapshot that answered each model name.
         max_calls: The most live model calls.
+        new_run: It is a fork although nothing is set or live, so that edited code may end as it likes.
     """
 
     steps: dict[str, Data] = {}  # noqa: RUF012
@@ -35,6 +36,7 @@ class Changes(NamedTuple):
     loose: bool = False
     reorder: int | None = None
     max_calls: int | None = None
+    new_run: bool = False
 
     @property
     def goes_live(self) -> bool:
@@ -43,7 +45,7 @@ class Changes(NamedTuple):
     @property
     def is_fork(self) -> bool:
         """Whether the replay is a new run."""
-        return bool(self.steps or self.tools or self.defaults or self.goes_live)
+        return bool(self.steps or self.tools or self.defaults or self.goes_live or self.new_run)
 
     @property
     def may_write(self) -> bool:
@@ -53,6 +55,19 @@ class Changes(NamedTuple):
 
 def is_model(kind: str, request: dict[str, Data]) -> bool:
     return kind == "http" and is_model_call(urlsplit(request["url"]).path, request["body"])
+
+
+def hosted_in(body: Data) -> list[list[str]]:
+    """The WHATs that name each tool which acts, and which a model request lets the provider run."""
+    import json
+
+    from dejarun._providers import hosted_tools
+
+    try:
+        body = json.loads(body) if isinstance(body, bytes) else body
+    except ValueError:
+        return []
+    return [[f"tool:{name}" for name in each] for each in hosted_tools.acting(body if isinstance(body, dict) else {})]
 
 
 def what_is(call: Call) -> str:

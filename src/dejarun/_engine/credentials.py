@@ -17,6 +17,7 @@ _ROUTES = re.compile(
     r"(?i)(OPENAI|ANTHROPIC|GOOGLE|GEMINI|GROQ|MISTRAL|OPENROUTER|DEEPSEEK|AWS)_\w*(BASE_URL|API_BASE|ENDPOINT_URL\w*)"
     r"|OLLAMA_HOST|\w+_proxy|SSL_CERT_\w+|\w+_CA_BUNDLE"
 )
+_NO_MODEL = re.compile(r"(?i)\w+_proxy|AWS_(?!\w*BEDROCK)\w+")
 _PLACES = re.compile(r"(?i)\w*(URL|URI|DSN|ENDPOINT|API_BASE|_HOST)|AWS_\w+|OPENAI_(ORG|PROJECT)_ID")
 _PROVIDERS = re.compile(
     r"api\.(openai|anthropic|groq|deepseek)\.com|api\.mistral\.ai|openrouter\.ai"
@@ -31,6 +32,12 @@ def from_caller(taped: Mapping[str, Data], caller: Mapping[str, str]) -> dict[st
         for name, value in taped.items()
         if _ROUTES.fullmatch(name) or (name in caller and ("REDA" in (value or "") or _PLACES.fullmatch(name)))
     }
+
+
+def is_model_host(host: str, caller: Mapping[str, str]) -> bool:
+    """Whether a host, with its port, is a provider's, or the one that the caller names in a provider's place."""
+    named = (value for name, value in caller.items() if _ROUTES.fullmatch(name) and not _NO_MODEL.fullmatch(name))
+    return bool(_PROVIDERS.fullmatch(host)) or any(host in (value, urlsplit(value).netloc) for value in named)
 
 
 def _sent_in_the_clear(request: dict[str, Data]) -> str:

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
-from dejarun._engine import context, credentials, edits, frames, sources
-from dejarun._engine.changes import Changes, is_model, names, what_is
+from dejarun._engine import context, credentials, edits, frames, mcp_child, mcp_traffic, sources
+from dejarun._engine.changes import Changes, hosted_in, is_model, names, what_is
 from dejarun._engine.forked_crossing import ForkedCrossing
 from dejarun._engine.player import Player
 from dejarun._engine.readings import MISSING
@@ -19,9 +19,11 @@ from dejarun._engine.seam import Call, Codec, Crossing, GoLive, NotOnTape
 from dejarun._engine.taped_crossing import TapedCrossing
 from dejarun._errors import DejarunError, Divergence
 from dejarun._providers import editing
+from dejarun._tape import http
 from dejarun._tape.records import ORIGIN, TOOLS, Data
 
 if TYPE_CHECKING:
+    from dejarun._engine.live_crossing import LiveCrossing
     from dejarun._engine.paths import Paths
     from dejarun._settings import Settings
     from dejarun._tape.reader import Recording
@@ -46,6 +48,9 @@ class Fork(Player):
         self._model_calls = 0
         self._has_taped_pool = False
         self._hosts: dict[str, bool] = {}
+        self._mcp = mcp_traffic.Traffic(recording, self.script, self.matcher)
+        self._mcp_children: list[mcp_child.ChildCrossing] = []
+        self._live_mcp_calls: list[str] = []  # by name, until their requests are sent
         with context.live():
             self._caller = dict(os.environ)
         if self.goes_live:
@@ -62,16 +67,30 @@ class Fork(Player):
         if call.kind in ("connect", "note"):
             # A live call makes its own connection, whatever became of the recorded one.
             origin = call.request.get("origin") if call.kind == "connect" else None
+            if origin and {"model", "all"} & {*changes.live}:
+                self._pass_over_failures(origin)
             if origin and self.goes_live and self.departed and not self._is_yet_to_fail(origin):
                 raise NotOnTape(call.name)
             return super().begin(lane, call)
         with context.live(), self._state_lock:
-            entry = self.matcher.take(lane.n, call.kind, call.request)
+            message = mcp_traffic.message_of(call.kind, call.request)
+            if of_live_tool := (tool := mcp_traffic.tool_called(message)) in self._live_mcp_calls:
+                self._live_mcp_calls.remove(tool or "")
+            if message and self.departed:
+                entry = self._mcp.take(call, message)
+            else:
+                entry = self.matcher.take(lane.n, call.kind, call.request)
             early = self._must_replay(lane, call, entry)
             value = self._set_for(lane, call, entry)
-            live = not early and (self._in_live_tool(lane) or names(changes.live, call))
+            live = of_live_tool or (not early and (self._in_live_tool(lane) or names(changes.live, call)))
         if value is not MISSING:
             return self._edited(lane, call, entry or self._nearest(lane, call, changes.steps), value)
+        if of_live_tool and mcp_traffic.has_session(call.request) and not names(changes.live, call):
+            raise self.trouble(
+                f"the MCP server of {tool} keeps sessions, and this one was opened on the tape. Add --live "
+                f"http:{urlsplit(call.request['url']).netloc.rpartition('@')[2]} to open a new one. "
+                "The tools that you did not name still replay."
+            )
         if call.kind == "file":  # that boundary has asked `is_live` already, and acts on the answer
             live = context.thread.files_are_live
         elif call.kind == "process":
@@ -88,6 +107,21 @@ class Fork(Player):
         if call.kind == "input" and entry is not None and self.departed:
             self.drift(f"the recorded input of step {self.number(entry)} was used again, not asked for anew")
         return self._from_tape(lane, call, entry)
+
+    def _pass_over_failures(self, origin: str) -> None:
+        """A live model is asked, although its host could not be reached in the recording."""
+        with context.live(), self._state_lock:
+            origin, host = self.paths.neutral(origin), urlsplit(origin).netloc
+            steps = (entry for entry in self.script.steps if entry.begin.kind == "http")
+            there = [e for e in steps if f"{self.paths.neutral(e.begin.request['url'])}/".startswith(f"{origin}/")]
+            failed = [entry for entry in there if not entry.used and entry.begin.request["method"] == "CONNECT"]
+            if not failed or self._is_early(failed[0]):
+                return
+            served = any(is_model("http", self.recording.request(entry.begin)) for entry in there)
+            if served or credentials.is_model_host(host, self._caller):
+                for entry in failed:
+                    self.script.skip(entry)
+                self._depart(None)
 
     def _is_yet_to_fail(self, origin: str) -> bool:
         """Whether the tape has a failed connection left for an origin, and no model is served there."""
@@ -150,6 +184,16 @@ class Fork(Player):
         if not self.departed:
             self.departed = True
             self.script.forget_turns()
+            for child in self._mcp_children:
+                child.leave_the_recording()
+
+    def _taped(self, lane: Lane, entry: Entry, copy: LiveCrossing | None) -> Crossing:
+        if not mcp_child.is_server(entry):
+            return super()._taped(lane, entry, copy)
+        self._mcp_children.append(child := mcp_child.ChildCrossing(self, lane, entry, copy))
+        if self.departed:
+            child.leave_the_recording()
+        return child
 
     def _edited(self, lane: Lane, call: Call, original: Entry | None, value: Data) -> Crossing:
         self._depart(original)
@@ -187,6 +231,15 @@ class Fork(Player):
                 self._check_credentials(call)
                 if is_model(call.kind, call.request):
                     call, outgoing = self._rewritten(call)
+                    self._check_hosted_tools(outgoing or call.request, replaced)
+        elif mcp_traffic.is_mcp_tool(call.kind, call.request):
+            with context.live():
+                if self._mcp.is_in_a_child(call.name) and not {"process", "all"} & {*self.changes.live}:
+                    raise self.trouble(
+                        f"{call.name} runs in an MCP server that is a child process, and that was started on the tape. "
+                        "Add --live process. The tools that you did not name still replay."
+                    )
+            self._live_mcp_calls.append(call.name)
         if replaced is not None:
             self.script.skip(replaced)
         if call.numbered:
@@ -210,6 +263,14 @@ class Fork(Player):
             return call, None
         extra = call.request["extra"] | {"rewritten": {"model": model, "params": changes.params}}
         return call._replace(request=call.request | {"extra": extra}), outgoing
+
+    def _check_hosted_tools(self, request: dict[str, Data], replaced: Entry | None) -> None:
+        named = {*self.changes.live, *self.changes.allow}
+        offered = () if "all" in named else hosted_in(http.decode_body(request["headers"], request["body"]))
+        if barred := sorted({whats[0] for whats in offered if named.isdisjoint(whats)}):
+            flags = " ".join(f"--allow {what}" for what in barred)
+            why = "This request was not sent: it lets the provider run a tool that can act, and no tape can stop that."
+            raise self.diverged([why, f"To let it, add {flags}"], replaced)
 
     def _check_credentials(self, call: Call) -> None:
         request, taped = call.request, self.recording.facts.get("env", {})
@@ -278,9 +339,20 @@ class Fork(Player):
         return difference != "request" or self.changes.loose
 
     def stands_in(self, entry: Entry) -> str | None:
-        if self.departed and "extra" in entry.begin.request and not {"process", "all"} & {*self.changes.live}:
+        is_mcp = mcp_traffic.is_mcp_tool(entry.begin.kind, entry.begin.request)
+        if self.departed and is_mcp and not self._is_server_live(entry.begin.name):
             return ""  # MCP numbers its requests, so once one is left out the server's recorded answers no longer fit
         return super().stands_in(entry)
+
+    def _is_server_live(self, tool: str) -> bool:
+        """Whether an MCP tool's server is live for all its tools. Beside a named tool, it is live for that alone."""
+        live = self.changes.live
+        if any(what.startswith("tool:") for what in (*live, *self.changes.allow)):
+            return False
+        with context.live():
+            if posts := self._mcp.posts(tool):
+                return names(live, Call("http", "", posts[0]))
+        return bool({"process", "all"} & {*live})
 
     def uncaptured(self, what: str, cure: str) -> None:
         lane = context.lane_even_if_live()

@@ -126,7 +126,10 @@ class Player(Account):
             self._recent.append(entry)
         if entry.begin.numbered and self.on_step is not None:
             self.on_step(entry)
-        return TapedCrossing(self, lane, entry, self._copy(lane, call))
+        return self._taped(lane, entry, self._copy(lane, call))
+
+    def _taped(self, lane: Lane, entry: Entry, copy: LiveCrossing | None) -> Crossing:
+        return TapedCrossing(self, lane, entry, copy)
 
     def _stand_by(self, lane: Lane, call: Call) -> Entry | None:
         """What may answer a call that matches nothing unused."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from dejarun._analysis import ModelStep
 from dejarun._engine import credentials
-from dejarun._engine.changes import Changes
+from dejarun._engine.changes import Changes, hosted_in
 from dejarun._errors import DejarunError
 from dejarun._providers import editing
 from dejarun._tape import values
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from dejarun._analysis import Step, Tape
 
 _WHATS = "model, tool:NAME, http:HOST, db, file, process or all"
+# Edited code may offer one of these, although the tape holds none.
+_HOSTED = ("mcp", "code_interpreter", "code_execution", "shell", "image_generation", "web_fetch")
 
 
 def resolve(
@@ -33,6 +35,7 @@ def resolve(
     loose: bool = False,
     reorder: int | None = None,
     max_calls: int | None = None,
+    new_run: bool = False,
 ) -> Changes:
     """Raises `DejarunError`, with the valid choices, for anything that cannot be done."""
     lives, allowed = ([each] if isinstance(each, str) else list(each) for each in (live, allow))
@@ -63,7 +66,7 @@ def resolve(
     if changes.goes_live and reorder is not None:
         raise DejarunError("--reorder needs every answer from the tape, so nothing can be live beside it.")
     snapshots = _check_models(tape, changes) if asks_a_model else {}
-    return changes._replace(snapshots=snapshots, loose=loose, reorder=reorder, max_calls=max_calls)
+    return changes._replace(snapshots=snapshots, loose=loose, reorder=reorder, max_calls=max_calls, new_run=new_run)
 
 
 def step_of(tape: Tape, n: int, flag: str) -> Step:
@@ -80,9 +83,15 @@ def _stored(value: object) -> Data:
         raise DejarunError(f"this value cannot be put on a tape: {error}") from None
 
 
+def _is_hosted(tape: Tape, what: str) -> bool:
+    bodies = (step.request.get("body") for step in tape.steps if isinstance(step, ModelStep))
+    return any(what in whats for body in bodies for whats in hosted_in(body))
+
+
 def _check_what(tape: Tape, what: str) -> None:
     if what.startswith("tool:"):
-        _tool_name(tape, what, "")
+        if what[5:] not in _HOSTED and not _is_hosted(tape, what):
+            _tool_name(tape, what, "")
     elif what not in ("model", "db", "file", "process", "all") and not (what.startswith("http:") and what[5:]):
         raise DejarunError(f"{what!r} is nothing that can go live. Name {_WHATS}.")
     elif "/" in what:
@@ -102,6 +111,8 @@ def _tool_name(tape: Tape, target: str, usage: str) -> str:
     name = target.removeprefix("tool:")
     known = tape.facts.get(TOOLS, {}) | {step.name: True for step in tape.steps if step.kind == "tool" and step.id}
     if not known.get(name):
+        if _is_hosted(tape, target):
+            raise DejarunError(f"the provider runs {name} within a model call. Answer that step with --set N=VALUE.")
         if name in known or any(step.kind == "tool" and step.name == name for step in tape.steps):
             raise _unseen(name)
         valid = ", ".join(sorted(each for each, found in known.items() if found))

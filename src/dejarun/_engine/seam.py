@@ -150,6 +150,9 @@ class Crossing(ABC):
         whose op is `"{op}.{event}"`.
         """
 
+    def end_input(self) -> None:  # noqa: B027
+        """The program has closed its end of a child's input."""
+
     @abstractmethod
     def only_live(self, action: Callable[[], object]) -> None:
         """Do something to the live side, if there is one, and record nothing: closing a socket, say."""

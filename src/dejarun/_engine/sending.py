@@ -80,6 +80,11 @@ class SentCheck:
                 end = stream.recorded.find("\n", stream.matched + len(now) - 1) + 1 or None
                 self._differs({op: stream.recorded[stream.matched : end]}, {op: now})
 
+    def waive(self) -> None:
+        """Compare no more."""
+        self.settle()
+        self._is_settled = True
+
     def finish(self) -> None:
         """Diverge, too, if anything on the tape was not sent."""
         self.settle()

@@ -53,6 +53,7 @@ class TapedCrossing(Crossing):
         for item in entry.answers:
             self._queues.setdefault(item[0].op, deque()).append(item)
         self._sent = SentCheck(run, entry)
+        self._push: Callable[[Answer, int | None], object] = lambda answer, event: None  # set by `listen`
 
     def body(self) -> Lane | None:
         run = self._run
@@ -209,16 +210,23 @@ class TapedCrossing(Crossing):
         order = self._run.taped_loop(loop)
 
         def push(answer: Answer, event: int | None) -> None:
+            if not self._is_delivered(answer, event):
+                return
             name = answer.op.removeprefix(f"{op}.")
             self._keep(answer._replace(op=f"{op}.{name}"), order.delivered_at)
             if answer.last and event is not None:
                 self._run.step_finished(self._entry, event)
             callback._replace(args=(name, cookies.restored(self._run, answer.op, answer.value))).run()
 
+        self._push = lambda answer, event: order.expect(event or 0, partial(push, answer, event), self)
         for answer, event in self._entry.answers:
             if answer.op.startswith(f"{op}.") or self._run.imported:  # those have no places on a loop
-                order.expect(event or 0, partial(push, answer, event), self)
+                self._push(answer, event)
         return lambda event, value, last: None
+
+    def _is_delivered(self, answer: Answer, event: int | None) -> bool:
+        """Asked when the time of an answer to `listen` has come."""
+        return True
 
     def only_live(self, action: Callable[[], object]) -> None:
         """A replay has no live side."""

@@ -35,7 +35,7 @@ class Parked(asyncio.Future[None]):
     on_cancel: Callable[[], object] | None = None
 
     def add_done_callback(self, fn: Callable[..., object], /, *, context: Context | None = None) -> None:
-        self._resume = (context or Context(), fn)
+        self._resume = (Context() if context is None else context, fn)  # an empty one is false
 
     def cancel(self, msg: Any = None) -> bool:
         first = self.cancel_arguments is None

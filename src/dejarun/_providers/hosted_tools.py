@@ -23,6 +23,15 @@ def _kinds_that_act(tool: Json) -> list[str]:
     return list(filter(_acts, kinds))
 
 
+def acting(body: Json) -> list[list[str]]:
+    """For each such tool in a request's body, the names that it goes by: its own, if it has one, then its kind."""
+    found = [(server.get("name"), "mcp") for server in objects(body.get("mcp_servers"))]
+    for tool in (*objects(body.get("tools")), *objects(mapping(body.get("toolConfig")).get("tools"))):
+        label = tool.get("server_label") or tool.get("mcp_server_name") or tool.get("name")
+        found += [(label, re.sub(r"_(\d+|toolset)$", "", kind)) for kind in _kinds_that_act(tool)]
+    return [[label, kind] if label and isinstance(label, str) else [kind] for label, kind in found]
+
+
 def remove(body: Json) -> list[str]:
     """Take such tools out of a request's body, and return their kinds."""
     removed = ["mcp"] if body.pop("mcp_servers", None) else []

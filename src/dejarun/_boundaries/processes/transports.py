@@ -153,6 +153,8 @@ class _Pipe(asyncio.Transport):
         if not self.closing:
             self.closing = True
             self._do(lambda pipe: pipe.is_closing() or action(pipe))
+            if self._fd == 0:
+                self._child.crossing.end_input()
 
     def is_closing(self) -> bool:
         return self.closing
