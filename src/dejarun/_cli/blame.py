@@ -103,7 +103,9 @@ class _Prober:
         if self._calls_left == 0:
             return None
         changes = self._changes | {"from_": n, "max_calls": self._calls_left}
-        done = trial.run(self._tape.path, self._args.command, changes, os.path.join(self._folder, f"{n}-{index}.tape"))
+        output = os.path.join(self._folder, f"{n}-{index}.tape")
+        with trial.Runner() as runner:
+            done = runner.run(self._tape.path, self._args.command, changes, output)
         if self._calls_left is not None:
             self._calls_left -= done.model_calls
             if done.stopped and self._calls_left == 0:

@@ -115,8 +115,3 @@ class Runner:
 
 def _is_reproduced(outcome: hooking.Outcome) -> bool:
     return "started" in outcome.heard and replaying.judge(outcome, False).report["verdict"] == "reproduced"
-
-
-def run(tape: str, command: list[str], changes: dict[str, Any], output: str | None) -> Trial:
-    with Runner() as runner:
-        return runner.run(tape, command, changes, output)

@@ -94,7 +94,6 @@ def _preload(scratch: str, tape: str, project: str, modules: dict[str, str]) -> 
         if name not in sys.modules and _may_preload(file):
             with suppress(Exception), context.live(is_within(file, PACKAGE)):
                 import_module(name)
-    _build_models()
     player.finished = True
     context.enter(None)
     strays = [
@@ -107,7 +106,3 @@ def _preload(scratch: str, tape: str, project: str, modules: dict[str, str]) -> 
     kept: list[Any] = [item for item in sys.modules.items() if item[0] not in ("sys", "builtins", "__main__")]
     kept.append(kept)
     return Preloaded(env, kept)
-
-
-def _build_models() -> None:
-    pass

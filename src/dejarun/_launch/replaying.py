@@ -57,7 +57,7 @@ def replay(
         "fork": None,
         **restarts.plan(tape, break_, debugpy),
     }
-    is_fork = any(wanted.get(name) for name in ("steps", "tools", "defaults", "live", "allow"))
+    is_fork = any(wanted.get(name) for name in ("steps", "tools", "defaults", "live", "allow", "new_run"))
     if output or is_fork:
         run_id = store.new_id()
         plan["fork"] = _place_for_fork(tape, output) if output else store.path_for(project, run_id)
