@@ -17,6 +17,7 @@ COMMANDS = {
     "blame": ("find the step that doomed a failed run, by going live from several", 2),
     "show": ("print a tape's steps", 2),
     "diff": ("compare two runs, and say where they part", 2),
+    "test": ("replay many tapes as a regression suite, and say what moved", 2),
     "resample": ("ask a model each recorded prompt again, and count how often its decisions hold", 2),
     "import": ("make tapes from a cassette, a HAR file, a trace or a list of chat messages", 2),
     "export": ("write a tape as an OpenTelemetry trace or as JSON Lines", 2),

@@ -73,7 +73,7 @@ class Result(NamedTuple):
 
     Attributes:
         calls: The live model calls that it made.
-        sources: The digest of each project file that it ran or read.
+        sources: The project files that it ran or read.
         tape: The new tape of a run that did not pass.
     """
 
@@ -83,7 +83,7 @@ class Result(NamedTuple):
     seconds: float = 0.0
     before: Cost | None = None
     after: Cost | None = None
-    sources: dict[str, str] = {}  # noqa: RUF012
+    sources: tuple[str, ...] = ()
     tape: bytes | None = None
 
 
@@ -91,9 +91,8 @@ def execute(job: Job, runner: Runner) -> Result:
     """Whatever is wrong with the job is an `error` verdict, and no exception."""
     started = time.monotonic()
     try:
-        if job.as_recorded:
-            result = _as_recorded(job)
-        elif job.changes or job.check or (result := _strictly(job, runner)) is None:  # type: ignore[assignment]
+        result = _as_recorded(job) if job.as_recorded else None if job.changes or job.check else _strictly(job, runner)
+        if result is None:
             with tempfile.TemporaryDirectory(prefix="dejarun-test-") as folder:
                 result = _with_new_tape(job, runner, os.path.join(folder, "new.tape"))
     except Exception as error:
@@ -127,13 +126,16 @@ def _strictly(job: Job, runner: Runner) -> Result | None:
 
 def _with_new_tape(job: Job, runner: Runner, output: str) -> Result:
     recorded, changes = Tape(job.tape), dict(job.changes)
-    if job.check:
-        changes["new_run"] = True  # a fix ends otherwise than the failure did
     if job.max_calls is not None:
         changes["max_calls"] = job.max_calls
     new, calls = None, None
     try:
-        done = runner.run(job.tape, job.command, changes, output)
+        # A fix ends otherwise than the failure did, so a check gets a new run. A strict replay is quicker, if it holds.
+        done = runner.run(job.tape, job.command, changes | ({"new_run": True} if job.check and changes else {}), output)
+        if job.check and not changes and done.stopped:
+            with suppress(FileNotFoundError):
+                os.unlink(output)
+            done = runner.run(job.tape, job.command, {"new_run": True}, output)
         calls = done.model_calls
         new = Tape(output) if not done.stopped else _readable(output)
         verdict = _judge(job, done.report, recorded, new)
@@ -148,11 +150,8 @@ def _with_new_tape(job: Job, runner: Runner, output: str) -> Result:
     if verdict.name not in (SAME, CUT) and job.arm == CHANGED_ARM:
         with open(output, "rb") as file:
             kept = file.read()
-    return Result(job.number, verdict, calls, 0.0, before, after, sources_of(recorded) | sources_of(new), kept)
-
-
-def sources_of(tape: Tape) -> dict[str, str]:
-    return {path: digest for path, digest in tape.facts.get("source", {}).items() if isinstance(digest, str)}
+    sources = tuple(recorded.facts.get("source", {}) | new.facts.get("source", {}))
+    return Result(job.number, verdict, calls, 0.0, before, after, sources, kept)
 
 
 def _readable(path: str) -> Tape | None:
