@@ -290,7 +290,9 @@ class Editor:
         return [(frame["name"], frame["line"]) for frame in self.frames]
 
     def evaluate(self, expression):
-        return self.ask("evaluate", expression=expression, frameId=self.frames[0]["id"], context="repl")["result"]
+        self.send("evaluate", expression=expression, frameId=self.frames[0]["id"], context="repl")
+        response = self.wait(request_seq=self.seq)
+        return response["body"]["result"] if response["success"] else response["message"]
 
 
 @pytest.mark.parametrize("ending", ["continue", "terminate"])

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from importlib import import_module
-from types import FrameType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from dejarun._boundaries._patching import wrap
@@ -89,8 +89,8 @@ def _hide_our_frames(debugger: Any) -> None:
     real = debugger.get_file_type
 
     def get_file_type(frame: Any, *args: Any, **kwargs: Any) -> Any:
-        code = frame.f_code
-        is_ours = code.co_filename.startswith(PACKAGE + os.sep) or stack.is_relay(code)
+        code = frame.f_code  # to set a breakpoint, pydevd asks about a stand-in
+        is_ours = type(code) is CodeType and (code.co_filename.startswith(PACKAGE + os.sep) or stack.is_relay(code))
         return debugger.PYDEV_FILE if is_ours else real(frame, *args, **kwargs)
 
     debugger.get_file_type = get_file_type

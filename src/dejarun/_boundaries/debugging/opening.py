@@ -92,8 +92,8 @@ def _call_hook(frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     stack.call_from(frame, inspect.unwrap(sys.breakpointhook), *args, **kwargs)
     tracer: Any = sys.gettrace()
     # A debugger that is built on bdb has only asked for the next line, which would come after the step's answer.
-    if tracer is not before and hasattr(debugger := getattr(tracer, "__self__", None), "set_step"):
-        debugger.set_step()
+    if tracer is not before and hasattr(getattr(tracer, "__self__", None), "set_step"):
+        tracer.__self__.set_step()
         tracer(frame, "line", None)
 
 
