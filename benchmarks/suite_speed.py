@@ -7,6 +7,7 @@ The tapes are short runs of an agent on the OpenAI SDK: two model calls and one 
 
 import argparse
 import json
+import os
 import sys
 import tempfile
 import time
@@ -54,6 +55,16 @@ def record(project, count):
         return list(pool.map(one, range(count)))
 
 
+def clocks():
+    """Elapsed seconds, and the processor seconds of all children that have ended. Load affects the second less."""
+    times = os.times()
+    return time.perf_counter(), times.children_user + times.children_system
+
+
+def per_tape(started, count):
+    return [(now - then) / count for now, then in zip(clocks(), started, strict=True)]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--tapes", type=int, default=200)
@@ -65,18 +76,20 @@ def main():
         tapes = record(project, args.tapes)
         world.stop()
 
-        started = time.perf_counter()
+        started = clocks()
         done = project.dejarun("test", "tapes", "--jobs", "1", "--json")
-        suite = (time.perf_counter() - started) / len(tapes)
+        suite = per_tape(started, len(tapes))
         assert [each["verdict"] for each in json.loads(done.stdout)["tapes"]] == ["same"] * len(tapes), done.stderr
 
-        started = time.perf_counter()
+        started = clocks()
         codes = [project.dejarun("replay", tape).code for tape in tapes[: args.replays]]
-        single = (time.perf_counter() - started) / len(codes)
+        single = per_tape(started, len(codes))
         assert not any(codes)
-    print(
-        f"test --jobs 1: {suite * 1000:.0f} ms a tape; replay: {single * 1000:.0f} ms; {single / suite:.1f} times as fast"
-    )
+    for clock, fast, slow in zip(("elapsed", "processor"), suite, single, strict=True):
+        print(
+            f"{clock}: test {fast * 1000:.0f} ms a tape, replay {slow * 1000:.0f} ms; {slow / fast:.1f} times as fast"
+        )
+    print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} processors")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ class Paired(NamedTuple):
     regression: bool
 
 
-def interval(passed: int, trials: int) -> tuple[float, float]:
+def interval(passed: float, trials: int) -> tuple[float, float]:
     """Wilson's, at 95%, for a pass rate over independent trials."""
     if not trials:
         return 0.0, 1.0
