@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 _LISTS = (b'"tools"', b'"functions"')  # inside a string these quotes would be escaped
+UNLISTED: Collection[str] = frozenset()  # the fields of a schema that does not list them, and so allows any
 _START = re.compile(rb"\s*:\s*(?=\[)")
 
 
@@ -37,4 +38,4 @@ def _tools(listed: Any) -> Iterator[tuple[str, Collection[str]]]:
             schemas = (value for key, value in tool.items() if key.startswith(("parameters", "input")))
             schema: Any = next((each.get("json", each) for each in schemas if isinstance(each, dict)), {})
             fields = schema.get("properties") if isinstance(schema, dict) else None
-            yield tool["name"], tuple(fields) if isinstance(fields, dict) else ()
+            yield tool["name"], tuple(fields) if isinstance(fields, dict) else UNLISTED

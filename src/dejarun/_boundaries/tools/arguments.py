@@ -8,6 +8,8 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
+from dejarun._providers.offered_tools import UNLISTED
+
 _INJECTED = ("Context", "ContextWrapper", "Runtime", "Manager", "ManagerForToolRun")  # how such classes' names end
 _MANY = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
@@ -54,6 +56,8 @@ def chosen(
     rest = {name: value for name, value in given.items() if not type(value).__name__.endswith(_INJECTED)}
     if fields is None:
         return rest
+    if fields is UNLISTED:
+        return {name: value for name, value in rest.items() if _is_json(value)}
     if named or not fields or not signature.parameters.keys().isdisjoint(fields):
         if signature.parameters.keys() >= set(fields) or any(p.kind in _MANY for p in signature.parameters.values()):
             return named
