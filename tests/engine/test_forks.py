@@ -100,6 +100,11 @@ def test_allow_runs_a_changed_tool_for_real_with_the_steps_inside_it(shop):
     assert (result.code, shop.effects, shop.origins) == (0, (2, 0, 1, 1), "lelllll"), result.stderr
 
 
+def test_the_flag_that_a_stop_offers_can_be_added_to_model(shop):
+    result = shop.fork("--model", "other", "--default", "tool:lookup=none", "--allow", "tool:refund")
+    assert (result.code, shop.effects) == (0, (2, 0, 1, 1)), result.stderr
+
+
 def test_from_replays_the_steps_before(shop):
     result = shop.fork("--from", "8")
     assert (result.code, shop.effects, shop.origins) == (0, (1, 0, 0, 0), "tttttttl"), result.stderr
@@ -186,6 +191,8 @@ def test_an_old_answer_of_a_person_is_said_to_be_used_again(project):
         (["--set", "2=@missing.json"], "cannot read"),
         (["--set", "5=x"], "cannot be given"),
         (["--set", "2"], "no value"),
+        (["--param", "stop=[oops"], "not valid JSON"),
+        (["--live", "tool:shell"], "lookup, refund"),
         (["--live", "everything"], "tool:NAME"),
         (["--default", "3=x"], "tool:NAME=VALUE"),
         (["--loose", "--live", "model"], "conflicts"),

@@ -46,6 +46,12 @@ def ends_well(recorded, new):
 def always(recorded, new):
     return True
 
+async def never(recorded, new):
+    return False
+
+def with_reason(recorded, new):
+    return False, "why"
+
 def raises(recorded, new):
     raise ValueError("no such field")
 """
@@ -111,6 +117,7 @@ def test_a_production_failure_becomes_a_check_that_fails_before_the_fix_and_pass
     assert shop.json("--check", "checks.py:ends_well")[:2] == (1, ["changed"])
     shop.edit('result["receipt"]', 'result.get("receipt", "The refund was declined.")')
     assert shop.json("--check", "checks.py:ends_well")[:2] == (0, ["same"])
+    assert shop.json("--check", "checks.py:never")[:2] == (1, ["changed"])
     assert shop.json()[:2] == (1, ["changed"])
     assert shop.calls == shop.refunds == 0
 
@@ -121,7 +128,8 @@ def test_a_run_that_leaves_the_tape_or_drifts_never_passes(shop):
     code, verdicts, found = shop.json("--check", "checks.py:always")
     assert (code, verdicts) == (1, ["changed"] * 2)
     assert [("$.messages[0].content" in group["message"], len(group["tapes"])) for group in found["groups"]] == [(1, 2)]
-    assert shop.json("--loose")[:2] == (1, ["unknown"] * 2)
+    code, verdicts, found = shop.json("--loose")
+    assert (code, verdicts, found["tapes"][0]["step"]) == (1, ["unknown"] * 2, 1)
     code, verdicts, found = shop.json("--model", "wild", "--check", "checks.py:always")
     assert (code, verdicts, shop.refunds) == (1, ["unknown"] * 2, 0)
     assert "refund" in found["groups"][0]["message"]
@@ -131,7 +139,7 @@ def test_changes_are_grouped_with_their_cost_and_an_example_that_opens(shop, pro
     shop.record("A1"), shop.record("B2")
     result = shop.test("--model", "hasty", "--junit", "out/junit.xml", "--markdown", "summary.md")
     assert result.code == 1 and result.stderr.startswith("dejarun: expect about 6 live model calls and 600 tokens")
-    assert "2 tapes: skips check_stock" in result.stdout and "tokens 300 → 200" in result.stdout
+    assert "2 tapes: now skips check_stock" in result.stdout and "tokens 300 → 200" in result.stdout
     assert "skips check_stock" in (project.path / "summary.md").read_text()
     assert len(ElementTree.parse(project.path / "out/junit.xml").findall(".//failure")) == 2
     (saved,) = project.path.glob(".dejarun/suites/*/results.json")
@@ -139,6 +147,22 @@ def test_changes_are_grouped_with_their_cost_and_an_example_that_opens(shop, pro
     assert "skips check_stock" in project.dejarun(*shlex.split(group["example"]["open"])[1:]).stdout
     assert shop.json("--model", "hasty", "--level", "outcome")[:2] == (0, ["same"] * 2)
     assert "holds no .tape" in project.dejarun("test").stderr  # the examples are no tapes of the store
+
+
+def test_a_tool_without_a_schema_is_known_by_its_arguments(shop):
+    shop.record()
+    code, verdicts, _ = shop.json("--model", "wild", "--default", 'tool:refund={"receipt": "none"}')
+    assert (code, verdicts, shop.refunds) == (1, ["changed"], 0)
+    assert shop.json("--model", "wild", "--allow", "tool:refund", "--max-calls", "1")[1] == ["unknown"]
+    assert (shop.calls, shop.refunds) == (3 + 1, 0)
+
+
+def test_the_store_stands_for_its_recordings_and_not_for_forks(shop, project):
+    project.dejarun("record", "--", sys.executable, "agent.py", "A1", env=project.live_env)
+    assert project.dejarun("replay", "last", "--model", "wild", env=project.live_env).code == 123
+    assert len(list(project.path.glob(".dejarun/*.tape"))) == 2
+    result = project.dejarun("test", "--json")
+    assert (result.code, len(json.loads(result.stdout)["tapes"])) == (0, 1)
 
 
 def test_a_broken_tape_and_one_that_hangs_do_not_stop_the_rest(shop, project):
@@ -155,6 +179,7 @@ def test_bad_input_is_trouble(shop):
     for flags, cause in [
         (("--check", "absent.py:f"), "no Python file"),
         (("--check", "checks.py:raises"), "no such field"),
+        (("--check", "checks.py:with_reason"), "returned a tuple"),
         (("--set", "tool:absent=1"), "no tool 'absent'"),
         (("--junit", "tapes/A1-0.tape"), "would destroy"),
         (("--trials", "0"), "at least 1"),
@@ -180,7 +205,13 @@ def test_an_interrupted_suite_pays_once_for_each_run_and_repeats_no_side_effect(
     shop.record(copies=2)
     flags = ("--live", live, "--jobs", "1")
     second_run, over = threading.Event(), threading.Event()
-    shop.on_call = lambda: shop.calls == 4 and (second_run.set(), over.wait(60)) and None
+
+    def hold_the_second_run():
+        if shop.calls == 4:
+            second_run.set()
+            over.wait(60)
+
+    shop.on_call = hold_the_second_run
     process = project.start(*DEJARUN, "test", "tapes", *flags, env=project.live_env)
     assert second_run.wait(60)
     process.send_signal(signal.SIGINT)
@@ -194,7 +225,7 @@ def test_an_interrupted_suite_pays_once_for_each_run_and_repeats_no_side_effect(
 
 def test_a_baseline_tells_a_regression_from_chance(shop, project):
     shop.record(copies=5)
-    code, verdicts, found = shop.json("--model", "hasty", "--baseline")
+    code, _, found = shop.json("--model", "hasty", "--baseline")
     assert (code, found["baseline"]["before"], found["baseline"]["after"]) == (1, 1, 0)
     one = ("test", "tapes/A1-0.tape", "--model", "hasty", "--baseline", "--junit", "junit.xml")
     result = project.dejarun(*one, env=project.live_env)

@@ -31,7 +31,7 @@ def keywords(args: argparse.Namespace) -> dict[str, Any]:
     """The flags that were given, as the keywords of `requested.resolve`."""
     given = {name: getattr(args, name) for name in ("live", "from_", "model", "allow", "loose", "reorder")}
     given |= {name: _pairs(f"--{name}", getattr(args, name)) for name in ("set", "param", "default")}
-    return {name: value for name, value in given.items() if value or type(value) is int}
+    return {name: value for name, value in given.items() if value or type(value) in (int, str)}
 
 
 def _pairs(flag: str, words: list[str]) -> dict[str, Any]:
@@ -42,7 +42,9 @@ def _pairs(flag: str, words: list[str]) -> dict[str, Any]:
             raise DejarunError(f"{flag} {word}: there is no value. Write {flag} {name or 'NAME'}=VALUE.")
         if name in pairs:
             raise DejarunError(f"{flag} {name} is given twice. Keep one.")
-        pairs[name] = _value(text)
+        value = pairs[name] = _value(text)
+        if flag == "--param" and isinstance(value, str) and value.lstrip().startswith(("{", "[")) and text[0] != '"':
+            raise DejarunError(f"--param {name}: {text} is not valid JSON. Check its quotes and brackets.")
     return pairs
 
 

@@ -124,6 +124,7 @@ class _Prober:
                     lines = done.report["divergence"]["message"].splitlines()
                     self.hints.update([next((line for line in lines if "Carry on" in line), lines[0]).strip()])
                 else:
+                    assert done.tape is not None
                     passed += self._check(self._tape, Tape(done.tape))
                 if sys.stderr.isatty():
                     print(f"\rlive from step {n}: run {trials} of {self._args.trials}", end="\r", file=sys.stderr)

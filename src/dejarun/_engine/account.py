@@ -143,7 +143,8 @@ class Account(Run):
             raise self.diverged(details, entry)
         from dejarun._engine import explain
 
-        self._drift[explain.printable(f"{self._title(entry).partition(' ')[2]}: " + "\n    ".join(details))] = entry
+        message = f"{self._title(entry).partition(' ')[2]}: " + "\n    ".join(details)
+        self._drift.setdefault(explain.printable(message), entry)
 
     def live_calls(self) -> list[dict[str, str]]:
         return []

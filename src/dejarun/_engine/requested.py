@@ -39,12 +39,14 @@ def resolve(
 ) -> Changes:
     """Raises `DejarunError`, with the valid choices, for anything that cannot be done."""
     lives, allowed = ([each] if isinstance(each, str) else list(each) for each in (live, allow))
-    for what in (*lives, *allowed):
-        _check_what(tape, what)
+    if model is not None and not model.strip():
+        raise DejarunError("--model is empty. Give the name of a model.")
     rewrites = bool(model or param)
-    if (from_ is not None and not lives) or (rewrites and not lives and not allowed):
+    if not lives and (from_ is not None or (rewrites and {"model", "all"}.isdisjoint(allowed))):
         lives = ["model"]
     asks_a_model = bool({"model", "all"} & {*lives, *allowed})
+    for what in (*lives, *allowed):
+        _check_what(tape, what, asks_a_model)
     if rewrites and not asks_a_model:
         raise DejarunError("--model and --param rewrite live model calls, and none is live. Add --live model.")
     if from_ is not None:
@@ -52,7 +54,7 @@ def resolve(
     steps: dict[str, Data] = {}
     tools: dict[str, Data] = {}
     for target, value in (set or {}).items():
-        if isinstance(target, str) and not target.isdigit():
+        if isinstance(target, str) and not target.isdecimal():
             tools[_tool_name(tape, target, "--set takes N=VALUE or tool:NAME=VALUE")] = _stored(value)
         else:
             step = step_of(tape, int(target), "--set")
@@ -88,9 +90,10 @@ def _is_hosted(tape: Tape, what: str) -> bool:
     return any(what in whats for body in bodies for whats in hosted_in(body))
 
 
-def _check_what(tape: Tape, what: str) -> None:
+def _check_what(tape: Tape, what: str, asks_a_model: bool) -> None:
     if what.startswith("tool:"):
-        if what[5:] not in _HOSTED and not _is_hosted(tape, what):
+        may_be_hosted = what[5:] in _HOSTED and what[5:] not in tape.facts.get(TOOLS, {})
+        if not (asks_a_model and (may_be_hosted or _is_hosted(tape, what))):
             _tool_name(tape, what, "")
     elif what not in ("model", "db", "file", "process", "all") and not (what.startswith("http:") and what[5:]):
         raise DejarunError(f"{what!r} is nothing that can go live. Name {_WHATS}.")
@@ -112,7 +115,10 @@ def _tool_name(tape: Tape, target: str, usage: str) -> str:
     known = tape.facts.get(TOOLS, {}) | {step.name: True for step in tape.steps if step.kind == "tool" and step.id}
     if not known.get(name):
         if _is_hosted(tape, target):
-            raise DejarunError(f"the provider runs {name} within a model call. Answer that step with --set N=VALUE.")
+            raise DejarunError(
+                f"the provider runs {name} within a model call. Answer that step with --set N=VALUE, "
+                f"or let it run with --live model --allow {target}."
+            )
         if name in known or any(step.kind == "tool" and step.name == name for step in tape.steps):
             raise _unseen(name)
         valid = ", ".join(sorted(each for each, found in known.items() if found))

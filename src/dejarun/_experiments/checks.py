@@ -1,9 +1,11 @@
 """The user's own judge of a run: `--check FILE.py:FUNC`."""
 
+import asyncio
 import importlib.util
+import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from dejarun._analysis import Tape
 from dejarun._errors import DejarunError
@@ -35,10 +37,14 @@ def load(spec: str) -> Check:
     def check(recorded: Tape, new: Tape) -> bool:
         try:
             verdict = function(recorded, new)
+            if inspect.iscoroutine(verdict):
+                verdict = asyncio.run(verdict)
         except (Exception, SystemExit) as error:
             raise DejarunError(f"the check {spec} raised {type(error).__name__}: {error}") from error
-        if verdict is None:
-            raise DejarunError(f"the check {spec} returned None. It must return True for a good run, or else False.")
+        # These would be true whatever the run did: `return False, "why"`, or a forgotten `all(...)`.
+        if verdict is None or isinstance(verdict, tuple | Iterator) or callable(verdict):
+            what = "None" if verdict is None else f"a {type(verdict).__name__}"
+            raise DejarunError(f"the check {spec} returned {what}. It must return True for a good run, or else False.")
         return bool(verdict)
 
     return check

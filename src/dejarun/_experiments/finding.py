@@ -10,11 +10,15 @@ SUITE_MARK = ".suite"  # in a folder of `dejarun test`, whose tapes are results 
 
 
 def find_tapes(names: Iterable[str], project: str) -> list[str]:
-    """The tapes that files, folders and run ids stand for, each once."""
+    """The tapes that files, folders and run ids stand for, each once. A store stands for its recordings.
+
+    The forks in it are experiments, which may have stopped halfway, and would be paid for again.
+    """
     found: dict[str, str] = {}
     for name in names:
         if os.path.isdir(name):
-            if not (paths := sorted(_under(name))):
+            paths = sorted(_under(name))
+            if not (paths := [path for path in paths if not _is_stored_fork(path, project)] or paths):
                 raise DejarunError(
                     f"{name} holds no {store.SUFFIX} file. Make tapes with `dejarun record`, or with `dejarun import`."
                 )
@@ -23,6 +27,11 @@ def find_tapes(names: Iterable[str], project: str) -> list[str]:
         for path in paths:
             found.setdefault(os.path.realpath(path), path)
     return list(found.values())
+
+
+def _is_stored_fork(path: str, project: str) -> bool:
+    folder = os.path.realpath(os.path.dirname(path))
+    return folder == os.path.realpath(store.location(project)) and store.is_fork(path)
 
 
 def _under(top: str) -> Iterator[str]:

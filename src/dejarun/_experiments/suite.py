@@ -55,7 +55,8 @@ class Job(NamedTuple):
     def live(self) -> set[str]:
         """The WHATs that are always live."""
         given = self.changes
-        implied = "from_" in given or (("model" in given or "param" in given) and not given.get("allow"))
+        rewrites = "model" in given or "param" in given
+        implied = "from_" in given or (rewrites and {"model", "all"}.isdisjoint(given.get("allow", ())))
         return set(given.get("live") or ["model"] * implied)
 
     @property
@@ -97,7 +98,8 @@ def execute(job: Job, runner: Runner) -> Result:
                 result = _with_new_tape(job, runner, os.path.join(folder, "new.tape"))
     except Exception as error:
         result = Result(job.number, _error(error))
-    return result._replace(seconds=time.monotonic() - started)
+    message = result.verdict.message.replace(os.path.abspath(job.tape), job.tape)
+    return result._replace(verdict=result.verdict._replace(message=message), seconds=time.monotonic() - started)
 
 
 def load_check(spec: str) -> checks.Check:

@@ -52,15 +52,15 @@ class Folder:
                 with suppress(ValueError, KeyError, TypeError):  # a torn line
                     entry = json.loads(line)
                     lines[entry["job"]] = entry
-        found = {}
+        found: dict[int, tuple[Result, str | None]] = {}
         for job in jobs if lines else ():
             with suppress(KeyError, TypeError, AttributeError):
                 entry = lines[self._key(job)]
                 if "verdict" not in entry:
                     found[job.number] = Result(job.number, Verdict(ERROR, _UNDER_WAY, _UNDER_WAY)), None
                 elif entry["sources"] == self._digests(entry["sources"]):
-                    costs = (cost and Cost(*cost) for cost in entry["costs"])
-                    result = Result(job.number, Verdict(*entry["verdict"]), 0, entry["seconds"], *costs)
+                    before, after = (cost and Cost(*cost) for cost in entry["costs"])
+                    result = Result(job.number, Verdict(*entry["verdict"]), 0, entry["seconds"], before, after)
                     found[job.number] = result, entry["tape"] and os.path.join(self.path, entry["tape"])
         return found
 

@@ -103,7 +103,8 @@ def _without(changes: dict[str, Any], tools: set[str]) -> dict[str, Any]:
         kept[flag] = {name: value for name, value in kept[flag].items() if name not in tools}
     for flag in {"live", "allow"} & kept.keys():
         left = [what for what in kept[flag] if what not in tools]
-        kept[flag] = left if left or not {"from_", "model", "param"} & kept.keys() else kept[flag]
+        would_imply = flag == "live" and not left and {"from_", "model", "param"} & kept.keys()
+        kept[flag] = kept[flag] if would_imply else left
     return kept
 
 

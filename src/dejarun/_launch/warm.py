@@ -69,7 +69,8 @@ class Parent:
     def hear(self, pipe: int | None, patience: float) -> int | None:
         """The parent's next number, or None if `pipe` can be read first, or patience runs out."""
         if b"\n" not in self._unread:
-            if self._line not in select.select([self._line, *filter(None, [pipe])], [], [], patience)[0]:
+            line = self._line.fileno()
+            if line not in select.select([line, *filter(None, [pipe])], [], [], patience)[0]:
                 return None
             try:
                 data = self._line.recv(64)

@@ -72,7 +72,7 @@ def resolve(name: str | os.PathLike[str], project: str) -> str:
         paths = [os.path.join(folder, file) for file in recorded or files]
         if not recorded:
             return max(paths, key=os.path.getmtime)
-        return next((path for path in reversed(paths) if not _is_fork(path)), paths[-1])
+        return next((path for path in reversed(paths) if not is_fork(path)), paths[-1])
     matches = [name + SUFFIX] if name + SUFFIX in files else [file for file in files if name and file.startswith(name)]
     if len(matches) == 1:
         return os.path.join(folder, matches[0])
@@ -84,7 +84,7 @@ def resolve(name: str | os.PathLike[str], project: str) -> str:
     raise TapeError(f"No tape {name!r}: no such file, and no such run in {folder}. Give a path, a run id or `last`.")
 
 
-def _is_fork(path: str) -> bool:
+def is_fork(path: str) -> bool:
     from dejarun._tape.reader import read_header
 
     try:
