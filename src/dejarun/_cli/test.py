@@ -80,7 +80,7 @@ def run(args: argparse.Namespace) -> int:
         if path:
             with open(path, "w", encoding="utf-8", errors="backslashreplace") as file:
                 file.write(render(results))
-    if results["not_run"] and not interrupted:
+    if results["not_run"] and args.max_calls is not None and not interrupted:
         say("the calls that --max-calls allows are used up")
     _print(results, args.json)
     return 130 if interrupted else int(results["exit_code"])

@@ -39,6 +39,11 @@ class Rules:
         self._index: bytes | None = None
         self._top = self._repository()
 
+    @property
+    def top(self) -> str:
+        """The folder at which the ignore rules start."""
+        return self._top
+
     def is_state(self, portable: str) -> bool:
         parts = portable.split("/")
         if is_env_file(parts[-1]) or parts[0] == ".git" or any(map(is_left_by_runs, parts)):
