@@ -11,10 +11,9 @@ import dejarun
 PACKAGE = Path(dejarun.__file__).parent
 # From the top down. A part may import those in its own row, and those below.
 ROWS = [
-    ("__main__", "_cli", "_viewer"),
+    ("__main__", "_cli", "_viewer", "_pytest_plugin"),
     ("_experiments", "_archive", "_exchange"),
     ("_launch",),
-    ("_pytest_plugin",),
     ("__init__", "_api", "_session", "_surroundings"),
     ("_boundaries",),
     ("_engine", "_analysis"),
@@ -55,7 +54,8 @@ def test_only_boundaries_know_other_libraries():
     known = sys.stdlib_module_names | DEPENDENCIES | {"dejarun", "_typeshed"}
     others = [file for file in FILES if part_of(file) != "_boundaries"]
     foreign = {(part_of(file), name[0]) for file in others for name in imports(file) if name[0] not in known}
-    assert foreign <= {("_exchange", "yaml"), ("_experiments", "urllib3"), ("_experiments", "scipy")}
+    of_experiments = {("_experiments", name) for name in ("dask", "distributed", "scipy", "urllib3")}
+    assert foreign <= {("_exchange", "yaml"), ("_pytest_plugin", "pytest"), *of_experiments}
 
 
 @pytest.mark.parametrize("command", [["--help"], ["record", "--help"], ["replay", "--help"]])

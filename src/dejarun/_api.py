@@ -11,6 +11,8 @@ from dejarun._engine import context, frames
 from dejarun._errors import DejarunError, Divergence, say
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from dejarun._analysis import Tape
     from dejarun._analysis.diff import Diff
     from dejarun._boundaries.debugging.stops import Stops
@@ -115,6 +117,8 @@ def replay(
 class _Block(ABC):
     """Works with `with` and with `async with`, once."""
 
+    project: str | None = None  # by default, that of the working folder
+
     def __init__(self, path: str) -> None:
         self.path = path
         self._used = False
@@ -167,6 +171,8 @@ def _ending(error: BaseException | None) -> tuple[int, dict[str, str] | None]:
 
 
 class RecordBlock(_Block):
+    header: Mapping[str, Any] = {}  # more fields for the tape's
+    is_quiet = False  # whoever made the block will say what was lost or not captured
     _recorder: Recorder | None = None
 
     def _start(self) -> None:
@@ -177,12 +183,12 @@ class RecordBlock(_Block):
         from dejarun._tape import store
 
         with context.live():
-            project = _settings.find_project()
+            project = self.project or _settings.find_project()
             if _session.check_output(self.path):
                 say(f"replacing the tape {self.path}")
             seed = os.environ.get("PYTHONHASHSEED", "")
             header = {"id": store.new_id(), "command": sys.orig_argv, "block": True, "labels": {}}
-            header |= {"hash_seed": seed if seed.isdigit() else None, **_surroundings.revision(project)}
+            header |= {"hash_seed": seed if seed.isdigit() else None, **_surroundings.revision(project), **self.header}
             self._recorder = _session.start_recording(os.path.abspath(self.path), project, header)
             self._pid = os.getpid()
         self._enter(self._recorder)
@@ -201,7 +207,7 @@ class RecordBlock(_Block):
         finally:
             context.enter(self._previous)
         uncaptured = list(recorder.facts("uncaptured").values())
-        if recorder.problem or uncaptured:
+        if (recorder.problem or uncaptured) and not self.is_quiet:
             say(_session.recording_summary(self.path, recorder.steps, recorder.problem, uncaptured))
 
 
@@ -229,7 +235,7 @@ class ReplayBlock(_Block):
 
             self._shadow = _session.make_scratch()
             try:
-                self._start_player(_settings.find_project())
+                self._start_player(self.project or _settings.find_project())
                 if self._break is not None:
                     _session.prepare(self._player)
                     self._stops().plan(self._break)

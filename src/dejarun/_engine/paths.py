@@ -29,6 +29,7 @@ class Paths:
 
     def __init__(self, project: str, recorded_project: str | None = None, recorded_python: str | None = None) -> None:
         self.project = project
+        self._folders: list[tuple[str, str]] = []
         self.recorded_project = recorded_project or project
         pairs = {"python": (sys.executable, recorded_python), "project": (project, recorded_project)}
         moved = [(path, f"<{name}>") for name, pair in pairs.items() if pair[1] not in (None, pair[0]) for path in pair]
@@ -41,8 +42,18 @@ class Paths:
         if now and then and now != then:
             self._moved += [(now, f"<{len(self._moved)}>"), (then, f"<{len(self._moved)}>")]
 
+    def treat_as(self, now: str, then: str) -> None:
+        """A folder outside the project has another name in each run. One that lies in another is to be given first."""
+        if now != then and os.path.isabs(then):
+            self._folders.append((now, then))
+            self.treat_alike(now, then)
+
     def portable(self, path: str) -> str:
         """An absolute path as a tape stores it: relative if it is in the project, where it is or where it was."""
+        for now, then in self._folders:
+            if is_within(path, now):
+                path = then + path[len(now) :]
+                break
         for root in sorted({self.project, self.recorded_project}, key=len, reverse=True):
             if is_within(path, root):
                 path = path[len(root) :].lstrip(os.sep) or "."

@@ -1,0 +1,123 @@
+"""The pytest plugin. Every pytest run loads this file, and only one that has to do with tapes loads the rest."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from dejarun._pytest_plugin.taped_test import TapeSoFar
+
+FOLDER = "tapes"  # beside a test file; it holds a folder with that file's name
+_NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__", "build", "dist")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("dejarun").addoption(
+        "--dejarun",
+        choices=("replay", "record"),
+        default="replay",
+        help="record: run the tests marked `dejarun` live, and write their tapes (default: replay)",
+    )
+    parser.addini("dejarun_timeout", "seconds that the replay of a collected *.tape file may take", default="300")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)  # before output is captured, and before any conftest is imported
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
+    options = early_config.known_args_namespace
+    folders = list(_tape_folders(early_config))
+    if folders or options.dejarun == "record":
+        _pin_hash_seed(early_config)
+        from dejarun._pytest_plugin import setting_up
+
+        setting_up.prepare([] if options.dejarun == "record" else folders)
+    yield
+
+
+def _tape_folders(config: pytest.Config) -> Iterator[Path]:
+    """Those of the test files that are going to be collected."""
+    start = config.invocation_params.dir
+    given = [start / word.partition("::")[0] for word in config.known_args_namespace.file_or_dir]
+    named = [path for path in given if os.path.exists(path)]
+    if not named and start == config.rootpath:
+        named = [start / word for word in config.getini("testpaths") if os.path.exists(start / word)]
+    for path in named or [start]:
+        if os.path.isdir(own := path.parent / FOLDER / path.stem):
+            yield own
+        for parent, folders, files in os.walk(path):
+            if FOLDER in folders:
+                beside = (Path(parent, FOLDER, name[:-3]) for name in files if name.endswith(".py"))
+                yield from filter(os.path.isdir, beside)
+            is_searched = "pyvenv.cfg" not in files and "conda-meta" not in folders
+            folders[:] = [name for name in folders if is_searched and name[0] != "." and name not in _NOT_SEARCHED]
+
+
+def _pin_hash_seed(config: pytest.Config) -> None:
+    """The order of a set of strings is fixed when Python starts, so start again, if pytest is all that there is."""
+    main = Path(getattr(sys.modules["__main__"], "__file__", None) or "")
+    is_pytest = main.name in ("pytest", "py.test") or main.parts[-2:] == ("pytest", "__main__.py")
+    is_nested = list(config.invocation_params.args) != sys.argv[1:]  # `pytest.main`, called by a test
+    is_watched = not sys.modules.keys().isdisjoint(("pydevd", "dejarun._engine.context", "conftest"))
+    if is_pytest and not (is_nested or is_watched or os.environ.get("PYTHONHASHSEED") or sys.flags.ignore_environment):
+        sys.stdout.flush()
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONHASHSEED": "0"})
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "dejarun(tape=None, **changes): replay this test from its tape, which `pytest --dejarun=record` makes",
+    )
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if file_path.suffix != ".tape":
+        return None
+    from dejarun._pytest_plugin import tape_files
+
+    return tape_files.collect(file_path, parent)
+
+
+def project_of(item: pytest.Item) -> str:
+    """The folder of the `pyproject.toml` nearest to a test, else the one in which pytest was started."""
+    marked = (folder for folder in item.path.parents if (folder / "pyproject.toml").is_file())
+    return os.path.realpath(next(marked, item.config.invocation_params.dir))
+
+
+def is_taped(item: pytest.Item) -> bool:
+    asked = item.get_closest_marker("dejarun") or "dejarun_tape" in getattr(item, "fixturenames", ())
+    return bool(asked) and item.path.suffix != ".tape"
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    if any(map(is_taped, session.items)):
+        from dejarun._pytest_plugin import hooks
+
+        if not session.config.pluginmanager.is_registered(hooks):
+            session.config.pluginmanager.register(hooks, "dejarun-taping")
+    if (setting_up := sys.modules.get(f"{__name__}.setting_up")) is not None:
+        setting_up.keys.offered = False
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    reports = (report for reports in terminalreporter.stats.values() for report in reports)
+    said = [(report.nodeid, text) for report in reports for text in getattr(report, "dejarun_said", ())]
+    if said:
+        terminalreporter.section("dejarun")
+        for test, text in said:
+            terminalreporter.line(f"{test}: {text}")
+
+
+@pytest.fixture
+def dejarun_tape(request: pytest.FixtureRequest) -> TapeSoFar:
+    """What this test has done so far, as a tape: `.steps`, `.decisions`. It implies `@pytest.mark.dejarun`."""
+    from dejarun._pytest_plugin import hooks
+
+    if (test := request.node.stash.get(hooks.TEST, None)) is None or not test.is_readable:
+        pytest.fail("dejarun_tape must be an argument of the test, or of one of its fixtures.", pytrace=False)
+    return test.so_far  # type: ignore[no-any-return]

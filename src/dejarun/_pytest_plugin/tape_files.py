@@ -1,0 +1,60 @@
+"""`*.tape` files as tests. Each is replayed in a process of its own, and judged as `dejarun test` judges it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import chdir, suppress
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from dejarun._errors import DejarunError
+from dejarun._pytest_plugin import project_of
+from dejarun._tape.reader import read_header
+
+_RUNNER = pytest.StashKey[Any]()
+_VHS_SCRIPT = re.compile(rb"(?m)^(Output|Set|Type|Sleep) ")  # the terminal recorder's files have the same suffix
+
+
+def collect(path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    """A damaged tape is collected, to fail. One of a block or a marked test is left to the code that replays it."""
+    if not parent.session.isinitpath(path):
+        try:
+            if read_header(str(path)).get("block"):
+                return None
+        except DejarunError:
+            with suppress(OSError), path.open("rb") as file:
+                if b"\0" not in (start := file.read(4096)) and _VHS_SCRIPT.search(start):
+                    return None
+    return TapeFile.from_parent(parent, path=path)
+
+
+class TapeFile(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        yield Replay.from_parent(self, name="replay")
+
+
+class Replay(pytest.Item):
+    def runtest(self) -> None:
+        from dejarun._experiments import suite, suite_verdicts
+
+        with chdir(project_of(self)):
+            verdict = suite.execute(suite.Job(0, str(self.path), [], {}), self._runner()).verdict
+        if verdict.name != suite_verdicts.SAME:
+            pytest.fail(f"{verdict.name}: {verdict.message or verdict.summary}", pytrace=False)
+
+    def _runner(self) -> Any:
+        from dejarun._experiments import trial
+
+        if _RUNNER not in self.config.stash:
+            text = self.config.getini("dejarun_timeout")
+            if not re.fullmatch(r"\d+(\.\d+)?", text) or not float(text):
+                pytest.fail(f"dejarun_timeout must be a number of seconds above 0, not {text!r}.", pytrace=False)
+            runner = self.config.stash[_RUNNER] = trial.Runner(timeout=float(text))
+            self.config.add_cleanup(runner.close)
+        return self.config.stash[_RUNNER]
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.path.name

@@ -1,0 +1,281 @@
+"""One test's run. It holds the test's own code and its fixtures', and none of what pytest does between them."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import shutil
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import wraps
+from pathlib import Path
+from types import MethodType
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from dejarun import _api, _session, _surroundings
+from dejarun._engine import context
+from dejarun._engine.player import Player
+from dejarun._engine.recorder import Recorder
+from dejarun._errors import DejarunError, Divergence
+from dejarun._pytest_plugin import names, project_of, setting_up
+from dejarun._tape import store
+from dejarun._tape.records import Fact
+
+if TYPE_CHECKING:
+    from dejarun._analysis import Tape
+
+_FACTS = "pytest"
+
+
+def _changes_of(item: pytest.Item) -> dict[str, Any]:
+    """The keywords of a test's markers, of which the nearest wins. `tape` is among them."""
+    from dejarun._engine import requested
+
+    found: dict[str, Any] = {}
+    for mark in reversed(list(item.iter_markers("dejarun"))):
+        if len(mark.args) > 1:
+            raise DejarunError("@pytest.mark.dejarun takes one tape, and then its changes as keywords.")
+        found |= dict(zip(["tape"], mark.args, strict=False))
+        found |= {f"{name}_" if name in ("from", "break") else name: value for name, value in mark.kwargs.items()}
+    valid = [*inspect.signature(requested.resolve).parameters, "break_"]
+    if unknown := sorted(found.keys() - valid):
+        raise DejarunError(f"@pytest.mark.dejarun has no `{unknown[0]}`. Its keywords are {', '.join(valid)}.")
+    return found
+
+
+class TapedTest:
+    """Attributes: `said`, for the summary; `has_teardown`, whether any of the project's code runs after the body."""
+
+    def __init__(self, item: pytest.Item) -> None:
+        self._item, self._project = item, project_of(item)
+        self._changes = _changes_of(item)
+        named = self._changes.pop("tape", None)
+        self.path = item.path.parent / named if named else names.tape_of(item, self._project)
+        self.records = item.config.getoption("dejarun") == "record" and not (named and self.path.exists())
+        self.is_readable = "dejarun_tape" in getattr(item, "fixturenames", ())
+        self.said: list[str] = []
+        self.has_teardown = self.is_running = self.is_reported = self.finished = False
+        self._undo = ExitStack()
+        self._scratch = _session.make_scratch()
+        self._undo.callback(_session.remove_scratch, self._scratch)
+        self._written = os.path.join(self._scratch, "run.tape")
+        try:
+            self._start()
+        except BaseException:
+            self._undo.close()
+            raise
+        self.so_far = TapeSoFar(self.run, self._written, self._written if self.records else str(self.path))
+
+    @property
+    def shown(self) -> str:
+        return os.path.relpath(self.path, self._item.config.invocation_params.dir)
+
+    @property
+    def lacks_its_changes(self) -> bool:
+        """It is being recorded, and its assertions are about a replay with other answers."""
+        return self.records and any(name in self._changes for name in ("set", "default", "model", "param"))
+
+    def _start(self) -> None:
+        setting_up.clear_caches()
+        self._block: _api.RecordBlock | _api.ReplayBlock
+        if self.records:
+            self._block = _api.RecordBlock(self._written)
+            self._block.header = {"pytest_variables": sorted(filter(setting_up.is_key, os.environ))}
+            self._block.header["labels"] = {"test": self._item.nodeid}
+            self._block.is_quiet = True
+        elif not self.path.exists():
+            raise DejarunError(f"there is no tape {self.shown}. To make it, with live calls: {self._record_command()}")
+        else:
+            is_new_run = self._changes.keys() - {"loose", "reorder", "break_"}
+            output = self._written if self.is_readable or is_new_run else None
+            self._block = _api.ReplayBlock(str(self.path), dict(self._changes), output)
+        self._block.project = self._project
+        outer = context.here()
+        self._block.__enter__()
+        lane = context.enter(outer)
+        assert lane is not None
+        self._lane, self.run = lane, lane.run
+        vars(self.run).update(output=lambda data: None)  # what reaches stdout depends on pytest's capture mode
+        if isinstance(self.run, Player):
+            vars(self.run).update(ended=lambda *ending: None)  # the test's assertions judge how it ends
+            for name in setting_up.keys.names - os.environ.keys():  # an earlier test made the client, when recording
+                self.run.facts("env").setdefault(name, setting_up.STAND_IN)
+            self._undo.callback(_reset_timezone)
+            _surroundings.restore_timezone(self.run.recording.header)
+
+    def _record_command(self) -> str:
+        import shlex
+
+        _, separator, name = self._item.nodeid.partition("::")
+        file = os.path.relpath(self._item.path, self._item.config.invocation_params.dir)
+        return f"pytest --dejarun=record {shlex.quote(file + separator + name)}"
+
+    def note_folder(self, name: str, folder: Path) -> None:
+        """One of pytest's temporary folders, which has another name in every run."""
+        if isinstance(then := self.run.fact(_FACTS, name, lambda: str(folder)), str):
+            self.run.paths.treat_as(str(folder), then)
+
+    @contextmanager
+    def inside(self) -> Iterator[None]:
+        __tracebackhide__ = True
+        previous = context.enter(self._lane)
+        try:
+            yield
+        except Divergence as divergence:  # pytest and its plugins are not ready for a BaseException
+            raise pytest.fail.Exception(str(divergence), pytrace=False) from None
+        finally:
+            context.enter(previous)
+
+    def wrap(self, function: Any) -> Callable[..., Any]:
+        """A function of the same kind, which runs on the tape. A coroutine joins it in whichever task awaits it."""
+        if isinstance(function, MethodType):
+            return MethodType(self.wrap(function.__func__), function.__self__)
+
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            with self.inside():
+                return function(*args, **kwargs)
+
+        async def coroutine(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            with self.inside():
+                return await function(*args, **kwargs)
+
+        def generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
+            __tracebackhide__ = self.has_teardown = True
+            values = function(*args, **kwargs)
+            while True:
+                with self.inside():
+                    value = next(values, values)
+                if value is values:
+                    return
+                yield value
+
+        async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+            __tracebackhide__ = self.has_teardown = True
+            values = function(*args, **kwargs)
+            while True:
+                with self.inside():
+                    value = await anext(values, values)
+                if value is values:
+                    return
+                yield value
+
+        kinds: list[tuple[Callable[[Any], bool], Callable[..., Any]]] = [
+            (inspect.iscoroutinefunction, coroutine),
+            (inspect.isgeneratorfunction, generator),
+            (inspect.isasyncgenfunction, async_generator),
+        ]
+        return wraps(function)(next((wrapper for fits, wrapper in kinds if fits(function)), plain))
+
+    def end_body(self) -> None:
+        """Find now what the body left unused, so that the test fails, rather than its teardown."""
+        if isinstance(self.run, Recorder):
+            self.run.declare(_FACTS, "steps before teardown", self.run.steps)
+        elif isinstance(self.run, Player) and not self.run.changes.is_fork:
+            for entry in self.run.script.steps[: self.run.facts(_FACTS).get("steps before teardown", 0)]:
+                if entry.is_required and not entry.used and entry.begin.lane == 0:
+                    with suppress(Divergence):
+                        self.run.differs("unused", entry, ["The recording made this call. The test did not."])
+
+    @property
+    def divergence(self) -> str | None:
+        if not isinstance(self.run, Player) or self.run.divergence is None or self.run.pauses.quit:
+            return None
+        if self.run.problem is not None:
+            return f"dejarun: {self.run.problem}"
+        text = str(self.run.divergence).replace(str(self.path), self.shown)
+        lines = [text, f"  Record anew:   {self._record_command()}"]
+        seed = self.run.recording.header.get("hash_seed")
+        if seed is None or seed != os.environ.get("PYTHONHASHSEED"):
+            lines.append(
+                f"Sets may be in another order. Run pytest with PYTHONHASHSEED={seed or '0, and record anew'}."
+            )
+        return "\n".join(lines)
+
+    def finish(self, outcome: str) -> None:
+        """`outcome` is pytest's.
+
+        Raises:
+            DejarunError: The recording was lost.
+        """
+        self.finished = True
+        with self._undo:
+            previous = context.enter(self._lane)
+            try:
+                with suppress(Divergence, DejarunError):  # see `divergence`
+                    self._block.__exit__(None, None, None)
+            finally:
+                context.enter(previous)
+            if isinstance(self.run, Recorder):
+                self._keep(self.run, outcome)
+            elif isinstance(self.run, Player):
+                if self.run.live_calls():
+                    from dejarun._engine.explain import live_summary
+
+                    self.said.append(live_summary(self.run.live_calls()))
+                if outcome == "passed":
+                    self.said += [f"drift: {each['message']}" for each in self.run.report()["drift"]]
+                if outcome == "failed" and self.run.changes.is_fork:
+                    self.said.append(f"the failed run is in {self._store()}")
+
+    def _store(self) -> str:
+        return shutil.move(self._written, store.path_for(self._project, str(_api.open(self._written).id)))
+
+    def _keep(self, recorder: Recorder, outcome: str) -> None:
+        if recorder.problem:
+            raise DejarunError(f"the tape {self.shown} was lost: {recorder.problem}")
+        if outcome == "skipped":
+            return
+        try:
+            if outcome == "failed" and self.path.exists():
+                self.said.append(f"it failed, so {self.shown} is kept. The failed run is in {self._store()}")
+                return
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            _session.check_output(str(self.path))
+            os.replace(shutil.move(self._written, f"{self.path}.{os.getpid()}.new"), self.path)
+        except OSError as error:
+            raise DejarunError(f"cannot write the tape {self.shown}: {error.strerror}") from error
+        uncaptured = list(recorder.facts("uncaptured").values())
+        self.said.append(_session.recording_summary(self.shown, recorder.steps, None, uncaptured))
+
+
+def _reset_timezone() -> None:
+    if "TZ" in os.environ:
+        os.putenv("TZ", os.environ["TZ"])
+    else:
+        os.unsetenv("TZ")
+    time.tzset()
+
+
+class TapeSoFar:
+    """Has the attributes of a `Tape`, read afresh each time. It is also a path, for `dejarun.diff`."""
+
+    def __init__(self, run: object, path: str, recorded: str) -> None:
+        self._recorder = run.journal if isinstance(run, Player) else run
+        self._path, self._recorded = path, recorded
+
+    def __fspath__(self) -> str:
+        if isinstance(self._recorder, Recorder):
+            self._recorder.write(Fact(_FACTS, "read", True), flush=True)
+        return self._path
+
+    @property
+    def recorded(self) -> Tape:
+        """The whole tape that is being replayed; while recording, the run so far."""
+        self.__fspath__()
+        return _api.open(self._recorded)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        tape = _api.open(self)
+        tape.outcome = tape.outcome._replace(failed=False)  # it has no end yet, and that is no failure
+        with context.live():
+            return getattr(tape, name)
+
+    def __repr__(self) -> str:
+        return "<this test's tape so far>"
