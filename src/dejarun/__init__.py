@@ -1,4 +1,7 @@
-"""Deterministic record and replay for LLM agents. Importing this package patches nothing."""
+"""Deterministic record and replay for LLM agents. Importing this package patches nothing.
+
+PYTEST_DONT_REWRITE
+"""
 
 from dejarun._errors import DejarunError, Divergence, TapeError
 

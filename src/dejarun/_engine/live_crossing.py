@@ -176,3 +176,23 @@ class LiveCrossing(Crossing):
     def close(self) -> None:
         if not self._over:
             self.write("closed", None, None, True, None)
+
+
+class LiveSetUp(LiveCrossing):
+    """It has no place on a loop, and ends with its episode: a stream that start-up left open is not followed."""
+
+    def _position(self, loop: AbstractEventLoop | None) -> Position:
+        return None
+
+    def body(self) -> Lane | None:
+        return self._lane.child("step")
+
+    def write(self, op: str, value: Data, error: dict[str, Data] | None, last: bool, at: Position) -> None:
+        if not self._lane.run.finished:
+            super().write(op, value, error, last, at)
+
+    def send(self, op: str, value: Data, live: Callable[[], object] | None = None) -> None:
+        if not self._lane.run.finished:
+            super().send(op, value, live)
+        elif live is not None:
+            self.only_live(live)

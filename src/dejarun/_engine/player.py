@@ -17,7 +17,7 @@ from dejarun._engine.readings import MISSING, Readings
 from dejarun._engine.run import Lane
 from dejarun._engine.script import Entry
 from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape
-from dejarun._engine.taped_crossing import TapedCrossing
+from dejarun._engine.taped_crossing import TapedCrossing, TapedSetUp
 from dejarun._tape import values
 from dejarun._tape.records import ORIGIN, STAND_IN, Data, LaneStart
 
@@ -105,6 +105,14 @@ class Player(Account):
         with context.live(), self._state_lock:
             entry = self.matcher.take(lane.n, call.kind, call.request)
         return self._from_tape(lane, call, entry)
+
+    def begin_set_up(self, lane: Lane, call: Call) -> Crossing:
+        with context.live(), self._state_lock:
+            alike = [entry for entry in self.matcher.alike(call.kind, call.request) if entry.begin.lane == lane.n]
+        if (entry := next((each for each in alike if not each.used), alike[-1] if alike else None)) is None:
+            raise NotOnTape(call.name) if call.optional or call.kind == "note" else self._miss(lane, call)
+        entry.used = True
+        return TapedSetUp(self, lane, entry, self.journal and self.journal.begin_set_up(lane, call))
 
     def _from_tape(self, lane: Lane, call: Call, entry: Entry | None) -> Crossing:
         if entry is None and (call.optional or (self.imported and call.kind == "tool")):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from dejarun._engine import context, frames, sources
 from dejarun._engine.cookies import Cookies
-from dejarun._engine.live_crossing import LiveCrossing, LiveLoop
+from dejarun._engine.live_crossing import LiveCrossing, LiveLoop, LiveSetUp
 from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import Call, Codec
 from dejarun._errors import DejarunError
@@ -129,6 +129,9 @@ class Recorder(Run):
         n = next(self._lanes)
         self.write(LaneStart(n, parent.n, label, ordinal))
         return n
+
+    def begin_set_up(self, lane: Lane, call: Call) -> LiveCrossing:
+        return LiveSetUp(self, lane, self.begin(lane, call._replace(numbered=False)).id, False)
 
     def begin(self, lane: Lane, call: Call) -> LiveCrossing:
         numbered = call.numbered and not frames.importing()

@@ -107,6 +107,7 @@ class Run(ABC):
         self.shadow: str | None = None
         self.goes_live = False  # a fork that may make some calls live
         self.imported = False  # the tape came from another tool, and holds little but HTTP
+        self.set_up_done: set[str] = set()  # the keys of `setting_up(once=...)`
         self._state: dict[Callable[[Run], Any], Any] = {}
         self._state_lock = _thread.RLock()
         self._at_finish: list[Callable[[], object]] = []
@@ -140,6 +141,10 @@ class Run(ABC):
                 del orders[over]
             order = orders.setdefault(self, self.new_loop_order((creator or self.root).child("loop"), loop))
         return order
+
+    def set_up(self) -> Run:
+        """The run whose tape takes what `setup.setting_up` records."""
+        return self
 
     def is_live(self, lane: Lane, kind: str) -> bool:
         """Whether a fork makes this kind of call live here and now. For a boundary that must know beforehand."""
@@ -213,6 +218,10 @@ class Run(ABC):
 
     @abstractmethod
     def value(self, lane: Lane, source: str, live: Callable[[], T], codec: Codec[T], clock: bool) -> T: ...
+
+    @abstractmethod
+    def begin_set_up(self, lane: Lane, call: Call) -> Crossing:
+        """A crossing that is no step and has no place in the order."""
 
     @abstractmethod
     def new_loop_order(self, lane: Lane, loop: AbstractEventLoop) -> LoopOrder:

@@ -235,3 +235,45 @@ class TapedCrossing(Crossing):
         """Answers that were left are passed over, should anything wait for them."""
         if self._copy is not None:
             self._copy.close()
+
+
+class TapedSetUp(TapedCrossing):
+    """Answers at once. A stream that start-up left open falls silent where its episode ended."""
+
+    def body(self) -> Lane | None:
+        return None if self._run.stands_in(self._entry) is not None else self._lane.child("step")
+
+    async def answer_async(
+        self,
+        op: str,
+        live: Callable[[], Awaitable[T]],
+        codec: Codec[T] = PLAIN,
+        *,
+        last: bool | Callable[[T], bool] = False,
+        optional: bool = False,
+    ) -> T:
+        found = self._next(op, optional)
+        if found is None or _is_cancellation(found[0]):
+            import asyncio
+
+            return await asyncio.get_running_loop().create_future()  # type: ignore[no-any-return]
+        return self._result(*found, codec)
+
+    def send(self, op: str, value: Data, live: Callable[[], object] | None = None) -> None:
+        """It is not compared, since the same set-up may be answered many times."""
+        if self._copy is not None:
+            self._copy.send(op, value)
+
+    def listen(self, op: str, loop: AbstractEventLoop, deliver: Callable[[str, Data], None]) -> Listener:
+        with context.live(False):
+            callback = Callback.of(self._lane, deliver, (), None)
+
+        def push(answer: Answer) -> None:
+            self._keep(answer, None)
+            callback._replace(args=(answer.op.removeprefix(f"{op}."), answer.value)).run()
+
+        with context.live():
+            for answer, _ in self._entry.answers:
+                if answer.op.startswith(f"{op}."):
+                    loop.call_soon(push, answer)
+        return lambda event, value, last: None
