@@ -208,6 +208,7 @@ class Account(Run):
         with suppress(Divergence):
             super().finish()
         self.finished = True
+        self.order.wake_all()
         if self.divergence is not None:
             return
         with suppress(Divergence):

@@ -193,7 +193,8 @@ class Player(Account):
                 raise values.load_error(result["error"])
             return forced(result)
         if self.facts("waiting").get(str(lane.n)) == key and not self.is_edited():
-            self.wait_for_ever()
+            # An idle pool worker outlives a block: later work, or the pool's shutdown, needs it.
+            self.wait_for_ever(until_finished=key.startswith("get ") and bool(self.recording.header.get("block")))
         if not key.startswith("sleep"):
             self.order.watch()
             return live()
@@ -250,10 +251,10 @@ class Player(Account):
     def is_paused(self) -> bool:
         return self.pauses.held > 0
 
-    def wait_for_ever(self) -> None:
+    def wait_for_ever(self, until_finished: bool = False) -> None:
         """Wait as the recording did when it ended. Returns only if the replay cannot end without this thread."""
         given_up = self._given_up
-        self.order.wait(NEVER, None, until=lambda: self._given_up != given_up)
+        self.order.wait(NEVER, None, until=lambda: self._given_up != given_up or (until_finished and self.finished))
 
     def on_stall(self, nothing_left: bool) -> bool:
         loops = list(self._loops)
