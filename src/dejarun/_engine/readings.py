@@ -40,12 +40,15 @@ class Readings:
         """Values for a caller that the tape does not know. They must be ones that their own caller cannot ask for."""
         source, via, module, function, lines = key.split(" ")
         same_module = f"{source} {via} {module} "
+        as_script = f"{source} {via} __main__ {function} {lines.split(',')[0]},"
         texts = frames.known_lines() if file else []
         present = set(map(frames.line_digest, texts))
         found = []
         for (other_lane, other_key), queue in self._queues.items():
             if other_key == key:  # another lane did this work, as when threads race to be first
                 found.append((2, queue))
+            elif file and other_lane == lane and module != "__main__" and f"{other_key},".startswith(as_script):
+                found.append((0, queue))  # a test imports what was recorded as a script
             elif file and other_lane == lane and other_key.startswith(same_module):
                 other_function, other_lines = other_key.split(" ")[-2:]
                 name, then = other_function.rpartition(".")[2], other_lines.split(",")
