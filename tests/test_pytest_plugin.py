@@ -300,6 +300,95 @@ def test_unused_it_loads_and_patches_nothing(project):
     assert result.code == 0, result.stdout
 
 
+def test_the_tapes_of_other_programs_are_left_alone(project):
+    project.write("test_it.py", "import sys\ndef test_plain(): assert 'dejarun._boundaries' not in sys.modules")
+    project.write("tapes/test_it/cassette.yaml", "interactions: []")
+    project.write("data/boot.tape", b"\x13\0\0\3ROM")
+    result = project.run(*PYTEST)
+    assert result.code == 0 and "1 passed" in result.stdout, result.stdout
+
+
+def test_under_an_old_pluggy_only_taped_tests_are_refused(project):
+    project.write(
+        "old_pluggy.py",
+        """
+        import sys, pytest
+
+        marker = pytest.hookimpl
+        pytest.hookimpl = lambda hookwrapper=False, tryfirst=False: marker(hookwrapper=hookwrapper, tryfirst=tryfirst)
+        import dejarun._pytest_plugin
+        pytest.hookimpl = marker
+        sys.exit(pytest.main(["-p", "dejarun._pytest_plugin", *sys.argv[1:]]))
+        """,
+    )
+    project.write("test_it.py", "def test_plain(): ...\ndef test_taped(dejarun_tape): ...")
+    env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    assert "1 passed" in project.run(sys.executable, "old_pluggy.py", "-k", "plain", env=env).stdout
+    assert "pip install -U pytest pluggy" in project.run(sys.executable, "old_pluggy.py", env=env).stderr
+
+
+def test_a_pool_outlives_the_test_that_started_its_thread(project):
+    project.write(
+        "test_it.py",
+        """
+        import asyncio, time, pytest
+        from concurrent.futures import ThreadPoolExecutor
+
+        pool = ThreadPoolExecutor(1)
+
+        @pytest.mark.dejarun
+        @pytest.mark.asyncio
+        async def test_loop():
+            await asyncio.to_thread(int)
+            await asyncio.sleep(0.05)
+
+        @pytest.mark.dejarun
+        def test_pool():
+            pool.submit(int).result()
+            time.sleep(0.05)
+
+        def test_later():
+            pool.submit(int).result()
+        """,
+    )
+    record(project)
+    assert "3 passed" in project.run(*PYTEST).stdout
+
+
+def test_a_divergence_advises_a_marker_that_works(project, world):
+    project.write("agent.py", AGENT)
+    test = "import agent, pytest\n{}\ndef test_it():\n    {}\n"
+    project.write("test_it.py", test.format("@pytest.mark.dejarun", "pass"))
+    record(project)
+    project.write("test_it.py", test.format("@pytest.mark.dejarun", "agent.get()"))
+    advice = re.search(r"Carry on: add +(@.*?)   ", project.run(*PYTEST, env=project.live_env).stdout)[1]
+    project.write("test_it.py", test.format(advice, "agent.get()"))
+    assert "1 passed" in project.run(*PYTEST, env=project.live_env).stdout and world.hits == 1
+
+
+def test_a_test_may_import_what_was_recorded_as_a_script(project):
+    project.write(
+        "agent.py",
+        """
+        import dejarun, uuid
+
+        @dejarun.tool
+        def tool():
+            return uuid.uuid4().hex
+
+        def draw():
+            return uuid.uuid4().hex + tool()
+
+        if __name__ == "__main__":
+            print(draw())
+        """,
+    )
+    drawn = project.run(sys.executable, "-m", "dejarun", "record", "-o", "made.tape", "--", sys.executable, "agent.py")
+    test = f"@pytest.mark.dejarun('made.tape')\ndef test_it(): assert agent.draw() == {drawn.stdout.strip()!r}"
+    project.write("test_it.py", f"import agent, pytest\n{test}")
+    assert "1 passed" in project.run(*PYTEST, "test_it.py").stdout
+
+
 def test_names_are_safe_and_unique():
     ids = ["test[a/b]", "test[a:b]", "test[A/b]", "test_a", "test_A", "con", "..", "\ud800é\0"]
     names = [file_name(each) for each in (*ids, "test" + "x" * 999, "test" + "x" * 998)]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import sys
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -15,6 +16,11 @@ if TYPE_CHECKING:
 
 FOLDER = "tapes"  # beside a test file; it holds a folder with that file's name
 _NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__", "build", "dist")
+
+# Tapes need pytest 7 and pluggy 1.2. This file must load under older ones too, for runs that have no tapes.
+_HAS_WRAPPERS = "wrapper" in inspect.signature(pytest.hookimpl).parameters
+_HAS_PATHS = hasattr(pytest, "StashKey")
+_WRAPPER: dict[str, Any] = {"wrapper" if _HAS_WRAPPERS else "hookwrapper": True}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -27,10 +33,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("dejarun_timeout", "seconds that the replay of a collected *.tape file may take", default="300")
 
 
-@pytest.hookimpl(wrapper=True, tryfirst=True)  # before output is captured, and before any conftest is imported
+# It runs before output is captured, and before any conftest is imported.
+@pytest.hookimpl(**_WRAPPER, tryfirst=True)  # type: ignore[untyped-decorator]
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
     options = early_config.known_args_namespace
-    folders = list(_tape_folders(early_config))
+    found = _tape_folders(early_config) if _HAS_PATHS else ()
+    folders = [folder for folder in found if any(folder.glob("*.tape"))]
     if folders or options.dejarun == "record":
         _pin_hash_seed(early_config)
         from dejarun._pytest_plugin import setting_up
@@ -83,6 +91,10 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     return tape_files.collect(file_path, parent)
 
 
+if not _HAS_PATHS:
+    del pytest_collect_file  # pytest 6 refuses a plugin whose hook takes `file_path`
+
+
 def project_of(item: pytest.Item) -> str:
     """The folder of the `pyproject.toml` nearest to a test, else the one in which pytest was started."""
     marked = (folder for folder in item.path.parents if (folder / "pyproject.toml").is_file())
@@ -91,11 +103,15 @@ def project_of(item: pytest.Item) -> str:
 
 def is_taped(item: pytest.Item) -> bool:
     asked = item.get_closest_marker("dejarun") or "dejarun_tape" in getattr(item, "fixturenames", ())
-    return bool(asked) and item.path.suffix != ".tape"
+    return bool(asked) and not (_HAS_PATHS and item.path.suffix == ".tape")
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
     if any(map(is_taped, session.items)):
+        if not (_HAS_WRAPPERS and _HAS_PATHS):
+            raise pytest.UsageError(
+                "dejarun: tests on tapes need pytest 7 and pluggy 1.2, or later. Run: pip install -U pytest pluggy"
+            )
         from dejarun._pytest_plugin import hooks
 
         if not session.config.pluginmanager.is_registered(hooks):

@@ -15,7 +15,11 @@ from dejarun._pytest_plugin import project_of
 from dejarun._tape.reader import read_header
 
 _RUNNER = pytest.StashKey[Any]()
-_VHS_SCRIPT = re.compile(rb"(?m)^(Output|Set|Type|Sleep) ")  # the terminal recorder's files have the same suffix
+
+
+def _is_foreign(start: bytes) -> bool:
+    """Other programs use the suffix too. An empty file, or a Git LFS pointer, may stand for a tape of ours."""
+    return bool(start.strip(b"\0")) and b"DEJARUN" not in start[:16] and b"git-lfs" not in start[:32]
 
 
 def collect(path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -26,7 +30,7 @@ def collect(path: Path, parent: pytest.Collector) -> pytest.Collector | None:
                 return None
         except DejarunError:
             with suppress(OSError), path.open("rb") as file:
-                if b"\0" not in (start := file.read(4096)) and _VHS_SCRIPT.search(start):
+                if _is_foreign(file.read(4096)):
                     return None
     return TapeFile.from_parent(parent, path=path)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import re
 import shutil
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -46,6 +47,20 @@ def _changes_of(item: pytest.Item) -> dict[str, Any]:
     return found
 
 
+def _as_keywords(text: str) -> str:
+    """A divergence advises flags of `dejarun replay`. A test takes them as keywords of its marker."""
+
+    def keyword(found: re.Match[str]) -> str:
+        start, flag, word = found.groups()
+        name, is_pair, value = (word or "").rpartition("=")
+        value = f"{{{name!r}: {value}}}" if is_pair else repr([word]) if word else "True"
+        return f"{start}@pytest.mark.dejarun({flag}={value})"
+
+    return re.sub(
+        r"(?m)^(  (?:Carry on: add|or add) +)--(allow|default|set|loose)(?: (\S.*?))?(?=   \()", keyword, text
+    )
+
+
 class TapedTest:
     """Attributes: `said`, for the summary; `has_teardown`, whether any of the project's code runs after the body."""
 
@@ -53,6 +68,7 @@ class TapedTest:
         self._item, self._project = item, project_of(item)
         self._changes = _changes_of(item)
         named = self._changes.pop("tape", None)
+        self._is_named = bool(named)
         self.path = item.path.parent / named if named else names.tape_of(item, self._project)
         self.records = item.config.getoption("dejarun") == "record" and not (named and self.path.exists())
         self.is_readable = "dejarun_tape" in getattr(item, "fixturenames", ())
@@ -187,8 +203,9 @@ class TapedTest:
             return None
         if self.run.problem is not None:
             return f"dejarun: {self.run.problem}"
-        text = str(self.run.divergence).replace(str(self.path), self.shown)
-        lines = [text, f"  Record anew:   {self._record_command()}"]
+        text = _as_keywords(str(self.run.divergence).replace(str(self.path), self.shown))
+        first = "delete the tape, then " if self._is_named else ""
+        lines = [text, f"  Record anew:   {first}{self._record_command()}"]
         seed = self.run.recording.header.get("hash_seed")
         if seed is None or seed != os.environ.get("PYTHONHASHSEED"):
             lines.append(
