@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from support.project import OFFLINE_ENV, Project
@@ -66,3 +67,16 @@ def roundtrip(request, project, world):
         return recorded, replayed
 
     return roundtrip
+
+
+@pytest.fixture
+def redis_server(tmp_path, project):
+    """The project's recordings find it in `REDIS_URL`."""
+    if not shutil.which("redis-server"):
+        pytest.skip("redis-server is not on PATH")
+    from support.redis_server import RedisServer
+
+    server = RedisServer(tmp_path)
+    project.live_env["REDIS_URL"] = server.url
+    yield server
+    server.stop()

@@ -219,6 +219,9 @@ EFFECTS = [
     (False, "file", {"op": "read", "path": "a"}),
     (True, "db", {"op": "execute", "sql": "with x as (select 1) update t set a = 1"}),
     (False, "db", {"op": "execute", "sql": "select replace(a, 'update', '') from t -- delete"}),
+    (True, "db", {"op": "pipeline", "commands": [["GET", "a"], ["GETDEL", "a"]]}),
+    (True, "db", {"op": "command", "commands": [["SORT", "a", "STORE", "b"]]}),
+    (False, "db", {"op": "transaction", "commands": [["HGETALL", "set"], ["SORT", "store"], ["JSON.GET", "a"]]}),
     (True, "process", {"argv": ["git"]}),
 ]
 

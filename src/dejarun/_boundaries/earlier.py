@@ -27,31 +27,8 @@ def guard(run: Run) -> None:
 
 @cache
 def _patch_once() -> None:
-    when_imported("socket", lambda module: _patch_sends(module.socket))
-    when_imported("ssl", lambda module: _patch_sends(module.SSLSocket))
     when_imported("queue", lambda module: _patch_queue(module.Queue))
     when_imported("asyncio", lambda module: _patch_queue(module.Queue))
-
-
-def _patch_sends(cls: type) -> None:
-    """Sending raises no audit event, and the connecting happened before the block."""
-    for name in ("send", "sendall"):
-        _patch_send(cls, name)
-
-
-def _patch_send(cls: type, name: str) -> None:
-    real = getattr(cls, name)
-
-    @wrap(cls, name)
-    def _(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if (lane := here()) is not None:
-            peer = None
-            with suppress(OSError):
-                peer = self.getpeername()  # a socket pair has none
-            if peer:
-                address = f"{peer[0]}:{peer[1]}" if isinstance(peer, tuple) else peer
-                lane.run.uncaptured(f"data sent on a socket to {address}", _WRAP)
-        return real(self, *args, **kwargs)
 
 
 def _patch_queue(cls: Any) -> None:

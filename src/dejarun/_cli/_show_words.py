@@ -81,6 +81,8 @@ def result(step: Step) -> str:
             ending = f"exit {codes[-1]}" if codes else ""
             said = string(fields.get("stdout")) or string(fields.get("stderr"))
             value = ": ".join(filter(None, [ending, "" if '"jsonrpc"' in said[:80] else said])) or None
+        case "db" if "reply" in (outcome := mapping(fields.get("result", fields))):
+            value = outcome["reply"]
         case "db" if "rowcount" in (outcome := mapping(fields.get("result", fields))):
             rows = [row for batch in objects(fields.get("rows")) for row in listed(batch.get("rows"))]
             changed = count(outcome["rowcount"])

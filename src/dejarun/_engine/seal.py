@@ -70,6 +70,8 @@ def _reach(what: Callable[[], str]) -> None:
             description = what()
         if lane is None and run.state(pauses.Pauses).held:  # a thread that an expression started
             raise PermissionError(f"dejarun refused {description}: it is no part of the replay")
+        if lane is None and run.unfinished is not None:
+            raise PermissionError(f"dejarun refused {description}: background work is no part of a request's replay")
         _stop(run, description)
 
 
@@ -85,6 +87,22 @@ def _text(value: object) -> str:
 
 def connecting(address: object) -> None:
     _reach(lambda: f"a socket connection to {_address(address)}")
+
+
+def using(what: Callable[[], str | None]) -> None:
+    """The program is about to use a connection that it has, or a driver that raises no audit event.
+
+    `what` gives None for a use that reaches nothing.
+    """
+    if context.here() is not None or pauses.BESIDE.get() is not None:
+        with context.live():
+            description = what()
+        if description is not None:
+            _reach(lambda: description)
+
+
+def connection_to(peer: object) -> str | None:
+    return f"a socket connection to {_address(peer)}" if peer else None
 
 
 def _send(_socket: object, address: object) -> None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
+from dejarun._analysis.diff import redis_commands
 from dejarun._analysis.model_steps import ModelStep
 from dejarun._analysis.steps import Step
 from dejarun._analysis.tape import Tape
@@ -113,6 +114,10 @@ def _is_write(step: Step) -> bool:
         return str(request.get("method")).upper() not in ("GET", "HEAD", "OPTIONS") and not step.warning
     if step.kind == "file":
         return request.get("op") != "read" and not step.error
+    if step.kind == "db" and "commands" in request:
+        # A pipeline that fails may have done a part of its work, unless a watched key stopped it.
+        refused = step.error and (request.get("op") == "command" or "WatchError" in str(step.error))
+        return any(map(redis_commands.writes, request["commands"])) and not refused
     if step.kind == "db":
         changes = request.get("op") == "backup" or _SQL_CHANGE.search(_SQL_NOISE.sub(" ", str(request.get("sql"))))
         return bool(changes) and not step.error

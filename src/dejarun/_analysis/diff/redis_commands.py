@@ -1,0 +1,31 @@
+"""Which Redis commands change data."""
+
+import re
+
+# Where a command is not known it writes, as does a script.
+_READING = re.compile(
+    r"""
+    [HM]?GET|GETBIT|GETRANGE|SUBSTR|H?STRLEN|LCS|H?EXISTS|TYPE|H?P?TTL|H?P?EXPIRETIME|H?KEYS|[HSZ]?SCAN|DUMP|OBJECT
+    |TOUCH|DBSIZE|RANDOMKEY|HMGET|HGETALL|HVALS|[HLX]LEN|HRANDFIELD|LINDEX|LPOS|LRANGE|[SZ]CARD|SMEMBERS|SM?ISMEMBER
+    |[SZ]RANDMEMBER|[SZ](DIFF|INTER|UNION|INTERCARD)|Z(LEX)?COUNT|ZM?SCORE|Z(REV)?(RANK|RANGE(BYSCORE|BYLEX)?)
+    |X(REV)?RANGE|XREAD|XINFO|XPENDING|BIT(COUNT|POS)|PFCOUNT|GEO(DIST|HASH|POS|SEARCH)|\w+_RO
+    |V(SIM|CARD|DIM|EMB|GETATTR|INFO|LINKS|ISMEMBER|RANDMEMBER)
+    |PING|ECHO|INFO|TIME|ROLE|LASTSAVE|AUTH|HELLO|SELECT|CLIENT|COMMAND|MEMORY|SLOWLOG|SCRIPT|WAIT(AOF)?
+    |(UN)?WATCH|MULTI|EXEC|DISCARD|[PS]?(UN)?SUBSCRIBE|PUBSUB
+    |\w+\.(M?GET|M?EXISTS|M?(REV)?RANGE|TYPE|\w*LEN|OBJKEYS|ARRINDEX|RESP|SEARCH|HYBRID|AGGREGATE|EXPLAIN|PROFILE|INFO
+      |_?LIST|QUERY(INDEX)?|COUNT|CARD|TAGVALS|SUGGET|SPELLCHECK)
+    """,
+    re.VERBOSE,
+)
+_READING_UNLESS_STORED = ("SORT", "GEORADIUS", "GEORADIUSBYMEMBER")
+
+
+def writes(command: list[object]) -> bool:
+    name, *rest = [
+        (word.decode("latin-1") if isinstance(word, bytes) else str(word)).upper() for word in command or [""]
+    ]
+    if name in _READING_UNLESS_STORED:
+        return not {"STORE", "STOREDIST"}.isdisjoint(rest[1:])
+    if name in ("CONFIG", "ACL", "FUNCTION"):
+        return rest[:1] not in (["GET"], ["LIST"], ["WHOAMI"], ["GETUSER"])
+    return not _READING.fullmatch(name)

@@ -1,0 +1,83 @@
+"""Shows the seal the drivers that do their I/O in native code, or in a thread or task of their own.
+
+Only a use counts. Making a gRPC channel or a ZeroMQ socket waits for nothing, so a replay may do it too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from dejarun._boundaries.traffic import announce
+from dejarun._engine import seal
+
+Describe = Callable[[Any], str | None]
+
+
+def install(module: ModuleType) -> None:
+    for owners, names, describe in _USES[module.__name__]:
+        for owner in owners.split():
+            announce(module if owner == "." else getattr(module, owner, None), names, describe)
+
+
+def _always(what: str) -> Describe:
+    return lambda _: what
+
+
+def _grpc(callable: Any) -> str:
+    method = callable._method
+    return f"a gRPC call of {method.decode() if isinstance(method, bytes) else method}"
+
+
+def _websocket(connection: Any) -> str | None:
+    return seal.connection_to(connection.remote_address) or "a WebSocket"
+
+
+def _zeromq(sock: Any) -> str | None:
+    address = sock.last_endpoint.decode()
+    return None if address.startswith("inproc:") else f"a ZeroMQ socket at {address or 'no address'}"
+
+
+_CALLS = "UnaryUnaryMultiCallable UnaryStreamMultiCallable StreamUnaryMultiCallable StreamStreamMultiCallable"
+_GRPC_STREAM, _GRPC_CHANNEL = _always("a gRPC stream"), _always("a gRPC channel")
+_KAFKA, _CURL, _ODBC = _always("Kafka"), _always("a transfer by libcurl"), _always("an ODBC database")
+
+# The library's module -> its classes ("." for itself), their methods, and what those reach.
+_USES: dict[str, list[tuple[str, str, Describe]]] = {
+    "grpc._channel": [
+        (" ".join(f"_{name}" for name in _CALLS.split()), "__call__ with_call future", _grpc),
+        ("_SingleThreadedUnaryStreamMultiCallable", "__call__", _grpc),
+        ("_SingleThreadedRendezvous _MultiThreadedRendezvous", "_next result", _GRPC_STREAM),
+        ("Channel", "subscribe", _GRPC_CHANNEL),
+    ],
+    "grpc.aio._channel": [(_CALLS, "__call__", _grpc), ("Channel", "wait_for_state_change", _GRPC_CHANNEL)],
+    "grpc.aio._call": [
+        ("_StreamResponseMixin", "_read", _GRPC_STREAM),
+        ("_StreamRequestMixin", "_write", _GRPC_STREAM),
+    ],
+    "websockets.sync.connection": [("Connection", "recv recv_streaming", _websocket)],
+    "websockets.asyncio.connection": [("Connection", "recv recv_streaming", _websocket)],
+    "websockets.legacy.protocol": [("WebSocketCommonProtocol", "recv", _websocket)],
+    "zmq.sugar.socket": [("Socket", "send recv recv_into poll", _zeromq)],
+    "zmq._future": [("_AsyncSocket", "_add_send_event _add_recv_event", _zeromq)],
+    "MySQLdb.connections": [
+        ("Connection", "__init__ query commit rollback ping select_db", _always("a MySQL database")),
+    ],
+    "confluent_kafka.cimpl": [
+        ("Producer", "produce produce_batch list_topics init_transactions commit_transaction", _KAFKA),
+        ("Consumer", "poll consume commit committed list_topics get_watermark_offsets offsets_for_times", _KAFKA),
+        (
+            "_AdminClientImpl",
+            "list_topics create_topics delete_topics describe_topics create_partitions describe_configs alter_configs "
+            "incremental_alter_configs describe_cluster list_consumer_groups describe_consumer_groups delete_records",
+            _KAFKA,
+        ),
+    ],
+    "pycurl": [("Curl", "perform perform_rb perform_rs", _CURL), ("CurlMulti", "add_handle", _CURL)],
+    "pyodbc": [
+        (".", "connect", _ODBC),
+        ("Connection", "execute commit rollback", _ODBC),
+        ("Cursor", "execute executemany commit rollback tables columns", _ODBC),
+    ],
+}
