@@ -24,11 +24,14 @@ def test_the_public_names():
         "TapeError",
         "boundary",
         "diff",
+        "flag",
+        "install",
         "label",
         "note",
         "open",
         "record",
         "replay",
+        "run_id",
         "tool",
     ]
     assert dejarun.__all__ == [name for name in dir(dejarun) if not name.startswith("_")] == names

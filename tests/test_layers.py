@@ -14,7 +14,7 @@ ROWS = [
     ("__main__", "_cli", "_viewer", "_pytest_plugin"),
     ("_experiments", "_archive", "_exchange"),
     ("_launch",),
-    ("__init__", "_api", "_session", "_surroundings"),
+    ("__init__", "_api", "_session", "_surroundings", "_service"),
     ("_boundaries",),
     ("_engine", "_analysis"),
     ("_providers",),

@@ -12,17 +12,20 @@ __all__ = [
     "TapeError",
     "boundary",
     "diff",
+    "flag",
+    "install",
     "label",
     "note",
     "open",
     "record",
     "replay",
+    "run_id",
     "tool",
 ]
 
 TYPE_CHECKING = False  # importing `typing` would take longer than all the rest
 if TYPE_CHECKING:
-    from dejarun._api import boundary, diff, label, note, open, record, replay, tool
+    from dejarun._api import boundary, diff, flag, install, label, note, open, record, replay, run_id, tool
 else:
 
     def __getattr__(name):

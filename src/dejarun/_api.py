@@ -73,6 +73,33 @@ def label(**labels: object) -> None:
             lane.run.declare("label", key, str(value))
 
 
+def flag(why: str) -> None:
+    """Count this run as failed, so that `--keep failures` keeps its tape. Outside a run it does nothing."""
+    if (lane := context.here()) is not None and lane.n >= 0:
+        lane.run.declare("flag", str(why), True)
+
+
+def run_id() -> str | None:
+    """The id of the tape that this run is being recorded to, or in a replay was. None outside a run."""
+    lane = context.here()
+    if lane is None or lane.n < 0:
+        return None
+    return str(lane.run.fact("run", "id", lambda: lane.run.id))
+
+
+def install(*, each: str, keep: str = "all", sample: float = 0.0, labels: Mapping[str, object] | None = None) -> None:
+    """Record one tape for each request, as `dejarun record --each` does. Call it before the service's other imports.
+
+    It does nothing under `dejarun record`, in a replay, or if `DEJARUN_OFF` is set.
+
+    Raises:
+        DejarunError: There is no such target, an argument is wrong, or the store cannot be written.
+    """
+    from dejarun._service import starting
+
+    starting.install(each, keep, sample, {key: str(value) for key, value in (labels or {}).items()})
+
+
 def open(path: str | os.PathLike[str]) -> Tape:
     """Read a tape. This runs none of its code.
 
@@ -161,15 +188,6 @@ class _Block(ABC):
     def _finish(self, error: BaseException | None) -> None: ...
 
 
-def _ending(error: BaseException | None) -> tuple[int, dict[str, str] | None]:
-    """The exit code and exception that a block's end stands for."""
-    from dejarun import _session
-
-    if isinstance(error, SystemExit):
-        return (error.code & 0xFF if isinstance(error.code, int) else int(error.code is not None)), None
-    return int(error is not None), _session.describe(error)
-
-
 class RecordBlock(_Block):
     header: Mapping[str, Any] = {}  # more fields for the tape's
     is_quiet = False  # whoever made the block will say what was lost or not captured
@@ -202,7 +220,7 @@ class RecordBlock(_Block):
             if os.getpid() != self._pid:  # a forked child leaves the block too
                 return
         try:
-            code, exception = _ending(error)
+            code, exception = _session.ending(error)
             _session.finish_recording(recorder, exception, code)
         finally:
             context.enter(self._previous)
@@ -274,7 +292,7 @@ class ReplayBlock(_Block):
         try:
             if self._break is not None and error is not None:
                 self._stops().uncaught(error)
-            _session.finish_replay(self._player, *_ending(error))
+            _session.finish_replay(self._player, *_session.ending(error))
         finally:
             context.enter(self._previous)
             with context.live():

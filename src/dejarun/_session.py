@@ -77,12 +77,30 @@ def check_output(path: str) -> bool:
     return False
 
 
-def _redactor(settings: _settings.Settings) -> Redactor:
+def new_redactor(settings: _settings.Settings) -> Redactor:
     from dejarun._tape.redaction import Redactor
 
     redactor = Redactor(settings)
     redactor.learn_environment(os.environ)
     return redactor
+
+
+def now() -> str:
+    seconds, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{microseconds:06}Z"
+
+
+def new_header(paths: Paths, fields: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "rules": _RULES,
+        "dejarun": __version__,
+        "started": now(),
+        "project": paths.project,
+        "cwd": paths.portable(os.getcwd()),
+        "parent": None,
+        **_surroundings.describe(),
+        **fields,
+    }
 
 
 def start_recording(path: str, project: str, fields: dict[str, Any], beside: Run | None = None) -> Recorder:
@@ -91,23 +109,15 @@ def start_recording(path: str, project: str, fields: dict[str, Any], beside: Run
     from dejarun._tape.writer import Writer
 
     settings, paths = _settings.load(project), Paths(project)
-    redactor = _redactor(settings) if beside is None else beside.redactor
-    seconds, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
-    header = {
-        "rules": _RULES,
-        "dejarun": __version__,
-        "started": f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{microseconds:06}Z",
-        "project": project,
-        "cwd": paths.portable(os.getcwd()),
-        "parent": None,
-        **_surroundings.describe(),
-        **fields,
-    }
+    redactor = new_redactor(settings) if beside is None else beside.redactor
+    header = new_header(paths, fields)
     try:
         writer = Writer.create(path, header, redactor)
     except OSError as error:
         raise DejarunError(f"cannot write the tape to {path}: {error.strerror or error}") from error
-    return Recorder(writer, paths, settings, redactor)
+    recorder = Recorder(writer, paths, settings, redactor)
+    recorder.id = header["id"]
+    return recorder
 
 
 def start_replay(path: str, project: str, shadow: str, changes: dict[str, Any]) -> tuple[Player, Recording]:
@@ -127,7 +137,7 @@ def start_replay(path: str, project: str, shadow: str, changes: dict[str, Any]) 
         from dejarun._engine.fork import Fork
 
         kind = Fork
-    player = kind(recording, Paths(project, then, python), settings, _redactor(settings), shadow, wanted)
+    player = kind(recording, Paths(project, then, python), settings, new_redactor(settings), shadow, wanted)
     for why in _surroundings.software_changes(header, recording.facts.get("package", {})):
         player.edited(why)
     return player, recording
@@ -137,7 +147,7 @@ def write_replay(player: Player, path: str, fields: dict[str, Any]) -> None:
     """Have a replay written as a tape, with the surroundings of its parent, in which it runs."""
     parent = player.recording.header
     inherited: dict[str, Any] = {
-        key: parent[key] for key in ("hash_seed", "timezone", "timezone_rule", "locale") if key in parent
+        key: parent[key] for key in ("hash_seed", "timezone", "timezone_rule", "locale", "each") if key in parent
     }
     header = {"labels": parent.get("labels", {}), **inherited, **fields, "parent": parent.get("id")}
     header["changes"] = {name: value for name, value in player.changes._asdict().items() if value}
@@ -167,6 +177,17 @@ def describe(exception: BaseException | None) -> dict[str, str] | None:
     with context.live():
         dumped = dump_error(exception)
     return {"type": dumped["type"], "message": dumped["message"]}
+
+
+def ending(error: BaseException | None) -> tuple[int, dict[str, str] | None]:
+    """The exit code and exception that the end of a block or a request stands for."""
+    if isinstance(error, SystemExit):
+        return (error.code & 0xFF if isinstance(error.code, int) else int(error.code is not None)), None
+    return int(error is not None), describe(error)
+
+
+def is_switched_off() -> bool:
+    return os.environ.get("DEJARUN_OFF", "").lower() not in ("", "0", "false", "no")
 
 
 def finish_recording(recorder: Recorder, exception: dict[str, str] | None, exit_code: int | None = None) -> None:

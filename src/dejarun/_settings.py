@@ -18,6 +18,7 @@ class Settings(NamedTuple):
         redact_names: Globs of further header, field and variable names whose values are secrets.
         env: Globs of environment variables that are always taped.
         ignore_hosts: Globs of hosts that a library calls for its own purposes.
+        max_run_mb: The most MiB that one request of a service may add to its tape.
     """
 
     state: tuple[str, ...] = ()
@@ -28,6 +29,7 @@ class Settings(NamedTuple):
     redact_names: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
     ignore_hosts: tuple[str, ...] = ()
+    max_run_mb: float = 64
 
 
 def find_project(cwd: str | os.PathLike[str] | None = None) -> str:
@@ -86,6 +88,8 @@ def _table(path: str) -> dict[str, Any]:
 
 
 def _items(field: str, text: str) -> object:
+    if field == "max_run_mb":
+        return float(text) if text.replace(".", "", 1).isdecimal() else None
     if text.replace(" ", "").startswith(('["', "[]")):
         import json
 
@@ -98,7 +102,11 @@ def _items(field: str, text: str) -> object:
     return [item for item in items if item]
 
 
-def _checked(field: str, value: object, where: str) -> tuple[str, ...]:
+def _checked(field: str, value: object, where: str) -> Any:
+    if field == "max_run_mb":
+        if not isinstance(value, int | float) or not 0 < value < 1e9:
+            raise DejarunError(f"{where} must be a number above 0, such as 64.")
+        return value
     if not isinstance(value, list) or not all(isinstance(item, str) and item for item in value):
         raise DejarunError(f'{where} must be a list of non-empty strings, such as ["a", "b"].')
     for item in value:

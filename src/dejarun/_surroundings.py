@@ -129,7 +129,8 @@ def launch_changes(header: dict[str, Any], run: Run, hash_seed: str | None) -> I
     def comparable(argv: list[Any]) -> list[str]:
         return [os.path.normpath(run.paths.neutral(neutral(run.paths.portable(str(word))))) for word in argv[1:]]
 
-    if comparable(run.redactor.data(sys.orig_argv)) != comparable(header.get("argv") or header.get("command") or []):
+    recorded = header.get("argv") or header.get("command") or []
+    if "each" not in header and comparable(run.redactor.data(sys.orig_argv)) != comparable(recorded):
         yield "the command is not the recorded one"
     if str(header.get("hash_seed")) != str(hash_seed):
         yield "the hash seed is not the recorded one, so sets may be in another order"

@@ -19,7 +19,7 @@ class Outcome(NamedTuple):
     Attributes:
         exit_code: None if the tape is incomplete.
         exception: `{type, message}` of the exception that ended it.
-        failed: It raised, exited with a non-zero code, or is incomplete.
+        failed: It raised, exited with a non-zero code, answered with a 5xx status, was flagged or is incomplete.
     """
 
     exit_code: int | None
@@ -60,7 +60,11 @@ class Tape:
         self.housekeeping: list[Step] = [step for step in crossings if step.n is None]
         exit_code = recording.end.exit_code if recording.end else None
         exception = _mapping(self._table("outcome").get("exception")) or None
-        self.outcome = Outcome(exit_code, exception, failed=bool(exit_code or exception or not self.complete))
+        status = self._table("outcome").get("status")
+        self.status: int | None = status if isinstance(status, int) else None
+        self.flags = list(self._table("flag"))
+        failed = bool(exit_code or exception or not self.complete or self.flags or (self.status or 0) >= 500)
+        self.outcome = Outcome(exit_code, exception, failed)
         self.uncaptured = [{"site": None, "what": key} | _mapping(v) for key, v in self._table("uncaptured").items()]
 
     def __repr__(self) -> str:

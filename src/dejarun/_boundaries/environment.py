@@ -28,9 +28,15 @@ _PLUMBING = ("os", "collections.abc", "_collections_abc", __name__)
 
 class _Environment:
     def __init__(self, run: Run) -> None:
-        self._run = run
         self.written: set[str] = set()
         self.bulk_readers: set[tuple[str, int]] = set()
+
+
+class _Mentions:
+    """The words of the project, which tell the variables that it may take from a copy of the whole environment."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
         self._words: set[str] = set()
         self._files: set[str] = set()
 
@@ -132,11 +138,12 @@ def install(module: ModuleType) -> None:
             return names(self)  # type: ignore[no-any-return]
         state, taped = run.state(_Environment), run.facts("env")
         state.bulk_readers.add(_reader())
+        mentions = run.set_up().state(_Mentions)
         with context.live():
-            state.study_the_project()
+            mentions.study_the_project()
         present = set()
         for name in names(os.environ):
-            if name in state.written or _is_of_the_tools(name) or not state.is_mentioned(name):
+            if name in state.written or _is_of_the_tools(name) or not mentions.is_mentioned(name):
                 present.add(name)
             else:
                 run.declare("env", name, real(name))

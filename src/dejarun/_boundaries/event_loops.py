@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 import itertools
 import sys
 import time
@@ -79,9 +80,19 @@ def _adopt(task: Any) -> Lane | None:
     lane = context.thread.starting
     if lane is None and (process := context.process_lane()) is not None:
         lane = (here() or process).child(label_of(task.get_coro()))
+    elif lane is None and _is_new(task):
+        if (parent := here()) is not None:
+            lane = parent.child(label_of(task.get_coro()))
+            parent.run.spawned(task.done)
+        setattr(task, LANE, lane)
     if lane is not None:
         setattr(task, LANE, lane)
     return lane
+
+
+def _is_new(task: Any) -> bool:
+    coroutine = task.get_coro()
+    return inspect.iscoroutine(coroutine) and inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED
 
 
 def _patch_loop(cls: Any) -> None:
@@ -184,6 +195,7 @@ def _patch_creation(cls: Any) -> None:
         finally:
             thread.lane, thread.starting = previous
         _settle_lane(task, lane)
+        parent.run.spawned(task.done)
         return task
 
     @wrap(cls, "create_future")

@@ -47,7 +47,7 @@ def watch(run: Run) -> None:
         module = spec.module
         if module != "__main__":
             when_imported(module, partial(_patch_imported, spec))
-        if _is_main(module) and not _patch(spec, sys.modules["__main__"]):
+        if is_main(module) and not _patch(spec, sys.modules["__main__"]):
             in_main.append(spec)
     if in_main:
         _trace_main(in_main)
@@ -83,7 +83,7 @@ def _exists(module: str) -> bool:
     return True
 
 
-def _is_main(module: str) -> bool:
+def is_main(module: str) -> bool:
     """Whether this names the module that the process was started to run."""
     if module == "__main__":
         return True

@@ -61,6 +61,7 @@ def _patch_threads() -> None:
         if (lane := here()) is not None:
             self._dejarun_lane = lane.child(label_of(getattr(self, "_target", None) or self))
             lane.run.threaded = True
+            lane.run.spawned(lambda: not is_alive(self))
         start(self)
 
     @wrap(thread_class, "_bootstrap_inner")
@@ -126,6 +127,7 @@ def _patch_jobs(job_class: Any) -> None:
         if (lane := here()) is not None:
             self._dejarun_lane = lane.child(label_of(getattr(self, "fn", self)))
             lane.run.threaded = True
+            lane.run.spawned(self.future.done)
 
     @wrap(job_class, "run")
     def _(self: Any, *args: Any) -> None:

@@ -15,6 +15,7 @@ COMMANDS = {
     "record": ("run a Python program, and put all that it meets on a tape", TROUBLE),
     "replay": ("run the program again from its tape, with the world shut out", TROUBLE),
     "blame": ("find the step that doomed a failed run, by going live from several", 2),
+    "ls": ("list the runs in the store", 2),
     "show": ("print a tape's steps", 2),
     "diff": ("compare two runs, and say where they part", 2),
     "test": ("replay many tapes as a regression suite, and say what moved", 2),

@@ -167,6 +167,8 @@ class Account(Run):
             if not self.recording.complete and next(self.script.unused_steps(), None) is None:
                 cause = f" by {name}" if (name := self.facts("outcome").get("signal")) else ""
                 details = [*details, f"The tape is incomplete, and ends here: its recording was cut short{cause}."]
+            if "each" in self.recording.header and self.recording.complete and not self.changes.is_fork:
+                details = [*details, *explain.earlier_requests(list(self._edits), frames.user_function())]
             if self._swaps:
                 details = [*details, "", "The result depends on the order in which steps finish:", *self._swaps]
             carry_on = explain.ways_on(what_is(call)) if call is not None and self.order.is_recorded else []
@@ -268,7 +270,7 @@ class Account(Run):
             self._drift[explain.printable("stdout differs from the recording: " + "\n  ".join(lines))] = None
         else:
             cause = "The code is unchanged, so it read something that is not captured, or threads raced without a lock."
-            self.diverged(["Standard output differs:", *lines, cause])
+            self.diverged(["Standard output differs:", *lines, *[cause] * ("each" not in self.recording.header)])
 
     def report(self) -> dict[str, Any]:
         found = self.divergence

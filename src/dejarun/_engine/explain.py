@@ -107,6 +107,19 @@ def live_summary(live: list[dict[str, str]]) -> str:
     return printable(f"Called live: {', '.join(named[:8])}{rest}.") if live else "Nothing was called live."
 
 
+def earlier_requests(edits: list[str], function: str | None) -> list[str]:
+    """Why a request that a warm service handled may go another way in a fresh process."""
+    if any(edit.endswith(".py") for edit in edits):
+        return []
+    return [
+        "",
+        "The code is unchanged. This request probably relied on state left by an earlier request, such as a cache, a",
+        "token or a counter. A replay starts from a fresh process, and no tape holds another request's data.",
+        "For later requests, name the function that keeps that state in [tool.dejarun]:",
+        f'  boundaries = ["{function or "MODULE:NAME"}"]' + "    # the one that was running here" * bool(function),
+    ]
+
+
 def report(headline: str, after: list[str], details: list[str], step: int | None, around: Surroundings) -> str:
     lines = [headline]
     if after:

@@ -93,6 +93,13 @@ def site(paths: Paths) -> str | None:
     return frame and f"{paths.portable(os.path.normpath(frame.f_code.co_filename))}:{frame.f_lineno}"
 
 
+def user_function() -> str | None:
+    """`"module:name"` of the innermost function of the user's own code, if it can be named so."""
+    if (frame := user_frame()) is None or "<" in frame.f_code.co_qualname:
+        return None
+    return f"{frame.f_globals.get('__name__')}:{frame.f_code.co_qualname}"
+
+
 class _OnRelease:
     def __init__(self, action: Callable[[], object]) -> None:
         self._action = action

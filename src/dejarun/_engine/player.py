@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from dejarun._tape.redaction import Redactor
 
 T = TypeVar("T")
-_NOT_INHERITED = ("outcome", "source", "package", "uncaptured", "waiting", STAND_IN, ORIGIN)
+_NOT_INHERITED = ("outcome", "source", "package", "uncaptured", "waiting", "flag", STAND_IN, ORIGIN)
 _DEBUGGERS = ("bdb", "pydevd")  # a pause in one is no stall
 _MOST_TIMERS_HURRIED = 200  # in a row; a new timer that repeats must not hold off the end of a stall
 
@@ -55,6 +55,7 @@ class Player(Account):
         self.on_step: Callable[[Entry], object] | None = None
         self.pauses = self.state(Pauses)
         self._last_lane = max(self.script.lanes.values(), default=0)
+        self.id = str(recording.header.get("id"))
         self.shadow = shadow
         self.readings = Readings(self.script.values)
         self._latest_step: dict[int, int] = {}
@@ -112,7 +113,7 @@ class Player(Account):
         if (entry := next((each for each in alike if not each.used), alike[-1] if alike else None)) is None:
             raise NotOnTape(call.name) if call.optional or call.kind == "note" else self._miss(lane, call)
         entry.used = True
-        return TapedSetUp(self, lane, entry, self.journal and self.journal.begin_set_up(lane, call))
+        return TapedSetUp(self, lane, entry, None if self.journal is None else self.journal.begin_set_up(lane, call))
 
     def _from_tape(self, lane: Lane, call: Call, entry: Entry | None) -> Crossing:
         if entry is None and (call.optional or (self.imported and call.kind == "tool")):

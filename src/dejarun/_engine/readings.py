@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from dejarun._engine import frames
-from dejarun._tape.records import Data, Values
+from dejarun._tape.records import SET_UP, Data, Values
 
 MISSING: Any = object()
 
@@ -17,7 +17,7 @@ class Readings:
         self._queues: dict[tuple[int | None, str], deque[Data]] = {}
         self._first: dict[str, Data] = {}
         self._offsets: dict[str, Any] = {}  # clock -> recorded time less real time, at its last reading
-        for record in records:
+        for record in sorted(records, key=lambda each: each.lane in (None, SET_UP)):  # set-up may be days older
             self._queues.setdefault((record.lane, record.key), deque()).extend(record.values)
             if record.values:
                 self._first.setdefault(record.key.partition(" ")[0], record.values[0])

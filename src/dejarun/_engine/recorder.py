@@ -109,9 +109,7 @@ class Recorder(Run):
         if self.finished:
             return
         super().finish()
-        for path, content in sources.loaded():
-            if self.paths.portable(path) not in self.facts("source"):
-                self.source(self.paths.portable(path), content)
+        self._note_sources()
         for lane, key in list(self._in_a_wait.items()):
             self.declare("waiting", str(lane), key)
         self.write(Fact("outcome", "closed", True), flush=True)
@@ -124,6 +122,11 @@ class Recorder(Run):
             except OSError as error:
                 self.lose(error)
             self._writer = None
+
+    def _note_sources(self) -> None:
+        for path, content in sources.loaded():
+            if self.paths.portable(path) not in self.facts("source"):
+                self.source(self.paths.portable(path), content)
 
     def number_lane(self, parent: Lane, label: str, ordinal: int) -> int:
         n = next(self._lanes)
@@ -192,7 +195,7 @@ class Recorder(Run):
         known: dict[str, Any] = self.facts(table)
         if key not in known or known[key] != value:
             known[key] = value
-            self.write(Fact(table, key, value), flush=table in ("label", "uncaptured"))
+            self.write(Fact(table, key, value), flush=table in ("label", "flag", "uncaptured"))
 
     def source(self, path: str, content: bytes) -> None:
         self.declare("source", path, sources.digest(content))

@@ -107,6 +107,10 @@ class Run(ABC):
         self.shadow: str | None = None
         self.goes_live = False  # a fork that may make some calls live
         self.imported = False  # the tape came from another tool, and holds little but HTTP
+        self.id = ""  # of the recording
+        # For a service's request: a test of each task, thread and job that it started, which says if that has ended.
+        self.unfinished: list[Callable[[], object]] | None = None
+        self.episodes: set[Run] = set()  # of set-up, that are under way
         self.set_up_done: set[str] = set()  # the keys of `setting_up(once=...)`
         self._state: dict[Callable[[Run], Any], Any] = {}
         self._state_lock = _thread.RLock()
@@ -141,6 +145,11 @@ class Run(ABC):
                 del orders[over]
             order = orders.setdefault(self, self.new_loop_order((creator or self.root).child("loop"), loop))
         return order
+
+    def spawned(self, has_ended: Callable[[], object]) -> None:
+        """The run has started work that may outlive the function that started it."""
+        if self.unfinished is not None:
+            self.unfinished.append(has_ended)
 
     def set_up(self) -> Run:
         """The run whose tape takes what `setup.setting_up` records."""

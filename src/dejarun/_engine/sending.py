@@ -31,7 +31,9 @@ class SentCheck:
         for sent in entry.sent:
             if type(sent.value) is not bytes:
                 self._values.setdefault(sent.op, deque()).append(sent.value)
-        if entry.sent and (entry.is_required or entry.is_log):
+        if entry.begin.kind == "input" and "each" in run.recording.header and entry is run.script.steps[0]:
+            self._is_settled = True  # a service's response is compared at the end, as output is
+        elif entry.sent and (entry.is_required or entry.is_log):
             run.sending.append(self)
 
     def _comparable(self, value: Data) -> Any:

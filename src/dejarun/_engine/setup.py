@@ -53,11 +53,12 @@ class Episode(Run):
     def __init__(self, keeper: Run) -> None:
         super().__init__(keeper.paths, keeper.settings, keeper.redactor)
         self._keeper = keeper
-        self.root.n = SET_UP
+        self.root.n, self.id = SET_UP, keeper.id
         self.started, self.shadow, self.goes_live = keeper.started, keeper.shadow, keeper.goes_live
 
     @contextmanager
     def entered(self) -> Iterator[None]:
+        self._keeper.episodes.add(self)
         previous = context.enter(self.root)
         try:
             with context.live(False):
@@ -66,11 +67,16 @@ class Episode(Run):
             self.finish()
             context.enter(previous)
 
+    def finish(self) -> None:
+        super().finish()
+        self._keeper.episodes.discard(self)
+
     def set_up(self) -> Run:
         return self._keeper
 
     def state(self, factory: Callable[[Run], T]) -> T:
-        return self._keeper.state(factory)
+        """All episodes share theirs, apart from the keeper's: a request's is new when it is recorded."""
+        return Run.state(self._keeper.state(Episode), factory)
 
     def number_lane(self, parent: Lane, label: str, ordinal: int) -> int:
         return SET_UP

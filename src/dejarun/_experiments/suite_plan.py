@@ -10,7 +10,7 @@ from dejarun._analysis import ModelStep, Tape
 from dejarun._engine import requested
 from dejarun._errors import DejarunError
 from dejarun._experiments.suite import BASELINE_ARM, Job
-from dejarun._launch import commands
+from dejarun._launch import commands, serving
 from dejarun._tape.records import TOOLS
 
 _BYTES_PER_TOKEN = 4
@@ -152,6 +152,8 @@ def _baseline(changed: _Arm, tape: Tape, project: str, notes: dict[str, None]) -
 
 def _has_own_command(tape: Tape, project: str) -> bool:
     try:
+        if "each" in tape.header:
+            return bool(serving.replay_command(tape.header, project, []))
         commands.recorded(tape.header, project)
     except DejarunError:
         return False

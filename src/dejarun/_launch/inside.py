@@ -9,7 +9,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from dejarun import _session, _surroundings
 from dejarun._boundaries._importing import when_imported
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _getpid, _write = os.getpid, os.write  # the boundaries are about to replace them
 _PR_SET_PDEATHSIG = 1
 _HIGH_DESCRIPTOR = 200  # out of the way of the numbers that the program expects to get
+of_a_request: "_Replay | None" = None  # if the tape is one request's
 
 
 def start(plan: dict[str, Any]) -> "_Process":
@@ -69,7 +70,8 @@ class _Process(ABC):
         seal.watch("sys.excepthook", self._on_uncaught)
         self._wrap_exits()
         self._tell("started", pid=self._pid, **facts)
-        context.enter_process(run.root)
+        if of_a_request is None:
+            context.enter_process(run.root)
 
     def _tell(self, event: str, **fields: object) -> None:
         with context.live(), suppress(OSError):
@@ -163,6 +165,9 @@ class _Replay(_Process):
             os._exit(0)
         exit_code = recording.end.exit_code if recording.end and not player.imported else None
         _surroundings.restore_timezone(recording.header)
+        if "each" in recording.header:
+            global of_a_request
+            of_a_request, self._is_trusted = self, plan.get("trusted", False)
         for why in _surroundings.launch_changes(recording.header, player, plan["hash_seed"]):
             player.edited(why)
         player.on_divergence = self._on_divergence
@@ -177,6 +182,26 @@ class _Replay(_Process):
             _session.prepare(player)
             self._stops().plan(plan["break"], plan["carried"])
         self._enter(player, seal=fences, exit_code=exit_code, signal=ended_by, report=player.report())
+
+    def replay_request(self) -> NoReturn:
+        """The process ends here and now, since an app's shutting down is on no tape."""
+        from dejarun._service.replaying import Replay
+
+        error: BaseException | None
+        try:
+            (replay := Replay(self._player, self._is_trusted)).run()
+            error = replay.error
+        except DejarunError as trouble:
+            self._tell("trouble", message=str(trouble))
+            os._exit(125)
+        except BaseException as raised:
+            error = raised
+        if error is not None and not isinstance(error, SystemExit):
+            with suppress(RuntimeError):
+                self._on_uncaught(None, None, error, None)
+                sys.__excepthook__(type(error), error, error.__traceback__)
+        self.finish()
+        os._exit(_session.ending(error)[0])
 
     def _stops(self) -> "Stops":
         with context.live():

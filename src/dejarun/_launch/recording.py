@@ -14,6 +14,11 @@ from dejarun._tape import store
 _HASH_SEED = "1"  # one seed for all commands lets their replays share a warm parent
 
 
+def hash_seed(env: dict[str, str]) -> str:
+    seed = env.get("PYTHONHASHSEED") or _HASH_SEED
+    return str(int.from_bytes(os.urandom(4))) if seed == "random" else seed
+
+
 def record(command: list[str], output: str | None, labels: dict[str, str]) -> int:
     """Record a command. Returns its exit code, which is negative after a signal."""
     project = _settings.find_project()
@@ -26,9 +31,7 @@ def record(command: list[str], output: str | None, labels: dict[str, str]) -> in
     earlier = f"{tape}.{run_id}.old" if _session.check_output(output or tape) else None
 
     env = hooking.caller_environment()
-    seed = env.get("PYTHONHASHSEED") or _HASH_SEED
-    if seed == "random":
-        seed = str(int.from_bytes(os.urandom(4)))
+    seed = hash_seed(env)
     header = {"id": run_id, "command": command, "labels": labels, **_surroundings.revision(project)}
     plan = {"mode": "record", "tape": tape, "name": name, "earlier": earlier, "project": project, "header": header}
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from dejarun import _session, _settings, _surroundings
 from dejarun._errors import DIVERGED, DejarunError, say
-from dejarun._launch import commands, hooking, recording, restarts
+from dejarun._launch import commands, hooking, recording, restarts, serving
 from dejarun._launch.process import shell_code
 from dejarun._tape import store
 from dejarun._tape.reader import read_header
@@ -43,7 +43,10 @@ def replay(
     header = read_header(tape)
     wanted = _resolved(tape, changes) if changes else {}
     cwd = prepare = None
-    if not command:
+    is_trusted = bool(command)
+    if "each" in header:
+        command, cwd = serving.replay_command(header, project, command)
+    elif not command:
         command, cwd = commands.recorded(header, project)
     elif not commands.check(command):
         commands.check_wrapper(command)
@@ -55,6 +58,7 @@ def replay(
         "project": project,
         "changes_wanted": wanted,
         "fork": None,
+        "trusted": is_trusted,
         **restarts.plan(tape, break_, debugpy),
     }
     is_fork = any(wanted.get(name) for name in ("steps", "tools", "defaults", "live", "allow", "new_run"))

@@ -61,6 +61,13 @@ class Secrets:
         self._long: list[Needle] = []  # those that can only be inside a long run of key characters
         self._other: list[Needle] = []
 
+    def copy(self) -> Secrets:
+        twin = Secrets()
+        with self._lock:
+            vars(twin).update({name: dict(it) if type(it) is dict else it for name, it in vars(self).items()})
+        twin._lock = RLock()
+        return twin
+
     def placeholder(self, secret: bytes) -> bytes:
         """As long as the secret. Its number counts the secrets of that length, and so tells nothing of them."""
         with self._lock:

@@ -64,6 +64,12 @@ class Redactor:
         self._clean: dict[str, int] = {}  # short texts, and how many secrets were known when they were found clean
         self._recent: _resent.Recent[tuple[int, list[Edit]]] = _resent.Recent()
 
+    def copy(self) -> Redactor:
+        """One that knows what this knows now, and learns by itself from here on."""
+        twin = object.__new__(Redactor)
+        vars(twin).update(vars(self), _secrets=self._secrets.copy(), _clean=dict(self._clean), _recent=_resent.Recent())
+        return twin
+
     def is_secret_name(self, name: str) -> bool:
         """Whether a header, field or variable of this name may hold a secret."""
         return self._strength(name) != _names.NO

@@ -18,11 +18,15 @@ def location(project: str) -> str:
 
 
 def store_folder(project: str) -> str:
-    """The store, made if need be: only its owner can enter it, and git ignores it.
+    """The store, made if need be."""
+    return make(location(project))
+
+
+def make(folder: str) -> str:
+    """Make a store: only its owner can enter it, and git ignores it.
 
     A folder that the user made and named in `DEJARUN_STORE` is left as it is.
     """
-    folder = location(project)
     try:
         ours = not os.path.isdir(folder) or not os.environ.get("DEJARUN_STORE")
         os.makedirs(folder, mode=0o700, exist_ok=True)

@@ -6,6 +6,8 @@ import errno
 import os
 from _thread import RLock
 from collections import deque
+from contextlib import suppress
+from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, flock
 from io import BufferedReader, FileIO
 from os import close, fstat, ftruncate, getpid, write
 from os import open as open_fd
@@ -25,6 +27,7 @@ _BUFFER = 64 << 10
 _FLAGS = os.O_APPEND | getattr(os, "O_CLOEXEC", 0) | getattr(os, "O_BINARY", 0)
 _fchmod = getattr(os, "fchmod", None)
 _COMPRESSION = zstandard.ZstdCompressionParameters.from_level(5, window_log=_frames.WINDOW_LOG)
+_LIGHT = zstandard.ZstdCompressionParameters.from_level(1, window_log=17, hash_log=12)  # for hundreds of open tapes
 
 
 class Writer:
@@ -39,14 +42,20 @@ class Writer:
         self._link = link
         self._encoder = Encoder(redactor)
         self._compressor: Any = None
+        self._compression = _COMPRESSION
         self._flags = _frames.NEW_WRITER
         self._lock = RLock()
         self._queue: deque[Record] = deque()
         self._busy = self._flush_due = self._closing = self._torn = False
 
     @classmethod
-    def create(cls, path: str | os.PathLike[str], header: dict[str, Data], redactor: Redactor) -> Writer:
+    def create(
+        cls, path: str | os.PathLike[str], header: dict[str, Data], redactor: Redactor, start: list[bytes] | None = None
+    ) -> Writer:
         """Start a tape that only its owner can read, in place of any file at `path`.
+
+        Args:
+            start: Its first records, from `compress`. Such a tape is one of many, and so is written with little memory.
 
         Raises:
             OSError: It cannot be written.
@@ -56,15 +65,28 @@ class Writer:
         if len(payload) > _frames.MAX_PAYLOAD:
             raise OSError(errno.EFBIG, "The tape's header is larger than 4 MiB")
         frame, link = _frames.build(_frames.FIRST_LINK, 0, payload)
+        for n, piece in enumerate(start or ()):
+            more, link = _frames.build(link, 0 if n else _frames.NEW_STREAM | _frames.NEW_WRITER, piece)
+            frame += more
         fd = open_fd(path, _FLAGS | os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         try:
             if _fchmod and S_ISREG(fstat(fd).st_mode):
                 _fchmod(fd, 0o600)
+            if start is not None:
+                with suppress(OSError):
+                    flock(fd, LOCK_EX | LOCK_NB)
             _write_all(fd, _frames.MAGIC + frame)
         except BaseException:
             close(fd)
             raise
-        return cls(os.fspath(path), fd, len(_frames.MAGIC + frame), link, redactor)
+        writer = cls(os.fspath(path), fd, len(_frames.MAGIC) + len(frame), link, redactor)
+        writer._compression = _COMPRESSION if start is None else _LIGHT
+        return writer
+
+    @property
+    def size(self) -> int:
+        """Of the file, in bytes."""
+        return self._size
 
     @classmethod
     def resume(cls, path: str | os.PathLike[str], redactor: Redactor) -> Writer:
@@ -161,7 +183,7 @@ class Writer:
             self._torn = True
             if self._compressor is None:
                 self._flags |= _frames.NEW_STREAM
-                self._compressor = zstandard.ZstdCompressor(compression_params=_COMPRESSION).compressobj()
+                self._compressor = zstandard.ZstdCompressor(compression_params=self._compression).compressobj()
             payload = self._compressor.compress(pending[: _frames.MAX_CONTENT])
             payload += self._compressor.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
             frame, link = _frames.build(self._link, self._flags, payload)
@@ -170,6 +192,29 @@ class Writer:
             # No call from here on, so that no signal handler can run between these changes.
             del pending[: _frames.MAX_CONTENT]
             self._size, self._link, self._flags, self._torn = size, link, 0, False
+
+
+def is_being_written(path: str) -> bool:
+    """Whether a request that is still under way has this tape open, as opposed to a worker that was killed."""
+    try:
+        with open(path, "rb") as file:
+            flock(file, LOCK_SH | LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def compress(records: list[Record], redactor: Redactor) -> list[bytes]:
+    """Records that many tapes start with, as the payloads of their frames."""
+    encoder = Encoder(redactor)
+    for record in records:
+        encoder.add(record)
+    encoder.end_streams()
+    stream = zstandard.ZstdCompressor(compression_params=_COMPRESSION).compressobj()
+    pieces = (
+        encoder.pending[at : at + _frames.MAX_CONTENT] for at in range(0, len(encoder.pending), _frames.MAX_CONTENT)
+    )
+    return [stream.compress(piece) + stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) for piece in pieces]
 
 
 def _write_all(fd: int, data: bytes) -> None:

@@ -20,7 +20,7 @@ from dejarun._analysis.diff.threads import threads
 from dejarun._analysis.diff.turns import Turn, turns
 from dejarun._analysis.diff.writes import writes
 from dejarun._analysis.tape import Tape
-from dejarun._tape.records import Data
+from dejarun._tape.records import RESPONSE, Data
 
 _ANSWERING = ("final_result", "final_answer")  # the tools through which frameworks take a model's answer
 
@@ -46,6 +46,10 @@ class _Side:
         self.step = last[-1].step.n if last else None
         printed = structured(stdout)
         self.printed = cleaner.data(structured(stdout.rpartition("\n")[2]) if printed is None else printed)
+        if "each" in tape.header and tape.steps:  # what a service prints is its log
+            response = tape.steps[0].sent.get(RESPONSE)
+            response = response[0] if isinstance(response, list) and len(response) == 1 else response
+            self.printed = cleaner.data(structured(response) if isinstance(response, str) else response)
         answers = sorted((data for data in map(_answer, last) if data is not None), key=_facts)
         self.answer = answers[0] if len(answers) == 1 else answers or None
         self.words = [stdout, *sorted(cleaner.text(turn.step.text).strip() for turn in last)]
@@ -84,6 +88,9 @@ def ending_changes(a: Tape, b: Tape) -> list[Change]:
         detail = f": {brief(b.outcome.exception.get('message'))}" if b.outcome.exception else ""
         also = f", and {codes}" if a.outcome.exit_code != b.outcome.exit_code else ""
         return [Change(None, None, summary + detail + also, summary)]
+    if a.status != b.status:
+        summary = f"answers with {b.status} instead of {a.status}"
+        return [Change(None, None, summary, summary)]
     return [Change(None, None, codes, "exits with another status")] * (a.outcome.exit_code != b.outcome.exit_code)
 
 

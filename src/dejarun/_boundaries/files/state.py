@@ -16,7 +16,7 @@ from dejarun._boundaries.files.rules import Rules
 from dejarun._boundaries.files.shadow import Shadow
 from dejarun._engine import context
 from dejarun._engine.paths import PACKAGE, STDLIB
-from dejarun._tape.records import Data
+from dejarun._tape.records import SET_UP, Data
 
 if TYPE_CHECKING:
     from dejarun._boundaries.files.handles import Handle
@@ -57,6 +57,10 @@ def signature(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def _rules(run: Run) -> Rules:
+    return Rules(run.paths.project, run.settings.state)
+
+
 def _installed_folders(project: str) -> tuple[str, ...]:
     folders = [STDLIB, PACKAGE, *_SYSTEM, *(path for path in sys.path if str(path).endswith("-packages"))]
     if sys.prefix != sys.base_prefix:
@@ -79,14 +83,13 @@ class Files:
         self.run = run
         self.shadow = None if run.shadow is None else Shadow(run.shadow)
         self.handles: dict[int, Handle] = {}
-        self.numbers = itertools.count()
+        self.numbers = itertools.count(1 << 30 if run.root.n == SET_UP else 0)
         self.latest: dict[str, dict[str, Data]] = {}  # in a replay: a path's last answer to each kind of question
         self.pieces: dict[Any, Any] = {}  # see `contents`
         self.before: dict[str, str] = {}  # in a replay: copies of installed files as they were before the run
         self.listed: dict[str, str] = {}
         self._started = run.started
         self._installed = _installed_folders(run.paths.project)
-        self._rules: Rules | None = None
         self._by_rule: dict[str, bool] = {}
         self._seen: dict[str, tuple[str, tuple[int, ...] | None]] = {}
         self._written: set[str] = set()
@@ -202,8 +205,7 @@ class Files:
 
     def _is_state_by_rule(self, portable: str) -> bool:
         try:
-            self._rules = self._rules or Rules(self.run.paths.project, self.run.settings.state)
-            return self._rules.is_state(portable)
+            return self.run.set_up().state(_rules).is_state(portable)
         except Exception as error:
             self.run.lose(error)
             return True

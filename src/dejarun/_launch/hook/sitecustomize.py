@@ -54,6 +54,18 @@ def _load(libraries):  # type: (dict[str, str]) -> None
         sys.meta_path.append(Lender)
 
 
+def _join(plan):  # type: (dict) -> None  # type: ignore[type-arg]
+    """A further Python of a service. It may be any program at all, so it must start whatever happens here."""
+    try:
+        if sys.version_info >= (3, 11):  # noqa: UP036
+            _load(plan["libraries"])
+            from dejarun._service import starting
+
+            starting.launched(plan)
+    except Exception as error:
+        sys.stderr.write("dejarun: process " + str(os.getpid()) + " is not recorded: " + str(error) + "\n")
+
+
 def _main():  # type: () -> None
     text = os.environ.pop("_DEJARUN_PLAN", None)
     if text is None:
@@ -66,7 +78,11 @@ def _main():  # type: () -> None
 
     plan = json.loads(text)
     plan["hash_seed"] = os.environ.get("PYTHONHASHSEED")
-    _hide(plan["hook"], plan["changes"])
+    if plan["mode"] == "serve":  # a server may start its workers as new Pythons, and each of them records
+        os.environ["_DEJARUN_PLAN"] = text
+        _hide(plan["hook"], {})
+    else:
+        _hide(plan["hook"], plan["changes"])
 
     def tell(**message):  # type: (object) -> None
         pipe = os.open(plan["pipe"], os.O_WRONLY | os.O_NONBLOCK)
@@ -76,6 +92,9 @@ def _main():  # type: () -> None
     try:
         os.unlink(plan["token"])
     except OSError:
+        if plan["mode"] == "serve":
+            _join(plan)
+            return _chain()
         try:  # noqa: SIM105
             tell(event="another", argv=" ".join(getattr(sys, "orig_argv", ["python"]))[:200])
         except OSError:  # the launcher has gone
@@ -88,9 +107,15 @@ def _main():  # type: () -> None
         if sys.version_info < (3, 11) or sys.implementation.name != "cpython":
             raise RuntimeError("it needs CPython 3.11 or later")
         _load(plan["libraries"])
-        from dejarun._launch import inside
+        if plan["mode"] == "serve":
+            from dejarun._service import starting
 
-        at_exit.append(inside.start(plan).finish)
+            starting.launched(plan)
+            tell(event="started", pid=os.getpid())
+        else:
+            from dejarun._launch import inside
+
+            at_exit.append(inside.start(plan).finish)
     except BaseException as error:
         why = str(error)
         if not type(error).__module__.startswith("dejarun"):

@@ -1,0 +1,303 @@
+"""What the requests of a service share: semaphores, locks, queues, worker threads and MCP sessions.
+
+A wait for another request ends at a time that this run cannot explain. So it is a crossing, with a place in the order.
+A shared worker belongs to no run, and joins a request for the length of each job.
+"""
+
+from __future__ import annotations
+
+import _thread
+import asyncio
+import queue
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable, Generator
+from contextlib import suppress
+from functools import cache, partial
+from types import ModuleType, coroutine
+from typing import Any
+
+from dejarun._boundaries._importing import when_imported
+from dejarun._boundaries._patching import wrap
+from dejarun._boundaries.locks import in_order
+from dejarun._boundaries.threads import label_of, run_in
+from dejarun._engine import context, frames
+from dejarun._engine.context import here
+from dejarun._engine.run import Lane, Run
+from dejarun._engine.seam import TYPED, Call, Codec, Crossing, NotOnTape
+
+_QUEUED = "queued work"
+_MAKER = "_dejarun_maker"
+_NOTHING: Codec[Any] = Codec(lambda _: None, lambda _: None)
+
+
+@cache
+def install() -> None:
+    _patch_wait(asyncio.Semaphore, "acquire")
+    _patch_wait(asyncio.Lock, "acquire")
+    _patch_semaphore()
+    for cls in (asyncio.Queue, queue.Queue):
+        _patch_queue(cls)
+    _patch_async_get()
+    when_imported("concurrent.futures.thread", _patch_executor)
+    when_imported("anyio._backends._asyncio", _patch_anyio)
+    when_imported("mcp.client.session", _patch_mcp)
+
+
+def _in_a_request() -> Lane | None:
+    lane = here()
+    return lane if lane is not None and lane.run.unfinished is not None else None
+
+
+def _begin_wait(lane: Lane, what: str) -> Crossing | None:
+    try:
+        return lane.begin(Call("wait", what, {"for": what, "by": frames.caller().key}, numbered=False, optional=True))
+    except NotOnTape:
+        return None
+
+
+async def _wait(lane: Lane, what: str, real: Callable[[], Awaitable[Any]]) -> Any:
+    """A replay has no neighbours. It waits for the recorded moment, and then takes the thing for real."""
+    if (crossing := _begin_wait(lane, what)) is None:
+        return await real()
+    result = await crossing.answer_async("result", real, _NOTHING, last=True)
+    return result if lane.run.shadow is None else await _without_pause(real().__await__())
+
+
+@coroutine
+def _without_pause(steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    """anyio yields to the loop even where it need not wait. In the recording, that was on the live side."""
+    try:
+        for _ in range(3):
+            if (waits_for := next(steps)) is not None:
+                break
+        while True:
+            try:
+                sent = yield waits_for
+            except BaseException as error:
+                waits_for = steps.throw(error)
+            else:
+                waits_for = steps.send(sent)
+    except StopIteration as stop:
+        return stop.value
+
+
+def _patch_wait(cls: Any, name: str) -> None:
+    real = getattr(cls, name)
+
+    @wrap(cls, name)
+    async def _(self: Any, *args: Any) -> Any:
+        if (lane := _in_a_request()) is None:
+            return await real(self, *args)
+        return await _wait(lane, cls.__name__, lambda: real(self, *args))
+
+
+def _patch_semaphore() -> None:
+    acquire = threading.Semaphore.acquire
+
+    def take(self: Any, blocking: bool = True, timeout: float | None = None) -> bool:
+        def live(*args: Any) -> bool:
+            with context.live():
+                return acquire(self, *args)
+
+        if _in_a_request() is None:
+            return acquire(self, blocking, timeout)
+        return in_order("semaphore", lambda: live(blocking, timeout), lambda got: got and live(), alone_too=True)
+
+    wrap(threading.Semaphore, "acquire")(take)
+    wrap(threading.Semaphore, "__enter__")(take)
+
+
+def _taken(run: Run) -> set[tuple[int, int]]:
+    """What a run has taken from queues. To put such an item back is to return it to a pool, and not to queue work."""
+    return set()
+
+
+def _patch_queue(cls: Any) -> None:
+    initialize = cls.__init__
+
+    @wrap(cls, "__init__")
+    def _(self: Any, *args: Any, **kwargs: Any) -> None:
+        initialize(self, *args, **kwargs)
+        setattr(self, _MAKER, (lane := _in_a_request()) and lane.run.id)
+
+    for each in (cls, *cls.__subclasses__()):
+        if "_put" in vars(each) and "_get" in vars(each):
+            _patch_ends(each)
+    if cls is queue.Queue:
+        get = cls.get
+
+        @wrap(cls, "get")
+        def _(self: Any, *args: Any, **kwargs: Any) -> Any:
+            _leave_job(self)
+            return get(self, *args, **kwargs)
+
+
+def _join_job(source: Any, lane: Lane, done: list[bool]) -> None:
+    done.clear()
+    vars(source).setdefault("_dejarun_jobs", {})[lane] = done
+    context.enter(lane)
+
+
+def _leave_job(source: Any) -> None:
+    """A worker that comes back to its queue has done the last item."""
+    lane = context.lane_even_if_live()
+    if lane is not None and (done := vars(source).get("_dejarun_jobs", {}).pop(lane, None)) is not None:
+        done.append(True)
+        context.enter(None)
+        context.thread.lane = None
+        lane.run.rest()
+
+
+def _patch_ends(cls: Any) -> None:
+    put, get = cls._put, cls._get
+
+    @wrap(cls, "_put")
+    def _(self: Any, item: Any) -> None:
+        put(self, item)
+        lane = _in_a_request()
+        if lane is not None and (id(self), id(item)) not in lane.run.state(_taken) and frames.caller().file:
+            done: list[bool] = []
+            if getattr(self, _MAKER, None) != lane.run.id:
+                lane.run.threaded |= hasattr(self, "mutex")
+                lane.run.spawned(done.__len__)
+            queued = vars(self).setdefault("_dejarun_queued", {})
+            queued.setdefault(id(item), deque()).append((lane.child(_QUEUED), done))
+
+    @wrap(cls, "_get")
+    def _(self: Any) -> Any:
+        item, getter = get(self), context.lane_even_if_live()
+        vars(self).pop("_dejarun_job", None)
+        if getter is not None and getter.run.finished:
+            getter = None
+        if getter is not None:
+            getter.run.state(_taken).add((id(self), id(item)))
+        if jobs := (queued := vars(self).get("_dejarun_queued", {})).get(id(item)):
+            lane, done = jobs.popleft()
+            if not jobs:
+                del queued[id(item)]
+            is_a_job = getter is None or (getter.run is not lane.run and getter is not getter.run.root)
+            if is_a_job and not isinstance(self, asyncio.Queue):
+                _join_job(self, lane, done)
+            else:
+                done.append(True)
+                vars(self)["_dejarun_job"] = (lane, done) if is_a_job else None
+        return item
+
+
+def _patch_async_get() -> None:
+    real = asyncio.Queue.get
+
+    @wrap(asyncio.Queue, "get")
+    async def _(self: Any) -> Any:
+        job: tuple[Lane, list[bool]] | None = None
+
+        async def get() -> Any:
+            nonlocal job
+            item = await real(self)
+            job = vars(self).pop("_dejarun_job", None)
+            return item
+
+        _leave_job(self)
+        lane = _in_a_request()
+        is_shared = lane is not None and getattr(self, _MAKER, None) != lane.run.id
+        item = await (_wait(lane, "Queue", get) if lane is not None and is_shared else get())
+        if job is not None and not job[0].run.finished:
+            _join_job(self, *job)
+            if (crossing := _begin_wait(job[0], "a worker")) is not None:  # the job starts at a place in the order
+                await crossing.answer_async("result", lambda: asyncio.sleep(0), _NOTHING, last=True)
+        return item
+
+
+def _patch_executor(module: ModuleType) -> None:
+    adjust = module.ThreadPoolExecutor._adjust_thread_count
+
+    @wrap(module.ThreadPoolExecutor, "_adjust_thread_count")
+    def _(self: Any) -> None:
+        with context.live():
+            adjust(self)
+
+
+def _patch_anyio(module: ModuleType) -> None:
+    for name, method in (("Semaphore", "acquire"), ("Lock", "acquire"), ("CapacityLimiter", "acquire_on_behalf_of")):
+        if hasattr(module, name):
+            _patch_wait(getattr(module, name), method)
+    real = module.AsyncIOBackend.run_sync_in_worker_thread.__func__
+
+    async def run_sync_in_worker_thread(cls: Any, func: Any, args: tuple[Any, ...], *more: Any, **options: Any) -> Any:
+        if (lane := _in_a_request()) is None or (crossing := _begin_wait(lane, "a thread")) is None:
+            return await real(cls, func, args, *more, **options)
+        job = _Job(lane, partial(func, *args))
+        start = partial(real, cls, job.run, (), *more, **options)
+        if lane.run.shadow is None:
+            await crossing.answer_async("result", start, _NOTHING, last=True)
+        else:
+            with context.live():
+                task = asyncio.ensure_future(start())
+            await crossing.answer_async("result", start, _NOTHING, last=True)
+            await job.join(task)
+        return job.result()
+
+    module.AsyncIOBackend.run_sync_in_worker_thread = classmethod(run_sync_in_worker_thread)
+
+
+class _Job:
+    """The program's function, on a worker of anyio's. Its result never passes through the tape."""
+
+    def __init__(self, parent: Lane, function: Callable[[], Any]) -> None:
+        self._lane, self._function = parent.child(label_of(function)), function
+        self._outcome: list[tuple[Any, BaseException | None]] = []
+        self._started, self._running = False, _thread.allocate_lock()
+        self._running.acquire()
+        parent.run.threaded = True
+
+    def run(self) -> None:
+        self._started = True
+        self._lane.run.spawned(lambda: not self._running.locked())
+        try:
+            with context.live(False):
+                self._outcome.append((run_in(self._lane, self._function), None))
+        except BaseException as error:
+            self._outcome.append((None, error))
+        finally:
+            self._running.release()
+            self._lane.run.rest()
+
+    async def join(self, task: Awaitable[None]) -> None:
+        """Its last event has passed, and the loop must not move on while it computes the rest."""
+        if self._started and self._running.acquire(timeout=2):
+            self._running.release()
+        else:  # edited code, which needs the loop
+            await task
+
+    def result(self) -> Any:
+        value, error = self._outcome.pop()
+        if error is None:
+            return value
+        try:
+            if isinstance(error, StopIteration):
+                raise RuntimeError("coroutine raised StopIteration") from error
+            raise error
+        finally:
+            del error
+
+
+def _patch_mcp(module: ModuleType) -> None:
+    """A session that start-up opened carries the calls of all requests on one stream. So it is cut at each call."""
+    session = module.ClientSession
+    initialize, send = session.__init__, session.send_request
+
+    @wrap(session, "__init__")
+    def _(self: Any, *args: Any, **kwargs: Any) -> None:
+        initialize(self, *args, **kwargs)
+        setattr(self, _MAKER, (lane := _in_a_request()) and lane.run.id)
+
+    @wrap(session, "send_request")
+    async def _(self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
+        if (lane := here()) is None or getattr(self, _MAKER, None) == lane.run.id:
+            return await send(self, request, *args, **kwargs)
+        message = request.model_dump(by_alias=True, mode="json", exclude_none=True)
+        with suppress(AttributeError, KeyError):
+            message["params"].pop("_meta", None)
+        call = Call("call", f"MCP {message.get('method')}", message)
+        return await lane.cross_async(call, lambda: send(self, request, *args, **kwargs), TYPED)

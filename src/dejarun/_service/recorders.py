@@ -1,0 +1,169 @@
+"""The two recorders of a service: one for the set-up of the process, in memory, and one for each request."""
+
+from __future__ import annotations
+
+import _thread
+import itertools
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from dejarun import _surroundings
+from dejarun._engine import context, sources
+from dejarun._engine.changes import is_model
+from dejarun._engine.recorder import Recorder
+from dejarun._engine.run import Lane, Run
+from dejarun._errors import DejarunError
+from dejarun._service.handling import trace_id
+from dejarun._tape.records import Answer, Begin, Data, Fact, Record
+from dejarun._tape.writer import Writer, compress
+
+if TYPE_CHECKING:
+    from dejarun._engine.live_crossing import LiveCrossing
+    from dejarun._engine.paths import Paths
+    from dejarun._engine.seam import Call
+    from dejarun._settings import Settings
+    from dejarun._tape.redaction import Redactor
+
+_INHERITED = ("file", "file.state", "file.installed")  # what set-up made of a path holds for each request
+_MOST_RECORDS = 200_000
+
+
+class _Log:
+    """In place of a writer."""
+
+    def __init__(self) -> None:
+        self.records: list[Record] = []
+
+    def append(self, record: Record, flush: bool = True) -> None:
+        if len(self.records) >= _MOST_RECORDS:
+            raise DejarunError(f"start-up has not ended after {_MOST_RECORDS} events. Serve from a function.")
+        self.records.append(record)
+
+    def close(self) -> None:
+        pass
+
+
+class SetUpRecorder(Recorder):
+    """It carries on in a forked worker, which has inherited all that was set up."""
+
+    def __init__(self, paths: Paths, settings: Settings, redactor: Redactor, warn: Callable[[str], None]) -> None:
+        self._log, self._warn = _Log(), warn
+        super().__init__(self._log, paths, settings, redactor)  # type: ignore[arg-type]
+        self._crossings = itertools.count(-1, -1)
+        self._environment = dict(os.environ)
+        self._compressed: tuple[int, list[bytes]] = (0, [])
+        self._modules = {"source": 0, "package": 0}
+        self._lock = _thread.RLock()
+        context.enter(context.enter(None))  # its handler for forks must come before ours
+        os.register_at_fork(after_in_child=self._carry_on)
+
+    def _carry_on(self) -> None:
+        self.generation = context.generation
+        self._lock, self._batching, self._state_lock = _thread.RLock(), _thread.RLock(), _thread.RLock()
+        self.episodes.clear()
+
+    def uncaptured(self, what: str, cure: str) -> None:
+        super().uncaptured(what, cure)
+        self._warn(f"start-up is not all captured, so no tape will replay. {self.site()}: {what}\n  Cure: {cure}")
+
+    def share(self, table: str, key: str, value: Data) -> None:
+        """A library may remember what a request read of the process, and then no later request reads it."""
+        is_everyones = table == "machine" or (table == "env" and self._environment.get(key) == value)
+        if is_everyones and key not in self.facts(table) and len(self.facts(table)) < 1000:
+            self.declare(table, key, value)
+
+    def snapshot(self) -> tuple[int, list[bytes], Redactor]:
+        """How many records are ready for a new tape, those records compressed, and a redactor that has read them."""
+        with self._lock:
+            if self._modules["source"] == 0:  # the script, and what was imported before us
+                self._modules["source"] = len(sys.modules)
+                for path, content in sources.loaded():
+                    self.source(self.paths.portable(path), content)
+            if not self.episodes:
+                self._write_values(self._log)  # type: ignore[arg-type]
+                if (count := len(self._log.records)) != self._compressed[0] and not self.episodes:
+                    self._compressed = count, compress(self._log.records[:count], self.redactor)
+            return (*self._compressed, self.redactor.copy())
+
+    def since(self, count: int) -> list[Record]:
+        with self._lock:
+            if self._modules["package"] != len(sys.modules):
+                for name, version in _surroundings.imported_packages().items():
+                    self.declare("package", name, version)
+                self._modules["package"] = len(sys.modules)
+            self._write_values(self._log)  # type: ignore[arg-type]
+            return self._log.records[count:]
+
+
+class RequestRecorder(Recorder):
+    """Attributes: `digest`, the records from which its summary is made."""
+
+    def __init__(self, set_up: SetUpRecorder, path: str, header: dict[str, Any], warn: Callable[[str], None]) -> None:
+        self._copied, frames, redactor = set_up.snapshot()
+        writer = Writer.create(path, header, redactor, start=frames)
+        super().__init__(writer, set_up.paths, set_up.settings, redactor)
+        self.id, self.started, self.unfinished = header["id"], set_up.started, []
+        self.began, self._began = header["started"], self.now()
+        self.digest: list[Record] = []
+        self.is_capped = False
+        self._set_up, self._warn = set_up, warn
+        self._facts = {table: dict(set_up.facts(table)) for table in _INHERITED}
+        self._models: set[int] = set()
+        self._cap = writer.size + int(set_up.settings.max_run_mb * (1 << 20))
+
+    def seconds(self) -> float:
+        return (self.now() - self._began) / 1e6
+
+    def set_up(self) -> Run:
+        return self._set_up
+
+    def begin(self, lane: Lane, call: Call) -> LiveCrossing:
+        self.note_trace()
+        return super().begin(lane, call)
+
+    def note_trace(self) -> None:
+        if "opentelemetry.trace" in sys.modules and "trace_id" not in self.facts("label"):
+            with context.live():
+                found = trace_id()
+            if found:
+                self.declare("label", "trace_id", found)
+
+    def write(self, record: Record, flush: bool = False) -> None:
+        super().write(record, flush)
+        if (writer := self._writer) is None:
+            return
+        if type(record) is Answer:
+            if record.id in self._models:
+                self.digest.append(record)
+        elif type(record) is Begin and (record.kind == "tool" or is_model(record.kind, record.request)):
+            self._models.add(record.id)
+            self.digest.append(record)
+        if writer.size > self._cap and not self.is_capped:
+            self.is_capped = True
+            self.digest.clear()
+            super().write(Fact("outcome", "capped", self.settings.max_run_mb), flush=True)
+            self.lose(DejarunError(f"a run outgrew max_run_mb = {self.settings.max_run_mb:g}"))
+
+    def declare(self, table: str, key: str, value: Data) -> None:
+        super().declare(table, key, value)
+        self._set_up.share(table, key, value)
+
+    def uncaptured(self, what: str, cure: str) -> None:
+        before = set(self.facts("uncaptured"))
+        super().uncaptured(what, cure)
+        for key in self.facts("uncaptured").keys() - before:
+            each = self.facts("uncaptured")[key]
+            self._warn(f"not captured, so a replay may stop there. {each['site']}: {what}\n  Cure: {each['cure']}")
+
+    def catch_up(self) -> None:
+        """Add what has been set up since this run began. Its own reading of a fact is the one that holds."""
+        for record in self._set_up.since(self._copied):
+            if not (type(record) is Fact and record.key in self.facts(record.table)):
+                Recorder.write(self, record)
+        if self._set_up.problem is not None:
+            self.lose(DejarunError(f"start-up could not be recorded: {self._set_up.problem}"))
+
+    def _note_sources(self) -> None:
+        """They are in the set-up."""

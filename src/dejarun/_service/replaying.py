@@ -1,0 +1,176 @@
+"""Replays one request in a fresh process: the app is imported and started against the tape, and no server is."""
+
+from __future__ import annotations
+
+import ast
+import asyncio
+import importlib
+import inspect
+import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from types import ModuleType
+from typing import Any
+
+from dejarun._engine import context, frames, setup
+from dejarun._engine.player import Player
+from dejarun._engine.run import Run
+from dejarun._engine.seam import Call
+from dejarun._errors import DejarunError, Divergence
+from dejarun._service import asgi, lingering, prepare, responses, sources, wsgi
+from dejarun._service.handling import Handling
+from dejarun._service.target import Attached, Target
+from dejarun._tape import values
+
+_LOOK_EVERY = 0.005  # seconds
+_QUIET = 0.5  # seconds without an event, after which work that was left running has come as far as it did
+
+
+class Replay:
+    """Attributes: `error`, what the request raised."""
+
+    def __init__(self, player: Player, is_trusted: bool) -> None:
+        self._player, self._is_trusted = player, is_trusted
+        self._each = player.recording.header["each"]
+        self._target = Target.parse(self._each["target"])
+        self._handling: Handling | None = None
+        self._kept: list[object] = []  # the app's lifespan, and the loop: neither is ever closed
+        self._progress = (0, 0.0)
+        self.error: BaseException | None = None
+        if not player.script.steps:
+            raise DejarunError("the tape ends before its request, so there is nothing to replay.")
+        begin = player.script.steps[0].begin
+        self._call = Call(begin.kind, begin.name, player.recording.request(begin))
+        if lost := self._call.request.get("unstorable"):
+            raise DejarunError(f"this request cannot be made again, since the tape lacks {lost[0]}")
+        player.unfinished = []
+        prepare.prepare(player)
+
+    def open(self, describe: Callable[[], Call]) -> Handling | None:
+        if self._handling is not None:
+            return None
+        self._handling = Handling(self._player, self._call, self._on_end)
+        return self._handling
+
+    def warn(self, message: str) -> None:
+        """The recording has said it."""
+
+    def note_lifespan(self) -> Run:
+        return self._player
+
+    def _on_end(self, handling: Handling, error: BaseException | None) -> None:
+        self.error = error
+
+    def run(self) -> None:
+        """Raises what start-up raises. The request's own exception is `error`."""
+        project = self._player.paths.project
+        folders = [os.path.realpath(os.path.join(project, folder)) for folder in self._each["path"]]
+        sys.path[:0] = [folder for folder in folders if not os.path.isabs(self._player.paths.portable(folder))]
+        sys.argv[:] = self._each["argv"]
+        setup.of_service = self._player
+        module = self._run_script() if self._each["script"] else importlib.import_module(self._target.module)
+        with context.live():
+            attached = Attached(self, self._target, module)
+            interface = self._call.request.get("extra", {}).get("interface")
+            if (self._target.is_factory or not interface) and not (self._is_trusted or _is_the_projects(attached.own)):
+                raise DejarunError(f"{self._target} is not the project's own function. To run it, add: -- python")
+        if self._target.is_factory:
+            attached.call()
+        with suppress(Divergence):
+            if interface == "asgi":
+                self._on_a_loop(self._asgi(attached.call))
+            elif interface == "wsgi":
+                self._wsgi(attached.call)
+            else:
+                self._function(attached)
+            while not self._is_over():
+                time.sleep(_LOOK_EVERY)
+        if self._handling is not None:
+            responses.show(self._handling)
+            with suppress(Divergence), context.live():
+                responses.compare(self._player, self._handling, self.error)
+
+    def _run_script(self) -> ModuleType:
+        """As far as its start-up goes."""
+        path = os.path.join(self._player.paths.project, self._each["file"])
+        with context.live():
+            start_up = sources.start_up(sources.parse(path), self._target.name)
+        self._kept.append(sys.modules["__main__"])
+        module = sys.modules["__main__"] = ModuleType("__main__")
+        module.__file__, module.__package__ = path, package if type(package := self._each["script"]) is str else None
+        with setup.setting_up():
+            exec(compile(ast.Module(start_up, []), path, "exec", dont_inherit=True), vars(module))
+        return module
+
+    def _on_a_loop(self, work: Any) -> None:
+        async def to_the_end() -> None:
+            try:
+                await work
+            except BaseException as error:
+                self._expect(error)
+            while not self._is_over():
+                await asyncio.sleep(_LOOK_EVERY)
+
+        self._kept.append(loop := asyncio.new_event_loop())
+        asyncio.set_event_loop(loop)
+        loop.run_until_complete(to_the_end())
+
+    def _expect(self, error: BaseException) -> None:
+        if error is not self.error:
+            raise error
+
+    async def _asgi(self, app: asgi.App) -> None:
+        state: dict[str, Any] = {}
+        if self._player.facts("service").get("lifespan"):
+            self._kept.append(await asgi.start_up(app, state))
+        await app(asgi.scope_of(self._call.request, state), _never, _never)
+
+    def _wsgi(self, app: wsgi.App) -> None:
+        try:
+            body = app(wsgi.environ_of(self._call.request), _never)
+            try:
+                for _ in body:
+                    pass
+            finally:
+                getattr(body, "close", lambda: None)()
+        except BaseException as error:
+            self._expect(error)
+
+    def _function(self, attached: Attached) -> None:
+        try:
+            with context.live():
+                args = [values.load(each, attached.shared) for each in self._call.request["args"]]
+                kwargs = {k: values.load(each, attached.shared) for k, each in self._call.request["kwargs"].items()}
+        except values.Unloadable as why:
+            raise self._player.diverged([f"The arguments cannot be rebuilt: {why}"]) from None
+        try:
+            result = attached.call(*args, **kwargs)
+            for _ in result if inspect.isgenerator(result) else ():
+                pass
+        except BaseException as error:
+            return self._expect(error)
+        if inspect.iscoroutine(result) or inspect.isasyncgen(result):
+            self._on_a_loop(result if inspect.iscoroutine(result) else _drain(result))
+
+    def _is_over(self) -> bool:
+        player, now = self._player, time.monotonic()
+        if player.order.head != self._progress[0] or not self._progress[1] or player.is_paused():
+            self._progress = player.order.head, now
+        was_left = player.facts("outcome").get("left running") and not next(player.script.unused_steps(), None)
+        is_stuck = now - self._progress[1] > (_QUIET if was_left else lingering.LONGEST)
+        return player.divergence is not None or lingering.is_over(player) or is_stuck
+
+
+def _is_the_projects(function: Any) -> bool:
+    return frames.owner_of(getattr(function, "__code__", _never.__code__).co_filename) == frames.USER
+
+
+def _never(*_: object) -> Any:
+    raise AssertionError("a replay has no server")
+
+
+async def _drain(items: Any) -> None:
+    async for _ in items:
+        pass

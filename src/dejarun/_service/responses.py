@@ -1,0 +1,54 @@
+"""What a replayed request answered: shown to the user, and compared with the tape as standard output is."""
+
+from __future__ import annotations
+
+import json
+import sys
+from typing import Any
+
+from dejarun._engine import explain
+from dejarun._engine.player import Player
+from dejarun._service.handling import Handling
+from dejarun._tape import values
+from dejarun._tape.records import RESPONSE_HEAD, Data
+
+
+def _gather(pieces: list[tuple[str, Data]]) -> dict[str, Any]:
+    head: dict[str, Data] = next((value for op, value in reversed(pieces) if op == RESPONSE_HEAD), {})
+    rest = [value for op, value in pieces if op != RESPONSE_HEAD]
+    if head:
+        body = b"".join(each for each in rest if isinstance(each, bytes)).decode(errors="backslashreplace")
+        return {**head, "body": body}
+    return {"result": values.plain(rest[0] if len(rest) == 1 else rest)} if rest else {}
+
+
+def show(handling: Handling) -> None:
+    response = _gather(handling.responded or [])
+    if "status" in response:
+        print(f"{handling.name} -> {response['status']}", flush=True)
+        print(explain.printable(response["body"]).rstrip("\n"))
+    elif response:
+        print(f"{handling.name} -> {json.dumps(response['result'], default=repr, ensure_ascii=False)}")
+    sys.stdout.flush()
+
+
+def compare(player: Player, handling: Handling, error: BaseException | None) -> None:
+    """Another status is another ending. Another exception is left to the comparison of those."""
+    if handling.status is not None:
+        player.declare("outcome", "status", handling.status)
+    if player.changes.is_fork or player.divergence is not None or not player.recording.complete:
+        return
+    if (error is None) != (player.facts("outcome").get("exception") is None):
+        return
+    entry = player.script.steps[0]
+    both = _gather([(sent.op, sent.value) for sent in entry.sent]), _gather(handling.responded or [])
+    then, now = (player.matcher.comparable(player.redactor.data(side), addresses=True) for side in both)
+    if then.get("status") != now.get("status"):
+        raise player.diverged(
+            [f"The recording answered with {then.get('status')}; the replay with {now.get('status')}."]
+        )
+    if then != now:
+        lines = explain.describe_differences(then, now)
+        if not player.is_edited():
+            raise player.diverged(["The response differs:", *lines])
+        player.drift(explain.printable("the response differs from the recording: " + "\n  ".join(lines)))

@@ -1,0 +1,173 @@
+"""Records each request, and decides which tapes are kept. A fault here costs a tape, and never a request."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import zlib
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from dejarun import _session, _settings
+from dejarun._engine import context, setup
+from dejarun._engine.paths import Paths
+from dejarun._engine.run import Run
+from dejarun._engine.seam import Call
+from dejarun._errors import DejarunError, say
+from dejarun._service import attaching, prepare, summary
+from dejarun._service.handling import Handling
+from dejarun._service.lingering import Lingering
+from dejarun._service.recorders import RequestRecorder, SetUpRecorder
+from dejarun._service.target import Attached, Target
+from dejarun._tape import store, summaries
+
+_MOST_WARNINGS = 100
+_UNSTORABLE = "pass plain data, or an object that is a global of the module, or name a function further in"
+running: Service | None = None
+
+
+class Options(NamedTuple):
+    """`header` has the fields that are the same on every tape: `command`, `labels`, `hash_seed` and the revision."""
+
+    each: str
+    keep: str
+    sample: float
+    project: str
+    store: str
+    header: dict[str, Any]
+
+
+def start(options: Options) -> None:
+    global running
+    if running is None:
+        running = Service(options)
+    elif running.options.each != options.each:
+        raise DejarunError(f"this process already records each {running.options.each}, and can have only one target.")
+
+
+class Service:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self._target = Target.parse(options.each)
+        self._said: set[str] = set()
+        self._header: dict[str, Any] = {}
+        self._begin_afresh()
+        os.register_at_fork(after_in_child=self._begin_afresh)
+        atexit.register(self._at_exit)
+        with context.live():
+            settings = _settings.load(options.project)
+            self._set_up = SetUpRecorder(Paths(options.project), settings, _session.new_redactor(settings), self.warn)
+            prepare.prepare(self._set_up)
+        setup.of_service = self._set_up
+        attaching.watch(self._target, self._attach)
+
+    def _begin_afresh(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._lingering = Lingering()
+        self._rows = summaries.Appender(self.options.store)
+
+    def _attach(self, module: ModuleType) -> None:
+        with context.live():
+            Attached(self, self._target, module)
+            paths, is_script = self._set_up.paths, module.__name__ == "__main__"
+            folders = [paths.portable(os.path.abspath(folder)) for folder in sys.path]
+            file = paths.portable(os.path.abspath(module.__file__ or ""))
+            self._each = {
+                "target": str(self._target),
+                "file": file,
+                "script": is_script and (module.__package__ or True),
+                "path": [folder for folder in dict.fromkeys(folders) if not os.path.isabs(folder)],
+                "argv": list(sys.argv),
+            }
+            self._header = {}
+
+    def warn(self, message: str) -> None:
+        if message not in self._said and len(self._said) < _MOST_WARNINGS:
+            self._said.add(message)
+            with context.live(), suppress(Exception):
+                say(self._set_up.redactor.copy().data(message))
+
+    def note_lifespan(self) -> Run:
+        self._set_up.declare("service", "lifespan", True)
+        return self._set_up
+
+    def _lost(self, why: object, what: str = "tapes lost") -> None:
+        self._counts[what] += 1
+        cause = why.strerror if isinstance(why, OSError) and why.strerror else str(why)
+        self.warn(f"{what}: {cause}. Requests are served as ever. Further cases are only counted.")
+
+    def open(self, describe: Callable[[], Call]) -> Handling | None:
+        self._counts["requests"] += 1
+        try:
+            with context.live():
+                call, run_id = describe(), store.new_id()
+                if not self._header:
+                    fields = self.options.header | {"each": self._each}
+                    self._header = _session.new_header(self._set_up.paths, fields)
+                header = self._header | {"id": run_id, "started": _session.now()}
+                run = self._create(os.path.join(self.options.store, run_id + store.SUFFIX), header)
+            handling = Handling(run, call, self._on_end)
+            for what in call.request.get("unstorable", ()):
+                run.declare("uncaptured", what, {"site": None, "what": what, "cure": _UNSTORABLE})
+                self.warn(f"these tapes will not replay, because of {what}\n  Cure: {_UNSTORABLE}")
+            return handling
+        except Exception as error:
+            self._lost(error)
+            return None
+
+    def _create(self, path: str, header: dict[str, Any]) -> RequestRecorder:
+        try:
+            return RequestRecorder(self._set_up, path, header, self.warn)
+        except FileNotFoundError:
+            store.make(self.options.store)
+            return RequestRecorder(self._set_up, path, header, self.warn)
+
+    def _on_end(self, handling: Handling, error: BaseException | None) -> None:
+        try:
+            with context.live():
+                ending = _session.ending(error)
+                run = handling.run
+                assert isinstance(run, RequestRecorder)
+                run.note_trace()
+                self._lingering.then(run, partial(self._finish, run, handling, *ending))
+        except Exception as problem:
+            self._lost(problem)
+
+    def _finish(self, run: RequestRecorder, handling: Handling, code: int, exception: dict[str, str] | None) -> None:
+        try:
+            for key, value in (("exception", exception), ("status", handling.status)):
+                if value is not None:
+                    run.declare("outcome", key, value)
+            failed = bool(code or exception or (handling.status or 0) >= 500 or run.facts("flag") or run.is_capped)
+            is_sampled = zlib.crc32(run.id.encode()) < self.options.sample * 2**32
+            if is_kept := (failed or is_sampled or self.options.keep == "all"):
+                run.catch_up()
+            run.finish(code)
+            self._counts["failed"] += failed
+            self._counts["tapes kept"] += is_kept and run.problem is None
+            if run.problem is not None:
+                self._lost(run.problem, "tapes cut short")
+            if not is_kept:
+                with suppress(OSError):
+                    os.unlink(os.path.join(self.options.store, run.id + store.SUFFIX))
+            row = summary.row(run, handling, self.options.header["labels"], code, failed, is_kept)
+        except Exception as error:
+            run.lose(error)
+            run.finished = True
+            return self._lost(error)
+        try:
+            self._rows.append(row)
+        except (OSError, ValueError) as error:
+            self._lost(error, "summaries lost")
+
+    def _at_exit(self) -> None:
+        with context.live(), suppress(Exception):
+            self._lingering.finish()
+            if self._counts:
+                counts = ", ".join(f"{what}: {n}" for what, n in self._counts.items() if n)
+                say(f"process {os.getpid()} is ending. {counts}")

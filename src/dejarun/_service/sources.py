@@ -1,0 +1,96 @@
+"""What can be told from a target's source without running it: whether it exists, and where start-up ends."""
+
+from __future__ import annotations
+
+import ast
+import os
+from collections.abc import Iterable, Iterator
+
+from dejarun._errors import DejarunError
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_SERVING = ("run", "serve", "serve_forever", "start", "worker_main")
+
+
+def find_module(module: str, folders: Iterable[str]) -> str | None:
+    for folder in folders:
+        path = os.path.join(folder, *module.split("."))
+        for file in (os.path.join(path, "__init__.py"), f"{path}.py"):
+            if os.path.isfile(file):
+                return file
+    return None
+
+
+def parse(path: str) -> ast.Module:
+    try:
+        with open(path, "rb") as file:
+            return ast.parse(file.read(), path)
+    except (OSError, SyntaxError, ValueError) as error:
+        raise DejarunError(f"cannot read {path}: {error}") from None
+
+
+def _bound(node: ast.AST) -> Iterator[str]:
+    """The names that a statement binds in its own scope."""
+    if isinstance(node, _DEFINITIONS):
+        yield node.name
+        yield from (name for each in ast.walk(node) if isinstance(each, ast.Global) for name in each.names)
+    elif isinstance(node, ast.alias):
+        yield (node.asname or node.name).partition(".")[0]
+    elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        yield node.id
+    else:
+        for child in ast.iter_child_nodes(node):
+            yield from _bound(child)
+
+
+def _is_guard(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and "__main__" in ast.unparse(node.test) and "!=" not in ast.unparse(node.test)
+
+
+def lacks(tree: ast.Module, name: str) -> list[str] | None:
+    """None if the module may have `name`, outside its `__main__` guard. Else the names that it has instead."""
+    scope: list[ast.stmt] = [node for node in tree.body if not _is_guard(node)]
+    for part in name.split("."):
+        names = {each for node in scope for each in _bound(node)}
+        if names.isdisjoint((part, "*", "__getattr__")):
+            own = (each for node in scope if isinstance(node, (*_DEFINITIONS, ast.Assign)) for each in _bound(node))
+            return sorted({each for each in own if each[0] != "_" and not each.isupper()})
+        cls = next((node for node in scope if isinstance(node, ast.ClassDef) and node.name == part), None)
+        if cls is None or cls.bases or cls.decorator_list:
+            break
+        scope = cls.body
+    return None
+
+
+def _mentions(node: ast.AST, names: set[str]) -> bool:
+    return any(isinstance(each, ast.Name) and each.id in names for each in ast.walk(node))
+
+
+def start_up(tree: ast.Module, name: str) -> list[ast.stmt]:
+    """A script's statements before the one that starts to serve: its guard, or the first to put `name` to work."""
+    name = name.partition(".")[0]
+    reaching = {name}
+    for _ in tree.body:
+        reaching |= {node.name for node in tree.body if isinstance(node, _DEFINITIONS) and _mentions(node, reaching)}
+    is_bound = False
+    for n, node in enumerate(tree.body):
+        if is_bound and (_is_guard(node) or _puts_to_work(node, name, reaching)):
+            return tree.body[:n]
+        if not _is_guard(node) and name in _bound(node):
+            is_bound = True
+        elif isinstance(node, ast.Assign) and _mentions(node.value, reaching):  # a server, or a worker
+            reaching.update(_bound(node))
+    return tree.body
+
+
+def _puts_to_work(node: ast.stmt, name: str, reaching: set[str]) -> bool:
+    if isinstance(node, (*_DEFINITIONS, ast.Import, ast.ImportFrom)):
+        return False
+    for call in (each for each in ast.walk(node) if isinstance(each, ast.Call)):
+        if isinstance(call.func, ast.Name) and call.func.id in reaching:
+            return True
+        word = ast.unparse(call.func).rpartition(".")[2]
+        is_serving = word.startswith(_SERVING) or word in ("map", "submit", "consume", "Thread")
+        if is_serving and (_mentions(call, reaching) or f":{name}'" in ast.unparse(call)):
+            return True
+    return isinstance(node, ast.While) and _mentions(node, reaching)

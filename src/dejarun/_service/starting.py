@@ -1,0 +1,74 @@
+"""Checks what `--each` or `dejarun.install` was given, and starts the service's recorder."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+from dejarun import _session, _settings, _surroundings
+from dejarun._engine import context, setup
+from dejarun._errors import DejarunError
+from dejarun._service import service, sources
+from dejarun._service.target import Target
+from dejarun._tape import store
+
+
+def options(
+    each: str, keep: str, sample: float, labels: dict[str, str], command: list[str], project: str
+) -> dict[str, Any]:
+    """The fields of `service.Options`. Raises `DejarunError` for anything that would only show later."""
+    if not isinstance(each, str):
+        raise DejarunError('`each` must be text, such as "shop.api:app".')
+    if keep not in ("all", "failures"):
+        raise DejarunError(f"`keep` is {keep!r}. Use all or failures.")
+    if not 0 <= sample <= 1:
+        raise DejarunError(f"the sample rate is {sample}. Give a share from 0 to 1, such as 0.01.")
+    if sample and keep == "all":
+        raise DejarunError(
+            "a sample is taken of the tapes that would be dropped, and all are kept. Add --keep failures."
+        )
+    _settings.load(project)
+    _check_target(Target.parse(each), command, project)
+    folder = store.store_folder(project)
+    _session.check_writable(os.path.join(folder, "a.tape"), "tapes")
+    header = {"command": command, "labels": labels, **_surroundings.revision(project)}
+    return {"each": each, "keep": keep, "sample": sample, "project": project, "store": folder, "header": header}
+
+
+def _check_target(target: Target, command: list[str], project: str) -> None:
+    """A server may be told of the app's folder in any of its words."""
+    words = [word.rpartition("=")[2] for word in command[1:]]
+    scripts = [word for word in words if word.endswith(".py") and os.path.isfile(word)]
+    named = [*filter(os.path.isdir, words), *map(os.path.dirname, scripts)]
+    folders = [*named, "", project, os.path.join(project, "src"), *sys.path]
+    if target.module == "__main__":
+        file = scripts[0] if scripts else None
+    elif (file := getattr(sys.modules.get(target.module), "__file__", None)) is None:
+        file = sources.find_module(target.module, folders)
+        if file is None and not any(
+            finder.find_spec(target.module.split(".")[0], None) for finder in sys.meta_path[3:]
+        ):
+            raise DejarunError(
+                f"--each {target}: there is no module {target.module}. Start in its folder, or put that in PYTHONPATH."
+            )
+    if file is not None and (names := sources.lacks(sources.parse(file), target.name)) is not None:
+        raise DejarunError(
+            f"--each {target}: {os.path.relpath(file)} defines no {target.name}, outside a `__main__` guard. "
+            + (f"It has {', '.join(names[:12])}." if names else "Name a function or an app.")
+        )
+
+
+def launched(plan: dict[str, Any]) -> None:
+    """In a Python that `dejarun record --each` has started."""
+    if not _session.is_switched_off():
+        given = plan["options"]
+        service.start(service.Options(**given | {"header": given["header"] | {"hash_seed": plan["hash_seed"]}}))
+
+
+def install(each: str, keep: str, sample: float, labels: dict[str, str]) -> None:
+    if _session.is_switched_off() or setup.of_service is not None or context.lane_even_if_live() is not None:
+        return
+    seed = os.environ.get("PYTHONHASHSEED", "")
+    given = options(each, keep, sample, labels, sys.orig_argv, _settings.find_project())
+    launched({"options": given, "hash_seed": seed if seed.isdigit() else None})
