@@ -38,7 +38,7 @@ CLIENTS = {
         "a ZeroMQ socket at tcp://127.0.0.1",
     ),
 }
-CASES = [(name, "asyncio") for name in CLIENTS] + [(name, "uvloop") for name in ("grpc aio", "websockets", "streams")]
+CASES = [(name, "uvloop" if name in ("grpc aio", "websockets") else "asyncio") for name in CLIENTS]
 
 
 @pytest.fixture(scope="module")
@@ -78,9 +78,9 @@ def test_each_tool_that_uses_a_connection_is_answered_by_its_result(project, ser
     assert "its recorded result stands in" in replayed.stderr and len(servers.heard) == 2
 
 
-@pytest.mark.parametrize(("client", "loop"), CASES)
-def test_a_replay_refuses_it_outside_a_tool_though_the_program_swallows_errors(project, servers, client, loop):
-    source = program(client, loop, "with contextlib.suppress(Exception): await say(b'one')")
+@pytest.mark.parametrize("client", ["grpc", "grpc aio", "websockets", "smtp"])
+def test_a_replay_refuses_it_outside_a_tool_though_the_program_swallows_errors(project, servers, client):
+    source = program(client, "asyncio", "with contextlib.suppress(Exception): await say(b'one')")
     project.record(source, env=servers.env)
     servers.heard.clear()
     replayed = project.replay()

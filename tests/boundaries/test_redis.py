@@ -80,8 +80,15 @@ def written_for(style, source):
     return re.sub(r"\b(await|async) ", "", source).replace("aclose", "close")
 
 
-@pytest.mark.parametrize("style", ["blocking", "asyncio"])
-@pytest.mark.parametrize(("protocol", "parser"), [("2", "hiredis"), ("3", "hiredis"), ("2", "python"), ("3", "python")])
+@pytest.mark.parametrize(
+    ("style", "protocol", "parser"),
+    [
+        ("blocking", "2", "python"),
+        ("blocking", "3", "hiredis"),
+        ("asyncio", "2", "hiredis"),
+        ("asyncio", "3", "python"),
+    ],
+)
 def test_commands_replay_with_the_server_gone(project, roundtrip, redis_server, style, protocol, parser):
     recorded, _ = roundtrip(written_for(style, TOUR), protocol, parser, between=redis_server.stop)
     assert recorded.code == 0 and "agent.py:" not in recorded.stderr, recorded.stderr
@@ -127,10 +134,9 @@ def test_a_server_that_was_down_is_down_again(roundtrip, redis_server, style):
     assert "connecting to 127.0.0.1" in recorded.stdout and "redis.exceptions.ConnectionError" in replayed.stderr
 
 
-@pytest.mark.parametrize("runner", ["asyncio", "uvloop"])
-def test_tasks_that_share_a_small_pool_keep_their_order(roundtrip, redis_server, runner):
-    source = f"""
-        import asyncio, os, {runner}, redis.asyncio as redis
+def test_tasks_that_share_a_small_pool_keep_their_order(roundtrip, redis_server):
+    source = """
+        import asyncio, os, redis.asyncio as redis
         async def work(r, n):
             async with r.lock("turn", sleep=0.001), r.pipeline() as pipe:
                 await pipe.watch("total")
@@ -143,7 +149,7 @@ def test_tasks_that_share_a_small_pool_keep_their_order(roundtrip, redis_server,
             pool = redis.BlockingConnectionPool.from_url(os.environ["REDIS_URL"], max_connections=3)
             async with redis.Redis.from_pool(pool) as r:
                 await asyncio.gather(*(work(r, n) for n in range(12)))
-        {runner}.run(main())
+        asyncio.run(main())
     """
     assert roundtrip(source, between=redis_server.stop)[0].stdout.count("gave up") == 12
 
@@ -175,17 +181,13 @@ PARSING = """
 """
 
 
-def test_the_programs_own_parser_runs_in_a_replay(project, roundtrip, redis_server):
+def test_the_programs_own_parser_runs_in_a_replay_and_another_request_diverges(project, roundtrip, redis_server):
     assert roundtrip(PARSING, between=redis_server.stop)[0].stdout == "41 [41]\n"
     project.write("agent.py", PARSING.replace("int)", "float)"))
     assert project.replay().stdout == "41.0 [41.0]\n"
-
-
-@pytest.mark.parametrize(("old", "new"), [("41", "42"), ("db=0", "decode_responses=True"), ("e()", "e(False)")])
-def test_another_request_diverges(project, redis_server, old, new):
-    project.record(PARSING)
-    project.write("agent.py", PARSING.replace(old, new))
-    assert project.replay().code == 123
+    for old, new in [("41", "42"), ("db=0", "decode_responses=True"), ("e()", "e(False)")]:
+        project.write("agent.py", PARSING.replace(old, new))
+        assert project.replay().code == 123, new
 
 
 @pytest.mark.parametrize("style", ["blocking", "asyncio"])

@@ -13,6 +13,7 @@ from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import Call, Codec, Crossing
 from dejarun._tape import values
 from dejarun._tape.records import Data
+from dejarun._tape.redaction import neutral
 
 Command = tuple[Sequence[Any], dict[str, Any]]  # as redis-py stacks them: the words, and options for the parser
 
@@ -50,7 +51,7 @@ def begin(lane: Lane, client: Any, op: str, commands: Sequence[Command], **more:
     if form:
         request["replies"] = form
     crossing = lane.begin(Call("db", _title(op, lines), request))
-    if crossing.is_live_in_a_replay and _text(settings.get("password") or "").startswith(_HIDDEN):
+    if crossing.is_live_in_a_replay and neutral(_text(settings.get("password") or "")).startswith(_HIDDEN):
         lane.run.refuse(
             f"This call to {request['database']} is live, and the tape holds only a placeholder for the password.\n"
             "Set the variable that holds it."
