@@ -95,9 +95,12 @@ def install(*, each: str, keep: str = "all", sample: float = 0.0, labels: Mappin
     Raises:
         DejarunError: There is no such target, an argument is wrong, or the store cannot be written.
     """
-    from dejarun._service import starting
+    from dejarun import _session
 
-    starting.install(each, keep, sample, {key: str(value) for key, value in (labels or {}).items()})
+    if not _session.is_switched_off():
+        from dejarun._service import starting
+
+        starting.install(each, keep, sample, {key: str(value) for key, value in (labels or {}).items()})
 
 
 def open(path: str | os.PathLike[str]) -> Tape:

@@ -178,6 +178,21 @@ def test_a_fix_is_checked_against_a_failed_request_and_a_fork_replays_by_itself(
     fork = replay(project, failed, "--set", '2={"value": 7}')
     assert (fork.code, fork.stdout) == (0, "POST /crash -> 200\n7\n"), fork.stderr
     assert replay(project, fork.report["tape"]).report["verdict"] == "reproduced"
+    assert "no longer raises KeyError" in project.dejarun("diff", failed, project.tape, "--level", "outcome").stdout
+
+
+def test_a_request_goes_live_where_it_is_told_to(project, world):
+    project.write("app.py", FASTAPI)
+    service = Service(project, UVICORN)
+    service.post_all(["/agent"] * 3)
+    service.stop()
+    project.tape = tape = rows(project)[-1]["path"]
+    request = project.show()["steps"][0]
+    assert {request["request"]["body"]["user"]} == users_on(tape) and request["response"]["status"] == 200
+    for flags, calls in [(("--live", "model"), 1), (("--live", "all"), 6), (("--reorder", "1", "--loose"), 0)]:
+        hits = world.hits
+        result = project.replay(*flags, env=project.live_env)
+        assert (result.code, world.hits - hits) == (0, calls), result.stderr
 
 
 def test_state_left_by_an_earlier_request_is_named_and_has_a_cure(project):

@@ -2,6 +2,7 @@
 
 from dejarun._analysis.model_steps import Conversations, ModelStep, as_model_step
 from dejarun._analysis.pairing import Asked, nest_mcp_requests, pair
+from dejarun._analysis.request_step import RequestStep
 from dejarun._analysis.steps import Step
 from dejarun._analysis.tool_steps import DerivedToolStep, ToolStep
 from dejarun._providers.parts import count
@@ -14,6 +15,9 @@ def gather(recording: Recording) -> list[Step]:
     crossings, endings = _crossings(recording)
     conversations = Conversations()
     recorded = [_read(step, conversations) if step._begin.numbered else step for step in crossings]
+    first = next((n for n, step in enumerate(recorded) if step._begin.numbered), None)
+    if "each" in recording.header and first is not None:
+        recorded[first] = RequestStep(recorded[first])
     paired = pair(recorded)
     steps: list[Step] = []
     for step in recorded:

@@ -25,6 +25,7 @@ from dejarun._engine import context, frames
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import TYPED, Call, Codec, Crossing, NotOnTape
+from dejarun._engine.setup import setting_up
 
 _QUEUED = "queued work"
 _MAKER = "_dejarun_maker"
@@ -291,6 +292,18 @@ def _patch_mcp(module: ModuleType) -> None:
     def _(self: Any, *args: Any, **kwargs: Any) -> None:
         initialize(self, *args, **kwargs)
         setattr(self, _MAKER, (lane := _in_a_request()) and lane.run.id)
+
+    validating = next(filter(session.__dict__.__contains__, ("validate_tool_result", "_validate_tool_result")), None)
+    if validating is not None:
+        validate = getattr(session, validating)
+
+        @wrap(session, validating)  # the first call of a tool asks for its schema
+        async def _(self: Any, name: str, result: Any) -> Any:
+            lane = _in_a_request()
+            if lane is None or getattr(self, _MAKER, None) == lane.run.id or name in self._tool_output_schemas:
+                return await validate(self, name, result)
+            with setting_up(once=f"MCP schema of {name}"):
+                return await validate(self, name, result)
 
     @wrap(session, "send_request")
     async def _(self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:

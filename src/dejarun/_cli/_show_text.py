@@ -68,8 +68,13 @@ def _ending(tape: Tape) -> str:
     parts = [] if tape.complete else ["incomplete: the recording stopped before the run ended"]
     if name := tape.facts.get("outcome", {}).get("signal"):
         parts.append(f"ended by {name}")
-    if exit_code is not None:
+    if cap := tape.facts.get("outcome", {}).get("capped"):
+        parts.append(f"at the cap of max_run_mb = {cap}")
+    if tape.status is not None:
+        parts.append(f"status {tape.status}")
+    elif exit_code is not None:
         parts.append(f"exit {exit_code}")
+    parts += [f"flagged: {why}" for why in tape.flags]
     if exception:
         parts.append(words.error(exception))
     return ", ".join(parts)

@@ -70,6 +70,8 @@ def _as_json(tape: Tape, steps: list[Step], everything: bool) -> Iterator[str]:
         "labels": tape.labels,
         "exit_code": tape.outcome.exit_code,
         "exception": tape.outcome.exception,
+        "status": tape.status,
+        "flags": tape.flags,
         "header": tape.header,
         "uncaptured": tape.uncaptured,
     }

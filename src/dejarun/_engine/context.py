@@ -50,7 +50,7 @@ def here() -> Lane | None:
         if _process_lane is None or thread.outside or _process_lane.run.finished:
             return None
         lane = thread.lane = _process_lane.child("thread started by native code")
-    return None if lane.run.finished else lane
+    return lane.run.afterwards if lane.run.finished else lane
 
 
 def lane_even_if_live() -> Lane | None:

@@ -64,7 +64,8 @@ class Fork(Player):
 
     def begin(self, lane: Lane, call: Call) -> Crossing:
         changes = self.changes
-        if call.kind in ("connect", "note"):
+        is_the_request = self.unfinished is not None and not self.script.steps[0].used
+        if call.kind in ("connect", "note", "wait") or is_the_request:
             # A live call makes its own connection, whatever became of the recorded one.
             origin = call.request.get("origin") if call.kind == "connect" else None
             if origin and {"model", "all"} & {*changes.live}:

@@ -163,7 +163,7 @@ def caller() -> Caller:
     places: list[tuple[str, int]] = []
     outer: FrameType | None = frame
     while outer is not None and len(places) < _LINES_IN_A_KEY and owner(outer) == USER:
-        place = (outer.f_globals.get("__file__") or "", outer.f_lineno or 0)
+        place = (outer.f_globals.get("__file__") or outer.f_code.co_filename, outer.f_lineno or 0)
         if place not in places:
             places.append(place)
         outer = None if outer in block_frames or outer.f_back in block_frames else outer.f_back

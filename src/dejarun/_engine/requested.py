@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from dejarun._analysis import ModelStep
+from dejarun._analysis.request_step import RequestStep
 from dejarun._engine import credentials
 from dejarun._engine.changes import Changes, hosted_in
 from dejarun._errors import DejarunError
@@ -131,6 +132,8 @@ def _tool_name(tape: Tape, target: str, usage: str) -> str:
 def _check_editable(step: Step, value: object) -> None:
     if step.id is None:
         raise _unseen(step.name)
+    if isinstance(step, RequestStep):
+        raise DejarunError(f"--set {step.n}: that is the request itself. Name a step that answered it.")
     if step.kind == "model":
         editing.check_reply(step.request["url"], value)
     elif step.kind not in ("tool", "http", "input", "call") and not (

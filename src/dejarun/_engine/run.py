@@ -102,6 +102,7 @@ class Run(ABC):
         self.threaded = False  # locks and prints are ordered once a second thread has joined the run
         self.started = time_ns()
         self.finished = False
+        self.afterwards: Lane | None = None  # the lane of whatever is still running once it has finished
         self.generation = context.generation
         # Where a replay's writes go. None while recording, when they go to the real files.
         self.shadow: str | None = None
@@ -130,7 +131,7 @@ class Run(ABC):
         self._at_finish.append(action)
 
     def finish(self) -> None:
-        """End the run. From now on `here()` is None in its lanes."""
+        """End the run. From now on `here()` is `afterwards` in its lanes."""
         while self._at_finish:
             self._at_finish.pop()()
         if self.threaded:  # daemon threads get as far as they did

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar
 from dejarun._engine import context
 from dejarun._engine.loops import Callback, LoopOrder
 from dejarun._engine.run import Lane, Run
-from dejarun._engine.seam import Call, Codec, Crossing
+from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape
 from dejarun._tape.records import SET_UP, Data
 
 if TYPE_CHECKING:
@@ -59,6 +59,8 @@ class Episode(Run):
     @contextmanager
     def entered(self) -> Iterator[None]:
         self._keeper.episodes.add(self)
+        if self.shadow is not None and self._keeper.unfinished is not None:
+            self.afterwards = self._keeper.state(_Background).root
         previous = context.enter(self.root)
         try:
             with context.live(False):
@@ -127,6 +129,31 @@ class Episode(Run):
 
     def lose(self, error: BaseException) -> None:
         self._keeper.lose(error)
+
+
+class _Background(Episode):
+    """What start-up left running, in the replay of a request. It may serve that request, and reach nothing itself."""
+
+    def state(self, factory: Callable[[Run], T]) -> T:
+        return Run.state(self, factory)
+
+    def begin(self, lane: Lane, call: Call) -> Crossing:
+        if call.optional:
+            raise NotOnTape(call.name)
+        self.refuse(call.name)
+
+    def value(self, lane: Lane, source: str, live: Callable[[], T], codec: Codec[T], clock: bool) -> T:
+        with context.live():
+            return live()
+
+    def uncaptured(self, what: str, cure: str) -> None:
+        self.refuse(what)
+
+    def drift(self, message: str) -> None:
+        pass
+
+    def refuse(self, message: str) -> NoReturn:
+        raise PermissionError(f"dejarun refused {message}: background work is no part of a request's replay")
 
 
 class _Unordered(LoopOrder):

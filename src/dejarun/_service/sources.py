@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 from dejarun._errors import DejarunError
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_SERVING = ("run", "serve", "serve_forever", "start", "worker_main")
+_SERVING = ("run", "serve", "start", "worker_main")  # how the names of such calls begin
+_HANDING_OUT = ("map", "submit", "consume", "Thread")
 
 
 def find_module(module: str, folders: Iterable[str]) -> str | None:
@@ -63,34 +64,32 @@ def lacks(tree: ast.Module, name: str) -> list[str] | None:
 
 
 def _mentions(node: ast.AST, names: set[str]) -> bool:
-    return any(isinstance(each, ast.Name) and each.id in names for each in ast.walk(node))
+    return any(getattr(each, "id", None) in names or getattr(each, "attr", None) in names for each in ast.walk(node))
 
 
 def start_up(tree: ast.Module, name: str) -> list[ast.stmt]:
     """A script's statements before the one that starts to serve: its guard, or the first to put `name` to work."""
-    name = name.partition(".")[0]
-    reaching = {name}
-    for _ in tree.body:
-        reaching |= {node.name for node in tree.body if isinstance(node, _DEFINITIONS) and _mentions(node, reaching)}
+    functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
+    working = {name.rpartition(".")[2]}  # the target, and the functions that lead to it
+    while more := {each.name for each in functions if each.name not in working and _mentions(each, working)}:
+        working |= more
+    holding = {*working, name.partition(".")[0]}  # and the objects that were given one of those, such as a server
     is_bound = False
     for n, node in enumerate(tree.body):
-        if is_bound and (_is_guard(node) or _puts_to_work(node, name, reaching)):
+        if is_bound and (_is_guard(node) or _puts_to_work(node, name, working, holding)):
             return tree.body[:n]
-        if not _is_guard(node) and name in _bound(node):
-            is_bound = True
-        elif isinstance(node, ast.Assign) and _mentions(node.value, reaching):  # a server, or a worker
-            reaching.update(_bound(node))
+        is_bound |= not _is_guard(node) and name.partition(".")[0] in _bound(node)
+        if isinstance(node, ast.Assign) and _mentions(node.value, holding):
+            holding.update(_bound(node))
     return tree.body
 
 
-def _puts_to_work(node: ast.stmt, name: str, reaching: set[str]) -> bool:
-    if isinstance(node, (*_DEFINITIONS, ast.Import, ast.ImportFrom)):
+def _puts_to_work(node: ast.stmt, name: str, working: set[str], holding: set[str]) -> bool:
+    if isinstance(node, _DEFINITIONS):
         return False
     for call in (each for each in ast.walk(node) if isinstance(each, ast.Call)):
-        if isinstance(call.func, ast.Name) and call.func.id in reaching:
-            return True
         word = ast.unparse(call.func).rpartition(".")[2]
-        is_serving = word.startswith(_SERVING) or word in ("map", "submit", "consume", "Thread")
-        if is_serving and (_mentions(call, reaching) or f":{name}'" in ast.unparse(call)):
+        is_serving = word.startswith(_SERVING) or word in _HANDING_OUT
+        if word in working or (is_serving and (_mentions(call, holding) or f":{name}'" in ast.unparse(call))):
             return True
-    return isinstance(node, ast.While) and _mentions(node, reaching)
+    return isinstance(node, ast.While) and _mentions(node, holding)

@@ -67,7 +67,7 @@ def launched(plan: dict[str, Any]) -> None:
 
 
 def install(each: str, keep: str, sample: float, labels: dict[str, str]) -> None:
-    if _session.is_switched_off() or setup.of_service is not None or context.lane_even_if_live() is not None:
+    if setup.of_service is not None or context.lane_even_if_live() is not None:
         return
     seed = os.environ.get("PYTHONHASHSEED", "")
     given = options(each, keep, sample, labels, sys.orig_argv, _settings.find_project())

@@ -20,7 +20,7 @@ from dejarun._analysis.diff.threads import threads
 from dejarun._analysis.diff.turns import Turn, turns
 from dejarun._analysis.diff.writes import writes
 from dejarun._analysis.tape import Tape
-from dejarun._tape.records import RESPONSE, Data
+from dejarun._tape.records import Data
 
 _ANSWERING = ("final_result", "final_answer")  # the tools through which frameworks take a model's answer
 
@@ -47,8 +47,7 @@ class _Side:
         printed = structured(stdout)
         self.printed = cleaner.data(structured(stdout.rpartition("\n")[2]) if printed is None else printed)
         if "each" in tape.header and tape.steps:  # what a service prints is its log
-            response = tape.steps[0].sent.get(RESPONSE)
-            response = response[0] if isinstance(response, list) and len(response) == 1 else response
+            response = tape.steps[0].response if tape.steps[0].status is None else tape.steps[0].response["body"]
             self.printed = cleaner.data(structured(response) if isinstance(response, str) else response)
         answers = sorted((data for data in map(_answer, last) if data is not None), key=_facts)
         self.answer = answers[0] if len(answers) == 1 else answers or None
