@@ -80,3 +80,22 @@ def redis_server(tmp_path, project):
     project.live_env["REDIS_URL"] = server.url
     yield server
     server.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not (shutil.which("initdb") and shutil.which("postgres")):
+        pytest.skip("PostgreSQL's initdb and postgres are not on PATH")
+    from support.postgres import Postgres
+
+    server = Postgres()
+    yield server
+    server.remove()
+
+
+@pytest.fixture
+def shop(postgres, project, roundtrip):
+    """A database that the project's recordings find in `DATABASE_URL`."""
+    from support.postgres import Shop
+
+    return Shop(postgres, project, roundtrip)

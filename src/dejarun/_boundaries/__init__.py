@@ -81,6 +81,12 @@ REGISTRY: list[tuple[str, str]] = [
     ("redis", "redis.blocking"),
     ("redis.asyncio", "redis.awaited"),
     ("sqlalchemy.sql.schema", "sqlalchemy_schema"),
+    ("psycopg", "postgres.psycopg_connections"),
+    ("psycopg_pool", "postgres.psycopg_pools"),
+    ("psycopg2", "postgres.psycopg2_connections"),
+    ("psycopg2.pool", "postgres.psycopg2_connections"),
+    ("asyncpg", "postgres.asyncpg_connections"),
+    ("sqlalchemy.dialects.postgresql", "postgres.sqlalchemy_pools"),
     # Processes, environment and standard streams
     ("os", "environment"),
     ("sys", "stdin"),

@@ -1,0 +1,225 @@
+"""asyncpg's connections and pool. A hollow connection has a stand-in for its protocol."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from types import ModuleType
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from dejarun._boundaries._patching import wrap
+from dejarun._boundaries.postgres import connecting, operations
+from dejarun._boundaries.postgres.operations import CLOSED, IDLE, IN_TRANSACTION, Answer, Operation, Session, chore, cut
+from dejarun._engine import context
+from dejarun._engine.context import here
+
+Method = Callable[..., Any]
+_sessions: weakref.WeakKeyDictionary[Any, Asyncpg] = weakref.WeakKeyDictionary()
+
+
+class _Settings:
+    def __init__(self, session: Asyncpg) -> None:
+        self._session = session
+
+    def clear_type_cache(self) -> None:
+        """It has none."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self._session.server["parameters"][name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+class Hollow:
+    """Stands for the protocol."""
+
+    queries_count = 0
+
+    def __init__(self, session: Asyncpg, record_class: type) -> None:
+        self._session, self._record_class = session, record_class
+
+    def get_settings(self) -> _Settings:
+        return _Settings(self._session)
+
+    def get_server_pid(self) -> int:
+        return int(self._session.server["pid"])
+
+    def get_record_class(self) -> type:
+        return self._record_class
+
+    def is_in_transaction(self) -> bool:
+        return self._session.state["transaction"] not in (IDLE, CLOSED)
+
+    def is_connected(self) -> bool:
+        return bool(self._session.state["transaction"] != CLOSED)
+
+    def _is_cancelling(self) -> bool:
+        return False
+
+    def abort(self) -> None:
+        self._session.state = {"transaction": CLOSED}
+        if self._session.real is not None:
+            self._session.real.abort()
+
+
+class Asyncpg(Session):
+    def __init__(self) -> None:
+        super().__init__()
+        self.real: Any = None
+
+    def transaction(self, connection: Any) -> int:
+        if connection.is_closed():
+            return CLOSED
+        return IN_TRANSACTION if connection._protocol.is_in_transaction() else IDLE
+
+    def introduce(self, connection: Any) -> Answer:
+        if connection.is_closed():
+            return self.server
+        settings = connection.get_settings()
+        told = {name: getattr(settings, name, None) for name in connecting.PARAMETERS}
+        parameters = {name: value for name, value in told.items() if value is not None}
+        return {"database": connection._params.database, "pid": connection.get_server_pid(), "parameters": parameters}
+
+    def assume(self, connection: Any, state: Answer) -> None:
+        if not self.hollow and (real := connection._protocol) is not None:
+            self.real, connection._protocol = real, Hollow(self, real.get_record_class())
+        super().assume(connection, state)
+        if self.state["transaction"] == CLOSED:
+            connection.terminate()
+
+    async def restore(self, connection: Any) -> None:
+        if self.real is None and self.reopen is not None:
+            other = await self.reopen()
+            self.real = other._protocol
+            for name in ("_transport", "_addr", "_config", "_params"):
+                setattr(connection, name, getattr(other, name))
+            other._aborted, other._protocol = True, None
+            self.real.set_connection(connection)
+        connection._protocol, self.real = self.real, None
+
+    async def begin(self, connection: Any) -> None:
+        await connection._protocol.query("BEGIN", None)
+
+
+def locate(connection: Any) -> tuple[Asyncpg, Any]:
+    if (session := _sessions.get(connection)) is None:
+        session = _sessions[connection] = Asyncpg()
+        session.server = session.introduce(connection)
+    return session, connection
+
+
+def _database(options: dict[str, Any]) -> str:
+    with suppress(Exception):
+        return str(options.get("database") or unquote(urlsplit(options.get("dsn") or "").path[1:]))
+    return ""
+
+
+def _patch_connect(utils: Any) -> None:
+    real = utils._connect
+
+    @wrap(utils, "_connect")
+    async def _(**options: Any) -> Any:
+        def for_real() -> Any:
+            connecting.reach((options.get("dsn"), options.get("password")))
+            return real(**options)
+
+        def hollow(server: Answer) -> Any:
+            session = Asyncpg()
+            session.server, session.hollow = server, True
+            config = utils._ClientConfiguration(*map(options.get, utils._ClientConfiguration._fields))
+            given = utils._ConnectionParameters(*[None] * len(utils._ConnectionParameters._fields))
+            given = given._replace(database=server["database"], user=options.get("user"))
+            protocol = Hollow(session, options["record_class"])
+            made = options["connection_class"](protocol, None, options["loop"], None, config, given)
+            _sessions[made] = session
+            return made
+
+        return await connecting.connect("asyncpg", lambda: _database(options), for_real, hollow, locate, True)
+
+
+def _close(connection: Any, **_: Any) -> Operation | None:
+    return None if connection.is_closed() else chore("close", CLOSED)
+
+
+# The pool
+
+
+class _Lender:
+    """Stands for the holder of a connection that the tape handed out. The pool does not count it."""
+
+    _timeout = None
+
+    def __init__(self, pool: Any) -> None:
+        self._pool = pool
+
+
+async def _initialize(real: Method, _: bool, pool: Any) -> Any:
+    if (lane := here()) is None or pool._initialized or pool._initializing or pool._closed:
+        return await real(pool)
+    if not await connecting.tend(lane, "open the pool", lambda: real(pool), True):
+        sizes = {name: getattr(pool, name) for name in ("_minsize", "_initsize") if hasattr(pool, name)}
+        for name in sizes:
+            setattr(pool, name, 0)
+        with context.live():
+            await real(pool)
+        for name, size in sizes.items():
+            setattr(pool, name, size)
+    return pool
+
+
+async def _new_connection(real: Method, _: bool, pool: Any) -> Any:
+    where = hash(repr((pool._connect_args, pool._connect_kwargs.get("database"))))
+    key = f"asyncpg {connecting.name_of(pool._connect)} {connecting.name_of(pool._init)} {where}"
+    return await connecting.grow(key, lambda: real(pool))
+
+
+def _patch_pool(module: Any) -> None:
+    async def acquire(real: Method, _: bool, pool: Any, timeout: Any) -> Any:
+        async def make() -> Any:
+            return module.PoolConnectionProxy(_Lender(pool), await pool._get_new_connection())
+
+        if (lane := here()) is None:
+            return await real(pool, timeout)
+        return await connecting.acquire(lane, lambda: real(pool, timeout), make, [], lambda it: locate(it._con), True)
+
+    async def release(real: Method, _: bool, pool: Any, connection: Any, **options: Any) -> None:
+        async def put() -> None:
+            if type(getattr(connection, "_holder", None)) is not _Lender:
+                await real(pool, connection, **options)
+            elif (lent := connection._detach()) is not None:
+                lent._on_release()
+                lent.terminate()
+
+        await connecting.release(put, True)
+
+    async def close(real: Method, _: bool, pool: Any) -> None:
+        if (lane := here()) is None:
+            await real(pool)
+        elif not await connecting.tend(lane, "close the pool", lambda: real(pool), True):
+            pool.terminate()
+
+    async def terminate(real: Method, _: bool, this: Any) -> None:
+        with context.live():
+            real(this)
+
+    bodies: dict[str, Method] = {"_async__init__": _initialize, "_get_new_connection": _new_connection}
+    bodies |= {"_acquire": acquire, "release": release, "close": close, "terminate": terminate}
+    for name, body in bodies.items():
+        operations.replace_method(module.Pool, name, body)
+    operations.replace_method(module.connection.Connection, "terminate", terminate)
+    for name in ("get_size", "get_idle_size"):
+        connecting.tape_reading(module.Pool, name)
+
+
+def install(module: ModuleType) -> None:
+    from dejarun._boundaries.postgres import asyncpg_statements
+
+    _patch_connect(module.connect_utils)
+    cut(module.Connection, "close", locate, _close)
+    operations.reported(module.Connection, "add_listener", "PostgreSQL's notifications")
+    operations.reported(module.Connection, "add_log_listener", "a listener for PostgreSQL's log messages")
+    asyncpg_statements.install(module)
+    _patch_pool(module.pool)
