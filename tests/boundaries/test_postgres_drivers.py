@@ -3,7 +3,7 @@
 
 def test_psycopg(shop):
     out = shop.run("""
-        import os, psycopg, uuid
+        import os, psycopg
         from decimal import Decimal
         from psycopg import sql, rows
         from psycopg.types.composite import CompositeInfo, register_composite
@@ -19,7 +19,7 @@ def test_psycopg(shop):
                 c = db.cursor(row_factory=factory).execute("select name, price from item where id < %s", [9])
                 print(c.fetchone(), c.fetchmany(1), list(c), c.fetchone(), c.rownumber)
             c = db.cursor()
-            print(c.execute("select %s, %s", [Jsonb({"id": str(uuid.UUID(int=1))}), Decimal("1.0")], prepare=True).fetchone())
+            print(c.execute("select %s, %s", [Jsonb({"id": 1}), Decimal("1.0")], prepare=True).fetchone())
             c.execute("select 1; select 2")
             print(c.fetchall(), c.nextset(), c.fetchall(), c.nextset())
             c.executemany("insert into item (name) values (%s)", ((name,) for name in "ab"))
@@ -142,7 +142,8 @@ def test_psycopg2(shop):
         with db:
             c.executemany("insert into item (name) values (%s)", ((name,) for name in "ab"))
             print(c.rowcount, c.query, db.status, db.get_transaction_status())
-            print(extras.execute_values(c, "insert into item (name) values %s returning id", [["c\\\\"], ["d"]], fetch=True))
+            insert = "insert into item (name) values %s returning id"
+            print(extras.execute_values(c, insert, [["c\\\\"], ["d"]], fetch=True))
             c.execute(sql.SQL("select {}, %s from item").format(sql.Identifier("id")), [extras.Json({"a": 1})])
             c.scroll(4)
             print(c.fetchall(), c.callproc("upper", ["a"]), c.fetchall(), sql.Identifier('a"b').as_string(db))
@@ -200,7 +201,8 @@ def test_asyncpg(shop):
             await db.executemany("insert into item (name) values ($1)", ((name,) for name in "ab"))
             print(await db.fetchmany("insert into item (name) values ($1) returning id", [["c"], ["d"]]))
             prepared = await db.prepare("select name from item where id > $1")
-            print(await prepared.fetch(5), prepared.get_statusmsg(), prepared.get_attributes(), prepared.get_parameters())
+            print(await prepared.fetch(5), prepared.get_statusmsg())
+            print(prepared.get_attributes(), prepared.get_parameters())
             await prepared.executemany([[1], [2]])
             async with db.transaction():
                 try:
@@ -215,7 +217,8 @@ def test_asyncpg(shop):
             print(await db.copy_to_table("item", source=io.BytesIO(b"f\\n"), columns=["name"]))
             print(await db.copy_from_query("select * from item where id > $1", 6, output=(out := io.BytesIO())))
             print(out.getvalue())
-            for call in (db.prepare("oops"), db.fetch("select pg_sleep(60)", timeout=0.05), db.fetch("select $1::int", "a")):
+            slow = db.fetch("select pg_sleep(60)", timeout=0.05)
+            for call in (db.prepare("oops"), slow, db.fetch("select $1::int", "a")):
                 try:
                     await call
                 except Exception as error:
