@@ -53,8 +53,8 @@ def owner(frame: FrameType) -> int:
 
 
 def _is_import(frame: FrameType) -> bool:
-    spec = frame.f_globals.get("__spec__")
-    return getattr(spec, "_initializing", False) is True and frame.f_code.co_name == "<module>"
+    is_top = frame.f_code.co_name == "<module>"
+    return is_top and getattr(frame.f_globals.get("__spec__"), "_initializing", False) is True
 
 
 def _imported_library(frame: FrameType | None) -> str | None:

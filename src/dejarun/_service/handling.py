@@ -102,7 +102,7 @@ class Handling:
     def end(self, error: BaseException | None) -> None:
         """The function has returned, or the response is over. Call it outside `with`. Safe to repeat."""
         if not self._ended:
-            self._ended = True
+            self._ended, self._push = True, None
             with self, suppress(NotOnTape):
                 self.crossing.answer("end", lambda: None, last=True, optional=True)
             self._on_end(self, error)

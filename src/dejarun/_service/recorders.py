@@ -7,6 +7,7 @@ import itertools
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from dejarun import _surroundings
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 _INHERITED = ("file", "file.state", "file.installed")  # what set-up made of a path holds for each request
 _MOST_RECORDS = 200_000
+_THE_REQUEST = 1  # the id of its crossing
 
 
 class _Log:
@@ -108,7 +110,7 @@ class RequestRecorder(Recorder):
         self.began, self._began = header["started"], self.now()
         self.digest: list[Record] = []
         self.is_capped = False
-        self._set_up, self._warn = set_up, warn
+        self._set_up, self._warn, self._path = set_up, warn, path
         self._facts = {table: dict(set_up.facts(table)) for table in _INHERITED}
         self._models: set[int] = set()
         self._cap = writer.size + int(set_up.settings.max_run_mb * (1 << 20))
@@ -131,7 +133,8 @@ class RequestRecorder(Recorder):
                 self.declare("label", "trace_id", found)
 
     def write(self, record: Record, flush: bool = False) -> None:
-        super().write(record, flush)
+        is_a_receipt = type(record) is Answer and record.id == _THE_REQUEST and record.value is None
+        super().write(record, flush and not is_a_receipt)
         if (writer := self._writer) is None:
             return
         if type(record) is Answer:
@@ -164,6 +167,18 @@ class RequestRecorder(Recorder):
                 Recorder.write(self, record)
         if self._set_up.problem is not None:
             self.lose(DejarunError(f"start-up could not be recorded: {self._set_up.problem}"))
+
+    def discard(self) -> None:
+        if (writer := self._writer) is not None:
+            self._writer = None
+            with suppress(OSError):
+                writer.abandon()
+        with suppress(OSError):
+            os.unlink(self._path)
+
+    def release(self) -> None:
+        """A run is a knot of cycles. What hangs on it is freed now, so that the collector has little to do."""
+        self._state, self._facts, self.digest, self.unfinished = {}, {}, [], []
 
     def _note_sources(self) -> None:
         """They are in the set-up."""

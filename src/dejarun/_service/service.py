@@ -147,19 +147,19 @@ class Service:
             is_sampled = zlib.crc32(run.id.encode()) < self.options.sample * 2**32
             if is_kept := (failed or is_sampled or self.options.keep == "all"):
                 run.catch_up()
+            else:
+                run.discard()
             run.finish(code)
             self._counts["failed"] += failed
             self._counts["tapes kept"] += is_kept and run.problem is None
             if run.problem is not None:
                 self._lost(run.problem, "tapes cut short")
-            if not is_kept:
-                with suppress(OSError):
-                    os.unlink(os.path.join(self.options.store, run.id + store.SUFFIX))
             row = summary.row(run, handling, self.options.header["labels"], code, failed, is_kept)
         except Exception as error:
             run.lose(error)
             run.finished = True
             return self._lost(error)
+        run.release()
         try:
             self._rows.append(row)
         except (OSError, ValueError) as error:

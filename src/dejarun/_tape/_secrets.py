@@ -45,12 +45,14 @@ class Secrets:
 
     Attributes:
         serial: How many secrets have been learned.
+        known: Stands for this set of secrets. A copy has the same, until either learns another.
         longest: The length of the longest needle.
         multiline: Some secret has a line break in it.
     """
 
     def __init__(self) -> None:
         self.serial = 0
+        self.known = object()
         self.longest = 0
         self.multiline = False
         self._lock = RLock()
@@ -94,6 +96,7 @@ class Secrets:
                 self.longest = max(self.longest, *(len(needle.text) for needle in needles))
                 self.multiline = self.multiline or b"\n" in secret
                 self.serial += 1
+                self.known = object()
             (self._lasting if lasting else self._met)[secret] = needles
             if len(self._met) > MAX_MET:
                 del self._met[oldest := next(iter(self._met))]

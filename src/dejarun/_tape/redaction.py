@@ -61,13 +61,14 @@ class Redactor:
         self._anchors = tuple({*_names.ANCHORS, *(_bytes(word) for word in words if word)})
         self._of_environment: set[bytes] = set()
         self._strengths: dict[str, int] = {}
-        self._clean: dict[str, int] = {}  # short texts, and how many secrets were known when they were found clean
+        self._clean: dict[str, object] = {}  # short texts, and the secrets that were known when they were found clean
+        self._plain: dict[bytes, Scan] = {}  # short data in which nothing looks like a secret
         self._recent: _resent.Recent[tuple[int, list[Edit]]] = _resent.Recent()
 
     def copy(self) -> Redactor:
         """One that knows what this knows now, and learns by itself from here on."""
         twin = object.__new__(Redactor)
-        vars(twin).update(vars(self), _secrets=self._secrets.copy(), _clean=dict(self._clean), _recent=_resent.Recent())
+        vars(twin).update(vars(self), _secrets=self._secrets.copy(), _recent=_resent.Recent())
         return twin
 
     def is_secret_name(self, name: str) -> bool:
@@ -149,7 +150,7 @@ class Redactor:
     def _walk(self, data: Data, depth: int, certain: bool = False) -> Data:
         """`certain` says that the names directly inside `data` are those of headers or variables."""
         if isinstance(data, str):
-            return data if self._clean.get(data) == self._secrets.serial else self._text(data)
+            return data if self._clean.get(data) is self._secrets.known else self._text(data)
         if data is None or isinstance(data, int | float):
             return data
         if isinstance(data, bytes | bytearray | memoryview):
@@ -174,7 +175,9 @@ class Redactor:
         items: list[Data] = []
         previous = None
         for item in data:
-            if isinstance(item, str) and isinstance(previous, str) and previous in _USER_OPTIONS:
+            if item is None or type(item) is int:
+                items.append(item)
+            elif isinstance(item, str) and isinstance(previous, str) and previous in _USER_OPTIONS:
                 lead = "curl -u " if str(data[0]).endswith("curl") else "-u "
                 items.append(self._text(lead + item)[len(lead) :])
             elif isinstance(item, str) and isinstance(previous, str) and _is_option(previous, item):
@@ -218,8 +221,8 @@ class Redactor:
         return _decoded(redacted) if isinstance(value, str) else redacted
 
     def _text(self, text: str) -> str:
-        serial = self._secrets.serial
-        if self._clean.get(text) == serial:
+        known = self._secrets.known
+        if self._clean.get(text) is known:
             return text
         raw = _bytes(text)
         if (redacted := self._content(raw)) is not raw:
@@ -227,7 +230,7 @@ class Redactor:
         if len(text) <= _SHORT:
             if len(self._clean) >= _MAX_CACHED:
                 self._clean.clear()
-            self._clean[text] = serial
+            self._clean[text] = known
         return text
 
     def _content(self, data: bytes) -> bytes:
@@ -263,9 +266,16 @@ class Redactor:
         return self._edits(data, scan.found, low, high, scan.runs)
 
     def _scan(self, data: bytes, low: int, high: int) -> Scan:
+        is_short = low == 0 and high == len(data) <= _SHORT and type(data) is bytes
+        if is_short and (scan := self._plain.get(data)) is not None:
+            return scan
         scan = Scan(data, low, high, self._anchors, self._strength)
         if self._patterns:
             scan.found += self._matches(data, low, high)
+        if is_short and not scan.found:
+            if len(self._plain) >= _MAX_CACHED:
+                self._plain.clear()
+            self._plain[data] = scan
         return scan
 
     def _matches(self, data: bytes, low: int, high: int) -> Iterator[Found]:

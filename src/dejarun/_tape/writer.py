@@ -140,6 +140,12 @@ class Writer:
                 self._closing = True
                 self._work()
 
+    def abandon(self) -> None:
+        """Close a tape that is about to be removed."""
+        with self._lock:
+            self._encoder.pending.clear()
+            self.close()
+
     def _work(self) -> None:
         while not self._busy and self._fd >= 0 and (self._queue or self._flush_due or self._closing):
             try:
