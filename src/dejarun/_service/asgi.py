@@ -97,6 +97,8 @@ async def _live_span(host: Host, app: App, scope: Message, receive: Any, send: A
 
     async def watched_send(message: Message) -> None:
         episode.finish()
+        if message["type"].startswith("lifespan.shutdown"):
+            host.close()  # uvicorn then ends by its signal, and no exit handler runs
         await send(message)
 
     with episode.entered():

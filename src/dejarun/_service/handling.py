@@ -27,6 +27,9 @@ class Host(Protocol):
     def note_lifespan(self) -> Run:
         """The server has begun an ASGI lifespan. Returns the run that takes its set-up."""
 
+    def close(self) -> None:
+        """The service is shutting down. Safe to repeat."""
+
 
 def is_within_a_request() -> bool:
     lane = context.lane_even_if_live()

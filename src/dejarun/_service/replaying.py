@@ -60,6 +60,9 @@ class Replay:
     def note_lifespan(self) -> Run:
         return self._player
 
+    def close(self) -> None:
+        """A replay never shuts its app down."""
+
     def _on_end(self, handling: Handling, error: BaseException | None) -> None:
         self.error = error
 

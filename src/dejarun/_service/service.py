@@ -58,7 +58,7 @@ class Service:
         self._header: dict[str, Any] = {}
         self._begin_afresh()
         os.register_at_fork(after_in_child=self._begin_afresh)
-        atexit.register(self._at_exit)
+        atexit.register(self.close)
         with context.live():
             settings = _settings.load(options.project)
             self._set_up = SetUpRecorder(Paths(options.project), settings, _session.new_redactor(settings), self.warn)
@@ -165,9 +165,10 @@ class Service:
         except (OSError, ValueError) as error:
             self._lost(error, "summaries lost")
 
-    def _at_exit(self) -> None:
+    def close(self) -> None:
         with context.live(), suppress(Exception):
             self._lingering.finish()
             if self._counts:
                 counts = ", ".join(f"{what}: {n}" for what, n in self._counts.items() if n)
                 say(f"process {os.getpid()} is ending. {counts}")
+                self._counts.clear()
