@@ -355,6 +355,30 @@ def test_a_pool_outlives_the_test_that_started_its_thread(project):
     assert "3 passed" in project.run(*PYTEST).stdout
 
 
+def test_tests_that_share_a_pool_replay_alone_and_together(project):
+    project.write("agent.py", AGENT)
+    project.write(
+        "test_it.py",
+        """
+        import agent, pytest
+        from concurrent.futures import ThreadPoolExecutor
+
+        pools = {"early": ThreadPoolExecutor(2)}
+
+        @pytest.mark.dejarun
+        @pytest.mark.parametrize("n", ["first", "second"])
+        @pytest.mark.parametrize("name", ["early", "lazy"])
+        def test_pool(name, n):
+            if name not in pools:
+                pools[name] = ThreadPoolExecutor(2)
+            assert len(set(pools[name].map(agent.get, ["/random"] * 3))) == 3
+        """,
+    )
+    record(project)
+    assert "2 passed" in project.run(*PYTEST, "-k", "second").stdout
+    assert "4 passed" in project.run(*PYTEST).stdout
+
+
 def test_a_divergence_advises_a_marker_that_works(project, world):
     project.write("agent.py", AGENT)
     test = "import agent, pytest\n{}\ndef test_it():\n    {}\n"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -21,6 +22,7 @@ def install(module: ModuleType) -> None:
         _patch_futures(module)
     else:
         _patch_jobs(module._WorkItem)
+        _patch_pool(module.ThreadPoolExecutor)
 
 
 def label_of(function: Any) -> str:
@@ -115,6 +117,24 @@ def _patch_futures(futures: Any) -> None:
     @wrap(futures._AcquireFutures, "__init__")
     def _(self: Any, waited_for: Any) -> None:
         self.futures = sorted(waited_for, key=lambda future: (hash(future), id(future)))  # it went by address alone
+
+
+def _patch_pool(pool_class: Any) -> None:
+    """A pool that is older than a block may have threads already, or not. So its threads belong to no run."""
+    initialize, adjust = pool_class.__init__, pool_class._adjust_thread_count
+
+    @wrap(pool_class, "__init__")
+    def _(self: Any, *args: Any, **kwargs: Any) -> None:
+        initialize(self, *args, **kwargs)
+        self._dejarun_maker = (lane := here()) and weakref.ref(lane.run)
+
+    @wrap(pool_class, "_adjust_thread_count")
+    def _(self: Any) -> None:
+        if (lane := here()) is None or context.process_lane() is not None:
+            return adjust(self)  # type: ignore[no-any-return]
+        maker = getattr(self, "_dejarun_maker", None)
+        with context.live(lane.value("older pool", lambda: maker is None or maker() is not lane.run)):
+            adjust(self)
 
 
 def _patch_jobs(job_class: Any) -> None:
