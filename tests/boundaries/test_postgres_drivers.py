@@ -25,7 +25,7 @@ def test_psycopg(shop):
             c.executemany("insert into item (name) values (%s)", ((name,) for name in "ab"))
             print(c.rowcount, c.description)
             c.executemany("insert into item (name) values (%s) returning id", [["c"], ["d"]], returning=True)
-            print([each.fetchone() for each in c.results()])
+            print(c.fetchone(), c.nextset(), c.fetchone())
             query = sql.SQL("select {} from item where name = {}").format(sql.Identifier("id"), "it's \\\\ a")
             print(query.as_string(db), c.execute(query).fetchall(), psycopg.ClientCursor(db).mogrify("%s", [b"a"]))
             c.execute("select day::date from unnest(array['2020-01-01', 'infinity']) day")

@@ -13,19 +13,23 @@ from typing import Any
 
 from asyncpg import types
 
-from dejarun._boundaries.postgres import columns, operations
+from dejarun._boundaries.postgres import columns
 from dejarun._boundaries.postgres.asyncpg_connections import Asyncpg, locate
-from dejarun._boundaries.postgres.operations import IDLE, Answer, Operation, chore, cut, perform, replace_method
+from dejarun._boundaries.postgres.operations import (
+    IDLE,
+    Answer,
+    Operation,
+    chore,
+    cut,
+    perform,
+    replace_method,
+    statement,
+)
 from dejarun._engine.context import here
 from dejarun._engine.seam import Call
 
 Method = Callable[..., Any]
-_NUMBERED = re.compile(r"(__asyncpg_[a-z]+)_[0-9a-f]+__")  # by a counter of the whole process
 _is_ending = re.compile(r"\s*(COMMIT|ROLLBACK);?\s*", re.IGNORECASE).fullmatch
-
-
-def _statement(op: str, query: Any, parameters: Any, **parts: Any) -> Operation:
-    return operations.statement(op, _NUMBERED.sub(r"\1__", columns.text(query)), parameters, **parts)
 
 
 def _dump_rows(rows: Any, status: Any = None) -> Answer:
@@ -56,7 +60,7 @@ def _simple(connection: Any, query: Any, *args: Any, **_: Any) -> Operation | No
     parts: Any = {"dump": partial(_dump_rows, None), "load": lambda answer: answer["status"]}
     if isinstance(query, str) and (found := _is_ending(query)):
         parts |= {"needs_server": False, "blank": {"status": found[1].upper(), "connection": {"transaction": IDLE}}}
-    return _statement("execute", query, [], again=lambda real: real.execute(query), **parts)
+    return statement("execute", query, [], again=lambda real: real.execute(query), **parts)
 
 
 def _execute(
@@ -67,7 +71,7 @@ def _execute(
         return (rows, _status(answer), True) if return_status else rows
 
     dump = (lambda result: _dump_rows(*result[:2])) if return_status else _dump_rows
-    return _limited(_statement("execute", query, columns.parameter(args), dump=dump, load=load), limit, return_status)
+    return _limited(statement("execute", query, columns.parameter(args), dump=dump, load=load), limit, return_status)
 
 
 def _limited(operation: Operation, limit: int, has_status: bool = True) -> Operation:
@@ -79,7 +83,7 @@ def _limited(operation: Operation, limit: int, has_status: bool = True) -> Opera
 def _many(connection: Any, query: Any, rows: Any, arguments: Method, returns: bool, cls: Any) -> Operation:
     batch = columns.Batch(rows)
     load = partial(_load_rows, cls=cls or connection._protocol.get_record_class())
-    operation = _statement("executemany", query, batch.described, dump=_dump_rows, load=load)
+    operation = statement("executemany", query, batch.described, dump=_dump_rows, load=load)
     operation.arguments = arguments(batch)
     return _limited(operation, 0, returns)
 
@@ -127,7 +131,7 @@ async def prepare(connection: Any, query: str, real: Method, dump: Method, load:
         if session.hollow:
             await session.wake(connection)
         return await real()
-    operation = _statement("prepare", query, None, dump=dump, load=load, step=False)
+    operation = statement("prepare", query, None, dump=dump, load=load, step=False)
     try:
         return await perform(lane, session, connection, operation, real, True)
     except Exception as error:
@@ -168,7 +172,7 @@ def _bind_execute(prepared: Any, args: Any, limit: int, timeout: Any) -> Operati
     query = prepared._query
     dump = lambda rows: _dump_rows(rows, prepared._last_status)  # noqa: E731
     again = None if args else lambda real: real.execute(query)
-    return _limited(_statement("execute", query, columns.parameter(args), dump=dump, load=load, again=again), limit)
+    return _limited(statement("execute", query, columns.parameter(args), dump=dump, load=load, again=again), limit)
 
 
 def _prepared_many(returns: bool, prepared: Any, args: Any, **options: Any) -> Operation:
@@ -188,7 +192,7 @@ def _on_portal(op: str, cursor: Any, *args: Any, **_: Any) -> Operation:
         return answer["moved"] if op == "scroll" else _load_rows(answer, cursor._state.record_class)
 
     counts = args if op == "scroll" else args[:-1]
-    return _statement(op, cursor._query, columns.parameter([cursor._args, counts]), dump=dump, load=load)
+    return statement(op, cursor._query, columns.parameter([cursor._args, counts]), dump=dump, load=load)
 
 
 # COPY. What is sent is gathered first, and what is received is handed over afterwards, so both are part of the run.
@@ -205,7 +209,7 @@ async def _copy(connection: Any, sql: str, sent: Any, real: Method, received: li
 
     lane = here()
     assert lane is not None
-    return await perform(lane, *locate(connection), _statement("copy", sql, sent, dump=dump, load=load), real, True)
+    return await perform(lane, *locate(connection), statement("copy", sql, sent, dump=dump, load=load), real, True)
 
 
 async def _outside(real: Method, connection: Any, *args: Any, **kwargs: Any) -> Any:

@@ -30,6 +30,8 @@ IDLE, ACTIVE, IN_TRANSACTION, FAILED, CLOSED = range(5)  # libpq's transaction s
 WRAP = "mark the function that does this with @dejarun.boundary"
 NO_ROWS: Answer = {"columns": None, "rows": [], "rowcount": -1, "status": "SET"}
 _ATTACHED = "_dejarun_connection"  # on an exception, while the engine stores or rebuilds it
+# asyncpg's and Django's names for savepoints, made from a counter that outlives the run
+_GENERATED = re.compile(r'__asyncpg_savepoint_[0-9a-f]+__|"s\d+_x\d+"')
 _is_setting = re.compile(r"\s*(SET|RESET)\s+(?!LOCAL|TRANSACTION|CONSTRAINTS)[^;]*;?\s*\Z", re.IGNORECASE).match
 
 
@@ -201,6 +203,8 @@ def statement(
     op: str, query: Any, parameters: Data, again: Callable[[Any], Any] | None = None, **parts: Any
 ) -> Operation:
     sql = columns.text(query)
+    if sql.startswith(("SAVEPOINT", "RELEASE", "ROLLBACK TO")):
+        sql = _GENERATED.sub("<generated>", sql)
     request = {"op": op, "sql": sql, "parameters": parameters}
     return Operation(request, setting=again if again and _is_setting(sql) else None, **parts)
 

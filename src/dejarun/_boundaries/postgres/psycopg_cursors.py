@@ -68,7 +68,9 @@ def _rendering(op: str, query: Any, parameters: Any) -> Operation:
 def _declare(self: Any, query: Any, params: Any, **_: Any) -> Operation:
     def load(answer: Answer) -> None:
         results.load_cursor(self, answer)
-        self._described, self._iter_rows = True, None
+        self._described = True
+        with suppress(AttributeError):  # from psycopg 3.3
+            self._iter_rows = None
 
     _locate(self)[0].declared[self] = columns.text(query)
     return statement("declare", query, columns.parameter(params), dump=lambda _: results.dump_cursor(self), load=load)
