@@ -59,6 +59,8 @@ def test_edits_and_forks(shop, project, driver):
     project.write("agent.py", source.replace("%s', 1)", "%s', 3)"))
     edited = project.replay()
     assert edited.code == 123 and "select name from item" in edited.stderr
+    allowed = project.replay("--allow", "db", env={"DATABASE_URL": shop.url})
+    assert allowed.stdout.startswith("[('POT',)]\n[('mug',)]") and "has rolled it back" in allowed.stderr
 
 
 @pytest.mark.parametrize(
@@ -100,6 +102,17 @@ def test_a_pool_goes_live_with_its_hooks_and_the_fork_replays(shop, project, sou
     project.tape = fork
     again = project.replay()
     assert (again.code, again.stdout) == (0, live.stdout), again.stderr
+
+
+def test_a_value_that_cannot_be_stored_costs_the_tape_and_not_the_rows(shop, project):
+    recorded = project.record("""
+        import os, psycopg2, threading
+        from psycopg2.extensions import new_type, register_type
+        register_type(new_type((23,), "locks", lambda *_: threading.Lock()))
+        (cursor := psycopg2.connect(os.environ["DATABASE_URL"]).cursor()).execute("select id from item")
+        print(len(cursor.fetchall()))
+    """)
+    assert recorded.stdout == "3\n" and "cannot be stored" in recorded.stderr, recorded.stderr
 
 
 def test_failed_connections_replay_and_keep_no_password(postgres, project, roundtrip):

@@ -69,6 +69,7 @@ class Asyncpg(Session):
     def __init__(self) -> None:
         super().__init__()
         self.real: Any = None
+        self._abandoned = False
 
     def transaction(self, connection: Any) -> int:
         if connection.is_closed():
@@ -99,6 +100,12 @@ class Asyncpg(Session):
             other._aborted, other._protocol = True, None
             self.real.set_connection(connection)
         connection._protocol, self.real = self.real, None
+        if self._abandoned:
+            self._abandoned = False
+            await connection._protocol.query("ROLLBACK", None)
+
+    def abandon(self, connection: Any) -> None:
+        self._abandoned = True
 
     async def begin(self, connection: Any) -> None:
         await connection._protocol.query("BEGIN", None)

@@ -90,6 +90,7 @@ class Session(ABC):
     Attributes:
         server: What the server said of itself. `database` is matched in each call.
         hollow: The latest answer came from the tape, and `state` stands for the driver's own.
+        unsettled: A fork left the real connection in a transaction, and went back to the tape.
         reopen: For a connection that was only opened on the tape: connects for real.
         settings: What the tape answered and a real connection would need to hear, such as `SET search_path`.
     """
@@ -98,7 +99,7 @@ class Session(ABC):
 
     def __init__(self) -> None:
         self.server: Answer = {"database": ""}
-        self.hollow = False
+        self.hollow = self.unsettled = False
         self.state: Answer = {"transaction": IDLE}
         self.reopen: Callable[[], Any] | None = None
         self.settings: list[Callable[[Any], Any]] = []
@@ -114,6 +115,10 @@ class Session(ABC):
     @abstractmethod
     async def restore(self, connection: Any) -> None:
         """Put the real connection back under a hollow one. If it has none, make one with `reopen`."""
+
+    @abstractmethod
+    def abandon(self, connection: Any) -> None:
+        """Roll back the real connection under a hollow one, before anything more is sent on it."""
 
     def observe(self, connection: Any) -> Answer:
         """`state`, from the real connection."""
@@ -146,7 +151,7 @@ class Session(ABC):
             return
         with context.live():
             await self.restore(connection)
-            self.hollow, self.reopen = False, None
+            self.hollow, self.unsettled, self.reopen = False, False, None
             settings, self.settings = self.settings, []
             for setting in settings:
                 await settled(setting(connection))
@@ -265,7 +270,13 @@ async def perform(
         return answered
 
     def load(answered: Answer) -> Any:
+        if lane.run.goes_live and not session.hollow:
+            session.unsettled = session.transaction(connection) in (IN_TRANSACTION, FAILED)
         session.assume(connection, answered.get("connection", {}))
+        if session.unsettled and session.state["transaction"] == IDLE:
+            session.unsettled = False
+            session.abandon(connection)
+            lane.run.drift("a transaction with live statements ended on the tape, so the server has rolled it back")
         session.server = answered.get("server", session.server)
         if operation.setting and session.reopen is not None:
             session.settings.append(operation.setting)

@@ -96,6 +96,9 @@ class Psycopg2(Session):
                 if self.state[name] != usual:
                     vars(Native)[name].__set__(connection, self.state[name])
 
+    def abandon(self, connection: Any) -> None:
+        Native.rollback(connection)
+
     async def keep_settings(self, connection: Any) -> None:
         Native.commit(connection)
 
@@ -284,6 +287,9 @@ def install(module: ModuleType) -> None:
     connect, quote = module._connect, module.extensions.quote_ident
 
     def _connect(dsn: str, connection_factory: Any = None, **options: Any) -> Any:
+        if isinstance(connection_factory, type) and issubclass(connection_factory, native.ReplicationConnection):
+            operations.uncaptured("a replication connection of psycopg2")
+            return connect(dsn, connection_factory=connection_factory, **options)
         return connect(dsn, connection_factory=_ours(connection_factory or connection, connection), **options)
 
     def quote_ident(ident: Any, scope: Any) -> Any:

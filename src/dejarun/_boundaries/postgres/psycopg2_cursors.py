@@ -159,9 +159,11 @@ def _dump(self: Any, _: object) -> Answer:
             Native.scroll(self, index, "absolute")
             return Native.fetchone(self)
 
-        with _plain_rows(self):
-            rows = columns.read_rows(partial(Native.fetchall, self), one, self.rowcount)
-        Native.scroll(self, 0, "absolute")
+        try:
+            with _plain_rows(self):
+                rows = columns.read_rows(partial(Native.fetchall, self), one, self.rowcount)
+        finally:
+            Native.scroll(self, 0, "absolute")
     return head | {"rows": rows}
 
 

@@ -154,6 +154,10 @@ class Psycopg(Session):
         if hollow.pipeline_status and not connection.pgconn.pipeline_status:
             connection.pgconn.enter_pipeline_mode()
 
+    def abandon(self, connection: Any) -> None:
+        if not self.real.pipeline_status:
+            self.real.exec_(b"ROLLBACK")
+
     async def begin(self, connection: Any) -> None:
         await settled(command(connection, connection._get_tx_start_command()))
 
