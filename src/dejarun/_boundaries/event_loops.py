@@ -57,6 +57,8 @@ def install(module: ModuleType) -> None:
     _patch_loop(asyncio.BaseEventLoop)
     pin_hash(asyncio.tasks._GatheringFuture)  # type: ignore[attr-defined]
     _patch_as_completed()
+    if hasattr(asyncio, "eager_task_factory"):
+        _patch_eager_factory()
 
 
 def _lane_for(callback: Any, given: Context | None) -> Lane | None:
@@ -205,6 +207,26 @@ def _patch_creation(cls: Any) -> None:
         future = Future(loop=self)
         give_hash(future)
         return future
+
+
+def _patch_eager_factory() -> None:
+    """LangGraph calls it directly. Its task has begun when the loop first sees it, too late to tell whose it is."""
+    real = vars(asyncio)["eager_task_factory"]
+
+    @wrap(asyncio, "eager_task_factory")
+    def _(loop: Any, coro: Any, **kwargs: Any) -> Any:
+        if (parent := here()) is None or (context.process_lane() is not None and parent.run.unfinished is None):
+            return real(loop, coro, **kwargs)
+        lane, thread = parent.child(label_of(coro)), context.thread
+        previous = thread.lane, thread.starting
+        thread.lane = thread.starting = lane
+        try:
+            task = real(loop, coro, **kwargs)
+        finally:
+            thread.lane, thread.starting = previous
+        _settle_lane(task, lane)
+        parent.run.spawned(task.done)
+        return task
 
 
 @cache

@@ -12,6 +12,7 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Generator
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache, partial
 from types import ModuleType, coroutine
@@ -28,6 +29,7 @@ from dejarun._engine.seam import TYPED, Call, Codec, Crossing, NotOnTape
 from dejarun._engine.setup import setting_up
 
 _QUEUED = "queued work"
+_FUTURES = (asyncio.Future, Future)
 _MAKER = "_dejarun_maker"
 _NOTHING: Codec[Any] = Codec(lambda _: None, lambda _: None)
 
@@ -39,10 +41,13 @@ def install() -> None:
     _patch_semaphore()
     for cls in (asyncio.Queue, queue.Queue):
         _patch_queue(cls)
+    _patch_simple_queue()
     _patch_async_get()
     when_imported("concurrent.futures.thread", _patch_executor)
     when_imported("anyio._backends._asyncio", _patch_anyio)
     when_imported("mcp.client.session", _patch_mcp)
+    when_imported("langgraph.checkpoint.sqlite", _patch_saver)
+    when_imported("langgraph.checkpoint.sqlite.aio", _patch_async_saver)
 
 
 def _in_a_request() -> Lane | None:
@@ -136,17 +141,18 @@ def _patch_queue(cls: Any) -> None:
 
 def _join_job(source: Any, lane: Lane, done: list[bool]) -> None:
     done.clear()
-    vars(source).setdefault("_dejarun_jobs", {})[lane] = done
-    context.enter(lane)
+    own = context.enter(lane)  # in a replay, that of start-up keeps the worker from reaching anything
+    vars(source).setdefault("_dejarun_jobs", {})[lane] = done, own if own and own.run.afterwards else None
 
 
 def _leave_job(source: Any) -> None:
     """A worker that comes back to its queue has done the last item."""
     lane = context.lane_even_if_live()
-    if lane is not None and (done := vars(source).get("_dejarun_jobs", {}).pop(lane, None)) is not None:
+    if lane is not None and (job := vars(source).get("_dejarun_jobs", {}).pop(lane, None)) is not None:
+        done, own = job
         done.append(True)
-        context.enter(None)
         context.thread.lane = None
+        context.enter(own)
         lane.run.rest()
 
 
@@ -156,34 +162,72 @@ def _patch_ends(cls: Any) -> None:
     @wrap(cls, "_put")
     def _(self: Any, item: Any) -> None:
         put(self, item)
-        lane = _in_a_request()
-        if lane is not None and (id(self), id(item)) not in lane.run.state(_taken) and frames.caller().file:
-            done: list[bool] = []
-            if getattr(self, _MAKER, None) != lane.run.id:
-                lane.run.threaded |= hasattr(self, "mutex")
-                lane.run.spawned(done.__len__)
-            queued = vars(self).setdefault("_dejarun_queued", {})
-            queued.setdefault(id(item), deque()).append((lane.child(_QUEUED), done))
+        _note_put(self, item)
 
     @wrap(cls, "_get")
     def _(self: Any) -> Any:
-        item, getter = get(self), context.lane_even_if_live()
-        vars(self).pop("_dejarun_job", None)
-        if getter is not None and getter.run.finished:
-            getter = None
-        if getter is not None:
-            getter.run.state(_taken).add((id(self), id(item)))
-        if jobs := (queued := vars(self).get("_dejarun_queued", {})).get(id(item)):
-            lane, done = jobs.popleft()
-            if not jobs:
-                del queued[id(item)]
-            is_a_job = getter is None or (getter.run is not lane.run and getter is not getter.run.root)
-            if is_a_job and not isinstance(self, asyncio.Queue):
-                _join_job(self, lane, done)
-            else:
-                done.append(True)
-                vars(self)["_dejarun_job"] = (lane, done) if is_a_job else None
-        return item
+        return _note_got(self, get(self))
+
+
+def _patch_simple_queue() -> None:
+    """As aiosqlite has, for its thread. The jobs of a thread pool have lanes already."""
+    cls: Any = queue.SimpleQueue
+    new, put, get = cls.__new__, cls.put, cls.get
+
+    def make(kind: Any, *args: Any, **kwargs: Any) -> Any:
+        self = new(kind, *args, **kwargs)
+        setattr(self, _MAKER, (lane := _in_a_request()) and lane.run.id)
+        return self
+
+    cls.__new__ = staticmethod(make)
+
+    @wrap(cls, "put")
+    def _(self: Any, item: Any, *args: Any, **kwargs: Any) -> None:
+        if item is not None and not hasattr(item, context.LANE) and not context.collecting():
+            _note_put(self, item)
+        put(self, item, *args, **kwargs)
+
+    @wrap(cls, "get")
+    def _(self: Any, *args: Any, **kwargs: Any) -> Any:
+        _leave_job(self)
+        item = get(self, *args, **kwargs)
+        return _note_got(self, item) if "_dejarun_queued" in vars(self) else item
+
+
+def _is_work(item: Any) -> bool:
+    """What a library queues, such as telemetry, is its own affair, unless a future waits for the result."""
+    return (type(item) is tuple and any(isinstance(each, _FUTURES) for each in item)) or bool(frames.caller().file)
+
+
+def _note_put(source: Any, item: Any) -> None:
+    lane = _in_a_request()
+    if lane is not None and (id(source), id(item)) not in lane.run.state(_taken) and _is_work(item):
+        done: list[bool] = []
+        if getattr(source, _MAKER, None) != lane.run.id:
+            lane.run.threaded |= not isinstance(source, asyncio.Queue)
+            lane.run.spawned(done.__len__)
+        queued = vars(source).setdefault("_dejarun_queued", {})
+        queued.setdefault(id(item), deque()).append((lane.child(_QUEUED), done))
+
+
+def _note_got(source: Any, item: Any) -> Any:
+    getter = context.lane_even_if_live()
+    vars(source).pop("_dejarun_job", None)
+    if getter is not None and getter.run.finished:
+        getter = None
+    if getter is not None:
+        getter.run.state(_taken).add((id(source), id(item)))
+    if jobs := (queued := vars(source).get("_dejarun_queued", {})).get(id(item)):
+        lane, done = jobs.popleft()
+        if not jobs:
+            del queued[id(item)]
+        is_a_job = getter is None or (getter.run is not lane.run and getter is not getter.run.root)
+        if is_a_job and not isinstance(source, asyncio.Queue):
+            _join_job(source, lane, done)
+        else:
+            done.append(True)
+            vars(source)["_dejarun_job"] = (lane, done) if is_a_job else None
+    return item
 
 
 def _patch_async_get() -> None:
@@ -281,6 +325,30 @@ class _Job:
             raise error
         finally:
             del error
+
+
+def _patch_saver(module: ModuleType) -> None:
+    """LangGraph makes its tables in whichever request comes first. So that is no step, and a replay leaves it out."""
+    real = module.SqliteSaver.setup
+
+    @wrap(module.SqliteSaver, "setup")
+    def _(self: Any) -> None:
+        if (lane := _in_a_request()) is None:
+            real(self)
+        elif lane.run.shadow is None:
+            with context.live():
+                real(self)
+
+
+def _patch_async_saver(module: ModuleType) -> None:
+    real = module.AsyncSqliteSaver.setup
+
+    @wrap(module.AsyncSqliteSaver, "setup")
+    async def _(self: Any) -> None:
+        if (lane := _in_a_request()) is None:
+            await real(self)
+        elif (crossing := _begin_wait(lane, "tables")) is not None:
+            await crossing.answer_async("result", lambda: real(self), _NOTHING, last=True)
 
 
 def _patch_mcp(module: ModuleType) -> None:

@@ -115,6 +115,7 @@ def earlier_requests(edits: list[str], function: str | None) -> list[str]:
         "",
         "The code is unchanged. This request probably relied on state left by an earlier request, such as a cache, a",
         "token or a counter. A replay starts from a fresh process, and no tape holds another request's data.",
+        "Nor does it hold the work of a background task, or of a task that another request began.",
         "For later requests, name the function that keeps that state in [tool.dejarun]:",
         f'  boundaries = ["{function or "MODULE:NAME"}"]' + "    # the one that was running here" * bool(function),
     ]

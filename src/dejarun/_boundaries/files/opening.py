@@ -284,8 +284,8 @@ def _improvise(files: Files, place: Place, path: Any, flags: int) -> int | None:
         return None
     elif program:
         files.run.drift(f"{portable} was read more often than when it was recorded")
-    elif place.caller is Caller.LOG and flags & _CHANGES:
-        files.run.drift(f"the log file {portable} is new, and was not written")
+    elif place.caller is Caller.LOG and flags & _CHANGES and (files.run.unfinished is None or files.run.is_edited()):
+        files.run.drift(f"the log file {portable} is new, and was not written")  # else an earlier request opened it
     with context.live():
         copy = shadow.copies.get(portable)
         if copy and flags & os.O_CREAT and flags & os.O_EXCL:

@@ -1,0 +1,79 @@
+"""Work that a request hands to threads and tasks that it did not start, and what only a first request does."""
+
+import sys
+
+from support.service import UVICORN, Service, assert_all_replay, replay, rows, users_on
+
+APP = """
+import asyncio, logging, operator, sqlite3
+from contextlib import asynccontextmanager
+from typing import Annotated
+from fastapi import Body, FastAPI
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.graph import StateGraph
+
+log = logging.getLogger("app")
+log.addHandler(logging.FileHandler("app.log", delay=True))
+graph = StateGraph(Annotated[list, operator.add]).add_node("a", lambda users: ["seen"]).set_entry_point("a")
+blocking = graph.compile(SqliteSaver(sqlite3.connect("blocking.db", check_same_thread=False)))
+watchers = []
+
+@asynccontextmanager
+async def lifespan(app):
+    async with AsyncSqliteSaver.from_conn_string("awaited.db") as saver:
+        app.state.graph = graph.compile(saver)
+        yield
+
+app = FastAPI(lifespan=lifespan)
+
+@app.post("/")
+async def handle(user: str = Body(embed=True)):
+    log.warning(user)
+    if not watchers:
+        watchers.append(asyncio.create_task(asyncio.Event().wait()))
+    config = {"configurable": {"thread_id": user}}
+    return await app.state.graph.ainvoke([user], config), blocking.invoke([user], config)
+"""
+SCRIPT = """
+import os, queue, sys, threading, urllib.request, flask
+from concurrent.futures import Future
+
+app, jobs = flask.Flask(__name__), queue.SimpleQueue()
+
+def work():
+    while future := jobs.get():
+        with app.app_context():
+            future.set_result(urllib.request.urlopen(os.environ["WORLD_URL"] + "/random").read())
+
+threading.Thread(target=work, daemon=True).start()
+
+@app.post("/")
+def handle():
+    jobs.put(future := Future())
+    return future.result()
+
+app.run(port=int(sys.argv[1]))
+"""
+
+
+def test_checkpointers_a_log_file_and_a_watcher_that_the_first_request_started(project):
+    project.write("app.py", APP)
+    service = Service(project, UVICORN)
+    assert [service.post("/")[0] for _ in range(2)] == [200, 200], service.log
+    service.stop()
+    for tape in [row["path"] for row in rows(project)]:
+        result = replay(project, tape)
+        assert "reproduced" in result.stderr and len(users_on(tape)) == 1, result.stderr
+
+
+def test_a_script_that_starts_a_worker_before_it_adds_its_routes(project, world):
+    project.write("app.py", SCRIPT)
+    service = Service(project, (sys.executable, "app.py", "{port}"))
+    assert [status for status, _ in service.post_all(["/"] * 3)] == [200] * 3, service.log
+    service.wait_for(lambda: not any(row["running"] for row in rows(project)))
+    service.stop()
+    world.stop()
+    tapes = [row["path"] for row in rows(project)]
+    assert len(tapes) == 3
+    assert_all_replay(project, tapes)
