@@ -31,8 +31,8 @@ def _is_shared(value: object) -> bool:
 class Function:
     """Describes the calls of one function. `shared` has the objects that its module held when start-up ended."""
 
-    def __init__(self, host: Host, name: str, shared: dict[str, object]) -> None:
-        self._host, self._name, self._shared = host, name, shared
+    def __init__(self, host: Host, name: str, shared: dict[str, object], more: Callable[[], dict[str, Data]]) -> None:
+        self._host, self._name, self._shared, self._more = host, name, shared, more
 
     def open(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Handling | None:
         return self._host.open(lambda: self._describe(args, kwargs))
@@ -50,6 +50,7 @@ class Function:
         request = {
             "args": [stored(str(n), value) for n, value in enumerate(args, 1)],
             "kwargs": {name: stored(name, value) for name, value in kwargs.items()},
+            **self._more(),
         }
         return Call("input", self._name, request | ({"unstorable": lost} if lost else {}))
 

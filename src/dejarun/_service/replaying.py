@@ -19,12 +19,13 @@ from dejarun._engine.player import Player
 from dejarun._engine.run import Run
 from dejarun._engine.seam import Call
 from dejarun._errors import DejarunError, Divergence
-from dejarun._service import asgi, lingering, prepare, responses, sources, wsgi
+from dejarun._service import asgi, celery_tasks, lingering, prepare, responses, sources, wsgi
 from dejarun._service.handling import Handling
 from dejarun._service.target import Attached, Target
 from dejarun._tape import values
 
 _LOOK_EVERY = 0.005  # seconds
+_IDLE_SHARE = 0.1  # of one core
 _QUIET = 0.5  # seconds without an event, after which work that was left running has come as far as it did
 
 
@@ -38,6 +39,7 @@ class Replay:
         self._handling: Handling | None = None
         self._kept: list[object] = []  # the app's lifespan, and the loop: neither is ever closed
         self._progress = (0, 0.0)
+        self._worked = 0.0  # the processor's time at that moment
         self.error: BaseException | None = None
         if not player.script.steps:
             raise DejarunError("the tape ends before its request, so there is nothing to replay.")
@@ -148,6 +150,8 @@ class Replay:
                 kwargs = {k: values.load(each, attached.shared) for k, each in self._call.request["kwargs"].items()}
         except values.Unloadable as why:
             raise self._player.diverged([f"The arguments cannot be rebuilt: {why}"]) from None
+        with context.live():
+            celery_tasks.restore(attached.found, self._call.request.get("celery"))
         try:
             result = attached.call(*args, **kwargs)
             for _ in result if inspect.isgenerator(result) else ():
@@ -160,8 +164,11 @@ class Replay:
     def _is_over(self) -> bool:
         player, now = self._player, time.monotonic()
         if player.order.head != self._progress[0] or not self._progress[1] or player.is_paused():
-            self._progress = player.order.head, now
-        was_left = player.facts("outcome").get("left running") and not next(player.script.unused_steps(), None)
+            self._progress, self._worked = (player.order.head, now), time.process_time()
+        # A worker that is started on first use waits for ever, and a warm recording knew nothing of it.
+        is_idle = time.process_time() - self._worked < _IDLE_SHARE * (now - self._progress[1])
+        may_be_left = player.facts("outcome").get("left running") or is_idle
+        was_left = may_be_left and not next(player.script.unused_steps(), None)
         is_stuck = now - self._progress[1] > (_QUIET if was_left else lingering.LONGEST)
         return player.divergence is not None or lingering.is_over(player) or is_stuck
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from dejarun._boundaries._redirecting import redirect
 from dejarun._engine import context, setup
 from dejarun._errors import DejarunError
-from dejarun._service import asgi, calls, wsgi
+from dejarun._service import asgi, calls, celery_tasks, wsgi
 from dejarun._service.handling import Host, is_within_a_request
 
 _MARK = "_dejarun_each"
@@ -50,8 +50,8 @@ class Attached:
     def __init__(self, host: Host, target: Target, module: ModuleType) -> None:
         self._host, self._target = host, target
         self.shared = calls.shared_objects(vars(module))
-        self._function = calls.Function(host, target.name, self.shared)
-        found = target.find(module)
+        self.found = found = target.find(module)
+        self._function = calls.Function(host, target.name, self.shared, celery_tasks.describer(found))
         self.own = inspect.unwrap(_function_of(found, target)[0])
         self.call: Callable[..., Any] = found
         if target.is_factory:
