@@ -55,7 +55,8 @@ def test_only_boundaries_know_other_libraries():
     others = [file for file in FILES if part_of(file) != "_boundaries"]
     foreign = {(part_of(file), name[0]) for file in others for name in imports(file) if name[0] not in known}
     of_experiments = {("_experiments", name) for name in ("dask", "distributed", "scipy", "urllib3")}
-    assert foreign <= {("_exchange", "yaml"), ("_pytest_plugin", "pytest"), *of_experiments}
+    of_the_store = {("_archive", "obstore"), ("_tape", "cryptography")}
+    assert foreign <= {*of_the_store, ("_exchange", "yaml"), ("_pytest_plugin", "pytest"), *of_experiments}
 
 
 @pytest.mark.parametrize("command", [["--help"], ["record", "--help"], ["replay", "--help"]])

@@ -210,7 +210,8 @@ class RecordBlock(_Block):
             seed = os.environ.get("PYTHONHASHSEED", "")
             header = {"id": store.new_id(), "command": sys.orig_argv, "block": True, "labels": {}}
             header |= {"hash_seed": seed if seed.isdigit() else None, **_surroundings.revision(project), **self.header}
-            self._recorder = _session.start_recording(os.path.abspath(self.path), project, header)
+            self._file = os.path.abspath(self.path)
+            self._recorder = _session.start_recording(self._file, project, header)
             self._pid = os.getpid()
         self._enter(self._recorder)
 
@@ -227,6 +228,8 @@ class RecordBlock(_Block):
             _session.finish_recording(recorder, exception, code)
         finally:
             context.enter(self._previous)
+        with context.live():
+            _session.sign(self._file, recorder.paths.project, recorder.settings)
         uncaptured = list(recorder.facts("uncaptured").values())
         if (recorder.problem or uncaptured) and not self.is_quiet:
             say(_session.recording_summary(self.path, recorder.steps, recorder.problem, uncaptured))
@@ -300,6 +303,8 @@ class ReplayBlock(_Block):
             context.enter(self._previous)
             with context.live():
                 _session.remove_scratch(self._shadow)
+                if self._output:
+                    _session.sign(self._output, self._player.paths.project, self._player.settings)
         divergence = None if self._player.pauses.quit else self._player.divergence
         if self._player.problem is not None:
             raise self._player.problem from None

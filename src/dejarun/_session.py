@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any
 from dejarun import __version__, _settings, _surroundings
 from dejarun._engine import context
 from dejarun._engine.paths import Paths
-from dejarun._errors import DejarunError, Divergence, TapeError
+from dejarun._errors import DejarunError, Divergence, TapeError, say
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from dejarun._engine.player import Player
     from dejarun._engine.recorder import Recorder
     from dejarun._engine.run import Run
@@ -177,6 +179,26 @@ def describe(exception: BaseException | None) -> dict[str, str] | None:
     with context.live():
         dumped = dump_error(exception)
     return {"type": dumped["type"], "message": dumped["message"]}
+
+
+def signing_key(project: str, settings: _settings.Settings) -> Any:
+    """The key of the `sign_key` setting, or None. Raises `DejarunError` if it cannot be used."""
+    if not settings.sign_key:
+        return None
+    from dejarun._tape import signing
+
+    return signing.load_key(os.path.join(project, os.path.expanduser(settings.sign_key)), private=True)
+
+
+def sign(path: str, project: str, settings: _settings.Settings, warn: Callable[[str], object] = say) -> None:
+    """Sign a tape that has just closed, if the settings ask for that. A failure leaves it unsigned."""
+    if settings.sign_key and os.path.isfile(path):
+        from dejarun._tape import signing
+
+        try:
+            signing.sign(path, signing_key(project, settings))
+        except (DejarunError, OSError) as error:
+            warn(f"a tape is not signed: {getattr(error, 'strerror', None) or error}")
 
 
 def ending(error: BaseException | None) -> tuple[int, dict[str, str] | None]:

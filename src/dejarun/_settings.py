@@ -6,6 +6,13 @@ from typing import Any, NamedTuple
 from dejarun._errors import DejarunError
 
 
+class Retention(NamedTuple):
+    """In days."""
+
+    failed: float = float("inf")
+    healthy: float = float("inf")
+
+
 class Settings(NamedTuple):
     """What a project asks of dejarun.
 
@@ -19,6 +26,8 @@ class Settings(NamedTuple):
         env: Globs of environment variables that are always taped.
         ignore_hosts: Globs of hosts that a library calls for its own purposes.
         max_run_mb: The most MiB that one request of a service may add to its tape.
+        retain_days: How long `gc` keeps a run.
+        sign_key: The path of a private key, which signs each tape as it closes.
     """
 
     state: tuple[str, ...] = ()
@@ -30,6 +39,8 @@ class Settings(NamedTuple):
     env: tuple[str, ...] = ()
     ignore_hosts: tuple[str, ...] = ()
     max_run_mb: float = 64
+    retain_days: Retention = Retention()
+    sign_key: str = ""
 
 
 def find_project(cwd: str | os.PathLike[str] | None = None) -> str:
@@ -88,7 +99,12 @@ def _table(path: str) -> dict[str, Any]:
 
 
 def _items(field: str, text: str) -> object:
-    if field == "max_run_mb":
+    if field == "sign_key":
+        return text
+    if field == "retain_days" and "=" in text:
+        pairs = (item.partition("=") for item in text.split(","))
+        return {name.strip(): _items(field, days.strip()) for name, _, days in pairs}
+    if field in ("max_run_mb", "retain_days"):
         return float(text) if text.replace(".", "", 1).isdecimal() else None
     if text.replace(" ", "").startswith(('["', "[]")):
         import json
@@ -103,6 +119,15 @@ def _items(field: str, text: str) -> object:
 
 
 def _checked(field: str, value: object, where: str) -> Any:
+    if field == "sign_key":
+        if not isinstance(value, str):
+            raise DejarunError(f'{where} must be the path of a private key, such as "/etc/dejarun/private.pem".')
+        return value
+    if field == "retain_days":
+        days: Any = value if isinstance(value, dict) else dict.fromkeys(Retention._fields, value)
+        if not all(key in Retention._fields and type(n) in (int, float) and n >= 0 for key, n in days.items()):
+            raise DejarunError(f"{where} must be a number of days, or two: {{ failed = 90, healthy = 7 }}.")
+        return Retention(**days)
     if field == "max_run_mb":
         if not isinstance(value, int | float) or not 0 < value < 1e9:
             raise DejarunError(f"{where} must be a number above 0, such as 64.")

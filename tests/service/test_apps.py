@@ -63,6 +63,7 @@ async def agent(ticket: Ticket, request: Request):
     dejarun.label(user=ticket.user)
     order = []
     await asyncio.gather(*(fetch(ticket.user, n, order) for n in range(4)))
+    order += await asyncio.gather(asyncio.wait_for(asyncio.Event().wait(), 0.01), return_exceptions=True)
     prompt = f"{ticket.user} {order} {token()} {INSTANCE} {request.state.config} {time.time()}"
     messages = [{"role": "user", "content": prompt}]
     reply = await model.chat.completions.create(model="m", messages=messages, tools=TOOLS)

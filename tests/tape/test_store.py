@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from dejarun._archive.archive import resolve
 from dejarun._errors import TapeError
 from dejarun._tape import store
 
@@ -27,13 +28,13 @@ def test_a_folder_of_the_users_is_not_hidden_from_git(tmp_path, monkeypatch):
 def test_names_resolve(tmp_path):
     project = str(tmp_path)
     with pytest.raises(TapeError, match="dejarun record"):
-        store.resolve("last", project)
+        resolve("last", project)
     old, new = (store.path_for(project, run_id) for run_id in ("20010101-000000-aaaaaaaa", store.new_id()))
     for path in (new, old):
         Path(path).touch()
-    assert store.resolve("last", project) == new
-    assert store.resolve("2001", project) == store.resolve(old, project) == old
+    assert resolve("last", project) == new
+    assert resolve("2001", project) == resolve(old, project) == old
     with pytest.raises(TapeError, match="2 run ids"):
-        store.resolve("20", project)
+        resolve("20", project)
     with pytest.raises(TapeError, match="No tape"):
-        store.resolve("absent", project)
+        resolve("absent", project)

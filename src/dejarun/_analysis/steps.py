@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dejarun._analysis.jsonable import body, jsonable, moment, readable
 from dejarun._tape import http
 from dejarun._tape.reader import Recording
-from dejarun._tape.records import Answer, Begin, Data, Sent
+from dejarun._tape.records import SCRUBBED, Answer, Begin, Data, Sent
 
 _FIELDS = (
     "n", "kind", "name", "origin", "inside", "lane", "site", "started", "ended", "finish_order",
@@ -62,6 +62,11 @@ class Step:
     @property
     def error(self) -> dict[str, Data] | None:
         return self._error
+
+    @property
+    def scrubbed(self) -> bool:
+        """`dejarun scrub` has replaced something in it."""
+        return str(self.id) in self._recording.facts.get(SCRUBBED, ())
 
     @property
     def answered(self) -> bool:

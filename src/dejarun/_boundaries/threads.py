@@ -10,7 +10,7 @@ from typing import Any
 
 from dejarun._boundaries._patching import pin_hash, wrap
 from dejarun._boundaries.locks import in_order
-from dejarun._engine import context
+from dejarun._engine import context, frames
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
 
@@ -40,6 +40,9 @@ def run_in(lane: Lane, work: Callable[..., Any], *args: Any) -> Any:
         return work(*args)
     finally:
         context.enter(previous)
+
+
+frames.roots.add(run_in.__code__)
 
 
 def _patch_threads() -> None:
@@ -133,7 +136,7 @@ def _patch_pool(pool_class: Any) -> None:
         if (lane := here()) is None or context.process_lane() is not None:
             return adjust(self)  # type: ignore[no-any-return]
         maker = getattr(self, "_dejarun_maker", None)
-        with context.live(lane.value("older pool", lambda: maker is None or maker() is not lane.run)):
+        with context.live(lane.value("pool", lambda: maker is None or maker() is not lane.run)):
             adjust(self)
 
 

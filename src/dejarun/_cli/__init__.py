@@ -22,6 +22,12 @@ COMMANDS = {
     "resample": ("ask a model each recorded prompt again, and count how often its decisions hold", 2),
     "import": ("make tapes from a cassette, a HAR file, a trace or a list of chat messages", 2),
     "export": ("write a tape as an OpenTelemetry trace or as JSON Lines", 2),
+    "sign": ("sign a tape with an Ed25519 key", 2),
+    "verify": ("check that a tape is unchanged, and say who recorded it", 2),
+    "scrub": ("copy a tape without some text, so that it can be shared and still replays", 2),
+    "erase": ("remove the runs that have a label or hold a text, for good", 2),
+    "pin": ("keep a tape from gc and erase", 2),
+    "gc": ("delete the runs that are older than retain_days", 2),
 }
 
 
@@ -56,6 +62,8 @@ def main(argv: list[str] | None = None) -> int:
         code: int = module.run(args)
         if sys.stdout is not None:
             sys.stdout.flush()
+        if name in ("import", "blame", "ls"):
+            upload()
     except BrokenPipeError:  # the reader has seen enough; the interpreter must not flush again
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 141
@@ -65,6 +73,15 @@ def main(argv: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return code
+
+
+def upload() -> None:
+    """Send what waits in the spool, if the store is on S3."""
+    if os.environ.get("DEJARUN_STORE", "").startswith("s3://"):
+        from dejarun import _settings
+        from dejarun._archive import uploading
+
+        uploading.send_pending(_settings.find_project())
 
 
 def _overview(words: list[str]) -> NoReturn:

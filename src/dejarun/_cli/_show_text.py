@@ -54,6 +54,8 @@ def _heading(tape: Tape, timed: bool) -> Iterator[Line]:
         "imported": imported and f"{imported.get('file')} ({imported.get('format')})",
         "started": timed and tape.header.get("started"),
         "parent": tape.parent,
+        "scrubbed": _scrubbed(tape),
+        "signed": "signature" in tape.facts and "it says so; `dejarun verify` checks that",
         "labels": " ".join(f"{key}={value}" for key, value in tape.labels.items()),
     }
     for title, value in facts.items():
@@ -61,6 +63,13 @@ def _heading(tape: Tape, timed: bool) -> Iterator[Line]:
             yield [(f"  {title:8} ", "dim"), str(value)]
     if tape.outcome.failed or not imported:
         yield [("  outcome  ", "dim"), (_ending(tape), "red" if tape.outcome.failed else "green")]
+
+
+def _scrubbed(tape: Tape) -> str:
+    if not isinstance(stand_ins := tape.header.get("scrubbed"), list):
+        return ""
+    steps = ", ".join(str(step.n) for step in tape.steps if step.scrubbed)
+    return f"text was removed, and reads {', '.join(map(str, stand_ins))}" + (f": in steps {steps}" if steps else "")
 
 
 def _ending(tape: Tape) -> str:

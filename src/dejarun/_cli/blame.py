@@ -17,12 +17,12 @@ from urllib.parse import urlsplit
 
 from dejarun import _settings
 from dejarun._analysis import ModelStep, Step, Tape
+from dejarun._archive.archive import resolve
 from dejarun._cli import _changes
 from dejarun._cli._terminal import inert
 from dejarun._engine import requested
 from dejarun._errors import DejarunError, say
 from dejarun._experiments import blame, checks, trial
-from dejarun._tape import store
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.trials < 1 or (args.max_calls or 0) < 0:
         raise DejarunError("--trials must be at least 1, and --max-calls cannot be negative.")
-    tape = Tape(store.resolve(args.tape, _settings.find_project()))
+    tape = Tape(resolve(args.tape, _settings.find_project()))
     check = checks.load(args.check) if args.check else checks.not_failed
     changes = _changes.keywords(args)
     changes["live"] = list(dict.fromkeys(["model", *args.live]))

@@ -9,7 +9,7 @@ import sys
 from dejarun import _settings
 from dejarun._analysis import Tape
 from dejarun._analysis.diff import LEVELS, Diff, compare
-from dejarun._tape import store
+from dejarun._archive.archive import resolve
 
 _BOLD, _RED, _GREEN, _YELLOW = "1", "31", "32", "33"
 _STYLES = (
@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     project = _settings.find_project()
-    a, b = (Tape(store.resolve(name, project)) for name in (args.a, args.b))
+    a, b = (Tape(resolve(name, project)) for name in (args.a, args.b))
     diff = compare(a, b, args.level, _settings.load(project).volatile)
     if args.json:
         print(json.dumps(diff.to_json(), indent=2))

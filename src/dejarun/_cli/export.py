@@ -5,9 +5,9 @@ import sys
 
 from dejarun import _settings
 from dejarun._analysis import Tape
+from dejarun._archive.archive import resolve
 from dejarun._errors import TapeError, say
 from dejarun._exchange import exporting, jsonl, otlp
-from dejarun._tape import store
 
 _FORMATS = {"otlp": otlp.export, "jsonl": jsonl.export}
 
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    path = store.resolve(args.tape, _settings.find_project())
+    path = resolve(args.tape, _settings.find_project())
     try:
         pieces = _FORMATS[args.format](Tape(path))
         if args.output in (None, "-"):

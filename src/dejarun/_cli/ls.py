@@ -35,25 +35,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from dejarun import _settings
-    from dejarun._analysis import listing
+    from dejarun._archive import index
+    from dejarun._archive.archive import Archive
     from dejarun._errors import say
-    from dejarun._tape import store
 
-    folder = store.location(_settings.find_project())
-    query = listing.Query(dict(args.label), args.failed, args.model, args.tool, args.since, args.grep)
-    rows = listing.runs(folder, query)
+    archive = Archive(_settings.find_project())
+    since = args.since and args.since.strftime("%Y-%m-%dT%H:%M:%S.%f")
+    query, tapes = index.Query(tuple(args.label), args.failed, args.model, args.tool, since), archive.tapes()
+    rows = index.runs(archive, query, tapes)
+    if args.grep:
+        from dejarun._archive import grepping
+
+        rows = grepping.holding(args.grep, rows, tapes)
     if args.json:
-        print(json.dumps(rows, indent=2))
+        print("[" + ",\n ".join(map(json.dumps, rows)) + "]")
     elif rows:
         _print(rows)
+    elif any(query) or args.grep:
+        say(f"no such runs in {archive.name}")
     else:
-        say(f"no such runs in {folder}" if any(query) else f"no runs in {folder}. Make one with `dejarun record`.")
+        say(f"no runs in {archive.name}. Make one with `dejarun record`.")
     return 0
 
 
 def _outcome(row: dict[str, Any]) -> str:
-    if row["exit_code"] is None or row["problem"]:
-        return "running" if row["running"] else "incomplete" if row["steps"] is not None else "damaged"
+    if row["running"] or (row["problem"] and row["path"]):
+        return "running" if row["running"] else "incomplete"
     causes = [row["status"], row["exception"] and row["exception"].rpartition(".")[2], row["flags"] and "flagged"]
     return " ".join(str(cause) for cause in causes if cause) or (f"exit {row['exit_code']}" if row["failed"] else "ok")
 
@@ -63,7 +70,7 @@ def _cells(row: dict[str, Any]) -> list[str]:
     about = [*(f"{key}={value}" for key, value in row["labels"].items()), *map(repr, row["flags"])]
     return [
         row["id"],
-        "tape" if row["path"] else "summary",
+        "summary" if not row["path"] else "pinned" if row["pinned"] else "tape",
         _outcome(row),
         f"{row['seconds']:.2f} s",
         str(sum(row["tokens"].values()) or "-"),

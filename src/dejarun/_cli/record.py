@@ -2,6 +2,7 @@
 
 import argparse
 
+from dejarun._cli import upload
 from dejarun._errors import DejarunError
 
 
@@ -39,4 +40,6 @@ def run(args: argparse.Namespace) -> int:
         return process.exit_like(code)
     if args.keep or args.sample is not None:
         raise DejarunError("--keep and --sample choose among the requests of a service. Add --each MODULE:NAME.")
-    return process.exit_like(recording.record(args.command, args.output, dict(args.label)))
+    code = recording.record(args.command, args.output, dict(args.label))
+    upload()
+    return process.exit_like(code)

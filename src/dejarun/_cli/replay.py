@@ -2,7 +2,7 @@
 
 import argparse
 
-from dejarun._cli import _changes
+from dejarun._cli import _changes, upload
 from dejarun._errors import DejarunError, say
 
 
@@ -29,10 +29,10 @@ def run(args: argparse.Namespace) -> int:
     import json
 
     from dejarun import _session, _settings
+    from dejarun._archive.archive import resolve
     from dejarun._launch import process, replaying
-    from dejarun._tape import store
 
-    tape = store.resolve(args.tape, _settings.find_project())
+    tape = resolve(args.tape, _settings.find_project())
     if args.report:
         _session.check_writable(args.report, "the report")
         if _session.is_tape(args.report):
@@ -45,6 +45,8 @@ def run(args: argparse.Namespace) -> int:
     if args.report:
         with open(args.report, "w", encoding="utf-8") as file:
             file.write(json.dumps(replayed.report, indent=2) + "\n")
+    if replayed.tape is not None:
+        upload()
     return process.exit_like(replayed.code)
 
 

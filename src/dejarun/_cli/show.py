@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from dejarun import _settings
 from dejarun._analysis import Step, Tape
 from dejarun._analysis.jsonable import jsonable
+from dejarun._archive.archive import resolve
 from dejarun._cli import _show_text
 from dejarun._cli._terminal import Terminal, inert
 from dejarun._errors import DejarunError, TapeError
-from dejarun._tape import store
 
 _WARNINGS = 5
 
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    path = store.resolve(args.tape, _settings.find_project())
+    path = resolve(args.tape, _settings.find_project())
     try:
         tape = Tape(path)
         steps = tape.steps if args.step is None else [_step(tape, args.step)]

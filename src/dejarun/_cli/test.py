@@ -103,9 +103,9 @@ def _check_arguments(args: argparse.Namespace) -> None:
 
 
 def _request(args: argparse.Namespace, project: str) -> suite_plan.Request:
-    if not args.paths and not os.path.isdir(store.location(project)):
+    if not args.paths and not store.url() and not os.path.isdir(store.location(project)):
         raise DejarunError("no tapes were named, and the store has none. Name some, or make one with `dejarun record`.")
-    tapes = find_tapes(args.paths or [os.path.relpath(store.location(project))], project)
+    tapes = find_tapes(args.paths or [store.url() or os.path.relpath(store.location(project))], project)
     changes = _changes.keywords(args)
     request = suite_plan.Request(tapes, args.command, changes, args.level, args.check, args.trials, args.baseline)
     if args.baseline and not request.job().may_be_live:

@@ -22,6 +22,7 @@ _LINES_IN_A_KEY = 3
 _owners: dict[str | None, int] = {}
 _lines: dict[str, list[str]] = {}
 block_frames: list[FrameType | None] = []  # a recording and its replay may be called from different lines there
+roots: set[object] = set()  # the code that starts a callback or a job
 _callers: dict[tuple[object, ...], Caller] = {}
 
 
@@ -148,6 +149,8 @@ def caller() -> Caller:
     frame: FrameType = sys._getframe(1)
     via = "-"
     while (kind := owner(frame)) < LIBRARY and frame.f_back is not None:
+        if kind == OURS and frame.f_code in roots:  # beyond it is a server or a pool, which a replay may not have
+            return Caller(f"{via} - - -", None, False)
         if kind == STANDARD:
             if _is_import(frame):
                 break

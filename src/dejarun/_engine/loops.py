@@ -46,6 +46,9 @@ class Callback(NamedTuple):
             thread.lane = previous
 
 
+frames.roots.add(Callback.run.__code__)
+
+
 class LoopOrder(ABC):
     """One run's work on one loop."""
 

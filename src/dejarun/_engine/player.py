@@ -19,7 +19,7 @@ from dejarun._engine.script import Entry
 from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape
 from dejarun._engine.taped_crossing import TapedCrossing, TapedSetUp
 from dejarun._tape import values
-from dejarun._tape.records import ORIGIN, STAND_IN, Data, LaneStart
+from dejarun._tape.records import ORIGIN, SCRUBBED, STAND_IN, Data, LaneStart
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -33,7 +33,18 @@ if TYPE_CHECKING:
     from dejarun._tape.redaction import Redactor
 
 T = TypeVar("T")
-_NOT_INHERITED = ("outcome", "source", "package", "uncaptured", "waiting", "flag", STAND_IN, ORIGIN)
+_NOT_INHERITED = (
+    "outcome",
+    "source",
+    "package",
+    "uncaptured",
+    "waiting",
+    "flag",
+    "signature",
+    SCRUBBED,
+    STAND_IN,
+    ORIGIN,
+)
 _DEBUGGERS = ("bdb", "pydevd")  # a pause in one is no stall
 _MOST_TIMERS_HURRIED = 200  # in a row; a new timer that repeats must not hold off the end of a stall
 

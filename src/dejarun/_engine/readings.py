@@ -38,7 +38,7 @@ class Readings:
 
     def _find_strays(self, lane: int | None, key: str, file: str | None) -> list[deque[Data]]:
         """Values for a caller that the tape does not know. They must be ones that their own caller cannot ask for."""
-        source, via, module, function, lines = key.split(" ")
+        source, via, module, function, lines = key.rsplit(" ", 4)
         same_module = f"{source} {via} {module} "
         as_script = f"{source} {via} __main__ {function} {lines.split(',')[0]},"
         texts = frames.known_lines() if file else []
@@ -50,7 +50,7 @@ class Readings:
             elif file and other_lane == lane and module != "__main__" and f"{other_key},".startswith(as_script):
                 found.append((0, queue))  # a test imports what was recorded as a script
             elif file and other_lane == lane and other_key.startswith(same_module):
-                other_function, other_lines = other_key.split(" ")[-2:]
+                other_function, other_lines = other_key.rsplit(" ", 4)[-2:]
                 name, then = other_function.rpartition(".")[2], other_lines.split(",")
                 renamed = name[0] != "<" and not any(f"def {name}(" in text for text in texts)
                 if renamed or not present.issuperset(then):

@@ -12,7 +12,7 @@ from dejarun._errors import DejarunError
 from dejarun._exchange import cassettes, chats, har, jsonl, langfuse, source, traces
 from dejarun._exchange.runs import Run
 from dejarun._exchange.source import BadSource
-from dejarun._session import check_output, is_tape
+from dejarun._session import check_output, is_tape, sign
 from dejarun._tape import store
 from dejarun._tape.records import Data
 from dejarun._tape.redaction import Redactor
@@ -97,6 +97,7 @@ def write(runs: list[Run], file: str, output: str | None) -> list[Imported]:
             redactor = Redactor(settings)
             redactor.learn_environment(os.environ)
             _write(run, run_id, file, drafts[-1], redactor)
+            sign(drafts[-1], project, settings)
         for draft, path in zip(drafts, paths, strict=True):
             os.replace(draft, os.path.realpath(path))
     except BaseException:

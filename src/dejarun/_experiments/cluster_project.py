@@ -17,7 +17,7 @@ from dejarun._experiments.suite import Job
 from dejarun._launch import commands
 from dejarun._tape.redaction import Redactor
 
-OVERRIDES = tuple(f"DEJARUN_{field.upper()}" for field in _settings.Settings._fields)
+OVERRIDES = tuple(f"DEJARUN_{field.upper()}" for field in _settings.Settings._fields if field != "sign_key")
 PYTHON = "\0python"  # in a command, the worker's own interpreter
 _MOST_BYTES = 256 << 20
 _SHORTEST_KEY = 12

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 
+from dejarun._archive.archive import Archive, is_fork, resolve
 from dejarun._errors import DejarunError
 from dejarun._tape import store
 
@@ -16,14 +17,18 @@ def find_tapes(names: Iterable[str], project: str) -> list[str]:
     """
     found: dict[str, str] = {}
     for name in names:
-        if os.path.isdir(name):
+        if name.rstrip("/") == store.url():
+            paths = list(Archive(project).files())
+            if not (paths := [path for path in paths if not is_fork(path)] or paths):
+                raise DejarunError(f"{name} holds no tape. Make some with `dejarun record`.")
+        elif os.path.isdir(name):
             paths = sorted(_under(name))
             if not (paths := [path for path in paths if not _is_stored_fork(path, project)] or paths):
                 raise DejarunError(
                     f"{name} holds no {store.SUFFIX} file. Make tapes with `dejarun record`, or with `dejarun import`."
                 )
         else:
-            paths = [store.resolve(name, project)]
+            paths = [resolve(name, project)]
         for path in paths:
             found.setdefault(os.path.realpath(path), path)
     return list(found.values())
@@ -31,13 +36,14 @@ def find_tapes(names: Iterable[str], project: str) -> list[str]:
 
 def _is_stored_fork(path: str, project: str) -> bool:
     folder = os.path.realpath(os.path.dirname(path))
-    return folder == os.path.realpath(store.location(project)) and store.is_fork(path)
+    return folder == os.path.realpath(store.location(project)) and is_fork(path)
 
 
 def _under(top: str) -> Iterator[str]:
     def refuse(error: OSError) -> None:
         raise DejarunError(f"cannot look for tapes in {error.filename}: {error.strerror}.")
 
-    for folder, _, files in os.walk(top, onerror=refuse):
+    for folder, inner, files in os.walk(top, onerror=refuse):
+        inner[:] = [name for name in inner if not name.startswith("s3%")]  # the spool of another store
         if folder == top or SUITE_MARK not in files:
             yield from (os.path.join(folder, file) for file in files if file.endswith(store.SUFFIX))

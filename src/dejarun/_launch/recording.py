@@ -24,6 +24,7 @@ def record(command: list[str], output: str | None, labels: dict[str, str]) -> in
     project = _settings.find_project()
     settings = _settings.load(project)
     commands.check(command)
+    _session.signing_key(project, settings)
     run_id = store.new_id()
     tape = os.path.realpath(output) if output else store.path_for(project, run_id)
     name = output or os.path.relpath(tape)
@@ -61,6 +62,7 @@ def record(command: list[str], output: str | None, labels: dict[str, str]) -> in
         else:
             cause = f" by {ending}" if (ending := _note_signal(tape, settings, outcome)) else ""
             say(f"the program was cut off{cause}, so {name} is incomplete. It holds every step until then.")
+        _session.sign(tape, project, settings)
     return outcome.code
 
 

@@ -75,6 +75,8 @@ def replay(
             return replayed._replace(text=f"{replayed.text}\nIts tape was lost: {lost}")
         if replayed.report["verdict"] not in ("diverged", "stopped"):
             recording.append_end(plan["fork"], settings, env, shell_code(outcome.code), [])
+        if launch is hooking.launch:  # else it is a trial of a suite
+            _session.sign(plan["fork"], project, settings)
         return replayed._replace(tape=plan["fork"], report=replayed.report | {"tape": plan["fork"]})
 
 

@@ -2,12 +2,14 @@
 
 import os
 import sys
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from dejarun import _settings
 from dejarun._engine.paths import PACKAGE, is_library, is_within
 from dejarun._errors import DejarunError, say
 from dejarun._launch import commands, hooking, recording
+from dejarun._tape import store
 
 _MAIN = os.path.join(PACKAGE, "_launch", "request_main.py")
 
@@ -28,10 +30,17 @@ def serve(command: list[str], each: str, keep: str, sample: float, labels: dict[
     options = starting.options(each, keep, sample, labels, command, _settings.find_project())
     env = hooking.caller_environment()
     plan = {"mode": "serve", "options": options}
-    say(f"recording each request of {each} to {os.path.relpath(options['store'])}")
-    with hooking.launch(command, plan, env, {"PYTHONHASHSEED": recording.hash_seed(env)}) as outcome:
-        if -outcome.code not in outcome.signals:
-            hooking.require_start(outcome, command, "recorded")
+    say(f"recording each request of {each} to {store.url() or os.path.relpath(options['store'])}")
+    uploader = starting.start_uploader(options["project"]) if store.url() else None
+    try:
+        with hooking.launch(command, plan, env, {"PYTHONHASHSEED": recording.hash_seed(env)}) as outcome:
+            if -outcome.code not in outcome.signals:
+                hooking.require_start(outcome, command, "recorded")
+    finally:
+        if uploader is not None:
+            os.close(uploader[1])
+            with suppress(ChildProcessError):
+                os.waitpid(uploader[0], 0)
     return outcome.code
 
 

@@ -62,6 +62,7 @@ class Service:
         with context.live():
             settings = _settings.load(options.project)
             self._set_up = SetUpRecorder(Paths(options.project), settings, _session.new_redactor(settings), self.warn)
+            _session.signing_key(options.project, settings)
             prepare.prepare(self._set_up)
         setup.of_service = self._set_up
         attaching.watch(self._target, self._attach)
@@ -150,6 +151,9 @@ class Service:
             else:
                 run.discard()
             run.finish(code)
+            if is_kept:
+                path = os.path.join(self.options.store, run.id + store.SUFFIX)
+                _session.sign(path, self.options.project, run.settings, partial(self._lost, what="tapes not signed"))
             self._counts["failed"] += failed
             self._counts["tapes kept"] += is_kept and run.problem is None
             if run.problem is not None:

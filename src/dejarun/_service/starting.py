@@ -28,7 +28,7 @@ def options(
         raise DejarunError(
             "a sample is taken of the tapes that would be dropped, and all are kept. Add --keep failures."
         )
-    _settings.load(project)
+    _session.signing_key(project, _settings.load(project))
     _check_target(Target.parse(each), command, project)
     folder = store.store_folder(project)
     _session.check_writable(os.path.join(folder, "a.tape"), "tapes")
@@ -66,9 +66,20 @@ def launched(plan: dict[str, Any]) -> None:
         service.start(service.Options(**given | {"header": given["header"] | {"hash_seed": plan["hash_seed"]}}))
 
 
+def start_uploader(project: str) -> tuple[int, int]:
+    """A process of its own, clear of the service's forks and threads. Returns its id, and the pipe that it lives by."""
+    theirs, ours = os.pipe()
+    words = [sys.executable, "-P", "-m", "dejarun._archive.uploading", project]
+    pid = os.posix_spawn(sys.executable, words, os.environ, file_actions=[(os.POSIX_SPAWN_DUP2, theirs, 0)])
+    os.close(theirs)
+    return pid, ours
+
+
 def install(each: str, keep: str, sample: float, labels: dict[str, str]) -> None:
     if setup.of_service is not None or context.lane_even_if_live() is not None:
         return
     seed = os.environ.get("PYTHONHASHSEED", "")
     given = options(each, keep, sample, labels, sys.orig_argv, _settings.find_project())
+    if store.url() is not None:
+        start_uploader(given["project"])
     launched({"options": given, "hash_seed": seed if seed.isdigit() else None})

@@ -11,6 +11,7 @@ STAND_IN = "stand-in"  # a fact table: the id of a tool step whose body cannot r
 ORIGIN = "origin"  # in a fork: the id of a crossing that did not come from the parent -> "live" or "edited"
 TOOLS = "tool"  # the name of each tool that a model was offered -> whether its code was found
 RESPONSE, RESPONSE_HEAD = "response", "response head"  # the ops under which a service's request is answered
+SCRUBBED = "scrubbed"  # in a scrubbed copy: the ids of the crossings, and the other places, that were changed
 SET_UP = -1  # the lane of what a process did to get ready: no steps, in no order
 # Where an event fell among the callbacks of an event loop: [the loop's lane, callbacks since its last event, idle].
 Position = list[int] | None

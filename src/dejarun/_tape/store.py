@@ -1,4 +1,4 @@
-"""Where tapes are kept, and how a name on the command line finds one."""
+"""Where tapes are kept."""
 
 import os
 from time import gmtime, strftime, time_ns
@@ -6,15 +6,31 @@ from time import gmtime, strftime, time_ns
 from dejarun._errors import TapeError
 
 SUFFIX = ".tape"
+DRAFT = ".part"  # ends the name of a file that is not yet whole
 _DIGITS = "0123456789abcdefghjkmnpqrstvwxyz"
 _urandom = os.urandom
 
 
+def url() -> str | None:
+    """The store's, if it is on S3. Raises `TapeError` for any other kind of URL."""
+    chosen = os.environ.get("DEJARUN_STORE", "")
+    if "://" not in chosen and not chosen.lower().startswith("s3:"):
+        return None
+    import re
+
+    if not re.fullmatch(r"s3://[a-z0-9][a-z0-9._-]{1,254}(/(?!\.\.?(/|$))[\w.=+@,-]+)*/?", chosen, re.ASCII):
+        shown = re.sub(r"(?<=//)[^/]*@", "", chosen)  # it may hold a password
+        raise TapeError(f"DEJARUN_STORE is {shown}. Name a folder, or s3://BUCKET/PREFIX with AWS_ENDPOINT_URL.")
+    return chosen.rstrip("/")
+
+
 def location(project: str) -> str:
-    chosen = os.environ.get("DEJARUN_STORE")
-    if chosen and "://" in chosen:
-        raise TapeError(f"DEJARUN_STORE is {chosen}, but this version keeps tapes in folders only. Name a folder.")
-    return os.path.abspath(os.path.expanduser(chosen) if chosen else os.path.join(project, ".dejarun"))
+    """The folder that new tapes go to: the store, or the spool of one on S3."""
+    own = os.path.join(project, ".dejarun")
+    if (remote := url()) is not None:
+        name = remote.removeprefix("s3://").replace("/", "%")
+        return os.path.abspath(os.path.join(os.environ.get("DEJARUN_SPOOL") or own, f"s3%{name}"))
+    return os.path.abspath(os.path.expanduser(os.environ.get("DEJARUN_STORE") or own))
 
 
 def store_folder(project: str) -> str:
@@ -28,7 +44,9 @@ def make(folder: str) -> str:
     A folder that the user made and named in `DEJARUN_STORE` is left as it is.
     """
     try:
-        ours = not os.path.isdir(folder) or not os.environ.get("DEJARUN_STORE")
+        ours = not os.path.isdir(folder) or not os.environ.get("DEJARUN_STORE") or url() is not None
+        if not os.path.isdir(parent := os.path.dirname(folder)) and url() is not None:
+            os.makedirs(parent, mode=0o700, exist_ok=True)
         os.makedirs(folder, mode=0o700, exist_ok=True)
         if ours and not os.path.exists(ignore := os.path.join(folder, ".gitignore")):
             with open(ignore, "w", encoding="ascii") as file:
@@ -50,48 +68,3 @@ def new_id() -> str:
 def path_for(project: str, run_id: str) -> str:
     """Where a new run's tape goes. The store exists afterwards."""
     return os.path.join(store_folder(project), run_id + SUFFIX)
-
-
-def resolve(name: str | os.PathLike[str], project: str) -> str:
-    """The path of the tape that `name` means: a path, a run id or a unique prefix of one, or `last`.
-
-    Raises:
-        TapeError: No tape has that name, or several do.
-    """
-    name = os.fspath(name)
-    if os.path.isfile(name) or os.sep in name:
-        return name
-    folder = location(project)
-    try:
-        files = sorted(file for file in os.listdir(folder) if file.endswith(SUFFIX))
-    except (FileNotFoundError, NotADirectoryError):
-        files = []
-    except OSError as error:
-        raise TapeError(f"Cannot list the tapes in {folder}: {error.strerror}.") from None
-    if name == "last":
-        if not files:
-            raise TapeError(f"There is no tape in {folder} yet. Make one with: dejarun record -- python agent.py")
-        # Ids sort by their start. A tape that was copied in under another name is not a recording made here.
-        recorded = [file for file in files if file[:8].isdigit() and file[8:9] == "-"]
-        paths = [os.path.join(folder, file) for file in recorded or files]
-        if not recorded:
-            return max(paths, key=os.path.getmtime)
-        return next((path for path in reversed(paths) if not is_fork(path)), paths[-1])
-    matches = [name + SUFFIX] if name + SUFFIX in files else [file for file in files if name and file.startswith(name)]
-    if len(matches) == 1:
-        return os.path.join(folder, matches[0])
-    if matches:
-        some = ", ".join(file.removesuffix(SUFFIX) for file in matches[-3:])
-        raise TapeError(f"{len(matches)} run ids start with {name!r}, such as {some}. Give more of the id.")
-    if os.path.exists(name):
-        return name  # the reader says what is wrong with it
-    raise TapeError(f"No tape {name!r}: no such file, and no such run in {folder}. Give a path, a run id or `last`.")
-
-
-def is_fork(path: str) -> bool:
-    from dejarun._tape.reader import read_header
-
-    try:
-        return read_header(path).get("parent") is not None
-    except TapeError:
-        return False

@@ -1,49 +1,68 @@
-"""The rows that a service's requests leave in the store: JSON Lines, in a file for each day and process."""
+"""The rows that runs leave in the store: JSON Lines, in a file for each day and process."""
 
 from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from fcntl import LOCK_NB, LOCK_SH, flock
 from typing import Any
 
-_FOLDER = "summaries"
-_FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+FOLDER, SUFFIX = "summaries", ".jsonl"
+_FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW
+
+
+def new_name(start: str) -> str:
+    """Relative to the store."""
+    return f"{FOLDER}/{start}-{os.urandom(8).hex()}{SUFFIX}"
 
 
 class Appender:
-    """It holds no file open, so that a store that was cleared or mended is simply written again."""
+    """It holds no file open, so that a store that was cleared or mended is simply written again. It never waits."""
 
     def __init__(self, store: str) -> None:
-        self._folder = os.path.join(store, _FOLDER)
-        self._name = os.urandom(4).hex()
-        self._is_torn = False
+        self._store = store
+        self._day = self._path = ""
 
     def append(self, row: dict[str, Any]) -> None:
         """Raises `OSError`."""
-        path = os.path.join(self._folder, f"{row['id'][:8]}-{self._name}.jsonl")
-        line = b"\n" * self._is_torn + json.dumps(row, separators=(",", ":"), default=str).encode() + b"\n"
+        line = json.dumps(row, separators=(",", ":"), default=str).encode() + b"\n"
+        day = row["id"][:8]
         try:
-            fd = os.open(path, _FLAGS, 0o600)
+            if day == self._day and self._write(line, _FLAGS & ~os.O_CREAT):
+                return
+            self._day, self._path = day, os.path.join(self._store, new_name(day))
+            os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
+            while not self._write(line, _FLAGS):
+                self._path = os.path.join(self._store, new_name(day))
+        except OSError:
+            self._day = ""  # its last line may be torn
+            raise
+
+    def _write(self, line: bytes, flags: int) -> bool:
+        """False if the file is being rewritten or uploaded, or has been."""
+        try:
+            fd = os.open(path := self._path, flags, 0o600)
         except FileNotFoundError:
-            os.makedirs(self._folder, 0o700, exist_ok=True)
-            fd = os.open(path, _FLAGS, 0o600)
+            if flags & os.O_CREAT:
+                raise
+            return False
         try:
-            self._is_torn = True
+            flock(fd, LOCK_SH | LOCK_NB)
+            os.stat(path)
             while line:
                 line = line[os.write(fd, line) :]
-            self._is_torn = False
+        except (BlockingIOError, FileNotFoundError):
+            return False
         finally:
             os.close(fd)
+        return True
 
 
-def read(store: str) -> Iterator[dict[str, Any]]:
+def rows(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
     """A line that a kill or a full disk has torn is passed over."""
-    folder = os.path.join(store, _FOLDER)
-    for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
-        with suppress(FileNotFoundError, IsADirectoryError), open(os.path.join(folder, name), "rb") as file:
-            for line in file:
-                with suppress(ValueError, RecursionError):
-                    if isinstance(row := json.loads(line), dict) and isinstance(row.get("id"), str):
-                        yield row
+    for line in lines:
+        with suppress(ValueError, RecursionError):
+            if isinstance(row := json.loads(line), dict) and isinstance(row.get("id"), str) and "/" not in row["id"]:
+                yield row

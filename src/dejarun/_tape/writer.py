@@ -7,7 +7,7 @@ import os
 from _thread import RLock
 from collections import deque
 from contextlib import suppress
-from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, flock
+from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, LOCK_UN, flock
 from io import BufferedReader, FileIO
 from os import close, fstat, ftruncate, getpid, write
 from os import open as open_fd
@@ -72,9 +72,8 @@ class Writer:
         try:
             if _fchmod and S_ISREG(fstat(fd).st_mode):
                 _fchmod(fd, 0o600)
-            if start is not None:
-                with suppress(OSError):
-                    flock(fd, LOCK_EX | LOCK_NB)
+            with suppress(OSError):
+                flock(fd, LOCK_EX | LOCK_NB)
             _write_all(fd, _frames.MAGIC + frame)
         except BaseException:
             close(fd)
@@ -167,6 +166,8 @@ class Writer:
         finally:
             fd, ours, self._fd = self._fd, self._owns_fd(), -1
             if ours:
+                with suppress(OSError):
+                    flock(fd, LOCK_UN)  # a forked child may hold the descriptor too
                 close(fd)
 
     def _owns_fd(self) -> bool:
@@ -201,7 +202,7 @@ class Writer:
 
 
 def is_being_written(path: str) -> bool:
-    """Whether a request that is still under way has this tape open, as opposed to a worker that was killed."""
+    """Whether a run that is still under way has this tape open, as opposed to one that was killed."""
     try:
         with open(path, "rb") as file:
             flock(file, LOCK_SH | LOCK_NB)

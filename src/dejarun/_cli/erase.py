@@ -1,0 +1,39 @@
+"""`dejarun erase`"""
+
+import argparse
+
+from dejarun._cli.record import label_pair
+from dejarun._errors import DejarunError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exits with 1 if something was pinned or could not be searched, and so may still hold the data."
+    which = parser.add_mutually_exclusive_group(required=True).add_argument
+    which("--label", metavar="K=V", type=label_pair, action="append", default=[], help="the runs with this label")
+    which("--grep", metavar="TEXT", help="the runs that hold this text, as `dejarun ls --grep` finds them")
+    parser.add_argument("--yes", action="store_true", help="really erase them; without it, only say what would go")
+
+
+def run(args: argparse.Namespace) -> int:
+    from dejarun import _settings
+    from dejarun._archive import erasure
+    from dejarun._archive.archive import Archive
+    from dejarun._cli._show_words import counted
+
+    if args.grep is not None and not args.grep.strip():
+        raise DejarunError("--grep is empty, and would match every run. Give the text to erase.")
+    archive, criterion = Archive(_settings.find_project()), erasure.Criterion(args.label, args.grep)
+    plan = erasure.plan(archive, criterion)
+    has_work = bool(plan.tapes or plan.summaries or plan.suites)
+    receipt = erasure.carry_out(archive, criterion, plan) if args.yes and has_work else None
+    verb = "erased" if args.yes else "would erase"
+    lines = [f"{verb} {run_id}  {'a fork of such a run' if run_id in plan.forks else 'tape'}" for run_id in plan.tapes]
+    lines += [f"{verb} {run_id}  summary" for run_id in sorted(plan.summaries)]
+    lines += [f"{verb} {folder}  a suite's results" for folder in plan.suites]
+    lines += [f"kept {run_id}: it is pinned. Release it with: dejarun pin {run_id} --remove" for run_id in plan.pinned]
+    lines += [f"could not be searched: {why}" for why in plan.unsearched]
+    lines.append(f"{verb.capitalize()} {counted(len(plan.tapes) + len(plan.summaries), 'run')} of {archive.name}.")
+    if has_work:
+        lines.append(f"Receipt: {receipt}" if receipt else "This was a dry run. To erase for good, add --yes.")
+    print("\n".join("".join(each if each.isprintable() else "?" for each in line) for line in lines))
+    return int(args.yes and bool(plan.pinned or plan.unsearched))

@@ -1,0 +1,97 @@
+"""Tapes reach S3 whatever happens on the way, and never replace one another."""
+
+import os
+import shutil
+import signal
+import sys
+
+from support.project import DEJARUN
+from support.service import GUNICORN, Service, rows
+
+APP = """
+def app(environ, start_response):
+    start_response(environ["PATH_INFO"][1:] + " Done", [])
+    return [b"done"]
+"""
+
+
+def spooled(project):
+    return sorted(path.name for path in project.path.glob(".dejarun/s3*/*.tape"))
+
+
+def uploaded(s3):
+    return sorted(name for name in s3.objects() if name.endswith(".tape"))
+
+
+def test_an_outage_and_a_restart_lose_nothing(project, seaweed):
+    project.env |= seaweed.new_store()
+    project.write("app.py", APP)
+
+    def start():
+        return Service(project, (*GUNICORN, "--workers", "2"), "--keep", "failures")
+
+    def send(service):
+        assert [status for status, _ in service.post_all(["/200", "/500"] * 5)] == [200, 500] * 5
+
+    send(service := start())
+    service.wait_for(lambda: len(uploaded(seaweed)) == 5)
+    seaweed.relay.mode = "deaf"
+    send(service)
+    service.wait_for(lambda: "nothing is lost" in service.log)
+    seaweed.relay.mode = "down"
+    send(service)
+    assert len(spooled(project)) >= 10 and service.log.count("nothing is lost") == 1
+    os.killpg(service.process.pid, signal.SIGKILL)
+
+    send(service := start())
+    seaweed.relay.mode = "up"
+    service.wait_for(lambda: len(uploaded(seaweed)) == 20)
+    send(service)
+    service.stop()
+    assert spooled(project) == [] and len(uploaded(seaweed)) == 25
+
+    shutil.rmtree(project.path / ".dejarun")  # as on another machine
+    found = rows(project)
+    assert (len(found), sum(row["failed"] and row["path"].startswith("s3://") for row in found)) == (50, 25)
+    assert project.dejarun("replay", rows(project, "--failed")[7]["path"]).code == 0
+
+
+def test_install_uploads_from_a_process_of_its_own(project, seaweed):
+    project.env |= seaweed.new_store()
+    source = "import dejarun\ndejarun.install(each='agent:handle')\ndef handle(): pass\nhandle()"
+    result = project.python(source)  # it returns when the uploader has closed their standard error
+    assert result.code == 0 and len(uploaded(seaweed)) == 1 and spooled(project) == [], result.stderr
+
+
+def test_without_credentials_or_a_bucket_a_tape_waits(project, seaweed):
+    project.env |= seaweed.new_store()
+    for env, cause in [
+        ({"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}, "no credentials"),
+        ({"AWS_SECRET_ACCESS_KEY": "wrong"}, "refuses these credentials"),
+    ]:
+        result = project.dejarun("record", "--", sys.executable, "-c", "print('ran')", env=env)
+        assert (result.code, result.stdout) == (0, "ran\n") and cause in result.stderr, result.stderr
+        listed = project.dejarun("ls", env=env)
+        assert listed.code == 2 and cause in listed.stderr
+    assert "no such bucket" in project.dejarun("ls", env={"DEJARUN_STORE": "s3://absent"}).stderr
+    assert len(spooled(project)) == len(rows(project)) == len(uploaded(seaweed)) == 2 and spooled(project) == []
+
+
+def test_eight_racing_writers_overwrite_nothing(project, moto):
+    project.env |= moto.new_store()
+    spools, contents = [], []
+    for n in range(8):  # each has a tape of its own, and one whose name all the others use too
+        project.record(f"print({n})")
+        spools.append(spool := project.outside / str(n) / f"s3%tapes%{moto.prefix.replace('/', '%')}")
+        spool.mkdir(parents=True)
+        contents.append(project.tape.read_bytes())
+        for name in ("contested.tape", f"own-{n}.tape"):
+            shutil.copy(project.tape, spool / name)
+    writers = [project.start(*DEJARUN, "ls", env={"DEJARUN_SPOOL": spool.parent}) for spool in spools]
+    said = [writer.communicate()[1].decode() for writer in writers]
+    objects = moto.objects()
+    assert [objects[f"own-{n}.tape"] for n in range(8)] == contents
+    winner = contents.index(objects["contested.tape"])
+    for n, spool in enumerate(spools):
+        assert (spool / "contested.tape").exists() == ("another tape of that name" in said[n]) == (n != winner)
+    assert len(rows(project)) == 9
