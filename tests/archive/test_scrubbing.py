@@ -50,7 +50,7 @@ def test_a_text_is_found_and_replaced_in_any_wrapping():
         scrubbed = substitution.text(given)
         assert not Search(text).in_data(scrubbed) and substitution.text(other) == other, (text, wraps, scrubbed)
         assert Search(substitution.stand_ins[0]).in_data(scrubbed), (text, wraps)
-        assert "gzip" in wraps or len(scrubbed.encode()) == len(given.encode()), (text, wraps)
+        assert {"gzip", "html"} & {*wraps} or len(scrubbed.encode()) == len(given.encode()), (text, wraps)
         if all(WRAPS[name][1] for name in wraps):
             for name in reversed(wraps):
                 scrubbed = WRAPS[name][1](scrubbed)

@@ -74,6 +74,8 @@ def result(step: Step) -> str:
                 string(block.get("text")) for block in objects(fields.get("content")) if block.get("type") == "text"
             ]
             return brief("\n".join(texts) if texts else value)
+        case "input" if step.status is not None:
+            return f"{step.status} {brief(fields.get('body') or '')}"
         case "file" if "seekable" in mapping(fields.get("result", fields)):
             value = step.sent.get("write") or fields.get("content") or fields.get("read") or None
         case "process" if "start" in fields:
