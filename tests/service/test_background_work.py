@@ -77,3 +77,61 @@ def test_a_script_that_starts_a_worker_before_it_adds_its_routes(project, world)
     tapes = [row["path"] for row in rows(project)]
     assert len(tapes) == 3
     assert_all_replay(project, tapes)
+
+
+def test_an_aiohttp_server_is_refused_and_a_function_behind_it_is_recorded(project):
+    project.write(
+        "app.py",
+        """
+        import random, sys
+        from aiohttp import web
+
+        app, routes = web.Application(), web.RouteTableDef()
+
+        def answer(data):
+            return [data, random.random()]
+
+        @routes.post("/")
+        async def view(request):
+            return web.json_response(answer(await request.json()))
+
+        app.add_routes(routes)
+        web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]))
+        """,
+    )
+    refused = project.dejarun("record", "--each", "app:app", "--", sys.executable, "app.py", "0")
+    assert refused.code != 0 and "neither ASGI nor WSGI" in refused.stderr
+    service = Service(project, (sys.executable, "app.py", "{port}"), each="app:answer")
+    assert service.post("/")[0] == 200
+    service.stop()
+    assert "reproduced" in replay(project, rows(project)[0]["path"]).stderr
+
+
+def test_child_processes_under_uvloop(project):
+    project.write(
+        "app.py",
+        """
+        import asyncio
+        from concurrent.futures import ProcessPoolExecutor
+
+        pool = ProcessPoolExecutor(1)
+
+        async def app(scope, receive, send):
+            if scope["type"] == "http":
+                child = await asyncio.create_subprocess_exec("echo", "hi", stdout=asyncio.subprocess.PIPE)
+                await child.wait()
+                said = await asyncio.get_running_loop().run_in_executor(pool, bytes.upper, await child.stdout.read())
+                await send({"type": "http.response.start", "status": 200, "headers": []})
+                await send({"type": "http.response.body", "body": said})
+            else:
+                for event in ("startup", "shutdown"):
+                    await receive()
+                    if event == "shutdown":
+                        pool.shutdown()
+                    await send({"type": f"lifespan.{event}.complete"})
+        """,
+    )
+    service = Service(project, UVICORN)
+    assert service.post("/") == (200, "HI\n"), service.log
+    assert "not captured" not in service.stop()
+    assert "reproduced" in replay(project, rows(project)[0]["path"]).stderr

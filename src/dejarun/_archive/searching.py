@@ -21,7 +21,9 @@ Path = tuple[object, ...]
 BASE64 = re.compile(r"[A-Za-z0-9+/_-]{6,}(?:(?:\r?\n|\\+(?:r\\+)?n|\\+/)[A-Za-z0-9+/_-]+)*={0,2}")
 # In a stream of events: a JSON field's name and its string, or a line of data that is not JSON.
 FIELD = re.compile(r'"([^"\\\n]{1,80})"\s*:\s*"((?:[^"\\\n]|\\.)*)"|^(data): ?(?![{\[ ]["{\[\]}])"?(.*?)"?\r?$', re.M)
-_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2}(?:\\x[0-9a-fA-F]{2})*)|U(00[01][0-9a-fA-F]{5})|(.))", re.S)
+_ESCAPE = re.compile(
+    r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2}(?:\\x[0-9a-fA-F]{2})*)|U(00[01][0-9a-fA-F]{5})|(.))", re.S
+)
 _SHORT_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f"}
 _DEEPEST = 5
 _MOST_BYTES = 1 << 28

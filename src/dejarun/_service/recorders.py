@@ -158,7 +158,8 @@ class RequestRecorder(Recorder):
         super().uncaptured(what, cure)
         for key in self.facts("uncaptured").keys() - before:
             each = self.facts("uncaptured")[key]
-            self._warn(f"not captured, so a replay may stop there. {each['site']}: {what}\n  Cure: {each['cure']}")
+            site = f"{each['site']}: " if each["site"] else ""
+            self._warn(f"not captured, so a replay may stop there. {site}{what}\n  Cure: {each['cure']}")
 
     def catch_up(self) -> None:
         """Add what has been set up since this run began. Its own reading of a fact is the one that holds."""

@@ -118,9 +118,17 @@ class Replay:
             while not self._is_over():
                 await asyncio.sleep(_LOOK_EVERY)
 
-        self._kept.append(loop := asyncio.new_event_loop())
+        self._kept.append(loop := self._new_loop())
         asyncio.set_event_loop(loop)
         loop.run_until_complete(to_the_end())
+
+    def _new_loop(self) -> asyncio.AbstractEventLoop:
+        """Of the recording's kind if that is installed, since values and waits are known by the code that asks."""
+        maker = asyncio
+        if self._each.get("uvloop"):
+            with suppress(ImportError):
+                maker = importlib.import_module("uvloop")
+        return maker.new_event_loop()
 
     def _expect(self, error: BaseException) -> None:
         if error is not self.error:

@@ -50,6 +50,11 @@ def start(options: Options) -> None:
         raise DejarunError(f"this process already records each {running.options.each}, and can have only one target.")
 
 
+def _is_on_uvloop() -> bool:
+    uvloop = sys.modules.get("uvloop")
+    return uvloop is not None and isinstance(sys.modules["asyncio"]._get_running_loop(), uvloop.Loop)
+
+
 class Service:
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -108,7 +113,7 @@ class Service:
             with context.live():
                 call, run_id = describe(), store.new_id()
                 if not self._header:
-                    fields = self.options.header | {"each": self._each}
+                    fields = self.options.header | {"each": self._each | {"uvloop": _is_on_uvloop()}}
                     self._header = _session.new_header(self._set_up.paths, fields)
                 header = self._header | {"id": run_id, "started": _session.now()}
                 run = self._create(os.path.join(self.options.store, run_id + store.SUFFIX), header)

@@ -67,13 +67,28 @@ def _mentions(node: ast.AST, names: set[str]) -> bool:
     return any(getattr(each, "id", None) in names or getattr(each, "attr", None) in names for each in ast.walk(node))
 
 
+def _leads_to(function: ast.AST, names: set[str]) -> bool:
+    """Not by a local of the same name, and not by `@app.post(...)`, `app.app_context()` or `app.logger.info(...)`."""
+    nodes = list(ast.walk(function))
+    local = {each.id for each in nodes if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
+    local -= {name for each in nodes if isinstance(each, ast.Global) for name in each.names}
+    used = [each.func for each in nodes if isinstance(each, ast.Call)]
+    used += [each.value for each in nodes if isinstance(each, ast.Attribute | ast.Subscript)]
+    aside = {each.value for each in used if isinstance(each, ast.Attribute) and not each.attr.startswith(_SERVING)}
+    return any(
+        getattr(each, "attr", None) in names or (getattr(each, "id", None) in names - local and each not in aside)
+        for each in nodes
+    )
+
+
 def start_up(tree: ast.Module, name: str) -> list[ast.stmt]:
     """A script's statements before the one that starts to serve: its guard, or the first to put `name` to work."""
     functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
     working = {name.rpartition(".")[2]}  # the target, and the functions that lead to it
-    while more := {each.name for each in functions if each.name not in working and _mentions(each, working)}:
+    while more := {each.name for each in functions if each.name not in working and _leads_to(each, working)}:
         working |= more
     holding = {*working, name.partition(".")[0]}  # and the objects that were given one of those, such as a server
+    objects = {each for node in tree.body if isinstance(node, ast.Assign) for each in _bound(node)}
     is_bound = False
     for n, node in enumerate(tree.body):
         if is_bound and (_is_guard(node) or _puts_to_work(node, name, working, holding)):
@@ -81,7 +96,17 @@ def start_up(tree: ast.Module, name: str) -> list[ast.stmt]:
         is_bound |= not _is_guard(node) and name.partition(".")[0] in _bound(node)
         if isinstance(node, ast.Assign) and _mentions(node.value, holding):
             holding.update(_bound(node))
+        holding |= _receivers(node, holding) & objects
     return tree.body
+
+
+def _receivers(node: ast.stmt, holding: set[str]) -> set[str]:
+    """The `app` of `app.add_routes([handle])`, or of `@app.post("/")` above `handle`."""
+    if isinstance(node, _DEFINITIONS):
+        calls = node.decorator_list if node.name in holding else []
+    else:
+        calls = [node.value] if isinstance(node, ast.Expr) and _mentions(node, holding) else []
+    return {ast.unparse(each).partition(".")[0] for each in calls}
 
 
 def _puts_to_work(node: ast.stmt, name: str, working: set[str], holding: set[str]) -> bool:

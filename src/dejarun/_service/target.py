@@ -17,6 +17,7 @@ from dejarun._service.handling import Host, is_within_a_request
 
 _MARK = "_dejarun_each"
 _ANY = object()
+_OTHER_APPS = ("aiohttp.web_app.Application", "tornado.web.Application")  # callable, but no request calls them
 
 
 class Target(NamedTuple):
@@ -107,6 +108,10 @@ def _function_of(found: Any, target: Target) -> tuple[FunctionType, object]:
     for name in ("__wrapped__", "fn"):  # a task of a queue library, whose workers do not call the object
         if isinstance(inner := getattr(found, name, None), FunctionType | MethodType):
             return _function_of(inner, target)
+    if any(f"{cls.__module__}.{cls.__name__}" in _OTHER_APPS for cls in type(found).__mro__):
+        raise DejarunError(
+            f"--each {target}: this app is neither ASGI nor WSGI. Name a function that its handlers pass data to."
+        )
     if type(method := inspect.getattr_static(type(found), "__call__", None)) is FunctionType:
         return method, found
     raise DejarunError(f"--each {target}: a {type(found).__name__} cannot be intercepted. Name a Python function.")

@@ -180,8 +180,8 @@ class _Pipe(asyncio.Transport):
         return self._live.transport.get_pipe_transport(self._fd)
 
     def get_extra_info(self, name: str, default: Any = None) -> Any:
-        real = self._real() if self._child.is_real else None  # uvloop lets go of a pipe that has closed
-        return default if real is None else real.get_extra_info(name, default)
+        is_known = self._child.is_real and name != "peername"  # the seal asks each stream, even after the child's end
+        return self._real().get_extra_info(name, default) if is_known else default
 
 
 class _Transport(asyncio.SubprocessTransport):
