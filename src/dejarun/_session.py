@@ -233,6 +233,8 @@ def finish_replay(player: Player, exit_code: int | None, exception: dict[str, st
     with suppress(Divergence), context.live():
         player.ended(exit_code, exception)
     if player.journal is not None:  # one that was stopped has no end, and so is incomplete
+        if player.divergence is not None:
+            player.journal.declare("outcome", "divergence", {"message": str(player.divergence)})
         finish_recording(player.journal, exception, None if player.divergence else exit_code)
 
 

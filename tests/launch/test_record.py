@@ -164,4 +164,7 @@ def test_the_demo(project):
     assert "First changed decision: step 3" in result.stdout and "Step 3 doomed the run" in result.stdout
     crashes = [line for line in result.stdout.splitlines() if "ValueError:" in line]
     assert len(crashes) == 4 and len(set(crashes)) == 1 and "stand-in" in result.stdout
-    assert os.listdir(project.outside) == [] and os.listdir(project.path) == ["pyproject.toml"]
+    (kept,) = project.outside.iterdir()
+    assert result.stdout.endswith(f"cd {kept} && dejarun view last\n")
+    assert project.dejarun("show", "last", cwd=kept).code == 0
+    assert os.listdir(project.path) == ["pyproject.toml"]

@@ -3,9 +3,8 @@
 import json
 from collections.abc import Iterator
 
-from dejarun._analysis import ModelStep, Step, Tape, ToolStep
+from dejarun._analysis import ModelStep, Step, Tape, ToolStep, words
 from dejarun._analysis.prompts import Prompts
-from dejarun._cli import _show_words as words
 from dejarun._cli._terminal import Line, Terminal
 from dejarun._providers.parts import Json, objects
 from dejarun._tape.records import Data

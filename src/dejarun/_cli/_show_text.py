@@ -4,9 +4,8 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator
 
-from dejarun._analysis import ModelStep, Step, Tape
+from dejarun._analysis import ModelStep, Step, Tape, words
 from dejarun._cli import _show_step
-from dejarun._cli import _show_words as words
 from dejarun._cli._show_timeline import Timeline
 from dejarun._cli._terminal import Line, Terminal, fit
 from dejarun._providers.parts import count, listed, mapping
@@ -62,7 +61,7 @@ def _heading(tape: Tape, timed: bool) -> Iterator[Line]:
         if value:
             yield [(f"  {title:8} ", "dim"), str(value)]
     if tape.outcome.failed or not imported:
-        yield [("  outcome  ", "dim"), (_ending(tape), "red" if tape.outcome.failed else "green")]
+        yield [("  outcome  ", "dim"), (words.ending(tape), "red" if tape.outcome.failed else "green")]
 
 
 def _scrubbed(tape: Tape) -> str:
@@ -70,23 +69,6 @@ def _scrubbed(tape: Tape) -> str:
         return ""
     steps = ", ".join(str(step.n) for step in tape.steps if step.scrubbed)
     return f"text was removed, and reads {', '.join(map(str, stand_ins))}" + (f": in steps {steps}" if steps else "")
-
-
-def _ending(tape: Tape) -> str:
-    exit_code, exception, _ = tape.outcome
-    parts = [] if tape.complete else ["incomplete: the recording stopped before the run ended"]
-    if name := tape.facts.get("outcome", {}).get("signal"):
-        parts.append(f"ended by {name}")
-    if cap := tape.facts.get("outcome", {}).get("capped"):
-        parts.append(f"at the cap of max_run_mb = {cap}")
-    if tape.status is not None:
-        parts.append(f"status {tape.status}")
-    elif exit_code is not None:
-        parts.append(f"exit {exit_code}")
-    parts += [f"flagged: {why}" for why in tape.flags]
-    if exception:
-        parts.append(words.error(exception))
-    return ", ".join(parts)
 
 
 def _totals(tape: Tape, timed: bool) -> Iterator[str]:

@@ -3,9 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 
-from dejarun._analysis import ModelStep, Step, ToolStep
+from dejarun._analysis import ModelStep, Step, ToolStep, words
 from dejarun._analysis.prompts import PromptChange, Prompts
-from dejarun._cli import _show_words as words
 from dejarun._cli._terminal import Line, fit, width_of
 from dejarun._providers.parts import Json, arguments, count
 

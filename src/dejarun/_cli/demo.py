@@ -93,31 +93,32 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "It needs no key and no network, and works in a temporary folder."
+    parser.epilog = "It needs no key and no network, and leaves its runs in a temporary folder."
 
 
 def run(args: argparse.Namespace) -> int:
     print("A refund agent, and a stand-in for its model: a few lines of Python on loopback, not a real model.")
     print("Like a real one, it does not always answer the same way.")
-    with tempfile.TemporaryDirectory(prefix="dejarun-demo-") as folder:
-        Path(folder, "agent.py").write_text(_AGENT)
-        Path(folder, "pyproject.toml").touch()
-        print("\n1. Record runs until one fails.")
-        failure = _record_until_failure(folder)
-        print("\n2. The model is now switched off. Replay the failure.")
-        for _ in range(_REPLAYS):
-            if (again := _dejarun(folder, "replay last", ["replay", "last"], {})) != failure:
-                raise DejarunError(f"the replay differs from the recording: {again}")
-        print(f"\nThe same ticket, the same amount and the same crash, {_REPLAYS} times out of {_REPLAYS}.")
-        print("\n3. Change one thing: what if the model had left out the $? The fork ends with its diff.")
-        fixed = json.dumps({"tool_calls": [{"name": "refund", "arguments": {"amount": "24.99"}}]})
-        with _serving(slips=False) as env:
-            fork = ["replay", "last", "--set", f"3={fixed}", "--allow", "model", "--allow", "tool:refund"]
-            _dejarun(folder, shlex.join(fork), fork, env, everything=True)
-            print("\n4. Which decision doomed the run? Go live from different steps, and count.")
-            blame = ["blame", "last", "--allow", "tool:refund", "--trials", "4"]
-            _dejarun(folder, shlex.join(blame), blame, env, everything=True)
+    folder = tempfile.mkdtemp(prefix="dejarun-demo-")
+    Path(folder, "agent.py").write_text(_AGENT)
+    Path(folder, "pyproject.toml").touch()
+    print("\n1. Record runs until one fails.")
+    failure = _record_until_failure(folder)
+    print("\n2. The model is now switched off. Replay the failure.")
+    for _ in range(_REPLAYS):
+        if (again := _dejarun(folder, "replay last", ["replay", "last"], {})) != failure:
+            raise DejarunError(f"the replay differs from the recording: {again}")
+    print(f"\nThe same ticket, the same amount and the same crash, {_REPLAYS} times out of {_REPLAYS}.")
+    print("\n3. Change one thing: what if the model had left out the $? The fork ends with its diff.")
+    fixed = json.dumps({"tool_calls": [{"name": "refund", "arguments": {"amount": "24.99"}}]})
+    with _serving(slips=False) as env:
+        fork = ["replay", "last", "--set", f"3={fixed}", "--allow", "model", "--allow", "tool:refund"]
+        _dejarun(folder, shlex.join(fork), fork, env, everything=True)
+        print("\n4. Which decision doomed the run? Go live from different steps, and count.")
+        blame = ["blame", "last", "--allow", "tool:refund", "--trials", "4"]
+        _dejarun(folder, shlex.join(blame), blame, env, everything=True)
     print("\nNow with your own agent:\n  dejarun record -- python agent.py\n  dejarun replay last")
+    print(f"\nOr look at these runs in the viewer:\n  cd {shlex.quote(folder)} && dejarun view last")
     return 0
 
 

@@ -16,9 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from dejarun import _settings
+    from dejarun._analysis.words import counted
     from dejarun._archive import erasure
     from dejarun._archive.archive import Archive
-    from dejarun._cli._show_words import counted
 
     if args.grep is not None and not args.grep.strip():
         raise DejarunError("--grep is empty, and would match every run. Give the text to erase.")

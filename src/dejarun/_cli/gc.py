@@ -12,9 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from dejarun import _settings
+    from dejarun._analysis.words import counted
     from dejarun._archive import retention
     from dejarun._archive.archive import Archive
-    from dejarun._cli._show_words import counted
 
     project = _settings.find_project()
     days = _settings.load(project).retain_days

@@ -14,7 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from dejarun import _settings
     from dejarun._archive.archive import Archive, resolve
-    from dejarun._cli.verify import digest
     from dejarun._tape import reader, signing, store
 
     project = _settings.find_project()
@@ -26,5 +25,5 @@ def run(args: argparse.Namespace) -> int:
     if signing.TABLE in reader.read(path).facts and signing.signature_of(path) is None:
         raise DejarunError(f"{path} was added to after it was signed, so it is not signed again.")
     signature = signing.sign(path, key)
-    print(f"signed {path}\n  signer   {signature.signer}\n  digest   {digest(path)}")
+    print(f"signed {path}\n  signer   {signature.signer}\n  digest   {signing.digest(path)}")
     return 0

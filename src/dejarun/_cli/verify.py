@@ -24,13 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--key", metavar="PUBLIC.pem", help="the tape must be signed with this Ed25519 key")
 
 
-def digest(path: str) -> str:
-    from hashlib import file_digest
-
-    with open(path, "rb") as file:
-        return f"sha256:{file_digest(file, 'sha256').hexdigest()}"
-
-
 def run(args: argparse.Namespace) -> int:
     from dejarun import _settings
     from dejarun._archive.archive import resolve
@@ -64,7 +57,7 @@ def check(path: str, key: Any) -> str:
         wanted = signing.fingerprint(key.public_bytes_raw())
         raise TapeError(f"{path} is signed by {signature.signer}, and not by this key, which is {wanted}.")
     fields = _provenance(tape) | {"signed": signature and f"{signature.time} by {signature.signer}"}
-    fields |= {"digest": digest(path)}
+    fields |= {"digest": signing.digest(path)}
     lines = [f"{'Verified' if key else 'Intact' if signature else 'Intact, and not signed'}: run {tape.id}"]
     lines += [f"  {name:9}{value}" for name, value in fields.items() if value]
     printable = ("".join(each if each.isprintable() else "?" for each in line) for line in lines)

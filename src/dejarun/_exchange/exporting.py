@@ -40,4 +40,6 @@ def write(pieces: Iterable[str], path: str) -> bool:
 def _is_export(path: str) -> bool:
     with open(path, "rb") as file:
         start = file.read(4096)
-    return start.startswith((b'{"dejarun_export"', b'{"resourceSpans"')) and b"dejarun_export" in start
+    return (
+        start.startswith((b'{"dejarun_export"', b'{"resourceSpans"', b"<!doctype html>")) and b"dejarun_export" in start
+    )

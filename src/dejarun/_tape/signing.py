@@ -7,7 +7,7 @@ import time
 from collections import deque
 from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, flock
 from functools import cache
-from hashlib import sha256
+from hashlib import file_digest, sha256
 from io import BufferedReader, FileIO
 from typing import Any, BinaryIO, NamedTuple
 
@@ -41,6 +41,11 @@ class Signature(NamedTuple):
 
 def fingerprint(key: bytes) -> str:
     return f"ed25519:{sha256(key).hexdigest()[:32]}"
+
+
+def digest(path: str) -> str:
+    with BufferedReader(FileIO(path)) as file:
+        return f"sha256:{file_digest(file, 'sha256').hexdigest()}"
 
 
 def _message(link: bytes, when: str) -> bytes:

@@ -165,7 +165,9 @@ class Stops:
         if not self.on_error or self.player.divergence is not None or not isinstance(error, Exception):
             return
         with context.live():
-            failed = targets.first_failure(self.player.tape)
+            from dejarun._analysis.failures import first_failure
+
+            failed = first_failure(self.player.tape)
             hint = f"\n  Before it, {targets.title(self.player.tape, failed)} had failed." if failed else ""
             self.at = None
             self._announce(f"post-mortem of {type(error).__name__}: {error}{hint}")

@@ -39,20 +39,9 @@ def title(tape: Tape, step: Step) -> str:
     return printable(f"step {step.n} of {len(tape.steps)}: {step.kind} {step.name}")
 
 
-def first_failure(tape: Tape) -> Step | None:
-    """The first step that failed, and that no retry made good. Looking for a file that is not there is no failure."""
-
-    def failed(step: Step) -> bool:
-        kind = str((step.error or {}).get("type", ""))
-        is_routine = kind.endswith(("CancelledError", "FileNotFoundError", "EOFError")) and step.kind != "tool"
-        return (bool(step.error) and not is_routine) or (isinstance(step.status, int) and step.status >= 500)
-
-    made_good = {step.retry_of for step in tape.steps if step.retry_of and not failed(step)}
-    lasting = (step for step in tape.steps if not step.derived and (step.retry_of or step.n) not in made_good)
-    return next(filter(failed, lasting), None)
-
-
 def failed_step(tape: Tape) -> int | None:
     """The step that explains a run's failure. None where an uncaught exception, which comes with its frames, does."""
+    from dejarun._analysis.failures import first_failure
+
     step = None if tape.outcome.exception else first_failure(tape)
     return None if step is None else step.n

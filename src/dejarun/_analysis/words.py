@@ -1,8 +1,8 @@
-"""The parts of a step in a few words, as the timeline and the full view both say them."""
+"""The parts of a step in a few words, for the terminal and the viewer."""
 
 import json
 
-from dejarun._analysis import ModelStep, Step, ToolStep
+from dejarun._analysis import ModelStep, Step, Tape, ToolStep
 from dejarun._providers.parts import Json, count, listed, mapping, objects, string
 from dejarun._tape.records import Data
 
@@ -96,3 +96,20 @@ def rpc_method(step: Step) -> str:
     """What tells one MCP request from the next, as they all go to one address."""
     body = mapping(step.request.get("body")) if step.kind == "http" else {}
     return string(body.get("method")) if "jsonrpc" in body else ""
+
+
+def ending(tape: Tape) -> str:
+    exit_code, exception, _ = tape.outcome
+    parts = [] if tape.complete else ["incomplete: the recording stopped before the run ended"]
+    if name := tape.facts.get("outcome", {}).get("signal"):
+        parts.append(f"ended by {name}")
+    if cap := tape.facts.get("outcome", {}).get("capped"):
+        parts.append(f"at the cap of max_run_mb = {cap}")
+    if tape.status is not None:
+        parts.append(f"status {tape.status}")
+    elif exit_code is not None:
+        parts.append(f"exit {exit_code}")
+    parts += [f"flagged: {why}" for why in tape.flags]
+    if exception:
+        parts.append(error(exception))
+    return ", ".join(parts)

@@ -1,0 +1,17 @@
+"""Where a run first went wrong."""
+
+from dejarun._analysis.steps import Step
+from dejarun._analysis.tape import Tape
+
+
+def first_failure(tape: Tape) -> Step | None:
+    """The first step that failed, and that no retry made good. Looking for a file that is not there is no failure."""
+
+    def failed(step: Step) -> bool:
+        kind = str((step.error or {}).get("type", ""))
+        is_routine = kind.endswith(("CancelledError", "FileNotFoundError", "EOFError")) and step.kind != "tool"
+        return (bool(step.error) and not is_routine) or (isinstance(step.status, int) and step.status >= 500)
+
+    made_good = {step.retry_of for step in tape.steps if step.retry_of and not failed(step)}
+    lasting = (step for step in tape.steps if not step.derived and (step.retry_of or step.n) not in made_good)
+    return next(filter(failed, lasting), None)

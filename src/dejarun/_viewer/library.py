@@ -1,0 +1,147 @@
+"""What the served page may ask for. It names tapes by keys, and never by a path."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from dejarun import _settings
+from dejarun._analysis import Step, Tape
+from dejarun._archive import grepping, index
+from dejarun._archive.archive import SUITES, Archive
+from dejarun._errors import DejarunError, TapeError
+from dejarun._experiments.suite_folder import RESULTS
+from dejarun._providers.parts import Json
+from dejarun._tape import reader, store
+from dejarun._viewer.comparison import comparison
+from dejarun._viewer.details import Details
+from dejarun._viewer.outline import outline
+from dejarun._viewer.packing import pack
+from dejarun._viewer.source import Source
+from dejarun._viewer.summary import summary
+
+Query = dict[str, str]
+_OPEN_TAPES, _PAGE = 4, 200
+
+
+class _Open(NamedTuple):
+    stamp: tuple[int, int]
+    tape: Tape
+    details: Details
+
+
+class Library:
+    """For one thread at a time. Each of `questions` raises `DejarunError` for what it cannot answer."""
+
+    def __init__(self, project: str) -> None:
+        self._project, self._archive = project, Archive(project)
+        self._named: dict[str, str] = {}  # the tapes that the command line, a suite or a fork named
+        self._open: dict[str, _Open] = {}
+        self.questions: dict[str, Callable[[Query], Any]] = {
+            "runs": self._runs,
+            "suites": self._suites,
+            "outline": self._outline,
+            "summary": lambda query: summary(self._asked(query).tape),
+            "step": lambda query: self._asked(query).details.of(self._step(query)),
+            "raw": lambda query: self._asked(query).details.raw(self._step(query)),
+            "pack": lambda query: pack(*self._asked(query)[1:], raw=False),
+            "comparison": self._comparison,
+        }
+
+    def admit(self, path: str) -> str:
+        """Let the page open this file. Returns its key, which for a tape of the store is its id."""
+        path = os.path.abspath(path)
+        folder, name = os.path.split(path)
+        if folder == os.path.abspath(self._archive.folder.path) and name.endswith(store.SUFFIX):
+            return name.removesuffix(store.SUFFIX)
+        key = f"file-{sha256(os.fsencode(path)).hexdigest()[:12]}"
+        self._named[key] = path
+        return key
+
+    def tape(self, key: str) -> Tape:
+        return self._asked({"run": key}).tape
+
+    def _asked(self, query: Query, field: str = "run") -> _Open:
+        key = query.get(field, "")
+        if (path := self._named.get(key)) is None:
+            if os.sep in key:
+                raise TapeError(f"{key!r} is no run id. To open a file: dejarun view FILE")
+            run_id, place = self._archive.find(key)
+            path = place.file(run_id + store.SUFFIX)
+        stamp = (0, 0)
+        with suppress(OSError):  # the reader says what is wrong
+            stamp = (status := os.stat(path)).st_mtime_ns, status.st_size
+        if (found := self._open.pop(path, None)) is None or found.stamp != stamp:
+            tape = Tape(path)
+            found = _Open(stamp, tape, Details(tape, Source(tape, self._project, edited=True)))
+        self._open = dict([*self._open.items()][1 - _OPEN_TAPES :]) | {path: found}
+        return found
+
+    def _step(self, query: Query) -> Step:
+        steps, n = self._asked(query).tape.steps, _number(query, "n")
+        if not 1 <= n <= len(steps):
+            raise DejarunError(f"This run has no step {n}.")
+        return steps[n - 1]
+
+    def _outline(self, query: Query) -> Json:
+        tape, key = self._asked(query).tape, query["run"]
+        name = key
+        if key in self._named:
+            name = os.path.relpath(tape.path) if tape.path.startswith(os.getcwd() + os.sep) else tape.path
+        return outline(tape, name) | {"parent_key": self._parent(tape)}
+
+    def _parent(self, tape: Tape) -> str | None:
+        """In the store, among the tapes that were named, or beside the fork."""
+        if tape.parent is None:
+            return None
+        if str(tape.parent) in self._archive.tapes():
+            return str(tape.parent)
+        folder = os.path.dirname(tape.path)
+        beside = [os.path.join(folder, name) for name in os.listdir(folder) if name.endswith(store.SUFFIX)]
+        for path in filter(os.path.isfile, [*self._named.values(), *beside[:1000]]):
+            with suppress(TapeError):
+                if reader.read_header(path).get("id") == tape.parent:
+                    return self.admit(path)
+        return None
+
+    def _comparison(self, query: Query) -> Json:
+        a, b = self._asked(query, "a").tape, self._asked(query, "b").tape
+        return comparison(a, b, query.get("level", "decision"), _settings.load(self._project).volatile)
+
+    def _runs(self, query: Query) -> Json:
+        labels = tuple((pair.partition("=")[0], pair.partition("=")[2]) for pair in query.get("label", "").split())
+        hours, tapes = _number(query, "hours"), self._archive.tapes()
+        since = (datetime.now(UTC) - timedelta(hours=hours)).strftime("%Y-%m-%dT%H:%M:%S") if hours else None
+        wanted = index.Query(labels, "failed" in query, query.get("model"), query.get("tool"), since)
+        rows = index.runs(self._archive, wanted, tapes)
+        if text := query.get("text"):
+            rows = grepping.holding(text, rows, tapes)
+        return {
+            "store": self._archive.name,
+            "total": len(rows),
+            "rows": rows[::-1][: _number(query, "most") or _PAGE],
+            **{field: sorted({each for row in rows for each in row[field]})[:_PAGE] for field in ("models", "tools")},
+        }
+
+    def _suites(self, query: Query) -> list[Json]:
+        found = []
+        for folder in self._archive.folder.folders(SUITES):
+            with suppress(OSError, ValueError, LookupError, TypeError):  # one that has not ended, or a stray file
+                results = json.loads(self._archive.folder.read(f"{folder}/{RESULTS}"))
+                for tape in results["tapes"]:
+                    paths = [tape[field] for field in ("tape", "new_tape")]
+                    tape["keys"] = [path and self.admit(os.path.join(results["folder"], path)) for path in paths]
+                found.append(results | {"id": os.path.basename(folder), "finished": str(results["finished"])})
+        return sorted(found, key=lambda results: results["finished"], reverse=True)
+
+
+def _number(query: Query, field: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,6}", text := query.get(field, "0")):
+        raise DejarunError(f"{field} must be a whole number, not {text!r}.")
+    return int(text)

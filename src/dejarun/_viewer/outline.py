@@ -1,0 +1,99 @@
+"""A run as the timeline draws it: one short row for each step. It reads no prompt of a long conversation."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sized
+
+from dejarun._analysis import ModelStep, Step, Tape, ToolStep, words
+from dejarun._analysis.failures import first_failure
+from dejarun._providers.parts import Json, count, mapping
+from dejarun._tape.records import LaneStart
+
+_BRIEF = 200  # characters
+_QUICK_TO_READ = 50 << 20  # bytes, of all prompts together
+
+
+def start_of(tape: Tape) -> int:
+    return min((step._begin.time for step in tape.steps), default=0)
+
+
+def outline(tape: Tape, name: str) -> Json:
+    """`name` is what a command calls the tape."""
+    bodies = (step._begin.request.get("body") for step in tape.steps if isinstance(step, ModelStep))
+    is_short = sum(len(body) for body in bodies if isinstance(body, Sized)) < _QUICK_TO_READ
+    start, command = start_of(tape), tape.header.get("command")
+    rows = [_row(step, start, is_short) for step in tape.steps]
+    used = {step.lane for step in tape.steps}
+    lanes = (record for record in tape._recording.records if isinstance(record, LaneStart) and record.n in used)
+    divergence = mapping(tape._table("outcome").get("divergence"))
+    return {
+        "id": str(tape.id),
+        "name": shlex.quote(name),
+        "command": shlex.join(map(str, command)) if isinstance(command, list) else "",
+        "started": str(tape.header.get("started") or ""),
+        "parent": None if tape.parent is None else str(tape.parent),
+        "changes": {name: words.brief(value) for name, value in mapping(tape.header.get("changes")).items()},
+        "labels": {name: str(value) for name, value in tape.labels.items()},
+        "imported": "imported" in tape.header,
+        "complete": tape.complete,
+        "failed": tape.outcome.failed,
+        "ending": words.ending(tape),
+        "divergence": str(divergence["message"]) if "message" in divergence else None,
+        "seconds": tape.seconds,
+        "lanes": {"0": "main"} | {str(lane.n): lane.label for lane in lanes},
+        "opens": _opening(tape, rows, divergence),
+        "steps": rows,
+    }
+
+
+def _opening(tape: Tape, rows: list[Json], divergence: Json) -> int | None:
+    """The divergence, the first lasting error, or the first step of a fork that is not its parent's."""
+    if not rows:
+        return None
+    if divergence:
+        return len(rows)
+    failed = [step.n for step in [first_failure(tape)] if step is not None]
+    failed += [row["n"] for row in rows if row["derived"] and row["problem"]]
+    if failed:
+        return min(filter(None, failed))
+    if tape.outcome.failed:
+        return len(rows)
+    return next((row["n"] for row in rows if tape.parent and row["origin"] != "tape"), None)
+
+
+def problem_of(step: Step) -> str | None:
+    if step.error:
+        return words.error(step.error)
+    if (count(step.status) or 0) >= 400:
+        return f"status {step.status}"
+    return None if step.answered or step.derived or step.kind == "note" else "sent, and no answer was seen"
+
+
+def _row(step: Step, start: int, is_short: bool) -> Json:
+    problem = problem_of(step) if is_short or not step.derived else None  # a derived step's is in a later prompt
+    row: Json = {
+        "n": step.n,
+        "kind": step.kind,
+        "title": step.name,
+        "brief": "",
+        "lane": step.lane,
+        "inside": step.inside,
+        "origin": step.origin,
+        "start": (step._begin.time - start) / 1e6,
+        "seconds": 0 if step.derived else step.seconds,
+        "finish": step.finish_order,
+        "retry_of": step.retry_of,
+        "derived": step.derived,
+        "problem": problem and problem[:_BRIEF],
+        "tokens": None,
+    }
+    if isinstance(step, ModelStep):
+        calls = ", ".join(call["name"] for call in step.tool_calls)
+        row["title"] = step.model or (is_short and step.requested_model) or step.name
+        row["brief"] = f"calls {calls}" if calls else step.text and words.brief(step.text)[:_BRIEF]
+        tokens = [count(step.usage.get(f"{side}_tokens")) or 0 for side in ("input", "output")]
+        row["tokens"] = tokens if any(tokens) else None
+    elif isinstance(step, ToolStep):
+        row["brief"] = words.signature(step.arguments)[1:-1][:_BRIEF]
+    return row

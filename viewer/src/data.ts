@@ -1,0 +1,74 @@
+// Where a run comes from: the server, or the page itself.
+import { useEffect, useState } from "preact/hooks";
+import type { Detail, Outline, Raw, Summary } from "./types";
+import { type Pack, Unpacker } from "./unpack";
+
+export interface RunData {
+  outline(): Promise<Outline>;
+  summary(): Promise<Summary>;
+  detail(n: number): Promise<Detail>;
+  raw(n: number): Promise<Raw | null>;
+  whole(): Promise<Unpacker>;
+}
+
+export const exported: { outline: Outline; summary: Summary; pack: Pack; withheld: boolean } | null = JSON.parse(
+  document.getElementById("data")?.textContent ?? "null",
+);
+
+export async function ask<T>(question: string, query: Record<string, string> = {}): Promise<T> {
+  const response = await fetch(`${question}?${new URLSearchParams(query)}`).catch(() => {
+    throw new Error("The viewer has stopped. Start it again with: dejarun view");
+  });
+  if (!response.ok) throw new Error(await response.text());
+  return response.json();
+}
+
+export function runData(run: string): RunData {
+  if (exported) {
+    const { outline, summary, pack } = exported;
+    const steps = new Unpacker(pack);
+    return {
+      outline: async () => outline,
+      summary: async () => summary,
+      detail: async (n) => steps.detail(n),
+      raw: async (n) => steps.raw(n),
+      whole: async () => steps,
+    };
+  }
+  let whole: Unpacker | undefined;
+  return {
+    outline: () => ask("outline", { run }),
+    summary: () => ask("summary", { run }),
+    detail: (n) => ask("step", { run, n: `${n}` }),
+    raw: (n) => ask("raw", { run, n: `${n}` }),
+    whole: async () => {
+      whole ??= new Unpacker(await ask("pack", { run }));
+      return whole;
+    },
+  };
+}
+
+export interface Loading<T> {
+  value?: T;
+  error?: string;
+  stale: boolean;
+}
+
+/** Keeps the last value while the next one loads. `wait` milliseconds let a held key pass without a request. */
+export function useLoaded<T>(load: () => Promise<T>, key: string, wait = 0): Loading<T> {
+  const [state, setState] = useState<{ key?: string; value?: T; error?: string }>({});
+  useEffect(() => {
+    let wanted = true;
+    const start = () =>
+      load().then(
+        (value) => wanted && setState({ key, value }),
+        (error: Error) => wanted && setState({ key, error: error.message }),
+      );
+    const timer = setTimeout(start, state.key === undefined ? 0 : wait);
+    return () => {
+      wanted = false;
+      clearTimeout(timer);
+    };
+  }, [key]);
+  return { ...state, stale: state.key !== key };
+}

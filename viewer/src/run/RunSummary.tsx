@@ -1,0 +1,141 @@
+import { useState } from "preact/hooks";
+import { exported, type RunData, useLoaded } from "../data";
+import { clip, counted, moment } from "../format";
+import { stepLink } from "../navigation";
+import { Facts, Folded, Pane, Waiting } from "../parts/Basics";
+import { Text } from "../parts/Value";
+import type { Outline, Summary } from "../types";
+import { TimeChart, TokenChart } from "./Charts";
+
+const FIRST_EFFECTS = 12;
+
+function Effects({ run, effects }: { run: string; effects: Summary["effects"] }) {
+  const [most, setMost] = useState(FIRST_EFFECTS);
+  if (!effects.length) return <p>No recorded step changed anything outside the program.</p>;
+  return (
+    <>
+      <ul class="effects">
+        {effects.slice(0, most).map(({ n, text, assumed, failed }) => (
+          <li key={n}>
+            <a href={stepLink(run, n)}>Step {n}</a>
+            <span>
+              <span class="mono">{clip(text, 240)}</span> {assumed && <span class="tag">assumed</span>}
+              {failed && <span class="tag bad">failed</span>}
+            </span>
+          </li>
+        ))}
+      </ul>
+      {effects.length > most && (
+        <button type="button" class="wide" onClick={() => setMost(effects.length)}>
+          {effects.length - most} more
+        </button>
+      )}
+      {effects.some((effect) => effect.assumed) && (
+        <p class="dim">
+          “Assumed”: the tape cannot show what that tool did, and its name does not say that it only reads.
+        </p>
+      )}
+    </>
+  );
+}
+
+function Record({ outline, summary }: { outline: Outline; summary: Summary }) {
+  return (
+    <Pane title="The record">
+      {summary.tampered && (
+        <p class="notice bad">The tape was changed after it was signed. Its signature does not hold.</p>
+      )}
+      <Facts
+        facts={[
+          ["Started", moment(outline.started)],
+          ["Recorded by", summary.recorded_by],
+          ["Command", outline.command],
+          ["Commit", summary.commit],
+          ["Digest", <code key="digest">{summary.digest}</code>],
+          ["Signer", summary.signer ? <code>{summary.signer}</code> : !summary.tampered && "The tape is not signed."],
+          ["Signed", moment(summary.signed ?? "")],
+        ]}
+      />
+      <p class="dim">
+        {exported ? "This page is not the proof; the tape with this digest is. " : ""}
+        <code>dejarun verify TAPE --key PUBLIC.pem</code> checks a tape against a key that you trust.
+      </p>
+    </Pane>
+  );
+}
+
+export function RunSummary({
+  run,
+  data,
+  outline,
+  isTimed,
+}: {
+  run: string;
+  data: RunData;
+  outline: Outline;
+  isTimed: boolean;
+}) {
+  const loading = useLoaded(data.summary, run);
+  const summary = loading.value;
+  if (!summary) return <Waiting on={loading} />;
+  const { asked, answer, gaps, models } = summary;
+  const at = (n?: number | null) => n && <a href={stepLink(run, n)}>Step {n}</a>;
+  const withheld = exported?.withheld
+    ? ["System prompts, source code and raw bytes were withheld from this file. Each place is marked."]
+    : [];
+  const calls = outline.steps.filter((row) => row.kind === "model").length;
+  const well = outline.imported ? "The source reports no failure." : "It ended normally.";
+  return (
+    <article class="step">
+      <h2>Summary</h2>
+      <div class="content">
+        <Pane title="What was asked" aside={at(asked?.n)}>
+          {asked ? <Text text={asked.text} prose brief={700} /> : <p>No model was given a user's message.</p>}
+        </Pane>
+        <Pane title="What was done to the world">
+          <Effects run={run} effects={summary.effects} />
+        </Pane>
+        <Pane title="How it ended" aside={at(outline.failed ? outline.opens : answer?.n)}>
+          <p class={`notice ${outline.failed ? "bad" : "good"}`}>
+            {outline.failed ? clip(outline.divergence ?? `It failed: ${outline.ending}`, 2000) : well}
+          </p>
+          {answer && (
+            <>
+              <p class="dim">The model's last words:</p>
+              <Text text={answer.text} prose brief={700} />
+            </>
+          )}
+          {summary.output && (
+            <Folded title="What the program printed">
+              <Text text={summary.output} />
+            </Folded>
+          )}
+        </Pane>
+        <Pane title="What was not captured">
+          {gaps.length + withheld.length ? (
+            <ul>
+              {[...withheld, ...gaps.slice(0, 100)].map((gap) => (
+                <li key={gap}>{clip(gap, 1000)}</li>
+              ))}
+              {gaps.length > 100 && <li>And {gaps.length - 100} more.</li>}
+            </ul>
+          ) : (
+            <p>The recorder noticed nothing that it could not capture. Keys and passwords are never stored.</p>
+          )}
+        </Pane>
+      </div>
+      <div class="beside">
+        <Pane title="Which model">
+          <p>
+            {calls
+              ? `${clip(models.join(", ") || "An unnamed model", 600)}, in ${counted(calls, "call")}.`
+              : "None was called."}
+          </p>
+        </Pane>
+        <TokenChart run={run} outline={outline} />
+        {isTimed && <TimeChart outline={outline} />}
+        <Record outline={outline} summary={summary} />
+      </div>
+    </article>
+  );
+}

@@ -1,0 +1,152 @@
+import { useEffect, useRef } from "preact/hooks";
+import { type RunData, useLoaded } from "../data";
+import { clip, hue, inert, isFields } from "../format";
+import { Folded, Origin, Pane, Waiting } from "../parts/Basics";
+import { Sought, Text, Value } from "../parts/Value";
+import type { Detail, Outline, Row } from "../types";
+import { About, Commands, ModelFacts, SourceLines } from "./About";
+import { Conversation, Reply } from "./Conversation";
+import type { Layout } from "./layout";
+import { usePlayback } from "./playback";
+import type { Trace } from "./Tracing";
+
+interface Props {
+  run: string;
+  data: RunData;
+  outline: Outline;
+  layout: Layout;
+  n: number;
+  trace?: Trace;
+  /** While the run plays: what to call when this step has been seen. */
+  played?: () => void;
+}
+
+const filled = (value: unknown) =>
+  isFields(value)
+    ? Object.fromEntries(
+        Object.entries(value).filter(
+          ([, item]) => !["null", "{}", '""'].includes(typeof item === "string" && item ? "" : JSON.stringify(item)),
+        ),
+      )
+    : value;
+
+function Content({ row, detail: { model, tool, other, problem }, share }: { row: Row; detail: Detail; share: number }) {
+  if (model) {
+    return (
+      <>
+        <Reply model={model} share={share} />
+        <Conversation model={model} />
+      </>
+    );
+  }
+  const parts = tool
+    ? { Arguments: tool.arguments, Result: problem && tool.result === null ? undefined : tool.result }
+    : {
+        [row.kind === "note" ? "Note" : "Request"]: filled(other?.request),
+        Sent: other?.sent ?? undefined,
+        Answer: other?.response ?? undefined,
+      };
+  return (
+    <>
+      {Object.entries(parts).map(([title, value]) =>
+        value === undefined ? null : (
+          <Pane key={title} title={title}>
+            <Value value={value} />
+          </Pane>
+        ),
+      )}
+    </>
+  );
+}
+
+function RawBytes({ data, n }: { data: RunData; n: number }) {
+  const loading = useLoaded(() => data.raw(n), `${n}`);
+  const raw = loading.value;
+  if (raw === undefined) return <Waiting on={loading} />;
+  if (raw === null) return <p class="dim">Raw bytes withheld: they may hold a system prompt.</p>;
+  if ("stored" in raw) return <Value value={raw.stored} />;
+  const parts = [raw.request_head, raw.request_body, raw.response_head, raw.response_body];
+  return (
+    <div class="raw">
+      {parts.map((part, at) =>
+        part ? <Text key={at} text={typeof part === "string" ? part : JSON.stringify(part)} /> : null,
+      )}
+    </div>
+  );
+}
+
+function Notices({ outline, row, detail }: { outline: Outline; row: Row; detail: Detail }) {
+  const isLast = row.n === outline.steps.length;
+  const cut = detail.partial && !detail.model?.finish_reason;
+  const notices = [
+    ["bad", detail.problem],
+    ["bad mono", isLast && outline.divergence],
+    [
+      "bad",
+      isLast &&
+        outline.failed &&
+        !outline.divergence &&
+        !detail.problem &&
+        `This is the last step. Then: ${outline.ending}`,
+    ],
+    ["warn", detail.warning],
+    ["warn", cut && "The answer was not read to its end."],
+    ["warn", detail.scrubbed && "Text was removed from this step by dejarun scrub."],
+    ["", row.derived && "This call is known from the conversation alone. The result is what the model was told."],
+  ] as const;
+  return (
+    <>
+      {notices.map(([style, text], at) =>
+        text ? (
+          <p key={at} class={`notice ${style}`}>
+            {clip(text, 4000)}
+          </p>
+        ) : null,
+      )}
+    </>
+  );
+}
+
+export function Step({ run, data, outline, layout, n, trace, played }: Props) {
+  const loading = useLoaded(() => data.detail(n), `${n}`, 30);
+  const detail = loading.value;
+  const share = usePlayback(loading.stale ? undefined : detail, played);
+  const article = useRef<HTMLElement>(null);
+  useEffect(() => {
+    article.current?.parentElement?.scrollTo(0, 0);
+    article.current?.querySelector("mark")?.scrollIntoView({ block: "nearest" });
+  }, [detail, trace]);
+  const row = outline.steps[(detail?.n ?? 0) - 1];
+  if (!detail || !row) return <Waiting on={loading} />;
+  const traced = trace?.n === row.n ? trace : undefined;
+  return (
+    <article key={row.n} ref={article} class="step" aria-busy={loading.stale}>
+      <h2 class={hue(row.kind)}>
+        <span class="dim">Step {row.n}</span> <span class="kind">{clip(row.kind, 12)}</span> {clip(row.title, 300)}{" "}
+        {outline.parent && <Origin row={row} />}
+      </h2>
+      <div class="content" data-traceable>
+        {traced && (
+          <p class="notice found" role="status">
+            “{clip(traced.text, 80)}” {inert(traced.note)}
+          </p>
+        )}
+        <Notices outline={outline} row={row} detail={detail} />
+        <Sought.Provider value={traced?.text ?? ""}>
+          <Content row={row} detail={detail} share={share} />
+        </Sought.Provider>
+        <SourceLines detail={detail} />
+        {!row.derived && (
+          <Folded title="Raw bytes">
+            <RawBytes data={data} n={row.n} />
+          </Folded>
+        )}
+      </div>
+      <div class="beside">
+        {detail.model && <ModelFacts model={detail.model} row={row} outline={outline} />}
+        <About run={run} outline={outline} layout={layout} row={row} detail={detail} />
+        <Commands outline={outline} row={row} />
+      </div>
+    </article>
+  );
+}

@@ -1,0 +1,170 @@
+// What `dejarun._viewer` sends. Times are seconds since the run's first step.
+
+export type Fields = Record<string, unknown>;
+
+export interface Row {
+  n: number;
+  kind: string;
+  title: string;
+  brief: string;
+  lane: number;
+  inside: number | null;
+  origin: string;
+  start: number;
+  seconds: number | null;
+  finish: number | null;
+  retry_of: number | null;
+  derived: boolean;
+  problem: string | null;
+  tokens: [number, number] | null;
+}
+
+export interface Outline {
+  id: string;
+  name: string;
+  command: string;
+  started: string;
+  parent: string | null;
+  parent_key?: string | null;
+  changes: Record<string, string>;
+  labels: Record<string, string>;
+  imported: boolean;
+  complete: boolean;
+  failed: boolean;
+  ending: string;
+  divergence: string | null;
+  seconds: number;
+  lanes: Record<string, string>;
+  opens: number | null;
+  steps: Row[];
+}
+
+export interface Summary {
+  asked: { n: number; text: string } | null;
+  answer: { n: number; text: string } | null;
+  effects: { n: number; text: string; assumed: boolean; failed: boolean }[];
+  models: string[];
+  gaps: string[];
+  output: string;
+  recorded_by: string | null;
+  commit: string | null;
+  digest: string;
+  signer: string | null;
+  signed: string | null;
+  tampered: boolean;
+}
+
+export interface Message {
+  role: string;
+  content: unknown;
+  name?: unknown;
+  reasoning?: unknown;
+  is_error?: unknown;
+  tool_calls?: { name: string; arguments: unknown }[];
+  attachments?: unknown;
+}
+
+export interface Model {
+  provider: string;
+  requested: string | null;
+  snapshot: string | null;
+  params: Fields;
+  messages: Message[];
+  tools: Fields[];
+  reply: Message;
+  usage: Record<string, number | null>;
+  finish_reason: string | null;
+  chunks: [time: number, share: number][];
+  base: number | null;
+  added: number[];
+  dropped: Message[];
+  tools_added: string[];
+  tools_removed: string[];
+  params_changed: Record<string, [unknown, unknown]>;
+}
+
+export interface Detail {
+  n: number;
+  problem: string | null;
+  warning: string | null;
+  scrubbed: boolean;
+  partial: boolean;
+  site: string | null;
+  source: { first: number; line: number; lines: string[]; changed: boolean } | null;
+  model?: Model;
+  tool?: { arguments: unknown; result: unknown; asked_by: number | null };
+  other?: { request: unknown; sent: unknown; response: unknown };
+}
+
+export interface Raw {
+  stored?: unknown;
+  request_head?: string;
+  request_body?: unknown;
+  response_head?: string;
+  response_body?: unknown;
+}
+
+export interface Change {
+  a: number | null;
+  b: number | null;
+  message: string;
+  writes: boolean;
+}
+
+export interface Comparison {
+  same: boolean | null;
+  changes: Change[];
+  cause: string[];
+  notes: string[];
+  rows: { a: number | null; b: number | null; same: boolean }[];
+}
+
+export interface StoredRun {
+  id: string;
+  path: string | null;
+  started: string;
+  name: string;
+  labels: Record<string, string>;
+  failed: boolean;
+  running: boolean;
+  pinned: boolean;
+  problem: string | null;
+  exception: string | null;
+  status: number | null;
+  seconds: number;
+  steps: number;
+  models: string[];
+  tools: string[];
+  tokens: { input: number; output: number };
+}
+
+export interface Runs {
+  store: string;
+  total: number;
+  rows: StoredRun[];
+  models: string[];
+  tools: string[];
+}
+
+export interface SuiteTape {
+  tape: string;
+  verdict: string;
+  trials: number;
+  passed: number;
+  step: number | null;
+  message: string | null;
+  keys: [string, string | null];
+}
+
+export interface Suite {
+  id: string;
+  finished: string;
+  level: string;
+  check: string | null;
+  changes: string[];
+  notes: string[];
+  counts: Record<string, number>;
+  tapes: SuiteTape[];
+  groups: { message: string; verdict: string; tapes: string[]; example: { message: string; open: string } }[];
+  baseline: { before: number; after: number; p: number; regression: boolean } | null;
+}
