@@ -1,11 +1,16 @@
 import os
 import shutil
+import signal
 
 import pytest
 from support.project import OFFLINE_ENV, Project
 from support.world import World
 
 os.environ.update(OFFLINE_ENV)
+# Under nohup or `&` these are ignored, and every child would inherit that. A handler is not inherited.
+for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 def _fail_if_skipped(report):

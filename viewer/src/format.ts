@@ -25,4 +25,5 @@ export function ordinal(n: number): string {
 }
 
 /** The class that colours a kind of step. A tape's own text never becomes one. */
-export const hue = (kind: string) => `hue-${["model", "tool", "http", "db", "note"].includes(kind) ? kind : "other"}`;
+export const hue = (kind: string) =>
+  `hue-${["model", "tool", "http", "db", "note", "process"].includes(kind) ? kind : "other"}`;

@@ -42,7 +42,7 @@ export interface Outline {
 export interface Summary {
   asked: { n: number; text: string } | null;
   answer: { n: number; text: string } | null;
-  effects: { n: number; text: string; assumed: boolean; failed: boolean }[];
+  effects: { n: number; text: string; through: string; assumed: boolean; failed: boolean }[];
   models: string[];
   gaps: string[];
   output: string;

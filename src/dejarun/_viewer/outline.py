@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Sized
 
@@ -11,6 +12,7 @@ from dejarun._providers.parts import Json, count, mapping
 from dejarun._tape.records import LaneStart
 
 _BRIEF = 200  # characters
+_FOLDERS = re.compile(r"(?<!\S)/(?:[^/\s]+/){2,}(?=[^/\s]+/)")  # all but the last of a long path
 _QUICK_TO_READ = 50 << 20  # bytes, of all prompts together
 
 
@@ -75,7 +77,7 @@ def _row(step: Step, start: int, is_short: bool) -> Json:
     row: Json = {
         "n": step.n,
         "kind": step.kind,
-        "title": step.name,
+        "title": _FOLDERS.sub("…/", step.name) if step.kind == "file" else step.name,
         "brief": "",
         "lane": step.lane,
         "inside": step.inside,
@@ -96,4 +98,6 @@ def _row(step: Step, start: int, is_short: bool) -> Json:
         row["tokens"] = tokens if any(tokens) else None
     elif isinstance(step, ToolStep):
         row["brief"] = words.signature(step.arguments)[1:-1][:_BRIEF]
+    elif is_short:
+        row["brief"] = str(step.status or words.result(step))[:_BRIEF]
     return row

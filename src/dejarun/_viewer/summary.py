@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dejarun._analysis import ModelStep, Step, Tape, ToolStep, words
-from dejarun._analysis.diff.writes import writes
+from dejarun._analysis.diff.writes import is_write, writes
 from dejarun._analysis.jsonable import jsonable
 from dejarun._errors import TapeError
 from dejarun._providers.parts import Json, as_text, listed, mapping
 from dejarun._tape import signing
 from dejarun._tape.records import STAND_IN
 
-_ACTIONS = {"http": "sent", "file": "changed the file", "db": "changed a database:", "process": "ran"}
+_ACTIONS = {"http": "sent", "file": "file:", "db": "database:", "process": "ran"}
 
 
 def summary(tape: Tape) -> Json:
@@ -48,8 +48,17 @@ def _effects(tape: Tape) -> list[Json]:
     found = writes(tape)
     steps: list[Step] = [*found.seen, *found.assumed, *found.loose]
     assumed: set[Step] = set(found.assumed)
+    inner: dict[int | None, list[str]] = {}
+    for step in filter(is_write, tape.steps):
+        inner.setdefault(step.inside, []).append(_effect(step))
     return [
-        {"n": step.n, "text": _effect(step), "assumed": step in assumed, "failed": _has_failed(step)}
+        {
+            "n": step.n,
+            "text": _effect(step),
+            "through": "; ".join(dict.fromkeys(inner.get(step.n, []))),
+            "assumed": step in assumed,
+            "failed": _has_failed(step),
+        }
         for step in sorted(steps, key=lambda step: step.n or 0)
     ]
 

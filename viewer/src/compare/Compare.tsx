@@ -84,7 +84,7 @@ export function Compare({ a, b, chosen }: { a: string; b: string; chosen?: strin
         {sides.map(([side, run, outline]) => (
           <span key={side}>
             <b>{side}</b> <a href={stepLink(run)}>{clip(outline.id, 80)}</a>{" "}
-            <span class="dim">{clip(outline.ending, 60)}</span>
+            <span class="dim">{outline.failed && clip(outline.ending, 60)}</span>
           </span>
         ))}
       </div>

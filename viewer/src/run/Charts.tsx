@@ -53,11 +53,13 @@ export function TimeChart({ outline }: { outline: Outline }) {
           <span key={kind} class={hue(kind)} style={{ width: percent(seconds / total) }} />
         ))}
       </div>
-      {kinds.map(([kind, seconds]) => (
-        <span key={kind} class={`key ${hue(kind)}`}>
-          {clip(kind, 12)} {duration(seconds)}
-        </span>
-      ))}
+      <p>
+        {kinds.map(([kind, seconds]) => (
+          <span key={kind} class={`key ${hue(kind)}`}>
+            {clip(kind, 12)} {duration(seconds)}
+          </span>
+        ))}
+      </p>
     </Pane>
   );
 }

@@ -15,12 +15,13 @@ function Effects({ run, effects }: { run: string; effects: Summary["effects"] })
   return (
     <>
       <ul class="effects">
-        {effects.slice(0, most).map(({ n, text, assumed, failed }) => (
+        {effects.slice(0, most).map(({ n, text, through, assumed, failed }) => (
           <li key={n}>
             <a href={stepLink(run, n)}>Step {n}</a>
             <span>
               <span class="mono">{clip(text, 240)}</span> {assumed && <span class="tag">assumed</span>}
               {failed && <span class="tag bad">failed</span>}
+              {through && <div class="dim">{clip(through, 300)}</div>}
             </span>
           </li>
         ))}
@@ -47,7 +48,7 @@ function Record({ outline, summary }: { outline: Outline; summary: Summary }) {
       )}
       <Facts
         facts={[
-          ["Started", moment(outline.started)],
+          [outline.imported ? "Dated" : "Started", moment(outline.started)],
           ["Recorded by", summary.recorded_by],
           ["Command", outline.command],
           ["Commit", summary.commit],
@@ -84,7 +85,7 @@ export function RunSummary({
     ? ["System prompts, source code and raw bytes were withheld from this file. Each place is marked."]
     : [];
   const calls = outline.steps.filter((row) => row.kind === "model").length;
-  const well = outline.imported ? "The source reports no failure." : "It ended normally.";
+  const well = outline.imported ? "The file that it was imported from reports no crash." : "It ended normally.";
   return (
     <article class="step">
       <h2>Summary</h2>
@@ -96,7 +97,7 @@ export function RunSummary({
           <Effects run={run} effects={summary.effects} />
         </Pane>
         <Pane title="How it ended" aside={at(outline.failed ? outline.opens : answer?.n)}>
-          <p class={`notice ${outline.failed ? "bad" : "good"}`}>
+          <p class={`notice ${outline.failed ? "bad" : outline.imported ? "" : "good"}`}>
             {outline.failed ? clip(outline.divergence ?? `It failed: ${outline.ending}`, 2000) : well}
           </p>
           {answer && (
@@ -120,7 +121,7 @@ export function RunSummary({
               {gaps.length > 100 && <li>And {gaps.length - 100} more.</li>}
             </ul>
           ) : (
-            <p>The recorder noticed nothing that it could not capture. Keys and passwords are never stored.</p>
+            <p>The recorder noticed nothing that it could not capture. Keys are redacted.</p>
           )}
         </Pane>
       </div>

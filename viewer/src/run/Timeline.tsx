@@ -33,12 +33,13 @@ export function Timeline({ layout: { tracks, span, isTimed, bars }, selected, se
         {tracks.flatMap((track, at) =>
           track.bars.map((bar) => {
             const { n, kind, title, problem } = bar.row;
-            const isRoomy = height >= 18 && ((bar.end - bar.start) / span) * 2 ** zoom * innerWidth > 26;
+            const room = height < 16 ? 0 : ((bar.end - bar.start) / span) * 2 ** zoom * (innerWidth - 160);
+            const label = room > 100 ? clip(`${n} ${title}`, 80) : room > 12 + 6 * `${n}`.length ? n : undefined;
             return (
               <div
                 key={n}
                 data-n={n}
-                data-label={isRoomy ? clip(`${n} ${title}`, 80) : undefined}
+                data-label={label}
                 title={clip(`${n} ${kind} ${title}`, 200)}
                 class={`bar ${problem ? "hue-bad" : hue(kind)}`}
                 style={box(bar, at)}
@@ -79,7 +80,10 @@ export function Timeline({ layout: { tracks, span, isTimed, bars }, selected, se
       </div>
       {/* biome-ignore lint/a11y: it scrolls, so it takes the focus; the list of steps does the rest by keyboard */}
       <div class="scroller" ref={scroller} role="img" aria-label="When each step ran" tabIndex={0} onClick={onClick}>
-        <div class="tracks" style={{ width: percent(2 ** zoom), height: `${tracks.length * height}px` }}>
+        <div
+          class="tracks"
+          style={{ width: percent(2 ** zoom), height: `${tracks.length * height}px`, lineHeight: `${height - 4}px` }}
+        >
           {ticks(span, Math.min(isTimed ? Infinity : span, (innerWidth / 130) * 2 ** zoom)).map((at) => (
             <span key={at} class="tick" style={{ left: percent(at / span) }}>
               {isTimed ? at && duration(at) : `step ${at + 1}`}

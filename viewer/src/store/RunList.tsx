@@ -28,7 +28,7 @@ function Entry({ run, isPicked, pick }: { run: StoredRun; isPicked: boolean; pic
       <td>
         <span class={`tag ${style}`}>{clip(words, 30)}</span>
       </td>
-      <td class="roomy">{moment(run.started)}</td>
+      <td class="roomy when">{moment(run.started)}</td>
       <td class="roomy">
         {clip(run.models.join(", "), 80)}
         <div class="dim">{clip(run.tools.join(", "), 80)}</div>
@@ -78,6 +78,14 @@ export function RunList() {
         <span class="dim" role="status">
           {loading.stale ? "Looking…" : runs && `${counted(runs.total, "run")} in ${clip(runs.store, 200)}`}
         </span>
+        <button
+          type="button"
+          class="primary"
+          disabled={picked.length < 2}
+          onClick={() => go(link("compare", ...picked.toSorted()), true)}
+        >
+          {picked.length < 2 ? "Pick two to compare" : "Compare"}
+        </button>
       </div>
       <search class="filters">
         <input
@@ -99,14 +107,6 @@ export function RunList() {
           />{" "}
           Failed only
         </label>
-        <button
-          type="button"
-          class="primary"
-          disabled={picked.length < 2}
-          onClick={() => go(link("compare", ...picked.toSorted()), true)}
-        >
-          {picked.length < 2 ? "Pick two to compare" : "Compare"}
-        </button>
       </search>
       {!runs ? (
         <Waiting on={loading} />

@@ -54,7 +54,7 @@ def writes(tape: Tape, unseen: Collection[str] = ()) -> Writes:
         elif isinstance(step, ToolStep):
             if step.derived:
                 batches.setdefault((step.inside, step.lane), []).append(step)
-        elif (wrote := _is_write(step)) or step.kind == "call":
+        elif (wrote := is_write(step)) or step.kind == "call":
             owners = batches.get((step.inside, step.lane), batches.get((step.inside, None))) or _enclosing(tape, step)
             # The tape does not say which call of a batch made the step.
             owners = [owner for owner in owners if not only_reads(owner.name)] or owners
@@ -108,7 +108,7 @@ def _is_rpc(step: Step) -> bool:
     return isinstance(content, dict) and "jsonrpc" in content
 
 
-def _is_write(step: Step) -> bool:
+def is_write(step: Step) -> bool:
     request = step._begin.request
     if step.kind == "http":
         return str(request.get("method")).upper() not in ("GET", "HEAD", "OPTIONS") and not step.warning
