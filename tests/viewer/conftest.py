@@ -21,7 +21,8 @@ def refund(amount):
 dejarun.label(case=sys.argv[1])
 tools = [{"function": {"name": name, "parameters": {"properties": {field: {}}}}}
          for name, field in (("lookup", "ticket"), ("refund", "amount"))]
-messages = [{"role": "system", "content": open("prompt.txt").read()}, {"role": "user", "content": sys.argv[1]}]
+messages = [{"role": "system", "content": open("../outside/p.txt").read()},
+            {"role": "user", "content": sys.argv[1]}]
 while True:
     body = {"model": "shop", "temperature": 0.25, "messages": messages, "tools": tools}
     reply = post("/shop/chat/completions", body)["choices"][0]["message"]
@@ -58,7 +59,7 @@ def shop_run(project, world):
     world.route("/orders", lambda request: {"item": "kettle", "price": "$24.99"})
     world.route("/refunds", lambda request: {"done": True})
     project.write("agent.py", AGENT)
-    project.write("prompt.txt", PROMPT)
+    (project.outside / "p.txt").write_text(PROMPT)
 
     def record(words):
         before = set(project.path.glob(".dejarun/*.tape"))
@@ -75,7 +76,7 @@ def chromium():
         pytest.skip("chromium is not on PATH")
     from playwright.sync_api import expect, sync_playwright
 
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=15_000)
     with sync_playwright() as playwright:
         launched = browser.launch(playwright)
         yield launched

@@ -66,18 +66,20 @@ def test_the_file_grows_in_line_with_the_turns(project):
     """With two conversations in turn, whose system prompts change on every call."""
     sizes = []
     for turns in (0, 30, 60):
-        project.record(
+        recorded = project.record(
             """
             import json, os, sys, urllib.request
             talks = [[], []]
             for turn in range(int(sys.argv[1])):
                 talk = talks[turn % 2]
                 talk.append({"role": "user", "content": os.urandom(500).hex()})
-                body = json.dumps({"messages": [{"role": "system", "content": f"Turn {turn}"}, *talk]}).encode()
+                messages = [{"role": "system", "content": f"Turn {turn}"}, *talk]
+                body = json.dumps({"model": "m", "messages": messages}).encode()
                 reply = urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)
                 talk.append(json.load(reply)["choices"][0]["message"])
             """,
             str(turns),
         )
+        assert recorded.code == 0, recorded.stderr
         sizes.append(export(project, project.tape).stat().st_size)
     assert 1.8 < (sizes[2] - sizes[0]) / (sizes[1] - sizes[0]) < 2.1

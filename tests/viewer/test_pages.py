@@ -5,6 +5,8 @@ import io
 import json
 import re
 import shlex
+import threading
+import time
 
 from PIL import Image
 from playwright.sync_api import expect
@@ -100,12 +102,12 @@ def test_the_commands_of_a_step_work_and_a_fork_shows_what_was_edited(project, s
 
 def test_the_store_is_searched_filtered_and_compared(project, shop_run, page, audit):
     bad, good = shop_run("careless"), shop_run("careful")
-    (project.path / ".dejarun/stray.tape").write_text("not a tape")
     page.goto(view(project))
     links = page.locator("tbody a")
-    expect(links).to_have_count(3)
+    expect(links).to_have_count(2)
     audit()
-    page.get_by_role("link", name="stray").click()
+    project.write(".dejarun/stray.tape", "not a tape")
+    page.goto(f"{page.url}#/run/stray")
     expect(page.get_by_role("alert")).to_contain_text("stray.tape")
     page.go_back()
     page.get_by_label("Search").fill("IS REFUNDED")
@@ -126,7 +128,7 @@ def test_the_store_is_searched_filtered_and_compared(project, shop_run, page, au
 
 def test_a_suite_is_shown_by_group(project, shop_run, page, audit):
     runs = [shop_run("careful"), shop_run("careful again")]
-    project.write("prompt.txt", "Be curt.")
+    project.write("agent.py", (project.path / "agent.py").read_text().replace("0.25", "0.5"))
     assert project.dejarun("test").code == 1
     page.goto(view(project))
     page.get_by_role("link", name="Suites").click()
@@ -137,9 +139,6 @@ def test_a_suite_is_shown_by_group(project, shop_run, page, audit):
 
 
 def test_overlap_retries_notes_and_a_stream_that_plays(project, world, page):
-    import threading
-    import time
-
     second_ended = threading.Event()
 
     def pieces():
@@ -148,8 +147,8 @@ def test_overlap_retries_notes_and_a_stream_that_plays(project, world, page):
             chunk = {"object": "chat.completion.chunk", "choices": [{"index": 0, "delta": {"content": word}}]}
             yield f"data: {json.dumps(chunk)}\n\n".encode()
 
-    world.route("/slow", lambda request: second_ended.wait(30))
-    world.route("/release", lambda request: second_ended.set() or True)
+    world.route("/slow", lambda request: [second_ended.wait(30)])
+    world.route("/release", lambda request: [second_ended.set()])
     world.route("/s/chat/completions", lambda request: Reply(pieces(), headers={"content-type": "text/event-stream"}))
     project.record("""
         import asyncio, os, httpx, dejarun
