@@ -128,7 +128,7 @@ def start_replay(path: str, project: str, shadow: str, changes: dict[str, Any]) 
     from dejarun._engine.player import Player
     from dejarun._tape.reader import read
 
-    recording, settings = read(path), _settings.load(project)
+    recording, settings = read(path, spill=shadow), _settings.load(project)
     header = recording.header
     if header.get("rules") != _RULES:
         raise TapeError(f"{path} was recorded under rules that this dejarun does not know. Upgrade dejarun.")

@@ -66,6 +66,6 @@ def tape_chose(url: str, recording: Recording, vouched: str) -> bool:
     host = urlsplit(url).netloc.rpartition("@")[2]
     if _PROVIDERS.fullmatch(host) or re.search(rf"(?<![\w.-]){re.escape(host)}(?![\w.-])", vouched):
         return False
-    answers = (record.value for record in recording.records if type(record) is Answer)
+    answers = (record.value for record in recording.records if isinstance(record, Answer))
     given = (*answers, *recording.facts.get("env", {}).values(), recording.header.get("argv"))
     return any(host.encode() in value if isinstance(value, bytes) else host in repr(value) for value in given)

@@ -151,8 +151,10 @@ class LiveCrossing(Crossing):
         self._over |= last
         self._run.cookies.answered(op, value)
         # Pieces of a stream share writes; the step's end puts them all on disk.
-        flush = self._numbered and (last or type(value) is not bytes)
-        self._run.write(Answer(self.id, op, value, error, self._run.now(), at, last), flush)
+        is_piece, now = type(value) is bytes and not last, self._run.now()
+        if is_piece and op == "body":
+            now += -now % 1000  # microseconds would be a tenth of a streamed run's tape
+        self._run.write(Answer(self.id, op, value, error, now, at, last), self._numbered and not is_piece)
 
     def send(self, op: str, value: Data, live: Callable[[], object] | None = None) -> None:
         self._run.write(Sent(self.id, op, value, self._run.now()), flush=self._numbered and live is not None)

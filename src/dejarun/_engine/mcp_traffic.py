@@ -95,7 +95,7 @@ class Traffic:
             entry = Entry(original.begin, False)
             entry.over = original.over
             recorded = (each for each in self._recording.records if getattr(each, "id", None) == entry.begin.id)
-            entry.answers = [(each, None) for each in recorded if type(each) is Answer and each.op != "closed"]
+            entry.answers = [(each, None) for each in recorded if isinstance(each, Answer) and each.op != "closed"]
         else:
             return None
         entry.used = True

@@ -98,6 +98,10 @@ class Order:
         """Block until `event` is taken, or `until()` holds when the thread is woken."""
         if context.collecting():  # the collector keeps no order
             return self.drop(event)
+        if until is None and not self._waiters:
+            with self._lock:
+                if event == self.head and not self._waiters and self._runner == _thread.get_ident():
+                    return self._mark(event)
         gate = _thread.allocate_lock()
 
         def wake() -> None:

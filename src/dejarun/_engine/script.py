@@ -61,7 +61,7 @@ class Script:
         self._is_ordered = "imported" not in recording.header
         self._latest_step: dict[int, int] = {}
         for record in recording.records:
-            if type(record) is Answer:
+            if isinstance(record, Answer):
                 self._add_answer(record)
             elif type(record) is Begin:
                 self._add_begin(record)

@@ -62,6 +62,7 @@ def launch(
     cwd: str | None = None,
     prepare: Callable[[str], object] | None = None,
     start: Callable[..., AbstractContextManager[Running]] | None = None,
+    meanwhile: Callable[[], object] = object,
 ) -> Iterator[Outcome]:
     """Run `command` to its end. Signals cannot interrupt the block, where the caller finishes the job.
 
@@ -69,6 +70,7 @@ def launch(
         hidden: Variables for the interpreter's start-up, which the program does not see.
         prepare: Runs in the child before the command, and is given the scratch folder.
         start: Makes the child, in place of one that shares our terminal.
+        meanwhile: Runs while the child starts.
     """
     scratch = make_scratch()
     try:
@@ -76,6 +78,7 @@ def launch(
         in_child = None if prepare is None else lambda: prepare(scratch)
         start = start or partial(Child, abandon=lambda: remove_scratch(scratch))
         with listening(plan) as listen, start(command, env, cwd, in_child) as child:
+            meanwhile()
             yield listen(child)
     finally:
         remove_scratch(scratch)

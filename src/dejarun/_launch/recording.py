@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from contextlib import closing, suppress
+from importlib import import_module
 
 from dejarun import _session, _settings, _surroundings
 from dejarun._errors import DejarunError, say
@@ -36,7 +37,7 @@ def record(command: list[str], output: str | None, labels: dict[str, str]) -> in
     header = {"id": run_id, "command": command, "labels": labels, **_surroundings.revision(project)}
     plan = {"mode": "record", "tape": tape, "name": name, "earlier": earlier, "project": project, "header": header}
 
-    with hooking.launch(command, plan, env, {"PYTHONHASHSEED": seed}) as outcome:
+    with hooking.launch(command, plan, env, {"PYTHONHASHSEED": seed}, meanwhile=_load_writer) as outcome:
         try:
             hooking.require_start(outcome, command, "recorded")
         except DejarunError:
@@ -64,6 +65,12 @@ def record(command: list[str], output: str | None, labels: dict[str, str]) -> in
             say(f"the program was cut off{cause}, so {name} is incomplete. It holds every step until then.")
         _session.sign(tape, project, settings)
     return outcome.code
+
+
+def _load_writer() -> None:
+    """The tape's end needs it, and it takes a while to import."""
+    for name in ("redaction", "writer"):
+        import_module(f"dejarun._tape.{name}")
 
 
 def _note_signal(tape: str, settings: _settings.Settings, outcome: hooking.Outcome) -> str | None:

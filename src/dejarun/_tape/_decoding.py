@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import deque
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgpack  # type: ignore[import-untyped]
@@ -85,19 +87,21 @@ class _Owed:
     """The pieces of one stream that were written without their bytes, and the bytes that came for them."""
 
     def __init__(self) -> None:
-        self.pieces: list[tuple[int, int]] = []  # the place among the records, and the length
+        self.pieces: deque[tuple[int, int]] = deque()  # of those still unpaid: the place among the records, the length
         self.data = bytearray()
         self.decoded = bytearray()
         self.decoded_lengths: list[int] | None = None
 
 
 class Decoder:
-    """Takes the content of each frame in turn."""
+    """Takes the content of each frame in turn. `keep` may give a stand-in for each piece of an answer."""
 
-    def __init__(self) -> None:
+    def __init__(self, keep: Callable[[Answer], Answer] | None = None) -> None:
+        self._keep = keep
         self._records: list[Any] = []
         self._owed: dict[Stream, _Owed] = {}
         self._extensions = 0
+        self._sound: set[tuple[object, ...]] = set()  # the codes and types of records that have been checked
         self.restart()
 
     def restart(self) -> None:
@@ -141,8 +145,10 @@ class Decoder:
 
     def _record(self, row: list[Any]) -> None:
         code, kind, fields = row[0], _wire.RECORDS[row[0]], _FIELDS[row[0]]
-        if len(row) <= len(fields) or any(t and type(v) not in t for t, v in zip(fields, row[1:], strict=False)):
-            raise ValueError(f"a record of type {kind.__name__} is malformed")
+        if (shape := (code, *map(type, row))) not in self._sound:
+            if len(row) <= len(fields) or any(t and type(v) not in t for t, v in zip(fields, row[1:], strict=False)):
+                raise ValueError(f"a record of type {kind.__name__} is malformed")
+            self._sound.update([shape] * (len(row) == len(fields) + 1))
         if (at := _wire.TIME_AT.get(code)) is not None:
             row[at] = self._time = self._time + row[at]
         record = kind._make(row[1 : len(fields) + 1])
@@ -162,12 +168,20 @@ class Decoder:
                 self._owed.setdefault(key, _Owed()).pieces.append((len(self._records), value.content))
             elif kind is Output and type(value) is not bytes:
                 raise ValueError("a piece of output is malformed")
+            elif self._keep and kind is Answer and type(value) is bytes:
+                record = self._keep(record)
         self._records.append(record)
 
     def _payment(self, row: list[Any]) -> None:
         owed = self._owed[row[1], row[2], row[3]]
         if row[0] == _wire.FILL:
             owed.data += row[4]
+            while owed.pieces and len(owed.data) >= owed.pieces[0][1]:
+                place, length = owed.pieces.popleft()
+                self._set(place, bytes(owed.data[:length]))
+                del owed.data[:length]
+                if self._keep and type(self._records[place]) is Answer:
+                    self._records[place] = self._keep(self._records[place])
         else:
             owed.decoded += row[4]
             owed.decoded_lengths = owed.decoded_lengths or []
@@ -186,7 +200,7 @@ class Decoder:
         if recoded:
             places: dict[int, list[int]] = {crossing: [] for crossing in recoded}
             for place, record in enumerate(self._records):
-                if type(record) is Answer and record.id in places:
+                if isinstance(record, Answer) and record.id in places:
                     places[record.id].append(place)
             for crossing, (op, owed) in recoded.items():
                 self._recode(places[crossing], op, owed)

@@ -29,8 +29,22 @@ class Encoder:
         self._bodies: _resent.Recent[int] = _resent.Recent()
         self._streams: dict[int | None, dict[Stream, PlainStream | EncodedStream]] = {}
         self._encodings: dict[int, list[str]] = {}  # of the HTTP calls in progress
+        self._batch: list[Answer] = []  # pieces in a row of one plain body, to be searched together
+        self._batched = 0
+
+    @property
+    def size(self) -> int:
+        """Of what has not been written."""
+        return len(self.pending) + self._batched
 
     def add(self, record: Record) -> None:
+        if type(record) is Answer and type(record.value) is bytes and self._can_wait(record):
+            if self._batch and self._batch[0][:2] != record[:2]:
+                self.settle()
+            self._batch.append(record)
+            self._batched += len(record.value)
+            return
+        self.settle()
         redact = self._redactor.data
         code = CODES[type(record)]
         if isinstance(record, Begin):
@@ -50,7 +64,32 @@ class Encoder:
                 self.end_streams()
             self._put([code, *redact(record)])
 
+    def _can_wait(self, piece: Answer) -> bool:
+        is_plain = piece.op == "body" and self._encodings.get(piece.id) == []
+        return is_plain and bool(piece.value) and not piece.last and piece.error is None
+
+    def settle(self) -> None:
+        """Bring `pending` up to date."""
+        if not (batch := self._batch):
+            return
+        key = (CODES[Answer], batch[0].id, "body")
+        streams = self._streams.setdefault(key[1], {})
+        stream = streams.get(key) or streams.setdefault(key, PlainStream(self._redactor))
+        joined = b"".join([piece.value for piece in batch])
+        release = stream.feed(joined, False)
+        is_paid = not stream.owed and len(release.data) == len(joined)
+        pack, rows, time, at = self._packer.pack, [], self._time, 0
+        for id, op, value, _, then, position, _ in batch:
+            start, at = at, at + len(value)
+            stored = release.data[start:at] if is_paid else ExtType(_wire.OWED, pack(len(value)))
+            rows.append(pack([key[0], id, op, stored, None, then - time, position, False]))
+            time = then
+        self.pending += b"".join(rows) + (b"" if is_paid else self._payment(key, release))
+        self._time, self._batch, self._batched = time, [], 0
+        stream.commit()
+
     def end_streams(self) -> None:
+        self.settle()
         for crossing in list(self._streams):
             self._end(crossing)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from io import BufferedReader, FileIO
 from stat import S_ISDIR
 from typing import Any, BinaryIO
@@ -14,6 +14,7 @@ import zstandard
 from dejarun._errors import TapeError
 from dejarun._tape import _frames, _wire
 from dejarun._tape._decoding import Bodies, Decoder
+from dejarun._tape._spilling import Spill
 from dejarun._tape.records import Begin, Data, End, Fact, Record
 
 # All the records of a tape may decompress to this much, plus a multiple of the file's size.
@@ -61,18 +62,24 @@ def read_header(path: str | os.PathLike[str]) -> dict[str, Data]:
         return _header(path, _frames.first(path, _frames.scan(path, file.read)))
 
 
-def read(path: str | os.PathLike[str]) -> Recording:
+def read(path: str | os.PathLike[str], *, spill: str | None = None) -> Recording:
     """The whole tape. One with a torn tail is read as far as it goes, and is incomplete.
+
+    Args:
+        spill: A private folder in which to keep long bodies. Their records are then of a subclass of `Answer`.
 
     Raises:
         TapeError: The tape is missing, foreign, too new or damaged.
     """
     path = os.fspath(path)
-    with _opened(path) as file:
+    with _opened(path) as file, ExitStack() as closing_spill:
         frames = _frames.scan(path, file.read)
         frame = _frames.first(path, frames)
         header = _header(path, frame)
-        decoder, content = Decoder(), _Content()
+        decoder, content = (
+            Decoder(closing_spill.enter_context(closing(Spill(spill))).keep if spill else None),
+            _Content(),
+        )
         for frame in frames:
             try:
                 if frame.flags & _frames.NEW_WRITER:

@@ -153,8 +153,9 @@ class Writer:
                     self._encoder.add(self._queue.popleft())
                 if self._closing:
                     self._finish()
-                elif self._flush_due or len(self._encoder.pending) >= _BUFFER:
+                elif self._flush_due or self._encoder.size >= _BUFFER:
                     self._flush_due = False
+                    self._encoder.settle()
                     self._write_pending()
             finally:
                 self._busy = False

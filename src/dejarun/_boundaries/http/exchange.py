@@ -11,6 +11,8 @@ from dejarun._engine.run import Lane
 from dejarun._engine.seam import PLAIN, Call, Crossing
 from dejarun._providers.endpoints import is_model_call
 
+_TAIL = 1 << 15
+
 
 def text_headers(headers: Iterable[tuple[bytes, bytes]]) -> list[list[str]]:
     return [[name.decode("latin-1"), value.decode("latin-1")] for name, value in headers]
@@ -21,7 +23,7 @@ def begin(lane: Lane, client: str, method: str, url: str, headers: list[list[str
     origin, _, path = url.partition("://")[2].partition("?")[0].partition("/")
     name = f"{method} {origin.rpartition('@')[2]}/{path}"
     request = {"method": method, "url": url, "headers": headers, "body": body, "extra": {"client": client}}
-    if method == "POST" and is_model_call(f"/{path}", body) and (b'"tools"' in body or b'"functions"' in body):
+    if method == "POST" and is_model_call(f"/{path}", body) and _may_offer_tools(body):
         with context.live():
             from dejarun._boundaries.tools import offered
         offered.note_request(lane, body)
@@ -33,6 +35,11 @@ def begin(lane: Lane, client: str, method: str, url: str, headers: list[list[str
 
             crossing.outgoing = signed_again(lane.run, crossing.outgoing or request) or crossing.outgoing
     return crossing
+
+
+def _may_offer_tools(body: bytes) -> bool:
+    end = body[-_TAIL:]  # where most clients put them, after a history that may be megabytes long
+    return any(b'"tools"' in part or b'"functions"' in part for part in (end, body))
 
 
 def connecting(origin: str) -> Call:
