@@ -16,6 +16,7 @@ KEY_BYTES = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-+/
 LONG = 16  # well-known keys are runs of at least so many KEY_BYTES
 MAX_SECRET = 16 << 10
 _RUNS = bytes(ord("k") if byte in KEY_BYTES else ord(" ") for byte in range(256))
+_ONLY_RUNS = bytes(byte if byte in KEY_BYTES else ord(" ") for byte in range(256))
 _NAME_BYTES = KEY_BYTES.translate(None, b"+/=%")
 
 _FORMATS = re.compile(
@@ -114,7 +115,7 @@ class Scan:
 
     Attributes:
         found: The secrets, in no order. They may overlap.
-        runs: The long runs of key characters, joined.
+        runs: The long runs of key characters, each once, joined in no order.
         unfinished: Where something starts that more data could turn into a secret, or into a longer one.
     """
 
@@ -142,14 +143,18 @@ class Scan:
         self.unfinished = min(self.unfinished, start)
 
     def _formats(self, window: bytes, low: int) -> bytes:
-        mask, runs, end = window.translate(_RUNS) + b" ", [], 0
-        while (start := mask.find(b"k" * LONG, end)) >= 0:
-            end = mask.find(b" ", start)
-            runs.append(window[start:end])
-            for key in _FORMATS.finditer(self._data, low + start, low + end):
-                if _FORMAT_START.match(self._data, key.start()) and _is_key(key[0]):
-                    self.found.append(Found(*key.span()))
-        return b" ".join(runs)
+        mask = window.translate(_RUNS) + b" "
+        if (end := mask.find(b"k" * LONG)) < 0:
+            return b""
+        # The events of a stream repeat the same few runs.
+        runs = b" ".join([run for run in set(window[end:].translate(_ONLY_RUNS).split()) if len(run) >= LONG])
+        if _FORMATS.search(runs):
+            while (start := mask.find(b"k" * LONG, end)) >= 0:
+                end = mask.find(b" ", start)
+                for key in _FORMATS.finditer(self._data, low + start, low + end):
+                    if _FORMAT_START.match(self._data, key.start()) and _is_key(key[0]):
+                        self.found.append(Found(*key.span()))
+        return runs
 
     def _bearer(self, at: int) -> None:
         if (token := _BEARER.match(self._data, at + 7)) and _names.looks_generated(text := token[0].rstrip(b".")):
