@@ -1,6 +1,8 @@
 """Pieces that the writer searches together, and pieces that a replay keeps on the disk."""
 
+import gc
 import random
+import tracemalloc
 
 import pytest
 from support.world import Reply
@@ -48,3 +50,17 @@ def test_a_long_download_replays(roundtrip, world):
         print(hashlib.sha256(urllib.request.urlopen(os.environ["WORLD_URL"] + "/big").read()).hexdigest())
         print(tempfile.gettempdir())
     """)
+
+
+def test_reading_many_tapes_keeps_none_in_memory(tmp_path):
+    writer = Writer.create(path := tmp_path / "run.tape", {}, Redactor(Settings()))
+    writer.append(Begin(0, 0, "http", "GET /", {}, None, 0, True))
+    writer.close()
+    tracemalloc.start()
+    try:
+        for _ in range(50):
+            assert len(reader.read(path).records) == 1
+        gc.collect()
+        assert tracemalloc.get_traced_memory()[0] < 1 << 20
+    finally:
+        tracemalloc.stop()

@@ -83,6 +83,7 @@ class LiveCrossing(Crossing):
     def __init__(self, run: Recorder, lane: Lane, id: int, numbered: bool) -> None:
         self._run, self._lane, self.id, self._numbered = run, lane, id, numbered
         self._over = False
+        self._first_piece = 0
 
     def body(self) -> Lane | None:
         return self._lane.child(f"step {self.id}")
@@ -153,7 +154,8 @@ class LiveCrossing(Crossing):
         # Pieces of a stream share writes; the step's end puts them all on disk.
         is_piece, now = type(value) is bytes and not last, self._run.now()
         if is_piece and op == "body":
-            now += -now % 1000  # microseconds would be a tenth of a streamed run's tape
+            self._first_piece = self._first_piece or now
+            now -= (now - self._first_piece) % 1000  # microseconds would be a tenth of a streamed run's tape
         self._run.write(Answer(self.id, op, value, error, now, at, last), self._numbered and not is_piece)
 
     def send(self, op: str, value: Data, live: Callable[[], object] | None = None) -> None:

@@ -128,25 +128,30 @@ class _Content:
 
     def __init__(self) -> None:
         self._stream: Any = None
-        self._content = bytearray()
+        self._sink = _Sink()  # not `self`: the garbage collector cannot see a cycle through the stream
         self._total = 0
 
     def of(self, frame: _frames.Frame) -> bytearray:
         if frame.flags & _frames.NEW_STREAM:
             decompressor = zstandard.ZstdDecompressor(max_window_size=1 << _frames.WINDOW_LOG)
             # With a smaller buffer the library may keep the end of a frame back until the next one.
-            self._stream = decompressor.stream_writer(self, write_size=_frames.MAX_CONTENT + 1)
+            self._stream = decompressor.stream_writer(self._sink, write_size=_frames.MAX_CONTENT + 1)
         if self._stream is None:
             raise ValueError("it continues a stream that never began")
-        self._content = bytearray()
+        content = self._sink.content = bytearray()
         self._stream.write(frame.payload)
-        self._total += len(self._content)
+        self._total += len(content)
         if self._total > _ALLOWANCE + _RATIO * frame.end:
             raise ValueError("the tape decompresses to more than the format allows")
-        return self._content
+        return content
+
+
+class _Sink:
+    def __init__(self) -> None:
+        self.content = bytearray()
 
     def write(self, data: bytes) -> int:
-        self._content += data
-        if len(self._content) > _frames.MAX_CONTENT:
+        self.content += data
+        if len(self.content) > _frames.MAX_CONTENT:
             raise ValueError("it decompresses to more than 1 MiB")
         return len(data)
