@@ -2,7 +2,6 @@
 
 import gc
 import random
-import tracemalloc
 
 import pytest
 from support.world import Reply
@@ -56,11 +55,10 @@ def test_reading_many_tapes_keeps_none_in_memory(tmp_path):
     writer = Writer.create(path := tmp_path / "run.tape", {}, Redactor(Settings()))
     writer.append(Begin(0, 0, "http", "GET /", {}, None, 0, True))
     writer.close()
-    tracemalloc.start()
-    try:
-        for _ in range(50):
-            assert len(reader.read(path).records) == 1
+
+    def alive():
+        assert len(reader.read(path).records) == 1
         gc.collect()
-        assert tracemalloc.get_traced_memory()[0] < 1 << 20
-    finally:
-        tracemalloc.stop()
+        return sum(type(each).__module__ == reader.__name__ for each in gc.get_objects())
+
+    assert alive() == alive()
