@@ -146,3 +146,18 @@ def test_what_is_not_captured_is_reported(project, body, what):
     assert "unharmed" in recorded.stdout
     assert any(what in each["what"] for each in project.show()["uncaptured"])
     assert project.replay().code == 123
+
+
+@pytest.mark.parametrize("ending", ["list(results)", "next(results)", "pool.close(); pool.join()"])
+def test_a_thread_pool_shuts_down_as_it_did(roundtrip, ending):
+    roundtrip(f"""
+        import os, sys
+        from multiprocessing.pool import ThreadPool
+
+        sys.setswitchinterval(1e-6)
+        for _ in range(60):
+            with ThreadPool(2) as pool:
+                results = pool.imap_unordered(os.urandom, [2] * 6)
+                print(next(results))
+                {ending}
+    """)

@@ -110,6 +110,7 @@ REGISTRY: list[tuple[str, str]] = [
     ("multiprocessing.sharedctypes", "processes.shared"),
     ("multiprocessing.shared_memory", "processes.shared"),
     ("multiprocessing.pool", "processes.pools"),
+    ("multiprocessing.pool", "processes.thread_pools"),
     ("multiprocessing.managers", "processes.managers"),
     ("concurrent.futures.process", "processes.executors"),
 ]
