@@ -5,7 +5,6 @@ from dejarun._analysis.pairing import Asked, nest_mcp_requests, pair
 from dejarun._analysis.request_step import RequestStep
 from dejarun._analysis.steps import Step
 from dejarun._analysis.tool_steps import DerivedToolStep, ToolStep
-from dejarun._providers.parts import count
 from dejarun._tape.reader import Recording
 from dejarun._tape.records import ORIGIN, Answer, Begin, Data, Sent
 
@@ -83,7 +82,7 @@ def _mark_retries(steps: list[Step]) -> None:
         before = failed.pop(step.lane, None)
         if before is not None and _asked(before) == _asked(step):
             step.retry_of = before.retry_of or before.n
-        if step.error or not step.answered or (count(step.status) or 0) >= 400:
+        if step.error or not step.answered or step._refused:
             failed[step.lane] = step
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from dejarun._analysis.jsonable import body, jsonable, moment, readable
+from dejarun._providers.parts import count
 from dejarun._tape import http
 from dejarun._tape.reader import Recording
 from dejarun._tape.records import SCRUBBED, Answer, Begin, Data, Sent
@@ -111,6 +112,10 @@ class Step:
     def status(self) -> Data:
         """The HTTP status, if it has one."""
         return jsonable(self._head().get("status"))
+
+    @property
+    def _refused(self) -> bool:
+        return (count(self.status) or 0) >= 400
 
     def to_json(self) -> dict[str, Data]:
         return {field: getattr(self, field) for field in self._fields}

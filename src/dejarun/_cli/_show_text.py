@@ -74,7 +74,7 @@ def _scrubbed(tape: Tape) -> str:
 def _totals(tape: Tape, timed: bool) -> Iterator[str]:
     steps = tape.steps
     kinds = ", ".join(f"{n:,} {kind}" for kind, n in Counter(step.kind for step in steps).most_common())
-    failed = sum(bool(step.error or (count(step.status) or 0) >= 400) for step in steps)
+    failed = sum(bool(step.error or step._refused) for step in steps)
     retried = sum(step.retry_of is not None for step in steps)
     took = f" in {words.duration(tape.seconds)}" if timed and tape.seconds else ""
     troubles = (f" · {failed:,} failed" if failed else "") + (f" · {retried:,} retried" if retried else "")

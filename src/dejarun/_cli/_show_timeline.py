@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dejarun._analysis import ModelStep, Step, ToolStep, words
 from dejarun._analysis.prompts import PromptChange, Prompts
 from dejarun._cli._terminal import Line, fit, width_of
-from dejarun._providers.parts import Json, arguments, count
+from dejarun._providers.parts import Json, arguments
 
 _KIND_STYLES = {"model": "magenta", "tool": "cyan"}
 _TRACKS, _DEPTH = 8, 6
@@ -147,7 +147,7 @@ class Timeline:
 
     def _result(self, step: Step) -> Line:
         if step.status is not None:
-            return [(str(step.status), "red" if (count(step.status) or 0) >= 400 else "")]
+            return [(str(step.status), "red" if step._refused else "")]
         return [text] if (text := words.result(step)) else []
 
     def _prompt(self, step: ModelStep, change: PromptChange) -> Iterator[Line]:

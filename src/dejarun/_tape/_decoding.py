@@ -148,7 +148,8 @@ class Decoder:
         if (shape := (code, *map(type, row))) not in self._sound:
             if len(row) <= len(fields) or any(t and type(v) not in t for t, v in zip(fields, row[1:], strict=False)):
                 raise ValueError(f"a record of type {kind.__name__} is malformed")
-            self._sound.update([shape] * (len(row) == len(fields) + 1))
+            if len(row) == len(fields) + 1:  # extra fields could make any number of shapes
+                self._sound.add(shape)
         if (at := _wire.TIME_AT.get(code)) is not None:
             row[at] = self._time = self._time + row[at]
         record = kind._make(row[1 : len(fields) + 1])

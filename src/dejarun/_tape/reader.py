@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from io import BufferedReader, FileIO
 from stat import S_ISDIR
 from typing import Any, BinaryIO
@@ -72,14 +72,11 @@ def read(path: str | os.PathLike[str], *, spill: str | None = None) -> Recording
         TapeError: The tape is missing, foreign, too new or damaged.
     """
     path = os.fspath(path)
-    with _opened(path) as file, ExitStack() as closing_spill:
+    with _opened(path) as file, closing(Spill(spill)) if spill else nullcontext() as spilled:
         frames = _frames.scan(path, file.read)
         frame = _frames.first(path, frames)
         header = _header(path, frame)
-        decoder, content = (
-            Decoder(closing_spill.enter_context(closing(Spill(spill))).keep if spill else None),
-            _Content(),
-        )
+        decoder, content = Decoder(spilled.keep if spilled else None), _Content()
         for frame in frames:
             try:
                 if frame.flags & _frames.NEW_WRITER:

@@ -46,11 +46,11 @@ class Details:
             sent = [{"op": each.op, "value": each.value} for each in step._sent]
             return {"stored": None if step.derived else jsonable({"request": request, "sent": sent, "got": answers})}
         head = step._head()
+        status = f"{head.get('status')} {head.get('reason') or ''}"
         return {
             "request_head": _head(f"{request.get('method')} {request.get('url')}", request.get("headers")),
             "request_body": jsonable(step._posted()),
-            "response_head": _head(f"{head.get('status')} {head.get('reason') or ''}", head.get("headers"))
-            * bool(head),
+            "response_head": _head(status, head.get("headers")) if head else "",
             "response_body": jsonable(step._received()),
         }
 

@@ -55,10 +55,11 @@ def _opening(tape: Tape, rows: list[Json], divergence: Json) -> int | None:
         return None
     if divergence:
         return len(rows)
-    failed = [step.n for step in [first_failure(tape)] if step is not None]
-    failed += [row["n"] for row in rows if row["derived"] and row["problem"]]
+    failed: list[int] = [row["n"] for row in rows if row["derived"] and row["problem"]]
+    if (step := first_failure(tape)) is not None and step.n:
+        failed.append(step.n)
     if failed:
-        return min(filter(None, failed))
+        return min(failed)
     if tape.outcome.failed:
         return len(rows)
     return next((row["n"] for row in rows if tape.parent and row["origin"] != "tape"), None)
@@ -67,7 +68,7 @@ def _opening(tape: Tape, rows: list[Json], divergence: Json) -> int | None:
 def problem_of(step: Step) -> str | None:
     if step.error:
         return words.error(step.error)
-    if (count(step.status) or 0) >= 400:
+    if step._refused:
         return f"status {step.status}"
     return None if step.answered or step.derived or step.kind == "note" else "sent, and no answer was seen"
 

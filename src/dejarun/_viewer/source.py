@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from hashlib import sha256
 
 from dejarun import _session, _settings
 from dejarun._analysis import Tape
+from dejarun._engine import sources
 from dejarun._providers.parts import Json
 
 _AROUND, _WIDEST, _LARGEST = 4, 400, 4 << 20
@@ -41,7 +41,7 @@ class Source:
     def _find(self, name: str) -> tuple[list[str], bool] | None:
         here = _read(path := os.path.join(self._project, name))
         for content in (here, _read(os.path.join(self._then, name))):
-            if content is not None and sha256(content).hexdigest() == self._digests[name]:
+            if content is not None and sources.digest(content) == self._digests[name]:
                 return self._lines(content), False
         if self._edited and here is not None:
             path = os.path.realpath(path)

@@ -57,14 +57,10 @@ def _effects(tape: Tape) -> list[Json]:
             "text": _effect(step),
             "through": "; ".join(dict.fromkeys(inner.get(step.n, []))),
             "assumed": step in assumed,
-            "failed": _has_failed(step),
+            "failed": bool(step.error) or step._refused,
         }
         for step in sorted(steps, key=lambda step: step.n or 0)
     ]
-
-
-def _has_failed(step: Step) -> bool:
-    return bool(step.error) or (isinstance(step.status, int) and step.status >= 400)
 
 
 def _effect(step: Step) -> str:

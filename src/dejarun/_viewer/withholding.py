@@ -40,7 +40,8 @@ def withhold(data: Json) -> Json:
 
 def _prompts(value: Any, is_prompt: bool = False) -> Iterator[str]:
     if isinstance(value, str):
-        yield from [value] * is_prompt
+        if is_prompt:
+            yield value
     elif isinstance(value, list):
         for item in value:
             yield from _prompts(item, is_prompt)

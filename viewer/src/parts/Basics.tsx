@@ -5,6 +5,7 @@ import { clip, inert } from "../format";
 import type { Row } from "../types";
 
 type Children = { children: ComponentChildren };
+type FirstOfProps<T> = { items: T[]; first: number; kind: string; children(item: T): ComponentChildren };
 
 export function Pane({ title, aside, children }: { title: string; aside?: ComponentChildren } & Children) {
   return (
@@ -86,4 +87,19 @@ export function Labels({ labels }: { labels: Record<string, string> }) {
 export function Origin({ row }: { row: Row }) {
   const known = row.origin === "edited" || row.origin === "live";
   return <span class={`tag ${known ? row.origin : ""}`}>{known ? row.origin : "taped"}</span>;
+}
+
+/** A list's first items, and a button for the rest. */
+export function FirstOf<T>({ items, first, kind, children }: FirstOfProps<T>) {
+  const [most, setMost] = useState(first);
+  return (
+    <>
+      <ul class={kind}>{items.slice(0, most).map(children)}</ul>
+      {items.length > most && (
+        <button type="button" class="wide" onClick={() => setMost(items.length)}>
+          {items.length - most} more
+        </button>
+      )}
+    </>
+  );
 }

@@ -1,8 +1,7 @@
-import { useState } from "preact/hooks";
 import { exported, type RunData, useLoaded } from "../data";
 import { clip, counted, moment } from "../format";
 import { stepLink } from "../navigation";
-import { Facts, Folded, Pane, Waiting } from "../parts/Basics";
+import { Facts, FirstOf, Folded, Pane, Waiting } from "../parts/Basics";
 import { Text } from "../parts/Value";
 import type { Outline, Summary } from "../types";
 import { TimeChart, TokenChart } from "./Charts";
@@ -10,12 +9,11 @@ import { TimeChart, TokenChart } from "./Charts";
 const FIRST_EFFECTS = 12;
 
 function Effects({ run, effects }: { run: string; effects: Summary["effects"] }) {
-  const [most, setMost] = useState(FIRST_EFFECTS);
   if (!effects.length) return <p>No recorded step changed anything outside the program.</p>;
   return (
     <>
-      <ul class="effects">
-        {effects.slice(0, most).map(({ n, text, through, assumed, failed }) => (
+      <FirstOf items={effects} first={FIRST_EFFECTS} kind="effects">
+        {({ n, text, through, assumed, failed }) => (
           <li key={n}>
             <a href={stepLink(run, n)}>Step {n}</a>
             <span>
@@ -24,13 +22,8 @@ function Effects({ run, effects }: { run: string; effects: Summary["effects"] })
               {through && <div class="dim">{clip(through, 300)}</div>}
             </span>
           </li>
-        ))}
-      </ul>
-      {effects.length > most && (
-        <button type="button" class="wide" onClick={() => setMost(effects.length)}>
-          {effects.length - most} more
-        </button>
-      )}
+        )}
+      </FirstOf>
       {effects.some((effect) => effect.assumed) && (
         <p class="dim">
           “Assumed”: the tape cannot show what that tool did, and its name does not say that it only reads.

@@ -1,8 +1,7 @@
-import { useState } from "preact/hooks";
 import { ask, useLoaded } from "../data";
 import { clip, counted, moment, percent } from "../format";
 import { go, link, stepLink, useTitle } from "../navigation";
-import { Command, Waiting } from "../parts/Basics";
+import { Command, FirstOf, Waiting } from "../parts/Basics";
 import { Text } from "../parts/Value";
 import type { Suite, SuiteTape } from "../types";
 
@@ -19,7 +18,6 @@ interface Props {
 }
 
 function Group({ verdict, message, tapes, example }: Props) {
-  const [most, setMost] = useState(FIRST_TAPES);
   return (
     <section class="pane">
       <h2>
@@ -27,8 +25,8 @@ function Group({ verdict, message, tapes, example }: Props) {
         {clip(message, 400)}
       </h2>
       {example && example.message !== message && <Text text={example.message} brief={1000} />}
-      <ul class="tapes">
-        {tapes.slice(0, most).map(({ tape, keys: [recorded, fresh], step, passed, trials }) => (
+      <FirstOf items={tapes} first={FIRST_TAPES} kind="tapes">
+        {({ tape, keys: [recorded, fresh], step, passed, trials }) => (
           <li key={tape}>
             <a href={stepLink(recorded, step)}>{clip(tape, 200)}</a>
             {trials > 1 && (
@@ -38,13 +36,8 @@ function Group({ verdict, message, tapes, example }: Props) {
             )}
             {fresh && <a href={link("compare", recorded, fresh)}>Compare with the new run</a>}
           </li>
-        ))}
-      </ul>
-      {tapes.length > most && (
-        <button type="button" class="wide" onClick={() => setMost(tapes.length)}>
-          {tapes.length - most} more
-        </button>
-      )}
+        )}
+      </FirstOf>
       {example && <Command title="An example, in a terminal" text={example.open} />}
     </section>
   );
