@@ -53,7 +53,8 @@ def _items(tape: Tape) -> tuple[list[Item], list[bytes]]:
     for step in tape.steps:
         asked, given = _sides(step)
         family = (step.kind, step.name if step.kind == "tool" else None)
-        items.append(Item((family, digest(asked)), family))
+        is_answer = isinstance(step, ModelStep) and not step.tool_calls  # these all have one key
+        items.append(Item((family, digest(asked)), family, minor=is_answer))
         results.append(digest([given, step.error]))
     return items, results
 
