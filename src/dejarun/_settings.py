@@ -28,6 +28,7 @@ class Settings(NamedTuple):
         max_run_mb: The most MiB that one request of a service may add to its tape.
         retain_days: How long `gc` keeps a run.
         sign_key: The path of a private key, which signs each tape as it closes.
+        commands: The first words of recorded commands that a replay may start unasked.
     """
 
     state: tuple[str, ...] = ()
@@ -41,6 +42,7 @@ class Settings(NamedTuple):
     max_run_mb: float = 64
     retain_days: Retention = Retention()
     sign_key: str = ""
+    commands: tuple[str, ...] = ()
 
 
 def find_project(cwd: str | os.PathLike[str] | None = None) -> str:
@@ -139,6 +141,13 @@ def _checked(field: str, value: object, where: str) -> Any:
             module, _, function = item.partition(":")
             if not all(part.isidentifier() for part in (*module.split("."), *function.split("."))):
                 raise DejarunError(f'{where}: {item!r} names no function. Write it as "pkg.module:function".')
+        elif field == "commands":
+            import shlex
+
+            try:
+                _program, *_ = shlex.split(item)
+            except ValueError:
+                raise DejarunError(f'{where}: {item!r} is no command. Write its first words, as "uv run".') from None
         elif field == "redact":
             import re
 

@@ -57,7 +57,8 @@ class Account(Run):
         self._recent: deque[Entry] = deque(maxlen=3)
         self._last_finished: tuple[int, Entry] | None = None
         for path in self.facts("source"):
-            if path.endswith(".py") and (content := sources.read(os.path.join(paths.project, path))) is not None:
+            is_code = path.endswith(".py") and not sources.is_data(self._facts, path)
+            if is_code and (content := sources.read(os.path.join(paths.project, path))) is not None:
                 Account.source(self, path, content)
         self.sources_read.clear()  # a tape named those
         if self.imported:

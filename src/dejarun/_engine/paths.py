@@ -9,6 +9,18 @@ STDLIB = os.path.dirname(os.path.abspath(os.__file__))
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 
 
+def _installed_script() -> list[str]:
+    """The main script, if an installer wrote it: into /usr/local/bin, say, or behind a link in ~/.local/bin."""
+    script = sys.argv[0] if sys.argv else ""
+    if not os.path.isabs(script) or script.endswith(".py"):
+        return []
+    folders = (os.path.dirname(sys.executable), "/usr/bin", "/usr/local/bin", os.path.expanduser("~/.local/bin"))
+    return [script] if os.path.dirname(os.path.realpath(script)) in map(os.path.realpath, folders) else []
+
+
+_INSTALLED_SCRIPT = _installed_script()
+
+
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
@@ -16,7 +28,7 @@ def is_within(path: str, folder: str) -> bool:
 @cache
 def _interpreter_folders() -> tuple[str, ...]:
     venv = (os.path.join(sys.prefix, "bin"), os.path.join(sys.prefix, "lib")) if sys.prefix != sys.base_prefix else ()
-    return (STDLIB, PACKAGE, *venv)
+    return (STDLIB, PACKAGE, *venv, *_INSTALLED_SCRIPT)
 
 
 def is_library(path: str) -> bool:

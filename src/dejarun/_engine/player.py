@@ -36,6 +36,7 @@ T = TypeVar("T")
 _NOT_INHERITED = (
     "outcome",
     "source",
+    sources.RAN,
     "package",
     "uncaptured",
     "waiting",

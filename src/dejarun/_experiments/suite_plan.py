@@ -6,11 +6,12 @@ from functools import cache
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+from dejarun import _settings
 from dejarun._analysis import ModelStep, Tape
-from dejarun._engine import requested
+from dejarun._engine import requested, sources
 from dejarun._errors import DejarunError
 from dejarun._experiments.suite import BASELINE_ARM, Job
-from dejarun._launch import commands, serving
+from dejarun._launch import serving, vouching
 from dejarun._tape.records import TOOLS
 
 _BYTES_PER_TOKEN = 4
@@ -130,7 +131,9 @@ def _baseline(changed: _Arm, tape: Tape, project: str, notes: dict[str, None]) -
         notes[f"The baseline runs the same code without {' and '.join(f'--{flag}' for flag in flags)}."] = None
         changes = {name: value for name, value in job.changes.items() if name not in flags}
         return changed._replace(job=job._replace(changes=changes | {"live": sorted(job.live)}))
-    edited = [path for path, was in tape.facts.get("source", {}).items() if _is_edited(project, path, was)]
+    facts = tape.facts
+    code = {path: was for path, was in facts.get("source", {}).items() if not sources.is_data(facts, path)}
+    edited = [path for path, was in code.items() if _is_edited(project, path, was)]
     if not edited:
         if job.command and _has_own_command(tape, project):
             notes["The baseline runs each tape's recorded command."] = None
@@ -154,7 +157,7 @@ def _has_own_command(tape: Tape, project: str) -> bool:
     try:
         if "each" in tape.header:
             return bool(serving.replay_command(tape.header, project, []))
-        commands.recorded(tape.header, project)
+        vouching.start_of(tape.header, project, _settings.load(project))
     except DejarunError:
         return False
     return True

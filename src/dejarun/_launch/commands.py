@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import sys
+from functools import partial
 from importlib.machinery import PathFinder
 from typing import Any, NamedTuple
 
@@ -135,38 +136,58 @@ def check_wrapper(command: list[str]) -> None:
         )
 
 
-def recorded(header: dict[str, Any], project: str) -> tuple[list[str], str]:
-    """The command and folder that replay a tape: this project's own code, run by this interpreter.
+def require_command(header: dict[str, Any]) -> None:
+    """Raise `DejarunError` unless a header describes a whole command."""
+    command, argv, folder, then = (header.get(key) for key in ("command", "argv", "cwd", "project"))
+    if not (_are_words(command) and (argv is None or _are_words(argv)) and _are_words([folder, then])):
+        raise DejarunError("the tape names no command that can be run. Give one: dejarun replay TAPE -- CMD")
+    if header.get("block"):
+        raise DejarunError("this tape holds one block of a program. Replay it with `with dejarun.replay(path):`")
+
+
+def refusal(header: dict[str, Any], why: str) -> DejarunError:
+    """The error for a recorded command that is not started unasked."""
+    texts = (why, shlex.join(header["command"]))
+    why, shown = ("".join(c if c.isprintable() else "?" for c in text) for text in texts)
+    return DejarunError(
+        f"this tape's command was not run: {why}.\n  It recorded: {shown}\n"
+        "  Replay from the folder where it was recorded, or name a command that you trust: dejarun replay TAPE -- CMD\n"
+        "  To trust a command for good, list its first words under `commands` in [tool.dejarun]."
+    )
+
+
+def relocated(words: list[str], header: dict[str, Any], project: str) -> list[str]:
+    """Words of a recorded command, with the project's folder as it is now."""
+    then = header["project"]
+    if len(then) <= 1 or then == project:
+        return words
+    moved = re.compile(rf"(?<![^=:,\s]){re.escape(then)}(?![^/])")
+    return [moved.sub(lambda _: project, word) for word in words]
+
+
+def folder_of(header: dict[str, Any], project: str) -> str:
+    """The folder of the project in which a tape was recorded. Raises `DejarunError` if it names any other."""
+    root = os.path.realpath(project)
+    cwd: str = os.path.realpath(os.path.join(root, header["cwd"]))
+    if not is_within(cwd, root) or not os.path.isdir(cwd):
+        raise refusal(header, f"it ran in {header['cwd']}, which is no folder of the project {project}")
+    return cwd
+
+
+def own_code(header: dict[str, Any], project: str) -> tuple[list[str], str]:
+    """The words to give Python, and the folder, for a tape that ran this project's own code.
 
     Raises:
         DejarunError: The tape asks for anything else.
     """
-    command, argv, folder, then = (header.get(key) for key in ("command", "argv", "cwd", "project"))
-    if not (_are_words(command) and (argv is None or _are_words(argv)) and _are_words([folder, then])):
-        raise DejarunError("the tape names no command that can be run. Give one: dejarun replay TAPE -- CMD")
-    assert isinstance(command, list) and isinstance(folder, str) and isinstance(then, str)
-
-    def refuse(why: str) -> DejarunError:
-        why, shown = ("".join(c if c.isprintable() else "?" for c in text) for text in (why, shlex.join(command)))
-        return DejarunError(
-            f"this tape's command was not run: {why}.\n  It recorded: {shown}\n"
-            "  Replay from the project's folder, or name a command that you trust: dejarun replay TAPE -- CMD"
-        )
-
-    if header.get("block"):
-        raise DejarunError("this tape holds one block of a program. Replay it with `with dejarun.replay(path):`")
-    root = os.path.realpath(project)
-    cwd = os.path.realpath(os.path.join(root, folder))
-    if not is_within(cwd, root) or not os.path.isdir(cwd):
-        raise refuse(f"it ran in {folder}, which is no folder of the project {project}")
+    command, argv, refuse = header["command"], header.get("argv"), partial(refusal, header)
+    root, cwd = os.path.realpath(project), folder_of(header, project)
     words = _python_words(command, read_shebang=False)
     if argv and (words is not None or command == argv[-len(command) :]):  # the second is a script with a shebang
         words = argv[1:]
     if words is None:
-        raise refuse("it does not start Python directly")
-    if len(then) > 1 and then != project:
-        moved = re.compile(rf"(?<![^=:,\s]){re.escape(then)}(?![^/])")
-        words = [moved.sub(lambda _: project, word) for word in words]
+        raise refuse("it does not start Python directly, and was not recorded here")
+    words = relocated(words, header, project)
     options, how, target, arguments = parse(words)
     if odd := [option for option in options if not re.fullmatch(_HARMLESS, option)]:
         raise refuse(f"it gives Python the option {odd[0]}")
@@ -177,7 +198,7 @@ def recorded(header: dict[str, Any], project: str) -> tuple[list[str], str]:
     if not places or not all(is_within(place, root) and not is_library(place) and _is_code(place) for place in places):
         raise refuse(f"{target} is not Python code of the project {project}")
     lead = ["-m"] if how == "-m" else ["--"] if target.startswith("-") else []
-    return [sys.executable, *options, *lead, target, *arguments], cwd
+    return [*options, *lead, target, *arguments], cwd
 
 
 def _are_words(words: object) -> bool:

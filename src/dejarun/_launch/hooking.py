@@ -6,6 +6,7 @@ through wrappers that close descriptors, and on a full disk. Whichever Python fi
 
 import json
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -92,6 +93,7 @@ def hooked(plan: Message, env: dict[str, str], hidden: dict[str, str], scratch: 
     hidden = hidden | {"PYTHONPATH": os.pathsep.join(filter(None, [_HOOK, env.get("PYTHONPATH")]))}
     changes = {name: [value, env.get(name)] for name, value in hidden.items()}
     plan = plan | {"hook": _HOOK, "pipe": pipe, "token": token, "scratch": scratch, "changes": changes}
+    plan["launcher"] = {"prefix": sys.prefix, "python_path": os.environ.get("PYTHONPATH", "").split(os.pathsep)}
     return plan, env | hidden | {"_DEJARUN_PLAN": json.dumps(plan | {"libraries": _libraries()})}
 
 

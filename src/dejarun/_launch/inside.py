@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from dejarun import _session, _surroundings
 from dejarun._boundaries._importing import when_imported
-from dejarun._engine import context, seal
+from dejarun._engine import context, seal, sources
 from dejarun._engine.run import Run
 from dejarun._errors import DejarunError, Divergence, say
 
@@ -57,6 +57,25 @@ def _end_with_parent() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_long(9))
 
 
+def _interpreter(plan: dict[str, Any]) -> dict[str, object]:
+    """The fields of `vouching.Interpreter`."""
+    given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    return {
+        "executable": sys.executable,
+        "base": getattr(sys, "_base_executable", sys.executable),
+        "packages": [folder for folder in sys.path if folder.endswith("-packages")],
+        "python_path": [
+            os.path.abspath(each) for each in given if each and each not in plan["launcher"]["python_path"]
+        ],
+    }
+
+
+def _header(plan: dict[str, Any]) -> dict[str, Any]:
+    """The launcher's fields of a new tape's header. `apart` says that dejarun was not installed beside the program."""
+    apart = os.path.realpath(plan["launcher"]["prefix"]) != os.path.realpath(sys.prefix)
+    return {**plan["header"], **({"apart": True} if apart else {})}
+
+
 class _Process(ABC):
     """A run that takes up the whole process."""
 
@@ -69,14 +88,16 @@ class _Process(ABC):
             low, self._pipe = self._pipe, fcntl.fcntl(self._pipe, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)
             os.close(low)
         self._pipe_path: str = plan["pipe"]
+        self._interpreter = _interpreter(plan)
         self._pipe_stat = os.fstat(self._pipe)
 
     def _enter(self, run: Run, **facts: object) -> None:
         self._run = run
         _session.prepare(run)
         seal.watch("sys.excepthook", self._on_uncaught)
+        seal.watch("exec", sources.note_executed)
         self._wrap_exits()
-        self._tell("started", pid=self._pid, **facts)
+        self._tell("started", pid=self._pid, interpreter=self._interpreter, **facts)
         if of_a_request is None:
             context.enter_process(run.root)
 
@@ -149,7 +170,7 @@ class _Recording(_Process):
         if plan["earlier"]:
             os.rename(plan["tape"], plan["earlier"])
             say(f"replacing the tape {plan['name']}")
-        header = plan["header"] | {"hash_seed": plan["hash_seed"]}
+        header = _header(plan) | {"hash_seed": plan["hash_seed"]}
         self._recorder = _session.start_recording(plan["tape"], plan["project"], header)
         self._enter(self._recorder)
 
@@ -180,7 +201,7 @@ class _Replay(_Process):
             player.edited(why)
         player.on_divergence = self._on_divergence
         if plan["fork"]:
-            _session.write_replay(player, plan["fork"], plan["header"])
+            _session.write_replay(player, plan["fork"], _header(plan))
         player.pauses.tell = self._tell
         fences = self._seal(plan)
         # The kernel's fence refuses `sendmsg`, which asyncio would use on its own socket pairs.

@@ -8,9 +8,10 @@ from importlib import import_module
 
 from dejarun import _session, _settings, _surroundings
 from dejarun._errors import DejarunError, say
-from dejarun._launch import commands, hooking
+from dejarun._launch import commands, hooking, vouching
 from dejarun._launch.process import shell_code
 from dejarun._tape import store
+from dejarun._tape.opening import read_header
 
 _HASH_SEED = "1"  # one seed for all commands lets their replays share a warm parent
 
@@ -63,8 +64,18 @@ def record(command: list[str], output: str | None, labels: dict[str, str]) -> in
         else:
             cause = f" by {ending}" if (ending := _note_signal(tape, settings, outcome)) else ""
             say(f"the program was cut off{cause}, so {name} is incomplete. It holds every step until then.")
+        remember_command(tape, project, outcome)
         _session.sign(tape, project, settings)
     return outcome.code
+
+
+def remember_command(tape: str, project: str, outcome: hooking.Outcome) -> None:
+    """Have the store vouch for the command of a tape that was just written."""
+    if os.path.isfile(tape):
+        with suppress(DejarunError):  # the tape was lost
+            header = read_header(tape)
+            if "each" not in header:
+                vouching.remember(header, project, vouching.Interpreter(**outcome.heard["started"]["interpreter"]))
 
 
 def _load_writer() -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from dejarun import _session, _settings, _surroundings
 from dejarun._errors import DIVERGED, DejarunError, say
-from dejarun._launch import commands, hooking, recording, restarts, serving
+from dejarun._launch import commands, hooking, recording, restarts, serving, vouching
 from dejarun._launch.process import shell_code
 from dejarun._tape import store
 from dejarun._tape.opening import read_header
@@ -44,14 +44,18 @@ def replay(
     wanted = _resolved(tape, changes) if changes else {}
     cwd = prepare = None
     is_trusted = bool(command)
+    python_path: tuple[str, ...] = ()
+    may_be_a_wrapper = bool(command) and "each" not in header
     if "each" in header:
         command, cwd = serving.replay_command(header, project, command)
     elif not command:
-        command, cwd = commands.recorded(header, project)
-    elif not commands.check(command):
+        command, cwd, python_path, may_be_a_wrapper = vouching.start_of(header, project, settings)
+    if may_be_a_wrapper and not commands.check(command):
         commands.check_wrapper(command)
         prepare = None if wanted.get("live") or wanted.get("allow") else _fence_wrapper
     env, hidden = _surroundings.start_up_environment(header, hooking.caller_environment())
+    if python_path:
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [*python_path, env.get("PYTHONPATH")]))
     plan: dict[str, Any] = {
         "mode": "replay",
         "tape": os.path.abspath(tape),
@@ -76,6 +80,7 @@ def replay(
         if replayed.report["verdict"] not in ("diverged", "stopped"):
             recording.append_end(plan["fork"], settings, env, shell_code(outcome.code), [])
         if launch is hooking.launch:  # else it is a trial of a suite
+            recording.remember_command(plan["fork"], project, outcome)
             _session.sign(plan["fork"], project, settings)
         return replayed._replace(tape=plan["fork"], report=replayed.report | {"tape": plan["fork"]})
 

@@ -14,7 +14,7 @@ from dejarun._boundaries.files import callers
 from dejarun._boundaries.files.callers import Caller
 from dejarun._boundaries.files.rules import Rules
 from dejarun._boundaries.files.shadow import Shadow
-from dejarun._engine import context
+from dejarun._engine import context, sources
 from dejarun._engine.paths import PACKAGE, STDLIB
 from dejarun._tape.records import SET_UP, Data
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from dejarun._engine.run import Run
 
 # Fact tables, by portable path.
-STATE = "file.state"  # project paths that come from the tape; True if all that is below them does too
+STATE = sources.STATE
 INSTALLED = "file.installed"  # installed paths that the run wrote -> whether they existed before
 LEFT = "file.left"  # project folders that the run listed -> the names that it left in them
 _COMPARED = (LEFT, "file.changed", "file.log", "file.shape")
@@ -196,7 +196,7 @@ class Files:
     def is_live(self, place: Place) -> bool:
         """Whether, for all that is known so far, this is a project file that the run only reads."""
         portable = place.portable
-        if not place.in_project or portable in self._state or any(map(self._state.get, _upwards(portable))):
+        if not place.in_project or sources.is_state(self._state, portable):
             return False
         with context.live():
             if portable not in self._by_rule:
@@ -234,9 +234,14 @@ class Files:
         for handle in list(self.handles.values()):
             handle.finish()
         with context.live():
+            if self.shadow is None and context.process_lane() is not None and sources.is_installed_program(self.run):
+                self.run.declare(STATE, ".", True)
             for portable, (absolute, _) in list(self._seen.items()):
                 if self._has_changed(portable, absolute):
                     self._declare_state(portable)
+            for portable in map(self.run.paths.portable, sources.files()):
+                if sources.is_state(self._state, portable) and portable not in self._written:
+                    self.run.declare(sources.RAN, portable, True)
             for portable, absolute in list(self.listed.items()):
                 with suppress(OSError):
                     self.run.declare(LEFT, portable, os.listdir(absolute))

@@ -50,7 +50,7 @@ def check_file(run: Run, path: str, root: str | None = None) -> None:
     digest = sources.digest(content)
     run.declare(_TABLE, portable, digest)
     # A file that the run went on to change is its data, not its code.
-    if run.facts(_TABLE).get(portable, digest) != digest and portable not in run.facts(STATE):
+    if run.facts(_TABLE).get(portable, digest) != digest and not sources.is_state(run.facts(STATE), portable):
         run.drift(f"{portable} has changed, but it ran in a child process, whose recorded answers stand in for it")
     root = root or os.path.dirname(path)
     for package, names in _IMPORT.findall(content) if path.endswith(".py") else ():
