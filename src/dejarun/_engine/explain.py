@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import json
+import pickletools
 import re
 import shlex
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
@@ -14,6 +17,7 @@ _ABSENT: Any = object()
 _MOST_DIFFERENCES = 6
 _CONTEXT = 40  # characters on each side of changed words
 _LONGEST = 200
+_PICKLE_OWN = ("PROTO", "FRAME", "PUT", "BINPUT", "LONG_BINPUT")  # opcodes whose arguments are no part of the value
 
 
 def differences(recorded: Any, now: Any, path: str = "$") -> Iterator[tuple[str, Any, Any]]:
@@ -33,8 +37,47 @@ def _shorten(text: str) -> str:
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST // 2]} … {text[-_LONGEST // 2 :]}"
 
 
+def _spelled(value: Any, ascii_only: bool = False) -> str:
+    return "(absent)" if value is _ABSENT else json.dumps(_readable(value), ensure_ascii=ascii_only)
+
+
 def _show(value: Any) -> str:
-    return "(absent)" if value is _ABSENT else _shorten(json.dumps(value, ensure_ascii=False))
+    return _shorten(_spelled(value))
+
+
+def _show_both(recorded: Any, now: Any) -> tuple[str, str]:
+    """Two values that differ, spelled and cut so that the difference shows."""
+    old, new = _spelled(recorded), _spelled(now)
+    if _as_seen(old) == _as_seen(new):
+        old, new = _spelled(recorded, ascii_only=True), _spelled(now, ascii_only=True)
+    if old == new:
+        return f"{_shorten(old)} ({type(recorded).__name__})", f"{_shorten(new)} ({type(now).__name__})"
+    start = next((at for at, (a, b) in enumerate(zip(old + "\0", new + "\1", strict=False)) if a != b)) - _CONTEXT
+    if start <= _LONGEST // 2 - 2 * _CONTEXT or max(len(old), len(new)) <= _LONGEST:
+        return _shorten(old), _shorten(new)
+    return _shorten("…" + old[start:]), _shorten("…" + new[start:])
+
+
+def _as_seen(text: str) -> str:
+    """Text without what a terminal does not show: how accents are composed, kinds of space, invisible marks."""
+    return "".join(char for char in unicodedata.normalize("NFKC", text) if char.isprintable())
+
+
+def _readable(value: Any) -> Any:
+    """A value in which pickles are shown by what they hold, and other binary data as words and hexadecimal."""
+    if isinstance(value, dict):
+        return {name: _readable(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_readable, value))
+    if not isinstance(value, str) or not re.search(r"[\0\udc80-\udcff]", value):
+        return value
+    data = value.encode(errors="backslashreplace" if re.search(r"[\ud800-\udc7f]", value) else "surrogateescape")
+    with suppress(ValueError):
+        if data[:1] == b"\x80":  # `genops` only parses: it runs and imports nothing
+            held = (arg for op, arg, _ in pickletools.genops(data) if arg is not None and op.name not in _PICKLE_OWN)
+            return "a pickle of " + " ".join(map(repr, held))
+    parts = re.split(rb"([ -~]{4,})", data)
+    return " ".join(part.decode() if n % 2 else part.hex(" ", -4) for n, part in enumerate(parts) if part)
 
 
 def _changed_words(recorded: str, now: str) -> Iterator[tuple[str, str]]:
@@ -58,10 +101,17 @@ def describe_differences(recorded: Any, now: Any) -> list[str]:
             path = "$" + path[6:] if path.startswith("$.body") else path[2:]
         if isinstance(old, str) and isinstance(new, str) and len(old) + len(new) > _CONTEXT:
             lines.append(path)
-            for was, became in list(_changed_words(old, new))[:3]:
-                lines += [f"  recorded {_show(was)}", f"  now      {_show(became)}"]
+            if _readable(old) != _readable(new):
+                old, new = _readable(old), _readable(new)
+            else:
+                old, new = (side.encode(errors="surrogateescape").hex(" ", -4) for side in (old, new))
+                lines[-1] += "   holds the same values, stored otherwise"
+            for pair in list(_changed_words(old, new))[:3]:
+                was, became = _show_both(*pair)
+                lines += [f"  recorded {was}", f"  now      {became}"]
         else:
-            lines.append(f"{path}   recorded {_show(old)}   now {_show(new)}")
+            was, became = _show_both(old, new)
+            lines.append(f"{path}   recorded {was}   now {became}")
     if len(found) > _MOST_DIFFERENCES:
         lines.append(f"and {len(found) - _MOST_DIFFERENCES} more differences")
     if any("REDACTED" in line for line in lines):
