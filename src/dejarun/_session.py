@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from dejarun import __version__, _settings, _surroundings
 from dejarun._engine import context
 from dejarun._engine.paths import Paths
+from dejarun._engine.run import RULES
 from dejarun._errors import DejarunError, Divergence, TapeError, say
 
 if TYPE_CHECKING:
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from dejarun._tape.reader import Recording
     from dejarun._tape.redaction import Redactor
 
-_RULES = 1  # the version of the rules for matching and order
 _preparing = _thread.allocate_lock()  # a second thread's block must not start among half the patches
 
 
@@ -113,7 +113,7 @@ def now() -> str:
 
 def new_header(paths: Paths, fields: dict[str, Any]) -> dict[str, Any]:
     return {
-        "rules": _RULES,
+        "rules": RULES,
         "dejarun": __version__,
         "started": now(),
         "project": paths.project,
@@ -177,7 +177,7 @@ def start_replay(path: str, project: str, shadow: str, changes: dict[str, Any]) 
 
     recording, settings = read(path, spill=shadow), _settings.load(project)
     header = recording.header
-    if header.get("rules") != _RULES:
+    if header.get("rules") not in range(1, RULES + 1):
         raise TapeError(f"{path} was recorded under rules that this dejarun does not know. Upgrade dejarun.")
     then, python = (value if isinstance(value := header.get(key), str) else None for key in ("project", "executable"))
     wanted = Changes(**changes)
@@ -197,7 +197,9 @@ def write_replay(player: Player, path: str, fields: dict[str, Any]) -> None:
     """Have a replay written as a tape, with the surroundings of its parent, in which it runs."""
     parent = player.recording.header
     inherited: dict[str, Any] = {
-        key: parent[key] for key in ("hash_seed", "timezone", "timezone_rule", "locale", "each") if key in parent
+        key: parent[key]
+        for key in ("rules", "hash_seed", "timezone", "timezone_rule", "locale", "each")
+        if key in parent
     }
     header = {"labels": parent.get("labels", {}), **inherited, **fields, "parent": parent.get("id")}
     header["changes"] = {name: value for name, value in player.changes._asdict().items() if value}

@@ -76,3 +76,31 @@ def test_streams_that_are_opened_again_are_taped_too(project):
 
 def test_a_variable_named_like_the_interpreters_is_the_programs(roundtrip):
     assert roundtrip("import os\nprint(os.getenv('PYTHON_ENV'))", env={"PYTHON_ENV": "prod"})[1].stdout == "prod\n"
+
+
+def test_a_program_that_forwards_its_variables_replays_from_another_shell(project):
+    source = """
+        import json, os, subprocess, urllib.request
+        copy = os.environ.copy()
+        print(len(copy), [name for name in copy if name.startswith("XQ")])
+        sent = {name: value for name, value in copy.items() if name[:3] == "XQS"}
+        urllib.request.urlopen(os.environ["WORLD_URL"] + "/random", json.dumps(sent).encode())
+        subprocess.run(["true"], env=copy | {"EXTRA": "1"})
+    """
+    then = {"XQS1": 'a "quoted" é', "XQS2": "second-value", "XQKEPT": "never-sent-anywhere"}
+    recorded = project.record(source, env=then)
+    assert recorded.stdout.endswith("['XQKEPT', 'XQS1', 'XQS2']\n")
+    assert "never-sent" not in json.dumps(project.show("--all"))
+    replayed = project.replay(env={"XQS2": "other", "XQNEW": "x"})
+    assert (replayed.stdout, replayed.report["verdict"]) == (recorded.stdout, "reproduced"), replayed.stderr
+
+
+def test_a_live_child_gets_no_loader_variable_from_the_tape(project):
+    source = """
+        import os, subprocess
+        copy = dict(os.environ)
+        print(copy["LD_LIBRARY_PATH"] != "?", flush=True)
+        subprocess.run(["sh", "-c", "echo [$LD_LIBRARY_PATH]"], env=copy)
+    """
+    assert project.record(source, env={"LD_LIBRARY_PATH": "/taped"}).stdout == "True\n[/taped]\n"
+    assert project.replay("--live", "process").stdout == "True\n[]\n"

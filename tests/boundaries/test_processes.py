@@ -175,8 +175,8 @@ def test_housekeeping_has_no_number_and_may_be_missing(project):
     assert project.replay().stdout == "''\n"
 
 
-def test_a_pipe_of_the_programs_own_is_reported(project):
-    project.record(program("r, w = os.pipe()\nrun(['echo'], stdout=w)\nprint(os.read(r, 9))"))
+def test_a_copy_of_a_descriptor_is_reported(project):
+    project.record(program("r, w = os.pipe()\nrun(['echo'], stdout=os.dup(w))\nprint(os.read(r, 9))"))
     assert "gave to a child" in project.show()["uncaptured"][0]["what"]
     assert project.replay().code == 123
 

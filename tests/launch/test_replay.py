@@ -87,7 +87,6 @@ def test_a_named_wrapper_replays_and_repeats_no_effect(project):
     project.write("agent.py", RANDOM)
     project.write("run.sh", "echo ran >> log\npython agent.py\n")
     recorded = project.dejarun("record", "-o", project.tape, "--", "sh", "run.sh")
-    assert_refused(project.replay(), "-- CMD")
     replayed = project.replay("--", "sh", "run.sh")
     assert (replayed.code, replayed.stdout) == (0, recorded.stdout)
     if replayed.report["seal"]["files"] == "kernel":

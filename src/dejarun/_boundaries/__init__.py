@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from dejarun._boundaries import _importing, _patching
+from dejarun._boundaries import _importing, _patching, telemetry
 
 if TYPE_CHECKING:
     from dejarun._engine.run import Run
@@ -78,6 +78,7 @@ REGISTRY: list[tuple[str, str]] = [
     ("aiohttp.connector", "http.aiohttp_client"),
     ("dspy._vendor.lm15.transports._sync", "http.lm15_transports"),
     ("dspy._vendor.lm15.transports._async", "http.lm15_transports"),
+    *((library, "telemetry") for library in telemetry.LIBRARIES),
     # Tools
     ("mcp.client.session", "tools.declared"),
     # Files and databases
@@ -104,6 +105,11 @@ REGISTRY: list[tuple[str, str]] = [
     ("sys", "processes.output"),  # before `stdout`, whose lock is to be the outer one
     ("sys", "stdout"),
     ("os", "processes.system"),
+    ("os", "processes.descriptors"),
+    ("os", "processes.terminals"),
+    ("termios", "processes.terminals"),
+    ("asyncio", "processes.watching"),
+    ("uvloop", "processes.watching"),
     ("os", "processes.others"),
     ("resource", "processes.others"),
     ("signal", "processes.others"),

@@ -33,6 +33,7 @@ def _on_exec(code: object) -> None:
             _sort_constant_sets(code)
             file = os.path.abspath(file)
             if not is_generated(file) and (content := sources.read(file)) is not None:
+                sources.executed.add(file)
                 lane.run.source(lane.run.paths.portable(file), content)
 
 

@@ -1,7 +1,8 @@
 """Environment variables, set or not. Each is taped when it is first read, and a replay never exports one.
 
 Code that reads them all, as `dict(os.environ)` does, would put every secret of the machine on the tape. So such a read
-tapes only the variables that the project's source, its settings classes or the `env` setting mention.
+tapes the names, and the values that the project's source, its settings classes or the `env` setting mention. Any other
+value is taped only if the program sends it somewhere: see `held_values`.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from dejarun._boundaries._patching import wrap
-from dejarun._engine import context, frames, sources
+from dejarun._engine import context, frames, held_values, sources
 from dejarun._engine.context import here
 from dejarun._engine.run import Run
 
@@ -24,6 +25,11 @@ _is_of_the_tools = re.compile(
     r"PYTHON([A-Z]|_(COLORS|GIL|JIT|CPU_COUNT|HISTORY|BASIC_REPL)$)|(PYTEST|DEJARUN|PYDEVD|DEBUGPY|COVERAGE)_"
 ).match
 _PLUMBING = ("os", "collections.abc", "_collections_abc", __name__)
+_FINDS_PROXIES = "urllib.request"  # it reads them all, and keeps only what is always taped
+# A tape may not choose these for a real child.
+_is_for_a_loader = re.compile(r"LD_|DYLD_|PYTHON|NODE_OPTIONS$|BASH_ENV$").match
+_NAMES = "env.names"  # a fact table, with one list: the variables that were set when the program first read them all
+_UNKNOWN = "REDACTED"  # for a listed variable whose value is neither on the tape nor set now
 
 
 class _Environment:
@@ -74,6 +80,41 @@ def chosen(run: Run) -> set[str]:
     return run.state(_Environment).chosen
 
 
+def is_unknown(run: Run, name: str) -> bool:
+    """Whether, in a replay, a variable was set in the recording to a value that the tape does not hold."""
+    is_known = run.shadow is None or name in run.facts("env") or name in written(run)
+    return not is_known and name in run.facts(_NAMES).get("listed", ())
+
+
+def is_inherited(run: Run, name: str, value: str) -> bool:
+    """Whether, in a replay, this is the value that a copy of all the variables has."""
+    if run.shadow is None or name in written(run):
+        return False
+    return value == (_UNKNOWN if is_unknown(run, name) else run.facts("env").get(name))
+
+
+def _listed(run: Run, present: set[str]) -> set[str]:
+    """The names that a read of all the variables gives, before the run's own changes."""
+    if run.shadow is not None and "listed" not in run.facts(_NAMES):
+        return present
+    listed = set(run.fact(_NAMES, "listed", lambda: sorted(present)))
+    # What a fork does for real needs the real variables, unless the program sends them all and so depends on the list.
+    return present if run.goes_live and 2 * len(listed & run.facts("env").keys()) < len(listed) else listed
+
+
+def _in_bulk(run: Run, name: str, now: str | None, reader: str) -> str | None:
+    """The value of a variable in a copy of them all. `now` is its real value."""
+    if run.shadow is None:
+        if now is not None and reader != _FINDS_PROXIES:
+            with context.live():
+                held_values.hold(name, now)
+        return now
+    if name in run.facts("env"):
+        taped: str | None = run.facts("env")[name]
+        return now or "" if run.goes_live and _is_for_a_loader(name) else taped
+    return _UNKNOWN if now is None and is_unknown(run, name) else now
+
+
 def _dummy(run: Run, name: str) -> str | None:
     """An imported tape has no placeholder for the key without which an SDK will not start."""
     wanted = run.imported and re.fullmatch(r"(OPENAI|ANTHROPIC|GEMINI|GROQ|MISTRAL|OPENROUTER|DEEPSEEK)_API_KEY", name)
@@ -106,18 +147,18 @@ def install(module: ModuleType) -> None:
         if (run := run_for(self)) is None:
             return get(self, key)
         name, state = os.fsdecode(self.encodekey(key)), run.state(_Environment)
-        if name in state.written or _is_of_the_tools(name):
+        if name in state.written:
             return get(self, key)
-        if name not in run.facts("env"):
-            if _reader() in state.bulk_readers:
-                return get(self, key)
-            if (
-                run.shadow is not None
-                and not run.goes_live
-                and real(name) is not None
-                and frames.caller().file is not None
-            ):
-                run.drift(f"{run.site()} reads ${name}, which the tape does not hold, so it has its present value")
+        is_special = name not in run.facts("env") or _is_of_the_tools(name) or _is_for_a_loader(name)
+        if is_special and state.bulk_readers and (reader := _reader()) in state.bulk_readers:
+            if (value := _in_bulk(run, name, real(name), reader[0])) is None:
+                raise KeyError(key)
+            return self.decodevalue(os.fsencode(value))
+        if _is_of_the_tools(name):
+            return get(self, key)
+        is_missing = run.shadow is not None and not run.goes_live and name not in run.facts("env")
+        if is_missing and real(name) is not None and frames.caller().file is not None:
+            run.drift(f"{run.site()} reads ${name}, which the tape does not hold, so it has its present value")
         if (
             value := run.fact("env", name, lambda: real(name) if real(name) is not None else _dummy(run, name))
         ) is None:
@@ -145,16 +186,20 @@ def install(module: ModuleType) -> None:
         if (run := run_for(self)) is None:
             return names(self)  # type: ignore[no-any-return]
         state, taped = run.state(_Environment), run.facts("env")
-        state.bulk_readers.add(_reader())
+        state.bulk_readers.add(reader := _reader())
         mentions = run.set_up().state(_Mentions)
         with context.live():
             mentions.study_the_project()
-        present = set()
+        present, own = set(), set()
         for name in names(os.environ):
-            if name in state.written or _is_of_the_tools(name) or not mentions.is_mentioned(name):
+            if name in state.written:
+                own.add(name)
+            elif _is_of_the_tools(name) or not mentions.is_mentioned(name):
                 present.add(name)
             else:
                 run.declare("env", name, real(name))
-        present -= taped.keys() - state.written
+        if reader[0] != _FINDS_PROXIES:
+            present = _listed(run, present) - state.written
+        present = (present - taped.keys()) | own
         present |= {name for name, value in list(taped.items()) if value is not None and name not in state.written}
         return (self.decodekey(os.fsencode(name)) for name in sorted(present))

@@ -13,6 +13,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any, TypeVar
 
+from dejarun._boundaries import telemetry
 from dejarun._boundaries._patching import replace, wrap
 from dejarun._engine import context, frames
 from dejarun._engine.context import here
@@ -78,7 +79,7 @@ class OrderedLock:
 
 
 def _ordered(real: Any) -> Any:
-    return real if here() is None else OrderedLock(real)
+    return real if (lane := here()) is None or telemetry.is_making_a_lock(lane) else OrderedLock(real)
 
 
 class _LockType(type):

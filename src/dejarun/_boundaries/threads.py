@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from dejarun._boundaries import telemetry
 from dejarun._boundaries._patching import pin_hash, wrap
 from dejarun._boundaries.locks import in_order
 from dejarun._engine import context, frames
@@ -63,8 +64,9 @@ def _patch_threads() -> None:
 
     @wrap(thread_class, "start")
     def _(self: Any) -> None:
-        if (lane := here()) is not None:
-            self._dejarun_lane = lane.child(label_of(getattr(self, "_target", None) or self))
+        target = getattr(self, "_target", None) or self
+        if (lane := here()) is not None and (lane := telemetry.lane_for_thread(lane, target)) is not None:
+            self._dejarun_lane = lane.child(label_of(target))
             lane.run.threaded = True
             lane.run.spawned(lambda: not is_alive(self))
         start(self)

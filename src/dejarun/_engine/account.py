@@ -40,6 +40,7 @@ class Account(Run):
         super().__init__(paths, settings, redactor)
         self.recording = recording
         self.imported = "imported" in recording.header
+        self.rules = recording.header.get("rules", self.rules)
         self.divergence: Divergence | None = None
         self.on_divergence: Callable[[Divergence], object] | None = None
         self.changes = changes

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from time import time_ns
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from dejarun._engine import context, frames, sources
+from dejarun._engine import context, frames, held_values, sources
 from dejarun._engine.cookies import Cookies
 from dejarun._engine.live_crossing import LiveCrossing, LiveLoop, LiveSetUp
 from dejarun._engine.run import Lane, Run
@@ -34,13 +34,14 @@ _LINES_FLUSHED = 100  # in that time
 
 
 class Recorder(Run):
-    def __init__(self, writer: Writer, paths: Paths, settings: Settings, redactor: Redactor) -> None:
+    def __init__(self, writer: Writer | None, paths: Paths, settings: Settings, redactor: Redactor) -> None:
         super().__init__(paths, settings, redactor)
         self.problem: str | None = None
         self.steps = 0
         self.end: tuple[int, str] | None = None  # of the tape, once it is closed
         self.cookies = Cookies(self)
         self._writer: Writer | None = writer
+        self._watcher = held_values.Watcher(self)
         self._flushed = self.now()
         self._lines = (0, 0)  # a period of time, and how many lines were printed in it
         self._lanes = itertools.count(1)
@@ -60,6 +61,8 @@ class Recorder(Run):
             return
         token = context.LIVE.set(True)
         try:
+            if held_values.held:
+                self._watcher.look(record)
             now = self.now()
             if flush or now - self._flushed > _LONGEST_UNFLUSHED:
                 flush, self._flushed = True, now

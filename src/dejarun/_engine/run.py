@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from dejarun._tape.redaction import Redactor
 
 T = TypeVar("T")
+RULES = 2  # the version of the rules for matching and order, under which new tapes are recorded
+# Each may take a call off the tape, by giving a crossing of its own for it.
+diversions: list[Callable[[Lane, Call], Crossing | None]] = []
 
 
 class Scope:
@@ -64,6 +67,9 @@ class Lane:
 
     def begin(self, call: Call) -> Crossing:
         """Start a crossing. When this returns, the intent is on disk."""
+        for divert in diversions:
+            if (crossing := divert(self, call)) is not None:
+                return crossing
         if self.run.threaded and call.numbered and context.current_task() is None:
             frames.on_return_to_user(self._returned)
         return self.run.begin(self, call)
@@ -109,6 +115,7 @@ class Run(ABC):
         self.goes_live = False  # a fork that may make some calls live
         self.imported = False  # the tape came from another tool, and holds little but HTTP
         self.id = ""  # of the recording
+        self.rules = RULES  # a replay keeps to its tape's, so what a later version captures is not asked of it
         # For a service's request: a test of each task, thread and job that it started, which says if that has ended.
         self.unfinished: list[Callable[[], object]] | None = None
         self.episodes: set[Run] = set()  # of set-up, that are under way

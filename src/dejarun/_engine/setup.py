@@ -53,14 +53,14 @@ class Episode(Run):
     def __init__(self, keeper: Run) -> None:
         super().__init__(keeper.paths, keeper.settings, keeper.redactor)
         self._keeper = keeper
-        self.root.n, self.id = SET_UP, keeper.id
+        self.root.n, self.id, self.rules = SET_UP, keeper.id, keeper.rules
         self.started, self.shadow, self.goes_live = keeper.started, keeper.shadow, keeper.goes_live
 
     @contextmanager
     def entered(self) -> Iterator[None]:
         self._keeper.episodes.add(self)
         if self.shadow is not None and self._keeper.unfinished is not None:
-            self.afterwards = self._keeper.state(_Background).root
+            self.afterwards = self._keeper.state(Background).root
         previous = context.enter(self.root)
         try:
             with context.live(False):
@@ -131,7 +131,7 @@ class Episode(Run):
         self._keeper.lose(error)
 
 
-class _Background(Episode):
+class Background(Episode):
     """What start-up left running, in the replay of a request. It may serve that request, and reach nothing itself."""
 
     def state(self, factory: Callable[[Run], T]) -> T:

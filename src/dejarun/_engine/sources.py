@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from _io import open as _open
 from collections.abc import Iterator
@@ -16,15 +15,8 @@ if TYPE_CHECKING:
 # A fact table: the project's paths that come from the tape. True if all that is below one does too, "." included.
 STATE = "file.state"
 RAN = "source.ran"  # a fact table: those of them that were also run from the disk, as code
-_executed: set[str] = set()  # the user's files that ran, also those that a runner loaded without importing them
-
-
-def note_executed(code: object) -> None:
-    """Handle the audit event `exec`."""
-    file = getattr(code, "co_filename", "")
-    if file.endswith(".py") and frames.owner_of(file) == frames.USER:
-        with context.live():
-            _executed.add(os.path.abspath(file))
+_SCRIPT = sys.argv[0] if sys.argv else ""
+executed: set[str] = set()  # the user's files that ran, also those that a runner loaded without importing them
 
 
 def is_state(table: dict[str, bool], portable: str) -> bool:
@@ -45,8 +37,8 @@ def is_data(facts: dict[str, dict[str, Any]], portable: str) -> bool:
 
 def is_installed_program(run: Run) -> bool:
     """Whether the process is an installed program that ran none of the project's code, but for what it wrote there."""
-    main = getattr(sys.modules.get("__main__"), "__file__", None)
-    if not isinstance(main, str) or frames.owner_of(main) == frames.USER:
+    main = getattr(sys.modules.get("__main__"), "__file__", _SCRIPT)  # a script loses that name as it ends
+    if frames.owner_of(main) == frames.USER:
         return False
     ran = (run.paths.portable(file) for file in files())
     return all(path.startswith("/") or is_state(run.facts(STATE), path) for path in ran)
@@ -67,20 +59,22 @@ def read(path: str) -> bytes | None:
 
 
 def loaded() -> Iterator[tuple[str, bytes]]:
-    """The path and content of each of the user's files that has been imported or run."""
-    for file in files():
+    """The path and content of each of the user's modules that has been imported."""
+    for file in _imported():
         if (content := read(file)) is not None:
             yield file, content
 
 
-def files() -> list[str]:
-    """The user's Python files that have been imported or run."""
-    found = dict.fromkeys(sorted(_executed))
+def files() -> set[str]:
+    """The user's files that have been imported or run."""
+    return {*executed, *_imported()}
+
+
+def _imported() -> Iterator[str]:
     for module in list(sys.modules.values()):
         try:  # not `getattr`, which would wake a lazy module
             file = object.__getattribute__(module, "__dict__").get("__file__")
         except AttributeError:
             continue
         if type(file) is str and file.endswith(".py") and frames.owner_of(file) == frames.USER:
-            found[file] = None
-    return list(found)
+            yield file

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from dejarun import _session, _surroundings
 from dejarun._boundaries._importing import when_imported
-from dejarun._engine import context, seal, sources
+from dejarun._engine import context, seal
 from dejarun._engine.run import Run
 from dejarun._errors import DejarunError, Divergence, say
 
@@ -95,7 +95,6 @@ class _Process(ABC):
         self._run = run
         _session.prepare(run)
         seal.watch("sys.excepthook", self._on_uncaught)
-        seal.watch("exec", sources.note_executed)
         self._wrap_exits()
         self._tell("started", pid=self._pid, interpreter=self._interpreter, **facts)
         if of_a_request is None:

@@ -17,6 +17,7 @@ from dejarun._boundaries.files.callers import Caller, is_program, was_given
 from dejarun._boundaries.files.handles import FileIO, Handle
 from dejarun._boundaries.files.shapes import Shape
 from dejarun._boundaries.files.state import Files, Place
+from dejarun._boundaries.processes import descriptors
 from dejarun._engine import context
 from dejarun._engine.hidden_edits import MEANT
 from dejarun._engine.run import Lane
@@ -59,6 +60,8 @@ def io_open(
             stream = real(*arguments, opener)
             if file in (0, 1):
                 (stdout if file else stdin).tap(stream)
+            else:
+                descriptors.opened(lane, file, stream)
             return stream
         with context.live():
             real(*arguments[:-1], False).close()  # only to check the arguments

@@ -29,6 +29,7 @@ class Child:
         self.pid = 0
         self.is_real = False
         self.status: int | None = None
+        self.kept: list[str] = []  # the kinds of the descriptors of the program's own making that lead to it
         self.relay = Relay(lane.run.state(Output))
         self._starter = lane
         self._told: set[int] = set()
@@ -123,20 +124,57 @@ class Pipe:
             rest = rest[posix.write(self.fd, rest) :]
 
 
+class Pair:
+    """The two ends of a pipe or a pseudo-terminal that the program made.
+
+    Attributes:
+        child: The forked child that may have kept one of them.
+        recorded: Their numbers in the recording.
+    """
+
+    def __init__(self, kind: str, ends: tuple[int, int], recorded: tuple[int, ...]) -> None:
+        self.kind, self.ends, self.recorded = kind, ends, recorded
+        self.child: Child | None = None
+        self._identities = [posix.fstat(end) for end in ends]
+
+    def is_open(self, end: int) -> bool:
+        """Whether the program still has this end, and has not closed it or put its number to another use."""
+        try:
+            return os.path.samestat(posix.fstat(end), self._identities[self.ends.index(end)])
+        except OSError:
+            return False
+
+    def other(self, end: int) -> int:
+        return self.ends[1 - self.ends.index(end)]
+
+
 class Children:
     """The children of one run."""
 
     def __init__(self, run: Run) -> None:
         self.by_pid: dict[int, Child] = {}
         self.pipes: dict[int, Pipe] = {}
+        self.pairs: dict[int, Pair] = {}  # by the number of either end
+
+    def keep(self, child: Child, kind: str, fd: int) -> None:
+        """From now on a descriptor leads to `child`. Its name counts the child's others of its kind."""
+        child.kept.append(kind)
+        count = child.kept.count(kind)
+        self.pipes[fd] = Pipe(child, kind if count == 1 else f"{kind} {count}", fd)
+        self.pairs.pop(fd, None)
 
 
 def pipe_at(file: Any) -> Pipe | None:
     """The pipe to a child of the current run that a descriptor, or an object with one, stands for."""
-    if (lane := here()) is None or not (pipes := lane.run.state(Children).pipes):
+    if (lane := here()) is None or not (children := lane.run.state(Children)).by_pid:
         return None
     try:
-        pipe = pipes.get(file if isinstance(file, int) else file.fileno())
+        fd = file if isinstance(file, int) else file.fileno()
+        pair = children.pairs.get(fd)
+        # After a fork both processes have both ends. The program shows which is the child's by closing it.
+        if pair is not None and pair.child is not None and pair.is_open(fd) and not pair.is_open(pair.other(fd)):
+            children.keep(pair.child, pair.kind, fd)
+        pipe = children.pipes.get(fd)
         return pipe if pipe is not None and os.path.samestat(posix.fstat(pipe.fd), pipe.identity) else None
     except (OSError, ValueError, AttributeError):  # the real call will say what is wrong
         return None

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import os
-import posix
+import re
 import shlex
-import stat
 import sys
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from types import FrameType
 from typing import Any
 
 from dejarun._boundaries import environment
 from dejarun._boundaries.files.state import Files
 from dejarun._boundaries.processes import own_code
-from dejarun._boundaries.processes.child import WRAP, Child, pipe_at
+from dejarun._boundaries.processes.child import Child, Children, pipe_at
 from dejarun._engine import context, frames, hidden_edits
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import Call, NotOnTape
@@ -50,11 +50,22 @@ def begin(lane: Lane, args: Any, shell: bool, options: Mapping[str, Any], stream
     folder = _folder(cwd)
     request["cwd"] = lane.run.paths.portable(folder)
     request["env"] = _own_variables(lane, env) if env else {}
+    _use_recorded_numbers(lane, request, options.get("pass_fds") or ())
     request["extra"] = {hidden_edits.SETTING: _setting(lane, options, streams)}
     child = Child(lane, Call("process", name, request))
     with suppress(ValueError):  # a command that only the shell can parse
         own_code.check_command(lane.run, shlex.split(argv[0]) if shell and argv else argv, folder)
     return child
+
+
+def _use_recorded_numbers(lane: Lane, request: dict[str, Data], passed: Iterable[int]) -> None:
+    """Name passed descriptors as the recording did, where a replay found their numbers taken."""
+    pairs = lane.run.state(Children).pairs
+    then = {str(fd): str(pairs[fd].recorded[pairs[fd].ends.index(fd)]) for fd in passed if fd in pairs}
+    if any(now != number for now, number in then.items()):
+        rename = partial(re.sub, r"(?:^|(?<=/fd/)|(?<=[=:&]))\d+(?![\w.])", lambda found: then.get(found[0], found[0]))
+        request["argv"] = [rename(word) for word in request["argv"]]
+        request["env"] = {name: rename(value) for name, value in request["env"].items()}
 
 
 def _folder(cwd: Any) -> str:
@@ -95,6 +106,10 @@ def _own_variables(lane: Lane, env: Mapping[Any, Any]) -> dict[str, Data]:
     is_hand_made = lane.run.shadow is None and 2 * len(given.keys() & real.keys()) < len(real)
     own: dict[str, Data] = {}
     for name, value in sorted(given.items()):
+        if environment.is_unknown(lane.run, name) and not lane.run.is_edited():
+            continue  # the recording's child inherited it
+        if environment.is_inherited(lane.run, name, value):
+            continue
         if (is_hand_made or name in taped or value != real.get(name)) and value != os.environ.get(name):
             own[name] = value
             with context.live():
@@ -126,16 +141,3 @@ def _stream(lane: Lane, file: Any) -> str:
             return f"the {pipe.name} of process {pipe.child.pid}"
         return _SPECIAL.get(fd, "a descriptor")
     return "a descriptor"
-
-
-def check_descriptors(lane: Lane, given: Iterable[Any]) -> None:
-    """Report a way to the child that the program made itself, since what passes through it is not seen."""
-    for file in given:
-        try:
-            fd = file if isinstance(file, int) else file.fileno()
-            mode = posix.fstat(fd).st_mode if fd > 2 and pipe_at(fd) is None else 0
-        except (OSError, ValueError, AttributeError):  # None, or something for the real call to refuse
-            continue
-        if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or (mode and os.isatty(fd)):
-            what = "a pipe, socket or terminal that the program made and gave to a child"
-            lane.run.uncaptured(what, f"use `subprocess.PIPE`, or {WRAP}")

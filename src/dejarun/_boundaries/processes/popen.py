@@ -13,7 +13,7 @@ from typing import Any
 
 from dejarun._boundaries._patching import wrap
 from dejarun._boundaries.clock import real_monotonic
-from dejarun._boundaries.processes import command
+from dejarun._boundaries.processes import command, descriptors
 from dejarun._boundaries.processes.child import Child, Children, Pipe
 from dejarun._engine import context
 from dejarun._engine.context import here
@@ -40,8 +40,7 @@ def _patch_start(cls: Any) -> None:
 
     @wrap(cls, "_get_handles")
     def _(self: Any, *streams: Any) -> Any:
-        if (lane := here()) is not None:
-            command.check_descriptors(lane, streams)
+        if here() is not None:
             self._dejarun_streams = streams
         with context.live():
             return get_handles(self, *streams)
@@ -53,9 +52,10 @@ def _patch_start(cls: Any) -> None:
         given = dict(zip(parameters, args, strict=True))
         if not isinstance(given["args"], str | bytes | os.PathLike):
             given["args"] = list(given["args"])
-        command.check_descriptors(lane, given["pass_fds"])
+        streams = vars(self).pop("_dejarun_streams", ())
+        descriptors.check(lane, [*streams, *given["pass_fds"]])
         options = given | {"user": given["uid"], "group": given["gid"], "extra_groups": given["gids"]}
-        child = command.begin(lane, given["args"], given["shell"], options, vars(self).pop("_dejarun_streams", ()))
+        child = command.begin(lane, given["args"], given["shell"], options, streams)
         ends = [given[name] for name in _ENDS]
 
         def start() -> int:
@@ -74,50 +74,8 @@ def _patch_start(cls: Any) -> None:
         for name in ("stdin", "stdout", "stderr"):
             if (file := getattr(self, name)) is not None:
                 pipe = lane.run.state(Children).pipes[file.fileno()] = Pipe(child, name, file.fileno())
-                buffer = getattr(file, "buffer", file)
-                _intercept(getattr(buffer, "raw", buffer), pipe)
-
-
-def _intercept(raw: Any, pipe: Pipe) -> None:
-    """Nothing here refers back to `raw`, which must close as soon as it is dropped."""
-    from weakref import ref
-
-    file = ref(raw)
-
-    def check_open() -> None:
-        if (still := file()) is not None and still.closed:
-            raise ValueError("I/O operation on closed file")
-
-    def read(size: int | None = -1, /) -> bytes | None:
-        check_open()
-        pieces = []
-        try:
-            if size is not None and size >= 0:
-                return pipe.read(size)
-            while piece := pipe.read(_BLOCK):
-                pieces.append(piece)
-        except BlockingIOError:
-            return b"".join(pieces) or None
-        return b"".join(pieces)
-
-    def readinto(buffer: Any, /) -> int | None:
-        view = memoryview(buffer).cast("B")
-        if (data := read(len(view))) is None:
-            return None
-        view[: len(data)] = data
-        return len(data)
-
-    def write(data: Any, /) -> int | None:
-        check_open()
-        try:
-            return pipe.write(bytes(memoryview(data)))
-        except BlockingIOError:
-            return None
-
-    if pipe.name == "stdin":
-        raw.write = write
-    else:
-        raw.read, raw.readall, raw.readinto = read, read, readinto
+                descriptors.intercept(file, pipe)
+        descriptors.give(child, [*streams, *given["pass_fds"]])
 
 
 def _patch_waits(cls: Any) -> None:

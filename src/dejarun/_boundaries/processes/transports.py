@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from dejarun._boundaries._patching import wrap
-from dejarun._boundaries.processes import command
+from dejarun._boundaries.processes import command, descriptors
 from dejarun._boundaries.processes.child import Child
 from dejarun._engine.context import here
 from dejarun._engine.seam import Listener
@@ -39,7 +39,7 @@ def _patch(cls: Any, name: str, shell: bool) -> None:
             return await real(self, protocol_factory, *args, **kwargs)
         args = args or tuple(kwargs.pop(key) for key in ("cmd", "program") if key in kwargs)
         streams = [kwargs.get(stream, subprocess.PIPE) for stream in _STREAMS]
-        command.check_descriptors(lane, [*streams, *(kwargs.get("pass_fds") or ())])
+        descriptors.check(lane, given := [*streams, *(kwargs.get("pass_fds") or ())])
         child = command.begin(lane, args, shell, kwargs, streams)
         protocol, live = protocol_factory(), _Live(self)
 
@@ -55,6 +55,7 @@ def _patch(cls: Any, name: str, shell: bool) -> None:
             return live.transport.get_pid()  # type: ignore[no-any-return]
 
         child.started(await child.crossing.answer_async("start", start, last=lambda _: False))
+        descriptors.give(child, given)
         transport = _Transport(self, child, live, protocol, [fd for fd in range(3) if streams[fd] == subprocess.PIPE])
         protocol.connection_made(transport)
         push = child.crossing.listen("child", self, transport.deliver)
