@@ -10,7 +10,6 @@ import pytest
         ("create_unix_connection(asyncio.Protocol, 'absent.sock')", "a socket connection to absent.sock"),
         ("create_datagram_endpoint(asyncio.Protocol, remote_addr=('127.0.0.1', {port}))", "a socket connection"),
         ("sock_connect(socket.socket(), ('127.0.0.1', {port}))", "a socket connection to 127.0.0.1"),
-        ("create_server(asyncio.Protocol, '127.0.0.1', 0)", "a server socket on 127.0.0.1"),
         ("getaddrinfo('shop.invalid', 80, flags=socket.AI_NUMERICHOST)", "a DNS look-up of shop.invalid"),
     ],
 )
@@ -27,12 +26,6 @@ def test_uvloop_is_reported_and_then_refused(project, world, attempt, what):
     assert recorded.code == 0 and f"agent.py:4: {what}" in recorded.stderr
     replayed = project.replay()
     assert replayed.code == 123 and f"Refused: {what}" in replayed.stderr
-
-
-def test_a_server_on_port_zero_is_reported_and_then_refused(project):
-    recorded = project.record("import socket\nsocket.create_server(('127.0.0.1', 0)).close()")
-    assert "agent.py:2: a server socket on 127.0.0.1" in recorded.stderr
-    assert "Refused: a server socket" in project.replay().stderr
 
 
 def test_a_boundary_in_no_module_is_reported(project):

@@ -7,24 +7,16 @@ from types import ModuleType
 from typing import Any
 
 from dejarun._boundaries._patching import wrap
+from dejarun._boundaries.network import listeners
 from dejarun._engine import seal
 
 
 def install(module: ModuleType) -> None:
+    listeners.install(module)
     if module.__name__ == "socket":
-        return _patch_listen(module.socket)
+        return
     for name, announce in _LOOP_METHODS.items():
         _patch_loop_method(module.Loop, name, announce)
-
-
-def _patch_listen(cls: Any) -> None:
-    """Binding port 0 is let through, so this is where such a server first shows."""
-    real = cls.listen
-
-    @wrap(cls, "listen")
-    def _(self: Any, *args: Any) -> None:
-        seal.serving(self.getsockname())
-        real(self, *args)
 
 
 def _patch_loop_method(cls: Any, name: str, announce: Callable[..., None]) -> None:
@@ -59,15 +51,6 @@ def _datagrams(
         seal.serving(local_addr or (sock.getsockname() if sock else ("", 0)))
 
 
-def _server(protocol_factory: Any = None, host: Any = None, port: Any = None, *_: Any, **options: Any) -> None:
-    sock = options.get("sock")
-    seal.serving(sock.getsockname() if sock else (host or "", port or 0))
-
-
-def _unix_server(protocol_factory: Any = None, path: Any = None, *_: Any, sock: Any = None, **__: Any) -> None:
-    seal.serving(sock.getsockname() if sock else path)
-
-
 def _address_info(host: Any = None, *_: Any, **__: Any) -> None:
     seal.looking_up(host)
 
@@ -81,8 +64,6 @@ _LOOP_METHODS: dict[str, Callable[..., None]] = {
     "create_unix_connection": _unix_connection,
     "sock_connect": _socket_connection,
     "create_datagram_endpoint": _datagrams,
-    "create_server": _server,
-    "create_unix_server": _unix_server,
     "getaddrinfo": _address_info,
     "getnameinfo": _name_info,
 }

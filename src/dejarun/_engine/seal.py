@@ -102,7 +102,7 @@ def _reach(what: Callable[[], str]) -> None:
         _stop(run, description)
 
 
-def _address(address: Any) -> str:
+def address_text(address: Any) -> str:
     if isinstance(address, tuple) and len(address) > 1:
         return f"{_text(address[0])}:{address[1]}"
     return _text(address).replace("\0", "@")
@@ -113,7 +113,7 @@ def _text(value: object) -> str:
 
 
 def connecting(address: object) -> None:
-    _reach(lambda: f"a socket connection to {_address(address)}")
+    _reach(lambda: f"a socket connection to {address_text(address)}")
 
 
 def using(what: Callable[[], str | None]) -> None:
@@ -129,12 +129,12 @@ def using(what: Callable[[], str | None]) -> None:
 
 
 def connection_to(peer: object) -> str | None:
-    return f"a socket connection to {_address(peer)}" if peer else None
+    return f"a socket connection to {address_text(peer)}" if peer else None
 
 
 def _send(_socket: object, address: object) -> None:
     if address is not None:
-        _reach(lambda: f"a datagram to {_address(address)}")
+        _reach(lambda: f"a datagram to {address_text(address)}")
 
 
 def _bind(_socket: object, address: object) -> None:
@@ -144,7 +144,7 @@ def _bind(_socket: object, address: object) -> None:
 
 
 def serving(address: object) -> None:
-    _reach(lambda: f"a server socket on {_address(address)}")
+    _reach(lambda: f"a server socket on {address_text(address)}")
 
 
 def looking_up(host: object, *_: object) -> None:
@@ -155,7 +155,7 @@ def looking_up(host: object, *_: object) -> None:
 
 
 def asking_dns(host: object) -> None:
-    _reach(lambda: f"a DNS look-up of {_address(host)}")
+    _reach(lambda: f"a DNS look-up of {address_text(host)}")
 
 
 def _start(program: object, *_: object) -> None:

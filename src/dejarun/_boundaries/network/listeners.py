@@ -1,0 +1,179 @@
+"""Binding and listening. A replay does neither, and gives the program the recorded address.
+
+A listener is harmless until somebody calls it. What a caller sends is not recorded, so that is left to the seal.
+"""
+
+from __future__ import annotations
+
+import _socket
+import os
+import sys
+from contextlib import suppress
+from types import ModuleType
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+from dejarun._boundaries._patching import wrap
+from dejarun._engine import context, seal
+from dejarun._engine.context import here
+from dejarun._engine.run import Lane
+from dejarun._engine.seam import TYPED, Call, NotOnTape
+
+_CALLED = "called listener"  # a table of facts: the addresses at which the recording accepted a connection
+_unbound: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # in a replay: a socket -> its recorded address
+listening: WeakSet[Any] = WeakSet()
+
+
+def install(module: ModuleType) -> None:
+    if module.__name__ == "uvloop":
+        for name in ("create_server", "create_unix_server"):
+            _patch_native_server(module.Loop, name)
+    else:
+        _patch_bind(module.socket)
+        _patch_listen(module.socket)
+        _patch_accept(module.socket)
+
+
+def _patch_bind(cls: Any) -> None:
+    bind, getsockname = cls.bind, cls.getsockname
+
+    @wrap(cls, "bind")
+    def _(self: Any, address: Any) -> None:
+        if (lane := here()) is None or self.type != _socket.SOCK_STREAM:
+            return bind(self, address)  # type: ignore[no-any-return]
+
+        def live() -> Any:
+            bind(self, address)
+            return getsockname(self)
+
+        place = seal.address_text(address)
+        try:
+            bound = lane.cross(Call("socket", f"bind {place}", {"bind": place}, numbered=False, optional=True), live)
+        except NotOnTape:
+            return bind(self, address)  # type: ignore[no-any-return]
+        if bound != getsockname(self):
+            _unbound[self] = bound
+
+    @wrap(cls, "getsockname")
+    def _(self: Any) -> Any:
+        real = getsockname(self)
+        return _unbound.get(self, real)
+
+
+def _refuse_if_called(lane: Lane, address: Any) -> None:
+    if seal.address_text(address) in lane.run.facts(_CALLED):
+        seal.serving(address)
+
+
+def _note_call(lane: Lane, address: Any) -> None:
+    lane.run.declare(_CALLED, seal.address_text(address), True)
+    seal.serving(address)
+
+
+def _patch_listen(cls: Any) -> None:
+    real = cls.listen
+
+    @wrap(cls, "listen")
+    def _(self: Any, *args: Any) -> None:
+        if (lane := here()) is None:
+            return real(self, *args)  # type: ignore[no-any-return]
+        listening.add(self)
+        if self in _unbound:
+            _refuse_if_called(lane, self.getsockname())
+            return _silence(self)
+        if lane.run.shadow is not None:  # a replay whose tape does not hold the binding
+            seal.serving(self.getsockname())
+        real(self, *args)
+
+
+def _silence(sock: Any) -> None:
+    """Swap in a descriptor that never becomes readable. A stream socket that is not connected always is."""
+    quiet = _socket.socket(sock.family, _socket.SOCK_DGRAM)
+    with context.live():
+        os.dup2(quiet.fileno(), sock.fileno(), inheritable=False)
+    quiet.close()
+
+
+def _patch_accept(cls: Any) -> None:
+    real = cls.accept
+
+    @wrap(cls, "accept")
+    def _(self: Any) -> Any:
+        if (lane := here()) is None or self not in listening:
+            return real(self)
+        accepted = []
+
+        def live() -> None:
+            with context.live():
+                accepted.append(_nobody_calls(self) if self in _unbound else real(self))
+
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("asyncio."):
+            live()
+        else:
+            lane.run.turn(lane, "accept", live, lambda _: None)
+        _note_call(lane, self.getsockname())
+        return accepted[0]
+
+
+def _nobody_calls(sock: Any) -> None:
+    if sock.gettimeout() == 0:
+        raise BlockingIOError
+    _socket.socket.recv(sock, 1)  # times out, or waits for ever
+
+
+def _patch_native_server(cls: Any, name: str) -> None:
+    """uvloop listens and accepts in native code."""
+    real = getattr(cls, name)
+
+    @wrap(cls, name)
+    async def _(self: Any, protocol_factory: Any, *args: Any, **options: Any) -> Any:
+        if (lane := here()) is None:
+            return await real(self, protocol_factory, *args, **options)
+        crossing = lane.begin(Call("socket", name, {"serve": name}, numbered=False))
+        really: list[bool] = []
+        crossing.only_live(lambda: really.append(True))
+        addresses: list[Any] = []
+
+        def protocol() -> Any:
+            if addresses and here() is not None:
+                _note_call(lane, addresses[0][1])
+            return protocol_factory()
+
+        def outcome() -> list[Any]:
+            if isinstance(server, Exception):
+                raise server
+            return [(int(sock.family), sock.getsockname()) for sock in server.sockets]
+
+        server: Any = None
+        if really:  # not on the live side, whose mark the handlers of its connections would inherit
+            try:
+                server = await real(self, protocol, *args, **options)
+            except Exception as error:
+                server = error
+        addresses += crossing.answer("result", outcome, TYPED, last=True)
+        if server is None:
+            _refuse_if_called(lane, addresses[0][1])
+            server = await _idle_server(self, addresses)
+        return server
+
+
+async def _idle_server(loop: Any, addresses: list[Any]) -> Any:
+    import asyncio
+    import socket
+
+    class Server(asyncio.base_events.Server):
+        def _start_serving(self) -> None:
+            self._serving = True
+
+        def close(self) -> None:
+            self._sockets: Any = self._sockets and []  # uvloop has no `_stop_serving`, which is called for each
+            super().close()
+            for sock in sockets:
+                with suppress(OSError):
+                    sock.close()
+
+    sockets = [socket.socket(family) for family, _ in addresses]
+    _unbound.update({sock: address for sock, (_, address) in zip(sockets, addresses, strict=True)})
+    server = Server(loop, sockets, asyncio.Protocol, None, 0, None)
+    server._start_serving()
+    return server
