@@ -115,7 +115,7 @@ def _patch_accept(cls: Any) -> None:
         return accepted[0]
 
 
-def _nobody_calls(sock: Any) -> None:
+def _nobody_calls(sock: Any) -> Any:
     if sock.gettimeout() == 0:
         raise BlockingIOError
     _socket.socket.recv(sock, 1)  # times out, or waits for ever
