@@ -1,17 +1,21 @@
 """Turns a tape's records into steps, and numbers them. Nothing else does, as some steps are on no record."""
 
+import heapq
+
+from dejarun._analysis import agent_streams
 from dejarun._analysis.model_steps import Conversations, ModelStep, as_model_step
 from dejarun._analysis.pairing import Asked, nest_mcp_requests, pair
 from dejarun._analysis.request_step import RequestStep
 from dejarun._analysis.steps import Step
 from dejarun._analysis.tool_steps import DerivedToolStep, ToolStep
 from dejarun._tape.reader import Recording
-from dejarun._tape.records import ORIGIN, Answer, Begin, Data, Sent
+from dejarun._tape.records import CHILD_LANE, ORIGIN, Answer, Begin, Data, LaneStart, Sent
 
 
 def gather(recording: Recording) -> list[Step]:
     """Every crossing, numbered or not, in the order they began. A derived step follows the step that asked for it."""
     crossings, endings = _crossings(recording)
+    crossings = _with_children(crossings)
     conversations = Conversations()
     recorded = [_read(step, conversations) if step._begin.numbered else step for step in crossings]
     first = next((n for n, step in enumerate(recorded) if step._begin.numbered), None)
@@ -37,9 +41,14 @@ def _crossings(recording: Recording) -> tuple[list[Step], list[int]]:
     steps: list[Step] = []
     by_id: dict[int, Step] = {}
     endings = []
+    child_lanes = set()
     for record in recording.records:
-        if isinstance(record, Begin):
-            by_id[record.id] = Step(recording, record)
+        if isinstance(record, LaneStart) and record.label == CHILD_LANE:
+            child_lanes.add(record.n)
+        elif isinstance(record, Begin):
+            in_child = record.lane in child_lanes
+            by_id[record.id] = Step(recording, record._replace(numbered=True) if in_child else record)
+            by_id[record.id].in_child = in_child
             steps.append(by_id[record.id])
         elif isinstance(record, Sent) and record.id in by_id:
             by_id[record.id]._sent.append(record)
@@ -50,14 +59,30 @@ def _crossings(recording: Recording) -> tuple[list[Step], list[int]]:
     return steps, endings
 
 
+def _with_children(crossings: list[Step]) -> list[Step]:
+    """The crossings, with the calls of child processes placed among them by when they began."""
+    reported = [step for each in crossings if each.kind == "process" for step in agent_streams.model_steps(each)]
+    of_children = sorted([*reported, *(step for step in crossings if step.in_child)], key=_began)
+    return list(heapq.merge((step for step in crossings if not step.in_child), of_children, key=_began))
+
+
+def _began(step: Step) -> int:
+    return step._begin.time
+
+
 def _read(step: Step, conversations: Conversations) -> Step:
     return ToolStep(step) if step.kind == "tool" else as_model_step(step, conversations)
 
 
 def _mark_origins(steps: list[Step], origins: dict[str, Data]) -> None:
     origin = "tape"
+    of_number: dict[int | None, str] = {}
     for step in steps:  # a derived step follows the model step that it comes from
-        step.origin = origin = origin if step.id is None else str(origins.get(str(step.id), "tape"))
+        if step.in_child:
+            origin = of_number.get(step.inside, "tape")
+        elif step.id is not None:
+            origin = str(origins.get(str(step.id), "tape"))
+        step.origin = of_number[step.n] = origin
 
 
 def _number(steps: list[Step], endings: list[int]) -> None:

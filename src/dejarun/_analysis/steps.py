@@ -29,11 +29,12 @@ class Step:
         retry_of: The number of the first attempt, if this repeats a request that had just failed.
         warning: Why a call to a model could not be read.
         derived: Nothing on the tape stands for it: it is known from the conversation alone.
+        in_child: A child process made it, so a replay does not.
 
     The attributes that `ModelStep` and `ToolStep` add are absent from other steps.
     """
 
-    derived = False
+    derived = in_child = False
     _fields: tuple[str, ...] = _FIELDS
 
     def __init__(self, recording: Recording, begin: Begin) -> None:

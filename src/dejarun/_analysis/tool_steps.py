@@ -64,6 +64,7 @@ class DerivedToolStep(ToolStep):
         begin = Begin(-1, asker.lane, "tool", self._call["name"], {}, None, time, True, asker._begin.inside)
         super().__init__(Step(asker._recording, begin))
         self.id, self.call_id, self._asker, self.ended = None, self._call["id"], asker, self.started
+        self.in_child = asker.in_child
 
     @property
     def request(self) -> Json:

@@ -81,6 +81,7 @@ REGISTRY: list[tuple[str, str]] = [
     *((library, "telemetry") for library in telemetry.LIBRARIES),
     # Tools
     ("mcp.client.session", "tools.declared"),
+    ("claude_agent_sdk", "tools.in_process_servers"),
     # Files and databases
     ("os", "files"),
     ("fcntl", "files"),

@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _is_live(step: Step, live: list[str]) -> bool:
-    if step.id is None or step.retry_of:
+    if step.id is None or step.in_child or step.retry_of:
         return False
     what = f"tool:{step.name}" if step.kind == "tool" else step.kind
     if step.kind == "http":

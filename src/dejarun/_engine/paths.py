@@ -5,6 +5,7 @@ import sys
 from functools import cache
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+HOOK = os.path.join(PACKAGE, "_launch", "hook")  # on `PYTHONPATH`, it loads dejarun into a new interpreter
 STDLIB = os.path.dirname(os.path.abspath(os.__file__))
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 
@@ -34,6 +35,18 @@ def _interpreter_folders() -> tuple[str, ...]:
 def is_library(path: str) -> bool:
     """Whether an absolute path belongs to the interpreter or to an installed package."""
     return any(part in path + os.sep for part in _INSTALLED) or any(is_within(path, f) for f in _interpreter_folders())
+
+
+@cache
+def libraries() -> dict[str, str]:
+    """The folders that dejarun and its dependencies are imported from, for the hook to lend to another interpreter."""
+    from importlib.util import find_spec
+
+    found = {"dejarun": os.path.dirname(PACKAGE)}
+    for name in ("msgpack", "pathspec", "zstandard"):
+        if (spec := find_spec(name)) and spec.origin:
+            found[name] = os.path.dirname(os.path.dirname(spec.origin))
+    return found
 
 
 class Paths:

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from dejarun._engine import context, frames, hidden_edits, sources
+from dejarun._engine import child_steps, context, frames, hidden_edits, sources
 from dejarun._engine.account import Account
 from dejarun._engine.changes import Changes, is_model
 from dejarun._engine.order import NEVER
@@ -147,7 +147,16 @@ class Player(Account):
             self._recent.append(entry)
         if entry.begin.numbered and self.on_step is not None:
             self.on_step(entry)
-        return self._taped(lane, entry, self._copy(lane, call))
+        copy = self._copy(lane, call)
+        if self.journal is not None and copy is not None and entry.begin.id in self.script.of_children:
+            with context.live():
+                records = self.script.of_children[entry.begin.id]
+                child_steps.copy(self.journal, copy.id, self.recording, records, at=self.journal.now())
+        return self._taped(lane, entry, copy)
+
+    def keep_child_steps(self, process: int, tape: Recording) -> None:
+        if self.journal is not None:
+            self.journal.keep_child_steps(process, tape)
 
     def _taped(self, lane: Lane, entry: Entry, copy: LiveCrossing | None) -> Crossing:
         return TapedCrossing(self, lane, entry, copy)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
     from dejarun._engine.paths import Paths
     from dejarun._settings import Settings
+    from dejarun._tape.reader import Recording
     from dejarun._tape.redaction import Redactor
     from dejarun._tape.writer import Writer
 
@@ -143,6 +144,15 @@ class Recorder(Run):
         n = next(self._lanes)
         self.write(LaneStart(n, parent.n, label, ordinal))
         return n
+
+    def new_id(self) -> int:
+        """An id for a crossing."""
+        return next(self._crossings)
+
+    def keep_child_steps(self, process: int, tape: Recording) -> None:
+        from dejarun._engine import child_steps
+
+        child_steps.copy(self, process, tape, tape.records)
 
     def begin_set_up(self, lane: Lane, call: Call) -> LiveCrossing:
         return LiveSetUp(self, lane, self.begin(lane, call._replace(numbered=False)).id, False)

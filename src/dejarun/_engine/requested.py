@@ -113,7 +113,8 @@ def _tool_name(tape: Tape, target: str, usage: str) -> str:
     if not target.startswith("tool:"):
         raise DejarunError(f"{usage}, not {target!r}.")
     name = target.removeprefix("tool:")
-    known = tape.facts.get(TOOLS, {}) | {step.name: True for step in tape.steps if step.kind == "tool" and step.id}
+    own = (step for step in tape.steps if step.kind == "tool" and step.id and not step.in_child)
+    known = tape.facts.get(TOOLS, {}) | {step.name: True for step in own}
     if not known.get(name):
         if _is_hosted(tape, target):
             raise DejarunError(
@@ -130,6 +131,11 @@ def _tool_name(tape: Tape, target: str, usage: str) -> str:
 
 
 def _check_editable(step: Step, value: object) -> None:
+    if step.in_child:
+        raise DejarunError(
+            f"--set {step.n}: a child process made that call, and a replay does not run the child. "
+            "Record the child as a run of its own, or run it for real with --live process."
+        )
     if step.id is None:
         raise _unseen(step.name)
     if isinstance(step, RequestStep):
@@ -148,7 +154,13 @@ def _check_editable(step: Step, value: object) -> None:
 
 def _check_models(tape: Tape, changes: Changes) -> dict[str, str]:
     """Returns the snapshots to pin."""
-    steps = [step for step in tape.steps if isinstance(step, ModelStep)]
+    steps = [step for step in tape.steps if isinstance(step, ModelStep) and not step.in_child]
+    is_all_in_children = not steps and any(isinstance(step, ModelStep) for step in tape.steps)
+    if is_all_in_children and (changes.model or changes.params or {"process", "all"}.isdisjoint(changes.live)):
+        raise DejarunError(
+            "every model call of this run was made by a child process, which dejarun can neither steer nor stop. "
+            "To run the child again as it is, with all its effects, use --live process."
+        )
     later = [step for step in steps if (step.n or 0) >= changes.start]
     one_of_each = {(step.provider, step.request["url"]): step for step in later[:1] + later[-1:]}
     for step in {step.provider: step for step in later}.values():

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from dejarun._engine.loops import LoopOrder
     from dejarun._engine.paths import Paths
     from dejarun._settings import Settings
+    from dejarun._tape.reader import Recording
     from dejarun._tape.redaction import Redactor
 
 T = TypeVar("T")
@@ -166,6 +167,9 @@ class Run(ABC):
     def is_live(self, lane: Lane, kind: str) -> bool:
         """Whether a fork makes this kind of call live here and now. For a boundary that must know beforehand."""
         return False
+
+    def keep_child_steps(self, process: int, tape: Recording) -> None:  # noqa: B027
+        """Put what a real child recorded on this run's tape, inside the step whose id is `process`."""
 
     def rest(self) -> None:  # noqa: B027
         """This thread has done its part, and others need not wait for it."""

@@ -9,7 +9,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dejarun._engine.hosts import is_ignored
 from dejarun._tape.pieces import Pieces
-from dejarun._tape.records import Answer, Begin, Data, LaneStart, Output, Position, Sent, Turn, Values
+from dejarun._tape.records import (
+    CHILD_LANE,
+    Answer,
+    Begin,
+    Data,
+    LaneStart,
+    Output,
+    Position,
+    Record,
+    Sent,
+    Turn,
+    Values,
+)
 
 if TYPE_CHECKING:
     from dejarun._engine.order import Order
@@ -80,7 +92,12 @@ class Script:
         self._order = order
         self._is_ordered = "imported" not in recording.header
         self._latest_step: dict[int, int] = {}
+        self.of_children: dict[int, list[Record]] = {}  # by the id of a process, the crossings of that child
+        self._child_lanes: set[int] = set()
+        self._in_children: dict[int | None, list[Record]] = {}  # the same lists, by the id of each crossing
         for record in recording.packed:
+            if self._child_lanes and self._is_a_childs(record):
+                continue
             if isinstance(record, (Answer, Pieces)):
                 self._add_answer(record)
             elif type(record) is Begin:
@@ -93,10 +110,23 @@ class Script:
                 self.lanes[record.parent, record.label, record.ordinal] = record.n
                 if record.label.startswith("step "):
                     self.bodies[record.label] = record.n
+                elif record.label == CHILD_LANE:
+                    self._child_lanes.add(record.n)
             elif type(record) is Values:
                 self.values.append(record)
             elif type(record) is Output:
                 self.output.append(record.data)
+
+    def _is_a_childs(self, record: Record | Pieces) -> bool:
+        """Whether a record is of a child process. If so it is kept apart, since no replay asks for it."""
+        if type(record) is Begin and record.lane in self._child_lanes:
+            outer = self._in_children.get(record.inside)
+            self._in_children[record.id] = (
+                self.of_children.setdefault(record.inside or 0, []) if outer is None else outer
+            )
+        if (kept := self._in_children.get(getattr(record, "id", None))) is not None:
+            kept.extend(record) if isinstance(record, Pieces) else kept.append(record)
+        return kept is not None
 
     def _event(self, lane: int | None, position: Position, from_thread: bool = False) -> int:
         event = self._order.add(lane)

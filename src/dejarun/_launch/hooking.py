@@ -10,17 +10,14 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import cache, partial
-from importlib.machinery import PathFinder
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from dejarun._engine.paths import PACKAGE
+from dejarun._engine.paths import HOOK, libraries
 from dejarun._errors import DejarunError
 from dejarun._launch.process import Child
 from dejarun._session import make_scratch, remove_scratch
 
-_HOOK = os.path.join(PACKAGE, "_launch", "hook")
-_DEPENDENCIES = ("msgpack", "pathspec", "zstandard")
 _GRACE = 3.0  # seconds that a program may go on after its first divergence
 
 Message = dict[str, Any]
@@ -90,11 +87,11 @@ def hooked(plan: Message, env: dict[str, str], hidden: dict[str, str], scratch: 
     pipe, token = os.path.join(scratch, "pipe"), os.path.join(scratch, "token")
     os.mkfifo(pipe)
     os.close(os.open(token, os.O_CREAT | os.O_WRONLY))
-    hidden = hidden | {"PYTHONPATH": os.pathsep.join(filter(None, [_HOOK, env.get("PYTHONPATH")]))}
+    hidden = hidden | {"PYTHONPATH": os.pathsep.join(filter(None, [HOOK, env.get("PYTHONPATH")]))}
     changes = {name: [value, env.get(name)] for name, value in hidden.items()}
-    plan = plan | {"hook": _HOOK, "pipe": pipe, "token": token, "scratch": scratch, "changes": changes}
+    plan = plan | {"hook": HOOK, "pipe": pipe, "token": token, "scratch": scratch, "changes": changes}
     plan["launcher"] = {"prefix": sys.prefix, "python_path": os.environ.get("PYTHONPATH", "").split(os.pathsep)}
-    return plan, env | hidden | {"_DEJARUN_PLAN": json.dumps(plan | {"libraries": _libraries()})}
+    return plan, env | hidden | {"_DEJARUN_PLAN": json.dumps(plan | {"libraries": libraries()})}
 
 
 @contextmanager
@@ -120,16 +117,6 @@ def require_start(outcome: Outcome, command: list[str], verb: str) -> None:
             f"nothing was {verb}: {command[0]} ended without starting a Python that loads dejarun's hook.\n"
             "  The command must run CPython, without -I, -E or -S, and must not clear or replace PYTHONPATH."
         )
-
-
-@cache
-def _libraries() -> dict[str, str]:
-    """The folders that dejarun and its dependencies are imported from."""
-    found = {"dejarun": os.path.dirname(PACKAGE)}
-    for name in _DEPENDENCIES:
-        if (spec := PathFinder.find_spec(name)) and spec.origin:
-            found[name] = os.path.dirname(os.path.dirname(spec.origin))
-    return found
 
 
 class _Listener:

@@ -12,6 +12,7 @@ ORIGIN = "origin"  # in a fork: the id of a crossing that did not come from the 
 TOOLS = "tool"  # the name of each tool that a model was offered -> whether its code was found
 RESPONSE, RESPONSE_HEAD = "response", "response head"  # the ops under which a service's request is answered
 SCRUBBED = "scrubbed"  # in a scrubbed copy: the ids of the crossings, and the other places, that were changed
+CHILD_LANE = "child process"  # the label of a lane that holds the model and tool calls of a child
 SET_UP = -1  # the lane of what a process did to get ready: no steps, in no order
 # Where an event fell among the callbacks of an event loop: [the loop's lane, callbacks since its last event, idle].
 Position = list[int] | None

@@ -26,6 +26,8 @@ def resolve(tape: Tape, where: int | str, flag: str = "--break") -> int | str:
         numbers = f"a step from 1 to {len(tape.steps)}, or " if tape.steps else ""
         raise DejarunError(f"{flag} {where}: give {numbers}`error`.") from None
     n = step.n or 0
+    if step.in_child:
+        raise DejarunError(f"--break {n}: a child process made that call, and a replay does not run the child.")
     if step.derived:
         other = next(each for each in (*tape.steps[n:], *reversed(tape.steps[:n])) if not each.derived)
         say(f"step {n} is known only from the conversation, so the debugger stops at {title(tape, other)} instead")

@@ -13,7 +13,7 @@ from typing import Any
 
 from dejarun._boundaries._patching import wrap
 from dejarun._boundaries.clock import real_monotonic
-from dejarun._boundaries.processes import command, descriptors
+from dejarun._boundaries.processes import command, descriptors, python_children
 from dejarun._boundaries.processes.child import Child, Children, Pipe
 from dejarun._engine import context
 from dejarun._engine.context import here
@@ -62,6 +62,7 @@ def _patch_start(cls: Any) -> None:
             for name, inherited in (("c2pwrite", 1), ("errwrite", 2)):
                 if (fd := inherited if given[name] == -1 else given[name]) in (1, 2):
                     given[name] = child.relay.instead_of(fd)
+            given["env"] = python_children.environment_for(child, given["args"], given["shell"], given["env"])
             execute(self, **given)
             return self.pid  # type: ignore[no-any-return]
 

@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from dejarun._boundaries._patching import wrap
-from dejarun._boundaries.processes import command, descriptors
+from dejarun._boundaries.processes import command, descriptors, python_children
 from dejarun._boundaries.processes.child import Child
 from dejarun._engine.context import here
 from dejarun._engine.seam import Listener
@@ -48,6 +48,7 @@ def _patch(cls: Any, name: str, shell: bool) -> None:
             for fd in (1, 2):
                 if (inherited := _inherited(streams[fd], fd)) is not None:
                     kwargs[_STREAMS[fd]] = child.relay.instead_of(inherited)
+            kwargs["env"] = python_children.environment_for(child, args, shell, kwargs.get("env"))
             try:
                 live.transport, _ = await real(self, lambda: live, *args, **kwargs)
             finally:

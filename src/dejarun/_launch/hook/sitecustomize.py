@@ -67,8 +67,39 @@ def _join(plan):  # type: (dict) -> None  # type: ignore[type-arg]
         sys.stderr.write("dejarun: process " + str(os.getpid()) + " is not recorded: " + str(error) + "\n")
 
 
+def _watch_child(text):  # type: (str) -> None
+    """A child of a recorded program. dejarun is loaded only if it imports a way to call a model, or to start more."""
+    import json
+
+    plan = json.loads(text)
+    _hide(plan["hook"], plan["changes"])
+    ways = ("http.client", "httpx", "httpx2", "aiohttp", "urllib3", "botocore", "grpc", "mcp", "dspy", "subprocess")
+
+    class Trigger:
+        @staticmethod
+        def find_spec(name, path=None, target=None):  # type: ignore[no-untyped-def]
+            if name not in ways:
+                return None
+            sys.meta_path.remove(Trigger)
+            try:
+                _load(plan["libraries"])
+                from dejarun._launch.child import subprocess_main
+
+                subprocess_main.start(plan)
+            except Exception:  # the child must run whatever happens here
+                pass
+            specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            return next(filter(None, specs), None)
+
+    if sys.version_info >= (3, 11) and sys.implementation.name == "cpython":
+        sys.meta_path.insert(0, Trigger)
+
+
 def _main():  # type: () -> None
-    text = os.environ.pop("_DEJARUN_PLAN", None)
+    text, of_a_child = os.environ.pop("_DEJARUN_PLAN", None), os.environ.pop("_DEJARUN_CHILD", None)
+    if of_a_child is not None:
+        _watch_child(of_a_child)
+        return _chain()
     if text is None:
         _hide(os.path.dirname(__file__), {})
         return _chain()

@@ -1,0 +1,1 @@
+"""What the hook runs inside a launched process."""
