@@ -63,6 +63,8 @@ REGISTRY: list[tuple[str, str]] = [
     ("websockets.legacy.protocol", "drivers"),
     ("zmq.sugar.socket", "drivers"),
     ("zmq._future", "drivers"),
+    ("zmq.sugar.socket", "zeromq"),
+    ("zmq.sugar.poll", "zeromq"),
     ("MySQLdb.connections", "drivers"),
     ("confluent_kafka.cimpl", "drivers"),
     ("pycurl", "drivers"),

@@ -40,6 +40,10 @@ def _websocket(connection: Any) -> str | None:
 
 
 def _zeromq(sock: Any) -> str | None:
+    from dejarun._boundaries import zeromq
+
+    if zeromq.is_taped(sock):
+        return None
     address = sock.last_endpoint.decode()
     return None if address.startswith("inproc:") else f"a ZeroMQ socket at {address or 'no address'}"
 

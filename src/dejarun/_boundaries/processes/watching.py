@@ -15,6 +15,7 @@ from dejarun._boundaries._patching import wrap
 from dejarun._boundaries.processes import descriptors
 from dejarun._engine import context
 from dejarun._engine.context import here
+from dejarun._engine.run import Run
 from dejarun._engine.seam import Call, Crossing, NotOnTape
 
 _WATCHES = "_dejarun_watches"  # the attribute of a loop that holds its `_Watch`es, by direction and descriptor
@@ -26,6 +27,11 @@ class _Watch:
     def __init__(self, crossing: Crossing | None) -> None:
         self.crossing = crossing
         self.is_wanted = True
+
+
+def named_by_libraries(_: Run) -> dict[int | None, str]:
+    """A run's other descriptors whose readiness is taped, each with a name that is the same in a replay."""
+    return {}
 
 
 def install(module: ModuleType) -> None:
@@ -54,7 +60,9 @@ def _patch(cls: Any, direction: str, prefix: str) -> None:
     @wrap(cls, f"{prefix}add_{direction}")
     def _(self: Any, file: Any, callback: Callable[..., object], *args: Any) -> Any:
         lane = here()
-        if lane is None or lane.run.rules < 2 or lane.run.imported or (name := descriptors.name_of(file)) is None:
+        if lane is None or lane.run.rules < 2 or lane.run.imported:
+            return add(self, file, callback, *args)
+        if (name := descriptors.name_of(file) or lane.run.state(named_by_libraries).get(_number(file))) is None:
             return add(self, file, callback, *args)
         end(self, file)
         call = Call("machine", f"watch {name}", {"op": f"add_{direction}", "about": [name]}, False, optional=True)
