@@ -1,5 +1,6 @@
 """Commands that are not the project's own code: what vouches for them, and whose the working folder is."""
 
+import secrets
 import shutil
 import subprocess
 import sys
@@ -95,3 +96,16 @@ def test_an_interpreter_that_is_gone_is_named(project, editor):
     shutil.rmtree(project.outside / "venv")
     replayed = project.replay()
     assert replayed.code == 125 and f"{editor.with_name('python')}, is gone" in replayed.stderr
+
+
+def test_the_program_may_be_on_a_python_that_the_dependencies_were_not_built_for(project):
+    """To the program's Python, the extensions that dejarun lends it look as those of another version do."""
+    commands = install(project, project.outside / "venv")
+    hide = "import sys; sys.modules['zstandard.backend_c'] = sys.modules['msgpack._cmsgpack'] = None\n"
+    next(commands.parent.glob("lib/*/site-packages")).joinpath("another_version.pth").write_text(hide)
+    project.write("notes.txt", secrets.token_hex(1_000_000))
+    recorded = project.dejarun("record", "-o", project.tape, "--", commands / "editor")
+    assert recorded.code == 0 and len(recorded.stdout) > 2_000_000, recorded.stderr
+    project.write("notes.txt", "later notes")
+    assert project.replay().stdout == recorded.stdout
+    assert project.show()["steps"][0]["kind"] == "file"

@@ -113,7 +113,7 @@ class Decoder:
 
     def _open(self, start: bytes) -> Any:
         if self._name == "zstd":
-            import zstandard
+            from dejarun._tape.zstd import zstandard
 
             return zstandard.ZstdDecompressor().decompressobj()
         if self._name == "gzip":
@@ -131,7 +131,7 @@ def encode(names: list[str], pieces: list[bytes]) -> list[bytes]:
             pieces[-1] += codec.finish()
             continue
         if name == "zstd":
-            import zstandard
+            from dejarun._tape.zstd import zstandard
 
             codec, mode = zstandard.ZstdCompressor().compressobj(), zstandard.COMPRESSOBJ_FLUSH_BLOCK
         else:

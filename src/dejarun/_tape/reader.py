@@ -8,14 +8,13 @@ from contextlib import closing, nullcontext
 from functools import cached_property
 from typing import Any
 
-import zstandard
-
 from dejarun._tape import _frames
 from dejarun._tape._decoding import Bodies, Decoder
 from dejarun._tape._spilling import Spill
 from dejarun._tape.opening import header_of, opened
 from dejarun._tape.pieces import Pieces
 from dejarun._tape.records import Begin, Data, End, Fact, Record
+from dejarun._tape.zstd import zstandard
 
 # All the records of a tape may decompress to this much, plus a multiple of the file's size.
 _ALLOWANCE, _RATIO = 4 << 30, 100

@@ -14,11 +14,10 @@ from os import open as open_fd
 from stat import S_ISREG
 from typing import TYPE_CHECKING, Any
 
-import zstandard
-
 from dejarun._tape import _frames, _wire
 from dejarun._tape._encoding import Encoder
 from dejarun._tape.records import Answer, Data, Record
+from dejarun._tape.zstd import zstandard
 
 if TYPE_CHECKING:
     from dejarun._tape.redaction import Redactor
