@@ -3,6 +3,7 @@ import shutil
 import signal
 
 import pytest
+from support import tiers
 from support.project import OFFLINE_ENV, Project
 from support.world import World
 
@@ -11,6 +12,39 @@ os.environ.update(OFFLINE_ENV)
 for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help=f"leave out the tests marked {', '.join(tiers.MARKERS)}")
+
+
+def _is_left_out(path, config):
+    return config.getoption("quick") and path.match("test_*.py") and not tiers.is_quick_file(path)
+
+
+def pytest_configure(config):
+    for argument in config.args:
+        path = (config.invocation_params.dir / argument.partition("::")[0]).resolve()
+        if path.is_file() and path.is_relative_to(tiers.TESTS) and _is_left_out(path, config):
+            raise pytest.UsageError(f"{path.name} has no quick tests. Run: scripts/test --all {argument}")
+
+
+def pytest_ignore_collect(collection_path, config):
+    return _is_left_out(collection_path, config) or None
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` and xdist read the markers
+def pytest_collection_modifyitems(items, config):
+    ours, marked = [item for item in items if item.path.is_relative_to(tiers.TESTS)], set()
+    for item, markers in zip(ours, tiers.markers_for(ours), strict=True):
+        for name in markers:
+            item.add_marker(name)
+            marked.add(item)
+        if server := next((name for name in tiers.SHARED_SERVERS if name in item.fixturenames), None):
+            item.add_marker(pytest.mark.xdist_group("seaweed" if server == "s3" else server))
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=list(marked))
+        items[:] = [item for item in items if item not in marked]
 
 
 def _fail_if_skipped(report):
@@ -54,12 +88,15 @@ def tls_world(tmp_path, project):
 
 @pytest.fixture
 def roundtrip(request, project, world):
-    """Record a program, call `between`, replay it with no keys and no input, and check that the two runs agree."""
+    """Record a program, call `between`, replay it with no keys and no input, and check that the two runs agree.
+
+    The program must exit with `code`, since a crash replays as well as anything else.
+    """
     worlds = [world, *([request.getfixturevalue("tls_world")] if "tls_world" in request.fixturenames else [])]
 
-    def roundtrip(source, *args, env=None, stdin=None, between=None):
+    def roundtrip(source, *args, env=None, stdin=None, between=None, code=0):
         recorded = project.record(source, *args, env=env, stdin=stdin)
-        assert recorded.code != 125, recorded.stderr
+        assert recorded.code == code, recorded.stderr
         if between:
             between()
         hits = [each.hits for each in worlds]

@@ -3,7 +3,6 @@ import shutil
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
-from support.s3 import S3
 
 
 @pytest.fixture
@@ -23,12 +22,16 @@ def make_keys(project):
 def seaweed(tmp_path_factory):
     if not shutil.which("weed"):
         pytest.skip("SeaweedFS's weed is not on PATH")
+    from support.s3 import S3
+
     yield (server := S3("seaweed", tmp_path_factory.mktemp("seaweed")))
     server.stop()
 
 
 @pytest.fixture
 def moto(tmp_path_factory):
+    from support.s3 import S3
+
     yield (server := S3("moto", tmp_path_factory.mktemp("moto")))
     server.stop()
 

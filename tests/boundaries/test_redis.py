@@ -265,7 +265,7 @@ def sentinel_port(tmp_path, redis_server):
 
 
 @pytest.mark.parametrize("style", ["blocking", "asyncio"])
-def test_a_master_behind_sentinel_is_not_written_to_again(roundtrip, redis_server, sentinel_port, style):
+def test_a_master_behind_sentinel_is_not_written_to_again(project, roundtrip, redis_server, sentinel_port, style):
     source = f"""
         import asyncio, os, urllib.parse, redis.asyncio as client
         async def main():
@@ -276,5 +276,5 @@ def test_a_master_behind_sentinel_is_not_written_to_again(roundtrip, redis_serve
         asyncio.run(main())
     """
     recorded, _ = roundtrip(written_for(style, source))
-    assert recorded.stdout == f"('127.0.0.1', {redis_server.port}) 1 [2]\n" and "not captured" not in recorded.stderr
+    assert recorded.stdout == f"('127.0.0.1', {redis_server.port}) 1 [2]\n" and project.uncaptured() == []
     assert redis_server.client.get("n") == b"2"

@@ -60,8 +60,8 @@ def test_the_run_lasts_through_threads_and_exit_handlers(roundtrip):
 
 
 def test_os_exit_ends_the_run_in_order(roundtrip):
-    recorded, _ = roundtrip("import os, random; print(random.random(), flush=True); os._exit(7)")
-    assert recorded.code == 7
+    recorded, _ = roundtrip("import os, random; print(random.random(), flush=True); os._exit(7)", code=7)
+    assert 0 <= float(recorded.stdout) < 1
 
 
 def test_exec_ends_the_run_and_is_not_replayed(project):

@@ -9,7 +9,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from difflib import unified_diff
 from itertools import count
 from pathlib import Path
@@ -42,7 +42,7 @@ class Postgres:
 
     def start(self):
         settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "fsync=off", "timezone=Europe/Paris"]
-        settings += ["max_connections=200", "max_prepared_transactions=4"]
+        settings += ["max_connections=200", "max_prepared_transactions=4", "log_connections=on"]
         command = ["postgres", "-D", "data", "-p", str(self.port), *(f"--{each}" for each in settings)]
         with (self._folder / "log").open("w") as log:
             self._server = subprocess.Popen(command, stdout=log, stderr=log, **self._as)
@@ -69,6 +69,10 @@ class Postgres:
         with psycopg.connect(self.url(database), autocommit=True) as connection:
             cursor = connection.execute(sql)
             return cursor.description and cursor.fetchall()
+
+    def connections(self):
+        """How many connections the server has received."""
+        return (self._folder / "log").read_text().count("connection received")
 
     def create(self):
         """The name of a new database, which holds `SHOP`."""
@@ -113,15 +117,17 @@ class Shop:
             self._server.start()
 
     def run(self, source, *args):
-        """The output of a program, which is the same without dejarun, recorded, and replayed with the server gone."""
+        """The output of a program, which is the same without dejarun, recorded, and replayed without connecting."""
         plain = self._project.python(source, *args)
         assert plain.code == 0, plain.stderr
         self.reset()
-        with ExitStack() as stack:
-            recorded, replayed = self._roundtrip(source, *args, between=lambda: stack.enter_context(self.stopped()))
+        before = []
+        recorded, replayed = self._roundtrip(source, *args, between=lambda: before.append(self._server.connections()))
+        assert self._server.connections() == before[0] > 0, "the replay reached the server"
         changes = unified_diff(plain.stdout.splitlines(), recorded.stdout.splitlines(), n=0)
         assert recorded.stdout == plain.stdout, "\n".join([recorded.stderr, *changes])
-        assert "not captured" not in recorded.stderr and "Warning" not in replayed.stderr, replayed.stderr
+        assert self._project.uncaptured() == []
+        assert "Warning" not in replayed.stderr, replayed.stderr
         assert replayed.report["drift"] == []
         assert self._server.password not in repr(read(self._project.tape).records)
         return recorded.stdout

@@ -1,5 +1,6 @@
 """A temporary project, and the dejarun command run in it as a user would run it."""
 
+import io
 import json
 import os
 import secrets
@@ -7,9 +8,13 @@ import signal
 import subprocess
 import sys
 import textwrap
-from contextlib import suppress
+from contextlib import chdir, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from dejarun import _cli
+from dejarun._tape.reader import read
+from dejarun._tape.records import Fact
 
 # Libraries that would otherwise report usage, or look for a cloud's metadata service.
 OFFLINE_ENV = {
@@ -126,9 +131,14 @@ class Project:
 
     def show(self, *flags) -> dict:
         """The tape, as `dejarun show --json` gives it."""
-        result = self.dejarun("show", self.tape, "--json", *flags)
-        assert result.code == 0, result.stderr
-        return json.loads(result.stdout)
+        with chdir(self.path), redirect_stdout(io.StringIO()) as printed:
+            assert _cli.main(["show", str(self.tape), "--json", *map(str, flags)]) == 0
+        return json.loads(printed.getvalue())
+
+    def uncaptured(self) -> list[str]:
+        """What the recording did that it could not capture."""
+        facts = (record for record in read(self.tape).records if isinstance(record, Fact))
+        return [fact.value["what"] for fact in facts if fact.table == "uncaptured"]
 
     def close(self):
         for process in self._started:
