@@ -16,6 +16,7 @@ ROWS = [
     ("_launch",),
     ("__init__", "_api", "_session", "_surroundings", "_service"),
     ("_boundaries",),
+    ("_native",),
     ("_engine", "_analysis"),
     ("_providers",),
     ("_tape",),

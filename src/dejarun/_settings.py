@@ -26,6 +26,7 @@ class Settings(NamedTuple):
         env: Globs of environment variables that are always taped.
         ignore_hosts: Globs of hosts that a library calls for its own purposes.
         max_run_mb: The most MiB that one request of a service may add to its tape.
+        max_native_mb: The most MiB of files, opened by native code, that a tape holds. With 0 that is not watched.
         retain_days: How long `gc` keeps a run.
         sign_key: The path of a private key, which signs each tape as it closes.
         commands: The first words of recorded commands that a replay may start unasked.
@@ -43,6 +44,7 @@ class Settings(NamedTuple):
     retain_days: Retention = Retention()
     sign_key: str = ""
     commands: tuple[str, ...] = ()
+    max_native_mb: float = 64
 
 
 def find_project(cwd: str | os.PathLike[str] | None = None) -> str:
@@ -106,7 +108,7 @@ def _items(field: str, text: str) -> object:
     if field == "retain_days" and "=" in text:
         pairs = (item.partition("=") for item in text.split(","))
         return {name.strip(): _items(field, days.strip()) for name, _, days in pairs}
-    if field in ("max_run_mb", "retain_days"):
+    if field in ("max_run_mb", "max_native_mb", "retain_days"):
         return float(text) if text.replace(".", "", 1).isdecimal() else None
     if text.replace(" ", "").startswith(('["', "[]")):
         import json
@@ -130,6 +132,10 @@ def _checked(field: str, value: object, where: str) -> Any:
         if not all(key in Retention._fields and type(n) in (int, float) and n >= 0 for key, n in days.items()):
             raise DejarunError(f"{where} must be a number of days, or two: {{ failed = 90, healthy = 7 }}.")
         return Retention(**days)
+    if field == "max_native_mb":
+        if type(value) not in (int, float) or not 0 <= value <= 1024:  # type: ignore[operator]
+            raise DejarunError(f"{where} must be a number from 0 to 1024, such as 64.")
+        return value
     if field == "max_run_mb":
         if not isinstance(value, int | float) or not 0 < value < 1e9:
             raise DejarunError(f"{where} must be a number above 0, such as 64.")

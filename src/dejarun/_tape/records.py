@@ -8,6 +8,12 @@ from typing import Any, NamedTuple
 
 Data = Any
 STAND_IN = "stand-in"  # a fact table: the id of a tool step whose body cannot run again -> what it reached
+# Fact tables of what native code did. Paths are portable.
+NATIVE = "native"  # "watched" and "files" -> whether it was watched, and whether it used any
+NATIVE_FILES = "native.file"  # "era path" -> the path as it was before native code first named it in that era
+NATIVE_ERAS = "native.era"  # the number of an era -> the call with which it begins, and the paths that it replaces
+NATIVE_WRITTEN = "native.written"  # each path that native code changed
+NATIVE_TOOLS = "native.tool"  # the id of a tool step whose body used such files -> their folder
 ORIGIN = "origin"  # in a fork: the id of a crossing that did not come from the parent -> "live" or "edited"
 TOOLS = "tool"  # the name of each tool that a model was offered -> whether its code was found
 RESPONSE, RESPONSE_HEAD = "response", "response head"  # the ops under which a service's request is answered
