@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from dejarun._boundaries import native
 from dejarun._engine import context, pauses
 from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape
 from dejarun._tape import values
@@ -215,7 +216,12 @@ def _coroutine(function: Any, described: _Function) -> Any:
     async def boundary(*args: Any, **kwargs: Any) -> Any:
         if (call := described.begin(args, kwargs)) is None:
             return await function(*args, **kwargs)
-        return await call.crossing.answer_async("result", lambda: function(*args, **kwargs), call.codec, last=True)
+
+        async def live() -> Any:
+            with native.awaiting_a_boundary():
+                return await function(*args, **kwargs)
+
+        return await call.crossing.answer_async("result", live, call.codec, last=True)
 
     return boundary
 

@@ -98,6 +98,7 @@ def is_main(module: str) -> bool:
 def _trace_main(specs: list[_Spec]) -> None:
     """No import ends between a script's `def` and its first call, so follow its top level line by line."""
     main, previous = sys.modules["__main__"], sys.gettrace()
+    has_begun = False  # an `exec` in the script looks just like its top level
 
     def on_line(frame: types.FrameType, event: str, _: object) -> Any:
         specs[:] = [spec for spec in specs if not _patch(spec, main)]
@@ -109,7 +110,9 @@ def _trace_main(specs: list[_Spec]) -> None:
         return None
 
     def on_call(frame: types.FrameType, event: Any, arg: object) -> Any:
-        if frame.f_code.co_name == "<module>" and frame.f_globals is main.__dict__:
+        nonlocal has_begun
+        if not has_begun and frame.f_code.co_name == "<module>" and frame.f_globals is main.__dict__:
+            has_begun = True
             return on_line
         return previous and previous(frame, event, arg)
 

@@ -37,7 +37,17 @@ _SYSCALLS = {
     "aarch64": _Numbers(0xC00000B7, 206, (203, 201, 211, 269), (221, 281), (52, 53, 54, 55, 88, 5, 6, 7, 14, 15, 16)),
 }
 _NEWER_ATTRIBUTES = (452, 463, 466)  # fchmodat2, setxattrat and removexattrat, on every architecture
+# A call that gets this answer waits for the watcher of native code, which refuses it and says so. With none, it fails.
+ASK_THE_WATCHER = 0x7FC00000
 _IO_URING_SETUP = 425  # a ring makes calls that no filter sees
+
+
+def can_ask_a_watcher() -> bool:
+    """Whether the kernel is new enough to hand a call to another process, and to take a descriptor from that."""
+    system = os.uname()
+    if sys.platform != "linux" or sys.maxsize < 2**32 or system.machine not in _SYSCALLS:
+        return False
+    return [int(part) for part in system.release.partition("-")[0].split(".")[:2] if part.isdecimal()] >= [5, 9]
 
 
 def enforce(writable: str | None, offline: bool = True, *, in_program: bool = False) -> dict[str, str]:
@@ -108,6 +118,8 @@ def _filter(offline: bool, in_program: bool) -> bytes | None:
     address = 16 + 4 * 8  # where `seccomp_data` has the fifth argument
     program = [(load, 0, 0, 4), (if_equal, 1, 0, numbers.architecture), refuse, (load, 0, 0, 0)]
     program += [(if_at_least, 0, 1, 0x40000000), refuse]  # the x32 numbering
+    if can_ask_a_watcher():
+        refuse = (answer, 0, 0, ASK_THE_WATCHER)
     for number in refused:
         program += [(if_equal, 0, 1, number), refuse]
     if offline:

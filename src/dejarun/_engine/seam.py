@@ -55,6 +55,13 @@ class GoLive(Exception):
     """A fork allows a file call that the tape lacks. The boundary starts it again, on the real files."""
 
 
+class StandsIn(Exception):
+    """A tool's body has run, and the program is to get the recorded outcome in place of what it gave."""
+
+    def __init__(self, value: Data, error: dict[str, Data] | None) -> None:
+        self.value, self.error = value, error
+
+
 class Codec(NamedTuple, Generic[T]):
     """How a result becomes `Data` and back.
 
@@ -101,7 +108,10 @@ class Crossing(ABC):
 
     @abstractmethod
     def observe(self, op: str, value: Data, error: dict[str, Data] | None, *, last: bool) -> None:
-        """Note what the body gave. It is a place in the order, and a replay diverges if it differs."""
+        """Note what the body gave. It is a place in the order, and a replay diverges if it differs.
+
+        Raises `StandsIn` instead if the difference is native code's doing.
+        """
 
     @abstractmethod
     def answer(

@@ -12,12 +12,12 @@ from dejarun._engine import context, cookies, pauses
 from dejarun._engine.loops import Callback
 from dejarun._engine.pauses import BESIDE
 from dejarun._engine.script import unpacked
-from dejarun._engine.seam import PLAIN, Codec, Crossing, Listener, NotOnTape
+from dejarun._engine.seam import PLAIN, Codec, Crossing, Listener, NotOnTape, StandsIn
 from dejarun._engine.sending import SentCheck
 from dejarun._errors import Divergence
 from dejarun._tape import values
 from dejarun._tape.pieces import Pieces
-from dejarun._tape.records import STAND_IN, Answer, Data, Position
+from dejarun._tape.records import NATIVE_TOOLS, STAND_IN, Answer, Data, Position
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -63,6 +63,8 @@ class TapedCrossing(Crossing):
         run = self._run
         reached = run.stands_in(self._entry) if self._stands_in is None else self._stands_in
         if reached is None:
+            if (folder := run.recording.facts.get(NATIVE_TOOLS, {}).get(str(self._entry.begin.id))) is not None:
+                run.declare(NATIVE_TOOLS, str(self.id), folder)
             return run.body_lane(self._entry, self._lane, self.id)
         run.declare(STAND_IN, str(self.id), reached)
         if reached:
@@ -81,7 +83,12 @@ class TapedCrossing(Crossing):
         with context.live():
             then = _outcome(self._run, answer.op, answer.value, answer.error)
             now = _outcome(self._run, op, self._run.redactor.data(value), self._run.redactor.data(error))
-        if then != now and not any("unstorable" in side for side in (then, now)):
+        differs = then != now and not any("unstorable" in side for side in (then, now))
+        stands_in = differs and answer.op == op and self._is_up_to_native_code()
+        if stands_in:
+            self._run.drift(f"native code gave {self._entry} another result, so its recorded result stands in")
+            value, error = answer.value, answer.error
+        elif differs:
             from dejarun._engine import explain
 
             details = ["The tool gave another result.", *explain.describe_differences(then, now)]
@@ -90,6 +97,13 @@ class TapedCrossing(Crossing):
         self._keep(Answer(0, op, value, error, 0, None, last), None)
         if last and event is not None:
             self._run.step_finished(self._entry, event)
+        if stands_in:
+            raise StandsIn(value, error)
+
+    def _is_up_to_native_code(self) -> bool:
+        """A store makes ids, times and orders of its own. An edit's effect must not hide behind them."""
+        used_files = str(self._entry.begin.id) in self._run.recording.facts.get(NATIVE_TOOLS, {})
+        return used_files and not self._run.is_edited()
 
     def _keep(self, answer: Answer, at: Position) -> None:
         if self._copy is not None:

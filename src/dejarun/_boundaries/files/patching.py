@@ -17,6 +17,7 @@ class Patch:
 
     def __init__(self, real: Callable[..., Any], handler: Callable[..., Any], module: str) -> None:
         self.__wrapped__ = real
+        self.call = real  # `_boundaries/native` may put a wrapper here
         self.__name__ = self.__qualname__ = real.__name__
         self.__doc__ = real.__doc__
         self.__module__ = module
@@ -25,14 +26,14 @@ class Patch:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         lane = here()
         if lane is None:
-            return self.__wrapped__(*args, **kwargs)
+            return self.call(*args, **kwargs)
         run, thread = lane.run, context.thread
         if not (run.goes_live and (thread.files_are_live or run.is_live(lane, "file"))):
             with suppress(GoLive):
-                return self._handler(lane, run.state(Files), self.__wrapped__, *args, **kwargs)
+                return self._handler(lane, run.state(Files), self.call, *args, **kwargs)
         previous, thread.files_are_live = thread.files_are_live, True
         try:
-            return self._handler(lane, run.state(LiveFiles), self.__wrapped__, *args, **kwargs)
+            return self._handler(lane, run.state(LiveFiles), self.call, *args, **kwargs)
         finally:
             thread.files_are_live = previous
 

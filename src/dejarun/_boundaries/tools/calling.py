@@ -8,9 +8,10 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
+from dejarun._boundaries import native
 from dejarun._engine import context
 from dejarun._engine.run import Lane, Scope
-from dejarun._engine.seam import Call, Codec, NotOnTape
+from dejarun._engine.seam import Call, Codec, NotOnTape, StandsIn
 from dejarun._errors import Divergence
 from dejarun._tape import values
 from dejarun._tape.records import Data
@@ -38,6 +39,20 @@ class _Call:
         self._scope = Scope(self.crossing.id, name, self.crossing.is_live_in_a_replay)
         if self.body is not None:
             self.body.scope = self._scope
+            if native.watch is not None:
+                native.watch.tool_begins(self._scope, lane.scope)
+
+    def _end(self) -> None:
+        try:
+            if native.watch is not None:
+                native.watch.tool_ends(self._scope)
+        finally:
+            self._scope.over = True
+
+    def recorded(self, outcome: StandsIn) -> Any:
+        if outcome.error is not None:
+            raise values.load_error(outcome.error) from None
+        return self._load(outcome.value)
 
     def _load(self, data: Data) -> Any:
         if isinstance(data, dict) and list(data) == ["unstorable"]:
@@ -46,17 +61,18 @@ class _Call:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """The body runs within this. An exception from it ends the step."""
+        """The body runs within this. An exception from it ends the step, and may give way to `StandsIn`."""
         previous = context.enter(self.body)
         try:
             yield
         except (StopIteration, StopAsyncIteration, Divergence):
             raise
         except GeneratorExit:
+            self._end()
             self.crossing.close()
             raise
         except BaseException as error:
-            self._scope.over = True
+            self._end()
             with context.live():
                 dumped = values.dump_error(error)
             self.crossing.observe("result", None, dumped, last=True)
@@ -67,8 +83,12 @@ class _Call:
     def gave(self, op: str, value: Any) -> Any:
         with context.live():
             stored = _stored(value)
-        self._scope.over = op == "result"
-        self.crossing.observe(op, stored, None, last=self._scope.over)
+        if op == "result":
+            self._end()
+        try:
+            self.crossing.observe(op, stored, None, last=op == "result")
+        except StandsIn as outcome:
+            return self.recorded(outcome)
         return value
 
 
@@ -111,8 +131,11 @@ def _plain(function: Any, identify: Identify) -> Any:
             return function(*args, **kwargs)
         if call.body is None:
             return call.crossing.answer("result", _never, call.codec, last=True)
-        with call.running():
-            result = function(*args, **kwargs)
+        try:
+            with call.running():
+                result = function(*args, **kwargs)
+        except StandsIn as outcome:
+            return call.recorded(outcome)
         return call.gave("result", result)
 
     return tool
@@ -124,8 +147,11 @@ def _coroutine(function: Any, identify: Identify) -> Any:
             return await function(*args, **kwargs)
         if call.body is None:
             return await call.crossing.answer_async("result", _never, call.codec, last=True)
-        with call.running():
-            result = await function(*args, **kwargs)
+        try:
+            with call.running():
+                result = await function(*args, **kwargs)
+        except StandsIn as outcome:
+            return call.recorded(outcome)
         return call.gave("result", result)
 
     return tool
@@ -148,7 +174,9 @@ def _generator(function: Any, identify: Identify) -> Any:
                     item = resume(sent)
             except StopIteration as stop:
                 return call.gave("result", stop.value)
-            call.gave("item", item)
+            except StandsIn as outcome:
+                return call.recorded(outcome)
+            item = call.gave("item", item)
             try:
                 resume, sent = inner.send, (yield item)
             except BaseException as error:
@@ -175,8 +203,12 @@ def _async_generator(function: Any, identify: Identify) -> Any:
                 if call is not None:
                     call.gave("result", None)
                 return
+            except StandsIn as outcome:
+                if call is not None:
+                    call.recorded(outcome)
+                return
             if call is not None:
-                call.gave("item", item)
+                item = call.gave("item", item)
             try:
                 resume, sent = inner.asend, (yield item)
             except BaseException as error:

@@ -1,0 +1,163 @@
+"""Native code: its files are copied and replayed, and all else that it reaches is noticed. See `docs/native-code.md`.
+
+This is the program's side of the watcher in `_native`. The watcher starts only once native code could act, so a
+program in plain Python pays nothing. A filter binds one thread and those that it starts, so it also starts before the
+program's second thread does.
+"""
+
+from __future__ import annotations
+
+import _thread
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from dejarun._engine import context, frames, native_modules, seal, seal_kernel
+from dejarun._tape.records import NATIVE
+
+if TYPE_CHECKING:
+    from dejarun._boundaries.native.hearing import Hearing
+    from dejarun._engine.run import Run, Scope
+
+_NEW_THREAD = ("_thread.start_new_thread", "_thread.start_joinable_thread")
+watch: Watch | None = None  # if a run takes up this whole process
+
+
+class ToolCall(NamedTuple):
+    scope: Scope
+    outer: Scope | None
+    thread: int
+
+
+@contextmanager
+def awaiting_a_boundary() -> Iterator[None]:
+    """Around the live side of an awaited boundary. Native workers do its I/O while no Python thread waits for them."""
+    if watch is None:
+        yield
+        return
+    watch.hear()
+    watch.awaited_boundaries += 1
+    try:
+        yield
+    finally:
+        watch.hear()
+        watch.awaited_boundaries -= 1
+
+
+class Watch:
+    """Watches a run that takes up the whole process. Make it before the seal is raised, and `begin` it afterwards."""
+
+    def __init__(self, run: Run, scratch: str) -> None:
+        self.run, self.scratch = run, scratch
+        self.tools: dict[int, ToolCall] = {}  # whose bodies are running
+        self.awaited_boundaries = 0
+        self._prepared: Hearing | None = None
+        self._hearing: Hearing | None = None  # once the watcher has started
+        self._undo: list[Callable[[], object]] = []
+        self._is_due = True
+        self._why_not: str | None = None
+        if not seal_kernel.can_ask_a_watcher():
+            self._why_not = "that takes Linux 5.9 or later, on x86_64 or aarch64"
+        elif run.shadow is not None and run.facts(NATIVE).get("files"):
+            self._prepared = self._make()  # the seal would forbid setting the times of the copies
+
+    def begin(self) -> None:
+        global watch
+        run = self.run
+        if run.shadow is None and not run.settings.max_native_mb:
+            return
+        run.at_finish(self._finish)
+        if self._why_not is not None:
+            return
+        watch = self
+        if run.shadow is None:
+            run.declare(NATIVE, "watched", True)
+        if any(native_modules.may_do_io(name) for name in native_modules.loaded()):
+            return self._start()
+        self._on("import", lambda name, file, *_: native_modules.is_one(name, file) and native_modules.may_do_io(name))
+        self._on("ctypes.dlsym", lambda *_: context.here() is not None)
+        self._on("open", lambda *_: frames.owner(sys._getframe(3)) >= frames.LIBRARY)  # as by `io.FileIO`
+        for event in _NEW_THREAD:
+            self._on(event, lambda *_: True)
+
+    def _on(self, event: str, is_time: Callable[..., bool]) -> None:
+        handlers = seal._HANDLERS
+        previous = handlers.get(event)
+
+        def handle(*args: Any) -> None:
+            try:
+                is_due = self._is_due and is_time(*args)
+            except ValueError:  # the interpreter is opening the main script
+                is_due = False
+            if is_due:
+                self._start()
+            if previous is not None:
+                previous(*args)
+
+        handlers[event] = handle
+        self._undo.append(lambda: handlers.pop(event) if previous is None else seal.watch(event, previous))
+
+    def _make(self) -> Hearing:
+        with context.live():
+            os.mkdir(folder := os.path.join(self.scratch, "native"))
+            if self.run.shadow is None:
+                from dejarun._boundaries.native.recording import Recording
+
+                return Recording(self, folder)
+            from dejarun._boundaries.native.replaying import Replay
+
+            return Replay(self, folder)
+
+    def _start(self) -> None:
+        self._is_due = False
+        for undo in self._undo:
+            undo()
+        if self.run.finished or context.forked(self.run):
+            return
+        with context.live():
+            try:
+                if len(os.listdir("/proc/self/task")) > 1:
+                    raise OSError("the process had threads before the run began")
+                (hearing := self._prepared or self._make()).start()
+                self._hearing = hearing
+                hearing.tools_changed()
+            except Exception as error:
+                self._why_not = getattr(error, "strerror", None) or str(error) or repr(error)
+        if self._why_not is not None and self.run.shadow is None:
+            self.run.declare(NATIVE, "watched", False)
+
+    def hear(self) -> None:
+        if self._hearing is not None:
+            self._hearing.hear()
+
+    def tool_begins(self, scope: Scope, outer: Scope | None) -> None:
+        self.hear()
+        self.tools[scope.id] = ToolCall(scope, outer, _thread.get_native_id())
+        if self._hearing is not None:
+            self._hearing.tools_changed()
+
+    def tool_ends(self, scope: Scope) -> None:
+        try:
+            self.hear()
+        finally:
+            if self.tools.pop(scope.id, None) is not None and self._hearing is not None:
+                self._hearing.tools_changed(ended=scope)
+
+    def _finish(self) -> None:
+        """Where there was no watcher, say that native code may have done what nothing saw."""
+        run, why = self.run, self._why_not
+        if self._hearing is not None:
+            return self._hearing.finish()
+        if why is None:
+            return
+        with context.live():
+            modules = filter(native_modules.may_do_io, native_modules.loaded())
+            packages = ", ".join(sorted({name.partition(".")[0] for name in modules}))
+        if run.shadow is None and packages:
+            what = f"whatever the native code of {packages} reads or reaches. It could not be watched: {why}"
+            cure = "if it does such things, make a boundary of each function that uses it"
+            run.declare("uncaptured", what, {"site": None, "what": what, "cure": cure})
+        elif run.shadow is not None and (run.facts(NATIVE).get("files") or (packages and "pydevd" not in sys.modules)):
+            run.drift(f"native code may have read the disk, and not the tape. It could not be watched: {why}")

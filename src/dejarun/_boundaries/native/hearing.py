@@ -1,0 +1,90 @@
+"""Takes in what the watcher tells, and finds the tool call that each native act belongs to.
+
+The watcher cannot interrupt the program. It is heard as each step begins, around each tool call, and at the end.
+"""
+
+from __future__ import annotations
+
+import _thread
+import json
+import os
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
+
+from dejarun._boundaries.native import sparing
+from dejarun._engine import context
+from dejarun._engine.culprits import Frame
+from dejarun._native.places import Places
+from dejarun._native.watcher import FORKED, LIVE_TOOLS, TOLD, TOOLS_BEGUN, Watcher
+
+if TYPE_CHECKING:
+    from dejarun._boundaries.native import Watch
+    from dejarun._engine.run import Lane, Scope
+    from dejarun._engine.seam import Call, Crossing
+
+Event = dict[str, Any]
+WRAP = "put `@dejarun.boundary` on the function that does this"
+
+
+class Hearing(ABC):
+    watcher: Watcher
+
+    def __init__(self, watch: Watch, folder: str) -> None:
+        self.watch, self.run, self.folder = watch, watch.run, folder
+        self.places = Places(self.run.paths.project, watch.scratch)
+        self._heard = 0
+        self._lock = _thread.RLock()
+
+    def start(self) -> None:
+        """Start the watcher. Raises `OSError` where the system forbids that."""
+        run, numbers = self.run, self.watcher.shared.numbers
+        starts_children = run.shadow is None or run.goes_live
+        self.watcher.start(sparing.start_unfiltered_thread if starts_children else object)
+        sparing.spare_python(lambda: numbers.__setitem__(FORKED, 1))
+        begin = run.begin
+
+        def hear_and_begin(lane: Lane, call: Call) -> Crossing:
+            if numbers[TOLD] != self._heard:
+                self.hear()
+            return begin(lane, call)
+
+        vars(run)["begin"] = hear_and_begin
+
+    def hear(self) -> None:
+        if context.forked(self.run):
+            return
+        with context.live(), self._lock:
+            start, self._heard = self._heard, self.watcher.shared.numbers[TOLD]
+            if start == self._heard:
+                return
+            try:
+                with open(os.path.join(self.folder, "events"), "rb") as file:
+                    lines = os.pread(file.fileno(), self._heard - start, start).splitlines()
+                for event in map(json.loads, lines):
+                    event["frames"] = [Frame(*frame) for frame in event["frames"]]
+                    self.take(event)
+            except Exception as error:
+                self.run.lose(error)
+
+    @abstractmethod
+    def take(self, event: Event) -> None: ...
+
+    @abstractmethod
+    def finish(self) -> None: ...
+
+    def tools_changed(self, ended: Scope | None = None) -> None:
+        """A tool's body has begun or ended."""
+        with self._lock:
+            numbers = self.watcher.shared.numbers
+            numbers[TOOLS_BEGUN] += 1
+            numbers[LIVE_TOOLS] = sum(call.scope.live for call in list(self.watch.tools.values()))
+
+    def tools_of(self, event: Event) -> list[Scope]:
+        """The tool calls that may have done this. Native workers do not say whom they work for, so it may be many."""
+        calls = list(self.watch.tools.values())
+        outer = {id(call.outer) for call in calls}
+        innermost = [call for call in calls if id(call.scope) not in outer]
+        if any(frame.file.endswith("/tools/calling.py") for frame in event["frames"]):
+            on_its_thread = [call for call in innermost if call.thread == event["thread"]]
+            innermost = on_its_thread or [call for call in calls if call.thread == event["thread"]][-1:] or innermost
+        return [call.scope for call in innermost]

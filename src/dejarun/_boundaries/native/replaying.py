@@ -1,0 +1,171 @@
+"""Lays out a tape's copies for the watcher of a replay, and makes a divergence of what that refuses."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from dejarun._boundaries.files.state import Files
+from dejarun._boundaries.native.hearing import WRAP, Event, Hearing
+from dejarun._engine import context, culprits, seal
+from dejarun._engine.likely_causes import NativeCalls
+from dejarun._engine.paths import is_within
+from dejarun._errors import Divergence, TapeError
+from dejarun._native.overlay import Era, Overlay, Rules
+from dejarun._native.watcher import BROKEN
+from dejarun._tape.records import NATIVE, NATIVE_ERAS, NATIVE_FILES, NATIVE_TOOLS, NATIVE_WRITTEN
+
+if TYPE_CHECKING:
+    from dejarun._boundaries.native import Watch
+    from dejarun._engine.player import Player
+
+
+class Replay(Hearing):
+    run: Player
+
+    def __init__(self, watch: Watch, folder: str) -> None:
+        super().__init__(watch, folder)
+        run = self.run
+        self._was_watched = bool(run.facts(NATIVE).get("watched"))
+        self._refused: list[str] = []
+        self._is_explaining = False
+        self._files: list[dict[str, Any]] = []
+        rules = Rules(self._was_watched, not run.goes_live, run.changes.may_write, "all" in run.changes.live)
+        try:
+            eras = self._unpack()
+        except (KeyError, TypeError, ValueError, OverflowError, OSError) as error:
+            raise TapeError(f"cannot unpack the files that native code read: {error!r}") from error
+        self._written = {self._absolute(path) for path in run.facts(NATIVE_WRITTEN)}
+        self.watcher = Overlay(folder, self.places, rules, eras, self._written)
+
+    def _absolute(self, portable: str) -> str:
+        """This is only ever a name within the watcher's own tree, so it must hold no `..`."""
+        return "/" + os.path.normpath(os.path.join(self.run.paths.project, portable)).lstrip("/")
+
+    def _unpack(self) -> list[Era]:
+        eras = {0: Era("", 0, [], [])}
+        for number, era in self.run.facts(NATIVE_ERAS).items():
+            eras[int(number)] = Era(
+                self._absolute(era["path"]), era["touch"], [*map(self._absolute, era["replaced"])], []
+            )
+        for n, taped in enumerate(self.run.facts(NATIVE_FILES).values()):
+            entry = taped | {"path": self._absolute(taped["path"]), "waiting": os.path.join(self.folder, f"copy-{n}")}
+            eras[entry["era"]].files.append(entry)
+            if entry["kind"] == "file":
+                with open(entry["waiting"], "wb", buffering=0) as file:
+                    for start, data in entry.get("content", ()):
+                        os.pwrite(file.fileno(), data, start)
+                    file.truncate(entry["size"])
+                with suppress(OSError):  # a wrapper's seal may be in force already
+                    os.chmod(entry["waiting"], entry["mode"] & 0o777 | 0o600)
+                    os.utime(entry["waiting"], ns=(entry["modified"], entry["modified"]))
+                self._files.append(entry)
+        return [eras[number] for number in sorted(eras)]
+
+    def start(self) -> None:
+        super().start()
+        self.run.state(NativeCalls).collect = self._explain
+        self._tell_folders()
+        seal.watch("os.chdir", self._tell_folders)
+
+    def _tell_folders(self, *_: object) -> None:
+        """A replay's working folder may be a stand-in, and native code names paths from there."""
+        with context.live(), suppress(OSError):
+            shadow = self.run.state(Files).shadow
+            with open(draft := os.path.join(self.folder, "folders.new"), "w") as file:
+                json.dump({} if shadow is None else shadow.stands_for, file)
+            os.replace(draft, os.path.join(self.folder, "folders"))
+
+    def take(self, event: Event) -> None:
+        run, kind, what = self.run, event["event"], event["what"]
+        what = what.replace(run.paths.project + "/", "")
+        where = f" ({site})" if (site := culprits.site(run, event["frames"])) else ""
+        if kind == "used":
+            if name := culprits.function(event["frames"]):
+                functions = run.state(NativeCalls).functions
+                functions[name] = functions.pop(name, None)
+        elif kind == "live":
+            run.drift(f"native code read {what} from the disk{where}, since the tape has no copy of it")
+        elif kind == "uncaptured":
+            if run.journal is not None:
+                what = f"{what}, made by native code"
+                culprits.report(run.journal, what, WRAP, event["frames"], self.tools_of(event))
+        elif kind == "broken":
+            self._refuse([f"dejarun failed to answer a call of native code: {what}"])
+        elif not self._was_watched or self._is_covered_by_a_result(event):
+            run.drift(f"native code was refused {what}{where}")
+        else:
+            cure = culprits.cure(run, WRAP, event["frames"])[0]
+            lines = [
+                f"Refused: {what}, made by native code{where}",
+                "The tape cannot answer this, and a replay may not do it.",
+            ]
+            self._refuse([*lines, f"Cure: {cure}, and record again"])
+
+    def _is_covered_by_a_result(self, event: Event) -> bool:
+        """Whether this is the work of an unedited tool, whose recorded result stands in if it gives another."""
+        run = self.run
+        natives = (run.journal or run).facts(NATIVE_TOOLS)
+        return not run.is_edited() and any(str(scope.id) in natives for scope in self.tools_of(event))
+
+    def _refuse(self, lines: list[str]) -> None:
+        """The first refusal is the divergence, however the program dealt with its error."""
+        if not self._refused:
+            self._refused = lines
+
+    def hear(self) -> None:
+        super().hear()
+        if self._refused and not self._is_explaining and self.run.divergence is None:
+            lines, self._refused = self._refused, []
+            raise self.run.diverged(lines)
+
+    def _explain(self) -> list[str]:
+        """For a divergence that showed before the watcher was heard."""
+        self._is_explaining = True
+        try:
+            self.hear()
+        finally:
+            self._is_explaining = False
+        return self._refused if self.run.divergence is None else []
+
+    def finish(self) -> None:
+        if self.watcher.shared.numbers[BROKEN]:
+            self._explain()
+            self._refuse(["dejarun failed to answer a call of native code"])
+        with suppress(Divergence):
+            self.hear()
+        with context.live():
+            self._note_edits()
+
+    def _note_edits(self) -> None:
+        """An edit that had no chance to act must not pass for a match."""
+        run, folders = self.run, {os.path.dirname(path) for path in self._written} - {self.run.paths.project}
+        if self._written and run.is_edited() and not run.changes.is_fork:
+            run.drift("what native code wrote to its files is not compared with the recording")
+        for entry in self._files:
+            path = entry["path"]
+            if (
+                "content" not in entry
+                or entry["era"]
+                or path in self._written
+                or not is_within(path, run.paths.project)
+            ):
+                continue
+            if any(is_within(path, folder) for folder in folders) or not _differs(path, entry):
+                continue
+            files = run.state(Files)
+            if (place := files.locate(path)) is not None and files.is_live(place):
+                run.drift(f"{place.portable} has changed, but native code read it as it was recorded")
+
+
+def _differs(path: str, entry: dict[str, Any]) -> bool:
+    try:
+        with open(path, "rb") as file:
+            status = os.fstat(file.fileno())
+            if status.st_size != entry["size"] or status.st_mtime_ns == entry["modified"]:
+                return bool(status.st_size != entry["size"])
+            return any(os.pread(file.fileno(), len(data), start) != data for start, data in entry["content"])
+    except OSError:
+        return False

@@ -1,0 +1,144 @@
+"""Keeps the watcher's filter from slowing or harming what is not native code: imports, `os` and child processes."""
+
+from __future__ import annotations
+
+import _io
+import _signal  # type: ignore[import-not-found]
+import _thread
+import os
+import posix
+import sys
+from _queue import SimpleQueue
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from dejarun._boundaries._importing import when_imported
+from dejarun._boundaries._patching import replace
+from dejarun._boundaries.files import queries
+from dejarun._boundaries.files.patching import Patch
+from dejarun._engine import context
+from dejarun._native.kernel import UNWATCHED
+
+_INTERRUPTIBLE = ("listdir", "scandir", "access", "readlink", "mkdir", "rmdir", "remove", "unlink", "rename", "replace")
+_jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
+_unfiltered: tuple[int, int] | None = None  # the thread's id, and the generation of the process that has it
+
+
+def spare_python(on_fork: Callable[[], object]) -> None:
+    """`on_fork` is called when Python makes a child that inherits the filter."""
+    _spare_imports()
+    _spare_os()
+    os.register_at_fork(before=on_fork)
+    if _unfiltered is not None:
+        for name in ("posix_spawn", "posix_spawnp", "system"):
+            _move(name, on_fork, os)
+        when_imported("_posixsubprocess", partial(_move, "fork_exec", on_fork))
+        when_imported("subprocess", partial(_move, "_fork_exec", on_fork))
+
+
+def _spare_imports() -> None:
+    """An import makes several calls for each module. Checked against `_bootstrap_external` of 3.11 to 3.14."""
+    machinery: Any = sys.modules["_frozen_importlib_external"]
+    get_data, stat, open_file = machinery.FileLoader.get_data, posix.stat, posix.open
+
+    def path_stat(path: str) -> os.stat_result:
+        return stat(path, dir_fd=UNWATCHED if path[:1] == "/" else None)
+
+    def read(self: Any, path: Any) -> bytes:
+        if type(path) is not str or not path.endswith(".pyc") or path[0] != "/":
+            return get_data(self, path)  # type: ignore[no-any-return]
+        with _io.FileIO(open_file(path, os.O_RDONLY, dir_fd=UNWATCHED)) as file:
+            return file.readall()
+
+    machinery._path_stat, machinery.FileLoader.get_data = path_stat, read
+
+
+def _repeated(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A signal may interrupt a call that waits for the watcher. Python expects that only of `open`."""
+    while True:
+        try:
+            return function(*args, **kwargs)
+        except InterruptedError:
+            pass
+
+
+def _spare_os() -> None:
+    real = posix.stat
+
+    def stat(path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> os.stat_result:
+        if dir_fd is None and type(path) is not int and str(path)[:1] == "/":
+            return real(path, dir_fd=UNWATCHED, follow_symlinks=follow_symlinks)
+        return _repeated(real, path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)  # type: ignore[no-any-return]
+
+    vars(queries).update(_stat=stat, _scandir=partial(_repeated, posix.scandir))
+    for name in ("stat", "lstat", *_INTERRUPTIBLE):
+        if isinstance(patch := getattr(os, name), Patch):
+            patch.call = stat if name == "stat" else partial(_repeated, patch.call)
+
+
+def start_unfiltered_thread() -> None:
+    """Start the thread that starts children. They would inherit the filter, under which `sudo` cannot work."""
+    global _unfiltered
+
+    def serve() -> None:
+        context.thread.outside = True
+        context.LIVE.set(True)
+        while True:
+            _jobs.get()()
+
+    mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+    try:
+        _unfiltered = _thread.start_new_thread(serve, ()), context.generation
+    finally:
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+
+
+def _move(name: str, on_fork: Callable[[], object], module: ModuleType) -> None:
+    real = getattr(module, name)
+
+    def start(*args: Any, **kwargs: Any) -> Any:
+        if context.here() is not None:  # a boundary comes first, and then calls again from its live side
+            if name != "system":
+                on_fork()
+            return real(*args, **kwargs)
+        return unfiltered(partial(real, *args, **kwargs), takes_long=name == "system")
+
+    replace(module, name, start)
+
+
+def unfiltered(action: Callable[[], Any], takes_long: bool = False) -> Any:
+    """Call `action`, which starts a child, on a thread that has no filter but is otherwise like this one."""
+    if _unfiltered is None or _unfiltered[0] == _thread.get_ident() or _unfiltered[1] != context.generation:
+        return action()
+    mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, [])
+    cores, priority = posix.sched_getaffinity(0), posix.getpriority(os.PRIO_PROCESS, 0)
+    outcome: list[Any] = []
+    (done := _thread.allocate_lock()).acquire()
+
+    def job() -> None:
+        context.thread.outside = True
+        with suppress(OSError):
+            posix.sched_setaffinity(0, cores)
+            posix.setpriority(os.PRIO_PROCESS, 0, priority)
+        blocked = _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+        try:
+            outcome[:] = context.call_live(action), None
+        except BaseException as error:
+            outcome[:] = None, error
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, blocked)
+        done.release()
+
+    # A child may ask to die with the thread that started it, so that is the lasting one where it can be.
+    _jobs.put(partial(_thread.start_new_thread, job, ()) if takes_long else job)
+    interruption = None
+    while not outcome:  # the caller must not close the child's descriptors before it has them
+        try:
+            done.acquire()
+        except BaseException as error:
+            interruption = error
+    if (failure := interruption or outcome[1]) is not None:
+        raise failure
+    return outcome[0]

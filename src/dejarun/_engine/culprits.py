@@ -1,0 +1,163 @@
+"""Names the function that did what could not be captured, and writes the `boundaries` line that cures it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from dejarun._engine import frames
+from dejarun._tape.records import STAND_IN, Data
+
+if TYPE_CHECKING:
+    from dejarun._engine.run import Run, Scope
+
+_MOVE = "move that line into a function that returns plain data, and put `@dejarun.boundary` on it"
+# These give a connection or the like, which no tape can hold. Their caller makes the better boundary.
+_GIVES_NO_DATA = ("__init__", "__new__", "__post_init__", "__enter__", "__aenter__", "__exit__", "__aexit__", "__del__")
+_OPENS = {"connect", "connection", "conn", "client", "session", "socket", "cursor", "pool", "engine", "channel"}
+
+
+class Frame(NamedTuple):
+    file: str
+    function: str  # its qualified name
+    line: int
+
+
+def stack() -> list[Frame]:
+    """This thread's frames, innermost first."""
+    found, frame = [], sys._getframe().f_back
+    while frame is not None:
+        found.append(Frame(frame.f_code.co_filename, frame.f_code.co_qualname, frame.f_lineno))
+        frame = frame.f_back
+    return found
+
+
+def _owner(frame: Frame) -> int:
+    return frames.STANDARD if frame.file.startswith("<") else frames.owner_of(os.path.abspath(frame.file))
+
+
+def module_name(file: str) -> str | None:
+    """The name by which `boundaries` knows the module of a file."""
+    file = os.path.abspath(file)
+    for name, module in list(sys.modules.items()):
+        names = getattr(module, "__dict__", None) if isinstance(module, type(sys)) else None
+        if names and isinstance(path := names.get("__file__"), str) and os.path.abspath(path) == file:
+            if name != "__main__" or names.get("__spec__") is not None:
+                return str(getattr(names.get("__spec__"), "name", name))
+            stem, suffix = os.path.splitext(os.path.basename(file))
+            return stem if suffix == ".py" and stem.isidentifier() else name
+    return None
+
+
+def _package(frame: Frame) -> str:
+    return frame.file.rpartition("-packages/")[2].partition("/")[0].removesuffix(".py")
+
+
+def program_package() -> str | None:
+    """The installed package that the process was started to run, if it was."""
+    names = vars(sys.modules["__main__"])
+    if not isinstance(file := names.get("__file__"), str) or frames.owner_of(os.path.abspath(file)) == frames.USER:
+        return None
+    if (spec := names.get("__spec__")) is not None:
+        return str(spec.name.partition(".")[0])
+    # The script that an installer writes imports one function, and calls it.
+    entry = (value for name, value in names.items() if not name.startswith("__") and callable(value))
+    modules = (getattr(getattr(value, "callback", None) or value, "__module__", None) for value in entry)
+    return next((module.partition(".")[0] for module in modules if isinstance(module, str)), None)
+
+
+def _can_be_named(frame: Frame) -> bool:
+    return "<" not in frame.function
+
+
+def gives_data(function: str) -> bool:
+    name = function.rpartition(".")[2]
+    return name not in _GIVES_NO_DATA and name.lower().rpartition("_")[2] not in _OPENS
+
+
+def _suspects(among: list[Frame]) -> list[Frame]:
+    """The frames of the program, as against those of the client that it used."""
+    if own := [frame for frame in among if _owner(frame) == frames.USER]:
+        return own
+    installed = [frame for frame in among if _owner(frame) == frames.LIBRARY]
+    program = program_package()
+    return (
+        [frame for frame in installed if _package(frame) == program]
+        or [frame for frame in installed if _package(frame) != _package(installed[0])]
+        or installed[::-1]
+    )
+
+
+def function(among: list[Frame]) -> str | None:
+    """`"module:name"` of the innermost function that can be a boundary around what these frames are doing."""
+    named = [frame for frame in _suspects(among) if _can_be_named(frame)]
+    # A boundary around `main` would leave nothing to replay.
+    better = [frame for frame in named if gives_data(frame.function) and frame.function != "main"]
+    for frame in better or named:
+        if (module := module_name(frame.file)) is not None:
+            return f"{module}:{frame.function}"
+    return None
+
+
+def site(run: Run, among: list[Frame]) -> str | None:
+    """`"path:line"` of the innermost frame of the program, which may be installed."""
+    if (frame := next(iter(_suspects(among)), None)) is None:
+        return None
+    is_own = _owner(frame) == frames.USER
+    path = run.paths.portable(os.path.abspath(frame.file)) if is_own else frame.file.rpartition("-packages/")[2]
+    return f"{path}:{frame.line}"
+
+
+def line(functions: Iterable[str]) -> str:
+    """The setting that names these functions."""
+    return "boundaries = [" + ", ".join(f'"{name}"' for name in dict.fromkeys(functions)) + "]"
+
+
+def cure(run: Run, general: str, among: list[Frame]) -> tuple[str, str | None]:
+    """A cure that speaks of boundaries in general, made exact. Also gives the function that it names."""
+    if "boundar" not in general or general.startswith(("correct ", "use plain data")):
+        return general, None
+    if (name := function(among)) is None:
+        return (_MOVE if general.lower().startswith(("put ", "mark ")) and _suspects(among) else general), None
+    return _naming([*run.settings.boundaries, name]), name
+
+
+def _naming(functions: list[str]) -> str:
+    return f"use `@dejarun.boundary`, or put this under [tool.dejarun] in pyproject.toml: {line(functions)}"
+
+
+def report(run: Run, what: str, general: str, among: list[Frame], tools: list[Scope]) -> None:
+    """Note on a recording's tape what these frames did uncaptured. `tools` are the calls that it may be part of."""
+    place = site(run, among)
+    for tool in tools:
+        run.declare(STAND_IN, str(tool.id), what)
+    if (known := run.facts("uncaptured").get(key := f"{place} {what}")) and (tools or "tool" not in known):
+        return
+    entry: dict[str, Data] = {"site": place, "what": what}
+    if tools:
+        stands_in = f"in a replay the recorded result of the tool {tools[0].name} stands in for it"
+        entry |= {"cure": f"none is needed: {stands_in}", "tool": tools[0].name}
+    else:
+        entry["cure"], name = cure(run, general, among)
+        if name is not None:
+            entry |= {"function": name, "boundaries": [*run.settings.boundaries, name]}
+    run.declare("uncaptured", key, entry)
+
+
+def summary(uncaptured: list[dict[str, Any]]) -> list[str]:
+    """The entries of `report`, with each cure told once. One `boundaries` line names all the functions."""
+    together = _naming([name for each in uncaptured for name in each.get("boundaries", ())])
+    by_cure: dict[str, dict[object, list[dict[str, Any]]]] = {}
+    for n, each in enumerate(uncaptured):
+        causes = by_cure.setdefault(together if "function" in each else each["cure"], {})
+        causes.setdefault(each.get("function") or n, []).append(each)
+    lines = []
+    for text, causes in by_cure.items():
+        for first, *more in causes.values():
+            place = f"{first['site']}: " if first["site"] else ""
+            inside = f", in {first['function']}" if "function" in first else ""
+            lines.append(f"  {place}{first['what']}{inside}" + (f" (and {len(more)} more there)" if more else ""))
+        lines.append(f"    Cure: {text}")
+    return lines
