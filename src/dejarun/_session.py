@@ -291,10 +291,9 @@ def finish_replay(player: Player, exit_code: int | None, exception: dict[str, st
 
 
 def uncaptured_summary(uncaptured: list[dict[str, Any]]) -> str:
-    lines = ["Not captured, so a replay may stop there:"]
-    for each in uncaptured:
-        lines += [f"  {each['site'] + ': ' if each['site'] else ''}{each['what']}", f"    Cure: {each['cure']}"]
-    return "\n".join(lines)
+    from dejarun._engine import culprits
+
+    return "\n".join(["Not captured, so a replay may stop there:", *culprits.summary(uncaptured)])
 
 
 def recording_summary(name: str, steps: int, problem: str | None, uncaptured: list[dict[str, Any]]) -> str:

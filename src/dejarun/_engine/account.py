@@ -108,6 +108,10 @@ class Account(Run):
         self._drift.setdefault(message, self._recent[-1] if self._recent else None)
 
     def uncaptured(self, what: str, cure: str) -> None:
+        with context.live():
+            from dejarun._engine import culprits
+
+            cure = culprits.cure(self, cure, culprits.stack())[0]
         raise self.diverged([f"Refused: {what}", "The tape cannot answer this, and a replay may not do it.", cure])
 
     def refuse(self, message: str) -> NoReturn:
@@ -154,7 +158,7 @@ class Account(Run):
     def diverged(self, details: list[str], entry: Entry | None = None, call: Call | None = None) -> Divergence:
         """Make a divergence. The first one sticks, whether or not it is raised."""
         with context.live():
-            from dejarun._engine import explain
+            from dejarun._engine import explain, likely_causes
 
             site = self.site() or (entry.begin.site if entry else None)
             step = self.number(entry)
@@ -173,6 +177,8 @@ class Account(Run):
                 details = [*details, *explain.earlier_requests(list(self._edits), frames.user_function())]
             if self._swaps:
                 details = [*details, "", "The result depends on the order in which steps finish:", *self._swaps]
+            if self.divergence is None and self.problem is None:
+                details = [*details, *likely_causes.explain(self, details)]
             carry_on = explain.ways_on(what_is(call)) if call is not None and self.order.is_recorded else []
             around = explain.Surroundings(list(self._edits), self.live_calls(), str(self.recording.path), carry_on)
             text = explain.report(headline, before, details, step, around)

@@ -19,7 +19,7 @@ from dejarun._engine.script import Entry
 from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape
 from dejarun._engine.taped_crossing import TapedCrossing, TapedSetUp
 from dejarun._tape import values
-from dejarun._tape.records import ORIGIN, SCRUBBED, STAND_IN, Data, LaneStart
+from dejarun._tape.records import NATIVE_TOOLS, ORIGIN, SCRUBBED, STAND_IN, Data, LaneStart
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -44,6 +44,7 @@ _NOT_INHERITED = (
     "signature",
     SCRUBBED,
     STAND_IN,
+    NATIVE_TOOLS,
     ORIGIN,
 )
 _DEBUGGERS = ("bdb", "pydevd")  # a pause in one is no stall

@@ -17,7 +17,7 @@ from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import Call, Codec
 from dejarun._errors import DejarunError
 from dejarun._tape import values
-from dejarun._tape.records import STAND_IN, Answer, Begin, Data, End, Fact, LaneStart, Output, Record, Turn, Values
+from dejarun._tape.records import Answer, Begin, Data, End, Fact, LaneStart, Output, Record, Turn, Values
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -227,11 +227,12 @@ class Recorder(Run):
         self.write(Output(data), flush=whole and self._lines[1] <= _LINES_FLUSHED)
 
     def uncaptured(self, what: str, cure: str) -> None:
-        site, lane = self.site(), context.lane_even_if_live()
-        if lane is not None and lane.scope is not None and lane.inside is not None:
-            self.declare(STAND_IN, str(lane.inside), what)
-            cure = f"none is needed: in a replay the recorded result of the tool {lane.scope.name} stands in for it"
-        self.declare("uncaptured", f"{site} {what}", {"site": site, "what": what, "cure": cure})
+        lane = context.lane_even_if_live()
+        tools = [lane.scope] if lane is not None and lane.scope is not None and lane.inside is not None else []
+        with context.live():
+            from dejarun._engine import culprits
+
+            culprits.report(self, what, cure, culprits.stack(), tools)
 
     def drift(self, message: str) -> None:
         """A recording has nothing to differ from."""

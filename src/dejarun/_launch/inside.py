@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from dejarun import _session, _surroundings
+from dejarun._boundaries import native
 from dejarun._boundaries._importing import when_imported
 from dejarun._engine import context, seal
 from dejarun._engine.run import Run
@@ -91,9 +92,10 @@ class _Process(ABC):
         self._interpreter = _interpreter(plan)
         self._pipe_stat = os.fstat(self._pipe)
 
-    def _enter(self, run: Run, **facts: object) -> None:
+    def _enter(self, run: Run, watch: native.Watch, **facts: object) -> None:
         self._run = run
         _session.prepare(run)
+        watch.begin()
         seal.watch("sys.excepthook", self._on_uncaught)
         self._wrap_exits()
         self._tell("started", pid=self._pid, interpreter=self._interpreter, **facts)
@@ -171,7 +173,7 @@ class _Recording(_Process):
             say(f"replacing the tape {plan['name']}")
         header = _header(plan) | {"hash_seed": plan["hash_seed"]}
         self._recorder = _session.start_recording(plan["tape"], plan["project"], header)
-        self._enter(self._recorder)
+        self._enter(self._recorder, native.Watch(self._recorder, plan["scratch"]))
 
     def _close(self, exception: dict[str, str] | None) -> dict[str, object]:
         _session.finish_recording(self._recorder, exception)
@@ -202,6 +204,7 @@ class _Replay(_Process):
         if plan["fork"]:
             _session.write_replay(player, plan["fork"], _header(plan))
         player.pauses.tell = self._tell
+        watch = native.Watch(player, plan["scratch"])
         fences = self._seal(plan)
         # The kernel's fence refuses `sendmsg`, which asyncio would use on its own socket pairs.
         when_imported("asyncio.selector_events", lambda module: setattr(module, "_HAS_SENDMSG", False))
@@ -209,7 +212,7 @@ class _Replay(_Process):
         if plan.get("break") is not None:
             _session.prepare(player)
             self._stops().plan(plan["break"], plan["carried"])
-        self._enter(player, seal=fences, exit_code=exit_code, signal=ended_by, report=player.report())
+        self._enter(player, watch, seal=fences, exit_code=exit_code, signal=ended_by, report=player.report())
 
     def replay_request(self) -> NoReturn:
         """The process ends here and now, since an app's shutting down is on no tape."""
