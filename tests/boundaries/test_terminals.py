@@ -122,3 +122,27 @@ def test_prompt_toolkit(project):
         print("you typed", PromptSession().prompt("> "))
     """
     assert typed_at_a_terminal(project, source, b"hello\n").endswith("you typed hello\n")
+
+
+@pytest.mark.parametrize(
+    "talk",
+    [
+        "ours.settimeout(60); ours.sendall(b'hi'); print(ours.makefile('rb').read())",
+        "print(asyncio.run(awaited()))",
+    ],
+)
+def test_a_socket_pair_that_is_shared_with_a_child(roundtrip, project, talk):
+    source = f"""
+        import asyncio, socket, subprocess, sys
+        ours, theirs = socket.socketpair()
+        code = "import os, sys; fd = int(sys.argv[1]); os.write(fd, os.read(fd, 9) + os.urandom(4).hex().encode())"
+        child = subprocess.Popen([sys.executable, "-c", code, str(theirs.fileno())], pass_fds=[theirs.fileno()])
+        theirs.close()
+        async def awaited():
+            reader, writer = await asyncio.open_connection(sock=ours)
+            writer.write(b"hi")
+            return await reader.read()
+        {talk}
+        child.wait()
+    """
+    assert len(roundtrip(source)[0].stdout) == len("b'hi12345678'\n") and project.uncaptured() == []

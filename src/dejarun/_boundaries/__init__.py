@@ -109,6 +109,7 @@ REGISTRY: list[tuple[str, str]] = [
     ("sys", "stdout"),
     ("os", "processes.system"),
     ("os", "processes.descriptors"),
+    ("socket", "processes.socket_pairs"),
     ("os", "processes.terminals"),
     ("termios", "processes.terminals"),
     ("asyncio", "processes.watching"),

@@ -34,13 +34,18 @@ def _patch_maker(name: str, kind: str) -> None:
 
     def make(*args: int) -> tuple[int, int]:
         ends: tuple[int, int] = real(*args)
-        if (lane := here()) is not None and lane.run.rules >= 2:
-            recorded = tuple(lane.value(name, lambda: list(ends)))
-            ends = ends if recorded == ends else _renumbered(ends, recorded)
-            lane.run.state(Children).pairs |= dict.fromkeys(ends, Pair(kind, ends, recorded))
-        return ends
+        lane = here()
+        return ends if lane is None or lane.run.rules < 2 else note_pair(lane, kind, ends)
 
     replace(os, name, make)
+
+
+def note_pair(lane: Lane, kind: str, ends: tuple[int, int]) -> tuple[int, int]:
+    """Remember the two ends of a new pair. Returns the numbers that they have from now on."""
+    recorded = tuple(lane.value(kind, lambda: list(ends)))
+    ends = ends if recorded == ends else _renumbered(ends, recorded)
+    lane.run.state(Children).pairs |= dict.fromkeys(ends, Pair(kind, ends, recorded))
+    return ends
 
 
 def _renumbered(ends: tuple[int, int], wanted: tuple[int, ...]) -> tuple[int, int]:
@@ -79,7 +84,7 @@ def check(lane: Lane, given: Iterable[Any]) -> None:
         except OSError:
             continue
         if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or (mode and os.isatty(fd)):
-            what = "a socket, or a copied descriptor, that the program gave to a child"
+            what = "a connection, or a copied descriptor, that the program gave to a child"
             lane.run.uncaptured(what, f"use `os.pipe` or `subprocess.PIPE`, or {WRAP}")
 
 
