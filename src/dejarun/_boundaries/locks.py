@@ -82,6 +82,16 @@ def _ordered(real: Any) -> Any:
     return real if (lane := here()) is None or telemetry.is_making_a_lock(lane) else OrderedLock(real)
 
 
+def _waiter_lock() -> Any:
+    """What a condition that is not ordered blocks on, as when `Thread.start` waits for its thread.
+
+    Whether it has to wait at all is a race that the tape does not settle, so this lock is no place in the order.
+    Under the first rules it was one, before Python 3.13.
+    """
+    is_ordered = (lane := here()) is not None and lane.run.rules < 2 and not isinstance(threading.Lock, type)
+    return OrderedLock(_thread.allocate_lock()) if is_ordered else _thread.allocate_lock()
+
+
 class _LockType(type):
     def __call__(cls) -> Any:
         return _ordered(_thread.allocate_lock())
@@ -99,6 +109,7 @@ def install(module: ModuleType) -> None:
         replace(threading, "Lock", lambda: _ordered(_thread.allocate_lock()))
     reentrant = threading.RLock
     replace(threading, "RLock", lambda *args, **kwargs: _ordered(reentrant(*args, **kwargs)))
+    threading._allocate_lock = _waiter_lock  # type: ignore[attr-defined]
     _patch_condition()
     is_set = threading.Event.is_set
 
