@@ -37,7 +37,8 @@ def redirect(function: FunctionType, wrap: Callable[[Any], Any], mark: str) -> N
     """From now on `function` calls `wrap(original)`, and has the attribute `mark`."""
     code = function.__code__
     original = FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
-    for name in ("__name__", "__qualname__", "__module__", "__doc__", "__kwdefaults__", "__annotations__"):
+    annotations = "__annotate__" if getattr(function, "__annotate__", None) else "__annotations__"  # left unevaluated
+    for name in ("__name__", "__qualname__", "__module__", "__doc__", "__kwdefaults__", annotations):
         setattr(original, name, getattr(function, name))
     original.__dict__.update(function.__dict__)
     wrapper = wrap(original)

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from dejarun._boundaries import native
+from dejarun._boundaries.tools.arguments import signature_of
 from dejarun._engine import context, pauses
 from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape
 from dejarun._tape import values
@@ -58,10 +59,7 @@ class _Function:
         self.name: str = getattr(function, "__qualname__", type(function).__qualname__).replace("<locals>.", "")
         self.module = _module_name(function)
         self._wanted = wanted
-        try:
-            self.signature: inspect.Signature | None = inspect.signature(function)
-        except (TypeError, ValueError):
-            self.signature = None
+        self.signature = signature_of(function)
 
     def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Invocation | None:
         lane = context.here()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
+import sys
 from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
@@ -15,7 +16,12 @@ _MANY = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 def signature_of(function: Any) -> inspect.Signature | None:
+    """The signature, if there is one. Deferred annotations are not evaluated: they may name what does not exist."""
     try:
+        if sys.version_info >= (3, 14):
+            from annotationlib import Format
+
+            return inspect.signature(function, annotation_format=Format.STRING)
         return inspect.signature(function)
     except (TypeError, ValueError):
         return None
