@@ -3,6 +3,7 @@
 import sys
 from _thread import get_ident
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -14,6 +15,7 @@ from dejarun._engine import context
 from dejarun._errors import DejarunError
 
 Action = Callable[[ModuleType], None]
+_around: dict[str, Callable[[], AbstractContextManager[object]]] = {}
 
 
 class _Finder:
@@ -60,7 +62,8 @@ class _Loader:
         assert module.__spec__ is not None
         name = module.__spec__.name
         module.__spec__.loader = module.__loader__ = self._loader
-        self._loader.exec_module(module)
+        with _around.get(name, nullcontext)():
+            self._loader.exec_module(module)
         self._finder.loaded(name, module)
 
 
@@ -72,6 +75,12 @@ problems: list[DejarunError] = []  # of the libraries that are loaded and not pa
 def when_imported(name: str, action: Action) -> None:
     """Call `action` with the module `name`: now if it is loaded, else right after it first runs."""
     _finder.add(name, action)
+
+
+def around_import(name: str, manager: Callable[[], AbstractContextManager[object]]) -> None:
+    """Run the module `name` inside `manager()`, when it is first imported."""
+    _around[name] = manager
+    when_imported(name, lambda _: None)
 
 
 def patch_when_imported(name: str, patch: Action) -> None:

@@ -44,6 +44,10 @@ def note_replacement(original: object, replacement: object) -> None:
     _replaced[id(original)] = (original, replacement)
 
 
+def replacements_of(originals: list[object]) -> list[object]:
+    return [_replaced[id(each)][1] for each in originals if id(each) in _replaced]
+
+
 def rebind_early_imports() -> None:
     """Reach the modules that ran `from time import time` before the function was replaced."""
     for name, module in list(sys.modules.items()):
