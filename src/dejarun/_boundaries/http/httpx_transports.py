@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from dejarun._boundaries._patching import wrap
-from dejarun._boundaries.http import exchange, httpx_pools
+from dejarun._boundaries.http import exchange, httpcore_mocks, httpx_pools
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import PLAIN, Call, Codec, Crossing, NotOnTape
@@ -113,6 +113,12 @@ def install(httpx: ModuleType) -> None:
     def _(self: Any, request: Any) -> Any:
         if (lane := here()) is None:
             return handle(self, request)
+        if not httpcore_mocks.is_mocked(lane, httpx, "handle_request"):
+            return cross(lane, self, request)
+        with httpcore_mocks.below_the_mock(httpcore_mocks.Cut(httpx, self, cross)):
+            return handle(self, request)
+
+    def cross(lane: Lane, self: Any, request: Any) -> Any:
         crossing = begin(lane, request, request.read())
         body = sync_body(crossing, request)
         response = crossing.answer("head", lambda: handle(self, outgoing(crossing, request)), head(body), last=_never)
@@ -122,6 +128,12 @@ def install(httpx: ModuleType) -> None:
     async def _(self: Any, request: Any) -> Any:
         if (lane := here()) is None:
             return await handle_async(self, request)
+        if not httpcore_mocks.is_mocked(lane, httpx, "handle_async_request"):
+            return await cross_async(lane, self, request)
+        with httpcore_mocks.below_the_mock(httpcore_mocks.Cut(httpx, self, cross_async)):
+            return await handle_async(self, request)
+
+    async def cross_async(lane: Lane, self: Any, request: Any) -> Any:
         crossing = begin(lane, request, await request.aread())
         body = async_body(crossing, request)
         response = await crossing.answer_async(
