@@ -16,6 +16,7 @@ from dejarun._engine.seam import PLAIN, Codec, Crossing, Listener, NotOnTape, St
 from dejarun._engine.sending import SentCheck
 from dejarun._errors import Divergence
 from dejarun._tape import values
+from dejarun._tape.patterns import lazy
 from dejarun._tape.pieces import Pieces
 from dejarun._tape.records import NATIVE_TOOLS, STAND_IN, Answer, Data, Position
 
@@ -29,6 +30,14 @@ if TYPE_CHECKING:
     from dejarun._engine.taped_loop import Parked, TapedLoop
 
 T = TypeVar("T")
+_CHECKSUM_HEADER = lazy(r"(?i)etag|x-goog-hash|(.*-)?(digest|md5|sha(1|256|512)|crc(32c?|64nvme))")
+
+
+def _has_checksum(entry: Entry) -> bool:
+    for answer, _ in entry.packed:
+        if answer.op.endswith("head") and isinstance(answer.value, dict) and answer.value.get("status", 0) >= 200:
+            return any(_CHECKSUM_HEADER.fullmatch(name) for name, _ in answer.value.get("headers") or ())
+    return False
 
 
 def _is_cancellation(answer: Answer) -> bool:
@@ -52,6 +61,11 @@ class TapedCrossing(Crossing):
     ) -> None:
         self._run, self._lane, self._entry, self._copy, self._stands_in = run, lane, entry, copy, stands_in
         self.id = entry.begin.id if copy is None else copy.id
+        if entry.begin.kind == "http" and entry.over and _has_checksum(entry):
+            with context.live():
+                from dejarun._engine import checksums
+
+                checksums.fit_to_body(run, entry)
         self._queues: dict[str, deque[tuple[Any, int | None]]] = defaultdict(deque)
         for item in entry.packed:
             self._queues[item[0].op].append(item)
@@ -142,6 +156,8 @@ class TapedCrossing(Crossing):
         raise self._run.diverged(list(details), self._entry)
 
     def _unanswered(self) -> NoReturn:
+        if self._run.finished and self._run.afterwards is not None:
+            self._run.afterwards.run.refuse(str(self._entry))
         self._diverge("This was sent, and no answer was seen before the recording ended.")
 
     def _result(self, answer: Answer, event: int | None, codec: Codec[T], at: Position = None) -> T:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from _thread import RLock
 from binascii import a2b_base64, b2a_base64
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from dejarun._tape import tokens
 from dejarun._tape._scanning import KEY_BYTES, LONG
 from dejarun._tape.patterns import lazy
 
@@ -19,7 +20,7 @@ _PREFIX = (
     rb"|github_pat_|glpat-|xox[abeprs]-|xapp-|AKIA|ASIA|AIza|ya29\.|hf_|gsk_|xai-|pplx-|r8_|tvly-|lsv2_|pcsk_|nvapi-|npm_"
 )
 _PUBLIC = lazy(_PREFIX)
-_PLACEHOLDER = lazy(rb"(?:%b)?REDACTED[0-9]*x*" % _PREFIX)
+_PLACEHOLDER = lazy(rb"(?:%b)?REDACTED[0-9]*x*|%b" % (_PREFIX, tokens.PLACEHOLDER.encode()))
 _UNRESERVED = KEY_BYTES.translate(None, b"+/=%") + b"~"
 _URL_SAFE, _STANDARD = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_", b"+/")
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t", "\b": "\\b", "\f": "\\f"}
@@ -126,8 +127,11 @@ class Secrets:
         """Whether `data` holds a secret that was learned after `serial`."""
         return serial != self.serial and any(n.serial > serial and n.text in data for n in self._long + self._other)
 
-    def edits(self, data: bytes, low: int, high: int, runs: bytes) -> Iterator[Edit]:
-        """What replaces the known secrets between `low` and `high`. `runs` are the long runs there."""
+    def edits(self, data: bytes, low: int, high: int, runs: bytes, hide: Callable[[bytes], bytes]) -> Iterator[Edit]:
+        """What replaces the known secrets between `low` and `high`. `runs` are the long runs there.
+
+        `hide` gives the placeholder of a secret.
+        """
         needles = [needle for needle in self._other if data.find(needle.text, low, high) >= 0]
         if runs:
             needles += [needle for needle in self._long if runs.find(needle.text) >= 0]
@@ -136,9 +140,9 @@ class Secrets:
             at = data.find(needle.text, low, high)
             while at >= 0:
                 if needle.shift is not None:
-                    yield self._in_base64(data, at, needle, needle.shift)
+                    yield self._in_base64(data, at, needle, needle.shift, hide(needle.secret))
                 elif size >= 12 or _stands_alone(data, at, at + size):
-                    yield at, self._sized(needle)
+                    yield at, hide(needle.secret).ljust(size, b"x")[:size]
                 at = data.find(needle.text, at + size, high)
 
     def unfinished(self, data: bytes) -> int:
@@ -153,12 +157,8 @@ class Secrets:
                 earliest = at if 0 <= at < earliest else earliest
         return earliest
 
-    def _sized(self, needle: Needle) -> bytes:
-        return self.placeholder(needle.secret).ljust(len(needle.text), b"x")[: len(needle.text)]
-
-    def _in_base64(self, data: bytes, at: int, needle: Needle, shift: int) -> Edit:
+    def _in_base64(self, data: bytes, at: int, needle: Needle, shift: int, placeholder: bytes) -> Edit:
         """The base64 of the placeholder, which is what the program will make of it on replay."""
-        placeholder = self.placeholder(needle.secret)
         start = at - (0, 2, 3)[shift]
         encoded = data[max(start, 0) : start + -(-(shift + len(placeholder)) * 4 // 3)]
         # The characters at each end also hold bits of the bytes beside the secret.

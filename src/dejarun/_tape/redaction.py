@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from dejarun._tape import _names, _resent, http
+from dejarun._tape import _names, _resent, http, tokens
 from dejarun._tape._scanning import KEY_BYTES, MAX_SECRET, Found, Scan, in_value
 from dejarun._tape._secrets import WORD, Edit, Secrets, is_placeholder
 from dejarun._tape._wire import MAX_NESTING
@@ -18,7 +18,7 @@ from dejarun._tape.records import Data
 if TYPE_CHECKING:
     from dejarun._settings import Settings
 
-_PLACEHOLDERS = lazy(r"REDACTED[0-9]*x*|\bREDA(?:C(?:TE?)?)?\b")
+_PLACEHOLDERS = lazy(rf"{tokens.PLACEHOLDER}|REDACTED[0-9]*x*|\bREDA(?:C(?:TE?)?)?\b")
 _MARGIN = 512  # how far from a change in a resent body the name or the start of a secret is looked for
 _USER_OPTIONS = ("-u", "-U", "--user", "--proxy-user")
 _SECRET_STR = "_secret_value"  # where pydantic keeps what the program itself calls a secret
@@ -322,8 +322,12 @@ class Redactor:
             secrets.sort()
             self._learn(data, secrets, lasting=False)
             values = ((found.start, data[found.start : found.end]) for found in secrets)
-            edits = [(at, self._secrets.placeholder(value)) for at, value in values if not is_placeholder(value)]
-        return [*self._secrets.edits(data, low, high, runs), *edits]
+            edits = [(at, self._placeholder(value)) for at, value in values if not is_placeholder(value)]
+        return [*self._secrets.edits(data, low, high, runs, self._placeholder), *edits]
+
+    def _placeholder(self, secret: bytes) -> bytes:
+        placeholder = self._secrets.placeholder(secret)
+        return tokens.readable(secret, placeholder, lambda part: _apply(part, self._search(part, 0, len(part))))
 
 
 def _is_option(previous: str, item: str) -> bool:
