@@ -256,10 +256,12 @@ class ReplayBlock(_Block):
     def _start(self) -> None:
         with context.live():
             from dejarun import _session, _settings
+            from dejarun._engine import leftovers
 
             self._shadow = _session.make_scratch()
             try:
                 self._start_player(self.project or _settings.find_project())
+                leftovers.fence_at_finish(self._player)
                 _session.prepare(self._player)
                 if self._break is not None:
                     self._stops().plan(self._break)

@@ -11,7 +11,7 @@ from typing import Any
 from dejarun._boundaries import telemetry
 from dejarun._boundaries._patching import pin_hash, wrap
 from dejarun._boundaries.locks import in_order
-from dejarun._engine import context, frames
+from dejarun._engine import context, frames, leftovers
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
 
@@ -82,7 +82,11 @@ def _patch_threads() -> None:
             del self.run
             if own_run is not None:
                 self.run = own_run
-            run_in(lane, self.run)
+            try:
+                run_in(lane, self.run)
+            except Exception as error:
+                if not leftovers.was_refused(error):  # a thread that outlived its replay ends quietly
+                    raise
 
         own_run, self.run = vars(self).get("run"), run
         try:

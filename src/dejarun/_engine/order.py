@@ -53,6 +53,7 @@ class Order:
         self.is_recorded = True
         self.signals: dict[int, int] = {}  # event -> signal number
         self.hurried = False  # after a divergence, nothing is worth waiting for
+        self.ends_with_the_run = False  # the process goes on afterwards, so no thread may be left waiting
         self._program = program
         self._lanes: list[int | None] = []
         self._done = bytearray()
@@ -120,7 +121,8 @@ class Order:
         try:
             while True:
                 gate.acquire(False)
-                if (until is not None and until()) or self.take(waiter):
+                is_over = self.ends_with_the_run and self._program.finished
+                if is_over or (until is not None and until()) or self.take(waiter):
                     return None
                 gate.acquire()
         except BaseException:
