@@ -23,6 +23,13 @@ class Readings:
                 self._first.setdefault(record.key.partition(" ")[0], record.values[0])
         self._strays: dict[tuple[int | None, str], list[deque[Data]]] = {}
 
+    def borrow(self, records: Iterable[Values], packages: set[str]) -> None:
+        """Add what these libraries read on another tape, for any lane that has no such values of its own."""
+        for record in records:
+            if record.key.rsplit(" ", 4)[-3].partition(".")[0] in packages:
+                self._queues.setdefault((SET_UP, record.key), deque()).extend(record.values)
+        self._strays.clear()
+
     def count(self, lane: int, key: str) -> int:
         return len(self._queues.get((lane, key), ()))
 

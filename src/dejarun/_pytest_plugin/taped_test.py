@@ -21,7 +21,7 @@ from dejarun._engine import context
 from dejarun._engine.player import Player
 from dejarun._engine.recorder import Recorder
 from dejarun._errors import DejarunError, Divergence
-from dejarun._pytest_plugin import names, project_of, setting_up
+from dejarun._pytest_plugin import first_use, names, project_of, setting_up
 from dejarun._tape import store
 from dejarun._tape.records import Fact
 
@@ -116,7 +116,10 @@ class TapedTest:
         assert lane is not None
         self._lane, self.run = lane, lane.run
         vars(self.run).update(output=lambda data: None)  # what reaches stdout depends on pytest's capture mode
-        if isinstance(self.run, Player):
+        if isinstance(self.run, Recorder):
+            first_use.watch(self.run, self._item.nodeid)
+        elif isinstance(self.run, Player):
+            self._borrower = first_use.Borrower(self.run, self._item.config.rootpath)
             vars(self.run).update(ended=lambda *ending: None)  # the test's assertions judge how it ends
             if self._is_named:
                 _let_failed_tools_be_fixed(self.run)
@@ -195,6 +198,7 @@ class TapedTest:
         if isinstance(self.run, Recorder):
             self.run.declare(_FACTS, "steps before teardown", self.run.steps)
         elif isinstance(self.run, Player) and not self.run.changes.is_fork:
+            self._borrower.excuse()
             for entry in self.run.script.steps[: self.run.facts(_FACTS).get("steps before teardown", 0)]:
                 if entry.is_required and not entry.used and entry.begin.lane == 0:
                     with suppress(Divergence):

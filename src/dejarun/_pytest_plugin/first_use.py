@@ -1,0 +1,159 @@
+"""What a library loads on first use and keeps in memory, such as a tokenizer's table.
+
+Only the first test that needs it has the load on its tape, and in a replay another test may come first. So a recording
+marks such steps, and names the earlier tests that had them. A replay borrows them from those tests' tapes.
+"""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+from functools import cache, cached_property
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from dejarun._engine import context, frames
+from dejarun._engine.matching import Matcher
+from dejarun._engine.order import Order
+from dejarun._engine.player import Player
+from dejarun._engine.recorder import Recorder
+from dejarun._engine.run import Lane
+from dejarun._engine.script import Entry, Script, unpacked
+from dejarun._engine.seam import Call, Crossing
+from dejarun._errors import TapeError
+from dejarun._pytest_plugin import FOLDER
+from dejarun._tape.opening import read_header
+from dejarun._tape.reader import Recording, read
+
+_STEPS = "first use"  # a step's id -> the modules that it filled
+_EARLIER = ("pytest", "earlier first uses")  # the ids of tests
+_CACHE = type(cache(len))
+_recorded: list[str] = []  # the tests of this process whose tapes have such steps
+_filled: set[str] = set()  # the modules that a replay has filled in this process
+
+
+def _only_loads(call: Call) -> bool:
+    is_load = call.kind == "file" or (call.kind == "http" and call.request["method"] in ("GET", "HEAD"))
+    return is_load and not frames.importing()
+
+
+def _size(value: object) -> int:
+    if type(value) is _CACHE:
+        return value.cache_info().currsize
+    return len(value) if issubclass(type(value), dict | list | set) else int(value is not None)  # type: ignore[arg-type]
+
+
+def _stores(frame: FrameType | None) -> list[tuple[dict[str, Any], str, int]]:
+    """Where the library functions that are under way could keep a result, and how much each place holds now."""
+    found = []
+    while frame is not None and (owner := frames.owner(frame)) != frames.USER:
+        if owner == frames.LIBRARY:
+            names, code = frame.f_globals, frame.f_code
+            found += [(names, name, _size(names[name])) for name in (code.co_name, *code.co_names) if name in names]
+        frame = frame.f_back
+    return found
+
+
+def watch(recorder: Recorder, test: str) -> None:
+    """Mark the loads after which a module of the library that made them holds more than it did."""
+    begin, loads = recorder.begin, {}
+
+    def watched(lane: Lane, call: Call) -> Crossing:
+        crossing = begin(lane, call)
+        if _only_loads(call) and context.current_task() is None:
+            loads[crossing.id] = _stores(sys._getframe(1))
+        return crossing
+
+    def mark() -> None:
+        for id, stores in list(loads.items()):
+            if filled := {names["__name__"] for names, name, size in stores if _size(names.get(name)) > size}:
+                recorder.declare(_STEPS, str(id), sorted(filled))
+        if _recorded:
+            recorder.declare(*_EARLIER, list(_recorded))
+        if recorder.facts(_STEPS):
+            _recorded.append(test)
+
+    vars(recorder).update(begin=watched)
+    recorder.at_finish(mark)
+
+
+class _Lender:
+    """The first uses on the tape of an earlier test."""
+
+    def __init__(self, player: Player, recording: Recording) -> None:
+        self._player, self._steps = player, recording.facts.get(_STEPS, {})
+        self._script = Script(recording, Order(player), player.settings.ignore_hosts)
+        self._matcher = Matcher(player, recording, self._script)
+        self._lent: set[str] = set()
+
+    def lend(self, call: Call, calling: set[str]) -> Entry | None:
+        for entry in self._matcher.alike(call.kind, call.request):
+            modules = set(self._steps.get(str(entry.begin.id), ()))
+            if modules & calling and not (entry.used and entry.begin.numbered):
+                entry.used, entry.is_required = True, False
+                entry.answers = [(answer, None) for answer, _ in unpacked(entry.packed)]
+                packages = {module.partition(".")[0] for module in modules}
+                self._player.readings.borrow(self._script.values, packages - self._lent)
+                self._lent |= packages
+                _filled.update(modules)
+                return entry
+        return None
+
+
+class Borrower:
+    """Lets a test's replay make the first uses that earlier tests made, and leave out those that are made already."""
+
+    def __init__(self, player: Player, root: Path) -> None:
+        """`root` is the folder that the ids of tests start from."""
+        self._root = root.resolve()
+        self._player, self._own = player, player.recording.facts.get(_STEPS, {})
+        self._earlier = tuple(player.facts(_EARLIER[0]).get(_EARLIER[1], ()))
+        if self._earlier:
+            answer = player._from_tape
+            vars(player).update(_from_tape=lambda lane, call, entry: answer(lane, call, entry or self._borrow(call)))
+        player.at_finish(self._note_filled)
+
+    def excuse(self) -> None:
+        """Pass over the first uses that the test has not made, if an earlier replay has."""
+        for entry in self._player.script.unused_steps():
+            if (modules := self._own.get(str(entry.begin.id))) and _filled.issuperset(modules):
+                self._player.script.skip(entry)
+
+    def _note_filled(self) -> None:
+        self.excuse()
+        for entry in self._player.script.steps:
+            if entry.used:
+                _filled.update(self._own.get(str(entry.begin.id), ()))
+
+    @cached_property
+    def _lenders(self) -> list[_Lender]:
+        files = {(self._root / test.partition("::")[0]).resolve() for test in self._earlier}
+        tapes = _tapes_by_test(*sorted(f.parent / FOLDER / f.stem for f in files if f.is_relative_to(self._root)))
+        recordings = (_read(tapes[test]) for test in self._earlier if test in tapes)
+        return [_Lender(self._player, recording) for recording in recordings if recording is not None]
+
+    def _borrow(self, call: Call) -> Entry | None:
+        if not _only_loads(call) or not (calling := {names["__name__"] for names, _, _ in _stores(sys._getframe(1))}):
+            return None
+        with context.live():
+            if self._player.matcher.alike(call.kind, call.request):  # its own tape has the last word
+                return None
+            return next(filter(None, (lender.lend(call, calling) for lender in self._lenders)), None)
+
+
+@cache
+def _tapes_by_test(*folders: Path) -> dict[str, str]:
+    found = {}
+    for path in (str(path) for folder in folders for path in folder.glob("*.tape")):
+        with suppress(TapeError):  # its own test will say so
+            found[read_header(path).get("labels", {}).get("test")] = path
+    return found
+
+
+@cache
+def _read(path: str) -> Recording | None:
+    try:
+        return read(path)
+    except TapeError:
+        return None
