@@ -209,10 +209,11 @@ def test_every_route_of_the_sdk(roundtrip, project):
 def test_an_error_inside_a_stream_raises_as_the_sdk_would(roundtrip, world):
     body = b'data: {"error": {"message": "overloaded"}}\n\n'
     world.route("/v1/chat/completions", lambda _: Reply(body, headers={"content-type": "text/event-stream"}))
-    _, replayed = roundtrip("""
+    source = """
         import openai
         list(openai.OpenAI().chat.completions.create(model="m", messages=[], stream=True))
-    """)
+    """
+    _, replayed = roundtrip(source, code=1)
     assert "openai.APIError: " in replayed.stderr
 
 
