@@ -18,6 +18,8 @@ REGISTRY: list[tuple[str, str]] = [
     # Clocks, randomness and order
     ("time", "clock"),
     ("datetime", "clock"),
+    ("time_machine", "fake_time"),
+    ("freezegun.api", "fake_time"),
     ("os", "randomness"),
     ("random", "randomness"),
     ("ssl", "randomness"),
@@ -71,6 +73,8 @@ REGISTRY: list[tuple[str, str]] = [
     ("pyodbc", "drivers"),
     ("httpx", "http.httpx_transports"),
     ("httpx2", "http.httpx_transports"),
+    ("httpcore", "http.httpcore_mocks"),
+    ("httpcore2", "http.httpcore_mocks"),
     ("http.client", "http.client"),
     ("urllib3.connection", "http.client"),
     ("urllib3.connectionpool", "http.client"),
@@ -81,6 +85,10 @@ REGISTRY: list[tuple[str, str]] = [
     ("dspy._vendor.lm15.transports._sync", "http.lm15_transports"),
     ("dspy._vendor.lm15.transports._async", "http.lm15_transports"),
     *((library, "telemetry") for library in telemetry.LIBRARIES),
+    # Redacted keys and tokens
+    ("cryptography.hazmat.primitives.serialization", "keys"),
+    ("jwt.api_jws", "keys"),
+    ("jose.jws", "keys"),
     # Tools
     ("mcp.client.session", "tools.declared"),
     ("claude_agent_sdk", "tools.in_process_servers"),

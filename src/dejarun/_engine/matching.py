@@ -29,8 +29,10 @@ _IGNORED_HEADER = lazy(
     r"host|connection|keep-alive|te|expect|date|cookie|accept-encoding|transfer-encoding|content-(length|encoding|md5)"
     r"|proxy-.*|.*user-agent|traceparent|tracestate|baggage|b3|sentry-trace|x-(b3|datadog|stainless|amzn-trace)-.*"
     r"|amz-sdk-.*|x-amz-(date|content-sha256|checksum-.*)|x-goog-api-client|.*(sdk|client)-version"
+    r"|(content-|repr-)?digest|x-goog-hash|x-ms-.*(md5|crc64|sha256)|x-checksum-.*"
     r"|.*authorization|.*(signature|hmac).*|.*api-?key|openai-(organization|project)"
 )
+_CHECKSUM_TRAILER = lazy(rb"(?<=\r\n0\r\n)x-amz-checksum-\w+:[\w+/=]+(?=\r\n\r\n\Z)")  # of an upload to S3
 _IGNORED_PARAMETER = lazy(r"x-(amz|goog)-(signature|credential|date|security-token)", re.IGNORECASE)
 _SIGNATURE = lazy(r"sig|signature|hmac", re.IGNORECASE)
 # Temporary files are often named after a thread or an object, whose id is its address on a 64-bit machine.
@@ -184,5 +186,5 @@ def _body(request: dict[str, Data]) -> Any:
     try:
         parsed = json.loads(body)
     except (ValueError, RecursionError):
-        return body
+        return _CHECKSUM_TRAILER.sub(b"", body) if body.endswith(b"\r\n\r\n") else body
     return body if isinstance(parsed, str) else parsed
