@@ -178,7 +178,8 @@ class Watcher(ABC):
         self.listener = listener
         with suppress(Exception):
             os.closerange(0, listener.fd)
-            os.closerange(listener.fd + 1, 0x7FFFFFFF)
+            # A Python that was built without `close_range`, as conda's is, tries every number of the range.
+            os.closerange(listener.fd + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
             kernel.name_process(b"native-watcher")
             os.chdir("/")
             listener.prefer_one_core()
