@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable
+from contextvars import ContextVar
+from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dejarun._engine import frames
@@ -13,6 +15,7 @@ from dejarun._tape.records import STAND_IN, Data
 if TYPE_CHECKING:
     from dejarun._engine.run import Run, Scope
 
+ON_BEHALF_OF: ContextVar[FrameType | None] = ContextVar("dejarun.on_behalf_of", default=None)
 _MOVE = "move that line into a function that returns plain data, and put `@dejarun.boundary` on it"
 # These give a connection or the like, which no tape can hold. Their caller makes the better boundary.
 _GIVES_NO_DATA = ("__init__", "__new__", "__post_init__", "__enter__", "__aenter__", "__exit__", "__aexit__", "__del__")
@@ -26,12 +29,22 @@ class Frame(NamedTuple):
 
 
 def stack() -> list[Frame]:
-    """This thread's frames, innermost first."""
-    found, frame = [], sys._getframe().f_back
-    while frame is not None:
-        found.append(Frame(frame.f_code.co_filename, frame.f_code.co_qualname, frame.f_lineno))
-        frame = frame.f_back
+    """This thread's frames, innermost first, and then those of a thread that it is working for."""
+    found = []
+    for frame in (sys._getframe().f_back, ON_BEHALF_OF.get()):
+        while frame is not None:
+            found.append(Frame(frame.f_code.co_filename, frame.f_code.co_qualname, frame.f_lineno))
+            frame = frame.f_back
     return found
+
+
+def file_of(module: object) -> str | None:
+    """A script loses its `__file__` as it ends."""
+    names = vars(module) if type(module) is ModuleType else {}
+    file = names.get("__file__")
+    if file is None and names.get("__name__") == "__main__":
+        file = getattr(names.get("__loader__"), "path", None)
+    return file if isinstance(file, str) else None
 
 
 def _owner(frame: Frame) -> int:
@@ -42,8 +55,8 @@ def module_name(file: str) -> str | None:
     """The name by which `boundaries` knows the module of a file."""
     file = os.path.abspath(file)
     for name, module in list(sys.modules.items()):
-        names = getattr(module, "__dict__", None) if isinstance(module, type(sys)) else None
-        if names and isinstance(path := names.get("__file__"), str) and os.path.abspath(path) == file:
+        if (path := file_of(module)) is not None and os.path.abspath(path) == file:
+            names = vars(module)
             if name != "__main__" or names.get("__spec__") is not None:
                 return str(getattr(names.get("__spec__"), "name", name))
             stem, suffix = os.path.splitext(os.path.basename(file))
@@ -51,14 +64,14 @@ def module_name(file: str) -> str | None:
     return None
 
 
-def _package(frame: Frame) -> str:
+def package_of(frame: Frame) -> str:
     return frame.file.rpartition("-packages/")[2].partition("/")[0].removesuffix(".py")
 
 
 def program_package() -> str | None:
     """The installed package that the process was started to run, if it was."""
     names = vars(sys.modules["__main__"])
-    if not isinstance(file := names.get("__file__"), str) or frames.owner_of(os.path.abspath(file)) == frames.USER:
+    if (file := file_of(sys.modules["__main__"])) is None or frames.owner_of(os.path.abspath(file)) == frames.USER:
         return None
     if (spec := names.get("__spec__")) is not None:
         return str(spec.name.partition(".")[0])
@@ -84,10 +97,14 @@ def _suspects(among: list[Frame]) -> list[Frame]:
     installed = [frame for frame in among if _owner(frame) == frames.LIBRARY]
     program = program_package()
     return (
-        [frame for frame in installed if _package(frame) == program]
-        or [frame for frame in installed if _package(frame) != _package(installed[0])]
+        [frame for frame in installed if package_of(frame) == program]
+        or [frame for frame in installed if package_of(frame) != package_of(installed[0])]
         or installed[::-1]
     )
+
+
+def is_of_the_program(frame: Frame) -> bool:
+    return _owner(frame) == frames.USER or (_owner(frame) == frames.LIBRARY and package_of(frame) == program_package())
 
 
 def function(among: list[Frame]) -> str | None:

@@ -8,18 +8,22 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import takewhile
 from types import CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from dejarun._engine import culprits, frames, native_modules
+from dejarun._engine.culprits import Frame
 
 if TYPE_CHECKING:
     from dejarun._engine.account import Account
     from dejarun._engine.run import Run
 
 _MOST = 3
+_CALLS_BACK = ("/asyncio/events.py", "/_engine/loops.py", "/asyncio/runners.py")
+_COROUTINE = 0x80  # of a code object's flags
 
 
 class NativeCalls:
@@ -27,7 +31,8 @@ class NativeCalls:
 
     def __init__(self, run: Run) -> None:
         self.functions: dict[str, None] = {}  # that used a file, the latest last
-        self.collect: Any = list  # hears the watcher out, and gives the lines that tell what it has refused
+        self.collect: Callable[[], list[str]] = list  # hears the watcher out, and tells what it has refused
+        self.has_a_store_open: Callable[[], bool] = bool
 
 
 def explain(run: Account, details: list[str]) -> list[str]:
@@ -39,7 +44,8 @@ def explain(run: Account, details: list[str]) -> list[str]:
     if has_a_cause or run.imported or not run.recording.complete:
         return []
     with suppress(Exception):  # a guess must not hide the divergence
-        if likely := _likely(list(reversed(calls.functions)))[:_MOST]:
+        suspects = _likely(list(reversed(calls.functions)))
+        if likely := [name for name in suspects if name not in run.settings.boundaries][:_MOST]:
             return [
                 "",
                 f"The likely cause is {likely[0]}. It uses native code, whose order, clock and chance are on no tape.",
@@ -51,8 +57,7 @@ def explain(run: Account, details: list[str]) -> list[str]:
 
 
 def _likely(seen: list[str]) -> list[str]:
-    native, program = native_modules.unpredictable_packages(), culprits.program_package()
-    if not native:
+    if not (native := native_modules.unpredictable_packages()):
         return seen
     running: list[CodeType] = []
     frame = sys._getframe().f_back
@@ -61,17 +66,42 @@ def _likely(seen: list[str]) -> list[str]:
         frame = frame.f_back
     called = {name for code in running for name in code.co_names}
     ranked = []
-    for module in list(sys.modules.values()):
-        if type(module) is not ModuleType or not isinstance(file := vars(module).get("__file__"), str):
-            continue
-        if frames.owner_of(os.path.abspath(file)) != frames.USER and module.__name__.partition(".")[0] != program:
-            continue
-        for function in _functions(module):
-            if function.__code__ not in running and (uses := _uses(function, native - {program or ""})):
-                name = f"{culprits.module_name(file)}:{function.__qualname__}"
-                is_near = function.__name__ in called or name in seen
-                ranked.append((not is_near, not culprits.gives_data(function.__qualname__), -uses, name))
+    for name, code, uses in _users(native):
+        if code not in running:
+            is_near = code.co_name in called or name in seen
+            ranked.append((not is_near, not culprits.gives_data(code.co_qualname), -uses, name))
     return list(dict.fromkeys([*(name for *_, name in sorted(ranked)), *seen]))
+
+
+def awaiting(run: Run, among: list[Frame]) -> list[Frame]:
+    """The frames to blame for what native code did. A loop's callback or a native worker has none of the program's,
+    so for those this guesses the coroutine that was waiting."""
+    own = list(takewhile(lambda frame: not frame.file.endswith(_CALLS_BACK), among))
+    if any(map(culprits.is_of_the_program, own)):
+        return among
+    native = native_modules.unpredictable_packages()
+    ranked = [
+        (
+            not culprits.gives_data(code.co_qualname),
+            -uses,
+            Frame(code.co_filename, code.co_qualname, code.co_firstlineno),
+        )
+        for name, code, uses in _users(native & set(map(culprits.package_of, own)) or native)
+        if code.co_flags & _COROUTINE and name not in run.settings.boundaries
+    ]
+    return [min(ranked)[-1]] if ranked else among
+
+
+def _users(native: set[str]) -> Iterator[tuple[str, CodeType, int]]:
+    """Each function of the program that uses one of these packages: its name, its code, and how often it does."""
+    program = culprits.program_package()
+    for module in list(sys.modules.values()):
+        if (file := culprits.file_of(module)) is None:
+            continue
+        if frames.owner_of(os.path.abspath(file)) == frames.USER or module.__name__.partition(".")[0] == program:
+            for function in _functions(module):
+                if uses := _uses(function, native - {program or ""}):
+                    yield f"{culprits.module_name(file)}:{function.__qualname__}", function.__code__, uses
 
 
 def _functions(module: ModuleType) -> Iterator[Any]:

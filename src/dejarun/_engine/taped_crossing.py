@@ -116,8 +116,13 @@ class TapedCrossing(Crossing):
 
     def _is_up_to_native_code(self) -> bool:
         """A store makes ids, times and orders of its own. An edit's effect must not hide behind them."""
-        used_files = str(self._entry.begin.id) in self._run.recording.facts.get(NATIVE_TOOLS, {})
-        return used_files and not self._run.is_edited()
+        if self._run.is_edited():
+            return False
+        with context.live():
+            from dejarun._engine.likely_causes import NativeCalls
+
+            opened_files = str(self._entry.begin.id) in self._run.recording.facts.get(NATIVE_TOOLS, {})
+            return opened_files or self._run.state(NativeCalls).has_a_store_open()
 
     def _keep(self, answer: Answer, at: Position) -> None:
         if self._copy is not None:

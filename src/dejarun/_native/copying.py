@@ -45,7 +45,7 @@ class Copier(Watcher):
         self._room = cap
         self._era = 0
         self._known: dict[str, _Signature] = {}
-        self._era_of: dict[str, int] = {}
+        self._era_of: dict[str, int] = {}  # a path -> the latest era that replaced it, with all below it
         self._listed: dict[str, set[str]] = {}
         self._opened: dict[str, str | None] = {}  # -> why it has no copy, if it has none
         self._changed: set[str] = set()  # by native code
@@ -68,6 +68,8 @@ class Copier(Watcher):
     def on_other(self, notice: Notice, shape: Syscall) -> None:
         if shape.op == "execute" or (caller := self.native_caller(notice.thread)) is None:
             return
+        if shape.op == "attributes":
+            return self._on_attributes(notice, shape)
         if (what := self.address(notice, shape)) is None or self.serves_a_boundary(notice.thread):
             return
         is_tcp = self.is_tcp(notice)
@@ -75,6 +77,19 @@ class Copier(Watcher):
             fd = notice.args[0] & 0xFFFFFFFF
             status = _status(f"/proc/{notice.thread}/fd/{fd}", follow=True) if is_tcp else None
             self.tell(caller, "uncaptured", what, socket=status and (fd, status.st_ino))
+
+    def _on_attributes(self, notice: Notice, shape: Syscall) -> None:
+        """A replay sets no mode or time, and only needs to know whether the path was there."""
+        with suppress(OSError):
+            path = resolve(self.file_call(notice, shape).paths[0], True, self._target)
+            if self.places.is_state(path) and not self._is_stale(path, status := _status(path)):
+                self._note(path, status)
+        self._tell_notes(None)
+
+    def _tell_notes(self, caller: Caller | None) -> None:
+        if self._notes:
+            notes, self._notes = self._notes, []
+            self.tell(caller if any("copy" in note for note in notes) else None, "notes", "", notes=notes)
 
     def on_file(self, notice: Notice, shape: Syscall, call: FileCall) -> None:
         if not any(self.places.is_state(os.path.normpath(path)) for path in call.paths):
@@ -90,9 +105,7 @@ class Copier(Watcher):
             return
         if all(map(self.places.is_state, paths)) and not (call.op != "open" and self.places.is_on_the_way(paths[0])):
             self._use(caller, call, paths)
-        if self._notes:
-            notes, self._notes = self._notes, []
-            self.tell(caller if any("copy" in note for note in notes) else None, "notes", "", notes=notes)
+        self._tell_notes(caller)
 
     def _use(self, caller: Caller, call: FileCall, paths: list[str]) -> None:
         if len(self._known) > _MOST_PATHS:
@@ -122,7 +135,11 @@ class Copier(Watcher):
 
     def _catch_up(self, path: str, status: os.stat_result | None) -> None:
         """Begin an era, if something else has changed what native code is about to see."""
-        stale = {each for each in self._replaced if each in lineage(path) or os.path.dirname(each) == path}
+        above = lineage(path)
+        stale = {each for each in self._replaced if each in above or os.path.dirname(each) == path}
+        for folder in above[1:]:
+            if folder in self._known or os.path.dirname(folder) in self._listed:
+                stale |= {folder} if self._is_stale(folder, _status(folder)) else set()
         if self._is_stale(path, status):
             stale.add(path)
         if path in self._listed:
@@ -133,6 +150,7 @@ class Copier(Watcher):
         if not stale:
             return
         self._era += 1
+        self._era_of |= dict.fromkeys(stale, self._era)
         self._notes.append({"era": self._era, "path": path, "touch": self._touches[path], "replaced": sorted(stale)})
         for known in [each for each in self._known if not stale.isdisjoint(lineage(each))]:
             for table in (self._known, self._listed, self._opened):
@@ -153,11 +171,12 @@ class Copier(Watcher):
 
     def _note(self, path: str, status: os.stat_result | None) -> None:
         if path not in self._known and path not in self._changed:
-            self._known[path], self._era_of[path] = _signature(status), self._era
+            self._known[path] = _signature(status)
             self._notes.append(self._describe(path, status))
 
     def _describe(self, path: str, status: os.stat_result | None) -> dict[str, Any]:
-        entry: dict[str, Any] = {"file": path, "era": self._era_of[path], "kind": "missing"}
+        era = max((self._era_of.get(each, 0) for each in lineage(path)), default=0) if self._era else 0
+        entry: dict[str, Any] = {"file": path, "era": era, "kind": "missing"}
         if status is None:
             return entry
         if stat.S_ISLNK(status.st_mode):

@@ -70,6 +70,8 @@ _NUMBERED = [
     (42, 203, Syscall("connect")),
     (44, 206, Syscall("sendto")),
     (59, 221, Syscall("execute", _PLAIN)),
+    *((number, None, Syscall("attributes", _PLAIN)) for number in (90, 132, 235)),  # the mode, and the times
+    *((*pair, Syscall("attributes", _AT)) for pair in ((268, 53), (280, 88))),
 ]
 # Only a replay asks about these: the seal refuses them, and the watcher says so.
 _NUMBERED_IN_A_REPLAY = [
@@ -77,9 +79,9 @@ _NUMBERED_IN_A_REPLAY = [
     (307, 269, Syscall("sendmsg")),
     (50, 201, Syscall("listen")),
     (322, 281, Syscall("execute", _AT)),
-    *((number, None, Syscall("attributes", _PLAIN)) for number in (90, 92, 94, 132, 235, 188, 189, 197, 198)),
+    *((number, None, Syscall("attributes", _PLAIN)) for number in (92, 94, 188, 189, 197, 198)),
     *((None, number, Syscall("attributes", _PLAIN)) for number in (5, 6, 14, 15)),
-    *((*pair, Syscall("attributes", _AT)) for pair in ((268, 53), (260, 54), (280, 88), (261, None), (452, 452))),
+    *((*pair, Syscall("attributes", _AT)) for pair in ((260, 54), (261, None), (452, 452))),
     *((*pair, Syscall("attributes")) for pair in ((91, 52), (93, 55), (190, 7), (199, 16))),
 ]
 _CLONE, _SECCOMP, _TGKILL, _READ, _WRITE = (56, 317, 234, 310, 311) if _X86 else (220, 277, 131, 270, 271)

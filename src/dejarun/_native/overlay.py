@@ -57,7 +57,10 @@ class Overlay(Watcher):
     def __init__(self, folder: str, places: Places, rules: Rules, eras: list[Era], written: set[str]) -> None:
         """`written` has the paths that native code changed in the recording."""
         super().__init__(folder, places)
-        self._rules, self._eras = rules, eras
+        self._rules = rules
+        self._eras: dict[str, list[Era]] = {}  # by the path that begins them
+        for era in eras[1:]:
+            self._eras.setdefault(era.path, []).append(era)
         self._root, self._scratch = os.path.join(folder, "files"), os.path.dirname(folder)
         self._written, self._written_in = written, {os.path.dirname(path) for path in written}
         self._entries: dict[str, dict[str, Any]] = {}
@@ -67,8 +70,7 @@ class Overlay(Watcher):
         self._touches: Counter[str] = Counter()
         os.mkdir(self._root)
         os.symlink(".", os.path.join(folder, "link"))  # stands for any link that is asked about
-        if eras:
-            self._lay_out(eras.pop(0))
+        self._lay_out(eras[0])
 
     def _lay_out(self, era: Era) -> None:
         for path in era.replaced:
@@ -158,6 +160,9 @@ class Overlay(Watcher):
         known = resolve(self._as_the_program_knows(path), True, self._links.get)
         if is_within(path, self._scratch) or os.path.lexists(self._root + known):
             return 0
+        is_covered = self.places.is_state(known) and self._covers(FileCall("stat", [known], 0, True), known)
+        if is_covered or not os.path.lexists(known):  # it fails as it would on the disk
+            return -errno.ENOENT
         return self._refuse(caller, f"an attempt to change the attributes of {known}")
 
     # Files
@@ -180,8 +185,8 @@ class Overlay(Watcher):
             return -errno.EEXIST if call.op == "mkdir" else _REFUSED if call.writes else None
         for path in paths:
             self._touches[path] += 1
-            while self._eras and self._eras[0].path == path and self._touches[path] >= self._eras[0].touch:
-                self._lay_out(self._eras.pop(0))
+            while (waiting := self._eras.get(path)) and self._touches[path] >= waiting[0].touch:
+                self._lay_out(waiting.pop(0))
         unknown = next((path for path in paths if not self._covers(call, path)), None)
         if unknown is not None:
             return self._on_unknown(caller, call, unknown)

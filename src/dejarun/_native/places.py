@@ -16,7 +16,7 @@ _SYSTEM = (
     "/run/systemd/", "/run/nscd/", "/var/run/nscd/", "/var/lib/sss/", "/var/db/", "/var/cache/fontconfig/", "/dev/",
     "/run/secrets/", "/var/run/secrets/", "/.dockerenv/", "/run/.containerenv/",
 )  # fmt: skip
-_CODE = (".so", ".py", ".pyc")
+_CODE = (".so", ".pyc")
 _CREDENTIALS = (".pem", ".crt", ".cer", ".key", ".p12", ".pfx", "/.netrc", "/.pgpass", "/.my.cnf", "/.git-credentials")
 _CREDENTIAL_FOLDERS = ("/.aws/", "/.ssh/", "/.gnupg/", "/.azure/", "/.kube/", "/gcloud/", "/stored_secrets/")
 _MOST_LINKS = 40
@@ -33,13 +33,14 @@ class Places:
         self._landmarks = (project, scratch, *installed)
 
     def is_state(self, path: str) -> bool:
-        """False for code, for the system and for credentials. Those are never copied, and a replay reads its own."""
+        """False for installed code, the system and credentials. Those are never copied, and a replay reads its own."""
         folder = path + "/"
         if folder.startswith(self._apart) or is_library(path) or path.endswith(_CODE + _CREDENTIALS) or ".so." in path:
             return False
         if any(name in folder for name in _CREDENTIAL_FOLDERS):
             return False
-        return is_within(path, self._project) or not folder.startswith(_SYSTEM)
+        is_a_store_in_memory = path.startswith("/dev/shm/") and path.count("/") > 3
+        return is_within(path, self._project) or is_a_store_in_memory or not folder.startswith(_SYSTEM)
 
     def is_on_the_way(self, path: str) -> bool:
         """Whether this folder holds the project or the interpreter. Finding a real path asks about each such one."""

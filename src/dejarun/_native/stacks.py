@@ -145,8 +145,12 @@ class Thread(NamedTuple):
                     yield address, head, fields[_INSTRUCTION]
             frame = fields[_PREVIOUS]
 
+    def files(self) -> Iterator[str]:
+        """Of its frames, innermost first."""
+        return (self.stacks.string(head[self.stacks.layout.file]) for _, head, _ in self._codes())
+
     def innermost_file(self) -> str | None:
-        return next((self.stacks.string(head[self.stacks.layout.file]) for _, head, _ in self._codes()), None)
+        return next(self.files(), None)
 
     def frames(self, top: int = 0) -> list[Frame]:
         """Innermost first, from the frame at the address `top` if that is given."""

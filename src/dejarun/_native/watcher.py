@@ -30,7 +30,7 @@ from dejarun._native.places import Places
 from dejarun._native.stacks import Layout, Stacks, Thread
 
 # The numbers that are shared. The watcher writes the first two, and the program the others.
-TOLD, BROKEN, TOOLS_BEGUN, LIVE_TOOLS, FORKED, OVER = range(6)
+TOLD, BROKEN, TOOLS_BEGUN, LIVE_TOOLS, FORKED, ENDED = range(6)
 _AT_SYMLINK_NOFOLLOW = 0x100
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _ANY_CHILD = 0x40000000  # `__WALL`: a clone is no ordinary child
@@ -39,6 +39,7 @@ _CALLS_OTHERS = (
     "/concurrent/", "/threading.py", "/asyncio/events.py", "/dbm/", "/shelve.py", "/functools.py", "/contextlib.py",
     "/tools/calling.py", "/threads.py", "/loops.py",
 )  # fmt: skip
+_FUNCTION_BOUNDARIES = f"{PACKAGE}/_boundaries/functions.py"
 _MOST_SUCCESSORS = 8
 _RESOLVERS = ("/var/run/nscd/", "/run/nscd/", "/run/systemd/", "/var/lib/sss/")
 _exit, _read, _write = os._exit, sys.modules["posix"].read, sys.modules["posix"].write
@@ -213,7 +214,7 @@ class Watcher(ABC):
     # One call
 
     def _decide(self, notice: Notice) -> int | None:
-        if self.shared.numbers[OVER]:  # the recording has ended, and a daemon or a finalizer goes on
+        if self.shared.numbers[ENDED] and not self.replays:  # a daemon or a finalizer goes on
             return None
         shape = self.calls[notice.number]
         try:
@@ -270,7 +271,9 @@ class Watcher(ABC):
             with suppress(OSError, struct.error):
                 thread = self.stacks.find(thread_id)
                 if thread is not None and (file := thread.innermost_file()) is not None:
-                    return None if thread.is_live() or _is_pythons(file) else Caller(thread)
+                    return None if _is_pythons(file) or thread.is_live() else Caller(thread)
+                if thread_id == self.pid:  # the interpreter is opening the script, or is being torn down
+                    return Caller(None) if self.shared.numbers[ENDED] else None
                 break
         return self._waiting_caller()
 
@@ -284,7 +287,7 @@ class Watcher(ABC):
                     if file is None or _is_pythons(file) or file.startswith((STDLIB + "/threading", STDLIB + "/conc")):
                         continue
                     if thread.is_live():
-                        is_live = True
+                        is_live |= _FUNCTION_BOUNDARIES in thread.files()
                     elif found is None:
                         found = thread
         return None if is_live and found is None else Caller(found)

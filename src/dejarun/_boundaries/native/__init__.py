@@ -10,17 +10,20 @@ from __future__ import annotations
 import _thread
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from dejarun._engine import context, frames, native_modules, seal, seal_kernel
 from dejarun._tape.records import NATIVE
 
 if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
     from dejarun._boundaries.native.hearing import Hearing
     from dejarun._engine.run import Run, Scope
 
+T = TypeVar("T")
 _NEW_THREAD = ("_thread.start_new_thread", "_thread.start_joinable_thread")
 watch: Watch | None = None  # if a run takes up this whole process
 
@@ -44,6 +47,18 @@ def awaiting_a_boundary() -> Iterator[None]:
     finally:
         watch.hear()
         watch.awaited_boundaries -= 1
+
+
+def unwatched(action: Callable[[], object]) -> None:
+    """Call `action`, which starts another program, so that the program does not inherit the watcher's filter."""
+    sparing = sys.modules.get(f"{__name__}.sparing")
+    action() if sparing is None else sparing.unfiltered(action)
+
+
+def unwatched_on(loop: AbstractEventLoop, starting: Awaitable[T]) -> Awaitable[T]:
+    """As `unwatched`, for a loop that forks in native code. One that is being debugged allows no other thread."""
+    sparing = sys.modules.get(f"{__name__}.sparing")
+    return starting if sparing is None or loop.get_debug() else sparing.begun_unfiltered(starting)
 
 
 class Watch:
@@ -77,7 +92,7 @@ class Watch:
         if any(native_modules.may_do_io(name) for name in native_modules.loaded()):
             return self._start()
         self._on("import", lambda name, file, *_: native_modules.is_one(name, file) and native_modules.may_do_io(name))
-        self._on("ctypes.dlsym", lambda *_: context.here() is not None)
+        self._on("ctypes.dlsym", lambda library, _: context.here() is not None and type(library).__name__ != "PyDLL")
         self._on("open", lambda *_: frames.owner(sys._getframe(3)) >= frames.LIBRARY)  # as by `io.FileIO`
         for event in _NEW_THREAD:
             self._on(event, lambda *_: True)

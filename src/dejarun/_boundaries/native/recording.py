@@ -12,7 +12,7 @@ from dejarun._boundaries.files import secret_files
 from dejarun._boundaries.native.hearing import WRAP, Event, Hearing
 from dejarun._engine import context, culprits
 from dejarun._native.copying import Copier
-from dejarun._native.watcher import BROKEN, OVER
+from dejarun._native.watcher import BROKEN, ENDED
 from dejarun._tape.records import NATIVE, NATIVE_ERAS, NATIVE_FILES, NATIVE_TOOLS, NATIVE_WRITTEN, STAND_IN, Fact
 
 if TYPE_CHECKING:
@@ -67,7 +67,13 @@ class Recording(Hearing):
 
     def _report(self, event: Event, what: str) -> None:
         scopes = self.tools_of(event)
-        culprits.report(self.run, what, WRAP, event["frames"], scopes)
+        frames = event["frames"]
+        if not scopes:
+            with suppress(Exception):  # a guess must not cost the tape
+                from dejarun._engine import likely_causes
+
+                frames = likely_causes.awaiting(self.run, frames)
+        culprits.report(self.run, what, WRAP, frames, scopes)
         if event.get("socket") is not None:
             fd, inode = event["socket"]
             self._connections[fd] = inode, what
@@ -116,7 +122,7 @@ class Recording(Hearing):
 
     def finish(self) -> None:
         self.hear()
-        self.watcher.shared.numbers[OVER] = 1
+        self.watcher.shared.numbers[ENDED] = 1
         if self.watcher.shared.numbers[BROKEN]:
             self.run.declare(NATIVE, "watched", False)
             what = f"some of what native code did, since its watcher failed: {self._failure}"

@@ -14,7 +14,7 @@ from dejarun._engine.likely_causes import NativeCalls
 from dejarun._engine.paths import is_within
 from dejarun._errors import Divergence, TapeError
 from dejarun._native.overlay import Era, Overlay, Rules
-from dejarun._native.watcher import BROKEN
+from dejarun._native.watcher import BROKEN, ENDED
 from dejarun._tape.records import NATIVE, NATIVE_ERAS, NATIVE_FILES, NATIVE_TOOLS, NATIVE_WRITTEN
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class Replay(Hearing):
         run = self.run
         self._was_watched = bool(run.facts(NATIVE).get("watched"))
         self._refused: list[str] = []
-        self._is_explaining = False
+        self._is_explaining = self._has_written = False
         self._files: list[dict[str, Any]] = []
         rules = Rules(self._was_watched, not run.goes_live, run.changes.may_write, "all" in run.changes.live)
         try:
@@ -66,9 +66,18 @@ class Replay(Hearing):
 
     def start(self) -> None:
         super().start()
-        self.run.state(NativeCalls).collect = self._explain
+        calls = self.run.state(NativeCalls)
+        calls.collect, calls.has_a_store_open = self._explain, self._has_a_store_open
         self._tell_folders()
         seal.watch("os.chdir", self._tell_folders)
+
+    def _has_a_store_open(self) -> bool:
+        """Work on a file that is open or mapped already makes no call that the watcher sees."""
+        copies = os.path.join(self.folder, "files", "")
+        if any(os.path.realpath(f"/proc/self/fd/{fd}").startswith(copies) for fd in os.listdir("/proc/self/fd")):
+            return True
+        with open("/proc/self/maps", "rb") as maps:
+            return os.fsencode(copies) in maps.read()
 
     def _tell_folders(self, *_: object) -> None:
         """A replay's working folder may be a stand-in, and native code names paths from there."""
@@ -83,6 +92,7 @@ class Replay(Hearing):
         what = what.replace(run.paths.project + "/", "")
         where = f" ({site})" if (site := culprits.site(run, event["frames"])) else ""
         if kind == "used":
+            self._has_written = True
             if name := culprits.function(event["frames"]):
                 functions = run.state(NativeCalls).functions
                 functions[name] = functions.pop(name, None)
@@ -131,6 +141,7 @@ class Replay(Hearing):
         return self._refused if self.run.divergence is None else []
 
     def finish(self) -> None:
+        self.watcher.shared.numbers[ENDED] = 1
         if self.watcher.shared.numbers[BROKEN]:
             self._explain()
             self._refuse(["dejarun failed to answer a call of native code"])
@@ -142,7 +153,7 @@ class Replay(Hearing):
     def _note_edits(self) -> None:
         """An edit that had no chance to act must not pass for a match."""
         run, folders = self.run, {os.path.dirname(path) for path in self._written} - {self.run.paths.project}
-        if self._written and run.is_edited() and not run.changes.is_fork:
+        if self._has_written and run.is_edited() and not run.changes.is_fork:
             run.drift("what native code wrote to its files is not compared with the recording")
         for entry in self._files:
             path = entry["path"]

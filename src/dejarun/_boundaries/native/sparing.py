@@ -8,10 +8,12 @@ import _thread
 import os
 import posix
 import sys
+import types
 from _queue import SimpleQueue
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Generator
 from contextlib import suppress
-from functools import partial
+from contextvars import copy_context
+from functools import partial, wraps
 from types import ModuleType
 from typing import Any
 
@@ -19,10 +21,13 @@ from dejarun._boundaries._importing import when_imported
 from dejarun._boundaries._patching import replace
 from dejarun._boundaries.files import queries
 from dejarun._boundaries.files.patching import Patch
-from dejarun._engine import context
+from dejarun._engine import context, culprits
 from dejarun._native.kernel import UNWATCHED
 
-_INTERRUPTIBLE = ("listdir", "scandir", "access", "readlink", "mkdir", "rmdir", "remove", "unlink", "rename", "replace")
+_INTERRUPTIBLE = (
+    "listdir", "scandir", "access", "readlink", "mkdir", "rmdir", "remove", "unlink", "rename", "replace", "chmod",
+    "utime", "link", "symlink", "truncate",
+)  # fmt: skip
 _jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
 _unfiltered: tuple[int, int] | None = None  # the thread's id, and the generation of the process that has it
 
@@ -34,9 +39,10 @@ def spare_python(on_fork: Callable[[], object]) -> None:
     os.register_at_fork(before=on_fork)
     if _unfiltered is not None:
         for name in ("posix_spawn", "posix_spawnp", "system"):
-            _move(name, on_fork, os)
-        when_imported("_posixsubprocess", partial(_move, "fork_exec", on_fork))
-        when_imported("subprocess", partial(_move, "_fork_exec", on_fork))
+            _move(name, os)
+        when_imported("_posixsubprocess", partial(_move, "fork_exec"))
+        when_imported("subprocess", partial(_move, "_fork_exec"))
+        when_imported("ptyprocess.ptyprocess", _move_terminals)
 
 
 def _spare_imports() -> None:
@@ -96,17 +102,52 @@ def start_unfiltered_thread() -> None:
         _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
 
-def _move(name: str, on_fork: Callable[[], object], module: ModuleType) -> None:
-    real = getattr(module, name)
+def _move(name: str, module: ModuleType) -> None:
+    replace(module, name, _moved(getattr(module, name), takes_long=name == "system"))
 
-    def start(*args: Any, **kwargs: Any) -> Any:
-        if context.here() is not None:  # a boundary comes first, and then calls again from its live side
-            if name != "system":
-                on_fork()
-            return real(*args, **kwargs)
-        return unfiltered(partial(real, *args, **kwargs), takes_long=name == "system")
 
-    replace(module, name, start)
+def _move_terminals(module: ModuleType) -> None:
+    """pexpect forks, and a fork has the filter of its thread. So the whole of its `spawn` moves."""
+    if isinstance(spawn := vars(getattr(module, "PtyProcess", object)).get("spawn"), classmethod):
+        module.PtyProcess.spawn = classmethod(wraps(spawn.__func__)(_moved(spawn.__func__)))
+
+
+def _moved(function: Callable[..., Any], takes_long: bool = False) -> Callable[..., Any]:
+    """The same function, run on the thread that has no filter, for the caller's lane."""
+
+    def moved(*args: Any, **kwargs: Any) -> Any:
+        lane, caller = context.here(), sys._getframe()
+        if lane is not None and takes_long:  # its boundary uses `subprocess`
+            return function(*args, **kwargs)
+
+        def within_the_run() -> Any:
+            previous, token = context.enter(lane), culprits.ON_BEHALF_OF.set(caller)
+            try:
+                with context.live(lane is None):
+                    return function(*args, **kwargs)
+            finally:
+                culprits.ON_BEHALF_OF.reset(token)
+                context.enter(previous)
+
+        return unfiltered(partial(function, *args, **kwargs) if lane is None else within_the_run, takes_long)
+
+    return moved
+
+
+@types.coroutine
+def begun_unfiltered(coroutine: Awaitable[Any]) -> Generator[Any, Any, Any]:
+    """Await what starts a child before it first suspends. Its loop stands still while that step is taken elsewhere."""
+    steps = coroutine.__await__()
+    resume = partial(unfiltered, partial(copy_context().run, steps.send, None))
+    while True:
+        try:
+            waits_for = resume()
+        except StopIteration as stop:
+            return stop.value
+        try:
+            resume = partial(steps.send, (yield waits_for))
+        except BaseException as error:
+            resume = partial(steps.throw, error)
 
 
 def unfiltered(action: Callable[[], Any], takes_long: bool = False) -> Any:

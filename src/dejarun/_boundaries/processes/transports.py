@@ -13,6 +13,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
+from dejarun._boundaries import native
 from dejarun._boundaries._patching import wrap
 from dejarun._boundaries.processes import command, descriptors, python_children
 from dejarun._boundaries.processes.child import Child
@@ -50,7 +51,9 @@ def _patch(cls: Any, name: str, shell: bool) -> None:
                     kwargs[_STREAMS[fd]] = child.relay.instead_of(inherited)
             kwargs["env"] = python_children.environment_for(child, args, shell, kwargs.get("env"))
             try:
-                live.transport, _ = await real(self, lambda: live, *args, **kwargs)
+                starting = real(self, lambda: live, *args, **kwargs)
+                is_native = cls is not asyncio.BaseEventLoop
+                live.transport, _ = await (native.unwatched_on(self, starting) if is_native else starting)
             finally:
                 child.relay.close()
             return live.transport.get_pid()  # type: ignore[no-any-return]

@@ -1,0 +1,97 @@
+"""The watcher of native code needs no privilege, and never harms the run that it watches."""
+
+import os
+import shutil
+import sys
+import time
+
+import pytest
+from support.project import DEJARUN
+
+START = "import io, os, sys\nio.FileIO(__file__).close()\n"  # this starts the watcher
+
+
+def record_unprivileged(project, source):
+    """Root gives up every capability, which is all that sets it apart for a filter."""
+    if os.geteuid() == 0 and not shutil.which("setpriv"):
+        pytest.skip("setpriv is not on PATH")
+    prefix = ("setpriv", "--bounding-set=-all", "--inh-caps=-all") if os.geteuid() == 0 else ()
+    project.write("agent.py", source)
+    recorded = project.run(*prefix, *DEJARUN, "record", "-o", project.tape, "--", sys.executable, "agent.py")
+    return recorded, lambda: project.run(*prefix, *DEJARUN, "replay", project.tape)
+
+
+def test_it_works_without_privileges(project):
+    (limit := project.outside / "limit").write_text("approve")
+    recorded, replay = record_unprivileged(project, START + f"print(io.FileIO({str(limit)!r}).read())")
+    limit.unlink()
+    replayed = replay()
+    assert recorded.stdout == replayed.stdout == "b'approve'\n" and "reproduced" in replayed.stderr
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "import subprocess; subprocess.run(words)",
+        "os.system(' '.join(words))",
+        "os.waitpid(os.posix_spawnp(words[0], words, os.environ), 0)",
+        "import pexpect; print(pexpect.run(' '.join(words)).decode().replace('\\r', ''), end='')",
+        "import asyncio\nasync def main(): await (await asyncio.create_subprocess_exec(*words)).wait()\n"
+        "asyncio.run(main())",
+        "import asyncio, uvloop\nasync def main(): await (await asyncio.create_subprocess_exec(*words)).wait()\n"
+        "uvloop.run(main())",
+        "os.execvp(words[0], words)",
+    ],
+    ids=["subprocess", "system", "posix_spawn", "pexpect", "asyncio", "uvloop", "exec"],
+)
+def test_a_child_inherits_no_filter_so_that_it_can_gain_privileges(project, start):
+    source = START + "words = ['grep', '-e', 'NoNewPrivs', '-e', 'Seccomp', '/proc/self/status']\n" + start
+    recorded, _ = record_unprivileged(project, source)
+    assert "NoNewPrivs" in recorded.stdout and recorded.stdout == project.python("agent.py").stdout, recorded.stderr
+
+
+def watchers_of(project):
+    """The keeper and then its child. They are copies of the program, and so have its command line."""
+    psutil = pytest.importorskip("psutil")
+    ours = [process for process in psutil.process_iter(["cmdline"], []) if str(project.path) in process.info["cmdline"]]
+    found = [process for process in ours if process.name() == "native-watcher"]
+    return sorted(found, key=lambda process: -len(process.children()))
+
+
+@pytest.mark.parametrize("which", [0, 1], ids=["keeper", "watcher"])
+def test_the_program_goes_on_if_a_watching_process_is_killed(project, which):
+    source = "print('ready', flush=True)\nsys.stdin.readline()\nprint(io.FileIO('pyproject.toml').read(9))"
+    project.write("agent.py", START + source)
+    process = project.start(*DEJARUN, "record", "-o", project.tape, "--", sys.executable, "agent.py", project.path)
+    process.stdout.readline()
+    watchers_of(project)[which].kill()
+    stdout, stderr = process.communicate(b"\n", 60)
+    assert (process.returncode, stdout) == (0, b"b'[project]'\n")
+    assert (b"its watcher failed" in stderr) == (which == 1)
+
+
+def test_a_daemon_that_outlives_the_run_still_opens_files(project):
+    go, done = project.outside / "go", project.outside / "done"
+    daemon = f"os.setsid(); os.closerange(0, 3)\n while not os.path.exists({str(go)!r}): time.sleep(0.01)"
+    daemon += f"\n io.FileIO({str(done)!r}, 'w'); os._exit(0)"
+    try:
+        assert project.record(START + f"import time\nif os.fork() == 0:\n {daemon}").code == 0
+    finally:
+        go.touch()
+    for _ in range(6000):
+        if done.exists():
+            return
+        time.sleep(0.01)
+    pytest.fail("the daemon could not make its file")
+
+
+def test_a_copy_that_finds_no_room_costs_only_the_copy(project):
+    (large := project.outside / "large").write_bytes(b"x" * 300_000)
+    limit = "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))\n"
+    recorded = project.record(limit + START + f"print(len(io.FileIO({str(large)!r}).read()))")
+    assert (recorded.code, recorded.stdout) == (0, "300000\n") and "could not be copied" in recorded.stderr
+
+
+def test_a_program_in_plain_python_has_no_watcher(project):
+    source = "print([line for line in open('/proc/self/status') if line.startswith(('Seccomp', 'Threads'))])"
+    assert project.record(source).stdout == project.python(source).stdout
