@@ -12,6 +12,7 @@ from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote_plus, urlsplit
 
+from dejarun._engine import pickles
 from dejarun._providers.endpoints import host_of, is_model_call
 from dejarun._tape import values
 from dejarun._tape.http import decode_body
@@ -110,7 +111,7 @@ class Matcher:
             request = request | {"parameters": _blobs_marked(request["parameters"])}
         if kind == "tool":
             return self.comparable(values.plain(request["arguments"]) | {"(tool)": request["name"]})
-        return self.comparable({name: value for name, value in request.items() if name != "extra"})
+        return self.comparable({name: pickles.unshared(value) for name, value in request.items() if name != "extra"})
 
     def matched_parts(self, kind: str, request: dict[str, Data], like: dict[str, Data] | None = None) -> list[Data]:
         """What `essence` is made from, unparsed. A redacted copy, given the original as `like`, lines up with it."""

@@ -141,7 +141,7 @@ class _Process(ABC):
                 if _getpid() == self._pid and not self._run.finished:
                     self._run.uncaptured(f"the process replaces itself with {path}", "start it with `subprocess`")
                     self.finish(flush=False)
-                real(path, *args, **kwargs)
+                native.unwatched(lambda: real(path, *args, **kwargs))
 
             return replace_process
 
