@@ -160,6 +160,10 @@ class Crossing(ABC):
         whose op is `"{op}.{event}"`.
         """
 
+    def has_answer(self, op: str) -> bool:
+        """Whether the tape holds another answer for `op`. A live crossing has none until it is asked."""
+        return False
+
     def end_input(self) -> None:  # noqa: B027
         """The program has closed its end of a child's input."""
 
