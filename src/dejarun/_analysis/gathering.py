@@ -6,6 +6,7 @@ from dejarun._analysis import agent_streams
 from dejarun._analysis.model_steps import Conversations, ModelStep, as_model_step
 from dejarun._analysis.pairing import Asked, nest_mcp_requests, pair
 from dejarun._analysis.request_step import RequestStep
+from dejarun._analysis.socket_steps import SocketStep
 from dejarun._analysis.steps import Step
 from dejarun._analysis.tool_steps import DerivedToolStep, ToolStep
 from dejarun._tape.reader import Recording
@@ -47,7 +48,8 @@ def _crossings(recording: Recording) -> tuple[list[Step], list[int]]:
             child_lanes.add(record.n)
         elif isinstance(record, Begin):
             in_child = record.lane in child_lanes
-            by_id[record.id] = Step(recording, record._replace(numbered=True) if in_child else record)
+            kind = SocketStep if record.kind == "socket" and "protocol" in record.request else Step
+            by_id[record.id] = kind(recording, record._replace(numbered=True) if in_child else record)
             by_id[record.id].in_child = in_child
             steps.append(by_id[record.id])
         elif isinstance(record, Sent) and record.id in by_id:

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from dejarun._boundaries.traffic import announce
-from dejarun._engine import seal
+from dejarun._boundaries.traffic import announce, is_taped
+from dejarun._engine import context, seal
 
 Describe = Callable[[Any], str | None]
 
@@ -30,12 +30,22 @@ def _always(what: str) -> Describe:
     return lambda _: what
 
 
-def _grpc(callable: Any) -> str:
+def _grpc(callable: Any) -> str | None:
+    if (lane := context.lane_even_if_live()) is not None and lane.run.rules >= 2 and not lane.run.imported:
+        return None
     method = callable._method
     return f"a gRPC call of {method.decode() if isinstance(method, bytes) else method}"
 
 
+def _grpc_stream(call: Any) -> str | None:
+    """A stream from before the run. One that is taped has no native call."""
+    native = getattr(call, "_cython_call", None) or getattr(call, "_call", None)
+    return "a gRPC stream" if type(native).__module__.startswith("grpc") else None
+
+
 def _websocket(connection: Any) -> str | None:
+    if is_taped(getattr(connection, "transport", None) or getattr(connection, "socket", None)):
+        return None
     return seal.connection_to(connection.remote_address) or "a WebSocket"
 
 
@@ -49,7 +59,7 @@ def _zeromq(sock: Any) -> str | None:
 
 
 _CALLS = "UnaryUnaryMultiCallable UnaryStreamMultiCallable StreamUnaryMultiCallable StreamStreamMultiCallable"
-_GRPC_STREAM, _GRPC_CHANNEL = _always("a gRPC stream"), _always("a gRPC channel")
+_GRPC_CHANNEL = _always("a gRPC channel")
 _KAFKA, _CURL, _ODBC = _always("Kafka"), _always("a transfer by libcurl"), _always("an ODBC database")
 
 # The library's module -> its classes ("." for itself), their methods, and what those reach.
@@ -57,13 +67,13 @@ _USES: dict[str, list[tuple[str, str, Describe]]] = {
     "grpc._channel": [
         (" ".join(f"_{name}" for name in _CALLS.split()), "__call__ with_call future", _grpc),
         ("_SingleThreadedUnaryStreamMultiCallable", "__call__", _grpc),
-        ("_SingleThreadedRendezvous _MultiThreadedRendezvous", "_next result", _GRPC_STREAM),
+        ("_SingleThreadedRendezvous _MultiThreadedRendezvous", "_next result", _grpc_stream),
         ("Channel", "subscribe", _GRPC_CHANNEL),
     ],
     "grpc.aio._channel": [(_CALLS, "__call__", _grpc), ("Channel", "wait_for_state_change", _GRPC_CHANNEL)],
     "grpc.aio._call": [
-        ("_StreamResponseMixin", "_read", _GRPC_STREAM),
-        ("_StreamRequestMixin", "_write", _GRPC_STREAM),
+        ("_StreamResponseMixin", "_read", _grpc_stream),
+        ("_StreamRequestMixin", "_write", _grpc_stream),
     ],
     "websockets.sync.connection": [("Connection", "recv recv_streaming", _websocket)],
     "websockets.asyncio.connection": [("Connection", "recv recv_streaming", _websocket)],

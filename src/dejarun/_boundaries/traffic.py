@@ -12,7 +12,7 @@ from functools import update_wrapper
 from types import ModuleType
 from typing import Any
 
-from dejarun._engine import seal
+from dejarun._engine import context, seal
 
 _IMMUTABLE = 1 << 8  # of a type's flags
 _COROUTINE = 1 << 7  # of a code object's; importing `inspect` would slow every start
@@ -51,7 +51,17 @@ def _is_the_loops_doing() -> bool:
 
 
 def _of_transport(transport: Any) -> str | None:
-    return None if transport is None else seal.connection_to(transport.get_extra_info("peername"))
+    if transport is None or is_taped(transport):
+        return None
+    return seal.connection_to(transport.get_extra_info("peername"))
+
+
+def is_taped(way: Any) -> bool:
+    """Whether the current run tapes what passes through a socket or a transport. It may be asked on the live side."""
+    from dejarun._boundaries.network.blocking import connection_of
+
+    connection, lane = getattr(way, "_dejarun_connection", None) or connection_of(way), context.lane_even_if_live()
+    return connection is not None and lane is not None and connection.is_taped_for(lane)
 
 
 def announce(owner: Any, names: str, describe: Callable[[Any], str | None]) -> None:

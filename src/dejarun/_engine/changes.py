@@ -50,7 +50,7 @@ class Changes(NamedTuple):
     @property
     def may_write(self) -> bool:
         """Whether something that is named may change files, so that the kernel cannot forbid it."""
-        return any(what != "model" and not what.startswith("http:") for what in (*self.live, *self.allow))
+        return any(what != "model" and not what.startswith(("http:", "socket:")) for what in (*self.live, *self.allow))
 
 
 def is_model(kind: str, request: dict[str, Data]) -> bool:
@@ -76,6 +76,9 @@ def what_is(call: Call) -> str:
         return f"tool:{call.name}"
     if call.kind == "http":
         return "model" if is_model("http", call.request) else f"http:{urlsplit(call.request['url']).hostname}"
+    if call.kind == "socket" and "address" in call.request:
+        what = call.request.get("extra", {}).get("what")
+        return what if what in ("db", "model") else f"socket:{call.request['address']}"
     return call.kind if call.kind in ("db", "file", "process") else "all"
 
 
@@ -84,6 +87,10 @@ def names(whats: list[str], call: Call) -> bool:
     what = what_is(call)
     if "all" in whats or what in whats:
         return True
+    if call.kind == "socket" and "address" in call.request and what != "model":
+        address = call.request["address"]
+        places = (f"socket:{address}", f"socket:{address.rpartition(':')[0] or address}")
+        return any(fnmatch(place, each) for each in whats if each.startswith("socket:") for place in places)
     if not what.startswith("http:"):
         return False
     with_port = "http:" + host_of(call.request["url"])

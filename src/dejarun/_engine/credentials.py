@@ -21,7 +21,7 @@ _ROUTES = re.compile(
 _NO_MODEL = re.compile(r"(?i)\w+_proxy|AWS_(?!\w*BEDROCK)\w+")
 _PLACES = re.compile(r"(?i)\w*(URL|URI|DSN|ENDPOINT|API_BASE|_HOST)|AWS_\w+|OPENAI_(ORG|PROJECT)_ID")
 _PROVIDERS = re.compile(
-    r"api\.(openai|anthropic|groq|deepseek)\.com|api\.mistral\.ai|openrouter\.ai"
+    r"api\.(openai|anthropic|groq|deepseek)\.com|api\.(mistral|x)\.ai|openrouter\.ai"
     r"|(generativelanguage|([\w-]+-)?aiplatform)\.googleapis\.com|bedrock-runtime\.[\w-]+\.amazonaws\.com"
 )
 

@@ -74,7 +74,7 @@ def _reply(call: Call, value: Any, recorded: list[Answer]) -> Answers:
         content_type, pieces = "text/plain" if isinstance(value, str) else "application/json", [_text(value)]
     headers = [["content-type", content_type], ["content-length", str(sum(map(len, pieces)))]]
     head = {"status": 200, "reason": "OK", "version": "HTTP/1.1", "headers": headers}
-    pushed = "response." if call.request["extra"].get("client") == "aiohttp" else ""
+    pushed = "response." if call.request["extra"].get("client") in ("aiohttp", "websocket on a loop") else ""
     sent: Answers = [("sent", None)] if call.request["extra"].get("client") == "http.client" else []
     return [*sent, (f"{pushed}head", head), *((f"{pushed}body", piece) for piece in (*pieces, None))]
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
 from dejarun._engine import context, credentials, edits, frames, mcp_child, mcp_traffic, sources
-from dejarun._engine.changes import Changes, hosted_in, is_model, names, what_is
+from dejarun._engine.changes import Changes, hosted_in, is_model, names
+from dejarun._engine.connections import LINKED
 from dejarun._engine.forked_crossing import ForkedCrossing
 from dejarun._engine.player import Player
 from dejarun._engine.readings import MISSING
@@ -66,6 +67,8 @@ class Fork(Player):
     def begin(self, lane: Lane, call: Call) -> Crossing:
         changes = self.changes
         is_the_request = self.unfinished is not None and not self.script.steps[0].used
+        if call.kind == "socket" and not call.numbered and "zeromq" not in call.request:
+            return self._begin_chore(lane, call)
         if call.kind in ("connect", "note", "wait") or is_the_request:
             # A live call makes its own connection, whatever became of the recorded one.
             origin = call.request.get("origin") if call.kind == "connect" else None
@@ -109,6 +112,15 @@ class Fork(Player):
         if call.kind == "input" and entry is not None and self.departed:
             self.drift(f"the recorded input of step {self.number(entry)} was used again, not asked for anew")
         return self._from_tape(lane, call, entry)
+
+    def _begin_chore(self, lane: Lane, call: Call) -> Crossing:
+        """A socket's chores are live where it has a real connection. A live tool's listeners are real too."""
+        is_of_a_listener = "bind" in call.request or "serve" in call.request
+        if not (self.is_live(lane, "socket") if is_of_a_listener else call.request.get("extra", {}).get(LINKED)):
+            return super().begin(lane, call)
+        with context.live(), self._state_lock:
+            entry = self.matcher.take(lane.n, call.kind, call.request)
+        return self._go_live(lane, call, entry)
 
     def _pass_over_failures(self, origin: str) -> None:
         """A live model is asked, although its host could not be reached in the recording."""
@@ -234,6 +246,9 @@ class Fork(Player):
                 if is_model(call.kind, call.request):
                     call, outgoing = self._rewritten(call)
                     self._check_hosted_tools(outgoing or call.request, replaced)
+        elif call.kind == "socket" and "url" in (opening := call.request.get("extra", {})):
+            with context.live():
+                self._check_credentials(call._replace(request=opening))
         elif mcp_traffic.is_mcp_tool(call.kind, call.request):
             with context.live():
                 if self._mcp.is_in_a_child(call.name) and not {"process", "all"} & {*self.changes.live}:
@@ -247,7 +262,7 @@ class Fork(Player):
         if call.numbered:
             self._depart(replaced)
             self.order.hurried = True
-            self._live.append({"kind": "model" if what_is(call) == "model" else call.kind, "name": call.name})
+            self._live.append({"kind": "model" if is_model(call.kind, call.request) else call.kind, "name": call.name})
         assert self.journal is not None
         crossing = ForkedCrossing(self, self.journal.begin(lane, call), call, outgoing)
         self.declare(ORIGIN, str(crossing.id), "live")
@@ -281,10 +296,14 @@ class Fork(Player):
         host = urlsplit(request["url"]).netloc
         if host not in self._hosts:
             by_name = [what for what in (*self.changes.live, *self.changes.allow) if what.startswith("http:")]
-            as_plain = call._replace(request=request | {"url": f"http://{host}/"})
+            as_plain = Call("http", call.name, {"url": f"http://{host}/", "body": b""})
+            by_name += (
+                f"http:{what[7:]}" for what in (*self.changes.live, *self.changes.allow) if what[:7] == "socket:"
+            )
             vouched = names(by_name, as_plain) or not credentials.tape_chose(request["url"], self.recording, self._own)
             self._hosts[host] = vouched
-        if not self._hosts[host] and self.redactor.data(request) != request:
+        # A gRPC channel may add a key of its own.
+        if not self._hosts[host] and (request["url"].startswith("grpc:") or self.redactor.data(request) != request):
             raise self.trouble(
                 f"a live call would send a key to {host}, and only the tape names that host. If you trust it, set the "
                 f"variable that holds its address, or add --allow http:{host}"

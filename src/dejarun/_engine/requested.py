@@ -18,7 +18,7 @@ from dejarun._tape.records import TOOLS, Data
 if TYPE_CHECKING:
     from dejarun._analysis import Step, Tape
 
-_WHATS = "model, tool:NAME, http:HOST, db, file, process or all"
+_WHATS = "model, tool:NAME, http:HOST, socket:HOST, db, file, process or all"
 # Edited code may offer one of these, although the tape holds none.
 _HOSTED = ("mcp", "code_interpreter", "code_execution", "shell", "image_generation", "web_fetch")
 
@@ -96,6 +96,9 @@ def _check_what(tape: Tape, what: str, asks_a_model: bool) -> None:
         may_be_hosted = what[5:] in _HOSTED and what[5:] not in tape.facts.get(TOOLS, {})
         if not (asks_a_model and (may_be_hosted or _is_hosted(tape, what))):
             _tool_name(tape, what, "")
+    elif what.startswith("socket:") and what[7:]:
+        if "://" in what:
+            raise DejarunError(f"{what!r} is a URL. Name its host alone, as in socket:mail.example.com.")
     elif what not in ("model", "db", "file", "process", "all") and not (what.startswith("http:") and what[5:]):
         raise DejarunError(f"{what!r} is nothing that can go live. Name {_WHATS}.")
     elif "/" in what:

@@ -149,9 +149,12 @@ def serving(address: object) -> None:
 
 def looking_up(host: object, *_: object) -> None:
     name = _text(host or "")
-    numeric = ":" in name or all(part.isdigit() for part in name.split("."))
-    if name not in ("", "localhost") and not numeric:
+    if name not in ("", "localhost") and not is_numeric(name):
         asking_dns(name)
+
+
+def is_numeric(host: str) -> bool:
+    return ":" in host or all(part.isdigit() for part in host.split("."))
 
 
 def asking_dns(host: object) -> None:

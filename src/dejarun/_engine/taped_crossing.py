@@ -144,6 +144,9 @@ class TapedCrossing(Crossing):
             self._diverge(f"The program asks for more ({op}) than it took when it was recorded.")
         return None
 
+    def has_answer(self, op: str) -> bool:
+        return bool(self._queues.get(op) or (self._row and op == Pieces.op))
+
     def _take_row(self) -> bool:
         """Take the events of a row of pieces all at once, if that comes next and nothing else could go on meanwhile."""
         run, queue = self._run, self._queues["body"]

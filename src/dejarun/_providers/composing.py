@@ -57,7 +57,7 @@ def check_reply(url: str, value: object) -> None:
     writer, calls = _writer(url), _parts(value)[1]
     if calls and _is_completion(url):
         raise DejarunError("this model step is a text completion, which cannot call tools. Give text.")
-    if writer not in (_chat, _responses) and any(isinstance(arguments, str) for _, arguments in calls):
+    if writer not in (_chat, _responses, _xai) and any(isinstance(arguments, str) for _, arguments in calls):
         raise DejarunError(f"in this provider's format a call's arguments are an object, and never text. {_SHAPE}")
 
 
@@ -83,7 +83,7 @@ def _writer(url: str) -> Callable[[_Said], Body]:
     if format not in _WRITERS:
         raise DejarunError(
             f"dejarun cannot write a reply for {path}. It can for OpenAI Chat and Responses, Anthropic, Gemini, "
-            "Bedrock Converse and Ollama. Set a later step, or make this one live."
+            "Bedrock Converse, Ollama and xAI. Set a later step, or make this one live."
         )
     return _WRITERS[format]
 
@@ -196,7 +196,8 @@ def _responses(said: _Said) -> Body:
         "error": None, "incomplete_details": None, "output": output, "usage": usage,
         "parallel_tool_calls": True, "tool_choice": "auto", "tools": [],
     }  # fmt: skip
-    if not said.asked.get("stream"):
+    on_a_socket = said.url.startswith("ws")
+    if not (said.asked.get("stream") or on_a_socket):
         return _plain(whole)
     begun = {"response": whole | {"status": "in_progress", "output": [], "usage": None}}
     events: list[tuple[str, Json]] = [("created", begun), ("in_progress", begun)]
@@ -204,7 +205,45 @@ def _responses(said: _Said) -> Body:
         events += ((kind, event | {"output_index": index}) for kind, event in _item_events(item))
     events.append(("completed", {"response": whole}))
     numbered = [{"type": f"response.{kind}", "sequence_number": n} | event for n, (kind, event) in enumerate(events)]
-    return _events(numbered, named=True)
+    if not on_a_socket:
+        return _events(numbered, named=True)
+    is_realtime = urlsplit(said.url).path.rstrip("/").endswith("/realtime")
+    return "application/x-ndjson", [
+        _encoded(e) + b"\n" for e in (_realtime(said, numbered) if is_realtime else numbered)
+    ]
+
+
+def _realtime(said: _Said, events: list[Json]) -> Iterator[Json]:
+    """The events of the Responses API, as the Realtime API names them. Its beta has older names still."""
+    is_beta, call_id = "modalities" in said.asked, None
+    for event in events:
+        kind = event["type"].replace(".completed", ".done")
+        call_id = mapping(event.get("item")).get("call_id", call_id)
+        event = event | {"type": kind, "event_id": f"event_{said.id}{event['sequence_number']}"}
+        if "response" in event:
+            event["response"] = event["response"] | {"object": "realtime.response"}
+        else:
+            event |= {"response_id": f"resp_{said.id}"} | ({"call_id": call_id} if "arguments" in kind else {})
+        if is_beta:
+            event = json.loads(json.dumps(event).replace('"type": "output_text"', '"type": "text"'))
+            event["type"] = kind.replace("output_text", "text")
+        if kind != "response.in_progress":
+            yield event
+
+
+def _xai(said: _Said) -> Body:
+    calls = [
+        {
+            "id": f"call_{c.id}",
+            "type": "TOOL_CALL_TYPE_CLIENT_SIDE_TOOL",
+            "function": {"name": c.name, "arguments": c.text},
+        }
+        for c in said.calls
+    ]
+    field = "delta" if said.url.endswith("Chunk") else "message"
+    output = {field: {"role": "ROLE_ASSISTANT", "content": said.text, "toolCalls": calls}}
+    ending = {"finishReason": "REASON_TOOL_CALLS" if calls else "REASON_STOP"}
+    return _plain({"id": said.id, "model": said.model, "outputs": [output | ending]})
 
 
 def _item_events(item: Json) -> Iterator[tuple[str, Json]]:
@@ -263,7 +302,7 @@ def _gemini(said: _Said) -> Body:
     whole = {
         "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP", "index": 0}],
         "usageMetadata": {"promptTokenCount": 0, "candidatesTokenCount": 0, "totalTokenCount": 0},
-        "modelVersion": model,
+        "modelVersion": model or said.model.rpartition("/")[2],
         "responseId": said.id,
     }
     if not method.startswith("stream"):
@@ -332,4 +371,5 @@ _WRITERS: dict[str | None, Callable[[_Said], Body]] = {
     "interactions": _interactions,
     "converse": _converse,
     "ollama": _ollama,
+    "xai": _xai,
 }

@@ -85,7 +85,9 @@ def rewrite(request: Json, model: str | None, params: Json) -> Json | None:
         if span and model_in(url) != model:
             name = quote(model.removeprefix("models/"), safe="@")
             url = address._replace(path=path[: span.start] + name + path[span.stop :]).geturl()
-        if "model" in body or not span:
+        if address.scheme == "grpc" and format == "gemini":  # the name of a resource
+            body["model"] = f"{str(body.get('model')).rpartition('/')[0]}/{model.rpartition('/')[2]}"
+        elif "model" in body or not span:
             body["model"] = model
     for name, value in params.items():
         _set(body, _place(format, body, name), value)
@@ -107,6 +109,8 @@ def _place(format: str | None, body: Json, name: str) -> list[str]:
             return [name if name in body else camel]
         config = "generation_config" if "generation_config" in body else "generationConfig"
         return [config, name if name in (body.get(config) or ()) else camel]
+    if format == "xai":
+        return [camel]
     if format == "converse":
         if camel in _CONVERSE_INNER:
             return ["inferenceConfig", camel]
@@ -169,6 +173,11 @@ def check_model(url: str, provider: str | None, model: str, recorded: str | None
     """
     address = urlsplit(url)
     format = format_of(address.path)
+    if address.scheme.startswith("ws") and address.path.rstrip("/").endswith("/realtime") and model != recorded:
+        raise DejarunError(
+            "a Realtime session names its model as it connects, so --model cannot change it. Change the agent's code, "
+            "and replay it with --live model."
+        )
     own = {"responses": "openai", "interactions": "gemini"}.get(format or "", format)
     wanted = family_of(model)
     if wanted is None or own not in _FAMILIES or wanted == own or provider not in (own, "vertex"):

@@ -9,11 +9,12 @@ from dejarun._tape.patterns import lazy
 _MODEL_IN_PATH = lazy(
     r"/(models|tunedModels|endpoints)/[^/]+(:|%3A)"
     r"((stream)?(generateContent|rawPredict)|predict|embedContent|batchEmbedContents)$"
-    r"|/model/.+/(converse|invoke)[\w-]*$|/(deployments|engines)/[^/]+/(completions|embeddings)$|/chat/completions/?$",
+    r"|/model/.+/(converse|invoke)[\w-]*$|/(deployments|engines)/[^/]+/(completions|embeddings)$|/chat/completions/?$"
+    r"|^/xai_api\.Chat/GetCompletion(Chunk)?$|^/google\.[\w.]+Service/((Stream)?GenerateContent|(Batch)?EmbedContents?)$",
     re.IGNORECASE,
 )
 _MODEL_IN_BODY = lazy(
-    r"/(completions|responses|embeddings|v1/messages|api/(chat|generate|embed))/?$"
+    r"/(completions|responses|realtime|embeddings|v1/messages|api/(chat|generate|embed))/?$"
     r"|/v1(alpha|beta\d?)?(/projects/[^/]+/locations/[^/]+)?/interactions$"
 )
 _NAME_IN_PATH = (
@@ -41,7 +42,8 @@ def is_model_call(path: str, body: bytes) -> bool:
 
 _FORMAT_OF_PATH = (
     (r"/(embeddings|embed)/?$|embedcontents?$|/model/.*embed.*/invoke$", "embeddings"),
-    (r"/responses/?$", "responses"),
+    (r"/(responses|realtime)/?$", "responses"),
+    (r"^/xai_api\.chat/", "xai"),
     (r"/messages/?$|/anthropic/.*rawpredict$", "anthropic"),
     (r"generatecontent$", "gemini"),
     (r"/interactions$", "interactions"),

@@ -27,6 +27,14 @@ def read(body: bytes) -> tuple[bytes, dict[str, Collection[str]]] | None:
     return None
 
 
+def _parsed(schema: Any) -> Any:
+    """xAI takes a schema as text."""
+    try:
+        return json.loads(schema) if isinstance(schema, str) else schema
+    except (ValueError, RecursionError):
+        return None
+
+
 def _tools(listed: Any) -> Iterator[tuple[str, Collection[str]]]:
     for entry in listed if isinstance(listed, list) else ():
         if not isinstance(entry, dict):
@@ -35,7 +43,7 @@ def _tools(listed: Any) -> Iterator[tuple[str, Collection[str]]]:
             yield from _tools(entry.get(group))
         tool = entry.get("function") or entry.get("toolSpec") or entry.get("custom") or entry
         if isinstance(tool, dict) and isinstance(tool.get("name"), str):
-            schemas = (value for key, value in tool.items() if key.startswith(("parameters", "input")))
+            schemas = (_parsed(value) for key, value in tool.items() if key.startswith(("parameters", "input")))
             schema: Any = next((each.get("json", each) for each in schemas if isinstance(each, dict)), {})
             fields = schema.get("properties") if isinstance(schema, dict) else None
             yield tool["name"], tuple(fields) if isinstance(fields, dict) else UNLISTED

@@ -27,7 +27,9 @@ def prompt(body: Json) -> Prompt:
         elif kind == "additional_tools":
             found = [parts.message("system", "", attachments=[item])]
         elif item.get("role") not in (None, "assistant"):
-            found = parts.content(item.get("content")).messages(string(item["role"]))
+            read = parts.content(item.get("content"))
+            read.text += _transcripts(item)
+            found = read.messages(string(item["role"]))
         else:
             _add(turn, item)
             continue
@@ -41,6 +43,11 @@ def prompt(body: Json) -> Prompt:
     continues = string(body.get("previous_response_id")) or _conversation(body)
     params = parts.without(body, "model", "instructions", "input", "tools", "previous_response_id", "conversation")
     return Prompt(None, params, system + messages + turn.spoken(), tools, continues, len(system))
+
+
+def _transcripts(item: Json) -> list[str]:
+    """What was spoken, in the Realtime API."""
+    return [string(part["transcript"]) for part in objects(item.get("content")) if part.get("transcript")]
 
 
 def _is_hosted(output: Json) -> bool:
@@ -57,7 +64,7 @@ def _add(turn: Turn, item: Json) -> None:
     kind, call_id = string(item.get("type")), item.get("call_id") or item.get("id")
     if kind == "message" or "role" in item:
         content = parts.content(item.get("content"))
-        turn.text += content.text
+        turn.text += content.text + _transcripts(item)
         turn.attachments += content.attachments
     elif kind == "reasoning":
         turn.reasoning.append("\n\n".join(parts.content(item.get("content") or item.get("summary")).text))
@@ -100,6 +107,9 @@ def reply(events: list[Json]) -> Reply:
     for item in objects(response.get("output")) or items.values():
         _add(turn, item)
     used, status = mapping(response.get("usage")), string(response.get("status"))
+    used = {name.replace("_token_", "_tokens_"): value for name, value in used.items()}  # as Realtime spells them
+    if error := mapping(response.get("status_details")).get("error"):
+        response["error"] = error
     reason = string(mapping(response.get("incomplete_details")).get("reason")) or status
     found = Reply(
         id=string(response.get("id")) or None,

@@ -19,6 +19,7 @@ from dejarun._providers import (
     openai_chat,
     openai_responses,
     parts,
+    xai,
 )
 from dejarun._providers.history import Histories
 from dejarun._providers.parts import Json, Prompt, Reading, Reply, Unreadable, mapping, string
@@ -29,6 +30,7 @@ _FORMATS: dict[str, Any] = {
     "responses": openai_responses,
     "anthropic": anthropic,
     "gemini": gemini,
+    "xai": xai,
     "interactions": gemini_interactions,
     "converse": bedrock_converse,
     "ollama": ollama,

@@ -110,6 +110,10 @@ def _is_rpc(step: Step) -> bool:
 
 def is_write(step: Step) -> bool:
     request = step._begin.request
+    if step.kind == "socket" and isinstance(extra := request.get("extra"), dict):
+        return extra.get("writes", False) is not False
+    if step.kind == "http" and str(request.get("url")).startswith("grpc:"):
+        return not only_reads(request["url"].rpartition("/")[2])
     if step.kind == "http":
         return str(request.get("method")).upper() not in ("GET", "HEAD", "OPTIONS") and not step.warning
     if step.kind == "file":

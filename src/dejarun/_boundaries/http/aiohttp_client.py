@@ -5,11 +5,13 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import wraps
 from types import ModuleType
 from typing import Any
 
 from dejarun._boundaries.http import exchange, wire
+from dejarun._boundaries.network.names import taping
 from dejarun._engine import context
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
@@ -18,6 +20,7 @@ from dejarun._errors import Divergence
 from dejarun._tape import values
 
 _CLIENT = "aiohttp"
+_FOR_A_WEBSOCKET = ContextVar("dejarun.websocket", default=False)  # its connection is taped as any other socket is
 
 
 class _Relay(asyncio.Protocol):
@@ -191,13 +194,23 @@ def _fail_malformed_body(protocol: Any) -> None:
 def install(module: ModuleType) -> None:
     for connector in (module.TCPConnector, module.UnixConnector):
         _patch_connector(connector)
-    reuse = module.BaseConnector._get
+    reuse, connect = module.BaseConnector._get, module.BaseConnector.connect
+
+    @wraps(connect)
+    async def connect_for(self: Any, req: Any, *args: Any, **kwargs: Any) -> Any:
+        token = _FOR_A_WEBSOCKET.set(taping() is not None and req.headers.get("Upgrade", "").lower() == "websocket")
+        try:
+            return await connect(self, req, *args, **kwargs)
+        finally:
+            _FOR_A_WEBSOCKET.reset(token)
+
+    module.BaseConnector.connect = connect_for
 
     @wraps(reuse)
     def get(self: Any, key: Any, *args: Any) -> Any:
         # A pooled connection from outside the run would pass the tape by, and one of ours is for the run alone.
         for protocol, _ in list(self._conns.get(key, ())):
-            if (type(protocol.transport) is _Transport) != (here() is not None):
+            if _FOR_A_WEBSOCKET.get() or (type(protocol.transport) is _Transport) != (here() is not None):
                 protocol.close()
         return reuse(self, key, *args)
 
@@ -209,7 +222,7 @@ def _patch_connector(cls: Any) -> None:
 
     @wraps(real)
     async def create_connection(self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
-        if (lane := here()) is None:
+        if (lane := here()) is None or _FOR_A_WEBSOCKET.get():
             return await real(self, request, *args, **kwargs)
         origin = str(request.url.origin())
         relay = _Relay(lambda: real(self, request, *args, **kwargs), {"key": request.connection_key})

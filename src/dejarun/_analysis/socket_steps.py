@@ -1,0 +1,40 @@
+"""One request on a taped socket, with its replies read by their protocol."""
+
+from __future__ import annotations
+
+from dejarun._analysis.jsonable import jsonable, moment
+from dejarun._analysis.steps import Step
+from dejarun._providers import protocols
+from dejarun._providers.protocols.base import END
+from dejarun._tape import http
+from dejarun._tape.records import Answer, Data
+
+
+class SocketStep(Step):
+    """A socket does not say when a reply is whole, so the step ends with the last that came."""
+
+    @property
+    def answered(self) -> bool:
+        return self._last is not None
+
+    @property
+    def partial(self) -> bool:
+        return False
+
+    @property
+    def response(self) -> Data:
+        replies = [a.value for a in self._answers if http.is_op(a.op, "body") and a.error is None and a.value != END]
+        return jsonable(protocols.describe(self._begin.request["protocol"], replies)) if replies else None
+
+    def _take(self, answer: Answer) -> None:
+        if answer.op == "closed" and self._last is not None:
+            return
+        # The request was the last thing to happen if nothing answers it.
+        self._last = answer._replace(time=self._begin.time) if answer.op == "closed" else answer
+        self.ended = moment(self._last.time)
+        self._answers.append(answer)
+        error = answer.value if http.is_op(answer.op, "lost") else answer.error
+        if not isinstance(error, dict):
+            self._error = None
+        elif not str(error.get("type")).startswith(("BlockingIO", "SSLWant")):
+            self._error = {key: jsonable(error.get(key)) for key in ("type", "message")}

@@ -1,0 +1,325 @@
+"""`socket.socket` and `ssl.SSLSocket`, once the program connects them. In a replay they stay unconnected."""
+
+from __future__ import annotations
+
+import errno
+import os
+import socket
+import sys
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from dejarun._boundaries._patching import wrap
+from dejarun._boundaries.network import names
+from dejarun._engine import context
+from dejarun._engine.seam import TYPED, NotOnTape
+
+if TYPE_CHECKING:
+    from dejarun._boundaries.network.connection import Connection
+
+_attached: dict[int, tuple[weakref.ref[Any], Connection]] = {}  # by descriptor
+_FAMILIES = (socket.AF_INET, socket.AF_INET6, socket.AF_UNIX)
+
+
+def connection_of(file: Any, _attached: dict[int, Any] = _attached) -> Connection | None:
+    """The taped connection of a socket, of a descriptor, or of anything that has one."""
+    if not _attached:
+        return None
+    try:
+        number = file if isinstance(file, int) else file.fileno()
+        reference, connection = _attached[number]
+    except (KeyError, OSError, ValueError, AttributeError, TypeError):
+        return None
+    sock = reference()
+    return connection if sock is not None and sock.fileno() == number else None
+
+
+def attach(sock: Any, connection: Connection) -> None:
+    _attached[sock.fileno()] = weakref.ref(sock), connection
+
+
+def detach(sock: Any, _attached: dict[int, Any] = _attached) -> None:
+    _attached.pop(sock.fileno(), None)
+
+
+def new_connection(address: Any) -> Connection:
+    with context.live():  # most programs have none, and need not import all this
+        from dejarun._boundaries.network.connection import Connection
+
+    return Connection(address)
+
+
+def may_tape(sock: Any, address: Any) -> bool:
+    is_valid = len(address) > 1 if isinstance(address, tuple) else sock.family == socket.AF_UNIX
+    return sock.type == socket.SOCK_STREAM and sock.family in _FAMILIES and is_valid and names.follows()
+
+
+def unreachable() -> OSError:
+    return ConnectionRefusedError(errno.ECONNREFUSED, "Connection refused (a host in ignore_hosts, during a replay)")
+
+
+def link_up(connection: Connection, exchange: Any, sock: Any) -> dict[str, Any]:
+    """Make a connected socket the link, or in a fork connect one of our own. For the live side."""
+    from dejarun._boundaries.network import links
+
+    if connection.in_a_fork:
+        return links.socket_facts(connection.go_online(exchange).socket)  # type: ignore[attr-defined]
+    connection.link = links.SocketLink(sock)
+    return links.socket_facts(sock)
+
+
+def install(module: ModuleType) -> None:
+    if module is not socket:
+        _patch_traffic(module.SSLSocket)
+        return _patch_tls(module.SSLSocket)
+    names.install()
+    _patch_connecting(socket.socket)
+    _patch_traffic(socket.socket)
+    _patch_questions(socket.socket)
+    _patch_closing(socket.socket)
+
+
+def _patch(cls: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+    """Decorates what a method does on a taped socket. It is given the connection and the real method first."""
+
+    def install(taped: Callable[..., Any]) -> None:
+        real, find = getattr(cls, name), connection_of  # at exit, this module's names may be gone
+
+        @wrap(cls, name)
+        def _(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if (connection := find(self)) is None:
+                return real(self, *args, **kwargs)
+            return taped(connection, real, self, *args, **kwargs)
+
+    return install
+
+
+def _patch_connecting(cls: Any) -> None:
+    connect, connect_ex = cls.connect, cls.connect_ex
+
+    def taped(sock: Any, address: Any) -> None:
+        connection = new_connection(address)
+        exchange = connection.begin_opening("connect")
+
+        def live() -> dict[str, Any]:
+            try:
+                connection.in_a_fork or connect(sock, address)
+            except BlockingIOError as error:
+                if error.errno != errno.EINPROGRESS:
+                    raise
+                return link_up(connection, exchange, sock) | {"getpeername": address, "pending": True}
+            return link_up(connection, exchange, sock)
+
+        try:
+            facts = exchange.crossing.answer("open", live, TYPED)
+        except BaseException as error:
+            connection.close()
+            raise unreachable() if isinstance(error, NotOnTape) else error from error.__cause__
+        connection.opened(exchange, facts)
+        attach(sock, connection)
+        if facts.get("pending"):
+            connection.is_connecting = True
+            raise BlockingIOError(errno.EINPROGRESS, os.strerror(errno.EINPROGRESS))
+
+    @wrap(cls, "connect")
+    def _(self: Any, address: Any, /) -> None:
+        if connection_of(self) is not None:  # asked again, to learn whether it has connected
+            return _ask(self, "connect", lambda: connect(self, address))  # type: ignore[no-any-return]
+        return taped(self, address) if may_tape(self, address) else connect(self, address)
+
+    @wrap(cls, "connect_ex")
+    def _(self: Any, address: Any, /) -> Any:
+        if connection_of(self) is not None:
+            return _ask(self, "connect_ex", lambda: connect_ex(self, address))
+        if not may_tape(self, address):
+            return connect_ex(self, address)
+        try:
+            taped(self, address)
+        except socket.gaierror:
+            raise
+        except OSError as error:
+            return error.errno or errno.EAGAIN  # a time-out has no number
+        return 0
+
+
+def _ask(sock: Any, what: str, real: Callable[[], Any]) -> Any:
+    """A question whose answer depends on how connecting went. With none on the tape, it went well."""
+    from dejarun._boundaries.network import exchanges
+
+    connection, lane = connection_of(sock), names.taping()
+    assert connection is not None
+    if lane is None:
+        return real() if connection.is_real else 0
+    try:
+        crossing = exchanges.begin_chore(lane, connection.question(what), is_needed=False)
+        return crossing.answer("result", real if connection.is_real else lambda: 0, TYPED, last=True)
+    except NotOnTape:
+        return 0
+
+
+def _receive(connection: Connection, sock: Any, size: int, flags: int) -> bytes:
+    timeout = 0 if flags & socket.MSG_DONTWAIT else sock.gettimeout()
+    try:
+        if timeout == 0 != sock.gettimeout() and not (connection.has_input() or _is_readable(connection, sock)):
+            raise BlockingIOError(errno.EAGAIN, os.strerror(errno.EAGAIN))
+        data = connection.receive(size, timeout, peek=bool(flags & socket.MSG_PEEK))
+        while (
+            flags & socket.MSG_WAITALL and len(data) < size and (more := connection.receive(size - len(data), timeout))
+        ):
+            data += more
+    except BlockingIOError:
+        if hasattr(sock, "_sslobj") and "version" in connection.facts:
+            ssl = sys.modules["ssl"]
+            raise ssl.SSLWantReadError(ssl.SSL_ERROR_WANT_READ, "The operation did not complete (read)") from None
+        raise
+    return data
+
+
+def _is_readable(connection: Connection, sock: Any) -> bool:
+    with context.live():
+        return connection.is_real and connection.link is not None and connection.link.is_readable()
+
+
+def _patch_traffic(cls: Any) -> None:
+    def send(connection: Connection, real: Any, sock: Any, data: Any, flags: int = 0) -> int:
+        connection.send(data := bytes(memoryview(data)), waits=connection.loop is None)
+        return len(data)
+
+    def recv(connection: Connection, real: Any, sock: Any, buflen: int = 1024, flags: int = 0) -> bytes:
+        return _receive(connection, sock, buflen, flags)
+
+    def recv_into(connection: Connection, real: Any, sock: Any, buffer: Any, nbytes: int = 0, flags: int = 0) -> int:
+        view = memoryview(buffer).cast("B")
+        data = _receive(connection, sock, min(nbytes or len(view), len(view)), flags)
+        view[: len(data)] = data
+        return len(data)
+
+    def read(connection: Connection, real: Any, sock: Any, len: int = 1024, buffer: Any = None) -> Any:
+        return recv(connection, real, sock, len) if buffer is None else recv_into(connection, real, sock, buffer, len)
+
+    def sendfile(connection: Connection, real: Any, sock: Any, *args: Any, **kwargs: Any) -> Any:
+        return sock._sendfile_use_send(*args, **kwargs)
+
+    for method in (send, recv, recv_into, sendfile):
+        _patch(cls, method.__name__)(method)
+    _patch(cls, "sendall")(lambda *args: send(*args) and None)
+    if cls is socket.socket:
+        _patch(cls, "sendmsg")(lambda *args: send(*args[:3], b"".join(args[3])))
+        _patch(cls, "recvmsg")(lambda *args: (recv(*args[:4], *args[5:]), [], 0, None))
+        _patch(cls, "recvfrom")(lambda *args: (recv(*args), None))
+    else:
+        _patch(cls, "write")(send)
+        _patch(cls, "read")(read)
+        _patch(cls, "pending")(lambda connection, real, sock: len(connection.buffer))
+
+
+def _patch_questions(cls: Any) -> None:
+    def patch_fact(name: str) -> None:
+        @_patch(cls, name)
+        def _(connection: Connection, real: Any, sock: Any) -> Any:
+            return real(sock) if connection.is_real or name not in connection.facts else connection.facts[name]
+
+    patch_fact("getpeername")
+    patch_fact("getsockname")
+
+    @_patch(cls, "getsockopt")
+    def _(connection: Connection, real: Any, sock: Any, *args: Any) -> Any:
+        if args == (socket.SOL_SOCKET, socket.SO_ERROR):
+            return _ask(sock, "error", lambda: real(sock, *args))
+        return real(sock, *args)
+
+
+def _patch_closing(cls: Any) -> None:
+    @_patch(cls, "shutdown")
+    def _(connection: Connection, real: Any, sock: Any, how: int) -> None:
+        if connection.is_real:
+            return real(sock, how)  # type: ignore[no-any-return]
+        if how != socket.SHUT_WR:
+            connection.shut()
+        if connection.link is not None:
+            with context.live(), suppress(OSError):
+                connection.link.socket.shutdown(how)  # type: ignore[attr-defined]
+
+    @_patch(cls, "_real_close")
+    def _(connection: Connection, real: Any, sock: Any, detach: Any = detach, leaving: Any = sys.is_finalizing) -> None:
+        detach(sock)
+        try:
+            leaving() or connection.close()
+        finally:
+            real(sock)
+
+
+def secure(connection: Connection, tls: Any, own: Callable[[], Any]) -> dict[str, Any]:
+    """Start TLS on a fork's link, or else take it from `own`. For the live side."""
+    from dejarun._boundaries.network import links
+
+    if not isinstance(link := connection.link, links.ForkLink):
+        return links.tls_facts(own())
+    link.start_tls(tls)
+    return links.tls_facts(link.socket)
+
+
+def _patch_tls(cls: Any) -> None:
+    create = cls._create.__func__
+
+    def _create(
+        cls: Any, sock: Any, server_side: bool = False, do_handshake_on_connect: bool = True, **more: Any
+    ) -> Any:
+        if (connection := connection_of(sock)) is None:
+            return create(cls, sock, server_side, do_handshake_on_connect, **more)
+        number, is_real = sock.fileno(), connection.is_real
+        detach(sock)
+        try:
+            with context.live():
+                secured = create(cls, sock, server_side, False, **more)
+        except BaseException:
+            if sock.fileno() == number:
+                attach(sock, connection)
+            raise
+        attach(secured, connection)
+        if is_real:
+            with context.live():
+                link_up(connection, None, secured)
+        secured.do_handshake_on_connect = do_handshake_on_connect
+        if do_handshake_on_connect:
+            try:
+                secured.do_handshake()
+            except (OSError, ValueError):
+                secured.close()
+                raise
+        return secured
+
+    cls._create = classmethod(_create)
+
+    @_patch(cls, "do_handshake")
+    def _(connection: Connection, real: Any, sock: Any, block: bool = False) -> None:
+        from dejarun._boundaries.network.links import Tls
+
+        def own() -> Any:
+            connection.link.shake_hands(lambda: real(sock, block))  # type: ignore[union-attr]
+            return sock
+
+        if "version" not in connection.facts:
+            exchange = connection.begin_opening("tls", tls := Tls(sock.context, sock.server_hostname))
+            connection.opened(exchange, exchange.crossing.answer("open", lambda: secure(connection, tls, own), TYPED))
+
+    @_patch(cls, "getpeercert")
+    def _(connection: Connection, real: Any, sock: Any, binary_form: bool = False) -> Any:
+        if connection.is_real:
+            return real(sock, binary_form)
+        return connection.facts.get("certificate" if binary_form else "getpeercert")
+
+    def patch_fact(name: str) -> None:
+        @_patch(cls, name)
+        def _(connection: Connection, real: Any, sock: Any, *args: Any, **kwargs: Any) -> Any:
+            return real(sock, *args, **kwargs) if connection.is_real else connection.facts.get(name)
+
+    for name in ("version", "cipher", "selected_alpn_protocol", "get_channel_binding"):
+        patch_fact(name)
+
+    @_patch(cls, "unwrap")
+    def _(connection: Connection, real: Any, sock: Any) -> Any:
+        return context.call_live(lambda: real(sock)) if connection.is_real else sock

@@ -1,0 +1,354 @@
+"""grpcio's blocking API, cut at its multi-callables, below any interceptor."""
+
+from __future__ import annotations
+
+import copy
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from contextlib import suppress
+from queue import Full, Queue
+from types import ModuleType
+from typing import Any
+
+import grpc  # type: ignore[import-untyped,unused-ignore]
+
+from dejarun._boundaries._patching import wrap
+from dejarun._boundaries.locks import in_order
+from dejarun._boundaries.network import exchanges, grpc_calls
+from dejarun._boundaries.network.grpc_calls import Rpc, RpcError
+from dejarun._boundaries.network.names import taping
+from dejarun._engine import context, frames
+from dejarun._engine.seam import TYPED, Call, NotOnTape
+from dejarun._errors import Divergence
+from dejarun._tape.records import Data
+
+_OPTIONS = ("timeout", "metadata", "credentials", "wait_for_ready", "compression")
+_SLICE = 0.05  # seconds between looks at whether a call still takes requests
+
+
+def install(module: ModuleType) -> None:
+    if module.__name__ == "grpc._plugin_wrapping":
+        return _patch_credentials(module._Plugin)
+    for name, streams in (("_UnaryUnaryMultiCallable", False), ("_StreamUnaryMultiCallable", True)):
+        _patch_unary(getattr(module, name), streams)
+    for name in ("_UnaryStreamMultiCallable", "_SingleThreadedUnaryStreamMultiCallable", "_StreamStreamMultiCallable"):
+        cls = getattr(module, name)
+        _patch(cls, "__call__", cls.__call__, name.startswith("_Stream"), lambda call: call)
+    _patch_connectivity(module.Channel)
+
+
+def _patch_credentials(cls: Any) -> None:
+    """grpcio fetches a call's token in a thread of its own, and only for a real call."""
+    real = cls.__call__
+    wrap(cls, "__call__")(lambda *args: context.call_live(lambda: real(*args)))
+
+
+def _patch_unary(cls: Any, streams: bool) -> None:
+    future = cls.future
+    _patch(cls, "__call__", future, streams, lambda call: call.finished())
+    _patch(cls, "with_call", future, streams, lambda call: (call.finished(), call))
+    _patch(cls, "future", future, streams, lambda call: call.in_the_background())
+
+
+def _patch(cls: Any, name: str, start: Any, streams: bool, finish: Callable[[_Call], Any]) -> None:
+    real = getattr(cls, name)
+
+    @wrap(cls, name)
+    def _(self: Any, *args: Any, **options: Any) -> Any:
+        if (lane := taping()) is None:
+            return real(self, *args, **options)
+        given = dict(zip(("request_iterator" if streams else "request", *_OPTIONS), args, strict=False)) | options
+        request = given.pop("request_iterator" if streams else "request")
+        if not streams and (raw := grpc._common.serialize(request, self._request_serializer)) is None:
+            return context.call_live(lambda: real(self, *args, **options))  # it raises, and sends nothing
+        target = getattr(self, "_target", None) or self._channel.target()
+        place = grpc._common.decode(target), grpc._common.decode(self._method)
+        rpc = Rpc(lane, *place, given.get("metadata"), None if streams else (request, raw), self._response_deserializer)
+        of_bytes = copy.copy(self)
+        for slot in ("_request_serializer", "_response_deserializer"):
+            setattr(of_bytes, slot, None)
+        call = _Call(rpc, self._response_deserializer, given.get("timeout"), is_unary=start.__name__ == "future")
+        requests = call.send_all(request, self._request_serializer) if streams else rpc.request
+        if rpc.crossing is not None:
+            rpc.crossing.only_live(lambda: setattr(call, "real", start(of_bytes, requests, **given)))
+        return finish(call)
+
+
+class _Call(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[misc,unused-ignore]
+    """What the program holds of a call. Its answers are taken from the tape as they are asked for."""
+
+    def __init__(self, rpc: Rpc, deserializer: Any, timeout: float | None, is_unary: bool) -> None:
+        super().__init__()
+        self.real: Any = None
+        self._rpc, self._deserializer, self._is_unary = rpc, deserializer, is_unary
+        self._deadline = None if timeout is None else time.time() + timeout
+        self._head: dict[str, Data] | None = None
+        self._status: dict[str, Data] | None = None if rpc.crossing else grpc_calls.IGNORED
+        self._messages: deque[Any] = deque()
+        self._callbacks: list[Callable[[], object]] = []
+        self._reading = threading.RLock()
+        self._future: futures.Future[None] | None = None
+        self._was_cancelled = False
+
+    # Sending
+
+    def send_all(self, requests: Any, serializer: Any) -> Iterator[bytes]:
+        """The iterator is the program's code, so a thread of the run consumes it. Returns what the real call reads."""
+        with context.live():
+            outbox: Queue[bytes | None] = Queue(1)
+
+        def put(raw: bytes | None) -> bool:
+            while self.real is None or not self.real.done():
+                with suppress(Full):
+                    return outbox.put(raw, timeout=_SLICE) is None  # type: ignore[func-returns-value]
+            with suppress(Full):
+                outbox.put_nowait(None)
+            return False
+
+        def hand_over(raw: bytes | None) -> bool:
+            assert self._rpc.crossing is not None
+            try:
+                return self._rpc.crossing.answer("sent", lambda: put(raw), optional=True)
+            except NotOnTape:
+                return self._status is None
+
+        def consume() -> None:
+            try:
+                for message in requests:
+                    self._rpc.note_sent(message, raw := serializer(message) if serializer else message)
+                    if not hand_over(raw):
+                        return
+            except Divergence:  # it sticks, and the reader is about to meet it
+                return
+            except Exception:
+                grpc._channel._LOGGER.exception("Exception iterating requests!")
+                self._abort(grpc_calls.OK | {"code": "UNKNOWN", "details": "Exception iterating requests!"})
+            hand_over(None)
+
+        if self._rpc.crossing is not None:
+            threading.Thread(target=consume, daemon=True).start()
+        return iter(outbox.get, None)
+
+    # Receiving
+
+    def _take_head(self) -> None:
+        if self._head is None and self._status is None and (crossing := self._rpc.crossing) is not None:
+            self._head = crossing.answer("head", lambda: grpc_calls.head(self.real.initial_metadata()))
+
+    def _live_message(self) -> bytes | None:
+        try:
+            return self.real.result() if self._is_unary else next(self.real, None)  # type: ignore[no-any-return]
+        except (grpc.RpcError, grpc.FutureCancelledError):
+            return None
+
+    def _live_status(self) -> dict[str, Data]:
+        real = self.real
+        return grpc_calls.status(real.code().name, real.details(), real.trailing_metadata(), real.debug_error_string())
+
+    def _advance(self) -> None:
+        """Take one more message, or the end."""
+        with self._reading:
+            self._take_head()
+            if self._status is not None or (crossing := self._rpc.crossing) is None:
+                return
+            raw = crossing.answer("body", self._live_message, self._rpc.codec)
+            if raw is not None:
+                if (message := grpc._common.deserialize(raw, self._deserializer)) is None:
+                    self._abort(grpc_calls.OK | {"code": "INTERNAL", "details": "Exception deserializing response!"})
+                    return
+                self._messages.append(message)
+                if not self._is_unary:
+                    return
+            try:
+                status = crossing.answer("status", self._live_status, last=True, optional=True)
+            except RpcError as error:
+                status = error.status
+            except NotOnTape:  # an answer that `--set` gave
+                status = grpc_calls.OK
+                crossing.close()
+        self._end(status)
+
+    def _end(self, status: dict[str, Data]) -> None:
+        self._status = self._status or status
+        while self._callbacks:
+            self._callbacks.pop(0)()
+
+    def _abort(self, status: dict[str, Data]) -> None:
+        self._end(status)
+        if (crossing := self._rpc.crossing) is not None:
+            crossing.only_live(lambda: self.real and self.real.cancel())
+            crossing.close()
+
+    def _ended(self, timeout: float | None = None) -> dict[str, Data]:
+        if self._future is not None and self._status is None:
+            try:
+                self._future.result(timeout)
+            except futures.TimeoutError:
+                raise grpc.FutureTimeoutError from None
+        while self._status is None:
+            self._advance()
+        return self._status
+
+    def _error(self, blocking: bool = False) -> Any:
+        """grpcio's own error for the status."""
+        channel = grpc._channel
+        with context.live():
+            state = channel._RPCState(
+                (), self.initial_metadata(), self.trailing_metadata(), self.code(), self.details()
+            )
+            state.debug_error_string, state.callbacks = self.debug_error_string(), None
+            if blocking:
+                return channel._InactiveRpcError(state)
+            return channel._MultiThreadedRendezvous(state, None, None, None)
+
+    def finished(self) -> Any:
+        try:
+            if self._ended()["code"] != "OK":
+                raise self._error(blocking=True)
+        except (KeyboardInterrupt, SystemExit):
+            self.cancel()
+            raise
+        return self.result()
+
+    def in_the_background(self) -> _Call:
+        done: futures.Future[None] = futures.Future()
+
+        def wait() -> None:
+            try:
+                while self._status is None:
+                    self._advance()
+            except BaseException as error:
+                done.set_exception(error)
+            else:
+                done.set_result(None)
+
+        self._future = done
+        threading.Thread(target=wait, daemon=True).start()
+        return self
+
+    def __iter__(self) -> _Call:
+        return self
+
+    def __next__(self) -> Any:
+        while not self._messages and self._status is None:
+            self._advance()
+        if self._messages and not self._was_cancelled:
+            return self._messages.popleft()
+        raise StopIteration if self._ended()["code"] == "OK" else self._error()
+
+    next = __next__
+
+    # grpc.Call and grpc.Future
+
+    def initial_metadata(self) -> Any:
+        if self._head is None and self._status is None:
+            with self._reading:
+                self._take_head()
+        return grpc_calls.metadata_of(self._head["headers"] if self._head else [])
+
+    def trailing_metadata(self) -> Any:
+        return grpc_calls.metadata_of(self._ended()["trailers"])
+
+    def code(self) -> Any:
+        return grpc.StatusCode[self._ended()["code"]]
+
+    def details(self) -> Any:
+        return self._ended()["details"]
+
+    def debug_error_string(self) -> Any:
+        return self._ended()["debug"]
+
+    def done(self) -> bool:
+        return in_order("done", lambda: self._status is not None, lambda was: was)
+
+    def is_active(self) -> bool:
+        return not self.done()
+
+    running = is_active
+
+    def time_remaining(self) -> float | None:
+        return None if self._deadline is None else max(self._deadline - time.time(), 0)
+
+    def cancel(self) -> bool:
+        if self.done():
+            return False
+        self._was_cancelled = True
+        self._abort(grpc_calls.CANCELLED)
+        return True
+
+    def cancelled(self) -> bool:
+        return self._was_cancelled
+
+    def add_callback(self, callback: Callable[[], object]) -> bool:
+        if self.done():
+            return False
+        self._callbacks.append(callback)
+        if self._status is not None:  # it has ended meanwhile
+            self._end(self._status)
+        return True
+
+    def add_done_callback(self, fn: Callable[[Any], object]) -> None:
+        if not self.add_callback(lambda: fn(self)):
+            fn(self)
+
+    def exception(self, timeout: float | None = None) -> Any:
+        status = self._ended(timeout)
+        if self._was_cancelled:
+            raise grpc.FutureCancelledError
+        return None if status["code"] == "OK" else self._error()
+
+    def result(self, timeout: float | None = None) -> Any:
+        if (error := self.exception(timeout)) is not None:
+            raise error
+        return self._messages[0] if self._messages else None
+
+    def traceback(self, timeout: float | None = None) -> Any:
+        try:
+            self.result(timeout)
+        except grpc.RpcError as error:
+            return error.__traceback__
+
+
+class _Ready:
+    """The future of `channel_ready_future`. A replay has no channel to wait for."""
+
+    def __init__(self, crossing: Any, make: Callable[[], Any]) -> None:
+        self._crossing = crossing
+        self._real: Any = None
+        crossing.only_live(lambda: setattr(self, "_real", make()))
+
+    def __getattr__(self, name: str) -> Any:
+        def ask(*args: Any, **kwargs: Any) -> Any:
+            if name == "add_done_callback":
+                return threading.Thread(target=lambda: (self.exception(), args[0](self)), daemon=True).start()
+            with suppress(NotOnTape):
+                return self._crossing.answer(
+                    name, lambda: getattr(self._real, name)(*args, **kwargs), TYPED, optional=True
+                )
+            return {"done": True, "running": False, "cancel": False, "cancelled": False}.get(name)
+
+        return ask
+
+
+def _patch_connectivity(cls: Any) -> None:
+    from grpc import _utilities
+
+    ready, subscribe = _utilities.channel_ready_future, cls.subscribe
+
+    def chore(lane: Any, what: str) -> Any:
+        return exchanges.begin_chore(lane, Call("socket", f"gRPC {what}", {"grpc": what}, False), is_needed=False)
+
+    @wrap(_utilities, "channel_ready_future")
+    def _(channel: Any) -> Any:
+        return ready(channel) if (lane := taping()) is None else _Ready(chore(lane, "ready"), lambda: ready(channel))
+
+    @wrap(cls, "subscribe")
+    def _(self: Any, *args: Any, **kwargs: Any) -> None:
+        """A library watches its channel in order to reconnect. The program's own callback is left to the seal."""
+        if (lane := taping()) is None or frames.caller().file is not None:
+            subscribe(self, *args, **kwargs)
+        else:
+            chore(lane, "subscribe").only_live(lambda: subscribe(self, *args, **kwargs))

@@ -1,0 +1,127 @@
+"""Name look-ups, and the name that a program knows an address by."""
+
+from __future__ import annotations
+
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from dejarun._boundaries._patching import replace, wrap
+from dejarun._boundaries.network import exchanges
+from dejarun._engine import connections, context, seal
+from dejarun._engine.run import Lane
+from dejarun._engine.seam import TYPED, Call, Crossing, NotOnTape
+
+_MOST_KEPT = 4096
+_hosts: dict[tuple[str, int], tuple[str, exchanges.Greetings]] = {}  # by address: its name, and the look-up
+
+
+def taping() -> Lane | None:
+    """The current lane, if its run tapes sockets."""
+    lane = context.here()
+    return lane if lane is not None and lane.run.rules >= 2 and not lane.run.imported else None
+
+
+def named(address: Any) -> tuple[Any, exchanges.Greetings]:
+    """An address as the program named it, and the look-up that led from there."""
+    if not isinstance(address, tuple):
+        return address, {}
+    host, lookup = _hosts.get(address[:2], (address[0], {}))
+    return (host, address[1]), dict(lookup)
+
+
+def _is_a_name(host: Any) -> bool:
+    return isinstance(host, str | bytes) and bool(host) and not seal.is_numeric(seal.address_text(host))
+
+
+def _call(function: str, host: Any, *more: Any) -> Call:
+    about = [each if each is None or isinstance(each, int) else seal.address_text(each) for each in more]
+    request = {function: seal.address_text(host), "about": [int(n) if isinstance(n, int) else n for n in about]}
+    return Call("socket", f"look up {request[function]}", request, numbered=False)
+
+
+def _begin(lane: Lane, call: Call) -> Crossing:
+    crossing = exchanges.begin_chore(lane, call, is_needed=False)
+    if isinstance(crossing, exchanges.Untaped) and lane.run.goes_live:
+        return lane.begin(call._replace(request=call.request | {"extra": {connections.LINKED: True}}))
+    return crossing
+
+
+def _noted(lane: Lane | None, call: Call, found: list[Any]) -> list[Any]:
+    lookup: exchanges.Greetings = {}
+    if lane is None or lane.run.shadow is None:
+        with context.live():
+            exchanges.note_greeting(lookup, call, lane and lane.run).append(("result", TYPED.dump(found)))
+    if len(_hosts) > _MOST_KEPT:
+        _hosts.clear()
+    for *_, address in found:
+        _hosts[address[:2]] = call.request["getaddrinfo"], lookup
+    return found
+
+
+def follows() -> bool:
+    """Whether a connection that is opened here may be used in a run: a driver's threads outlive their starter."""
+    if context.here() is not None:
+        return taping() is not None
+    lane = context.lane_even_if_live()
+    return lane is not None and lane.run.shadow is None and not context.LIVE.get()
+
+
+def install() -> None:
+    real = socket.getaddrinfo
+
+    @wrap(socket, "getaddrinfo")
+    def _(host: Any, port: Any, family: int = 0, type: int = 0, proto: int = 0, flags: int = 0) -> Any:
+        def live() -> Any:
+            return real(host, port, family, type, proto, flags)
+
+        if not follows() or not host:
+            return live()
+        call, lane = _call("getaddrinfo", host, port, family, type, proto, flags), taping()
+        if not _is_a_name(host):
+            return _forgotten(live())
+        with suppress(NotOnTape):
+            if lane is not None:
+                return _noted(lane, call, _begin(lane, call).answer("result", live, TYPED, last=True))
+        return _noted(lane, call, live())
+
+    for name in ("gethostbyname", "gethostbyname_ex", "gethostbyaddr", "getnameinfo"):
+        _patch_look_up(name, getattr(socket, name))
+
+
+def _forgotten(found: list[Any]) -> list[Any]:
+    """The program has these addresses by their numbers."""
+    for *_, address in found:
+        _hosts.pop(address[:2], None)
+    return found
+
+
+def _patch_look_up(name: str, real: Callable[..., Any]) -> None:
+    def look_up(host: Any, /, *more: Any) -> Any:
+        if (lane := taping()) is not None:
+            with suppress(NotOnTape):
+                crossing = _begin(lane, _call(name, host, *more))
+                return crossing.answer("result", lambda: real(host, *more), TYPED, last=True)
+        return real(host, *more)
+
+    replace(socket, name, look_up)
+
+
+def patch_loop(cls: Any) -> None:
+    """A loop looks names up in a thread or in native code."""
+    real = cls.getaddrinfo
+
+    @wrap(cls, "getaddrinfo")
+    async def _(self: Any, host: Any, port: Any, **options: int) -> Any:
+        def live() -> Any:
+            return real(self, host, port, **options)
+
+        if not follows() or not _is_a_name(host):
+            return await live()
+        more = (options.get(name, 0) for name in ("family", "type", "proto", "flags"))
+        call, lane = _call("getaddrinfo", host, port, *more), taping()
+        with suppress(NotOnTape):
+            if lane is not None:
+                return _noted(lane, call, await _begin(lane, call).answer_async("result", live, TYPED, last=True))
+        return _noted(lane, call, await live())

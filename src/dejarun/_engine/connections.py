@@ -1,0 +1,81 @@
+"""What a taped socket needs from a replay or a fork, beyond single crossings. See `docs/sockets.md`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, cast
+
+from dejarun._engine import context
+from dejarun._engine.run import Lane, Run
+from dejarun._engine.seam import Call, Crossing
+from dejarun._tape.records import SET_UP, Data
+
+if TYPE_CHECKING:
+    from dejarun._engine.player import Player
+    from dejarun._engine.script import Entry
+
+WHATS = "socket"  # a fact table: an address -> "db" or "model", if that word in a fork's flags covers it
+LINKED = "linked"  # a key of a chore's `extra`: a fork has a real connection for it, or is to make one
+
+
+def _player(run: Run) -> Player | None:
+    return None if run.shadow is None else cast("Player", run.set_up())
+
+
+def again(lane: Lane, call: Call) -> Crossing | None:
+    """A chore that the tape holds, used or not, and from any lane. Its answers come at once.
+
+    A replay may open more connections than its recording did, as when a service's pool starts empty.
+    """
+    if (player := _player(lane.run)) is None:
+        return None
+    from dejarun._engine.taped_crossing import TapedSetUp
+
+    def answers(entry: Entry) -> int:
+        return sum(answer.error is None for answer, _ in entry.answers)
+
+    with context.live(), player._state_lock:
+        alike = [entry for entry in player.matcher.alike(call.kind, call.request) if not entry.begin.numbered]
+    if not alike:
+        return None
+    copy = None if player.journal is None else player.journal.begin_set_up(lane, call)
+    return TapedSetUp(player, lane, max(alike, key=answers), copy)
+
+
+def keep(run: Run, call: Call, answers: list[tuple[str, Data]]) -> None:
+    """Put on a recording a chore that was done before it began."""
+    crossing = run.begin_set_up(Lane(run, SET_UP, "set-up"), call)
+    for op, value in answers:
+        crossing.observe(op, value, None, last=False)
+    crossing.close()
+
+
+def may_go_live(lane: Lane, address: str) -> bool:
+    """Whether a fork's flags name a connection, which is then really opened, so that its login is a real one.
+
+    A model's is opened only for a live call, when its key and its host have been checked.
+    """
+    if not lane.run.goes_live or (player := _player(lane.run)) is not lane.run or player is None:
+        return False
+    from dejarun._engine.changes import names
+
+    what = player.facts(WHATS).get(address)
+    call = Call("socket", address, {"address": address, "extra": {"what": what}})
+    named = names([*player.changes.live, *player.changes.allow], call)
+    return (named and what != "model") or (lane.scope is not None and lane.scope.live and not lane.scope.over)
+
+
+@contextmanager
+def waiting(run: Run, for_the_world: bool) -> Iterator[None]:
+    """Around a wait that is no event. Other threads go on meanwhile, and a wait for the world is no stall."""
+    player: Any = _player(run)
+    pending = getattr(player, "in_flight", set()) if for_the_world else set()
+    pending.add(token := object())
+    try:
+        if player is not None:
+            player.rest()
+            player.order.watch()
+        yield
+    finally:
+        pending.discard(token)
