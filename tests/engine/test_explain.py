@@ -43,3 +43,12 @@ def test_a_pickle_is_shown_by_what_it_holds():
 
 def test_other_binary_data_is_shown_as_words_and_hexadecimal():
     assert sides(as_matched(b"\x89\0name\1"), as_matched(b"\x89\0name\2")) == ('"8900 name 01"', '"8900 name 02"')
+
+
+def test_not_a_number_is_no_difference(project):
+    source = "import dejarun\n@dejarun.tool\ndef mean(): return {'mean': float('nan'), 'rows': 0}\nmean()"
+    project.record(source)
+    assert project.replay().code == 0
+    project.write("agent.py", source.replace("0", "1"))
+    said = project.replay().stderr
+    assert "$.result.rows" in said and "NaN" not in said

@@ -29,7 +29,7 @@ def differences(recorded: Any, now: Any, path: str = "$") -> Iterator[tuple[str,
         for index in range(max(len(recorded), len(now))):
             pair = (side[index] if index < len(side) else _ABSENT for side in (recorded, now))
             yield from differences(*pair, f"{path}[{index}]")  # type: ignore[call-arg]
-    elif type(recorded) is not type(now) or recorded != now:
+    elif type(recorded) is not type(now) or (recorded != now and repr(recorded) != repr(now)):  # NaN is NaN
         yield path, recorded, now
 
 

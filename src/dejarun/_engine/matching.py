@@ -6,6 +6,7 @@ Changing what counts as the same request is a change of the tape's `rules`.
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections import deque
 from hashlib import sha256
@@ -137,7 +138,8 @@ class Matcher:
             return {self.comparable(name): self.comparable(item) for name, item in value.items()}
         if isinstance(value, list | tuple):
             return [self.comparable(item) for item in value]
-        return value
+        # A NaN differs from every NaN, but containers take the very same object for equal.
+        return math.nan if isinstance(value, float) and math.isnan(value) else value
 
     def _head(self, request: dict[str, Data]) -> dict[str, Any]:
         url = urlsplit(request["url"])
