@@ -50,24 +50,46 @@ def test_a_child_inherits_no_filter_so_that_it_can_gain_privileges(project, star
     assert "NoNewPrivs" in recorded.stdout and recorded.stdout == project.python("agent.py").stdout, recorded.stderr
 
 
-def watchers_of(project):
-    """The keeper and then its child. They are copies of the program, and so have its command line."""
+def test_no_connection_is_lost_to_a_signal(project):
+    source = """
+import dejarun, signal, socket
+@dejarun.boundary
+def connect_often():
+    server = socket.create_server(("127.0.0.1", 0))
+    signal.signal(signal.SIGALRM, lambda *_: None)
+    signal.setitimer(signal.ITIMER_REAL, 0.0003, 0.0003)
+    for n in range(600):
+        with socket.socket() as client:
+            client.settimeout([None, 30][n % 2])
+            assert not [client.connect, client.connect_ex][n // 2 % 2](server.getsockname())
+            client.send(b"x")
+            server.accept()[0].close()
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    return socket.socket(type=socket.SOCK_DGRAM).connect_ex(("127.0.0.1", 0))
+print(connect_often())
+"""
+    recorded = project.record(START + source)
+    assert (recorded.code, recorded.stdout) == (0, "0\n"), recorded.stderr
+
+
+def process_of(project, name):
+    """The keeper and the watcher are copies of the program, and so have its command line."""
     psutil = pytest.importorskip("psutil")
     ours = [process for process in psutil.process_iter(["cmdline"], []) if str(project.path) in process.info["cmdline"]]
-    found = [process for process in ours if process.name() == "native-watcher"]
-    return sorted(found, key=lambda process: -len(process.children()))
+    [found] = [process for process in ours if process.name() == name]
+    return found
 
 
-@pytest.mark.parametrize("which", [0, 1], ids=["keeper", "watcher"])
+@pytest.mark.parametrize("which", ["keeper", "watcher"])
 def test_the_program_goes_on_if_a_watching_process_is_killed(project, which):
     source = "print('ready', flush=True)\nsys.stdin.readline()\nprint(io.FileIO('pyproject.toml').read(9))"
     project.write("agent.py", START + source)
     process = project.start(*DEJARUN, "record", "-o", project.tape, "--", sys.executable, "agent.py", project.path)
     process.stdout.readline()
-    watchers_of(project)[which].kill()
+    process_of(project, f"native-{which}").kill()
     stdout, stderr = process.communicate(b"\n", 60)
     assert (process.returncode, stdout) == (0, b"b'[project]'\n")
-    assert (b"its watcher failed" in stderr) == (which == 1)
+    assert (b"its watcher failed" in stderr) == (which == "watcher")
 
 
 def test_a_daemon_that_outlives_the_run_still_opens_files(project):

@@ -1,6 +1,8 @@
 """Embedded stores replay from the tape's copies, after their files have changed or gone."""
 
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -88,6 +90,14 @@ def test_native_code_sees_each_version_of_a_file_that_python_writes(roundtrip):
             shutil.rmtree("out")
     """)
     assert recorded.stdout == "b'0'\nb'1'\nb'2'\n"
+
+
+def test_a_store_in_shared_memory_is_state_too(project):
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
+        (store := Path(file.name)).write_text("approve")
+        recorded = project.record(reading(store) + f"io.FileIO({file.name!r}, 'w').write(b'used')")
+        store.write_text("deny")
+        assert (project.replay().stdout, recorded.stdout, store.read_text()) == ("b'approve'\n", "b'approve'\n", "deny")
 
 
 def test_a_new_read_is_a_divergence_though_its_error_is_swallowed(project):

@@ -13,9 +13,12 @@ _SYSTEM = (
     "/proc/", "/sys/", "/etc/", "/bin/", "/sbin/", "/lib/", "/lib64/", "/nix/store/", "/gnu/store/", "/System/",
     "/usr/bin/", "/usr/sbin/", "/usr/lib/", "/usr/lib64/", "/usr/libexec/", "/usr/share/", "/usr/include/", "/usr/ssl/",
     "/usr/local/bin/", "/usr/local/lib", "/usr/local/share/", "/usr/local/etc/", "/usr/local/ssl/", "/usr/local/cuda",
-    "/run/systemd/", "/run/nscd/", "/var/run/nscd/", "/var/lib/sss/", "/var/db/", "/var/cache/fontconfig/", "/dev/",
+    "/run/systemd/", "/run/nscd/", "/var/run/nscd/", "/var/lib/sss/", "/var/cache/fontconfig/", "/dev/",
+    "/var/db/passwd.db/", "/var/db/group.db/", "/var/db/shadow.db/", "/var/db/services.db/", "/var/db/nscd/",
     "/run/secrets/", "/var/run/secrets/", "/.dockerenv/", "/run/.containerenv/",
 )  # fmt: skip
+# What runtimes keep in /dev/shm to talk to other processes. Anything else there may be a store.
+_SHARED_MEMORY = tuple(f"/dev/shm/{name}" for name in ("sem.", "psm_", "__KMP", "torch_", "nccl", "cuda", "lttng"))
 _CODE = (".so", ".pyc")
 _CREDENTIALS = (".pem", ".crt", ".cer", ".key", ".p12", ".pfx", "/.netrc", "/.pgpass", "/.my.cnf", "/.git-credentials")
 _CREDENTIAL_FOLDERS = ("/.aws/", "/.ssh/", "/.gnupg/", "/.azure/", "/.kube/", "/gcloud/", "/stored_secrets/")
@@ -39,7 +42,7 @@ class Places:
             return False
         if any(name in folder for name in _CREDENTIAL_FOLDERS):
             return False
-        is_a_store_in_memory = path.startswith("/dev/shm/") and path.count("/") > 3
+        is_a_store_in_memory = path.startswith("/dev/shm/") and not path.startswith(_SHARED_MEMORY)
         return is_within(path, self._project) or is_a_store_in_memory or not folder.startswith(_SYSTEM)
 
     def is_on_the_way(self, path: str) -> bool:

@@ -181,7 +181,7 @@ class Watcher(ABC):
             os.closerange(0, listener.fd)
             # A Python that was built without `close_range`, as conda's is, tries every number of the range.
             os.closerange(listener.fd + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
-            kernel.name_process(b"native-watcher")
+            kernel.name_process(b"native-watcher" if self.replays else b"native-keeper")  # so one name never ends both
             os.chdir("/")
             listener.prefer_one_core()
         if self.replays:
@@ -191,6 +191,8 @@ class Watcher(ABC):
             with suppress(Exception):
                 if (child := kernel.clone()) == 0:
                     try:
+                        with suppress(OSError):
+                            kernel.name_process(b"native-watcher")
                         self._serve(decide)
                         _exit(0)
                     finally:

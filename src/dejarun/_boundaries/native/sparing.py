@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import _io
 import _signal  # type: ignore[import-not-found]
+import _socket
 import _thread
+import errno
 import os
 import posix
 import sys
@@ -69,6 +71,30 @@ def _repeated(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any
             return function(*args, **kwargs)
         except InterruptedError:
             pass
+
+
+def connect_until_begun(connect: Callable[[Any, Any], Any], sock: Any, address: Any) -> Any:
+    """Python expects an interrupted `connect` to go on by itself, and reports success. One that was interrupted while
+    it waited for the watcher has not begun, so it is made again."""
+    result = _repeated(connect, sock, address)
+    while result == errno.EINTR or (not result and _lacks_its_peer(sock, address)):
+        try:
+            result = _repeated(connect, sock, address)
+        except OSError as error:
+            if error.errno != errno.EISCONN:  # it had connected, and the peer has hung up already
+                raise
+            return None
+    return 0 if result == errno.EISCONN and _lacks_its_peer(sock, address) else result
+
+
+def _lacks_its_peer(sock: Any, address: Any) -> bool:
+    """A datagram socket may be connected to port 0, and then never has one."""
+    if sock.family == _socket.AF_UNIX or (sock.family in (_socket.AF_INET, _socket.AF_INET6) and address[1]):
+        try:
+            _socket.socket.getpeername(sock)
+        except OSError as error:
+            return error.errno == errno.ENOTCONN
+    return False
 
 
 def _spare_os() -> None:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from dejarun._boundaries import native
 from dejarun._boundaries._patching import wrap
 from dejarun._boundaries.network import names
 from dejarun._engine import context
@@ -98,7 +99,7 @@ def _patch(cls: Any, name: str) -> Callable[[Callable[..., Any]], None]:
 
 
 def _patch_connecting(cls: Any) -> None:
-    connect, connect_ex = cls.connect, cls.connect_ex
+    connect, connect_ex = native.despite_signals(cls.connect), native.despite_signals(cls.connect_ex)
 
     def taped(sock: Any, address: Any) -> None:
         connection = new_connection(address)
