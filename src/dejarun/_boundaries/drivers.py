@@ -93,6 +93,9 @@ _USES: dict[str, list[tuple[str, str, Describe]]] = {
             _KAFKA,
         ),
     ],
+    "OpenSSL.SSL": [
+        ("Connection", "do_handshake send sendall recv recv_into", _always("a connection that pyOpenSSL encrypts")),
+    ],
     "pycurl": [("Curl", "perform perform_rb perform_rs", _CURL), ("CurlMulti", "add_handle", _CURL)],
     "pyodbc": [
         (".", "connect", _ODBC),

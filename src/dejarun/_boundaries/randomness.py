@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from dejarun._boundaries._patching import replace, wrap
-from dejarun._engine.context import here
+from dejarun._engine.context import call_live, here
 from dejarun._engine.run import Run
 from dejarun._engine.seam import PLAIN, TYPED, Codec
 
@@ -32,6 +32,8 @@ def install(module: ModuleType) -> None:
     elif name == "uuid":
         _patch_ids(module, ["uuid1"], module.UUID)
         _patch_draw(module, "getnode", "node")
+    elif name == "bson.objectid":
+        _patch_object_ids(module.ObjectId)
     elif name == "tempfile":
         _patch_temporary_names(module._RandomNameSequence)
     else:  # a library that makes ids in native code
@@ -68,6 +70,17 @@ def _patch_draw(module: ModuleType, name: str, source: str, codec: Codec[Any] = 
 def _patch_ids(module: ModuleType, names: list[str], uuid: Callable[[str], Any]) -> None:
     for name in names:
         _patch_draw(module, name, name, Codec(str, uuid))
+
+
+def _patch_object_ids(cls: Any) -> None:
+    """An id ends in a counter that all of a process's threads and requests share."""
+    initialize = cls.__init__
+
+    @wrap(cls, "__init__")
+    def _(self: Any, oid: Any = None) -> None:
+        if oid is None and (lane := here()) is not None and lane.run.rules >= 2:
+            oid = lane.value("object id", lambda: call_live(cls).binary)
+        initialize(self, oid)
 
 
 class _Seeding:

@@ -12,6 +12,7 @@ from dejarun._engine.seam import Call, Crossing
 from dejarun._tape.records import SET_UP, Data
 
 if TYPE_CHECKING:
+    from dejarun._engine.fork import Fork
     from dejarun._engine.player import Player
     from dejarun._engine.script import Entry
 
@@ -64,6 +65,41 @@ def may_go_live(lane: Lane, address: str) -> bool:
     call = Call("socket", address, {"address": address, "extra": {"what": what}})
     named = names([*player.changes.live, *player.changes.allow], call)
     return (named and what != "model") or (lane.scope is not None and lane.scope.live and not lane.scope.over)
+
+
+def conclude_live(lane: Lane, call: Call) -> Crossing:
+    """Begin a step that puts live ones into effect, such as a commit. The tape's answer would leave them undone."""
+    from dejarun._engine.changes import names
+
+    fork = cast("Fork", lane.run.set_up())
+    if fork is not lane.run or not names(fork.changes.allow, call):
+        return lane.begin(call)
+    with context.live(), fork._state_lock:
+        entry = fork.matcher.take(lane.n, call.kind, call.request)
+    return fork._go_live(lane, call, entry)
+
+
+def check_login(run: Run, address: str, has_placeholder: bool) -> None:
+    """Stop a fork before it logs in with a placeholder, or gives a password to a host that the tape chose."""
+    from dejarun._engine import credentials
+    from dejarun._engine.changes import names
+
+    fork = cast("Fork", run.set_up())
+    if has_placeholder:
+        raise fork.trouble(
+            f"a live login to {address} needs its password, and the tape holds only a placeholder. "
+            "Export the variable that holds it, and try again."
+        )
+    flags = [what for what in (*fork.changes.live, *fork.changes.allow) if what.startswith("socket:")]
+    host = address.rpartition(":")[0] or address
+    with context.live():
+        is_named = names(flags, Call("socket", address, {"address": address}))
+        is_the_tapes = not is_named and credentials.tape_chose_host(host, fork.recording, fork._own)
+    if is_the_tapes:
+        raise fork.trouble(
+            f"a live login would send a password to {address}, and only the tape names that host. If you trust it, "
+            f"set the variable that holds its address, or add --allow socket:{address}"
+        )
 
 
 @contextmanager

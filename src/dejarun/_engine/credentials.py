@@ -64,7 +64,10 @@ def missing_message(names: list[str]) -> str:
 
 def tape_chose(url: str, recording: Recording, vouched: str) -> bool:
     """Whether a request's host came from the tape, and from nothing in `vouched`: the caller's environment and code."""
-    host = host_of(url)
+    return tape_chose_host(host_of(url), recording, vouched)
+
+
+def tape_chose_host(host: str, recording: Recording, vouched: str) -> bool:
     if _PROVIDERS.fullmatch(host) or re.search(rf"(?<![\w.-]){re.escape(host)}(?![\w.-])", vouched):
         return False
     answers = (record.value for record in recording.records if isinstance(record, Answer))

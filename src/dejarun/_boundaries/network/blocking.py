@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import _socket
 import errno
+import io
 import os
 import socket
 import sys
@@ -15,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from dejarun._boundaries import native
 from dejarun._boundaries._patching import wrap
 from dejarun._boundaries.network import names
-from dejarun._engine import context
+from dejarun._engine import context, seal
 from dejarun._engine.seam import TYPED, NotOnTape
 
 if TYPE_CHECKING:
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 
 _attached: dict[int, tuple[weakref.ref[Any], Connection]] = {}  # by descriptor
 _FAMILIES = (socket.AF_INET, socket.AF_INET6, socket.AF_UNIX)
+_TCP_INFO = getattr(socket, "TCP_INFO", 0) if sys.platform == "linux" else 0
+_DATA_SEGMENTS_SENT = slice(156, 160)  # `tcpi_data_segs_out`, in Linux's `struct tcp_info`
 
 
 def connection_of(file: Any, _attached: dict[int, Any] = _attached) -> Connection | None:
@@ -184,6 +188,23 @@ def _is_readable(connection: Connection, sock: Any) -> bool:
         return connection.is_real and connection.link is not None and connection.link.is_readable()
 
 
+def _leave(connection: Connection, sock: Any, why: str) -> None:
+    """The program is about to use a socket in a way that cannot be taped."""
+    seal.connecting(f"{connection.address} {why}")
+    detach(sock)
+
+
+def _was_used_natively(connection: Connection, sock: Any) -> bool:
+    """Whether the kernel has sent data that did not pass through Python's socket."""
+    if not (connection.is_real and connection.is_silent and sock.family != socket.AF_UNIX and _TCP_INFO):
+        return False
+    try:
+        info = _socket.socket.getsockopt(sock, socket.IPPROTO_TCP, _TCP_INFO, _DATA_SEGMENTS_SENT.stop)
+    except OSError:
+        return False
+    return any(info[_DATA_SEGMENTS_SENT])
+
+
 def _patch_traffic(cls: Any) -> None:
     def send(connection: Connection, real: Any, sock: Any, data: Any, flags: int = 0) -> int:
         connection.send(data := bytes(memoryview(data)), waits=connection.loop is None)
@@ -204,13 +225,32 @@ def _patch_traffic(cls: Any) -> None:
     def sendfile(connection: Connection, real: Any, sock: Any, *args: Any, **kwargs: Any) -> Any:
         return sock._sendfile_use_send(*args, **kwargs)
 
+    def sendmsg(connection: Connection, real: Any, sock: Any, buffers: Any, ancillary: Any = (), *more: Any) -> Any:
+        if not (ancillary := list(ancillary)):
+            return send(connection, real, sock, b"".join(buffers))
+        _leave(connection, sock, "that passes descriptors")
+        return real(sock, buffers, ancillary, *more)
+
+    def recvmsg(connection: Connection, real: Any, sock: Any, size: int, room: int = 0, flags: int = 0) -> Any:
+        if not room or sock.family != socket.AF_UNIX or connection.buffer:
+            return _receive(connection, sock, size, flags), [], 0, None
+        _leave(connection, sock, "that passes descriptors")
+        return real(sock, size, room, flags)
+
+    def recvmsg_into(connection: Connection, real: Any, sock: Any, buffers: Any, *more: Any) -> Any:
+        views = [memoryview(each).cast("B") for each in buffers]
+        data, *rest = sock.recvmsg(sum(map(len, views)), *more)
+        source = io.BytesIO(data)
+        return sum(map(source.readinto, views)), *rest
+
     for method in (send, recv, recv_into, sendfile):
         _patch(cls, method.__name__)(method)
     _patch(cls, "sendall")(lambda *args: send(*args) and None)
     if cls is socket.socket:
-        _patch(cls, "sendmsg")(lambda *args: send(*args[:3], b"".join(args[3])))
-        _patch(cls, "recvmsg")(lambda *args: (recv(*args[:4], *args[5:]), [], 0, None))
+        for method in (sendmsg, recvmsg, recvmsg_into):
+            _patch(cls, method.__name__)(method)
         _patch(cls, "recvfrom")(lambda *args: (recv(*args), None))
+        _patch(cls, "recvfrom_into")(lambda *args, **kwargs: (recv_into(*args, **kwargs), None))
     else:
         _patch(cls, "write")(send)
         _patch(cls, "read")(read)
@@ -244,11 +284,19 @@ def _patch_closing(cls: Any) -> None:
             with context.live(), suppress(OSError):
                 connection.link.socket.shutdown(how)  # type: ignore[attr-defined]
 
+    @_patch(cls, "detach")
+    def _(connection: Connection, real: Any, sock: Any) -> Any:
+        _leave(connection, sock, "whose descriptor the program takes out of its socket")
+        return real(sock)
+
     @_patch(cls, "_real_close")
     def _(connection: Connection, real: Any, sock: Any, detach: Any = detach, leaving: Any = sys.is_finalizing) -> None:
         detach(sock)
         try:
-            leaving() or connection.close()
+            if not leaving():
+                if _was_used_natively(connection, sock):
+                    seal.connecting(f"{connection.address} that is written to by its descriptor")
+                connection.close()
         finally:
             real(sock)
 

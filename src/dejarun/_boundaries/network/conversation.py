@@ -39,6 +39,8 @@ class Conversation:
         self._is_ignored = lane is not None and is_ignored(f"//{self.address}", lane.run.settings.ignore_hosts)
         self._scram = logins.Scram()
         self._writes = 0
+        self._user = self._opener  # the run that sent the latest request
+        self._has_live_work = False  # in a fork: steps that are yet to be concluded
         self._is_encrypted = False  # by the program itself
         self._missed: list[tuple[Exchange | None, bytes | Tls]] = []  # what a fork's link has to be told first
 
@@ -50,6 +52,11 @@ class Conversation:
 
     def _linked(self) -> None:
         raise NotImplementedError
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether the program has sent nothing that is known here."""
+        return not self._writes and type(self.protocol) is Protocol and "version" not in self.facts
 
     def is_taped_for(self, lane: Lane) -> bool:
         """Another run may borrow a connection only if replies cannot be those of a third."""
@@ -70,6 +77,9 @@ class Conversation:
         self.detect(data, from_client=True)
         self._writes += 1
         lane = context.here()
+        if lane is not None and lane.run is not self._user:
+            self._user = lane.run
+            self.protocol.change_hands()
         if type(self.protocol) is Protocol and self._writes <= _WRITES_OF_A_LOGIN and lane is not None:
             with context.live():
                 return [(data, Request("send", readable(logins.without_passwords(lane.run, data))))]
@@ -103,6 +113,10 @@ class Conversation:
         exchange = Exchange(self._crossing(lane, call, request), request, lane and lane.run)
         if lane is not None and self.protocol.what != "socket":
             lane.run.declare(connections.WHATS, self.address, self.protocol.what)
+        if self.in_a_fork and request.role == "step":
+            self._has_live_work = (self._has_live_work or exchange.is_live) and not request.concludes
+        if self.in_a_fork and request.name == "login" and exchange.is_live:
+            self._check_login()
         if request.role == "greeting":
             if exchange.is_live and not self.in_a_fork:
                 exchange.kept = exchanges.note_greeting(self._greetings, call, exchange.run)
@@ -114,6 +128,10 @@ class Conversation:
             self._miss(exchange, raw)
         self._began(exchange)
         return exchange
+
+    def _check_login(self) -> None:
+        if self._opener is not None and not self._opener.set_up().finished:
+            connections.check_login(self._opener, self.address, context.call_live(logins.has_only_a_placeholder))
 
     def question(self, what: str) -> Call:
         return self._call(Request(what, what, "chore"), linked=False)
@@ -150,7 +168,8 @@ class Conversation:
             client = "websocket on a loop" if self._is_pushed() else "websocket"
             return exchange.begin(lane, client, "POST", self._url(), self.protocol.headers, request.asks_model)
         if call.numbered:
-            return lane.begin(call)
+            is_due_live = request.concludes and self._has_live_work
+            return connections.conclude_live(lane, call) if is_due_live else lane.begin(call)
         is_needed = request.name in ("connect", "tls") and not self._is_ignored
         return exchanges.begin_chore(lane, call, is_needed or (request.role == "greeting" and bool(self._writes)))
 
@@ -196,8 +215,10 @@ class Conversation:
     def _check_missed(self, refuse: Callable[[str], object]) -> None:
         earlier = [exchange for exchange, _ in self._missed if exchange is not None]
         flag = "db" if self.protocol.what == "db" else f"socket:{self.address}"
-        if self.protocol.scrambles and any(each.request.name == "login" for each in earlier):
-            refuse(f"This is live, and the login to {self.address} came from the tape. Add --allow {flag}.")
+        if any(each.request.name == "login" for each in earlier):
+            if self.protocol.scrambles:
+                refuse(f"This is live, and the login to {self.address} came from the tape. Add --allow {flag}.")
+            self._check_login()
         if type(self.protocol) is Protocol and any(each.is_step for each in earlier):
             refuse(
                 f"This is live, and earlier steps on its connection came from the tape, so {self.address} never got "

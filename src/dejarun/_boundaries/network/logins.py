@@ -92,6 +92,11 @@ def without_passwords(run: Run, data: bytes) -> bytes:
     return data
 
 
+def has_only_a_placeholder() -> bool:
+    """Whether the password that is nearest to the code that is logging in came from the tape."""
+    return b"REDA" in next(_held_passwords(), b"")
+
+
 def _held_passwords() -> Iterator[bytes]:
     frame: Any = sys._getframe(1)
     for _ in range(_MOST_FRAMES):

@@ -75,8 +75,13 @@ class Relay(asyncio.Protocol, links.Link):
 class _Secured:
     """What a replay has in place of an `SSLObject`."""
 
-    def __init__(self, facts: dict[str, Any], context: Any) -> None:
-        self._facts, self.context = facts, context
+    session, session_reused, server_side = None, False, False
+
+    def __init__(self, facts: dict[str, Any], tls: links.Tls) -> None:
+        self._facts, self.context, self.server_hostname = facts, tls.context, tls.hostname
+
+    def compression(self) -> None:
+        return None
 
     def getpeercert(self, binary_form: bool = False) -> Any:
         return self._facts["certificate" if binary_form else "getpeercert"]
@@ -287,5 +292,5 @@ class Transport(asyncio.Transport):
         if real:
             return real.get_extra_info(name, default)
         if name in ("sslcontext", "ssl_object") and self.tls is not None:
-            return self.tls.context if name == "sslcontext" else _Secured(facts, self.tls.context)
+            return self.tls.context if name == "sslcontext" else _Secured(facts, self.tls)
         return facts.get(_FACTS.get(name, ""), default)

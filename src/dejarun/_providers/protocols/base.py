@@ -24,6 +24,7 @@ class Request(NamedTuple):
         prepares: It acts on this connection alone. A fork that goes live later sends it first.
         asks_model: For a call to a model: the body of the HTTP request that it amounts to.
         message: The protocol's own note, for `resent`.
+        concludes: It puts the steps before it into effect, as a commit does. If one of those was live, so is this.
     """
 
     name: str
@@ -33,6 +34,7 @@ class Request(NamedTuple):
     prepares: bool = False
     asks_model: bytes | None = None
     message: Any = None
+    concludes: bool = False
 
 
 class Protocol:
@@ -79,6 +81,9 @@ class Protocol:
         self._logins += 1
         return Request("login", {"login": self._logins}, "greeting", False)
 
+    def change_hands(self) -> None:
+        """Another run has borrowed the connection. Its replay will have a new one."""
+
     def ends_model_reply(self, stored: Data) -> bool:
         return False
 
@@ -116,7 +121,9 @@ class Framed(Protocol):
         """Add `data` to `buffer`, and take the whole messages out."""
         buffer += data
         messages = []
-        while buffer and (size := self.size(buffer, from_client)) and size <= len(buffer):
+        while buffer and (size := self.size(buffer, from_client)) is not None and size <= len(buffer):
+            if not size:
+                raise ValueError("a message states that it has no length")
             messages.append(bytes(buffer[:size]))
             del buffer[:size]
         return messages

@@ -39,7 +39,7 @@ class _Lines(Protocol):
                 return Request(command, readable(data), role, False)  # type: ignore[arg-type]
         if command not in f"{self.writing} {self.reading} {self.greetings} {self.chores}".split():
             return Request("send", readable(data))
-        name = f"{first} {key}".strip() if self.names_a_key and len(key) <= _LONGEST_NAME else first
+        name = f"{command} {key}".strip() if self.names_a_key and len(key) <= _LONGEST_NAME else command
         is_one = data.count(b"\n") <= 1  # a later line may be another command
         writes = command in self.writing.split() or (False if is_one else None)
         return Request(
@@ -68,7 +68,9 @@ class SMTP(_Lines):
             return Request(verb := text(data[:4]).upper(), verb, "greeting", False)  # it names this machine
         if self._in_message:
             self._in_message = not (b"\r\n" + data).endswith(b"\r\n.\r\n")
-            return Request("message", readable(data), "step", True)
+            return Request("message", readable(data), "step", True, concludes=not self._in_message)
+        if data[:5].upper() == b"MAIL " and not self._in_login:  # a changed message is to differ in its own step
+            data = re.sub(rb"(?i) size=\d+", b"", data, count=1)
         return super().read(data)
 
     def wire(self, stored: Data) -> bytes:
@@ -100,9 +102,16 @@ class IMAP(_Lines):
     preparing = "SELECT EXAMINE"
     _ANY_TAG = b"\0TAG "  # stored for the latest command's tag, which depends on how many came before
     _tag = _ANY_TAG
+    _LITERAL = re.compile(rb"\{(\d{1,12})\+?\}\r\n\Z")
+    _owed = 0  # the bytes of a literal that the client has announced, and of the line's end
 
     def read(self, data: bytes) -> Request:
+        if self._owed > 0 and not self._in_login:
+            self._owed -= len(data)
+            return Request("message", readable(data), "step", True)
+        literal = self._LITERAL.search(data[-20:])
         was_in_login, request = self._in_login, super().read(data)
+        self._owed = int(literal[1]) + 2 if literal and not self._in_login else 0
         if was_in_login or request.name == "send":
             return request
         tag, _, rest = data.partition(b" ")
@@ -113,6 +122,8 @@ class IMAP(_Lines):
         return [(b"\n" + data).replace(b"\n" + self._tag, b"\n" + self._ANY_TAG)[1:]]
 
     def wire(self, stored: Data) -> bytes:
+        if self._ANY_TAG in stored:  # the command is over, and may have been refused before its literal
+            self._owed = 0
         return super().wire(stored.replace(self._ANY_TAG, self._tag))
 
     @classmethod

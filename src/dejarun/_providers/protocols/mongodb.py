@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import struct
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from dejarun._tape.records import Data
 
 _REPLY, _QUERY, _COMPRESSED, _MESSAGE = 1, 2004, 2012, 2013
 _HAS_CHECKSUM = 1
-_DECOMPRESSORS = {1: "snappy", 2: "zlib", 3: "zstandard"}
+_DECOMPRESSORS, _ZSTD = {1: "snappy", 2: "zlib"}, 3  # by the protocol's numbers for them
 # These depend on the connection's past, or on the time that is left.
 _UNCOMPARED = ("lsid", "$clusterTime", "txnNumber", "maxTimeMS", "$readPreference", "recoveryToken")
 _READS = (
@@ -32,7 +33,7 @@ def _elements(data: bytes) -> Iterator[tuple[str, Data]]:
             end = data.index(0, data.index(0, start) + 1) + 1
         else:
             end = start + (_FIXED[kind] if kind in _FIXED else little(data[start : start + 4]) + _COUNTED[kind])
-        if end >= len(data):
+        if not start <= end < len(data):
             raise ValueError("a BSON value runs past its document")
         yield text(data[at + 1 : start - 1]), _value(kind, data[start:end])
         at = end
@@ -41,7 +42,8 @@ def _elements(data: bytes) -> Iterator[tuple[str, Data]]:
 def _value(kind: int, raw: bytes) -> Data:
     match kind:
         case 1:
-            return struct.unpack("<d", raw)[0]
+            number = struct.unpack("<d", raw)[0]
+            return number if math.isfinite(number) else {"$numberDouble": repr(number)}
         case 2:
             return text(raw[4:-1])
         case 3:
@@ -65,13 +67,21 @@ def _value(kind: int, raw: bytes) -> Data:
     return {f"$type {kind}": raw.hex()}
 
 
+def _decompressed(method: int, body: bytes) -> bytes:
+    if method == _ZSTD:
+        from dejarun._tape.zstd import zstandard
+
+        return zstandard.ZstdDecompressor().decompressobj().decompress(body)
+    return import_module(_DECOMPRESSORS[method]).decompress(body)  # type: ignore[no-any-return]
+
+
 def _uncompressed(message: bytes) -> bytes:
     if little(message[12:16]) != _COMPRESSED:
         return message
     body = message[25:]
     if method := message[24]:
         try:
-            body = import_module(_DECOMPRESSORS[method]).decompress(body)
+            body = _decompressed(method, body)
         except Exception as error:  # each library has an error of its own
             raise ValueError("a message cannot be decompressed") from error
     return (16 + len(body)).to_bytes(4, "little") + message[4:12] + message[16:20] + body
@@ -93,9 +103,9 @@ def document(message: bytes) -> dict[str, Data]:
             start = message.index(0, at + 5) + 1
             documents = sequences[text(message[at + 5 : start - 1])] = []
             while start < end:
-                documents.append(
-                    dict(_elements(message[start : (start := start + little(message[start : start + 4]))]))
-                )
+                size = little(message[start : start + 4])
+                documents.append(dict(_elements(message[start : start + size])))
+                start += size
         at = end
     return body | sequences
 
@@ -151,7 +161,8 @@ class MongoDB(Framed):
         place = [command.get("$db"), command.get("collection", subject)]
         stores = any(key in ("$out", "$merge") for stage in command.get("pipeline", ()) for key in stage)
         name = f"{verb} {'.'.join(part for part in place if isinstance(part, str))}"
-        return Request(name, content, "step", verb not in _READS or stores)
+        concludes = verb in ("commitTransaction", "abortTransaction")
+        return Request(name, content, "step", verb not in _READS or stores, concludes=concludes)
 
     @classmethod
     def describe(cls, stored: list[Data]) -> Data:

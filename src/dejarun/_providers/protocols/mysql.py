@@ -36,6 +36,9 @@ class MySQL(Framed):
         self._prepared: dict[bytes, str] = {}
         self._columns: list[str] = []  # of the latest result
 
+    def change_hands(self) -> None:
+        self._statements = Statements()
+
     def size(self, data: bytearray, from_client: bool) -> int | None:
         is_compressed = self._capabilities & _COMPRESS and not self._in_login
         return little(data[:3]) + (7 if is_compressed else 4) if len(data) >= 4 else None

@@ -38,6 +38,9 @@ class PostgreSQL(Framed):
         self._sql = ""
         self._columns: list[str] = []  # of the latest result
 
+    def change_hands(self) -> None:
+        self._statements = Statements()
+
     def size(self, data: bytearray, from_client: bool) -> int | None:
         if not from_client and self._asked_for_tls:
             return 1

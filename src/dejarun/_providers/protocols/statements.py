@@ -14,8 +14,13 @@ _OF_A_SESSION = re.compile(
     r"|show (transaction isolation level|standard_conforming_strings|variables like '\w+'));?",
     re.IGNORECASE,
 )
+_OF_A_CONNECTION = re.compile(
+    r"(use|set)\s(?!.*\b(global|persist|persist_only|password|default role|statement)\b)[^;(]*;?",
+    re.IGNORECASE | re.DOTALL,
+)
 _READS = re.compile(r"\W*(select|show|explain|describe|desc|values|table|with|rollback)\b", re.IGNORECASE)
 _CHANGES = re.compile(r"\b(insert|update|delete|merge|into|nextval|setval)\b|;\s*\S", re.IGNORECASE)
+_ENDS = re.compile(r"\s*(commit|rollback|end|abort)(\s+(work|transaction))?[\s;]*", re.IGNORECASE)
 _TABLE = re.compile(r"\b(?:from|into|update|table(?: if (?:not )?exists)?)\s+([\w.`\"]{1,60})", re.IGNORECASE)
 
 
@@ -30,10 +35,12 @@ class Statements:
         verb = next(iter(re.findall(r"[A-Za-z]+", sql[:200])), "query").upper()
         table = _TABLE.search(sql)
         name = verb + (" " + re.sub('[`"]', "", table[1]) if table else "")
-        ends = sql.strip(" ;").upper() in ("COMMIT", "ROLLBACK")
+        ends = bool(_ENDS.fullmatch(sql))
         if _OF_A_SESSION.fullmatch(sql.strip()) or (ends and not (runs and self._has_work)):
             return Request(name, content, "greeting", False)
         if not runs:
             return Request(f"prepare {name}", content, "opening", False)
         self._has_work = not ends
-        return Request(name, content, "step", not _READS.match(sql) or bool(_CHANGES.search(sql)))
+        if _OF_A_CONNECTION.fullmatch(sql.strip()):
+            return Request(name, content, "step", False, prepares=True)
+        return Request(name, content, "step", not _READS.match(sql) or bool(_CHANGES.search(sql)), concludes=ends)
