@@ -117,3 +117,30 @@ def test_a_copy_that_finds_no_room_costs_only_the_copy(project):
 def test_a_program_in_plain_python_has_no_watcher(project):
     source = "print([line for line in open('/proc/self/status') if line.startswith(('Seccomp', 'Threads'))])"
     assert project.record(source).stdout == project.python(source).stdout
+
+
+@pytest.mark.parametrize("program", ["true", "no-such-program"])
+def test_starting_a_child_keeps_no_object_of_its_caller_alive(project, program):
+    source = f"""
+import gc, subprocess
+gc.disable()
+class Held:
+    def __del__(self): print("dropped")
+def start():
+    held = Held()
+    try: subprocess.run([{program!r}])
+    except OSError: pass
+    try: os.waitpid(os.posix_spawnp({program!r}, ["child"], {{}}), 0)
+    except OSError: pass
+start()
+print("after")
+"""
+    assert project.record(START + source).stdout == "dropped\nafter\n"
+
+
+def test_a_fork_warns_of_threads_only_if_the_program_has_them(project):
+    fork = "os.waitpid(os.fork() or os._exit(0), 0)\n"
+    source = f"{START}{fork}import threading, time\n"
+    source += f"threading.Thread(target=time.sleep, args=[600], daemon=True).start()\n{fork}"
+    recorded, live = project.record(source), project.python(source)
+    assert recorded.stderr.count("multi-threaded") == live.stderr.count("multi-threaded")

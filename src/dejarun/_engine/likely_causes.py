@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from dejarun._engine.run import Run
 
 _MOST = 3
+_OTHER_CAUSES = ("Refused", "The program has stalled")
 _CALLS_BACK = ("/asyncio/events.py", "/_engine/loops.py", "/asyncio/runners.py")
 _COROUTINE = 0x80  # of a code object's flags
 
@@ -40,7 +41,7 @@ def explain(run: Account, details: list[str]) -> list[str]:
     calls = run.state(NativeCalls)
     if refused := calls.collect():
         return ["", *refused]
-    has_a_cause = run.is_edited() or run.changes.is_fork or any(line.startswith("Refused") for line in details)
+    has_a_cause = run.is_edited() or run.changes.is_fork or any(line.startswith(_OTHER_CAUSES) for line in details)
     if has_a_cause or run.imported or not run.recording.complete:
         return []
     with suppress(Exception):  # a guess must not hide the divergence

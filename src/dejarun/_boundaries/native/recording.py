@@ -52,7 +52,8 @@ class Recording(Hearing):
                 self._keep(note, event)
         elif kind == "unprivileged":
             what = f"{what} could not gain its privileges, since a fork of the watched process started it"
-            culprits.report(self.run, what, "start it with `subprocess`, or set `max_native_mb = 0`", [], [])
+            cure = "start it with `subprocess` in the first process, or set `max_native_mb = 0`"
+            culprits.report(self.run, what, cure, [], [])
         elif kind == "broken":
             self._failure = what
         elif event["thread"] is None and self.watch.awaited_boundaries:

@@ -9,14 +9,16 @@ import _thread
 import errno
 import os
 import posix
+import re
 import sys
 import types
+import warnings
 from _queue import SimpleQueue
 from collections.abc import Awaitable, Callable, Generator
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial, wraps
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from dejarun._boundaries._importing import when_imported
@@ -30,6 +32,7 @@ _INTERRUPTIBLE = (
     "listdir", "scandir", "access", "readlink", "mkdir", "rmdir", "remove", "unlink", "rename", "replace", "chmod",
     "utime", "link", "symlink", "truncate",
 )  # fmt: skip
+_FORK_WARNING = ("ignore", re.compile(r"This process .* is multi-threaded, use of fork"), DeprecationWarning, None, 0)
 _jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
 _unfiltered: tuple[int, int] | None = None  # the thread's id, and the generation of the process that has it
 
@@ -40,6 +43,7 @@ def spare_python(on_fork: Callable[[], object]) -> None:
     _spare_os()
     os.register_at_fork(before=on_fork)
     if _unfiltered is not None:
+        os.register_at_fork(before=_excuse_our_thread)
         for name in ("posix_spawn", "posix_spawnp", "system"):
             _move(name, os)
         when_imported("_posixsubprocess", partial(_move, "fork_exec"))
@@ -128,6 +132,16 @@ def start_unfiltered_thread() -> None:
         _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
 
+def _excuse_our_thread() -> None:
+    """Python warns of a fork beside other threads. Ours only waits, so it should not count."""
+    filters: Any = warnings.filters
+    with context.live(), suppress(OSError):
+        if _FORK_WARNING in filters:
+            filters.remove(_FORK_WARNING)
+        if _unfiltered and _unfiltered[1] == context.generation and len(posix.listdir("/proc/self/task")) == 2:
+            filters.insert(0, _FORK_WARNING)
+
+
 def _move(name: str, module: ModuleType) -> None:
     replace(module, name, _moved(getattr(module, name), takes_long=name == "system"))
 
@@ -142,9 +156,10 @@ def _moved(function: Callable[..., Any], takes_long: bool = False) -> Callable[.
     """The same function, run on the thread that has no filter, for the caller's lane."""
 
     def moved(*args: Any, **kwargs: Any) -> Any:
-        lane, caller = context.here(), sys._getframe()
+        lane = context.here()
         if lane is not None and takes_long:  # its boundary uses `subprocess`
             return function(*args, **kwargs)
+        caller: FrameType | None = sys._getframe()
 
         def within_the_run() -> Any:
             previous, token = context.enter(lane), culprits.ON_BEHALF_OF.set(caller)
@@ -155,7 +170,10 @@ def _moved(function: Callable[..., Any], takes_long: bool = False) -> Callable[.
                 culprits.ON_BEHALF_OF.reset(token)
                 context.enter(previous)
 
-        return unfiltered(partial(function, *args, **kwargs) if lane is None else within_the_run, takes_long)
+        try:
+            return unfiltered(partial(function, *args, **kwargs) if lane is None else within_the_run, takes_long)
+        finally:
+            caller = None  # a frame that refers to itself would keep the objects of all its callers alive
 
     return moved
 
@@ -206,6 +224,10 @@ def unfiltered(action: Callable[[], Any], takes_long: bool = False) -> Any:
             done.acquire()
         except BaseException as error:
             interruption = error
-    if (failure := interruption or outcome[1]) is not None:
-        raise failure
-    return outcome[0]
+    try:
+        if (failure := interruption or outcome[1]) is not None:
+            raise failure
+        return outcome[0]
+    finally:  # an error leads back to this frame
+        failure = interruption = None
+        outcome.clear()
