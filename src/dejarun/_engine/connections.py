@@ -102,6 +102,11 @@ def check_login(run: Run, address: str, has_placeholder: bool) -> None:
         )
 
 
+def other_model(run: Run) -> str | None:
+    """What a fork's `--model` names."""
+    return None if (player := _player(run)) is None else player.changes.model
+
+
 @contextmanager
 def waiting(run: Run, for_the_world: bool) -> Iterator[None]:
     """Around a wait that is no event. Other threads go on meanwhile, and a wait for the world is no stall."""

@@ -74,9 +74,11 @@ def _reply(call: Call, value: Any, recorded: list[Answer]) -> Answers:
         content_type, pieces = "text/plain" if isinstance(value, str) else "application/json", [_text(value)]
     headers = [["content-type", content_type], ["content-length", str(sum(map(len, pieces)))]]
     head = {"status": 200, "reason": "OK", "version": "HTTP/1.1", "headers": headers}
-    pushed = "response." if call.request["extra"].get("client") in ("aiohttp", "websocket on a loop") else ""
-    sent: Answers = [("sent", None)] if call.request["extra"].get("client") == "http.client" else []
-    return [*sent, (f"{pushed}head", head), *((f"{pushed}body", piece) for piece in (*pieces, None))]
+    client = call.request["extra"].get("client", "")
+    pushed = "response." if client in ("aiohttp", "websocket on a loop") else ""
+    sent: Answers = [("sent", None)] if client == "http.client" else []
+    end = [] if client.startswith("websocket") else [None]  # there a reply's last message ends it
+    return [*sent, (f"{pushed}head", head), *((f"{pushed}body", piece) for piece in (*pieces, *end))]
 
 
 def _shaped_like(value: Any, sample: Data) -> Any:

@@ -249,6 +249,8 @@ class Fork(Player):
         elif call.kind == "socket" and "url" in (opening := call.request.get("extra", {})):
             with context.live():
                 self._check_credentials(call._replace(request=opening))
+                if "body" in opening:  # a server that hears speech answers unasked
+                    self._check_hosted_tools(opening, replaced)
         elif mcp_traffic.is_mcp_tool(call.kind, call.request):
             with context.live():
                 if self._mcp.is_in_a_child(call.name) and not {"process", "all"} & {*self.changes.live}:
@@ -289,17 +291,19 @@ class Fork(Player):
             why = "This request was not sent: it lets the provider run a tool that can act, and no tape can stop that."
             raise self.diverged([why, f"To let it, add {flags}"], replaced)
 
-    def _check_credentials(self, call: Call) -> None:
-        request, taped = call.request, self.recording.facts.get("env", {})
+    def require_keys(self, request: dict[str, Data]) -> None:
+        """Stop if a live request's URL or headers hold a placeholder where a key belongs."""
         if credentials.holds_placeholder(request):
+            taped = self.recording.facts.get("env", {})
             raise self.trouble(credentials.missing_message(credentials.missing_for(request, taped, self._caller)))
+
+    def _check_credentials(self, call: Call) -> None:
+        self.require_keys(request := call.request)
         host = urlsplit(request["url"]).netloc
         if host not in self._hosts:
-            by_name = [what for what in (*self.changes.live, *self.changes.allow) if what.startswith("http:")]
+            whats = (what.partition(":") for what in (*self.changes.live, *self.changes.allow))
+            by_name = [f"http:{place}" for kind, _, place in whats if kind in ("http", "socket")]
             as_plain = Call("http", call.name, {"url": f"http://{host}/", "body": b""})
-            by_name += (
-                f"http:{what[7:]}" for what in (*self.changes.live, *self.changes.allow) if what[:7] == "socket:"
-            )
             vouched = names(by_name, as_plain) or not credentials.tape_chose(request["url"], self.recording, self._own)
             self._hosts[host] = vouched
         # A gRPC channel may add a key of its own.

@@ -7,7 +7,7 @@ from urllib.parse import quote, urlsplit
 
 from dejarun._errors import DejarunError
 from dejarun._providers.composing import check_reply, reply
-from dejarun._providers.endpoints import format_of, model_in, model_span
+from dejarun._providers.endpoints import format_of, model_in, model_span, requested_in
 from dejarun._tape import http
 
 __all__ = [
@@ -65,9 +65,8 @@ def _body(request: Json) -> Json | None:
 
 def requested_model(request: Json) -> str | None:
     """The model that a tape's HTTP request names, in its body or else in its URL."""
-    if isinstance(named := (_body(request) or {}).get("model"), str) and named:
-        return named
-    return model_in(request["url"])
+    named = (_body(request) or {}).get("model")
+    return requested_in(request["url"], named if isinstance(named, str) else "")
 
 
 def rewrite(request: Json, model: str | None, params: Json) -> Json | None:
@@ -79,7 +78,7 @@ def rewrite(request: Json, model: str | None, params: Json) -> Json | None:
     format, before, body = format_of(address.path), _body(request), _body(request)
     if body is None or format == "embeddings" or address.path.lower().endswith("counttokens"):
         return None
-    url = request["url"]
+    url, headers = request["url"], request["headers"]
     if model:
         span = model_span(path := address.path)
         if span and model_in(url) != model:
@@ -87,6 +86,8 @@ def rewrite(request: Json, model: str | None, params: Json) -> Json | None:
             url = address._replace(path=path[: span.start] + name + path[span.stop :]).geturl()
         if address.scheme == "grpc" and format == "gemini":  # the name of a resource
             body["model"] = f"{str(body.get('model')).rpartition('/')[0]}/{model.rpartition('/')[2]}"
+            routing = f"model={quote(body['model'])}"
+            headers = [[name, routing if name == "x-goog-request-params" else value] for name, value in headers]
         elif "model" in body or not span:
             body["model"] = model
     for name, value in params.items():
@@ -94,8 +95,10 @@ def rewrite(request: Json, model: str | None, params: Json) -> Json | None:
     if body == before:
         return None if url == request["url"] else request | {"url": url}
     content = json.dumps(body, separators=(",", ":")).encode()
-    headers = [pair for pair in request["headers"] if pair[0].lower() not in _OF_THE_OLD_BODY]
-    return request | {"url": url, "headers": [*headers, ["Content-Length", str(len(content))]], "body": content}
+    if address.scheme != "grpc":  # whose messages state their own length
+        kept = (pair for pair in headers if pair[0].lower() not in _OF_THE_OLD_BODY)
+        headers = [*kept, ["Content-Length", str(len(content))]]
+    return request | {"url": url, "headers": headers, "body": content}
 
 
 def _place(format: str | None, body: Json, name: str) -> list[str]:
@@ -173,11 +176,6 @@ def check_model(url: str, provider: str | None, model: str, recorded: str | None
     """
     address = urlsplit(url)
     format = format_of(address.path)
-    if address.scheme.startswith("ws") and address.path.rstrip("/").endswith("/realtime") and model != recorded:
-        raise DejarunError(
-            "a Realtime session names its model as it connects, so --model cannot change it. Change the agent's code, "
-            "and replay it with --live model."
-        )
     own = {"responses": "openai", "interactions": "gemini"}.get(format or "", format)
     wanted = family_of(model)
     if wanted is None or own not in _FAMILIES or wanted == own or provider not in (own, "vertex"):

@@ -70,6 +70,12 @@ def model_in(url: str) -> str | None:
     return unquote(path[span]) if (span := model_span(path)) else None
 
 
+def requested_in(url: str, named: str) -> str | None:
+    """The model that a request asks for, given what its body names. Google's gRPC names the path of a resource."""
+    is_a_resource = url.startswith("grpc:") and urlsplit(url).path.startswith("/google.")
+    return (named.rpartition("/")[2] if is_a_resource else named) or model_in(url)
+
+
 def format_of(path: str) -> str | None:
     """The wire format that a request to this path is written in."""
     return next((name for pattern, name in _FORMAT_OF_PATH if re.search(pattern, path.lower())), None)

@@ -10,8 +10,9 @@ _HARMLESS = re.compile(
     r"function|custom|namespace|toolspec|cachepoint|computer|browsertoolset|localshell|applypatch|bash|texteditor"
     r"|memory|wait\d"
     r"|(web|file|google|tool|browser|enterpriseweb|parallelai|exaai)search|(retrieval|googlemaps|clock|videoread)$"
-    r"|advisor\d"
+    r"|(x|collections|attachment)search$|advisor\d"
 )
+_LABELS = ("server_label", "serverLabel", "mcp_server_name", "name")
 _ADDING_TOOLS = {"additional_tools": "tools", "tool_search_output": "tools", "system_input": "added_tools"}
 
 
@@ -30,7 +31,7 @@ def _kinds_that_act(tool: Json) -> list[str]:
 def _names(tool: Json) -> Iterator[list[str]]:
     for kind in _kinds_that_act(tool):
         for spec in objects(tool.get(kind)) or [tool]:
-            label = string(spec.get("server_label") or spec.get("mcp_server_name") or spec.get("name"))
+            label = string(next(filter(None, map(spec.get, _LABELS)), None))
             general = "mcp" if kind.startswith("mcp") else re.sub(r"_(\d+|toolset)$", "", kind)
             yield [label, general] if label else [general]
 

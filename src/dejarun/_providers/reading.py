@@ -45,6 +45,10 @@ _PROVIDER_OF_HOST = {
     "deepseek.com": "deepseek", "openrouter.ai": "openrouter", "api.together.": "together", "api.x.ai": "xai",
     "fireworks.ai": "fireworks", "cerebras.ai": "cerebras", "perplexity.ai": "perplexity",
 }  # fmt: skip
+_PROVIDER_OF_PATH = {
+    "/publishers/": "vertex", "/google.cloud.aiplatform.": "vertex", "/model/": "bedrock",
+    "/openai/deployments/": "azure",
+}  # fmt: skip
 _PROVIDER_OF_FORMAT = {
     "responses": "openai", "embeddings": "openai", "interactions": "gemini", "converse": "bedrock", "invoke": "bedrock",
 }  # fmt: skip
@@ -158,7 +162,7 @@ def read_prompt(url: str, body: bytes, format: str, histories: Histories | None 
     def reader(asked: Json) -> Prompt:
         prompt: Prompt = _FORMATS[_request_format(asked, format)].prompt(asked)
         # An Azure deployment is a name that the user chose, so the body's model says more.
-        prompt.requested_model = string(asked.get("model")) or endpoints.model_in(url)
+        prompt.requested_model = endpoints.requested_in(url, string(asked.get("model")))
         return prompt
 
     text = body.decode("utf-8-sig", "replace").lstrip()
@@ -206,9 +210,8 @@ def _counted_by_bedrock(headers: Any, events: list[Json]) -> Json | None:
 def _provider(host: str, path: str, format: str) -> str:
     if known := next((name for part, name in _PROVIDER_OF_HOST.items() if part in host), None):
         return known
-    for pattern, name in (("/publishers/", "vertex"), ("/model/", "bedrock"), ("/openai/deployments/", "azure")):
-        if pattern in path:
-            return name
+    if known := next((name for part, name in _PROVIDER_OF_PATH.items() if part in path), None):
+        return known
     if format == "embeddings" and not path.endswith("/embeddings"):
         return "ollama" if "/api/" in path else "gemini"
     return _PROVIDER_OF_FORMAT.get(format, format)

@@ -154,6 +154,7 @@ class Conversation:
             extra["writes"] = request.writes
         if protocol.path and (request.role == "opening" or (self.in_a_fork and protocol.what == "model")):
             extra |= {"url": self._url(), "headers": protocol.headers}
+            extra |= {"body": protocol.offers()} if self.in_a_fork else {}
         name = f"{request.name} {self.address}" if request.name in ("connect", "send") else request.name
         name = name if type(protocol) is Protocol else f"{protocol.name} {name}"
         return Call("socket", name, asked | {"extra": extra}, numbered=is_step and not self._is_ignored)
@@ -196,6 +197,7 @@ class Conversation:
                 raise ConnectionResetError(errno.ECONNRESET, os.strerror(errno.ECONNRESET))
             return self.link
         self._check_missed(self._opener.refuse)
+        self.protocol.other_model = connections.other_model(self._opener)
         link = self.link if isinstance(self.link, ForkLink) else ForkLink(self.target)
         while self._missed:
             earlier, raw = self._missed.pop(0)

@@ -101,6 +101,7 @@ class NativeCall:
         self.message: Any = None  # the latest that was serialized
         self._lane, self._channel, self._method = lane, channel, method.decode()
         self._deserializer, self._deadline = deserializer, deadline
+        self._timeout = None if deadline is None else deadline - time.time()
         self._arguments: tuple[Any, ...] = ()
         self._rpc: Rpc | None = None
         self._real: Any = None
@@ -129,8 +130,13 @@ class NativeCall:
         if rpc.crossing is None:
             self._end(grpc_calls.IGNORED)
         else:
-            rpc.crossing.only_live(lambda: setattr(self, "_real", self._channel.call(*self._arguments)))
+            rpc.crossing.only_live(self._make_real)
         return rpc
+
+    def _make_real(self) -> None:
+        """The deadline is set anew, since a fork's clock is that of its tape."""
+        method, _, *more = self._arguments
+        self._real = self._channel.call(method, None if self._timeout is None else time.time() + self._timeout, *more)
 
     async def _do(self, op: str, live: Callable[[], Any]) -> None:
         if self._rpc is not None and self._rpc.crossing is not None:
@@ -142,7 +148,7 @@ class NativeCall:
     async def unary_unary(self, request: bytes, metadata: Any, *more: Any) -> bytes | None:
         rpc, self._is_unary = self._begin(metadata, request), True
         if rpc.crossing is not None:
-            rpc.crossing.only_live(lambda: self._await_reply(self._real.unary_unary(rpc.request, metadata, *more)))
+            rpc.crossing.only_live(lambda: self._await_reply(self._real.unary_unary(rpc.request, rpc.metadata, *more)))
         await self.status()
         return self._messages[0] if self._messages else None
 
@@ -151,14 +157,14 @@ class NativeCall:
 
     async def initiate_unary_stream(self, request: bytes, metadata: Any, *more: Any) -> None:
         rpc = self._begin(metadata, request)
-        await self._do("sent", lambda: self._real.initiate_unary_stream(rpc.request, metadata, *more))
+        await self._do("sent", lambda: self._real.initiate_unary_stream(rpc.request, rpc.metadata, *more))
 
     async def _initiate(self, start: Callable[[Any], Any], observer: Callable[[], object]) -> None:
         """Messages may be written once the metadata has gone, which is long before a reply."""
 
         async def live() -> None:
             sent = asyncio.get_running_loop().create_future()
-            self._await_reply(start(lambda *_: sent.done() or sent.set_result(None)))
+            self._await_reply(start(lambda *_: None if sent.done() else sent.set_result(None)))
             assert self._reply is not None
             await asyncio.wait([sent, self._reply], return_when=asyncio.FIRST_COMPLETED)
 
@@ -197,13 +203,20 @@ class NativeCall:
     # Receiving
 
     async def _live_head(self) -> dict[str, Data]:
-        if self._reply is not None:
-            await asyncio.shield(self._reply)
-        return grpc_calls.head(await self._real.initial_metadata())
+        head = asyncio.ensure_future(self._real.initial_metadata())
+        try:
+            if self._reply is not None:
+                await asyncio.wait([head, self._reply], return_when=asyncio.FIRST_COMPLETED)
+                if self._reply.done():
+                    self._reply.result()  # raises if the call could not be made
+            return grpc_calls.head(await head)
+        finally:
+            head.cancel()
 
     async def _live_message(self) -> bytes | None:
         if self._is_unary and self._reply is not None:
-            return await self._reply if self._real.is_ok() else None
+            raw = await asyncio.shield(self._reply)
+            return raw if self._real.is_ok() else None
         raw = await self._real.receive_serialized_message()
         return None if raw is grpc.aio.EOF else raw
 

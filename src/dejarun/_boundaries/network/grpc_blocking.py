@@ -31,19 +31,13 @@ _SLICE = 0.05  # seconds between looks at whether a call still takes requests
 
 def install(module: ModuleType) -> None:
     if module.__name__ == "grpc._plugin_wrapping":
-        return _patch_credentials(module._Plugin)
+        return grpc_calls.patch_credentials(module._Plugin)
     for name, streams in (("_UnaryUnaryMultiCallable", False), ("_StreamUnaryMultiCallable", True)):
         _patch_unary(getattr(module, name), streams)
     for name in ("_UnaryStreamMultiCallable", "_SingleThreadedUnaryStreamMultiCallable", "_StreamStreamMultiCallable"):
         cls = getattr(module, name)
         _patch(cls, "__call__", cls.__call__, name.startswith("_Stream"), lambda call: call)
     _patch_connectivity(module.Channel)
-
-
-def _patch_credentials(cls: Any) -> None:
-    """grpcio fetches a call's token in a thread of its own, and only for a real call."""
-    real = cls.__call__
-    wrap(cls, "__call__")(lambda *args: context.call_live(lambda: real(*args)))
 
 
 def _patch_unary(cls: Any, streams: bool) -> None:
@@ -72,6 +66,7 @@ def _patch(cls: Any, name: str, start: Any, streams: bool, finish: Callable[[_Ca
             setattr(of_bytes, slot, None)
         call = _Call(rpc, self._response_deserializer, given.get("timeout"), is_unary=start.__name__ == "future")
         requests = call.send_all(request, self._request_serializer) if streams else rpc.request
+        given["metadata"] = rpc.metadata
         if rpc.crossing is not None:
             rpc.crossing.only_live(lambda: setattr(call, "real", start(of_bytes, requests, **given)))
         return finish(call)
@@ -101,9 +96,11 @@ class _Call(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[misc,unused-
             outbox: Queue[bytes | None] = Queue(1)
 
         def put(raw: bytes | None) -> bool:
+            """False once the call has ended."""
             while self.real is None or not self.real.done():
                 with suppress(Full):
-                    return outbox.put(raw, timeout=_SLICE) is None  # type: ignore[func-returns-value]
+                    outbox.put(raw, timeout=_SLICE)
+                    return True
             with suppress(Full):
                 outbox.put_nowait(None)
             return False

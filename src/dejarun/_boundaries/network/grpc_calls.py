@@ -6,24 +6,30 @@ Its answers are a `head`, a `body` for each message, and a `status`.
 from __future__ import annotations
 
 import sys
-from base64 import b64decode, b64encode
-from collections.abc import Iterable
+import weakref
+from base64 import b64encode
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from typing import Any
 from urllib.parse import quote
 
+from dejarun._boundaries._patching import wrap
 from dejarun._boundaries.http import exchange
 from dejarun._boundaries.network import grpc_messages
 from dejarun._engine import context
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import Codec, Crossing, NotOnTape
+from dejarun._errors import Divergence
+from dejarun._providers.endpoints import names_model
+from dejarun._tape import values
 from dejarun._tape.records import Data
 
 Metadata = tuple[tuple[str, Any], ...]
 OK: dict[str, Data] = {"code": "OK", "details": "", "trailers": [], "debug": ""}
 CANCELLED = OK | {"code": "CANCELLED", "details": "Locally cancelled by application!"}
 IGNORED = OK | {"code": "UNAVAILABLE", "details": "Connection refused (a host in ignore_hosts, during a replay)"}
+_forks: weakref.WeakSet[Any] = weakref.WeakSet()  # those that have made a live call
 
 
 class RpcError(Exception):
@@ -42,7 +48,25 @@ def pairs(metadata: Iterable[Any] | None) -> list[list[str]]:
 
 def metadata_of(stored: list[list[str]]) -> Metadata:
     datum = sys.modules["grpc._cython.cygrpc"]._Metadatum
-    return tuple(datum(name, b64decode(value + "==") if name.endswith("-bin") else value) for name, value in stored)
+    return tuple(datum(name, grpc_messages.bytes_of(text) if name.endswith("-bin") else text) for name, text in stored)
+
+
+def patch_credentials(cls: Any) -> None:
+    """grpcio asks a channel's credentials for a token in a thread of its own, and only for a real call."""
+    real = cls.__call__
+
+    @wrap(cls, "__call__")
+    def _(self: Any, url: Any, method: Any, callback: Callable[[Any, Any, bytes | None], object]) -> None:
+        def checked(metadata: Any, code: Any, details: bytes | None) -> object:
+            try:
+                with context.live():
+                    for fork in [each for each in _forks if not each.finished]:
+                        fork.require_keys({"url": "", "headers": pairs(metadata)})
+            except Divergence:  # it sticks, and the caller is about to meet it
+                return callback(None, sys.modules["grpc._cython.cygrpc"].StatusCode.unauthenticated, b"no key")
+            return callback(metadata, code, details)
+
+        context.call_live(lambda: real(self, url, method, checked))
 
 
 def head(metadata: Any) -> dict[str, Data]:
@@ -78,22 +102,33 @@ class Rpc:
             cls, self.request = (grpc_messages.class_of(request[0]), request[1]) if request else (None, b"")
             body = grpc_messages.to_line(cls, self.request).rstrip() if request else b""
         self.codec: Codec[bytes | None] = Codec(self._dump, self._load)
+        self.metadata, self._is_model = metadata, names_model(method)
         self.crossing: Crossing | None = None
         with suppress(NotOnTape):
             self.crossing = exchange.begin(
                 lane, "grpc", "POST", f"grpc://{_host(target)}{method}", pairs(metadata), body
             )
-        if self.crossing is not None and self.crossing.outgoing is not None:
+        if self.crossing is not None and self.crossing.is_live_in_a_replay:
+            _forks.add(lane.run.set_up())
+        if self.crossing is not None and (outgoing := self.crossing.outgoing) is not None:
+            self.metadata = metadata_of(outgoing["headers"])
             try:
-                self.request = grpc_messages.from_line(cls, self.crossing.outgoing["body"], strict=True)
-            except (ValueError, LookupError, TypeError, AttributeError) as error:
+                self.request = grpc_messages.from_line(cls, outgoing["body"], strict=True)
+            except grpc_messages.Misfit as error:
                 lane.run.refuse(f"--param or --model does not fit this request: {error}")
 
     def _dump(self, raw: bytes | None) -> Data:
         return None if raw is None else grpc_messages.to_line(self._replies, raw)
 
     def _load(self, line: Data) -> bytes | None:
-        return None if line is None else grpc_messages.from_line(self._replies, line)
+        """A recorded line may have fields that the class has since lost, and so may a model's reply that we wrote."""
+        if line is None:
+            return None
+        is_the_users = not (line.endswith(b"\n") or self._is_model)
+        try:
+            return grpc_messages.from_line(self._replies, line, strict=is_the_users)
+        except grpc_messages.Misfit as error:
+            raise values.Unloadable(str(error)) from None
 
     def note_sent(self, message: Any, raw: bytes) -> None:
         """One message of a stream of requests."""

@@ -6,6 +6,7 @@ types with a form of their own. So nothing has to be looked up, and every messag
 
 from __future__ import annotations
 
+import binascii
 import json
 from base64 import b64decode, b64encode
 from typing import Any
@@ -14,8 +15,16 @@ _STRUCT, _VALUE, _LIST = (f"google.protobuf.{name}" for name in ("Struct", "Valu
 _TYPE_MESSAGE, _TYPE_GROUP, _TYPE_BYTES, _TYPE_ENUM, _TYPE_STRING, _TYPE_BOOL = 11, 10, 12, 14, 9, 8
 
 
-class UnknownField(ValueError):
-    pass
+class Misfit(Exception):
+    """JSON cannot be made into the message that is wanted."""
+
+
+def bytes_of(text: str) -> bytes:
+    """Decodes base64. A placeholder that is none stands for its own letters."""
+    try:
+        return b64decode(text + "==", altchars=b"-_")
+    except binascii.Error:
+        return text.encode()
 
 
 def class_of(thing: Any) -> Any:
@@ -30,24 +39,30 @@ def to_line(cls: Any, raw: bytes) -> bytes:
     """One line of JSON. What is no known message becomes a string that spells its bytes."""
     if cls is not None:
         try:
-            return (
-                json.dumps({"value": _plain(m)} if _is_json(m := cls.FromString(raw)) else _plain(m)).encode() + b"\n"
-            )
+            plain = _plain(message := cls.FromString(raw))
+            return json.dumps({"value": plain} if _is_json(message) else plain).encode() + b"\n"
         except Exception:  # the program's own deserializer is about to say what is wrong
             pass
     return json.dumps(raw.decode(errors="surrogateescape")).encode() + b"\n"
 
 
 def from_line(cls: Any, line: bytes, strict: bool = False) -> bytes:
-    """Raises `UnknownField`, if `strict`, for a key that the message lacks."""
+    """The bytes of a message. A line with no line break is the user's, and with no class it is taken as it is.
+
+    Raises:
+        Misfit: A value has the wrong type, or with `strict` a key is no field.
+    """
+    if line.startswith(b'"') and line.endswith(b"\n"):
+        return json.loads(line).encode(errors="surrogateescape")  # type: ignore[no-any-return]
+    if cls is None:
+        return line
+    message = cls()
     try:
         value = json.loads(line)
-    except ValueError:  # text that `--set` gave
-        return line
-    if isinstance(value, str) or cls is None:
-        return value.encode(errors="surrogateescape") if isinstance(value, str) else line
-    message = cls()
-    _fill(message, value.get("value") if _is_json(message) else value, strict)
+        _fill(message, value.get("value") if _is_json(message) else value, strict)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        fields = ", ".join(field.json_name for field in cls.DESCRIPTOR.fields)
+        raise Misfit(f"it is no {cls.DESCRIPTOR.full_name}, an object with the fields {fields}: {error}") from None
     return message.SerializePartialToString()  # type: ignore[no-any-return]
 
 
@@ -106,7 +121,7 @@ def _fill(message: Any, data: Any, strict: bool) -> None:
         if (field := _field(descriptor, key)) is not None:
             _set(message, field, value, strict)
         elif strict:
-            raise UnknownField(f"{descriptor.full_name} has no field {key!r}")
+            raise ValueError(f"{descriptor.name} has no field {key!r}")
 
 
 def _field(descriptor: Any, key: str) -> Any:
@@ -144,4 +159,4 @@ def _set(message: Any, field: Any, value: Any, strict: bool) -> None:
 def _scalar(field: Any, value: Any) -> Any:
     if field.type == _TYPE_ENUM and isinstance(value, str):
         return field.enum_type.values_by_name[value].number
-    return b64decode(value + "==", altchars=b"-_") if field.type == _TYPE_BYTES else value
+    return bytes_of(value) if field.type == _TYPE_BYTES else value

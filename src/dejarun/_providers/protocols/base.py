@@ -48,6 +48,7 @@ class Protocol:
     database = ""
     path = ""  # with `headers`: what a WebSocket was opened with
     unasked: Request | None = None  # a step that the server has just begun
+    other_model: str | None = None  # the one that a fork asks for, where the connection itself names a model
 
     def __init__(self) -> None:
         self.unsent = bytearray()  # the start of a request
@@ -83,6 +84,10 @@ class Protocol:
 
     def change_hands(self) -> None:
         """Another run has borrowed the connection. Its replay will have a new one."""
+
+    def offers(self) -> bytes:
+        """The tools that a model's server may run on this connection, as the body of a request would list them."""
+        return b"{}"
 
     def ends_model_reply(self, stored: Data) -> bool:
         return False

@@ -10,10 +10,10 @@ import zlib
 from base64 import b64encode
 from collections import deque
 from hashlib import sha1
-from typing import Any
+from typing import Any, NamedTuple
 
 from dejarun._providers.protocols.base import Framed, Request, big, http_head, little, readable
-from dejarun._providers.protocols.model_sockets import ModelSocket, model_socket
+from dejarun._providers.protocols.model_sockets import ModelSocket, Speech, model_socket
 from dejarun._tape.records import Data
 
 _MORE, _TEXT, _BINARY, _CLOSE, _PING, _PONG = 0, 1, 2, 8, 9, 10
@@ -36,6 +36,15 @@ def _header(data: bytes | bytearray) -> tuple[int, int]:
     """Its length, and that of the payload."""
     width = {126: 2, 127: 8}.get(data[1] & 0x7F, 0)
     return 2 + width + 4 * (data[1] >> 7), big(data[2 : 2 + width]) if width else data[1] & 0x7F
+
+
+class _Message(NamedTuple):
+    """A frame of the client's, as `resent` needs it."""
+
+    opcode: int
+    payload: bytes
+    final: bool
+    speech: Speech | None = None
 
 
 class _Direction:
@@ -112,7 +121,7 @@ class WebSocket(Framed):
         return Request(f"open {self.path.partition('?')[0]}", content, "opening", False)
 
     def _read(self, opcode: int, payload: bytes, final: bool) -> Request:
-        kind, message = _KINDS.get(opcode, "frame"), (opcode, payload, final)
+        kind, message = _KINDS.get(opcode, "frame"), _Message(opcode, payload, final)
         if opcode == _PING:
             self._pings.append(payload)
         if opcode >= _CLOSE:
@@ -121,6 +130,7 @@ class WebSocket(Framed):
         request = Request(_name(content, kind), content if opcode == _TEXT else {kind: content}, message=message)
         if self._model is None or opcode != _TEXT:
             return request
+        request = request._replace(message=message._replace(speech=self._model.speech_of(payload)))
         return request._replace(writes=False, prepares=self._model.keeps_state, asks_model=self._model.sent(payload))
 
     def replies(self, data: bytes) -> list[Data]:
@@ -168,13 +178,23 @@ class WebSocket(Framed):
         """Nothing is compressed: the client's compressor remembers messages that this server never got."""
         if request.role == "opening":
             lines = raw.split(b"\r\n")
+            if self._model is not None and self.other_model:
+                path = self._model.path_for(self.path, self.other_model)
+                lines[0] = lines[0].replace(self.path.encode("latin-1"), path.encode("latin-1"), 1)
             return b"\r\n".join(line for line in lines if not line.lower().startswith(b"sec-websocket-extensions"))
         if request.message is None:
             return raw
-        opcode, payload, final = request.message
+        opcode, payload, final, speech = request.message
+        if speech is not None and (payload := speech.resent(payload)) is None:
+            return b""
         if rewritten is not None and self._model is not None and request.asks_model is not None:
             payload = self._model.rewritten(payload, request.asks_model, rewritten)
+        if self._model is not None and self.other_model:
+            payload = self._model.message_for(payload, self.other_model)
         return frame(opcode, payload, final, from_client=True)
+
+    def offers(self) -> bytes:
+        return json.dumps(self._model.offers() if self._model is not None else {}).encode()
 
     def retold(self, stored: Data) -> list[bytes]:
         events = self._model.retold(stored) if self._model is not None else []
