@@ -137,7 +137,7 @@ class _Call(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[misc,unused-
 
     def _live_message(self) -> bytes | None:
         try:
-            return self.real.result() if self._is_unary else next(self.real, None)  # type: ignore[no-any-return]
+            return self.real.result() if self._is_unary else next(self.real, None)
         except (grpc.RpcError, grpc.FutureCancelledError):
             return None
 
