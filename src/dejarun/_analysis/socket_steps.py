@@ -26,6 +26,12 @@ class SocketStep(Step):
         replies = [a.value for a in self._answers if http.is_op(a.op, "body") and a.error is None and a.value != END]
         return jsonable(protocols.describe(self._begin.request["protocol"], replies)) if replies else None
 
+    def _only_found_nothing(self, error: str) -> bool:
+        """Whether a read that failed so was only a look for more."""
+        if error.endswith("TimeoutError"):
+            return any(http.is_op(answer.op, "body") and answer.error is None for answer in self._answers)
+        return error.rpartition(".")[2].startswith(("BlockingIO", "SSLWant"))
+
     def _take(self, answer: Answer) -> None:
         if answer.op == "closed" and self._last is not None:
             return
@@ -36,5 +42,5 @@ class SocketStep(Step):
         error = answer.value if http.is_op(answer.op, "lost") else answer.error
         if not isinstance(error, dict):
             self._error = None
-        elif not str(error.get("type")).startswith(("BlockingIO", "SSLWant")):
+        elif not self._only_found_nothing(str(error.get("type"))):
             self._error = {key: jsonable(error.get(key)) for key in ("type", "message")}

@@ -12,6 +12,7 @@ from functools import update_wrapper
 from types import ModuleType
 from typing import Any
 
+from dejarun._boundaries.network import listeners
 from dejarun._engine import context, seal
 
 _IMMUTABLE = 1 << 8  # of a type's flags
@@ -32,6 +33,8 @@ def install(module: ModuleType) -> None:
 
 
 def _of_socket(sock: Any) -> str | None:
+    if sock in listeners.pairs:
+        return None
     try:
         peer = sock.getpeername()  # a socket pair has none
     except OSError:

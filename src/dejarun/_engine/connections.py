@@ -111,7 +111,7 @@ def other_model(run: Run) -> str | None:
 def waiting(run: Run, for_the_world: bool) -> Iterator[None]:
     """Around a wait that is no event. Other threads go on meanwhile, and a wait for the world is no stall."""
     player: Any = _player(run)
-    pending = getattr(player, "in_flight", set()) if for_the_world else set()
+    pending: set[object] = getattr(player, "in_flight", set()) if for_the_world else set()
     pending.add(token := object())
     try:
         if player is not None:

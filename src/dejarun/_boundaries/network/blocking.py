@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _socket
 import errno
 import io
 import os
@@ -16,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from dejarun._boundaries import native
 from dejarun._boundaries._patching import wrap
-from dejarun._boundaries.network import names
+from dejarun._boundaries.network import listeners, names
 from dejarun._engine import context, seal
 from dejarun._engine.seam import TYPED, NotOnTape
 
@@ -25,8 +24,6 @@ if TYPE_CHECKING:
 
 _attached: dict[int, tuple[weakref.ref[Any], Connection]] = {}  # by descriptor
 _FAMILIES = (socket.AF_INET, socket.AF_INET6, socket.AF_UNIX)
-_TCP_INFO = getattr(socket, "TCP_INFO", 0) if sys.platform == "linux" else 0
-_DATA_SEGMENTS_SENT = slice(156, 160)  # `tcpi_data_segs_out`, in Linux's `struct tcp_info`
 
 
 def connection_of(file: Any, _attached: dict[int, Any] = _attached) -> Connection | None:
@@ -130,10 +127,12 @@ def _patch_connecting(cls: Any) -> None:
             raise BlockingIOError(errno.EINPROGRESS, os.strerror(errno.EINPROGRESS))
 
     @wrap(cls, "connect")
-    def _(self: Any, address: Any, /) -> None:
+    def _(self: Any, address: Any, /) -> Any:
         if connection_of(self) is not None:  # asked again, to learn whether it has connected
-            return _ask(self, "connect", lambda: connect(self, address))  # type: ignore[no-any-return]
-        return taped(self, address) if may_tape(self, address) else connect(self, address)
+            return _ask(self, "connect", lambda: connect(self, address)) or None
+        if not may_tape(self, address):
+            return connect(self, address)
+        return None if listeners.pair_up(self, address, connect) else taped(self, address)
 
     @wrap(cls, "connect_ex")
     def _(self: Any, address: Any, /) -> Any:
@@ -192,17 +191,6 @@ def _leave(connection: Connection, sock: Any, why: str) -> None:
     """The program is about to use a socket in a way that cannot be taped."""
     seal.connecting(f"{connection.address} {why}")
     detach(sock)
-
-
-def _was_used_natively(connection: Connection, sock: Any) -> bool:
-    """Whether the kernel has sent data that did not pass through Python's socket."""
-    if not (connection.is_real and connection.is_silent and sock.family != socket.AF_UNIX and _TCP_INFO):
-        return False
-    try:
-        info = _socket.socket.getsockopt(sock, socket.IPPROTO_TCP, _TCP_INFO, _DATA_SEGMENTS_SENT.stop)
-    except OSError:
-        return False
-    return any(info[_DATA_SEGMENTS_SENT])
 
 
 def _patch_traffic(cls: Any) -> None:
@@ -294,8 +282,7 @@ def _patch_closing(cls: Any) -> None:
         detach(sock)
         try:
             if not leaving():
-                if _was_used_natively(connection, sock):
-                    seal.connecting(f"{connection.address} that is written to by its descriptor")
+                connection.report_unseen_writes(sock)
                 connection.close()
         finally:
             real(sock)
@@ -315,7 +302,7 @@ def _patch_tls(cls: Any) -> None:
     create = cls._create.__func__
 
     def _create(
-        cls: Any, sock: Any, server_side: bool = False, do_handshake_on_connect: bool = True, **more: Any
+        cls: Any, /, sock: Any, server_side: bool = False, do_handshake_on_connect: bool = True, **more: Any
     ) -> Any:
         if (connection := connection_of(sock)) is None:
             return create(cls, sock, server_side, do_handshake_on_connect, **more)

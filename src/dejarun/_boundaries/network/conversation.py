@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import math
 import os
 from collections import deque
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any
 
 from dejarun._boundaries.network import exchanges, logins, names
 from dejarun._boundaries.network.exchanges import Exchange, Untaped
-from dejarun._boundaries.network.links import ForkLink, Link, Tls
+from dejarun._boundaries.network.links import ForkLink, Link, Tls, bytes_acknowledged
 from dejarun._engine import connections, context, seal
 from dejarun._engine.hosts import is_ignored
 from dejarun._engine.run import Lane
@@ -34,11 +35,12 @@ class Conversation:
         self.facts: dict[str, Data] = {}
         self.exchanges: deque[Exchange] = deque()  # from the earliest that may still get a reply
         self.in_a_fork = lane is not None and lane.run.goes_live
-        self._opener = lane and lane.run
+        self._opener = None if lane is None else lane.run
         self._is_set_up = lane is not None and lane.n == SET_UP
         self._is_ignored = lane is not None and is_ignored(f"//{self.address}", lane.run.settings.ignore_hosts)
         self._scram = logins.Scram()
         self._writes = 0
+        self._bytes_sent: float = 0  # infinite once TLS adds its own
         self._user = self._opener  # the run that sent the latest request
         self._has_live_work = False  # in a fork: steps that are yet to be concluded
         self._is_encrypted = False  # by the program itself
@@ -52,11 +54,6 @@ class Conversation:
 
     def _linked(self) -> None:
         raise NotImplementedError
-
-    @property
-    def is_silent(self) -> bool:
-        """Whether the program has sent nothing that is known here."""
-        return not self._writes and type(self.protocol) is Protocol and "version" not in self.facts
 
     def is_taped_for(self, lane: Lane) -> bool:
         """Another run may borrow a connection only if replies cannot be those of a third."""
@@ -76,6 +73,7 @@ class Conversation:
         """The requests that a write completes."""
         self.detect(data, from_client=True)
         self._writes += 1
+        self._bytes_sent += len(data)
         lane = context.here()
         if lane is not None and lane.run is not self._user:
             self._user = lane.run
@@ -99,6 +97,7 @@ class Conversation:
     def begin_opening(self, name: str, tls: Tls | None = None) -> Exchange:
         """A chore in which the connection is made or changed, and no request is sent."""
         lane = names.taping()
+        self._bytes_sent += math.inf if tls else 0
         links = lane is not None and name == "connect" and connections.may_go_live(lane, self.address)
         return self.begin(tls or b"", Request(name, name, "greeting", False), links)
 
@@ -110,7 +109,7 @@ class Conversation:
         if lane is not None and lane.run.shadow is None and lane.run is not self._opener:
             exchanges.adopt(lane.run, self.address, self._greetings)
         call = self._call(request, links or (self.in_a_fork and self.link is not None))
-        exchange = Exchange(self._crossing(lane, call, request), request, lane and lane.run)
+        exchange = Exchange(self._crossing(lane, call, request), request, None if lane is None else lane.run)
         if lane is not None and self.protocol.what != "socket":
             lane.run.declare(connections.WHATS, self.address, self.protocol.what)
         if self.in_a_fork and request.role == "step":
@@ -128,6 +127,11 @@ class Conversation:
             self._miss(exchange, raw)
         self._began(exchange)
         return exchange
+
+    def report_unseen_writes(self, sock: Any) -> None:
+        """Native code may write to the descriptor of a socket. The kernel's count shows that."""
+        if self.link is not None and not self.in_a_fork and bytes_acknowledged(sock) > self._bytes_sent:
+            seal.connecting(f"{self.address} that is written to by its descriptor")
 
     def _check_login(self) -> None:
         if self._opener is not None and not self._opener.set_up().finished:
@@ -187,7 +191,7 @@ class Conversation:
         self.go_online(exchange)
         outgoing = exchange.crossing.outgoing
         if self.in_a_fork and self.protocol.path:
-            return self.protocol.resent(raw, exchange.request, outgoing and outgoing["body"])
+            return self.protocol.resent(raw, exchange.request, outgoing["body"] if outgoing else None)
         return raw
 
     def go_online(self, exchange: Exchange) -> Link:

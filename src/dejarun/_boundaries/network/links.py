@@ -7,6 +7,7 @@ import errno
 import os
 import select
 import socket
+import sys
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 _BLOCK = 1 << 16
+_ACKNOWLEDGED = slice(120, 128)  # `tcpi_bytes_acked`, in Linux's `struct tcp_info`
 _PATIENCE, _QUIET = 60.0, 0.05  # seconds: for a server to answer at all, and for it to have said everything
 
 
@@ -45,6 +47,17 @@ def socket_facts(sock: Any) -> dict[str, Data]:
         with suppress(OSError):
             facts[name] = getattr(sock, name)()
     return facts
+
+
+def bytes_acknowledged(sock: Any) -> int:
+    """At least so many bytes have reached the server. Only Linux tells, and only for TCP."""
+    if sys.platform != "linux" or sock is None:
+        return 0
+    try:
+        info = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _ACKNOWLEDGED.stop)
+    except (OSError, ValueError):
+        return 0
+    return int.from_bytes(info[_ACKNOWLEDGED], sys.byteorder) - 2  # opening and closing count as one each
 
 
 class Link:

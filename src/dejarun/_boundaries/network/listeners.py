@@ -1,17 +1,19 @@
 """Binding and listening. A replay does neither, and gives the program the recorded address.
 
 A listener is harmless until somebody calls it. What a caller sends is not recorded, so that is left to the seal.
+A thread that calls its own listener has only made a socket pair, and in a replay gets one.
 """
 
 from __future__ import annotations
 
 import _socket
+import _thread
 import os
 import sys
 from contextlib import suppress
 from types import ModuleType
-from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from dejarun._boundaries._patching import wrap
 from dejarun._engine import context, seal
@@ -21,7 +23,17 @@ from dejarun._engine.seam import TYPED, Call, NotOnTape
 
 _CALLED = "called listener"  # a table of facts: the addresses at which the recording accepted a connection
 _unbound: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # in a replay: a socket -> its recorded address
-listening: WeakSet[Any] = WeakSet()
+pairs: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # each end of a pair -> in a replay, its peer's address
+
+
+class _Listening(NamedTuple):
+    """Attributes: `thread`, which began it; `callers`, its own: their addresses, or in a replay their peers."""
+
+    thread: int
+    callers: list[Any]
+
+
+_listening: WeakKeyDictionary[Any, _Listening] = WeakKeyDictionary()
 
 
 def install(module: ModuleType) -> None:
@@ -32,6 +44,7 @@ def install(module: ModuleType) -> None:
         _patch_bind(module.socket)
         _patch_listen(module.socket)
         _patch_accept(module.socket)
+        _patch_pairs(module.socket)
 
 
 def _patch_bind(cls: Any) -> None:
@@ -77,7 +90,7 @@ def _patch_listen(cls: Any) -> None:
     def _(self: Any, *args: Any) -> None:
         if (lane := here()) is None:
             return real(self, *args)  # type: ignore[no-any-return]
-        listening.add(self)
+        _listening[self] = _Listening(_thread.get_ident(), [])
         if self in _unbound:
             _refuse_if_called(lane, self.getsockname())
             return _silence(self)
@@ -99,20 +112,78 @@ def _patch_accept(cls: Any) -> None:
 
     @wrap(cls, "accept")
     def _(self: Any) -> Any:
-        if (lane := here()) is None or self not in listening:
+        if (lane := here()) is None or self not in _listening:
             return real(self)
+        thread, callers = _listening[self]
+        is_a_loops = sys._getframe(1).f_globals.get("__name__", "").startswith("asyncio.")
+        if callers and thread == _thread.get_ident() and not is_a_loops:
+            if self in _unbound:
+                return callers[0], pairs[callers.pop(0)]
+            end, caller = real(self)
+            if caller in callers:
+                callers.remove(caller)
+                pairs[end] = None
+            else:
+                _note_call(lane, self.getsockname())
+            return end, caller
         accepted = []
 
         def live() -> None:
             with context.live():
                 accepted.append(_nobody_calls(self) if self in _unbound else real(self))
 
-        if sys._getframe(1).f_globals.get("__name__", "").startswith("asyncio."):
+        if is_a_loops:
             live()
         else:
             lane.run.turn(lane, "accept", live, lambda _: None)
         _note_call(lane, self.getsockname())
         return accepted[0]
+
+
+def pair_up(sock: Any, address: Any, connect: Any) -> bool:
+    """Connect a socket, if that is to a listener that this thread began."""
+    if here() is None:
+        return False
+    for listener, (thread, callers) in list(_listening.items()):
+        if thread == _thread.get_ident() and listener.fileno() >= 0 and listener.getsockname() == address:
+            with context.live():
+                if listener in _unbound:
+                    callers.append(_stand_in_pair(sock, address))
+                    return True
+                pairs[sock] = None
+                try:
+                    connect(sock, address)
+                finally:
+                    callers.append(sock.getsockname())
+            return True
+    return False
+
+
+def _stand_in_pair(sock: Any, address: Any) -> Any:
+    """Make a socket one end of a pair of Unix sockets, and give the other."""
+    import socket
+
+    near, far = socket.socketpair()
+    with near:
+        os.dup2(near.fileno(), sock.fileno(), inheritable=False)
+    sock.settimeout(sock.gettimeout())
+    own = (address[0], 0, *address[2:]) if isinstance(address, tuple) else ""
+    _unbound[sock], _unbound[far] = pairs[far], pairs[sock] = own, address
+    return far
+
+
+def _patch_pairs(cls: Any) -> None:
+    getpeername, setsockopt = cls.getpeername, cls.setsockopt
+
+    @wrap(cls, "getpeername")
+    def _(self: Any, pairs: Any = pairs) -> Any:
+        real = getpeername(self)
+        return pairs.get(self) or real
+
+    @wrap(cls, "setsockopt")
+    def _(self: Any, level: int, /, *args: Any) -> None:
+        if level != _socket.IPPROTO_TCP or not pairs.get(self):
+            setsockopt(self, level, *args)
 
 
 def _nobody_calls(sock: Any) -> Any:

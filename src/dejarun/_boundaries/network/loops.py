@@ -28,7 +28,7 @@ _WATCHES = "_dejarun_socket_watches"  # the attribute of a loop that holds how t
 def install(module: ModuleType) -> None:
     if module is asyncio:
         selecting = asyncio.selector_events.BaseSelectorEventLoop
-        owners: list[Any] = [asyncio.BaseEventLoop, asyncio.unix_events._UnixSelectorEventLoop, selecting]  # type: ignore[attr-defined]
+        owners: list[Any] = [asyncio.BaseEventLoop, asyncio.unix_events._UnixSelectorEventLoop, selecting]
         _mark_selectors()
     else:
         owners = [module.Loop] * 3

@@ -52,7 +52,8 @@ def _noted(lane: Lane | None, call: Call, found: list[Any]) -> list[Any]:
     lookup: exchanges.Greetings = {}
     if lane is None or lane.run.shadow is None:
         with context.live():
-            exchanges.note_greeting(lookup, call, lane and lane.run).append(("result", TYPED.dump(found)))
+            answers = exchanges.note_greeting(lookup, call, None if lane is None else lane.run)
+            answers.append(("result", TYPED.dump(found)))
     if len(_hosts) > _MOST_KEPT:
         _hosts.clear()
     for *_, address in found:

@@ -72,7 +72,7 @@ def _is_nested() -> bool:
 
 
 def _patch_select() -> None:
-    real = select.select
+    real: Any = select.select
 
     def taped_select(readers: Any, writers: Any, errors: Any, timeout: float | None = None, /) -> Any:
         groups, kinds = [list(readers), list(writers), list(errors)], (_IN, _OUT, select.POLLPRI)
@@ -120,7 +120,7 @@ class _Poll:
 
 
 def _number(file: Any) -> int:
-    return file if isinstance(file, int) else file.fileno()  # type: ignore[no-any-return]
+    return file if isinstance(file, int) else file.fileno()
 
 
 def _patch_poll() -> None:

@@ -106,6 +106,10 @@ class _Socket:
             return lambda how: None
         return getattr(self._inner, name)
 
+    def fileno(self) -> int:
+        self._transport.shows_descriptor = True
+        return self._inner.fileno()  # type: ignore[no-any-return]
+
     def dup(self) -> Any:
         """The copy takes the connection over. That is how clients started TLS before `start_tls`."""
         connection = self._transport.connection
@@ -128,7 +132,7 @@ class Transport(asyncio.Transport):
         self._dejarun_connection = connection  # for `traffic.is_taped`
         self.relay = connection.link if isinstance(connection.link, Relay) else None
         self.tls: links.Tls | None = None
-        self.has_handed_over = False
+        self.has_handed_over = self.shows_descriptor = self._has_just_written = False
         self._spare = sock  # the unconnected socket of a replay
         self._is_closing = self._is_lost = self._is_paused = self._is_full = self._told_of_end = False
         self._limits = (_HIGH_WATER // 4, _HIGH_WATER)
@@ -219,6 +223,7 @@ class Transport(asyncio.Transport):
             if isinstance(error, OSError):
                 return
             raise
+        self._has_just_written = True
         self._unchecked += len(data)
         if self._unchecked > _HIGH_WATER and not self._is_full:
             self._unchecked, crossing = 0, self.connection.exchanges[-1].crossing
@@ -248,7 +253,12 @@ class Transport(asyncio.Transport):
         return self._limits
 
     def get_write_buffer_size(self) -> int:
-        return self._limits[1] if self._is_full else 0
+        """A client that holds the descriptor may write to it, past the tape, when it is told that nothing waits.
+
+        So one byte waits after each write, until that is asked a second time.
+        """
+        waits, self._has_just_written = self.shows_descriptor and self._has_just_written, False
+        return self._limits[1] if self._is_full else int(waits)
 
     def _end(self, method: str) -> None:
         """The real transport may have much to send yet, so the protocol hears of the end when that does."""
@@ -258,6 +268,8 @@ class Transport(asyncio.Transport):
         waits = False
         if not (was_closing or self.has_handed_over or self._loop.is_closed() or context.collecting()):
             lane = context.here()
+            if self.shows_descriptor:
+                self.connection.report_unseen_writes(self._really("get_extra_info", "socket"))
             if lane is None or self.connection.is_taped_for(lane):
                 exchange = self.connection.begin(b"", Request("close", "close the transport", "chore", False))
                 waits = self.relay is not None if exchange.is_live else exchange.crossing.has_answer("response.lost")

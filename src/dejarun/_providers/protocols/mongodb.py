@@ -148,8 +148,8 @@ class MongoDB(Framed):
         if verb.lower() in ("hello", "ismaster"):
             if "maxAwaitTimeMS" in command:
                 return Request("monitor", "monitor", "chore", False)
-            content = {"hello": little(messages[0][12:16]), "login": "speculativeAuthenticate" in command}
-            return Request("hello", content, "greeting", False)
+            hello = {"hello": little(messages[0][12:16]), "login": "speculativeAuthenticate" in command}
+            return Request("hello", hello, "greeting", False)
         if verb in ("saslStart", "saslContinue", "authenticate"):
             return self.login()
         if verb in ("endSessions", "killCursors"):

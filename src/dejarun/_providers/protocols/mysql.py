@@ -101,6 +101,8 @@ class MySQL(Framed):
         first = packets[0]
         if first[0] == _ERROR:
             return {"error": little(first[1:3]), "message": text(first[9:])}
+        if first[0] == 0 and len(packets) > 1 and packets[1].startswith(b"\3def"):
+            return "prepared"
         if first[0] == 0:
             return {"changed": first[1] if first[1] < _NULL else little(first[2 : 4 + first[1] - 0xFC])}
         if len(first) > 1:
@@ -109,6 +111,8 @@ class MySQL(Framed):
         rows = [_cut(packet) for packet in packets[1 + first[0] :] if packet[0] != _END]
         values = [
             [None if size[0] == _NULL else readable(value) for size, value in zip(row[::2], row[1::2], strict=True)]
+            if len(row) == 2 * len(columns)
+            else readable(b"".join(row))  # of a prepared statement, whose rows are binary
             for row in rows
         ]
         return {"columns": columns, "rows": values}
