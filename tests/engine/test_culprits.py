@@ -64,6 +64,32 @@ def test_the_function_may_await_a_native_client(project, roundtrip):
     assert "Not captured" not in roundtrip(source)[0].stderr
 
 
+def test_a_nested_function_in_a_pool_is_traced_to_the_one_that_defined_it(project, roundtrip):
+    pytest.importorskip("curl_cffi")
+    source = """
+        import os, curl_cffi
+        from concurrent.futures import ThreadPoolExecutor
+        def fetch_all():
+            with ThreadPoolExecutor(2) as pool:
+                return list(pool.map(lambda _: curl_cffi.get(os.environ["WORLD_URL"] + "/random").text, range(3)))
+        print(fetch_all())
+    """
+    assert apply_the_line(project, project.record(source).stderr) == 'boundaries = ["agent:fetch_all"]'
+    assert "Not captured" not in roundtrip(source)[0].stderr
+
+
+def test_a_named_function_that_gives_no_data_leads_to_its_caller(project, roundtrip):
+    source = """
+        import os, threading
+        def make(): return threading.Lock()
+        def use(): return make().locked()
+        print(use())
+    """
+    apply_the_line(project, 'boundaries = ["agent:make"]')
+    assert apply_the_line(project, project.record(source).stderr) == 'boundaries = ["agent:make", "agent:use"]'
+    assert "Not captured" not in roundtrip(source)[0].stderr
+
+
 def test_a_divergence_names_the_function_whose_native_code_is_random(project, roundtrip):
     pytest.importorskip("duckdb")
     source = """

@@ -30,12 +30,31 @@ class Frame(NamedTuple):
 
 def stack() -> list[Frame]:
     """This thread's frames, innermost first, and then those of a thread that it is working for."""
+    found = [*_outward(sys._getframe().f_back), *_outward(ON_BEHALF_OF.get())]
+    return with_maker(found, map(_outward, sys._current_frames().values()))
+
+
+def _outward(frame: FrameType | None) -> list[Frame]:
     found = []
-    for frame in (sys._getframe().f_back, ON_BEHALF_OF.get()):
-        while frame is not None:
-            found.append(Frame(frame.f_code.co_filename, frame.f_code.co_qualname, frame.f_lineno))
-            frame = frame.f_back
+    while frame is not None:
+        found.append(Frame(frame.f_code.co_filename, frame.f_code.co_qualname, frame.f_lineno))
+        frame = frame.f_back
     return found
+
+
+def with_maker(among: list[Frame], threads: Iterable[list[Frame]]) -> list[Frame]:
+    """A nested function cannot be named in a setting. If a worker runs one, and the function that defined it is still
+    running on one of the `threads`, add that thread's frames from there on."""
+    nested = (frame for frame in among if ".<locals>." in frame.function)
+    makers = {
+        (frame.file, frame.function.partition(".<locals>.")[0])
+        for frame in nested
+        if _owner(frame) in (frames.USER, frames.LIBRARY)
+    } - {frame[:2] for frame in among}
+    for other in threads if makers else ():
+        if (at := next((n for n, frame in enumerate(other) if frame[:2] in makers), None)) is not None:
+            return [*among, *other[at:]]
+    return among
 
 
 def file_of(module: object) -> str | None:
@@ -134,8 +153,14 @@ def line(functions: Iterable[str]) -> str:
 
 def cure(run: Run, general: str, among: list[Frame]) -> tuple[str, str | None]:
     """A cure that speaks of boundaries in general, made exact. Also gives the function that it names."""
-    if "boundar" not in general or general.startswith(("correct ", "use plain data")):
+    if "boundar" not in general or general.startswith("correct "):
         return general, None
+    if general.startswith("use plain data"):  # a boundary gave none. If a setting named it, try its caller
+        named = run.settings.boundaries
+        outer = [frame for frame in among if function([frame]) not in named]
+        if function(among) not in named or (caller := function(outer)) is None or caller.endswith(":main"):
+            return general, None
+        return _naming([*named, caller]), caller
     if (name := function(among)) is None:
         return (_MOVE if general.lower().startswith(("put ", "mark ")) and _suspects(among) else general), None
     return _naming([*run.settings.boundaries, name]), name

@@ -16,13 +16,13 @@ import select
 import struct
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn
 
 from dejarun._engine import context
-from dejarun._engine.culprits import Frame
+from dejarun._engine.culprits import Frame, with_maker
 from dejarun._engine.paths import PACKAGE, STDLIB
 from dejarun._native import kernel
 from dejarun._native.kernel import Notice, Syscall
@@ -337,11 +337,18 @@ class Watcher(ABC):
         if thread:
             with suppress(OSError, ValueError, struct.error):
                 frames = thread.frames()
+                if event in ("uncaptured", "uncopied", "refused"):
+                    frames = with_maker(frames, self._frames_of_each_thread())
         message = {"event": event, "what": what, "thread": thread and thread.id, "frames": frames, **fields}
         with open(os.path.join(self.folder, "events"), "ab") as file:
             file.write(json.dumps(message).encode() + b"\n")
             file.flush()
             self.shared.numbers[TOLD] = file.tell()
+
+    def _frames_of_each_thread(self) -> Iterator[list[Frame]]:
+        for thread in self.stacks.threads():
+            with suppress(OSError, ValueError, struct.error):  # it moves on as it is read
+                yield thread.frames()
 
     @abstractmethod
     def on_file(self, notice: Notice, shape: Syscall, call: FileCall) -> int | None:
