@@ -17,10 +17,10 @@ def replay_with(project, edit):
     return project.replay()
 
 
-def test_a_raw_socket_is_reported_and_then_refused(project, world):
+def test_a_socket_that_is_not_taped_is_reported_and_then_refused(project, world):
     recorded = project.record(f"""
         import socket
-        with socket.create_connection(("127.0.0.1", {world.port})) as raw:
+        with socket.socket(fileno=socket.create_connection(("127.0.0.1", {world.port})).detach()) as raw:
             raw.sendall(b"GET /random HTTP/1.0\\r\\n\\r\\n")
             print(raw.recv(12))
     """)

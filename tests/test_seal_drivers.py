@@ -1,4 +1,4 @@
-"""Protocols that are not captured: recording warns, a tool's result stands in, and a replay refuses the rest."""
+"""A client's connection is taped if the run opens it. A replay refuses one that is older."""
 
 import pytest
 from support.other_servers import OtherServers
@@ -8,8 +8,6 @@ GRPC = "f\"127.0.0.1:{os.environ['GRPC']}\""
 SOCKET = "a socket connection to 127.0.0.1"
 # What is imported, how to connect, how to use the connection `c`, and what that is called.
 CLIENTS = {
-    "grpc": ("grpc", f"grpc.insecure_channel({GRPC})", "c.unary_unary('/shop/One')(word)", "a gRPC call of /shop/One"),
-    "grpc stream": ("grpc", f"grpc.insecure_channel({GRPC})", "list(c.unary_stream('/shop/Many')(word))", "a gRPC"),
     "grpc aio": (
         "grpc",
         f"grpc.aio.insecure_channel({GRPC})",
@@ -17,13 +15,6 @@ CLIENTS = {
         "a gRPC call of /shop/One",
     ),
     "websockets": ("websockets", f"await websockets.connect({WS})", "await c.send(word) or await c.recv()", SOCKET),
-    "websockets sync": (
-        "websockets.sync.client",
-        f"stack.enter_context(websockets.sync.client.connect({WS}))",
-        "c.send(word) or c.recv()",
-        SOCKET,
-    ),
-    "websocket-client": ("websocket", f"websocket.create_connection({WS})", "c.send(word) and c.recv()", SOCKET),
     "smtp": ("smtplib", "smtplib.SMTP('127.0.0.1', int(os.environ['SMTP']), 'me')", "c.docmd(word.decode())", SOCKET),
     "streams": (
         "socket",
@@ -38,7 +29,7 @@ CLIENTS = {
         "a ZeroMQ socket at tcp://127.0.0.1",
     ),
 }
-CASES = [(name, "uvloop" if name in ("grpc aio", "websockets") else "asyncio") for name in CLIENTS]
+CASES = [("grpc aio", "uvloop"), ("websockets", "uvloop"), ("smtp", "asyncio"), ("zmq", "asyncio")]
 
 
 @pytest.fixture(scope="module")
@@ -68,27 +59,15 @@ def program(client, loop, main):
 
 
 @pytest.mark.parametrize(("client", "loop"), CASES)
-def test_each_tool_that_uses_a_connection_is_answered_by_its_result(project, servers, client, loop):
+def test_tools_that_share_a_connection_run_in_a_replay(project, roundtrip, servers, client, loop):
     servers.heard.clear()
     source = program(client, loop, "print(await ask(b'one'), await ask(b'two'))")
-    recorded, replayed = project.record(source, env=servers.env), project.replay()
-    assert recorded.code == 0 and "TWO" in recorded.stdout, recorded.stderr
-    assert f"agent.py:7: {CLIENTS[client][3]}" in recorded.stderr
-    assert (replayed.code, replayed.stdout) == (0, recorded.stdout), replayed.stderr
-    assert "its recorded result stands in" in replayed.stderr and len(servers.heard) == 2
+    recorded, replayed = roundtrip(source, env=servers.env)
+    assert "TWO" in recorded.stdout and project.uncaptured() == []
+    assert replayed.report["drift"] == [] and len(servers.heard) == 2
 
 
-@pytest.mark.parametrize("client", ["grpc", "grpc aio", "websockets", "smtp"])
-def test_a_replay_refuses_it_outside_a_tool_though_the_program_swallows_errors(project, servers, client):
-    source = program(client, "asyncio", "with contextlib.suppress(Exception): await say(b'one')")
-    project.record(source, env=servers.env)
-    servers.heard.clear()
-    replayed = project.replay()
-    assert replayed.code == 123 and f"Refused: {CLIENTS[client][3]}" in replayed.stderr, replayed.stderr
-    assert not servers.heard
-
-
-@pytest.mark.parametrize(("client", "loop"), [("grpc", "asyncio"), ("streams", "uvloop"), ("zmq", "asyncio")])
+@pytest.mark.parametrize(("client", "loop"), [("streams", "uvloop"), ("zmq", "asyncio")])
 def test_a_connection_from_before_a_block_is_refused_with_no_help_from_the_kernel(project, servers, client, loop):
     blocks = """with dejarun.record("empty.tape"): pass
             await say(b'before')

@@ -249,7 +249,8 @@ def test_a_connection_taken_from_the_pool_is_reported_and_then_refused(project, 
         r.connection_pool.get_connection(*["PING"] * (redis.VERSION < (5, 3))).send_command("PING")
     """)
     assert "agent.py:4: a socket connection to 127.0.0.1" in recorded.stderr
-    assert "Refused: a socket connection" in project.replay().stderr
+    replayed = project.replay()
+    assert replayed.code == 123 and "socket connect 127.0.0.1" in replayed.stderr
 
 
 @pytest.fixture

@@ -135,7 +135,8 @@ def test_a_tool_that_reaches_what_is_not_captured_is_answered_by_its_result(proj
 import socket
 def lookup(sku):
     fetch()
-    with socket.create_connection(("127.0.0.1", {world.port})) as connection:
+    with socket.socket(type=socket.SOCK_DGRAM) as connection:
+        connection.connect(("127.0.0.1", {world.port}))
         return connection.getsockname()
 converse(lambda a: lookup(**a))
 """

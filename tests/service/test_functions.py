@@ -171,7 +171,7 @@ def test_arguments_that_cannot_be_stored_and_other_protocols_are_reported_at_onc
     source = f"""
         import socket
         def handle(lock):
-            socket.create_connection(("127.0.0.1", {world.port})).close()
+            socket.socket(type=socket.SOCK_DGRAM).connect(("127.0.0.1", {world.port}))
 
         if __name__ == "__main__":
             handle(threading.Lock()), handle(threading.Lock())

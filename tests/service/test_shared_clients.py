@@ -48,7 +48,6 @@ def test_cold_and_warm_requests_replay_with_the_servers_gone(project, redis_serv
         service = Service(project, UVICORN, env=servers.env)
         answers = service.post_all(["/redis"] * 6) + [service.post(path) for path in ("/tools", "/tools", "/bare")]
         assert {status for status, _ in answers} == {200}, service.log
-        service.wait_for(lambda: service.log.count("a gRPC call of /shop/One") >= 2)
         service.stop()
     redis_server.stop()
 
@@ -57,4 +56,4 @@ def test_cold_and_warm_requests_replay_with_the_servers_gone(project, redis_serv
     assert_all_replay(project, tapes["/redis"])
     for replayed in [replay(project, tape) for tape in tapes["/tools"]]:
         assert (replayed.code, replayed.stdout) == (0, "POST /tools -> 200\n('HELLO', 250)\n"), replayed.stderr
-    assert "Refused: a gRPC call of /shop/One" in replay(project, *tapes["/bare"]).stderr
+    assert_all_replay(project, tapes["/bare"])
