@@ -38,11 +38,10 @@ def test_one_that_cannot_be_patched_costs_the_tape_and_not_the_run(project, libr
     assert f"this version of {library} cannot be intercepted" in recorded.stderr
 
 
-def test_one_that_goes_around_the_patch_is_reported_and_sealed(project, world):
+def test_one_that_goes_around_the_patch_is_recorded_at_its_socket(project, roundtrip):
     project.write("httpx.py", FETCH + OLD_NAMES)
-    assert "Not captured" in project.record("import httpx\nprint(httpx.get())").stderr
-    hits = world.hits
-    assert project.replay().code == 123 and world.hits == hits
+    roundtrip("import httpx\nprint(httpx.get())")
+    assert [step["name"] for step in project.show()["steps"]] == ["http GET /random"]
 
 
 def test_an_older_one_is_named_and_left_alone(project):

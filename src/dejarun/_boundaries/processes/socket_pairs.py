@@ -48,6 +48,9 @@ class _End(socket.socket):
         pipe.child.ask("written", lambda: real(data, flags))
 
 
+_End.__module__ = _End.__name__ = _End.__qualname__ = "socket"  # as the program would see it without dejarun
+
+
 def install(module: ModuleType) -> None:
     real = module.socketpair
 
