@@ -116,6 +116,45 @@ def test_every_shape_of_call_replays(roundtrip, project, shop_server, source):
     assert changed.code == 123 and "It is given other data" in changed.stderr
 
 
+def test_what_other_threads_do_to_a_channel_replays(roundtrip, shop_server):
+    source = """
+import threading
+channel, ready = grpc.insecure_channel(os.environ["SHOP_HOST"]), threading.Event()
+channel.subscribe(lambda state: state.name == "READY" and ready.set(), try_to_connect=True)
+print(ready.wait(30))
+one, many, total, talk = stubs(channel)
+try:
+    total(Field(number=1 // n) for n in (1, 0))
+except grpc.RpcError as error:
+    print(error.code().name)
+for end in (lambda: endless.cancel(), channel.close):
+    endless = many(Field(name="endless"))
+    try:
+        for each in endless:
+            if each.number == 2:
+                threading.Timer(0.05, end).start()
+    except grpc.RpcError as error:
+        print(error.code().name)
+try:
+    one(Field())
+except ValueError as error:
+    print(error)
+"""
+    recorded, _ = roundtrip(HEAD + source, between=shop_server.stop)
+    assert recorded.stdout.startswith("True\nUNKNOWN\nCANCELLED\nCANCELLED\nCannot invoke RPC")
+
+
+def test_a_maps_keys_come_in_one_order(roundtrip):
+    source = """
+        from google.protobuf.struct_pb2 import Struct
+        from google.rpc.error_details_pb2 import ErrorInfo
+        keys = dict.fromkeys("jihgfedcba", "")
+        (struct := Struct()).update(keys)
+        print("".join(struct.fields), "".join(key for key, _ in ErrorInfo(metadata=keys).metadata.items()))
+    """
+    assert roundtrip(source)[0].stdout == "abcdefghij abcdefghij\n"
+
+
 def test_a_fork_sets_a_reply_or_makes_the_call_with_its_whole_deadline(project, shop_server):
     source = """
 async def main():

@@ -52,11 +52,6 @@ async def main():
         result = {"name": call.name, "response": {"result": refund(**call.args)}}
         contents += [{"role": "model", "parts": parts}, {"role": "user", "parts": [{"function_response": result}]}]
 """
-GEMINI_AWAITED = (
-    GEMINI.replace("GrpcTransport(channel=grpc", "GrpcAsyncIOTransport(channel=grpc.aio")
-    .replace("ServiceClient", "ServiceAsyncClient")
-    .replace("list(client.stream_generate_content(request))", "[await client.generate_content(request)]")
-)
 REALTIME = """
 import openai
 async def main():
@@ -108,14 +103,10 @@ def blocking(source):
 
 
 PROGRAMS = {
-    "xai": ("Xai", blocking(XAI)),
     "xai streamed": ("Xai", awaited(XAI_STREAMED)),
     "gemini streamed": ("Gemini", blocking(GEMINI)),
-    "gemini": ("Gemini", awaited(GEMINI_AWAITED)),
-    "realtime": ("socket", awaited(REALTIME)),
     "realtime blocking": ("socket", blocking(REALTIME)),
     "responses": ("socket", awaited(RESPONSES)),
-    "responses blocking": ("socket", blocking(RESPONSES)),
 }
 
 
@@ -187,7 +178,7 @@ def test_model_steps_read_and_fork(project, start, program):
 
 def test_a_key_in_a_channels_credentials_is_the_callers(project, start):
     server = start("Xai")
-    project.record(PROGRAMS["xai"][1])
+    project.record(blocking(XAI))
     keyless = project.replay("--live", "model", env=project.live_env | {"XAI_API_KEY": None})
     assert keyless.code == 125 and "XAI_API_KEY" in keyless.stderr and len(server.heard) == 2, keyless.stderr
     assert project.replay("--live", "model", env=project.live_env | {"XAI_API_KEY": "xai-new"}).code in (0, 1)

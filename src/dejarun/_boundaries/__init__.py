@@ -66,6 +66,7 @@ REGISTRY: list[tuple[str, str]] = [
     ("grpc._channel", "network.grpc_blocking"),
     ("grpc._plugin_wrapping", "network.grpc_blocking"),
     ("grpc.aio._channel", "network.grpc_awaited"),
+    ("google._upb._message", "protobuf_maps"),
     ("websockets.sync.connection", "drivers"),
     ("websockets.asyncio.connection", "drivers"),
     ("websockets.legacy.protocol", "drivers"),

@@ -9,7 +9,6 @@ import asyncio
 import inspect
 import sys
 import time
-import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,15 +18,13 @@ from typing import Any
 import grpc  # type: ignore[import-untyped,unused-ignore]
 
 from dejarun._boundaries._patching import wrap
-from dejarun._boundaries.network import exchanges, grpc_calls
-from dejarun._boundaries.network.grpc_calls import Rpc, RpcError
+from dejarun._boundaries.network import grpc_calls
+from dejarun._boundaries.network.grpc_calls import Rpc, begin_chore
 from dejarun._boundaries.network.names import taping
 from dejarun._engine import context
 from dejarun._engine.run import Lane
-from dejarun._engine.seam import TYPED, Call, NotOnTape
+from dejarun._engine.seam import TYPED, NotOnTape
 from dejarun._tape.records import Data
-
-_targets: dict[int, str] = {}  # by the id of a native channel
 
 
 def install(module: ModuleType) -> None:
@@ -44,18 +41,15 @@ def _patch_channel(cls: Any) -> None:
     def _(self: Any, target: str, *args: Any, **kwargs: Any) -> None:
         with context.live(context.LIVE.get() or taping() is not None):  # its polling thread is no part of the run
             initialize(self, target, *args, **kwargs)
-        _targets[id(self._channel)] = target
-        weakref.finalize(self, _targets.pop, id(self._channel), None).atexit = False
-
-    def chore(lane: Lane, what: str) -> Any:
-        return exchanges.begin_chore(lane, Call("socket", f"gRPC {what}", {"grpc": what}, False), is_needed=False)
+        grpc_calls.note_target(self, target)
 
     @wrap(cls, "get_state")
     def _(self: Any, try_to_connect: bool = False) -> Any:
         if (lane := taping()) is None:
             return get_state(self, try_to_connect)
         with suppress(NotOnTape):
-            state = chore(lane, "state").answer("result", lambda: get_state(self, try_to_connect).name, last=True)
+            chore = begin_chore(lane, "state")
+            state = chore.answer("result", lambda: get_state(self, try_to_connect).name, last=True)
             return grpc.ChannelConnectivity[state]
         return grpc.ChannelConnectivity.READY
 
@@ -67,7 +61,8 @@ def _patch_channel(cls: Any) -> None:
             if (lane := taping()) is None:
                 return await real(self, *args, **kwargs)  # type: ignore[no-any-return]
             with suppress(NotOnTape):
-                await chore(lane, name).answer_async("result", lambda: real(self, *args, **kwargs), TYPED, last=True)
+                chore = begin_chore(lane, name)
+                await chore.answer_async("result", lambda: real(self, *args, **kwargs), TYPED, last=True)
 
     patch_wait("channel_ready")
     patch_wait("wait_for_state_change")
@@ -121,7 +116,7 @@ class NativeCall:
         return f"<_AioCall of {self._method}>"
 
     def _begin(self, metadata: Any, request: bytes | None) -> Rpc:
-        target, sent = _targets.get(id(self._channel), "channel"), None if request is None else (self.message, request)
+        target, sent = grpc_calls.target_of(self._channel), None if request is None else (self.message, request)
         lane = context.here() or self._lane
         try:
             rpc = self._rpc = Rpc(lane, target, self._method, metadata, sent, self._deserializer)
@@ -129,8 +124,11 @@ class NativeCall:
             self._begun.set()
         if rpc.crossing is None:
             self._end(grpc_calls.IGNORED)
-        else:
-            rpc.crossing.only_live(self._make_real)
+        try:
+            rpc.start(self._make_real)
+        except Exception:
+            self._end(grpc_calls.CANCELLED)
+            raise
         return rpc
 
     def _make_real(self) -> None:
@@ -247,7 +245,7 @@ class NativeCall:
                 return
         try:
             self._end(await rpc.crossing.answer_async("status", self._live_status, last=True, optional=True))
-        except RpcError as error:
+        except grpc.RpcError as error:
             self._end(error.status)
         except NotOnTape:  # an answer that `--set` gave
             self._end(grpc_calls.OK)

@@ -6,7 +6,7 @@ import copy
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent import futures
 from contextlib import suppress
 from queue import Full, Queue
@@ -16,12 +16,11 @@ from typing import Any
 import grpc  # type: ignore[import-untyped,unused-ignore]
 
 from dejarun._boundaries._patching import wrap
-from dejarun._boundaries.locks import in_order
-from dejarun._boundaries.network import exchanges, grpc_calls
-from dejarun._boundaries.network.grpc_calls import Rpc, RpcError
+from dejarun._boundaries.network import grpc_calls, grpc_connectivity
+from dejarun._boundaries.network.grpc_calls import Rpc
 from dejarun._boundaries.network.names import taping
-from dejarun._engine import context, frames
-from dejarun._engine.seam import TYPED, Call, NotOnTape
+from dejarun._engine import context
+from dejarun._engine.seam import NotOnTape
 from dejarun._errors import Divergence
 from dejarun._tape.records import Data
 
@@ -37,7 +36,13 @@ def install(module: ModuleType) -> None:
     for name in ("_UnaryStreamMultiCallable", "_SingleThreadedUnaryStreamMultiCallable", "_StreamStreamMultiCallable"):
         cls = getattr(module, name)
         _patch(cls, "__call__", cls.__call__, name.startswith("_Stream"), lambda call: call)
-    _patch_connectivity(module.Channel)
+    grpc_connectivity.patch(module.Channel)
+    initialize = module.Channel.__init__
+
+    @wrap(module.Channel, "__init__")
+    def _(self: Any, target: str, *args: Any, **kwargs: Any) -> None:
+        initialize(self, target, *args, **kwargs)
+        grpc_calls.note_target(self, target)
 
 
 def _patch_unary(cls: Any, streams: bool) -> None:
@@ -58,17 +63,19 @@ def _patch(cls: Any, name: str, start: Any, streams: bool, finish: Callable[[_Ca
         request = given.pop("request_iterator" if streams else "request")
         if not streams and (raw := grpc._common.serialize(request, self._request_serializer)) is None:
             return context.call_live(lambda: real(self, *args, **options))  # it raises, and sends nothing
-        target = getattr(self, "_target", None) or self._channel.target()
+        target = getattr(self, "_target", None) or grpc_calls.target_of(self._channel)
         place = grpc._common.decode(target), grpc._common.decode(self._method)
         rpc = Rpc(lane, *place, given.get("metadata"), None if streams else (request, raw), self._response_deserializer)
         of_bytes = copy.copy(self)
         for slot in ("_request_serializer", "_response_deserializer"):
             setattr(of_bytes, slot, None)
         call = _Call(rpc, self._response_deserializer, given.get("timeout"), is_unary=start.__name__ == "future")
-        requests = call.send_all(request, self._request_serializer) if streams else rpc.request
         given["metadata"] = rpc.metadata
-        if rpc.crossing is not None:
-            rpc.crossing.only_live(lambda: setattr(call, "real", start(of_bytes, requests, **given)))
+        outbox: Queue[bytes | None] | None = context.call_live(lambda: Queue(1)) if streams else None
+        requests = rpc.request if outbox is None else iter(outbox.get, None)
+        rpc.start(lambda: setattr(call, "real", start(of_bytes, requests, **given)))
+        if outbox is not None:
+            call.send_all(request, self._request_serializer, outbox)
         return finish(call)
 
 
@@ -81,23 +88,28 @@ class _Call(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[misc,unused-
         self._rpc, self._deserializer, self._is_unary = rpc, deserializer, is_unary
         self._deadline = None if timeout is None else time.time() + timeout
         self._head: dict[str, Data] | None = None
-        self._status: dict[str, Data] | None = None if rpc.crossing else grpc_calls.IGNORED
+        self._outcome: dict[str, Data] | None = None if rpc.crossing else grpc_calls.IGNORED
+        self._ending = threading.Lock()
         self._messages: deque[Any] = deque()
         self._callbacks: list[Callable[[], object]] = []
         self._reading = threading.RLock()
         self._future: futures.Future[None] | None = None
         self._was_cancelled = False
 
+    @property
+    def _status(self) -> dict[str, Data] | None:
+        """Another thread may end the call. The lock gives each look at that a place in the order."""
+        with self._ending:
+            return self._outcome
+
     # Sending
 
-    def send_all(self, requests: Any, serializer: Any) -> Iterator[bytes]:
-        """The iterator is the program's code, so a thread of the run consumes it. Returns what the real call reads."""
-        with context.live():
-            outbox: Queue[bytes | None] = Queue(1)
+    def send_all(self, requests: Any, serializer: Any, outbox: Queue[bytes | None]) -> None:
+        """The iterator is the program's code, so a thread of the run consumes it. The real call reads `outbox`."""
 
         def put(raw: bytes | None) -> bool:
             """False once the call has ended."""
-            while self.real is None or not self.real.done():
+            while not self.real.done():
                 with suppress(Full):
                     outbox.put(raw, timeout=_SLICE)
                     return True
@@ -127,7 +139,6 @@ class _Call(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[misc,unused-
 
         if self._rpc.crossing is not None:
             threading.Thread(target=consume, daemon=True).start()
-        return iter(outbox.get, None)
 
     # Receiving
 
@@ -142,8 +153,11 @@ class _Call(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[misc,unused-
             return None
 
     def _live_status(self) -> dict[str, Data]:
-        real = self.real
-        return grpc_calls.status(real.code().name, real.details(), real.trailing_metadata(), real.debug_error_string())
+        """The call's own methods would wait for ever for what a local cancellation leaves unset."""
+        code, state = self.real.code(), self.real._state
+        details = grpc._common.decode(state.details or "")
+        debug = grpc._common.decode(state.debug_error_string or "")
+        return grpc_calls.status(code.name, details, state.trailing_metadata, debug)
 
     def _advance(self) -> None:
         """Take one more message, or the end."""
@@ -161,7 +175,7 @@ class _Call(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[misc,unused-
                     return
             try:
                 status = crossing.answer("status", self._live_status, last=True, optional=True)
-            except RpcError as error:
+            except grpc.RpcError as error:
                 status = error.status
             except NotOnTape:  # an answer that `--set` gave
                 status = grpc_calls.OK
@@ -169,14 +183,16 @@ class _Call(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[misc,unused-
         self._end(status)
 
     def _end(self, status: dict[str, Data]) -> None:
-        self._status = self._status or status
-        while self._callbacks:
-            self._callbacks.pop(0)()
+        with self._ending:
+            self._outcome = self._outcome or status
+            callbacks, self._callbacks = self._callbacks, []
+        for callback in callbacks:
+            callback()
 
     def _abort(self, status: dict[str, Data]) -> None:
         self._end(status)
         if (crossing := self._rpc.crossing) is not None:
-            crossing.only_live(lambda: self.real and self.real.cancel())
+            crossing.only_live(lambda: self.real.cancel())
             crossing.close()
 
     def _ended(self, timeout: float | None = None) -> dict[str, Data]:
@@ -185,9 +201,9 @@ class _Call(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[misc,unused-
                 self._future.result(timeout)
             except futures.TimeoutError:
                 raise grpc.FutureTimeoutError from None
-        while self._status is None:
+        while (status := self._status) is None:
             self._advance()
-        return self._status
+        return status
 
     def _error(self, blocking: bool = False) -> Any:
         """grpcio's own error for the status."""
@@ -259,7 +275,7 @@ class _Call(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[misc,unused-
         return self._ended()["debug"]
 
     def done(self) -> bool:
-        return in_order("done", lambda: self._status is not None, lambda was: was)
+        return self._status is not None
 
     def is_active(self) -> bool:
         return not self.done()
@@ -280,12 +296,10 @@ class _Call(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[misc,unused-
         return self._was_cancelled
 
     def add_callback(self, callback: Callable[[], object]) -> bool:
-        if self.done():
-            return False
-        self._callbacks.append(callback)
-        if self._status is not None:  # it has ended meanwhile
-            self._end(self._status)
-        return True
+        with self._ending:
+            if self._outcome is None:
+                self._callbacks.append(callback)
+            return self._outcome is None
 
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:
         if not self.add_callback(lambda: fn(self)):
@@ -307,45 +321,3 @@ class _Call(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[misc,unused-
             self.result(timeout)
         except grpc.RpcError as error:
             return error.__traceback__
-
-
-class _Ready:
-    """The future of `channel_ready_future`. A replay has no channel to wait for."""
-
-    def __init__(self, crossing: Any, make: Callable[[], Any]) -> None:
-        self._crossing = crossing
-        self._real: Any = None
-        crossing.only_live(lambda: setattr(self, "_real", make()))
-
-    def __getattr__(self, name: str) -> Any:
-        def ask(*args: Any, **kwargs: Any) -> Any:
-            if name == "add_done_callback":
-                return threading.Thread(target=lambda: (self.exception(), args[0](self)), daemon=True).start()
-            with suppress(NotOnTape):
-                return self._crossing.answer(
-                    name, lambda: getattr(self._real, name)(*args, **kwargs), TYPED, optional=True
-                )
-            return {"done": True, "running": False, "cancel": False, "cancelled": False}.get(name)
-
-        return ask
-
-
-def _patch_connectivity(cls: Any) -> None:
-    from grpc import _utilities
-
-    ready, subscribe = _utilities.channel_ready_future, cls.subscribe
-
-    def chore(lane: Any, what: str) -> Any:
-        return exchanges.begin_chore(lane, Call("socket", f"gRPC {what}", {"grpc": what}, False), is_needed=False)
-
-    @wrap(_utilities, "channel_ready_future")
-    def _(channel: Any) -> Any:
-        return ready(channel) if (lane := taping()) is None else _Ready(chore(lane, "ready"), lambda: ready(channel))
-
-    @wrap(cls, "subscribe")
-    def _(self: Any, *args: Any, **kwargs: Any) -> None:
-        """A library watches its channel in order to reconnect. The program's own callback is left to the seal."""
-        if (lane := taping()) is None or frames.caller().file is not None:
-            subscribe(self, *args, **kwargs)
-        else:
-            chore(lane, "subscribe").only_live(lambda: subscribe(self, *args, **kwargs))

@@ -5,21 +5,21 @@ Its answers are a `head`, a `body` for each message, and a `status`.
 
 from __future__ import annotations
 
-import sys
 import weakref
 from base64 import b64encode
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
 from typing import Any
 from urllib.parse import quote
 
+import grpc  # type: ignore[import-untyped,unused-ignore]
+
 from dejarun._boundaries._patching import wrap
 from dejarun._boundaries.http import exchange
-from dejarun._boundaries.network import grpc_messages
+from dejarun._boundaries.network import exchanges, grpc_messages
 from dejarun._engine import context
 from dejarun._engine.run import Lane
-from dejarun._engine.seam import Codec, Crossing, NotOnTape
+from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape
 from dejarun._errors import Divergence
 from dejarun._providers.endpoints import names_model
 from dejarun._tape import values
@@ -29,13 +29,8 @@ Metadata = tuple[tuple[str, Any], ...]
 OK: dict[str, Data] = {"code": "OK", "details": "", "trailers": [], "debug": ""}
 CANCELLED = OK | {"code": "CANCELLED", "details": "Locally cancelled by application!"}
 IGNORED = OK | {"code": "UNAVAILABLE", "details": "Connection refused (a host in ignore_hosts, during a replay)"}
+_targets: dict[int, str] = {}  # by the id of a native channel
 _forks: weakref.WeakSet[Any] = weakref.WeakSet()  # those that have made a live call
-
-
-class RpcError(Exception):
-    """How a status other than OK is stored, so that it is the step's error."""
-
-    status: dict[str, Data]
 
 
 def pairs(metadata: Iterable[Any] | None) -> list[list[str]]:
@@ -47,7 +42,7 @@ def pairs(metadata: Iterable[Any] | None) -> list[list[str]]:
 
 
 def metadata_of(stored: list[list[str]]) -> Metadata:
-    datum = sys.modules["grpc._cython.cygrpc"]._Metadatum
+    datum = grpc._cython.cygrpc._Metadatum
     return tuple(datum(name, grpc_messages.bytes_of(text) if name.endswith("-bin") else text) for name, text in stored)
 
 
@@ -63,7 +58,7 @@ def patch_credentials(cls: Any) -> None:
                     for fork in [each for each in _forks if not each.finished]:
                         fork.require_keys({"url": "", "headers": pairs(metadata)})
             except Divergence:  # it sticks, and the caller is about to meet it
-                return callback(None, sys.modules["grpc._cython.cygrpc"].StatusCode.unauthenticated, b"no key")
+                return callback(None, grpc._cython.cygrpc.StatusCode.unauthenticated, b"no key")
             return callback(metadata, code, details)
 
         context.call_live(lambda: real(self, url, method, checked))
@@ -74,13 +69,29 @@ def head(metadata: Any) -> dict[str, Data]:
 
 
 def status(code: str, details: str | None, trailers: Any, debug: str | None) -> dict[str, Data]:
-    """The answer for how a call ended. Raises it as an `RpcError` unless it is OK."""
+    """The answer for how a call ended. Unless it is OK, it is raised as the `status` of the step's error."""
     found = {"code": code, "details": details or "", "trailers": pairs(trailers), "debug": debug or ""}
     if code == "OK":
         return found
-    error = RpcError(f"{code}: {details}")
+    error = grpc.RpcError(f"{code}: {details}")
     error.status = found
     raise error
+
+
+def begin_chore(lane: Lane, what: str) -> Crossing:
+    return exchanges.begin_chore(lane, Call("socket", f"gRPC {what}", {"grpc": what}, False), is_needed=False)
+
+
+def note_target(channel: Any, target: str) -> None:
+    """A native channel crashes if it is asked for this once closed, and may outlive `channel`.
+
+    So nothing is forgotten here: a later channel with the same id takes the place.
+    """
+    _targets[id(channel._channel)] = target
+
+
+def target_of(native_channel: Any) -> str:
+    return _targets.get(id(native_channel), "channel")
 
 
 def _host(target: str) -> str:
@@ -97,7 +108,6 @@ class Rpc:
     ) -> None:
         """`request` is the message and its bytes, or None for a stream of them."""
         with context.live():
-            _order_maps()
             self._replies = grpc_messages.class_of(deserializer) if deserializer else None
             cls, self.request = (grpc_messages.class_of(request[0]), request[1]) if request else (None, b"")
             body = grpc_messages.to_line(cls, self.request).rstrip() if request else b""
@@ -116,6 +126,22 @@ class Rpc:
                 self.request = grpc_messages.from_line(cls, outgoing["body"], strict=True)
             except grpc_messages.Misfit as error:
                 lane.run.refuse(f"--param or --model does not fit this request: {error}")
+
+    def start(self, make: Callable[[], object]) -> None:
+        """Make the real call, if there is one. Only a failure, as on a closed channel, is an answer."""
+        if self.crossing is None:
+            return
+        failure: list[Exception] = []
+
+        def fail() -> None:
+            raise failure.pop()
+
+        try:
+            self.crossing.only_live(make)
+        except Exception as error:
+            failure.append(error)
+        if failure or self.crossing.has_answer("start"):
+            self.crossing.answer("start", fail, last=True)
 
     def _dump(self, raw: bytes | None) -> Data:
         return None if raw is None else grpc_messages.to_line(self._replies, raw)
@@ -136,18 +162,3 @@ class Rpc:
             with context.live():
                 line = grpc_messages.to_line(grpc_messages.class_of(message), raw)
             self.crossing.send("body", line)
-
-
-@cache
-def _order_maps() -> None:
-    """protobuf's native maps give their keys in an order that differs from process to process."""
-    if (native := sys.modules.get("google._upb._message")) is None:
-        return
-    for name in ("ScalarMapContainer", "MessageMapContainer"):
-        if (cls := getattr(native, name, None)) is not None:
-            with suppress(TypeError):
-                cls.__iter__ = _sorted(cls.__iter__)
-
-
-def _sorted(real: Any) -> Any:
-    return lambda self, here=context.here: real(self) if here() is None else iter(sorted(real(self)))
