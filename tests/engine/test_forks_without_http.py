@@ -146,7 +146,7 @@ def fork(project, *flags):
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
-def test_model_steps_read_and_fork(project, start, program):
+def test_model_steps_read_and_fork(project, world, start, program):
     kind, source = PROGRAMS[program]
     server = start(kind)
     recorded = project.record(source)
@@ -159,6 +159,9 @@ def test_model_steps_read_and_fork(project, start, program):
     assert [message["role"] for message in last["messages"]] == ["user", "assistant", "tool"]
     assert last["text"] == recorded.stdout.strip()
     assert [step["asked_by"] for step in steps if step["kind"] == "tool"] == [first["n"]]
+
+    project.dejarun("resample", project.tape, "--trials", "1", env=project.live_env)
+    assert sorted(len(each.json()["messages"]) for each in world.requests) == [1, 3]
 
     said = fork(project, "--from", last["n"], "--model", "second", "--param", "temperature=0.25")
     assert said.startswith("Done ") and said != recorded.stdout

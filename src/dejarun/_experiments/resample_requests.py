@@ -65,7 +65,7 @@ def question(step: ModelStep, guessed_tools: list[Json], options: Options) -> Qu
     url, body = string(request.get("url")), request.get("body")
     pin = editing.pinned(step.requested_model, step.model, url) if url or step.provider != "azure" else None
     model = options.model or pin or step.requested_model or step.model or ""
-    ending = _ENDING.search(urlsplit(url).path)
+    ending = _ENDING.search(urlsplit(url).path) if url.startswith("http") else None
     if ending and isinstance(body, dict) and not _continues_thread(step, body):
         if options.model and not options.base_url:
             editing.check_model(url, step.provider, model, step.requested_model)
