@@ -64,6 +64,14 @@ s.send(b"bye\\n")
 (selector := selectors.DefaultSelector()).register(s, selectors.EVENT_READ)
 print(len(selector.select()), s.recv(99))
 """,
+    "epoll": """
+with socket.create_connection(address) as s, select.epoll() as poller:
+    poller.register(s, select.EPOLLIN)
+    for line in (b"one\\n", b"two\\n", b"bye\\n"):
+        s.send(line)
+        while poller.poll() and (byte := s.recv(1)).strip():
+            print(byte)
+""",
     "a thread that reads": """
 s, lines = socket.create_connection(address), []
 (reader := threading.Thread(target=lambda: lines.extend(s.makefile()))).start()

@@ -1,4 +1,4 @@
-"""Waiting for taped sockets with `select`, `poll` or `selectors`.
+"""Waiting for taped sockets with `select`, `poll`, `epoll` or `selectors`.
 
 A descriptor does not show what has been read ahead, and in a replay it is not connected. The tape says which were
 ready. Where it does not, as in a fork, a connection is readable when it has something to give.
@@ -60,6 +60,8 @@ def _ready(wanted: list[tuple[Any, int]], timeout: float | None, real: Callable[
 def install(module: ModuleType) -> None:
     if module is select:
         _patch_select()
+        if hasattr(select, "epoll"):
+            _patch_epoll()
         return _patch_poll()
     for name in ("SelectSelector", "_PollLikeSelector", "EpollSelector", "KqueueSelector"):
         if hasattr(module, name):
@@ -108,15 +110,48 @@ class _Poll:
         del self._events[_number(file)]
 
     def poll(self, timeout: float | None = None, /) -> Any:
-        if not any(map(connection_of, numbers := list(self._events))) or _is_nested():
+        if not any(map(connection_of, list(self._events))) or _is_nested():
             return self._real.poll(timeout)
+        return self._taped_poll(timeout, per_second=1000)
+
+    def _taped_poll(self, timeout: float | None, per_second: int) -> list[tuple[int, int]]:
+        wanted = list(self._events.items())
+        places = {number: at for at, (number, _) in enumerate(wanted)}
 
         def look(seconds: float | None) -> Ready:
-            found = self._real.poll(None if seconds is None else seconds * 1000)
-            return [[numbers.index(number), events] for number, events in found]
+            found = self._real.poll(None if seconds is None else seconds * per_second)
+            return [[places[number], events] for number, events in found if number in places]
 
-        seconds = None if timeout is None or timeout < 0 else timeout / 1000
-        return [(numbers[at], events) for at, events in _ready(list(self._events.items()), seconds, look)]
+        seconds = None if timeout is None or timeout < 0 else timeout / per_second
+        return [(wanted[at][0], events) for at, events in _ready(wanted, seconds, look)]
+
+
+class _Epoll(_Poll):
+    """Its events have the numbers of `poll`'s."""
+
+    def register(self, fd: Any, eventmask: int = _IN | select.POLLPRI | _OUT) -> None:
+        super().register(fd, eventmask)
+
+    def modify(self, fd: Any, eventmask: int) -> None:
+        super().modify(fd, eventmask)
+
+    def unregister(self, fd: Any) -> None:
+        self._events.pop(_number(fd), None)
+        self._real.unregister(fd)
+
+    def poll(self, timeout: float | None = None, maxevents: int = -1) -> Any:
+        if not any(map(connection_of, list(self._events))):
+            return self._real.poll(timeout, maxevents)
+        return self._taped_poll(timeout, per_second=1)[: maxevents if maxevents > 0 else None]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def __enter__(self) -> _Epoll:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._real.close()
 
 
 def _number(file: Any) -> int:
@@ -126,6 +161,17 @@ def _number(file: Any) -> int:
 def _patch_poll() -> None:
     real = select.poll
     replace(select, "poll", lambda: real() if context.LIVE.get() else _Poll(real()))
+
+
+def _patch_epoll() -> None:
+    real = select.epoll
+
+    def epoll(*args: Any, **kwargs: Any) -> Any:
+        made = real(*args, **kwargs)
+        return made if context.LIVE.get() or _is_nested() else _Epoll(made)
+
+    vars(epoll).update(fromfd=real.fromfd)
+    replace(select, "epoll", epoll)
 
 
 def _patch_selector(selectors: ModuleType, cls: Any) -> None:
