@@ -9,7 +9,7 @@ from dejarun._errors import DejarunError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
         "CHANGES",
-        "With none, the replay is strict. WHAT is model, tool:NAME, http:HOST, db, file, process or all. "
+        "With none, the replay is strict. WHAT is model, tool:NAME, http:HOST, socket:HOST, db, file, process or all. "
         "VALUE is @FILE, else JSON, else text. Flags repeat.",
     )
 

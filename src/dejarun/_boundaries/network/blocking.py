@@ -24,6 +24,12 @@ if TYPE_CHECKING:
 
 _attached: dict[int, tuple[weakref.ref[Any], Connection]] = {}  # by descriptor
 _FAMILIES = (socket.AF_INET, socket.AF_INET6, socket.AF_UNIX)
+# The kernel tunes these as it connects, and a client may cut its writes by them.
+_SIZES = {
+    (socket.SOL_SOCKET, socket.SO_SNDBUF): "send buffer",
+    (socket.SOL_SOCKET, socket.SO_RCVBUF): "receive buffer",
+    (socket.IPPROTO_TCP, socket.TCP_MAXSEG): "segment size",
+}
 
 
 def connection_of(file: Any, _attached: dict[int, Any] = _attached) -> Connection | None:
@@ -258,6 +264,8 @@ def _patch_questions(cls: Any) -> None:
     def _(connection: Connection, real: Any, sock: Any, *args: Any) -> Any:
         if args == (socket.SOL_SOCKET, socket.SO_ERROR):
             return _ask(sock, "error", lambda: real(sock, *args))
+        if args in _SIZES:
+            return _ask(sock, _SIZES[args], lambda: real(sock, *args)) or real(sock, *args)
         return real(sock, *args)
 
 

@@ -15,6 +15,7 @@ _METHODS = {
     (50, 40): "delete", (60, 10): "qos", (60, 20): "consume", (60, 30): "cancel", (60, 40): "publish",
     (60, 60): "deliver", (60, 70): "get", (60, 80): "ack", (60, 90): "reject", (60, 120): "nack", (90, 20): "commit",
     (20, 10): "open", (20, 40): "close", (10, 31): "tune", (10, 40): "open", (10, 50): "close",
+    (85, 10): "select", (90, 10): "select", (90, 30): "rollback", (50, 50): "unbind", (60, 72): "get-empty",
 }  # fmt: skip
 
 
@@ -81,7 +82,9 @@ class AMQP(Framed):
         group, method = big(message[7:9]), big(message[9:11])
         if group == 10 and method in (11, 21, 70):
             return "login", ""
-        return f"{_METHODS.get(group, group)}.{_METHODS.get((group, method), method)}", readable(message[11:-1])
+        answers = _METHODS.get((group, method - 1))
+        name = _METHODS.get((group, method), f"{answers}-ok" if answers else method)
+        return f"{_METHODS.get(group, group)}.{name}", readable(message[11:-1])
 
     def read(self, messages: list[bytes]) -> Request:
         frames = [self._frame(message) for message in messages]
@@ -89,7 +92,12 @@ class AMQP(Framed):
         if kinds.keys() == {"login"}:
             return self.login()
         is_greeting = all(kind.startswith(("hello", "heartbeat", "connection.", "channel.")) for kind in kinds)
-        writes = not is_greeting and not kinds.keys() <= {"basic.qos", "basic.consume", "basic.cancel"}
+        writes = not is_greeting and not kinds.keys() <= {
+            "basic.qos",
+            "basic.consume",
+            "basic.cancel",
+            "confirm.select",
+        }
         content = [{"channel": big(raw[1:3]), kind: value} for raw, (kind, value) in zip(messages, frames, strict=True)]
         return Request(" ".join(kinds), content, "greeting" if is_greeting else "step", writes)
 
