@@ -139,7 +139,7 @@ def test_a_server_that_was_down_is_down_again(roundtrip, redis_server, style):
                 pass
         asyncio.run(main())
     """
-    recorded, replayed = roundtrip(written_for(style, source))
+    recorded, replayed = roundtrip(written_for(style, source), code=1)
     assert recorded.stdout.count("1 kept") == 2
     assert "connecting to 127.0.0.1" in recorded.stdout and "redis.exceptions.ConnectionError" in replayed.stderr
 

@@ -31,6 +31,11 @@ def mysql():
 
 
 @pytest.fixture
+def replica_set():
+    yield from _server("ReplicaSet", "mongod")
+
+
+@pytest.fixture
 def mail():
     yield from _server("Mail")
 
@@ -118,6 +123,22 @@ def test_a_changed_write_is_shown_and_is_sent_only_where_a_fork_allows_it(projec
     mongodb.client.shop.items.drop()
     forked = project.replay("--allow", "db", env=mongodb.env)
     assert forked.code == 0 and mongodb.client.shop.items.distinct("name") == ["kettle", "mug", "pan"], forked.stderr
+
+
+def test_a_forks_writes_are_not_taken_for_retries_of_the_recorded_ones(project, replica_set, roundtrip):
+    source = """
+        import os, pymongo
+        client = pymongo.MongoClient(os.environ["MONGO_URL"])
+        sell = lambda name, **options: client.shop.sales.insert_one(dict(_id=name), **options)
+        sell("old pot")
+        with client.start_session() as session, session.start_transaction():
+            sell("kettle", session=session), sell("old mug", session=session)
+    """
+    roundtrip(source, env=replica_set.env)
+    edit(project, "old", "new")
+    forked = project.replay("--allow", "db", env=replica_set.env)
+    assert forked.code == 0, forked.stderr
+    assert replica_set.client.shop.sales.distinct("_id") == ["kettle", "new mug", "new pot", "old mug", "old pot"]
 
 
 MYSQL = """

@@ -1,6 +1,6 @@
-"""Real MongoDB, MySQL, SMTP and WebSocket servers on loopback. Each asks for a password, and offers TLS.
+"""Real MongoDB, MySQL, SMTP and WebSocket servers on loopback. Most ask for a password, and offer TLS.
 
-Each has `env`, for the programs that use it, and `connections()`, which counts those that it has accepted.
+`env` is for the programs that use one, and `connections()` counts those that it has accepted.
 """
 
 import secrets
@@ -72,6 +72,22 @@ class MongoDB(_Server):
 
     def connections(self):
         return self.client.admin.command("serverStatus")["connections"]["totalCreated"]
+
+
+class ReplicaSet(_Server):
+    """MongoDB as transactions and retried writes need it. It asks for no password."""
+
+    def __init__(self):
+        import pymongo
+
+        super().__init__()
+        options = ("--bind_ip", "127.0.0.1", "--port", self.port, "--nounixsocket", "--replSet", "one")
+        self.launch("mongod", "--dbpath", self.folder, *options, ready="Waiting for connections")
+        host = f"127.0.0.1:{self.port}"
+        with pymongo.MongoClient(host, directConnection=True) as first:
+            first.admin.command("replSetInitiate", {"_id": "one", "members": [{"_id": 0, "host": host}]})
+        self.env["MONGO_URL"] = url = f"mongodb://{host}/?replicaSet=one"
+        self.client = self.enter_context(pymongo.MongoClient(url))
 
 
 class MySQL(_Server):

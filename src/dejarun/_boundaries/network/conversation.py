@@ -190,7 +190,7 @@ class Conversation:
         """What to really send for a request, on a link that is ready for it. For the live side."""
         self.go_online(exchange)
         outgoing = exchange.crossing.outgoing
-        if self.in_a_fork and self.protocol.path:
+        if self.in_a_fork:
             return self.protocol.resent(raw, exchange.request, outgoing["body"] if outgoing else None)
         return raw
 

@@ -93,7 +93,7 @@ class Protocol:
         return False
 
     def resent(self, raw: bytes, request: Request, rewritten: bytes | None = None) -> bytes:
-        """The bytes for a request on a connection that a fork opened late, or with another body for the model."""
+        """The bytes that a fork sends for a request. Its server has missed what came from the tape."""
         return raw
 
     def retold(self, stored: Data) -> list[bytes]:

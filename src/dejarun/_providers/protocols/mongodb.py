@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 import struct
 from collections.abc import Iterator
+from functools import cache
 from importlib import import_module
 
 from dejarun._providers.protocols.base import Framed, Request, little, readable, text
@@ -20,12 +22,18 @@ _READS = (
     "find", "getMore", "count", "distinct", "aggregate", "explain", "listIndexes", "listCollections", "listDatabases",
     "listSearchIndexes", "dbStats", "dbstats", "collStats", "serverStatus", "abortTransaction",
 )  # fmt: skip
+_ENDINGS = ("commitTransaction", "abortTransaction")
 _MAY_NAME_A_SECRET = re.compile(rb"(?i)pass|pwd|secret|token|key\0|auth|credential|cookie|session")
 _FIXED = {1: 8, 6: 0, 7: 12, 8: 1, 9: 8, 10: 0, 16: 4, 17: 8, 18: 8, 19: 16, 127: 0, 255: 0}  # sizes, by type
 _COUNTED = {2: 4, 3: 0, 4: 0, 5: 5, 12: 16, 13: 4, 14: 4, 15: 0}  # what a type takes beyond the length that it states
 
 
 def _elements(data: bytes) -> Iterator[tuple[str, Data]]:
+    return ((name, _value(kind, data[start:end])) for name, kind, start, end in _places(data))
+
+
+def _places(data: bytes) -> Iterator[tuple[str, int, int, int]]:
+    """Each element's name and type, and where its value starts and ends."""
     at = 4
     while kind := data[at]:
         start = data.index(0, at + 1) + 1
@@ -35,7 +43,7 @@ def _elements(data: bytes) -> Iterator[tuple[str, Data]]:
             end = start + (_FIXED[kind] if kind in _FIXED else little(data[start : start + 4]) + _COUNTED[kind])
         if not start <= end < len(data):
             raise ValueError("a BSON value runs past its document")
-        yield text(data[at + 1 : start - 1]), _value(kind, data[start:end])
+        yield text(data[at + 1 : start - 1]), kind, start, end
         at = end
 
 
@@ -120,6 +128,37 @@ def _in_order(command: dict[str, Data]) -> dict[str, Data]:
     return command
 
 
+class _ForkSessions:
+    """A fork draws the recording's session ids, and a server would take its writes for retries of the recorded ones."""
+
+    def __init__(self) -> None:
+        self._mask = little(os.urandom(6))
+        self._transactions: set[tuple[bytes, bytes]] = set()  # that the server has been told of
+
+    def renamed(self, message: bytes) -> bytes:
+        """The message in a session of the fork's own. It starts its transaction, if that began on the tape."""
+        if little(message[12:16]) != _MESSAGE or message[16] & _HAS_CHECKSUM or message[20] != 0:
+            return message
+        body = bytearray(message[21 : 21 + little(message[21:25])])
+        rest = message[21 + len(body) :]
+        places = {name: slice(start, end) for name, _, start, end in _places(bytes(body))}
+        if "lsid" not in places:
+            return message
+        tail = slice(places["lsid"].stop - 7, places["lsid"].stop - 1)  # of the UUID
+        body[tail] = (little(body[tail]) ^ self._mask).to_bytes(6, "little")
+        if "autocommit" in places and "txnNumber" in places:
+            transaction = bytes(body[places["lsid"]]), bytes(body[places["txnNumber"]])
+            is_under_way = transaction in self._transactions
+            if not is_under_way and places.keys().isdisjoint(("startTransaction", *_ENDINGS)):
+                body[-1:] = b"\x08startTransaction\0\1\0"
+                body[:4] = len(body).to_bytes(4, "little")
+            self._transactions.add(transaction)
+        return (21 + len(body) + len(rest)).to_bytes(4, "little") + message[4:21] + body + rest
+
+
+_fork_sessions = cache(_ForkSessions)
+
+
 class MongoDB(Framed):
     name, what, takes_turns, scrambles = "mongodb", "db", True, True
     _answering = bytes(4)  # the id of the message that the next reply follows
@@ -161,8 +200,10 @@ class MongoDB(Framed):
         place = [command.get("$db"), command.get("collection", subject)]
         stores = any(key in ("$out", "$merge") for stage in command.get("pipeline", ()) for key in stage)
         name = f"{verb} {'.'.join(part for part in place if isinstance(part, str))}"
-        concludes = verb in ("commitTransaction", "abortTransaction")
-        return Request(name, content, "step", verb not in _READS or stores, concludes=concludes)
+        return Request(name, content, "step", verb not in _READS or stores, concludes=verb in _ENDINGS)
+
+    def resent(self, raw: bytes, request: Request, rewritten: bytes | None = None) -> bytes:
+        return _fork_sessions().renamed(_uncompressed(raw)) if request.name != "send" else raw
 
     @classmethod
     def describe(cls, stored: list[Data]) -> Data:
