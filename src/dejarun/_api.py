@@ -133,8 +133,8 @@ def replay(
     """Run a `with` block against a tape. Its value's `report` says how that went, and `tape` is a fork's own tape.
 
     The CHANGES are keywords: `set={3: value, "tool:NAME": value}`, `live` and `allow` (a WHAT or several), `from_`,
-    `model`, `param={...}`, `default={"tool:NAME": value}`, `loose` and `reorder`. A fork is written to `output`, or
-    else to the store. `break_` opens the debugger before that step, or with "error" at the failure.
+    `model`, `param={...}`, `env={...}`, `default={"tool:NAME": value}`, `loose` and `reorder`. A fork is written to
+    `output`, or else to the store. `break_` opens the debugger before that step, or with "error" at the failure.
 
     Raises:
         DejarunError: On entry, if the tape cannot be read or a change cannot be made.

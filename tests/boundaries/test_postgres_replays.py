@@ -60,7 +60,15 @@ def test_edits_and_forks(shop, project, driver):
     edited = project.replay()
     assert edited.code == 123 and "select name from item" in edited.stderr
     allowed = project.replay("--allow", "db", env={"DATABASE_URL": shop.url})
-    assert allowed.stdout.startswith("[('POT',)]\n[('mug',)]") and "has rolled it back" in allowed.stderr
+    assert allowed.stdout.startswith("[('POT',)]\n[('mug',)]") and not allowed.report["drift"], allowed.stderr
+
+    source = DRIVERS[driver].replace("rollback", "commit") + (
+        "with session() as ask:\n    ask('delete from item where id = %s', 99)\n"
+    )
+    project.record(source)
+    project.write("agent.py", source.replace("99", "2"))
+    assert project.replay("--allow", "db", env={"DATABASE_URL": shop.url}).code == 0
+    assert shop.query("select name from item where id = 2") == []
 
 
 @pytest.mark.parametrize(

@@ -248,7 +248,7 @@ def test_outcome_of_endings_and_free_text(run):
     assert compare(ending(), run().says("Done.").end(), "outcome").same
     assert summaries(ending(), ending(code=3), "outcome") == ["exits with another status"]
     assert summaries(ending(), ending(code=1, raises="KeyError"), "outcome") == ["now raises KeyError"]
-    assert compare(ending(code=1, raises="KeyError"), ending("No.", code=1, raises="KeyError"), "outcome").same
+    assert compare(ending(code=1, raises="KeyError"), ending("I cannot.", code=1, raises="KeyError"), "outcome").same
     assert compare(ending(stdout='a\n{"n": 1}'), ending("No.", stdout='b\n{"n": 1}'), "outcome").same
     assert summaries(ending(stdout='{"n": 1}'), ending(stdout='{"n": 2}'), "outcome") == ["the result has another n"]
 
@@ -257,7 +257,7 @@ def test_outcome_of_imported_chats_says_what_it_assumes(run):
     def imported(*replies):
         return run(imported={"format": "messages"}).says(*replies).end()
 
-    diff = compare(imported(LOOK, REFUND, "Done."), imported(STOCK, REFUND, "Paid."), "outcome")
+    diff = compare(imported(LOOK, REFUND, "Done."), imported(STOCK, REFUND, "It is paid."), "outcome")
     assert diff.same
     assert any(note.endswith("assumed to: refund.") for note in diff.notes)
 
@@ -301,7 +301,7 @@ def test_escape_codes_are_spelled_out(run, level):
 
 def test_the_command(run, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    a, b = run().says(REFUND, "Done.").end().path, run().says(MORE, "Paid.").end().path
+    a, b = run().says(REFUND, "Done.").end().path, run().says(MORE, "It is paid.").end().path
     assert main(["diff", a, b, "--json"]) == 1
     shown = json.loads(capsys.readouterr().out)
     assert (shown["same"], shown["first"], len(shown["changes"])) == (False, {"a": 1, "b": 1}, 1)
@@ -331,3 +331,50 @@ def test_two_recordings_of_a_real_program(project):
     assert all(compare(tapes[0], tapes[1], level).same for level in LEVELS)
     assert summaries(tapes[0], tapes[2], "outcome") == ["calls save with another text"]
     assert "the file step has another content" in summaries(tapes[0], tapes[2], "exact")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "same"),
+    [
+        ("APPROVE", "DENY", False),
+        ("needs human review", "all clear", False),
+        ("Score: 7.", "Score: 8.", False),
+        ("-3", "3", False),
+        ("是", "否", False),
+        ("DENY. " + PROSE.format("nothing"), "APPROVE. " + PROSE.format("tea"), False),
+        ("**Yes.**", "yes", True),
+        ("7.50", "7.5", True),
+        (PROSE.format("tea"), PROSE.format("cake"), True),
+        ("APPROVE", PROSE.format("cake"), None),
+    ],
+)
+@pytest.mark.parametrize("level", ["decision", "outcome"])
+def test_an_answer_that_is_the_decision_is_compared(tmp_path, old, new, same, level):
+    def tape(answer):
+        run = Run(tmp_path)
+        turns = run.chat(("refund", {"id": 1}), answer)
+        next(turns)
+        run.http("POST", "http://shop.test/refunds", inside=run.tool("refund", id=1))
+        next(turns)
+        return run.end()
+
+    assert compare(tape(old), tape(new), level).same is same
+
+
+def test_free_text_alone_is_unknown(tmp_path):
+    a, b = (Run(tmp_path).says(PROSE.format(what)).end() for what in ("tea", "cake"))
+    assert compare(a, b, "decision").same is None and compare(a, a, "decision").same is True
+
+
+@pytest.mark.parametrize("where", ["two calls", "within one call", "outside any call"])
+def test_two_refunds_are_not_one(tmp_path, where):
+    def tape(refunds):
+        run = Run(tmp_path)
+        call = run.tool("refund", id=1) if where == "within one call" else None
+        for _ in range(refunds):
+            call = run.tool("refund", id=1) if where == "two calls" else call
+            run.http("POST", "http://shop.test/refunds", {"id": 1}, inside=call)
+        return run.end(stdout="{}")
+
+    diff = compare(tape(1), tape(2), "outcome")
+    assert diff.same is False and "twice" in diff.first.message and compare(tape(2), tape(2), "outcome").same

@@ -39,6 +39,35 @@ def test_a_drop_from_90_to_70_percent_is_caught(trials, uneven):
     assert called >= 0.9 and covered >= 0.92
 
 
+@pytest.mark.parametrize("baseline_trials", ["one recording", "as many"])
+@pytest.mark.parametrize(("tapes", "trials"), [(6, 10), (10, 5), (12, 3), (20, 10), (60, 3)])
+def test_an_unchanged_model_is_seldom_a_regression_against_any_baseline(tapes, trials, baseline_trials):
+    rng, sides = random.Random(2), (1 if baseline_trials == "one recording" else trials, trials)
+    for rate in (0.5, 0.8, 0.9, 0.97):
+        suites = (
+            [[(sum(rng.random() < rate for _ in range(n)), n) for _ in range(tapes)] for n in sides] for _ in range(300)
+        )
+        called = sum(paired(*suite).regression for suite in suites) / 300
+        print(f"\n{rate=} {tapes=} {trials=} against {baseline_trials}: called {called:.3f}")
+        assert called <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [
+        ([(3, 3)] * 4, [(0, 3)] * 4, "cannot tell"),
+        ([(1, 1)] * 10, [(0, 1)] * 3 + [(1, 1)] * 7, "cannot tell"),
+        ([(9, 9)] * 30, [(0, 9)] * 2 + [(9, 9)] * 28, "cannot tell"),
+        ([(3, 3)] * 3, [(2, 3)] + [(3, 3)] * 2, "cannot tell"),
+        ([(3, 3)] * 3, [(3, 3)] * 3, "no regression"),
+        ([(3, 3)] * 20, [(2, 3)] * 2 + [(3, 3)] * 18, "no regression"),
+        ([(1, 1)] * 8, [(0, 10)] * 8, "regression"),
+    ],
+)
+def test_too_little_evidence_is_not_green(before, after, verdict):
+    assert paired(before, after).verdict == verdict
+
+
 def test_many_trials_of_one_tape_are_not_many_tapes():
     assert not paired([(1000, 1000)], [(0, 1000)]).regression
     assert not paired([(50, 50)] * 30, [(50, 50)] * 29 + [(0, 50)]).regression
@@ -50,7 +79,7 @@ def test_data_without_spread():
     assert (same.difference, same.p, same.regression) == (0, 1, False) and same.low < 0 < same.high
     better = paired([(0, 2)] * 40, [(2, 2)] * 40)
     assert (better.before, better.after, better.high, better.regression) == (0, 1, 1, False) and better.low > 0
-    assert paired([], []) == paired([(0, 0)], [(1, 1)]) == (0, 0, 0, -1, 1, 1, False)
+    assert paired([], []) == paired([(0, 0)], [(1, 1)]) == (0, 0, 0, -1, 1, 1, False, "cannot tell")
 
 
 def test_interval_is_wilsons():

@@ -10,7 +10,7 @@ from dejarun._analysis.socket_steps import SocketStep
 from dejarun._analysis.steps import Step
 from dejarun._analysis.tool_steps import DerivedToolStep, ToolStep
 from dejarun._tape.reader import Recording
-from dejarun._tape.records import CHILD_LANE, ORIGIN, Answer, Begin, Data, LaneStart, Sent
+from dejarun._tape.records import CHILD_LANE, ORIGIN, TOOLS, Answer, Begin, Data, LaneStart, Sent
 
 
 def gather(recording: Recording) -> list[Step]:
@@ -29,12 +29,31 @@ def gather(recording: Recording) -> list[Step]:
         if isinstance(step, ModelStep) and not step.error:
             places = range(len(step.tool_calls))
             steps += (DerivedToolStep(step, place) for place in places if Asked(step, place) not in paired)
+    steps = _without_calls_never_run(steps, recording)
     _number(steps, endings)
     if recording.header.get("parent") is not None:
         _mark_origins(steps, recording.facts.get(ORIGIN, {}))
     nest_mcp_requests(steps)
     _mark_retries(recorded)
     return steps
+
+
+def _without_calls_never_run(steps: list[Step], recording: Recording) -> list[Step]:
+    """Leave out the calls that a model asked for and the code did not make.
+
+    A tool whose function is intercepted has a recorded step for each call. Any other may have run unseen, unless
+    nothing at all happened afterwards.
+    """
+    offered = {} if "imported" in recording.header else recording.facts.get(TOOLS, {})
+    # Under the first rules, every tool counted as found in a program that had imported MCP's client.
+    is_reliable = recording.header.get("rules") != 1 or "mcp" not in recording.facts.get("package", {})
+    kept, is_the_end = [], recording.complete
+    for step in reversed(steps):
+        is_only_asked = step.derived and not step.in_child and step.name in offered
+        if not (is_only_asked and (is_the_end or (is_reliable and offered[step.name] is True))):
+            kept.append(step)
+            is_the_end = is_the_end and not step._begin.numbered
+    return kept[::-1]
 
 
 def _crossings(recording: Recording) -> tuple[list[Step], list[int]]:

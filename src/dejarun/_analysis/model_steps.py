@@ -49,7 +49,9 @@ class ModelStep(Step):
         self._own: Prompt | None = None
         self.reply_message = parts.message("assistant", self.text, reasoning=self.reasoning, tool_calls=self.tool_calls)
         conversations.steps.append(self)
-        for key in filter(None, () if self._error else (reply.id, reply.conversation)):
+        # A fork's live call is sent without the stored conversation that the program named.
+        named = string(mapping(mapping(self._begin.request.get("extra")).get("rewritten")).get("conversation"))
+        for key in filter(None, () if self._error else (reply.id, reply.conversation or named)):
             conversations.by_reply.setdefault(key, []).append(self)
 
     @property

@@ -16,7 +16,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from dejarun._boundaries._patching import wrap
-from dejarun._engine import context, frames, held_values, sources
+from dejarun._engine import context, frames, held_values, sources, variables
 from dejarun._engine.context import here
 from dejarun._engine.run import Run
 
@@ -46,6 +46,7 @@ class _Mentions:
         self._run = run
         self._words: set[str] = set()
         self._files: set[str] = set()
+        self.settings_fields: set[str] = set()  # the variables that its settings classes take, in lower case
 
     def study_the_project(self) -> None:
         for path in set(self._run.facts("source")) - self._files:
@@ -58,7 +59,8 @@ class _Mentions:
             classes += cls.__subclasses__()
             prefix = cls.model_config.get("env_prefix") or ""
             for name, field in cls.model_fields.items():
-                self._words.update(re.findall(r"\w+", f"{prefix}{name} {field.validation_alias}".lower()))
+                self.settings_fields.update(re.findall(r"\w+", f"{prefix}{name} {field.validation_alias}".lower()))
+        self._words |= self.settings_fields
 
     def is_mentioned(self, name: str) -> bool:
         lower = name.lower()
@@ -147,6 +149,11 @@ def install(module: ModuleType) -> None:
         if (run := run_for(self)) is None:
             return get(self, key)
         name, state = os.fsdecode(self.encodekey(key)), run.state(_Environment)
+        if run.is_fork:
+            reads = run.state(variables.Reads)
+            reads.by_anyone.add(name)
+            if _reader() not in state.bulk_readers and frames.caller().file is not None and not _is_of_the_tools(name):
+                reads.by_the_project.add(name)
         if name in state.written:
             return get(self, key)
         is_special = name not in run.facts("env") or _is_of_the_tools(name) or _is_for_a_loader(name)
@@ -198,6 +205,9 @@ def install(module: ModuleType) -> None:
                 present.add(name)
             else:
                 run.declare("env", name, real(name))
+                if run.is_fork and name.lower() in mentions.settings_fields:
+                    run.state(variables.Reads).by_anyone.add(name)
+                    run.state(variables.Reads).by_the_project.add(name)
         if reader[0] != _FINDS_PROXIES:
             present = _listed(run, present) - state.written
         present = (present - taped.keys()) | own

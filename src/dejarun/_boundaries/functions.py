@@ -11,8 +11,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from dejarun._boundaries import native
+from dejarun._boundaries.receivers import Receiver
 from dejarun._boundaries.tools.arguments import signature_of
-from dejarun._engine import context, pauses
+from dejarun._engine import context, pauses, unrun_code
+from dejarun._engine.hidden_edits import RECEIVER
 from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape
 from dejarun._tape import values
 from dejarun._tape.records import Data
@@ -58,6 +60,7 @@ class _Function:
     def __init__(self, function: Any, wanted: Callable[[Run], bool] | None) -> None:
         self.name: str = getattr(function, "__qualname__", type(function).__qualname__).replace("<locals>.", "")
         self.module = _module_name(function)
+        self.body = function
         self._wanted = wanted
         self.signature = signature_of(function)
 
@@ -73,10 +76,7 @@ class _Function:
         if self.signature is not None:
             with suppress(TypeError):
                 bound = self.signature.bind(*args, **kwargs).arguments
-                first = next(iter(self.signature.parameters), None)
-                if first in ("self", "cls") and first in bound:
-                    bound[first] = _class_name(bound[first])
-                return bound
+                return dict(bound)
         return {"args": args, "kwargs": kwargs}
 
 
@@ -87,10 +87,19 @@ class _Invocation:
         self._name, self._run = function.name, lane.run
         self._arguments = function.bind(args, kwargs)
         self._unstorable: dict[str, str] = {}
+        self._receiver: Receiver | None = None
+        request: dict[str, Data] = {"function": f"{function.module}:{function.name}"}
         with context.live():
-            self._stored = self._dump_arguments()
-        request = {"function": f"{function.module}:{function.name}", "arguments": self._stored}
+            if (first := next(iter(self._arguments), None)) in ("self", "cls"):
+                if not isinstance(self._arguments[first], type):
+                    self._receiver = Receiver(self._arguments[first])
+                    request["extra"] = {RECEIVER: self._receiver.checksums(lane.run)}
+                self._arguments[first] = _class_name(self._arguments[first])
+            self._stored = request["arguments"] = self._dump_arguments()
         self.crossing: Crossing = lane.begin(Call("call", function.name, request))
+        with context.live():
+            is_run = lane.run.shadow is None or self.crossing.is_live_in_a_replay
+            unrun_code.check(lane.run, f"the boundary {request['function']}", function.body, is_run)
         self.codec: Codec[Any] = Codec(self._dump, self._load)
 
     def _dump_arguments(self) -> dict[str, Data]:
@@ -106,6 +115,8 @@ class _Invocation:
         # Only a recording gets here, so `uncaptured` warns and does not raise.
         with context.live():
             now = self._dump_arguments()
+            if self._receiver is not None:
+                self._receiver.body_has_run()
             for name, why in self._unstorable.items():
                 self._run.uncaptured(f"argument {name} of {self._name} is matched by its class alone: {why}", _CURE)
             changed = {name: value for name, value in now.items() if _differ(value, self._stored[name])}

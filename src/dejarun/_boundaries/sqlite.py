@@ -7,6 +7,7 @@ converters, text factory and row factory run in both modes, on the values that S
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -14,17 +15,24 @@ from contextlib import suppress
 from functools import cache
 from sqlite3 import Connection as _Connection
 from sqlite3 import Cursor as _Cursor
+from sqlite3 import ProgrammingError
 from sqlite3 import connect as _connect
 from types import FrameType, ModuleType
 from typing import Any, cast
 
 from dejarun._boundaries import sqlite_values as values
-from dejarun._engine import context, frames
+from dejarun._engine import context, frames, unrun_code
 from dejarun._engine.context import here
 from dejarun._engine.hidden_edits import SETTING
 from dejarun._engine.run import Run
 from dejarun._engine.seam import PLAIN, Call, Crossing, NotOnTape
 from dejarun._tape.records import Data
+
+_EXISTED = "db.existed"  # a fact table: whether each database was there when the run first connected to it
+_is_of_the_connection = re.compile(
+    r"\s*PRAGMA\s+(foreign_keys|recursive_triggers|busy_timeout|query_only|case_sensitive_like)\s*[=(]", re.IGNORECASE
+).match
+_is_transaction_control = re.compile(r"\s*(BEGIN|SAVEPOINT|RELEASE|COMMIT|END|ROLLBACK)\b", re.IGNORECASE).match
 
 
 def install(module: ModuleType) -> None:
@@ -97,7 +105,12 @@ class Connection(_Connection):
         self._dejarun_database = values.locate(os.fsdecode(database), uri)
         self._dejarun_converts = bool(args[1] if len(args) > 1 else options.get("detect_types"))
         self._dejarun_state: dict[str, Data] = {"in_transaction": False, "total_changes": 0}
+        # What the tape answered and a real connection would need to hear: its settings, and the open transaction.
+        self._dejarun_settings: list[str] = []
+        self._dejarun_begun: list[str] = []
         opened = False
+        if (lane := here()) is not None and self._dejarun_database[1].startswith("/"):
+            self._dejarun_check_file(lane.run, lane.run.is_live(lane, "db"))
 
         def live(database: Any = database) -> None:
             nonlocal opened
@@ -111,18 +124,87 @@ class Connection(_Connection):
                 live(":memory:")
             self._dejarun_open = live
 
+    def _dejarun_check_file(self, run: Run, is_live: bool) -> None:
+        """Refuse to use for real a database that has gone. SQLite would make an empty one in its place."""
+        path = self._dejarun_database[1]
+        name = run.paths.portable(path)
+        if run.shadow is None:
+            run.fact(_EXISTED, name, lambda: os.path.exists(path))
+        elif is_live and (run.facts(_EXISTED).get(name) or "_dejarun_open" in vars(self)):
+            with context.live():
+                is_missing = not os.path.exists(path)
+            if is_missing:
+                run.refuse(
+                    f"The database {name} is missing, so this statement cannot be live.\n"
+                    "Put the file back, or answer the statement with --set."
+                )
+
     def _dejarun_for_real(self) -> None:
-        """A fork is making a statement live, on a connection that was only ever opened on the tape."""
-        if (really_open := vars(self).pop("_dejarun_open", None)) is not None:
+        """A fork is making a statement live, on a connection that may only ever have been opened on the tape."""
+        if "_dejarun_open" in vars(self):
+            lane = context.lane_even_if_live()
+            if lane is not None and self._dejarun_database[1].startswith("/"):
+                self._dejarun_check_file(lane.run, is_live=True)
+            really_open = vars(self).pop("_dejarun_open")
             ours = dict(vars(self))  # opening again clears them
             really_open()
             vars(self).update(ours)
+            for register in vars(self).pop("_dejarun_registered", ()):
+                register()
+        unheard = self._dejarun_settings + self._dejarun_begun
+        self._dejarun_settings, self._dejarun_begun = [], []
+        for sql in unheard:
+            _Cursor(self).execute(sql)
+
+    def _dejarun_note_taped(self, sql: str, is_pragma: bool, head: Data) -> None:
+        """Keep what a later live statement depends on. Nothing here changes the database's file."""
+        if is_pragma:
+            self._dejarun_settings += [sql] * bool(_is_of_the_connection(sql))
+        elif not head["in_transaction"]:
+            self._dejarun_begun = []
+        elif _is_transaction_control(sql):
+            self._dejarun_begun.append(sql)
+
+    def _dejarun_is_unsettled(self, run: Run) -> bool:
+        """Whether a fork has left the real connection in a transaction."""
+        with suppress(ProgrammingError):
+            return run.goes_live and bool(self._dejarun_native()["in_transaction"])
+        return False
+
+    def _dejarun_register(self, method: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> None:
+        """Give SQLite a function of the program's, which only a real statement calls."""
+        method(self, *args, **options)
+        if "_dejarun_open" in vars(self):
+            vars(self).setdefault("_dejarun_registered", []).append(lambda: method(self, *args, **options))
+        given = [*args, *options.values()]
+        if (lane := here()) is not None and (function := next(filter(callable, given), None)) is not None:
+            is_run = lane.run.shadow is None or lane.run.is_live(lane, "db")
+            name = next((each for each in given if isinstance(each, str)), method.__name__)
+            with context.live():
+                unrun_code.check(lane.run, f"the SQL function {name}", function, is_run)
+
+    def create_function(self, *args: Any, **options: Any) -> None:
+        self._dejarun_register(_Connection.create_function, args, options)
+
+    def create_aggregate(self, *args: Any, **options: Any) -> None:
+        self._dejarun_register(_Connection.create_aggregate, args, options)
+
+    def create_window_function(self, *args: Any, **options: Any) -> None:
+        self._dejarun_register(_Connection.create_window_function, args, options)
+
+    def create_collation(self, *args: Any, **options: Any) -> None:
+        self._dejarun_register(_Connection.create_collation, args, options)
+
+    def set_authorizer(self, *args: Any, **options: Any) -> None:
+        self._dejarun_register(_Connection.set_authorizer, args, options)
 
     def _dejarun_call(self, run: Run, title: str, request: dict[str, Data], housekeeping: bool) -> Call:
         prefix, path, query = self._dejarun_database
         database = prefix + (run.paths.portable(path) if path.startswith("/") else path) + query
         numbered = not housekeeping and not _is_cache_set_up()
-        return Call("db", title, {"database": database, **request}, numbered, housekeeping)
+        ends = request["op"] in ("commit", "rollback") or bool(_is_transaction_control(request.get("sql", "")))
+        settles = ends and self._dejarun_is_unsettled(run)
+        return Call("db", title, {"database": database, **request}, numbered, housekeeping, settles)
 
     def _dejarun_cross(self, op: str, live: Callable[[], Data], housekeeping: bool = False, **request: Data) -> Data:
         lane = here()
@@ -174,12 +256,14 @@ class Connection(_Connection):
     def commit(self) -> None:
         with suppress(NotOnTape):
             self._dejarun_cross("commit", super().commit)
+        self._dejarun_begun = []
         self._dejarun_state["in_transaction"] = False
 
     def rollback(self) -> None:
         # Pools roll back each connection that they get back, whenever that is.
         with suppress(NotOnTape):
             self._dejarun_cross("rollback", super().rollback, not self._dejarun_state["in_transaction"])
+        self._dejarun_begun = []
         self._dejarun_state["in_transaction"] = False
 
     def __exit__(self, kind: Any, *_: object) -> Any:
@@ -257,7 +341,11 @@ class Cursor(_Cursor):
         lane = here() if ours and isinstance(sql, str) else None
         pragma = lane is not None and op == "execute" and sql.lstrip()[:6].upper() == "PRAGMA"
 
+        was_live = False
+
         def live() -> Data:
+            nonlocal was_live
+            was_live = True
             if lane is not None:
                 connection._dejarun_for_real()
             if ours and connection._dejarun_converts:
@@ -294,6 +382,8 @@ class Cursor(_Cursor):
                     head = lane.cross(call._replace(optional=False), live, PLAIN)
             if pragma:
                 pragmas[key] = head
+            if lane.run.goes_live and not was_live:
+                connection._dejarun_note_taped(sql, pragma, head)
         if ours and not pragma:
             connection._dejarun_state = {name: head[name] for name in connection._dejarun_state}
         self._dejarun_head = head

@@ -59,6 +59,11 @@ def _conclusions(results: Json) -> Iterator[str]:
         )
         if paired["regression"]:
             yield f"This is a regression: so large a drop is unlikely to be chance (p = {paired['p']:.2g})."
+        elif paired["verdict"] == statistics.CANNOT_TELL:
+            yield (
+                f"Cannot tell whether this is a regression (p = {paired['p']:.2g}): there is too little evidence. "
+                "Add tapes: it takes five that pass in the baseline to show one at all."
+            )
         elif paired["difference"] < 0:
             yield f"No regression is shown: the drop may be chance (p = {paired['p']:.2g}). More tapes would tell."
         else:

@@ -9,9 +9,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
+from urllib.parse import urlsplit
 
 from dejarun._engine import context, frames, hidden_edits, hosts, sources
-from dejarun._engine.changes import Changes, what_is
+from dejarun._engine.changes import REPLIES_AS_MODEL, Changes, what_is
 from dejarun._engine.matching import Matcher
 from dejarun._engine.order import Order
 from dejarun._engine.reordering import Reordering
@@ -19,6 +20,7 @@ from dejarun._engine.run import Lane, Run
 from dejarun._engine.script import Entry, Script
 from dejarun._engine.seam import Call
 from dejarun._errors import DejarunError, Divergence
+from dejarun._providers.endpoints import names_model
 from dejarun._tape.records import Data
 
 if TYPE_CHECKING:
@@ -76,6 +78,27 @@ class Account(Run):
     @cached_property
     def _steps(self) -> dict[int | None, Step]:
         return {step.id: step for step in self.tape.steps}
+
+    @cached_property
+    def _replies_as_model(self) -> dict[str, bool]:
+        """By the path of each endpoint that has answered a POST on the tape."""
+        found: dict[str, bool] = {}
+        for step in self.tape.steps:
+            request = step._begin.request
+            if request.get("method") == "POST" and (step.kind == "model" or (step.answered and not step._refused)):
+                path = urlsplit(request["url"]).path
+                found[path] = found.get(path, False) or step.kind == "model"
+        return found
+
+    def informed(self, call: Call) -> Call:
+        """The call, with what the tape knows of its endpoint, where its path alone does not tell a model's."""
+        if call.kind != "http" or call.request["method"] != "POST":
+            return call
+        path = urlsplit(call.request["url"]).path
+        if (names_model(path) and not path.endswith(":predict")) or path not in self._replies_as_model:
+            return call
+        extra = call.request.get("extra", {}) | {REPLIES_AS_MODEL: self._replies_as_model[path]}
+        return call._replace(request=call.request | {"extra": extra})
 
     def number(self, entry: Entry | None) -> int | None:
         return self._steps[entry.begin.id].n if entry is not None and entry.begin.id in self._steps else None
@@ -145,7 +168,9 @@ class Account(Run):
         """Report drift if the CHANGES tolerate this, and else raise a divergence."""
         if not self.tolerates(difference, entry):
             if difference == "sent" and self.changes.is_fork:
-                details = [*details, "", f"To really do this, add --live {entry.begin.kind}"]
+                kind = entry.begin.kind
+                details = [*details, "", "To go on, undo the change that led to this."]
+                details.append(f"Or add --live {kind}, which really does every {kind} step, the recorded ones too.")
             raise self.diverged(details, entry)
         from dejarun._engine import explain
 
@@ -179,7 +204,7 @@ class Account(Run):
                 details = [*details, "", "The result depends on the order in which steps finish:", *self._swaps]
             if self.divergence is None and self.problem is None:
                 details = [*details, *likely_causes.explain(self, details)]
-            carry_on = explain.ways_on(what_is(call)) if call is not None and self.order.is_recorded else []
+            carry_on = self._ways_on(call, entry) if call is not None and self.order.is_recorded else []
             around = explain.Surroundings(list(self._edits), self.live_calls(), str(self.recording.path), carry_on)
             text = explain.report(headline, before, details, step, around)
             divergence = Divergence(self.redactor.data(text), step, site)
@@ -189,6 +214,16 @@ class Account(Run):
                 if self.on_divergence is not None:
                     self.on_divergence(divergence)
         return divergence
+
+    def _ways_on(self, call: Call, entry: Entry | None) -> list[str]:
+        from dejarun._engine import explain
+
+        request = call.request
+        is_query = call.kind == "db" and str(request.get("sql")).lstrip()[:6].upper() == "SELECT"
+        only_reads = is_query or request.get("method") in ("GET", "HEAD") or request.get("op") == "read"
+        can_be_set = call.kind in ("http", "call") or is_query or (call.kind == "file" and only_reads)
+        step = self.number(entry) if can_be_set and entry is not None and entry.begin.name == call.name else None
+        return explain.ways_on(what_is(self.informed(call)), step, only_reads)
 
     def _miss(self, lane: Lane, call: Call) -> Divergence:
         with context.live():

@@ -7,8 +7,13 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from dejarun._engine.seam import Call
-from dejarun._providers.endpoints import host_of, is_model_call
+from dejarun._providers.endpoints import host_of
+from dejarun._providers.model_calls import counts_tokens, is_model_call
+from dejarun._tape import http
 from dejarun._tape.records import Data
+
+# A key of a request's `extra`: whether the tape's replies from its endpoint are a model's.
+REPLIES_AS_MODEL = "replies_as_model"
 
 
 class Changes(NamedTuple):
@@ -20,6 +25,7 @@ class Changes(NamedTuple):
         defaults: The same, for the calls that the tape lacks.
         start: Steps before this one must replay.
         snapshots: The snapshot that answered each model name.
+        env: The variables that the program is given in place of the recorded ones. None unsets one.
         max_calls: The most live model calls.
         new_run: It is a fork although nothing is set or live, so that edited code may end as it likes.
     """
@@ -37,6 +43,7 @@ class Changes(NamedTuple):
     reorder: int | None = None
     max_calls: int | None = None
     new_run: bool = False
+    env: dict[str, str | None] = {}  # noqa: RUF012
 
     @property
     def goes_live(self) -> bool:
@@ -45,7 +52,7 @@ class Changes(NamedTuple):
     @property
     def is_fork(self) -> bool:
         """Whether the replay is a new run."""
-        return bool(self.steps or self.tools or self.defaults or self.goes_live or self.new_run)
+        return bool(self.steps or self.tools or self.defaults or self.goes_live or self.new_run or self.env)
 
     @property
     def may_write(self) -> bool:
@@ -54,7 +61,10 @@ class Changes(NamedTuple):
 
 
 def is_model(kind: str, request: dict[str, Data]) -> bool:
-    return kind == "http" and is_model_call(urlsplit(request["url"]).path, request["body"])
+    if kind != "http" or request.get("method") != "POST":
+        return False
+    known = request.get("extra", {}).get(REPLIES_AS_MODEL)
+    return is_model_call(urlsplit(request["url"]).path, http.decode_body(request["headers"], request["body"]), known)
 
 
 def hosted_in(body: Data) -> list[list[str]]:
@@ -93,5 +103,7 @@ def names(whats: list[str], call: Call) -> bool:
         return any(fnmatch(place, each) for each in whats if each.startswith("socket:") for place in places)
     if not what.startswith("http:"):
         return False
+    if "model" in whats and counts_tokens(urlsplit(call.request["url"]).path):
+        return True
     with_port = "http:" + host_of(call.request["url"])
     return any(fnmatch(name, each) for each in whats if each.startswith("http:") for name in (what, with_port))

@@ -17,6 +17,7 @@ _ABSENT: Any = object()
 _MOST_DIFFERENCES = 6
 _CONTEXT = 40  # characters on each side of changed words
 _LONGEST = 200
+_ACTIVE = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 _PICKLE_OWN = ("PROTO", "FRAME", "PUT", "BINPUT", "LONG_BINPUT")  # opcodes whose arguments are no part of the value
 
 
@@ -130,8 +131,20 @@ def first_different_line(recorded: str, now: str) -> list[str]:
 
 
 def printable(text: str) -> str:
-    """Text from a tape cannot send codes to the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
+    """Text from a tape cannot send codes to the terminal, or reorder a line."""
+    return re.sub(_ACTIVE, lambda found: ascii(found[0])[1:-1], text)
+
+
+def pasteable(word: str) -> str:
+    """One word of a shell's command, on one line."""
+    if not re.search(f"{_ACTIVE}|\n", word):
+        return shlex.quote(word)
+    data = word.encode(errors="backslashreplace")
+    return (
+        "$'"
+        + "".join(chr(byte) if 32 <= byte < 127 and byte not in b"'\\!" else f"\\x{byte:02x}" for byte in data)
+        + "'"
+    )
 
 
 class Surroundings(NamedTuple):
@@ -141,13 +154,24 @@ class Surroundings(NamedTuple):
     ways_on: list[str]
 
 
-def ways_on(what: str) -> list[str]:
-    """The flags that would get a replay past a call that the tape cannot answer."""
-    if what.startswith("tool:"):
-        return [f"--default {what}=VALUE   (answer it yourself)", f"--allow {what}   (really run it)"]
+def ways_on(what: str, step: int | None, only_reads: bool) -> list[str]:
+    """Lines of advice to get a replay past a call that the tape cannot answer. What may write is never first.
+
+    Args:
+        step: The recorded step that the call stands in the place of, if `--set` can answer that.
+    """
+    allow = f"--allow {pasteable(what)}"
     if what == "model":
-        return ["--allow model   (ask the model)", "--loose   (keep the recorded reply)"]
-    return [f"--allow {what}   (really do it)"]
+        safe, acting = ["--allow model   (ask the model)", "--loose   (keep the recorded reply)"], None
+    elif what.startswith("tool:"):
+        safe, acting = [f"--default {pasteable(what)}=VALUE   (answer it yourself)"], f"{allow}   (really run it)"
+    else:
+        safe = [f"--set {step}=VALUE   (answer it yourself)"] * bool(step) + [f"{allow}   (really ask)"] * only_reads
+        acting = None if only_reads else f"{allow}   (really do it, even if the recording already has)"
+    lines = [f"{'or add' if index else 'Carry on: add':<14} {way}" for index, way in enumerate(safe)]
+    if not lines:
+        lines.append(f"{'Carry on:':<14} undo the change that led to this call, which may write")
+    return lines if acting is None else [*lines, f"{'or add':<14} {acting}"]
 
 
 def live_summary(live: list[dict[str, str]]) -> str:
@@ -179,6 +203,6 @@ def report(headline: str, after: list[str], details: list[str], step: int | None
     if around.edits:
         lines.append(f"Changed since the recording: {', '.join(around.edits)}.")
     lines.append(live_summary(around.live))
-    lines.append(f"  Inspect it:    dejarun show {shlex.quote(around.tape)}" + (f" --step {step}" if step else ""))
-    lines += [f"  {'or add' if index else 'Carry on: add':<14} {way}" for index, way in enumerate(around.ways_on)]
+    lines.append(f"  Inspect it:    dejarun show {pasteable(around.tape)}" + (f" --step {step}" if step else ""))
+    lines += [f"  {way}" for way in around.ways_on]
     return printable("\n".join(lines))

@@ -8,7 +8,18 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
-from dejarun._engine import context, credentials, edits, frames, mcp_child, mcp_traffic, sources
+from dejarun._engine import (
+    context,
+    credentials,
+    edits,
+    explain,
+    frames,
+    idle_changes,
+    mcp_child,
+    mcp_traffic,
+    sources,
+    variables,
+)
 from dejarun._engine.changes import Changes, hosted_in, is_model, names
 from dejarun._engine.connections import LINKED
 from dejarun._engine.forked_crossing import ForkedCrossing
@@ -19,8 +30,8 @@ from dejarun._engine.script import Entry
 from dejarun._engine.seam import Call, Codec, Crossing, GoLive, NotOnTape
 from dejarun._engine.taped_crossing import TapedCrossing
 from dejarun._errors import DejarunError, Divergence
-from dejarun._providers import editing
-from dejarun._providers.endpoints import host_of
+from dejarun._providers import editing, stored_conversations
+from dejarun._providers.endpoints import format_of, host_of
 from dejarun._tape import http
 from dejarun._tape.records import ORIGIN, TOOLS, Data
 
@@ -42,7 +53,10 @@ class Fork(Player):
         self, recording: Recording, paths: Paths, settings: Settings, redactor: Redactor, shadow: str, changes: Changes
     ) -> None:
         super().__init__(recording, paths, settings, redactor, shadow, changes)
-        self.goes_live = changes.goes_live
+        self.is_fork, self.goes_live = True, changes.goes_live
+        self.has_generated = False  # a live model was asked for more than embeddings
+        self.replaced: set[int] = set()  # the ids of the recorded steps that were live or set
+        self._conversations = stored_conversations.Conversations()
         self.departed = False
         self.in_flight: set[object] = set()
         self.asked_for: set[str] = set()  # the tools that the model's latest new reply called
@@ -61,10 +75,23 @@ class Fork(Player):
                 if value and taped[name]:
                     paths.treat_alike(urlsplit(value).netloc, urlsplit(taped[name]).netloc)
                 taped[name] = value
+        redactor.learn_environment({name: value for name, value in changes.env.items() if value})
+        self.facts("env").update(changes.env)
 
     # Choosing
 
     def begin(self, lane: Lane, call: Call) -> Crossing:
+        if call.kind != "http":
+            return self._choose(lane, call)
+        with context.live():
+            call = self.informed(call)
+            is_kept = self.goes_live and stored_conversations.is_concerned(call.request)
+        crossing = self._choose(lane, call)
+        if is_kept and isinstance(crossing, ForkedCrossing | TapedCrossing):
+            self._conversations.note(call.request, crossing.keep_reply())
+        return crossing
+
+    def _choose(self, lane: Lane, call: Call) -> Crossing:
         changes = self.changes
         is_the_request = self.unfinished is not None and not self.script.steps[0].used
         if call.kind == "socket" and not call.numbered and "zeromq" not in call.request:
@@ -87,13 +114,15 @@ class Fork(Player):
                 entry = self.matcher.take(lane.n, call.kind, call.request)
             early = self._must_replay(lane, call, entry)
             value = self._set_for(lane, call, entry)
-            live = of_live_tool or (not early and (self._in_live_tool(lane) or names(changes.live, call)))
+            live = (
+                of_live_tool or call.settles or (not early and (self._in_live_tool(lane) or names(changes.live, call)))
+            )
         if value is not MISSING:
             return self._edited(lane, call, entry or self._nearest(lane, call, changes.steps), value)
         if of_live_tool and mcp_traffic.has_session(call.request) and not names(changes.live, call):
             raise self.trouble(
                 f"the MCP server of {tool} keeps sessions, and this one was opened on the tape. Add --live "
-                f"http:{host_of(call.request['url'])} to open a new one. "
+                f"{explain.pasteable('http:' + host_of(call.request['url']))} to open a new one. "
                 "The tools that you did not name still replay."
             )
         if call.kind == "file":  # that boundary has asked `is_live` already, and acts on the answer
@@ -217,6 +246,7 @@ class Fork(Player):
         except Exception as error:
             raise self.trouble(f"the value for {call.kind} {call.name} does not fit: {error}") from None
         if original is not None:
+            self.replaced.add(original.begin.id)
             original.used = True
             kept = {event for _, event in entry.answers}
             for _, event in original.answers:
@@ -240,11 +270,14 @@ class Fork(Player):
 
     def _go_live(self, lane: Lane, call: Call, replaced: Entry | None) -> Crossing:
         outgoing = None
+        if call.numbered:
+            with context.live():
+                self._check_variables(call)
         if call.kind == "http":
             with context.live():
                 self._check_credentials(call)
                 if is_model(call.kind, call.request):
-                    call, outgoing = self._rewritten(call)
+                    call, outgoing = self._without_stored_conversation(*self._rewritten(call), replaced)
                     self._check_hosted_tools(outgoing or call.request, replaced)
         elif call.kind == "socket" and "url" in (opening := call.request.get("extra", {})):
             with context.live():
@@ -260,6 +293,7 @@ class Fork(Player):
                     )
             self._live_mcp_calls.append(call.name)
         if replaced is not None:
+            self.replaced.add(replaced.begin.id)
             self.script.skip(replaced)
         if call.numbered:
             self._depart(replaced)
@@ -274,6 +308,7 @@ class Fork(Player):
         """The call as the new tape keeps it, and the request to send if that is another."""
         changes = self.changes
         self._model_calls += 1
+        self.has_generated |= format_of(urlsplit(call.request["url"]).path) != "embeddings"
         if changes.max_calls is not None and self._model_calls > changes.max_calls:
             raise self.diverged([f"Stopped: this would be more than {changes.max_calls} live model calls."])
         model = changes.model or changes.snapshots.get(editing.requested_model(call.request) or "")
@@ -283,11 +318,32 @@ class Fork(Player):
         extra = call.request["extra"] | {"rewritten": {"model": model, "params": changes.params}}
         return call._replace(request=call.request | {"extra": extra}), outgoing
 
+    def _without_stored_conversation(
+        self, call: Call, outgoing: dict[str, Data] | None, replaced: Entry | None
+    ) -> tuple[Call, dict[str, Data] | None]:
+        """The same pair, for a request that adds nothing to a conversation which the provider keeps."""
+        if not (name := stored_conversations.conversation_of(call.request)) or "all" in self.changes.live:
+            return call, outgoing
+        try:
+            outgoing = self._conversations.detached(outgoing or call.request)
+        except stored_conversations.NotOnTheTape:
+            why = f"This request was not sent: it would add to the real conversation {name}, which the provider keeps."
+            cure = "The tape does not hold all its items. Answer the step with --set, or fork a run that began it."
+            raise self.diverged([why, cure], replaced) from None
+        extra = call.request["extra"]
+        extra = extra | {"rewritten": extra.get("rewritten", {}) | {"conversation": name}}
+        return call._replace(request=call.request | {"extra": extra}), outgoing
+
+    def _check_variables(self, call: Call) -> None:
+        caller = {name: value for name, value in self._caller.items() if name not in self.changes.env}
+        if found := variables.carried(call.request, self.facts("env"), caller, self.state(variables.Reads)):
+            raise self.trouble(variables.refusal(found))
+
     def _check_hosted_tools(self, request: dict[str, Data], replaced: Entry | None) -> None:
         named = {*self.changes.live, *self.changes.allow}
         offered = () if "all" in named else hosted_in(http.decode_body(request["headers"], request["body"]))
         if barred := sorted({whats[0] for whats in offered if named.isdisjoint(whats)}):
-            flags = " ".join(f"--allow {what}" for what in barred)
+            flags = " ".join(f"--allow {explain.pasteable(what)}" for what in barred)
             why = "This request was not sent: it lets the provider run a tool that can act, and no tape can stop that."
             raise self.diverged([why, f"To let it, add {flags}"], replaced)
 
@@ -310,7 +366,7 @@ class Fork(Player):
         if not self._hosts[host] and (request["url"].startswith("grpc:") or self.redactor.data(request) != request):
             raise self.trouble(
                 f"a live call would send a key to {host}, and only the tape names that host. If you trust it, set the "
-                f"variable that holds its address, or add --allow http:{host}"
+                f"variable that holds its address, or add --allow {explain.pasteable(f'http:{host}')}"
             )
 
     @cached_property
@@ -321,7 +377,7 @@ class Fork(Player):
 
     def trouble(self, message: str) -> Divergence:
         """Stop, because dejarun cannot do what was asked."""
-        self.problem = self.problem or DejarunError(message)
+        self.problem = self.problem or DejarunError(explain.printable(message))
         return self.diverged([message])
 
     # Where a fork is freer than a replay
@@ -387,10 +443,17 @@ class Fork(Player):
         super().uncaptured(what, cure)
 
     def is_edited(self) -> bool:
-        return self.departed or super().is_edited()
+        return self.departed or bool(self.changes.env) or super().is_edited()
 
     def ended(self, exit_code: int | None, exception: dict[str, Data] | None) -> None:
-        """A new run may end as it likes."""
+        """A new run may end as it likes, provided that its changes had their chance. A new crash speaks for itself."""
+        if self.divergence is not None or (exception and not self.facts("outcome").get("exception")):
+            return
+        if lines := idle_changes.complaint(self):
+            self.diverged(lines)
+        elif "model" in self.changes.live:
+            for step in idle_changes.unread_model_calls(self)[:1]:
+                self.drift(f"step {step.n} looks like a model call that dejarun cannot read, so it was replayed")
 
     def live_calls(self) -> list[dict[str, str]]:
         return list(self._live)

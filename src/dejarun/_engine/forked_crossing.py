@@ -28,8 +28,14 @@ class ForkedCrossing(LiveCrossing):
         vars(self).update(vars(begun))
         self._fork, self._call = fork, call
         self.outgoing = outgoing
+        self._reply = b""
         self._head: dict[str, Data] = {}
         self._pieces: list[bytes] | None = [] if is_model(call.kind, call.request) else None
+
+    def keep_reply(self) -> Callable[[], bytes]:
+        """A function that gives the body of this HTTP call's reply, once that is whole."""
+        self._pieces = []
+        return lambda: self._reply
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:
@@ -75,7 +81,8 @@ class ForkedCrossing(LiveCrossing):
         if last:
             body, self._pieces = b"".join(self._pieces), None
             with context.live():
-                self._read_reply(http.decode_body(self._head.get("headers"), body))
+                self._reply = http.decode_body(self._head.get("headers"), body)
+                self._read_reply(self._reply)
 
     def _read_reply(self, body: bytes) -> None:
         from dejarun import _providers

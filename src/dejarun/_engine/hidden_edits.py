@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 # Keys of a request's `extra`.
 SETTING = "setting"  # aspects of the call, by their names for people: in edited code, another is drift
+RECEIVER = "receiver"  # checksums of a method's object, by attribute: in edited code, another is drift
 MEANT = "meant"  # it is no step, but the program meant it: in edited code, leaving it out is drift
 
 _CREDENTIAL = lazy(r".*(authorization|api-?key|cookie)")
@@ -57,6 +58,8 @@ def check_request(run: Player, entry: Entry, request: dict[str, Data]) -> None:
         _check_headers(run, entry, request, recorded)
     elif kind in ("process", "db"):
         _check_setting(run, entry, request, recorded)
+    elif kind == "call":
+        _check_receiver(run, entry, request, recorded)
     if kind == "http" and (cookies := _cookies(request)) != (earlier := _cookies(recorded)):
         redacted = run.redactor.named("cookie", cookies)
         if run.matcher.comparable(redacted) != run.matcher.comparable(earlier):
@@ -71,6 +74,12 @@ def _check_setting(run: Player, entry: Entry, request: dict[str, Data], recorded
         now, then = (run.matcher.comparable(run.redactor.data(side)) for side in (now, then))
         if names := sorted(name for name in now.keys() | then.keys() if now.get(name) != then.get(name)):
             run.drift(f"{entry} is started otherwise than it was, so it might answer otherwise: {', '.join(names)}")
+
+
+def _check_receiver(run: Player, entry: Entry, request: dict[str, Data], recorded: dict[str, Data]) -> None:
+    now, then = (side.get("extra", {}).get(RECEIVER, {}) for side in (request, recorded))
+    if paths := sorted(path for path in now.keys() & then.keys() if now[path] != then[path]):
+        run.drift(f"{entry} is called on another object, so it might answer otherwise: {', '.join(paths)}")
 
 
 def _check_headers(run: Player, entry: Entry, request: dict[str, Data], recorded: dict[str, Data]) -> None:

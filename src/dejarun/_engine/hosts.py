@@ -5,7 +5,7 @@ from __future__ import annotations
 from fnmatch import fnmatch
 from urllib.parse import urlsplit
 
-from dejarun._providers.endpoints import host_of, is_model_call
+from dejarun._providers.endpoints import host_of, is_model_endpoint
 from dejarun._tape.records import Data
 
 
@@ -18,7 +18,7 @@ def is_ignored(url: str, patterns: tuple[str, ...]) -> bool:
 
 def advice(kind: str, request: dict[str, Data], library: str | None) -> list[str]:
     """What to do about a call that only one of the two runs made."""
-    if kind != "http" or is_model_call(urlsplit(request["url"]).path, request["body"]):
+    if kind != "http" or is_model_endpoint(urlsplit(request["url"]).path, request["body"]):
         return []
     through = f" (it came through {library})" if library else ""
     return [

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote_plus, urlsplit
 
 from dejarun._engine import pickles
-from dejarun._providers.endpoints import host_of, is_model_call
+from dejarun._providers.endpoints import host_of, is_model_endpoint
 from dejarun._tape import values
 from dejarun._tape.http import decode_body
 from dejarun._tape.patterns import lazy
@@ -143,7 +143,7 @@ class Matcher:
 
     def _head(self, request: dict[str, Data]) -> dict[str, Any]:
         url = urlsplit(request["url"])
-        origin = "" if is_model_call(url.path, request["body"]) else f"{url.scheme}://{host_of(request['url'])}"
+        origin = "" if is_model_endpoint(url.path, request["body"]) else f"{url.scheme}://{host_of(request['url'])}"
         headers: dict[str, str] = {}
         for name, value in () if self._run.imported else request["headers"]:  # other tools drop and rewrite them
             if self._counts(name := name.lower()):

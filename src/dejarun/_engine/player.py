@@ -167,7 +167,7 @@ class Player(Account):
         alike = self.matcher.alike(call.kind, call.request)
         if housekeeping := next((entry for entry in reversed(alike) if not entry.begin.numbered), None):
             return housekeeping  # it may be done more often than it was
-        if not self.changes.loose or not is_model(call.kind, call.request):
+        if not self.changes.loose or not is_model(call.kind, self.informed(call).request):
             return None
         unused = [entry for entry in self.script.unused_steps() if entry.begin.kind == "http"]
         unused = [entry for entry in unused if entry.begin.name.partition("/")[2] == call.name.partition("/")[2]]

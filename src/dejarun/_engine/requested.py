@@ -31,6 +31,7 @@ def resolve(
     from_: int | None = None,
     model: str | None = None,
     param: Mapping[str, Any] | None = None,
+    env: Mapping[str, str | None] | None = None,
     default: Mapping[str, object] | None = None,
     allow: str | Iterable[str] = (),
     loose: bool = False,
@@ -64,12 +65,20 @@ def resolve(
     usage = "--default takes tool:NAME=VALUE"
     defaults = {_tool_name(tape, target, usage): _stored(value) for target, value in (default or {}).items()}
     changes = Changes(steps, tools, defaults, lives, allowed, from_ or 0, model, dict(param or {}))
+    changes = changes._replace(env=_checked_variables(env or {}))
     if changes.goes_live and loose:
         raise DejarunError("--loose lets nothing go live, so it conflicts with --live, --allow, --from and --model.")
     if changes.goes_live and reorder is not None:
         raise DejarunError("--reorder needs every answer from the tape, so nothing can be live beside it.")
     snapshots = _check_models(tape, changes) if asks_a_model else {}
     return changes._replace(snapshots=snapshots, loose=loose, reorder=reorder, max_calls=max_calls, new_run=new_run)
+
+
+def _checked_variables(env: Mapping[str, str | None]) -> dict[str, str | None]:
+    for name, value in env.items():
+        if not name or "=" in name or not isinstance(value, str | None) or "\0" in f"{name}{value}":
+            raise DejarunError(f"env: {name!r} cannot be set to {value!r}. Give a variable's name, and text.")
+    return dict(env)
 
 
 def step_of(tape: Tape, n: int, flag: str) -> Step:

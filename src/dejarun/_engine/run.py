@@ -113,6 +113,7 @@ class Run(ABC):
         self.generation = context.generation
         # Where a replay's writes go. None while recording, when they go to the real files.
         self.shadow: str | None = None
+        self.is_fork = False
         self.goes_live = False  # a fork that may make some calls live
         self.imported = False  # the tape came from another tool, and holds little but HTTP
         self.id = ""  # of the recording

@@ -38,6 +38,7 @@ class Call(NamedTuple):
         numbered: False for housekeeping, which a replay may leave unused. A call made while a library is being
             imported is never numbered.
         optional: If the tape has no such call, `begin` raises `NotOnTape` and the replay has not diverged.
+        settles: It commits or undoes what a fork has done live, and so is live too.
     """
 
     kind: str
@@ -45,6 +46,7 @@ class Call(NamedTuple):
     request: dict[str, Data]
     numbered: bool = True
     optional: bool = False
+    settles: bool = False
 
 
 class NotOnTape(Exception):

@@ -15,7 +15,7 @@ from dejarun._engine.script import unpacked
 from dejarun._engine.seam import PLAIN, Codec, Crossing, Listener, NotOnTape, StandsIn
 from dejarun._engine.sending import SentCheck
 from dejarun._errors import Divergence
-from dejarun._tape import values
+from dejarun._tape import http, values
 from dejarun._tape.patterns import lazy
 from dejarun._tape.pieces import Pieces
 from dejarun._tape.records import NATIVE_TOOLS, STAND_IN, Answer, Data, Position
@@ -72,6 +72,13 @@ class TapedCrossing(Crossing):
         self._row: deque[bytes] = deque()  # pieces of the body whose events have all been taken
         self._sent = SentCheck(run, entry)
         self._push: Callable[[Answer, int | None], object] = lambda answer, event: None  # set by `listen`
+
+    def keep_reply(self) -> Callable[[], bytes]:
+        """A function that gives the body of this HTTP call's reply."""
+        answers = [answer for answer, _ in self._entry.answers]
+        heads = [answer.value for answer in answers if http.is_op(answer.op, "head") and answer.value]
+        body = b"".join(answer.value for answer in answers if isinstance(answer.value, bytes))
+        return lambda: http.decode_body(heads[-1]["headers"] if heads else [], body)
 
     def body(self) -> Lane | None:
         run = self._run

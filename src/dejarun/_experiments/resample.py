@@ -25,6 +25,7 @@ class Tally:
 
     Attributes:
         planned: How many trials it is to have.
+        reworded: How many of the same decisions came in other words.
         instead: The other decisions, in words, with how often each came.
         failures: The reasons why trials got no reply. They are no part of `trials`.
     """
@@ -36,6 +37,7 @@ class Tally:
     tokens: tuple[int, int]  # in and out, for one trial
     planned: int = 0
     same: int = 0
+    reworded: int = 0
     instead: Counter[str] = field(default_factory=Counter)
     failures: Counter[str] = field(default_factory=Counter)
     _words: dict[object, str] = field(default_factory=dict)
@@ -50,16 +52,17 @@ class Tally:
 
     def _turn(self, reply: ModelStep | Reply) -> Turn:
         calls = [Call.of(call["name"], call["arguments"], self.cleaner) for call in reply.tool_calls]
-        return Turn(self.step, calls, None if calls else self.cleaner.data(structured(reply.text)))
+        return Turn(self.step, calls, None if calls else self.cleaner.data(structured(reply.text)), reply.text)
 
     def count(self, reply: Reply) -> None:
         turn = self._turn(reply)
         if not (turn.calls or reply.text.strip()):
             self.instead[f"says nothing ({reply.finish_reason or 'no reason given'})"] += 1
-        elif turn.item.key == self.recorded.item.key:
+        elif (turn.item.key, turn.label) == (self.recorded.item.key, self.recorded.label):
             self.same += 1
+            self.reworded += reply.text.strip() != self.step.text.strip()
         else:
-            self.instead[self._words.setdefault(turn.item.key, self._in_words(turn, reply))] += 1
+            self.instead[self._words.setdefault((turn.item.key, turn.label), self._in_words(turn, reply))] += 1
 
     def _in_words(self, turn: Turn, reply: Reply) -> str:
         """A long value is cut short, so a decision of the same kind is told by where it differs."""

@@ -1,10 +1,12 @@
 """Tells a change in a pass rate from chance. Trials of one tape are related, so the tape is the unit."""
 
 from fractions import Fraction
-from math import sqrt
+from math import comb, sqrt
 from typing import NamedTuple
 
 ALPHA = 0.04  # one-sided; the t-test is approximate, and this leaves it room under 5% of false alarms
+REGRESSION, NO_REGRESSION, CANNOT_TELL = "regression", "no regression", "cannot tell"
+_LARGE_DROP = 0.2  # a fall of more than this is never waved through as chance
 _Z = 1.96  # intervals are at 95%
 _ENUMERABLE = 12  # with no more tapes than this that moved, every flip of their signs is tried
 
@@ -19,6 +21,7 @@ class Paired(NamedTuple):
     high: float
     p: float
     regression: bool
+    verdict: str
 
 
 def interval(passed: float, trials: int) -> tuple[float, float]:
@@ -34,12 +37,46 @@ def paired(baseline: list[tuple[int, int]], changed: list[tuple[int, int]]) -> P
     """Each list holds (passed, trials) for the same tapes. A tape with no trials on either side is left out."""
     pairs = [(a, b) for a, b in zip(baseline, changed, strict=True) if a[1] and b[1]]
     if not pairs:
-        return Paired(0.0, 0.0, 0.0, -1.0, 1.0, 1.0, False)
+        return Paired(0.0, 0.0, 0.0, -1.0, 1.0, 1.0, False, CANNOT_TELL)
     before, after = (sum(Fraction(*pair[side]) for pair in pairs) / len(pairs) for side in (0, 1))
     moves = [float(Fraction(*b) - Fraction(*a)) for a, b in pairs]
-    difference, p = float(after - before), _chance_of_drop(moves)
+    difference, among_trials = float(after - before), _chance_among_trials(pairs)
+    p = max(_chance_of_drop(moves), among_trials)
     low, high = _bounds(moves, trials=sum(a[1] + b[1] for a, b in pairs) / (2 * len(pairs)))
-    return Paired(float(before), float(after), difference, min(low, difference), max(high, difference), p, p <= ALPHA)
+    if p <= ALPHA:
+        verdict = REGRESSION
+    elif among_trials <= ALPHA or -difference > _LARGE_DROP or (after < 1 and not _could_show_a_regression(pairs)):
+        verdict = CANNOT_TELL
+    else:
+        verdict = NO_REGRESSION
+    low, high = min(low, difference), max(high, difference)
+    return Paired(float(before), float(after), difference, low, high, p, verdict == REGRESSION, verdict)
+
+
+def _could_show_a_regression(pairs: list[tuple[tuple[int, int], tuple[int, int]]]) -> bool:
+    """Whether it would be one if every run with the change had failed."""
+    return 0.5 ** sum(passed > 0 for (passed, _), _ in pairs) <= ALPHA
+
+
+def _chance_among_trials(pairs: list[tuple[tuple[int, int], tuple[int, int]]]) -> float:
+    """The chance of so few passes with the change, if each tape's passes fell on either side at random.
+
+    This is Fisher's exact test, with a stratum for each tape. Unlike a test of signs, it holds where one side has
+    more trials than the other: against one recording, a tape moves down a little far more often than up a lot.
+    """
+    chances, observed = [1.0], 0  # of each count of passes above the fewest possible
+    for (before, old_trials), (after, new_trials) in pairs:
+        passes = before + after
+        fewest, ways = max(0, passes - old_trials), comb(old_trials + new_trials, passes)
+        counts = range(fewest, min(passes, new_trials) + 1)
+        own = [comb(new_trials, count) * comb(old_trials, passes - count) / ways for count in counts]
+        observed += after - fewest
+        combined = [0.0] * (len(chances) + len(own) - 1)
+        for shift, weight in enumerate(own):
+            for at, chance in enumerate(chances, shift):
+                combined[at] += chance * weight
+        chances = combined
+    return min(1.0, sum(chances[: observed + 1]))
 
 
 def _chance_of_drop(moves: list[float]) -> float:

@@ -199,6 +199,9 @@ def _as_recorded(job: Job) -> Result:
         verdict = Verdict(ERROR, "a recorded prompt got no reply", failures[0], is_transient=True)
     elif not all(tally.trials for tally in work.tallies):
         verdict = Verdict(CUT)
+    elif not all(tally.same for tally in work.tallies):
+        verdict = Verdict(suite_verdicts.CHANGED)
     else:
-        verdict = Verdict(SAME if all(tally.same for tally in work.tallies) else suite_verdicts.CHANGED)
+        is_all_text = all(tally.recorded.is_free_text for tally in work.tallies)
+        verdict = Verdict(suite_verdicts.UNKNOWN if is_all_text and any(t.reworded for t in work.tallies) else SAME)
     return Result(job.number, verdict, work.sender.calls)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from dejarun import _settings
 from dejarun._analysis import ModelStep, Tape
-from dejarun._engine import requested, sources
+from dejarun._engine import requested, sources, variables
 from dejarun._errors import DejarunError
 from dejarun._experiments.suite import BASELINE_ARM, Job
 from dejarun._launch import serving, vouching
@@ -67,6 +67,8 @@ def make(request: Request, project: str, has_keys: bool) -> Plan:
         except DejarunError as error:
             plan.broken[path] = str(error)
             continue
+        if has_keys and job.may_be_live:
+            _note_variables(tape, job, plan.notes)
         arms.append(changed := _Arm(job, request.trials, _estimate(tape, job)))
         if request.baseline:
             arms.append(_baseline(changed, tape, project, plan.notes))
@@ -76,6 +78,13 @@ def make(request: Request, project: str, has_keys: bool) -> Plan:
                 plan.jobs.append(arm.job._replace(number=len(plan.jobs), trial=trial))
                 plan.estimates.append(arm.estimate)
     return plan
+
+
+def _note_variables(tape: Tape, job: Job, notes: dict[str, None]) -> None:
+    given = job.changes.get("env", {}) | variables.given_to_env(job.command)
+    for name in variables.set_otherwise(tape.facts.get("env", {}), os.environ):
+        if name not in given:
+            notes[f'The runs get the recorded {name}, not yours. To use yours, add --env {name}="${name}".'] = None
 
 
 def _tools(tape: Tape) -> set[str]:
@@ -126,10 +135,15 @@ def _baseline(changed: _Arm, tape: Tape, project: str, notes: dict[str, None]) -
     """The unchanged set-up: without the flags that change it, or where there are none, without the change of code."""
     job = changed.job._replace(arm=BASELINE_ARM)
     # Beside a live tool, --set may be all that keeps it from running.
-    flags = [flag for flag in ("model", "param", *["set"] * (not job.acts)) if flag in job.changes]
+    flags = [flag for flag in ("model", "param", "env", *["set"] * (not job.acts)) if flag in job.changes]
     if flags:
         notes[f"The baseline runs the same code without {' and '.join(f'--{flag}' for flag in flags)}."] = None
         changes = {name: value for name, value in job.changes.items() if name not in flags}
+        if "env" in flags:  # else a caller who has also set the variable would be asked which is meant
+            taped = tape.facts.get("env", {})
+            changes["env"] = {
+                name: taped[name] for name in job.changes["env"] if "REDA" not in str(taped.get(name, "REDA"))
+            }
         return changed._replace(job=job._replace(changes=changes | {"live": sorted(job.live)}))
     facts = tape.facts
     code = {path: was for path, was in facts.get("source", {}).items() if not sources.is_data(facts, path)}

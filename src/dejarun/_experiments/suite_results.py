@@ -130,4 +130,5 @@ def _exit_code(results: Json, running: Running) -> int:
     if results["baseline"] is None:
         return int(results["counts"][SAME] < len(results["tapes"]))
     verdicts = {run.result.verdict.name for run in running.runs.values() if run.job.arm == CHANGED_ARM}
-    return int(results["baseline"]["regression"] or results["not_run"] > 0 or verdicts == {UNKNOWN})
+    is_cleared = results["baseline"]["verdict"] == statistics.NO_REGRESSION
+    return int(not is_cleared or results["not_run"] > 0 or verdicts == {UNKNOWN})

@@ -49,6 +49,8 @@ def diverged(report: dict[str, Any], has_changes: bool) -> Verdict:
         return Verdict(CUT)
     if "The tape is incomplete" in message:
         return Verdict(UNKNOWN, "reaches the end of an incomplete tape", message, step, stopped=True)
+    if idle := re.search(r"^  (.* had no chance to act):", message, re.MULTILINE):
+        return Verdict(UNKNOWN, idle[1], message, step)
     headline, _, rest = message.partition("\n\n")
     subject = headline.partition("\n")[0].partition(": ")[2]
     detail = rest.strip().partition("\n")[0]

@@ -41,6 +41,8 @@ def replay(
     project = _settings.find_project()
     settings = _settings.load(project)
     header = read_header(tape)
+    if variables := _set_by_command(tape, command):
+        changes = (changes or {}) | {"env": variables | (changes or {}).get("env", {})}
     wanted = _resolved(tape, changes) if changes else {}
     cwd = prepare = None
     is_trusted = bool(command)
@@ -54,6 +56,9 @@ def replay(
         commands.check_wrapper(command)
         prepare = None if wanted.get("live") or wanted.get("allow") else _fence_wrapper
     env, hidden = _surroundings.start_up_environment(header, hooking.caller_environment())
+    for name, value in wanted.get("env", {}).items():  # for what reads them outside Python, and for live children
+        env.pop(name, None)
+        env |= {} if value is None else {name: value}
     if python_path:
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [*python_path, env.get("PYTHONPATH")]))
     plan: dict[str, Any] = {
@@ -65,7 +70,7 @@ def replay(
         "trusted": is_trusted,
         **restarts.plan(tape, break_, debugpy),
     }
-    is_fork = any(wanted.get(name) for name in ("steps", "tools", "defaults", "live", "allow", "new_run"))
+    is_fork = any(wanted.get(name) for name in ("steps", "tools", "defaults", "live", "allow", "new_run", "env"))
     if output or is_fork:
         run_id = store.new_id()
         plan["fork"] = _place_for_fork(tape, output) if output else store.path_for(project, run_id)
@@ -90,6 +95,18 @@ def _resolved(tape: str, changes: dict[str, Any]) -> dict[str, Any]:
     from dejarun._engine import requested
 
     return requested.resolve(Tape(tape), **changes)._asdict()
+
+
+def _set_by_command(tape: str, command: list[str]) -> dict[str, str | None]:
+    """The taped variables that `env NAME=VALUE ...` changes. Keys and addresses are the caller's in any case."""
+    if not command or os.path.basename(command[0]) != "env":
+        return {}
+    from dejarun._engine import credentials, variables
+    from dejarun._tape.reader import read
+
+    given, taped = variables.given_to_env(command), read(tape).facts.get("env", {})
+    own = credentials.from_caller(taped, {name: value or "" for name, value in given.items()})
+    return {name: value for name, value in given.items() if taped.get(name, value) != value and name not in own}
 
 
 def _place_for_fork(parent: str, output: str) -> str:

@@ -1,4 +1,4 @@
-"""Tells model calls from other HTTP requests. A replay asks on every request, so nothing here parses a body."""
+"""What the path of a request tells of models. A replay asks on every request, so nothing here parses a body."""
 
 import re
 from functools import lru_cache
@@ -35,8 +35,11 @@ def may_name_model(path: str) -> bool:
     return bool(_MODEL_IN_BODY.search(path))
 
 
-def is_model_call(path: str, body: bytes) -> bool:
-    """Whether a request goes to a model's endpoint, whose origin plays no part in matching."""
+def is_model_endpoint(path: str, body: bytes) -> bool:
+    """Whether a request may go to a provider, so that its origin plays no part in matching.
+
+    Tapes depend on this rule. It does not say what a model call is: `model_calls` does.
+    """
     return names_model(path) or bool(_MODEL_SERVICE.search(path)) or (may_name_model(path) and b'"model"' in body)
 
 

@@ -22,6 +22,7 @@ from dejarun._providers import (
     xai,
 )
 from dejarun._providers.history import Histories
+from dejarun._providers.model_calls import is_model_call, looks_like_a_prompt
 from dejarun._providers.parts import Json, Prompt, Reading, Reply, Unreadable, mapping, string
 
 # In the order in which they are asked whether a reply is theirs.
@@ -52,7 +53,6 @@ _PROVIDER_OF_PATH = {
 _PROVIDER_OF_FORMAT = {
     "responses": "openai", "embeddings": "openai", "interactions": "gemini", "converse": "bedrock", "invoke": "bedrock",
 }  # fmt: skip
-_ASKS = re.compile(rb'"(messages|contents|input|prompt)"\s*:')
 _ANSWERS = re.compile(rb'"(choices|candidates|stop_reason|stopReason|done|output_text|function_call)"')
 
 
@@ -107,11 +107,12 @@ def read_reply(
         try:
             events = framing.events(body)
         except (ValueError, LookupError, RecursionError):
-            if sure or _asks_model(request_body(), likely, None, body):
+            if sure or is_model_call(path, request_body(), None):
                 raise
             return None
         name = _reply_format(events, path)
-        if not (sure or (likely and name) or _asks_model(request_body(), likely, name, body)):
+        asked = b"" if sure or (likely and name) else request_body()
+        if not is_model_call(path, asked, _replies_as_model(name, asked, body, failed)):
             return None
         error = next((_error(event) for event in events if _error(event)), None)
         if name is None and not (
@@ -141,15 +142,11 @@ def _reply_format(events: list[Json], path: str) -> str | None:
     return next((name for event in events for name in names if _FORMATS[name].recognises(event)), None)
 
 
-def _asks_model(asked: bytes, likely: bool, reply_format: str | None, answer: bytes) -> bool:
-    """Whether a request whose path does not settle it went to a model."""
-    if not _ASKS.search(asked):
-        return False
+def _replies_as_model(reply_format: str | None, asked: bytes, answer: bytes, failed: bool) -> bool | None:
+    """What a reply tells of its endpoint. A failure has no layout, so there a chat in the request stands for it."""
     if reply_format:
-        return b'"model' in asked or b'"model' in answer or reply_format == "converse"
-    if likely:
-        return b'"model"' in asked
-    return any("model" in body and isinstance(body.get("messages"), list) for body in framing.events(asked)[:1])
+        return not asked or b'"model' in asked or b'"model' in answer or reply_format == "converse"
+    return (failed and b'"messages"' in asked and looks_like_a_prompt(asked)) or None
 
 
 def read_prompt(url: str, body: bytes, format: str, histories: Histories | None = None) -> Prompt:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import re
+import shlex
 import shutil
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -53,7 +54,8 @@ def _as_keywords(text: str) -> str:
 
     def keyword(found: re.Match[str]) -> str:
         start, flag, word = found.groups()
-        name, is_pair, value = (word or "").rpartition("=")
+        word = "".join(shlex.split(word or ""))
+        name, is_pair, value = word.rpartition("=")
         value = f"{{{name!r}: {value}}}" if is_pair else repr([word]) if word else "True"
         return f"{start}@pytest.mark.dejarun({flag}={value})"
 

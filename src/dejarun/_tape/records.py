@@ -16,6 +16,7 @@ NATIVE_WRITTEN = "native.written"  # each path that native code changed
 NATIVE_TOOLS = "native.tool"  # the id of a tool step whose body used such files -> their folder
 ORIGIN = "origin"  # in a fork: the id of a crossing that did not come from the parent -> "live" or "edited"
 TOOLS = "tool"  # the name of each tool that a model was offered -> whether its code was found
+MAYBE_MCP = "maybe"  # in that table: it was not, but an MCP server may have it under another name
 RESPONSE, RESPONSE_HEAD = "response", "response head"  # the ops under which a service's request is answered
 SCRUBBED = "scrubbed"  # in a scrubbed copy: the ids of the crossings, and the other places, that were changed
 CHILD_LANE = "child process"  # the label of a lane that holds the model and tool calls of a child

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from fnmatch import fnmatchcase
 from itertools import islice, zip_longest
 
@@ -21,6 +22,13 @@ _COMMENTARY = re.compile(r"reason|rationale|explanation|thought|thinking|justifi
 _CODE = re.compile(r"^\s*(SELECT|INSERT|UPDATE|DELETE|WITH|CREATE|DROP|ALTER)\s|[={}|\\]|\w\(|\s--?[a-z]")
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]")  # scripts without spaces between words
 _PROSE_WORDS, _PROSE_LENGTH = 6, 40
+_LABEL_WORDS = 3
+_MARKUP = re.compile(r"[*`\"\u201c\u201d]|^#+ ")
+_CLOSING = ".!?\u3002\uff01\uff1f"
+_OPENING_LABEL = re.compile(r"([A-Z][A-Z_]+)(?:[.!]|[ \t]+[-\u2013\u2014]|[ \t]*\n)\s*(?=\S+\s+\S)")
+_COURTESY = re.compile(r"(all )?(done|finished|completed?|set)|sure|okay|thanks|thank you|hello|hi", re.IGNORECASE)
+_LABELLED = re.compile(r": |\d")  # "Score: 7." and "12 dollars." are values, with or without a full stop
+_NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})(\.[0-9]{1,9})?")
 
 
 class Cleaner:
@@ -70,6 +78,22 @@ def structured(text: str) -> Data:
         text = fenced[1]
     value = body(text) if text.startswith(("{", "[")) else None
     return value if isinstance(value, dict | list) else None
+
+
+def label(text: str) -> str | None:
+    """The word, label or number that an answer is, or opens with in capitals; else None.
+
+    Case, markup and closing punctuation are no part of it. A short sentence, such as "All done.", is not a label.
+    """
+    text = _MARKUP.sub("", text).strip()
+    if opening := _OPENING_LABEL.match(text):
+        return opening[1].casefold()
+    bare = text.rstrip(_CLOSING).strip()
+    words = len(bare.split()) + len(_UNSPACED.findall(bare)) // 3
+    is_label = words == 1 or (1 < words <= _LABEL_WORDS and (bare == text or _LABELLED.search(bare)))
+    if not is_label or _COURTESY.fullmatch(bare) or "\n" in bare or len(bare) > _PROSE_LENGTH:
+        return None
+    return str(Decimal(bare).normalize() + 0) if _NUMBER.fullmatch(bare) else " ".join(bare.casefold().split())
 
 
 def without_prose(value: Data, name: str = "") -> Data:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from dejarun._analysis.diff import exact, inputs
 from dejarun._analysis.diff.align import align, join_moves, without_tail
 from dejarun._analysis.diff.calls import mismatch, names, spelled
-from dejarun._analysis.diff.data import Cleaner, changed_fields, describe
+from dejarun._analysis.diff.data import Cleaner, brief, changed_fields, describe
 from dejarun._analysis.diff.outcome import ending_changes
 from dejarun._analysis.diff.result import Change, Findings, place
 from dejarun._analysis.diff.threads import paired, threads
@@ -33,22 +33,29 @@ def compare(a: Tape, b: Tape, volatile: tuple[str, ...]) -> Findings:
     if not old and not new:
         return _without_decisions(a, b)
     sequences = paired(threads(old), threads(new))
-    differences = [each for xs, ys in sequences for each in _differences(xs, ys, a.complete, b.complete)]
-    differences.sort(key=lambda each: each.order)
     found = Findings()
+    differences = [each for xs, ys in sequences for each in _differences(xs, ys, a.complete, b.complete, found)]
+    differences.sort(key=lambda each: each.order)
     if differences:
         writers = {call.name for w in (writes(a), writes(b)) for call in (*w.seen, *w.assumed)}
         found.changes = [_change(each.old, each.new, writers) for each in differences]
         _explain(found, differences[0], (Cleaner(a), Cleaner(b)))
     elif not any(turn.calls or turn.step.text for turn in (*old, *new)):
         found.doubts.append("The tapes do not hold what the model said.")
-    elif sorted(turn.step.text for turn in old) != sorted(turn.step.text for turn in new):
-        found.notes.append("The replies are worded differently, which this level ignores.")
+    elif _wording(old, a) != _wording(new, b):
+        if all(turn.is_free_text for turn in (*old, *new)):
+            found.doubts.append("Free text is all that the model gave, and it differs.")
+        else:
+            found.notes.append("The replies are worded differently, which this level ignores.")
     found.notes += [f"B also ends differently: it {change.message}." for change in ending_changes(a, b)]
     for side, tape in (("A", a), ("B", b)):
         if unread := next((step for step in tape.steps if step.kind == "http" and step.warning), None):
             found.doubts.append(f"Step {unread.n} of {side} is a model call that could not be read or compared.")
     return found
+
+
+def _wording(found: list[Turn], tape: Tape) -> list[str]:
+    return sorted(map(Cleaner(tape).text, (turn.step.text.strip() for turn in found)))
 
 
 def _without_decisions(a: Tape, b: Tape) -> Findings:
@@ -58,7 +65,9 @@ def _without_decisions(a: Tape, b: Tape) -> Findings:
     return Findings(doubts=["Neither tape holds a decision of a model. Try --level exact or --level outcome."])
 
 
-def _differences(xs: list[Turn], ys: list[Turn], a_complete: bool, b_complete: bool) -> Iterator[_Difference]:
+def _differences(
+    xs: list[Turn], ys: list[Turn], a_complete: bool, b_complete: bool, found: Findings
+) -> Iterator[_Difference]:
     left, right = [turn.item for turn in xs], [turn.item for turn in ys]
     lined_up = align(left, right)
     pairs, moves = join_moves(left, right, lined_up)
@@ -69,12 +78,15 @@ def _differences(xs: list[Turn], ys: list[Turn], a_complete: bool, b_complete: b
         places[0, i] = places[1, j] = at_a, at_b
         at_a, at_b = at_a + (i is not None), at_b + (j is not None)
     for i, j in without_tail(pairs, a_complete, b_complete):
-        if i is None or j is None or (i, j) in moves or left[i].key != right[j].key:
+        if i is None or j is None or (i, j) in moves or left[i].key != right[j].key or xs[i].has_another_label(ys[j]):
             at_a, at_b = min(places[side, index] for side, index in enumerate((i, j)) if index is not None)
             junction = (xs[at_a] if at_a < len(xs) else None, ys[at_b] if at_b < len(ys) else None)
             # In A's numbers, so that the changes of one conversation keep their order.
             order = (xs[min(at_a, len(xs) - 1)] if xs else ys[at_b]).step.n or 0
             yield _Difference(None if i is None else xs[i], None if j is None else ys[j], junction, order)
+        elif (xs[i].label is None) != (ys[j].label is None):
+            where = place(xs[i].step.n, ys[j].step.n)
+            found.doubts.append(f"One run answers with a label and the other with free text: {where}.")
 
 
 def _number(turn: Turn | None) -> int | None:
@@ -84,7 +96,10 @@ def _number(turn: Turn | None) -> int | None:
 def _change(old: Turn | None, new: Turn | None, writers: set[str]) -> Change:
     left = mismatch(old.calls if old else [], new.calls if new else [])
     message, summary, tools = left.message, left.summary, left.tools
-    if old and new and old.item.key == new.item.key:
+    if old and new and old.has_another_label(new):
+        summary = "answers with another label"
+        message = f"answers {brief(new.step.text)} instead of {brief(old.step.text)}"
+    elif old and new and old.item.key == new.item.key:
         summary = f"calls {names(new.calls)} at another point" if new.calls else "answers at another point"
         message, tools = f"{summary}: {spelled(new.calls) or new}", {call.name for call in new.calls}
     elif old and new and bool(old.calls) != bool(new.calls):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from dejarun._analysis.diff import effects
 from dejarun._analysis.diff.calls import Call, Mismatch, mismatch
 from dejarun._analysis.diff.data import (
     Cleaner,
@@ -40,9 +41,10 @@ class _Side:
                 call = call._replace(key=canonical([call.name, without_prose(call.arguments)]))
             self.calls.setdefault(call.key, (call, step.n))
             self.times[call.key] += 1
-        self.loose = sorted({f"{step.kind} {cleaner.text(step.name)}" for step in found.loose})
+        self.effects = effects.of(tape, found, cleaner)
         stdout = cleaner.text(tape.stdout.decode(errors="replace")).strip()
         last = _last_turns(turns(tape, volatile))
+        self.labels = sorted(turn.label for turn in last if turn.label is not None)
         self.step = last[-1].step.n if last else None
         printed = structured(stdout)
         self.printed = cleaner.data(structured(stdout.rpartition("\n")[2]) if printed is None else printed)
@@ -108,10 +110,20 @@ def compare(a: Tape, b: Tape, volatile: tuple[str, ...]) -> Findings:
         else:
             summary = f"the result has another {changed_fields(x, y)}"
             found.changes.append(Change(*steps, f"the result differs: {describe(x, y)}", summary))
+    elif a.complete and b.complete and not printed and old.labels != new.labels:
+        if len(old.labels) == len(new.labels):
+            message = (
+                f"answers {listed(list(map(brief, new.labels)))} instead of {listed(list(map(brief, old.labels)))}"
+            )
+            found.changes.append(Change(old.step, new.step, message, "answers with another label"))
+        else:
+            found.doubts.append("One run ends with a label and the other with free text.")
+    if a.complete and b.complete and not (old.imported or new.imported):
+        effects.compare(old.effects, new.effects, found)
     found.changes += ending_changes(a, b)
     if not found.changes:
-        judged = bool(old.calls or (x is not None and has_facts(x)) or a.outcome.exception or a.outcome.exit_code)
-        _add_doubts(found, old, new, judged)
+        has_result = bool(old.labels) or (x is not None and has_facts(x))
+        _add_doubts(found, old, new, bool(old.calls or has_result or a.outcome.exception or a.outcome.exit_code))
     if hidden := sorted(old.writes.hidden | new.writes.hidden):
         assumed = sorted({step.name for side in (old, new) for step in side.writes.assumed})
         found.notes.append(
@@ -133,14 +145,6 @@ def _add_doubts(found: Findings, old: _Side, new: _Side, judged: bool) -> None:
         found.doubts.append("There is nothing to judge: no exit status, no answer and no call that wrote.")
     elif not judged and not any(old.words):
         found.notes.append("Only the exit status was judged: there is no result, no output and no call that wrote.")
-    if only := sorted(set(old.loose) ^ set(new.loose)):
-        doubt = f"Only one run did this, outside any tool call: {cut(listed(only), 200)}."
-        (found.notes if judged else found.doubts).append(doubt)
-    for key, times in old.times.items():
-        if new.times[key] not in (0, times):
-            found.notes.append(
-                f"Times that {cut(str(old.calls[key][0]), 80)} wrote: {times} in A, {new.times[key]} in B."
-            )
 
 
 def _write_changes(old: _Side, new: _Side, a_complete: bool, b_complete: bool) -> list[Change]:
@@ -149,4 +153,11 @@ def _write_changes(old: _Side, new: _Side, a_complete: bool, b_complete: bool) -
     parts += [(old.calls[x.key][1], None, Mismatch([x], [], [])) for x in left.removed if b_complete]
     parts += [(None, new.calls[y.key][1], Mismatch([], [y], [])) for y in left.added if a_complete]
     parts.sort(key=lambda part: part[0] or part[1] or 0)
-    return [Change(i, j, part.message, part.summary, writes=True) for i, j, part in parts]
+    changes = [Change(i, j, part.message, part.summary, writes=True) for i, j, part in parts]
+    for key, before in old.times.items():
+        if (now := new.times[key]) not in (0, before) and (a_complete if now > before else b_complete):
+            call, at = old.calls[key]
+            summary = f"calls {call.name} {'more' if now > before else 'less'} often"
+            message = f"calls {call} {effects.times(now)} instead of {effects.times(before)}"
+            changes.append(Change(at, new.calls[key][1], message, summary, writes=True))
+    return changes

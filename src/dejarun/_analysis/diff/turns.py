@@ -5,7 +5,7 @@ from functools import cached_property
 
 from dejarun._analysis.diff.align import Item
 from dejarun._analysis.diff.calls import Call, spelled
-from dejarun._analysis.diff.data import Cleaner, brief, canonical, structured, without_prose
+from dejarun._analysis.diff.data import Cleaner, brief, canonical, has_facts, label, structured, without_prose
 from dejarun._analysis.model_steps import ModelStep
 from dejarun._analysis.tape import Tape
 from dejarun._analysis.tool_steps import ToolStep
@@ -18,15 +18,31 @@ class Turn:
 
     Attributes:
         data: The answer, if it is JSON.
+        text: The answer, if it is not the step's own.
     """
 
     step: ModelStep
     calls: list[Call]
     data: Data
+    text: str | None = None
 
     @cached_property
     def facts(self) -> Data:
         return without_prose(self.data)
+
+    @cached_property
+    def label(self) -> str | None:
+        """The answer, if it is a word, a label or a number."""
+        return (
+            None if self.calls or self.data is not None else label(self.step.text if self.text is None else self.text)
+        )
+
+    @property
+    def is_free_text(self) -> bool:
+        return not self.calls and self.label is None and (self.data is None or not has_facts(self.facts))
+
+    def has_another_label(self, other: "Turn") -> bool:
+        return None not in (self.label, other.label) and self.label != other.label
 
     @cached_property
     def item(self) -> Item:

@@ -61,9 +61,9 @@ def writes(tape: Tape, unseen: Collection[str] = ()) -> Writes:
             if not wrote:
                 hidden.update(owners)
             elif owners:
-                seen.update(owner for owner in owners if not _is_remote(owner) and not _is_rpc(step))
+                seen.update(owner for owner in owners if not _is_remote(owner) and not is_rpc(step))
                 hidden.update(owners)
-            elif not _is_rpc(step):
+            elif not is_rpc(step):
                 loose.append(step)
     hidden -= seen
     assumed = [call for call in calls if call in hidden and not only_reads(call.name) and not _failed(call)]
@@ -102,7 +102,7 @@ def _is_remote(call: ToolStep) -> bool:
     return isinstance(result, dict) and "content" in result and ("isError" in result or "is_error" in result)
 
 
-def _is_rpc(step: Step) -> bool:
+def is_rpc(step: Step) -> bool:
     """MCP posts every message, whether it reads or writes."""
     content = step.request.get("body") if step.kind == "http" else None
     return isinstance(content, dict) and "jsonrpc" in content

@@ -130,4 +130,4 @@ def note_source(files: Files, place: Place, fd: int) -> None:
                 content += piece
             else:
                 digest.update(piece)
-    files.run.source(place.portable, content if whole else digest.digest())
+    files.run.source(files.source_name(place), content if whole else digest.digest())

@@ -53,6 +53,16 @@ class Rules:
         path = os.path.relpath(os.path.join(self._project, portable), self._top)
         return portable != "." and self._ignored(path) and not self._tracked(path)
 
+    def is_tracked_beside(self, relative: str) -> bool:
+        """Whether a path that leads out of the project is a file that git tracks, or a folder of such files."""
+        absolute = os.path.normpath(os.path.join(self._project, relative))
+        path = os.path.relpath(absolute, self._top)
+        if path.startswith("..") or f"{self._project}/".startswith(f"{absolute}/") or is_env_file(path.split("/")[-1]):
+            return False
+        if any(fnmatchcase(step, glob) for glob in self._globs for step in _lineage(relative)):
+            return False
+        return self._tracked(path) or (os.path.isdir(absolute) and os.fsencode(f"{path}/") in (self._index or b""))
+
     def _repository(self) -> str:
         """The top of the repository that the project is part of, else the project."""
         self._top = self._project

@@ -94,6 +94,7 @@ class Files:
         self._started = run.started
         self._installed = _installed_folders(run.paths.project)
         self._by_rule: dict[str, bool] = {}
+        self._beside: dict[str, bool] = {}
         self._seen: dict[str, tuple[str, tuple[int, ...] | None]] = {}
         self._written: set[str] = set()
         self._state = dict(run.facts(STATE))
@@ -190,18 +191,34 @@ class Files:
             self.installed_written[portable] = existed
             self.run.declare(INSTALLED, portable, existed)
         self._written.add(portable)
-        if place.in_project:
-            self._declare_state(portable, below=True)
+        if place.in_project or self._is_beside(place):
+            self._declare_state(self.source_name(place), below=True)
+
+    def source_name(self, place: Place) -> str:
+        """A path from the project's folder, which holds wherever the repository is checked out."""
+        return place.portable if place.in_project else os.path.relpath(place.absolute, self.run.paths.project)
+
+    def _is_beside(self, place: Place) -> bool:
+        """Whether a path is code of the same repository, outside the project's folder."""
+        if place.installed or self.run.rules < 2:
+            return False
+        if (found := self._beside.get(place.absolute)) is None:
+            name = self.source_name(place)
+            with context.live():
+                found = name in self.run.facts("source") or self.run.set_up().state(_rules).is_tracked_beside(name)
+            self._beside[place.absolute] = found
+        return found
 
     def is_live(self, place: Place) -> bool:
         """Whether, for all that is known so far, this is a project file that the run only reads."""
-        portable = place.portable
-        if not place.in_project or sources.is_state(self._state, portable):
+        if not (place.in_project or self._is_beside(place)):
+            return False
+        if sources.is_state(self._state, portable := self.source_name(place)):
             return False
         with context.live():
             if portable not in self._by_rule:
-                self._by_rule[portable] = self._is_state_by_rule(portable)
-            if self._by_rule[portable] or (self.shadow is None and self._has_changed(place.portable, place.absolute)):
+                self._by_rule[portable] = place.in_project and self._is_state_by_rule(portable)
+            if self._by_rule[portable] or (self.shadow is None and self._has_changed(portable, place.absolute)):
                 self._declare_state(portable)
                 return False
         return True
@@ -221,9 +238,15 @@ class Files:
             now = () if stat.S_ISDIR(status.st_mode) else signature(status)
             if now and (not stat.S_ISREG(status.st_mode) or self._started < status.st_ctime_ns <= time.time_ns()):
                 return True
-        if portable not in self._seen and now and self.run.paths.portable(os.path.realpath(absolute)).startswith("/"):
-            return True  # a link to something outside the project
+        if portable not in self._seen and now and self._leads_outside(absolute):
+            return True
         return self._seen.setdefault(portable, (absolute, now))[1] != now
+
+    def _leads_outside(self, absolute: str) -> bool:
+        """Whether a path is a link to something that is no code of the project or its repository."""
+        real = os.path.realpath(absolute)
+        portable = self.run.paths.portable(real)
+        return portable.startswith("/") and not self._is_beside(Place(real, portable, False, Caller.USER))
 
     def _declare_state(self, portable: str, below: bool = False) -> None:
         if portable != "." and self._state.get(portable) not in (True, below):

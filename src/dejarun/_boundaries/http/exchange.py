@@ -9,7 +9,7 @@ from dejarun._engine import context
 from dejarun._engine.hosts import is_ignored
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import PLAIN, Call, Crossing
-from dejarun._providers.endpoints import is_model_call
+from dejarun._providers.endpoints import is_model_endpoint
 
 _TAIL = 1 << 15
 
@@ -23,7 +23,7 @@ def begin(lane: Lane, client: str, method: str, url: str, headers: list[list[str
     origin, _, path = url.partition("://")[2].partition("?")[0].partition("/")
     name = f"{method} {origin.rpartition('@')[2]}/{path}"
     request = {"method": method, "url": url, "headers": headers, "body": body, "extra": {"client": client}}
-    if method == "POST" and is_model_call(f"/{path}", body) and _may_offer_tools(body):
+    if method == "POST" and is_model_endpoint(f"/{path}", body) and _may_offer_tools(body):
         with context.live():
             from dejarun._boundaries.tools import offered
         offered.note_request(lane, body)

@@ -33,6 +33,7 @@ NO_ROWS: Answer = {"columns": None, "rows": [], "rowcount": -1, "status": "SET"}
 _ATTACHED = "_dejarun_connection"  # on an exception, while the engine stores or rebuilds it
 # asyncpg's and Django's names for savepoints, made from a counter that outlives the run
 _GENERATED = re.compile(r'__asyncpg_savepoint_[0-9a-f]+__|"s\d+_x\d+"')
+_ends_transaction = re.compile(r"\s*(COMMIT|END|ROLLBACK|ABORT)\b(?!\s+(TO|PREPARED))", re.IGNORECASE).match
 _is_setting = re.compile(r"\s*(SET|RESET)\s+(?!LOCAL|TRANSACTION|CONSTRAINTS)[^;]*;?\s*\Z", re.IGNORECASE).match
 
 
@@ -149,6 +150,10 @@ class Session(ABC):
     def status(self, connection: Any) -> int:
         return int(self.state["transaction"]) if self.hollow else self.transaction(connection)
 
+    def has_live_statements(self, connection: Any) -> bool:
+        """Whether the real connection is in a transaction."""
+        return self.unsettled if self.hollow else self.transaction(connection) in (IN_TRANSACTION, FAILED)
+
     async def wake(self, connection: Any) -> None:
         """A hollow connection is about to be used for real: in a fork, or after a replayed block."""
         status = self.state["transaction"]
@@ -240,7 +245,9 @@ def _call(lane: Lane, session: Session, connection: Any, operation: Operation) -
     optional = (operation.blank is not None and not step) or (bool(operation.setting) and lane.n == SET_UP)
     if step and "sql" in request and (manner := session.manner(connection)) is not None:
         request = request | {"extra": {SETTING: manner}}
-    return Call("db", title, {"database": session.server["database"], **request}, step, optional)
+    ends = request["op"] in ("commit", "rollback") or bool(_ends_transaction(request.get("sql", "")))
+    settles = ends and lane.run.goes_live and session.has_live_statements(connection)
+    return Call("db", title, {"database": session.server["database"], **request}, step, optional, settles)
 
 
 async def perform(

@@ -6,10 +6,13 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from dejarun._boundaries import _patching
 from dejarun._boundaries.tools import arguments, calling
 
 if TYPE_CHECKING:
     from dejarun._engine.run import Lane, Run
+
+served: set[str] = set()  # the tools that MCP servers have listed
 
 
 def wrap(function: Any, wanted: Callable[[Run], bool] | None = None, name: str | None = None) -> Any:
@@ -38,3 +41,10 @@ def install(mcp_session: ModuleType) -> None:
     identify.request = {"extra": {"through": "MCP"}}  # type: ignore[attr-defined]
     session = mcp_session.ClientSession
     session.call_tool = calling.wrap(session.call_tool, identify)
+    real = session.list_tools
+
+    @_patching.wrap(session, "list_tools")
+    async def _(*args: Any, **kwargs: Any) -> Any:
+        listed = await real(*args, **kwargs)
+        served.update(tool.name for tool in listed.tools)
+        return listed

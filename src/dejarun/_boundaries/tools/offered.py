@@ -11,11 +11,11 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from dejarun._boundaries._redirecting import redirect
-from dejarun._boundaries.tools import arguments, calling, finding
+from dejarun._boundaries.tools import arguments, calling, declared, finding
 from dejarun._engine import context
 from dejarun._engine.run import Lane, Run
 from dejarun._providers import offered_tools
-from dejarun._tape.records import TOOLS
+from dejarun._tape.records import MAYBE_MCP, TOOLS
 
 _MOST_LOOKS = 3
 
@@ -57,7 +57,7 @@ def _look(run: Run, state: _Offered, body: bytes) -> None:
             _find(known, {name: fields for name, fields in new.items() if name not in known.intercepted})
             for name in new:  # an MCP server's are intercepted without being found
                 run.facts(TOOLS).pop(name, None)
-                run.fact(TOOLS, name, partial(bool, name in known.intercepted or "mcp.client.session" in sys.modules))
+                run.fact(TOOLS, name, partial(_is_intercepted, known, name))
             for code, name in list(known.closures.items()):
                 if name in new and known.looks[code] < _MOST_LOOKS:
                     known.looks[code] += 1
@@ -67,6 +67,10 @@ def _look(run: Run, state: _Offered, body: bytes) -> None:
             if type(each) is FunctionType and not vars(each) and each.__code__ in state.closures:
                 known.looks[each.__code__] = -sys.maxsize
                 _intercept(finding.Found(state.closures[each.__code__], each, False))
+
+
+def _is_intercepted(known: _Known, name: str) -> bool | str:
+    return name in known.intercepted or name in declared.served or ("mcp.client.session" in sys.modules and MAYBE_MCP)
 
 
 def _find(known: _Known, tools: dict[str, Collection[str]]) -> None:

@@ -1,0 +1,44 @@
+"""Finds the CHANGES that had no chance to act in a fork, which therefore shows nothing about them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from dejarun._engine import explain, variables
+from dejarun._providers.model_calls import looks_like_a_prompt
+
+if TYPE_CHECKING:
+    from dejarun._analysis import Step
+    from dejarun._engine.fork import Fork
+
+
+def unread_model_calls(fork: Fork) -> list[Step]:
+    """The steps that may have asked a model, and were replayed because dejarun cannot read them as that."""
+    first = max(fork.changes.start, 1) - 1
+    plain = (step for step in fork.tape.steps[first:] if step.kind == "http" and not step.in_child)
+    taped = {entry.begin.id for entry in fork.script.steps if entry.used} - fork.replaced
+    return [step for step in plain if step.id in taped and looks_like_a_prompt(step._posted())]
+
+
+def complaint(fork: Fork) -> list[str]:
+    """The lines that name the first such change, if there is one. For the live side."""
+    changes = fork.changes
+    if unread := sorted(changes.env.keys() - fork.state(variables.Reads).by_anyone):
+        return [f"--env {unread[0]} had no chance to act: the program never read that variable. Check its name."]
+    if (changes.model or changes.params) and not fork.has_generated:
+        flag = "--model" if changes.model else "--param"
+    elif "model" in changes.live and not fork.departed:
+        flag = "--live model"
+    else:
+        return []
+    lines = [f"{flag} had no chance to act: no model was asked."]
+    if unknown := unread_model_calls(fork):
+        host = explain.pasteable(f"http:{urlsplit(unknown[0].request['url']).netloc}")
+        lines.append(f"Step {unknown[0].n} looks like a model call, in a format that dejarun cannot read or rewrite.")
+        lines.append(f"If it is one, set the model in the code or with --env, and use --live {host}")
+    elif "model" not in changes.live:
+        lines.append("--allow model asks only what the tape cannot answer. To ask everything, use --live model.")
+    elif changes.start > 1:
+        lines.append(f"The run makes no model call from step {changes.start} on.")
+    return lines

@@ -1,0 +1,189 @@
+"""Notices edits to code that a replay does not run: the body of a boundary, an SQL function, and what they use.
+
+A recording keeps a digest of each definition that such a function reaches in the project's files. A replay of edited
+code digests the same definitions again. Comments, docstrings and layout are no part of a digest.
+"""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, lru_cache, partial
+from types import CodeType
+from typing import TYPE_CHECKING, Any
+
+from dejarun._engine import frames, sources
+
+if TYPE_CHECKING:
+    from dejarun._engine.run import Run
+
+TABLE = "source.unrun"  # a fact table: by a function's title, [path, name, digest] for each definition that it reaches
+_ASSIGNMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign)
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+class _Checked(set[str]):
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+
+
+def check(run: Run, title: str, function: Any, is_run: bool) -> None:
+    """Put a function's code on the tape if it really runs, and else report an edit to it. For the live side."""
+    if (start := _definition_of(function)) is None or title in (checked := run.state(_Checked)):
+        return
+    if is_run:
+        checked.add(title)
+        reached = [[run.paths.portable(file), name, digest] for file, name, digest in _reached(*start)]
+        run.declare(TABLE, title, reached)
+    elif run.is_edited():
+        checked.add(title)
+        if title not in run.facts(TABLE):
+            _check_whole_file(run, title, start[0])
+        elif edited := list(_edited(run, run.facts(TABLE)[title])):
+            run.drift(f"{title} was edited, and a replay does not run it: {', '.join(edited)}")
+
+
+def _check_whole_file(run: Run, title: str, file: str) -> None:
+    """For a tape that holds digests of files alone."""
+    path = run.paths.portable(file)
+    now = sources.digest(sources.read(file) or b"")
+    if run.facts("source").get(path, now) != now:
+        run.drift(f"{title} may have been edited, and a replay does not run it: {path} has changed")
+
+
+def _edited(run: Run, recorded: list[list[str]]) -> Iterator[str]:
+    for path, name, digest in recorded:
+        file = os.path.join(run.paths.project, path)
+        if _digest(_definitions(file).get(name, [])) != digest:
+            yield f"{name} in {path}"
+
+
+def _definition_of(function: Any) -> tuple[str, str] | None:
+    """The file and the name under which a function or class of the project is defined."""
+    function = inspect.unwrap(function.func if isinstance(function, partial) else function)
+    if not isinstance(function, type) and not inspect.isroutine(function):
+        function = type(function)
+    code = getattr(function, "__code__", None)
+    if isinstance(code, CodeType):
+        file, name = code.co_filename, code.co_qualname
+    else:
+        module = sys.modules.get(getattr(function, "__module__", ""))
+        file, name = getattr(module, "__file__", None) or "", getattr(function, "__qualname__", "")
+    if not file.endswith(".py") or frames.owner_of(file) != frames.USER:
+        return None
+    return os.path.abspath(file), name.replace("<locals>.", "")
+
+
+def _definitions(file: str) -> dict[str, list[ast.AST]]:
+    """The statements and lambdas of a file, by the qualified name that each binds."""
+    return _parsed(sources.read(file) or b"")
+
+
+@lru_cache(maxsize=64)
+def _parsed(content: bytes) -> dict[str, list[ast.AST]]:
+    found: dict[str, list[ast.AST]] = {}
+
+    def visit(node: ast.AST, scope: str, statement: ast.AST) -> None:
+        statement = node if isinstance(node, ast.stmt) else statement
+        if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+            found.setdefault(scope + node.name, []).append(node)
+            scope = f"{scope}{node.name}."
+            if ast.get_docstring(node) is not None:
+                node.body[0] = ast.Pass()
+        elif isinstance(node, ast.Lambda):
+            found.setdefault(f"{scope}<lambda>", []).append(node)
+        elif isinstance(node, ast.alias):
+            single = ast.Import([node]) if isinstance(statement, ast.Import) else _importing_only(statement, node)
+            found.setdefault(scope + (node.asname or node.name.partition(".")[0]), []).append(single)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and isinstance(statement, _ASSIGNMENTS):
+            found.setdefault(scope + node.id, []).append(statement)
+        for child in ast.iter_child_nodes(node):
+            visit(child, scope, statement)
+
+    with suppress(SyntaxError, ValueError, RecursionError):
+        visit(tree := ast.parse(content), "", tree)
+    return found
+
+
+def _importing_only(statement: Any, name: ast.alias) -> ast.ImportFrom:
+    return ast.ImportFrom(statement.module, [name], statement.level)
+
+
+def _digest(nodes: list[ast.AST]) -> str:
+    """The same on every version of Python, whose trees differ in their empty fields."""
+
+    def words(node: Any) -> Iterator[str]:
+        if isinstance(node, ast.Constant):
+            yield repr(node.value)
+        elif isinstance(node, ast.AST):
+            yield f"{type(node).__name__}("
+            for field, value in ast.iter_fields(node):
+                if value and field not in ("annotation", "returns"):
+                    yield from (field, *words(value))
+            yield ")"
+        elif isinstance(node, list):
+            yield from (word for item in node for word in words(item))
+        else:
+            yield repr(node)
+
+    return sources.digest(" ".join(words(nodes)).encode(errors="backslashreplace"))[:16]
+
+
+@cache
+def _reached(file: str, name: str) -> list[tuple[str, str, str]]:
+    """A definition, and all that it names, in turn, with their digests."""
+    waiting, seen = [(file, name)], {(file, name)}
+    for file, name in waiting:
+        new = set(_named_by(file, name)) - seen
+        seen |= new
+        waiting += sorted(new)
+    return [(file, name, _digest(nodes)) for file, name in waiting if (nodes := _definitions(file).get(name))]
+
+
+def _named_by(file: str, name: str) -> Iterator[tuple[str, str]]:
+    """The definitions that one names: in the scopes around it, in its class, and in the modules that it imports."""
+    known = _definitions(file)
+    scopes = ["", *(name[: at + 1] for at, char in enumerate(name) if char == "."), f"{name}."]
+    for node in (each for root in known.get(name, ()) for each in ast.walk(root)):
+        if isinstance(node, ast.Name):
+            yield from ((file, scope + node.id) for scope in scopes[:-1] if scope + node.id in known)
+        elif isinstance(node, ast.ImportFrom):
+            other = _file_of(file, node.module or "", node.level)
+            yield from ((other, alias.name) for alias in node.names if other)
+        elif isinstance(node, ast.Attribute):
+            first, *rest = ast.unparse(node).split(".")
+            if first in ("self", "cls") and len(rest) == 1:
+                members = (f"{owner}.{node.attr}" for owner in known if isinstance(known[owner][0], ast.ClassDef))
+                yield from ((file, member) for member in members if member in known)
+            for statement in (each for scope in scopes for each in known.get(scope + first, ())):
+                if other := _imported_file(file, statement, rest[:-1]):
+                    yield other, node.attr
+
+
+def _imported_file(file: str, statement: ast.AST, inner: list[str]) -> str | None:
+    """The file of the module that an import binds, or of a module within that."""
+    if isinstance(statement, ast.Import):
+        [alias] = statement.names
+        return _file_of(file, ".".join([alias.name if alias.asname else alias.name.partition(".")[0], *inner]), 0)
+    if isinstance(statement, ast.ImportFrom):
+        parts = filter(None, [statement.module, statement.names[0].name, *inner])
+        return _file_of(file, ".".join(parts), statement.level)
+    return None
+
+
+def _file_of(importer: str, module: str, level: int) -> str | None:
+    """The project's file that an import names, whether or not it has been imported yet."""
+    if level:
+        folders = [os.path.normpath(os.path.join(importer, *[".."] * level))]
+    elif isinstance(loaded := getattr(sys.modules.get(module), "__file__", None), str):
+        return os.path.abspath(loaded) if frames.owner_of(loaded) == frames.USER else None
+    else:
+        folders = [os.path.abspath(folder) for folder in sys.path if isinstance(folder, str)]
+    stems = (os.path.join(folder, *module.split(".")) for folder in folders)
+    files = (file for stem in stems for file in (f"{stem}.py", os.path.join(stem, "__init__.py")))
+    found = next(filter(os.path.isfile, files), None)
+    return found if found and frames.owner_of(found) == frames.USER else None

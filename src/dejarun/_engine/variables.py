@@ -1,0 +1,96 @@
+"""The variables in which a fork's caller differs from the tape: those of `--env`, and those that are merely set."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+from dejarun._engine import credentials
+from dejarun._tape import http
+from dejarun._tape.records import Data
+
+if TYPE_CHECKING:
+    from dejarun._engine.run import Run
+
+# A shell, a terminal or a CI server sets these unasked, so another value is nobody's choice.
+_AMBIENT = re.compile(
+    r"_|(OLD)?PWD|HOME|USER(NAME)?|LOGNAME|HOSTNAME|SHELL|SHLVL|PATH|TMPDIR|TE?MP|TZ|LANG(UAGE)?|COLUMNS|LINES|CI"
+    r"|DISPLAY|EDITOR|PAGER|NO_COLOR|FORCE_COLOR|COLORTERM|(TERM|LC_|XDG_|SSH_|GITHUB_|RUNNER_|CONDA_|VIRTUAL_ENV)\w*"
+)
+
+
+class Reads:
+    """Which variables a fork has read: `by_anyone`, and `by_the_project`, whose own code asked for them."""
+
+    def __init__(self, run: Run) -> None:
+        self.by_anyone: set[str] = set()
+        self.by_the_project: set[str] = set()
+
+
+def set_otherwise(taped: Mapping[str, Data], caller: Mapping[str, str]) -> list[str]:
+    """The taped variables that the caller has chosen another value for, and that a live call takes from the tape."""
+    own = credentials.from_caller(taped, caller)
+    differing = (name for name, value in taped.items() if caller.get(name, value) != value and name not in own)
+    return sorted(name for name in differing if name.isidentifier() and not _AMBIENT.fullmatch(name))
+
+
+def carried(request: Data, taped: Mapping[str, Data], caller: Mapping[str, str], reads: Reads) -> list[str]:
+    """Those of `set_otherwise` that a request carries.
+
+    One that was not set in the recording left a default in its place, which cannot be recognised. It counts if the
+    project has read it.
+    """
+    unset = dict.fromkeys(reads.by_the_project)
+    names = [name for name in set_otherwise(unset | dict(taped), caller) if name in reads.by_anyone]
+    if names and "body" in request:
+        request = [unquote(request["url"]), request["headers"], http.decode_body(request["headers"], request["body"])]
+    sent = "\n".join(_texts(request)) if names else ""
+    return [name for name in names if (_holds(sent, taped[name]) if taped.get(name) else name in unset)]
+
+
+def _texts(data: Data) -> Iterator[str]:
+    if isinstance(data, bytes):
+        import json
+
+        try:
+            yield from _texts(json.loads(data))
+        except (ValueError, RecursionError):
+            yield data.decode(errors="replace")
+    elif isinstance(data, dict | list | tuple):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _texts(item)
+    else:
+        yield str(data)
+
+
+def _holds(text: str, value: str) -> bool:
+    """As a whole word, or as what a program makes of it: `0.2` of `0.20`, and `gpt-5` of `openai:gpt-5`."""
+    forms = {value, re.split(r"[:/]", value)[-1]} - {""}
+    if re.fullmatch(r"-?\d*\.?\d+", value):
+        forms.add(str(float(value)))
+    return any(re.search(rf"(?<![\w.-]){re.escape(form)}(?![\w-]|\.\w)", text) for form in forms)
+
+
+def refusal(names: list[str]) -> str:
+    """Why a live call is not made, with both ways out."""
+    flags = " ".join(f'--env {name}="${name}"' for name in names)
+    return (
+        f"a live call would carry the recording's {' and '.join(names)}, which you have set to something else. "
+        f"To use yours, add {flags}. To keep the recording's, unset {' '.join(names)}."
+    )
+
+
+def given_to_env(command: list[str]) -> dict[str, str | None]:
+    """What a command that begins with `env` sets or unsets."""
+    found: dict[str, str | None] = {}
+    words = iter(command[1:] if command and command[0].rpartition("/")[2] == "env" else ())
+    for word in words:
+        if word in ("-u", "--unset"):
+            found[next(words, "")] = None
+        elif re.match(r"\w+=", word):
+            found[word.partition("=")[0]] = word.partition("=")[2]
+        elif word not in ("-S", "--"):
+            break
+    return found

@@ -1,0 +1,177 @@
+"""A change either acts or is refused, and acts on nothing that it does not name."""
+
+import json
+import shlex
+import sqlite3
+import subprocess
+
+import pytest
+from support.plain_model import CLIENT, completion, edit, serve
+
+import dejarun
+from dejarun._engine import explain, variables
+
+BY_VARIABLE = "import net, os\nprint(net.chat('Hi.', model=os.environ.get('MODEL', 'usual'))['content'])"
+
+
+def fork(project, *flags, **env):
+    return project.replay(*flags, env=project.live_env | env)
+
+
+def test_a_live_model_is_asked_behind_a_gateway_and_other_posts_are_not_sent(project, world):
+    asked = serve(project, world, lambda _: completion("Hello."), path="/llm/ask")
+    for path in ("/tickets/7/responses", "/api/generate", "/v1/models/7:deploy"):
+        world.route(path)(lambda _: {"ok": True})
+    project.record("""
+        import net
+        net.chat("Hi.", path="/llm/ask")
+        net.post("/tickets/7/responses", {"text": "Sorry.", "device": {"model": "X2"}})
+        net.post("/api/generate", {"invoice": 7, "model": "standard"})
+        net.post("/v1/models/7:deploy", {})
+    """)
+    assert [step["kind"] for step in project.show()["steps"]] == ["model", "http", "http", "http"]
+    forked = fork(project, "--model", "small")
+    assert forked.report["verdict"] == "forked" and not forked.report["drift"], forked.stderr
+    assert ([each["model"] for each in asked], world.hits) == (["m", "small"], 5)
+
+
+def test_a_stored_prompt_is_a_model_call(project, world):
+    asked = serve(project, world, lambda _: {"object": "response", "output": []}, path="/v1/responses")
+    project.record("import net\nnet.post('/v1/responses', {'prompt': {'id': 'pmpt_1'}, 'input': 'Hi.'})")
+    assert fork(project, "--live", "model", "--allow", "tool:prompt").code == 0 and len(asked) == 2
+
+
+@pytest.mark.parametrize("flags", [("--live", "model"), ("--model", "b"), ("--model", "b", "--allow", "model")])
+def test_a_model_that_cannot_be_read_is_never_passed_over(project, world, flags):
+    asked = serve(project, world, lambda _: {"said": "Hello."}, path="/v9/talk")
+    project.record("import net\nnet.post('/v9/talk', {'model': 'a', 'messages': []})")
+    forked = fork(project, *flags)
+    assert forked.code == 123 and "had no chance to act" in forked.stderr and "--live http:" in forked.stderr
+    tested = project.dejarun("test", project.tape, "--json", *flags, env=project.live_env)
+    assert (tested.code, json.loads(tested.stdout)["tapes"][0]["verdict"], len(asked)) == (1, "unknown", 1)
+
+
+@pytest.mark.parametrize("recorded", [{"MODEL": "big"}, {}])
+def test_a_variable_that_the_caller_sets_is_used_or_refused(project, world, recorded):
+    asked = serve(project, world, lambda body: completion(body["model"]))
+    first = project.record(BY_VARIABLE, env=recorded).stdout
+    assert project.replay(env={"MODEL": "small"}).stdout == first
+
+    refused = fork(project, "--live", "model", MODEL="small")
+    assert (
+        (refused.code, len(asked)) == (125, 1) and "--env MODEL=" in refused.stderr and "unset MODEL" in refused.stderr
+    )
+    assert fork(project, "--live", "model", "--env", "MODEL=small").stdout == "small\n"
+    assert fork(project, "--live", "model", "--", "env", "MODEL=tiny", "python", "agent.py").stdout == "tiny\n"
+    assert project.dejarun("replay", "last").stdout == "tiny\n"
+
+    misspelled = fork(project, "--live", "model", "--env", "MODLE=small")
+    assert misspelled.code == 123 and "--env MODLE had no chance to act" in misspelled.stderr
+
+
+def test_env_in_a_block_and_its_secret_stays_off_the_tape(project):
+    project.write("job.py", "import os\ndef run():\n    return os.environ['MODE'], len(os.environ['SHOP_TOKEN'])\n")
+    done = project.python(
+        """
+        import dejarun, job
+        with dejarun.record("a.tape"):
+            job.run()
+        with dejarun.replay("a.tape", env={"MODE": "new", "SHOP_TOKEN": "n3w" * 7}, output="b.tape"):
+            print(job.run())
+        """,
+        env={"MODE": "old", "SHOP_TOKEN": "0ld" * 5},
+    )
+    assert done.stdout == "('new', 21)\n", done.stderr
+    tape = dejarun.open(project.path / "b.tape")
+    assert "n3w" not in repr([tape.header, tape.facts])
+
+
+@pytest.mark.parametrize(
+    ("taped", "body", "is_carried"),
+    [("big", b'{"model": "big"}', True), ("0.20", b'{"t": 0.2}', True), ("big", b'{"model": "bigger"}', False)],
+)
+def test_a_variable_is_carried_only_as_a_whole_value(taped, body, is_carried):
+    reads = variables.Reads(None)
+    reads.by_anyone.add("X")
+    request = {"url": "http://host/", "headers": [], "body": body}
+    assert variables.carried(request, {"X": taped}, {"X": "other"}, reads) == ["X"] * is_carried
+
+
+def test_a_live_fork_leaves_a_stored_conversation_as_it_was(project, world):
+    stored = []
+    world.route("/v1/conversations")(lambda request: stored.extend(request.json()["items"]) or {"id": "conv_1"})
+
+    def answer(body):
+        given = body["input"] if isinstance(body["input"], list) else [{"role": "user", "content": body["input"]}]
+        seen = stored * ("conversation" in body) + given
+        reply = {"type": "message", "id": "msg_1", "role": "assistant", "content": f"{len(seen)} items"}
+        if "conversation" in body:
+            stored.extend([*given, reply])
+        return {"id": "resp", "object": "response", "output": [reply], "conversation": body.get("conversation")}
+
+    asked = serve(project, world, answer, path="/v1/responses")
+    source = """
+        import net
+        id = net.post("/v1/conversations", {"items": [{"role": "user", "content": "I am Ann."}]})["id"]
+        for text in ("One.", "Two.", "Three."):
+            print(net.post("/v1/responses", {"model": "m", "conversation": id, "input": text})["output"][0]["content"])
+    """
+    recorded = project.record(source)
+    forked = fork(project, "--from", 3)
+    assert (forked.stdout, len(stored), len(asked)) == (recorded.stdout, 7, 5), forked.stderr
+    said = [item["content"] for item in asked[-1]["input"]]
+    assert said == ["I am Ann.", "One.", "2 items", "Two.", "4 items", "Three."]
+
+    project.record("import net\nnet.post('/v1/responses', {'model': 'm', 'conversation': 'conv_1', 'input': 'Four.'})")
+    refused = fork(project, "--live", "model")
+    assert (refused.code, len(stored)) == (123, 9) and "conv_1" in refused.stderr
+
+
+def test_a_json_file_with_a_slip_is_refused(project):
+    project.record("print(input())", stdin="a\n")
+    project.write("value.json", '{"a": [1,]}')
+    refused = project.replay("--set", "1=@value.json")
+    assert refused.code == 125 and "value.json is not valid JSON" in refused.stderr and not refused.stdout
+
+
+@pytest.mark.parametrize(
+    ("connect", "begin", "end", "rows"),
+    [
+        ("", "", "db.commit()", 2),
+        ("", "", "db.rollback()", 0),
+        (", isolation_level=None", "db.execute('begin')", "db.execute('commit')", 2),
+        (", isolation_level=None", "db.execute('begin')", "db.execute('rollback')", 0),
+    ],
+)
+def test_an_allowed_write_ends_as_the_program_ends_it(project, connect, begin, end, rows):
+    path = project.outside / "db"
+    with sqlite3.connect(path) as db:
+        db.execute("create table notes(text)")
+    project.record(
+        f"import sqlite3\ndb = sqlite3.connect({str(path)!r}{connect})\n{begin}\n"
+        f"db.execute(\"insert into notes values ('old')\")\n{end}"
+    )
+    edit(project, "agent.py", "old", "new")
+    assert project.replay("--allow", "db").code == 0
+    assert db.execute("select count(*) from notes").fetchone() == (rows,)
+    db.close()
+
+    path.unlink()
+    refused = project.replay("--allow", "db")
+    assert refused.code == 123 and "is missing" in refused.stderr and not path.exists()
+
+
+def test_advice_puts_a_write_last(project, world):
+    project.write("net.py", CLIENT)
+    project.record("import net\nnet.post('/echo', {'cents': 1})")
+    edit(project, "agent.py", "1", "2")
+    advice = project.replay().stderr.partition("Carry on")[2]
+    assert 0 < advice.index("--set 1=VALUE") < advice.index("--allow http:")
+
+
+@pytest.mark.parametrize("name", ["tool:a$(echo b)", "tool:it's", "tool:a\nb\x1b[2J", "tool:\u202eé!"])
+def test_advice_is_one_word_to_a_shell(name):
+    word = explain.pasteable(name)
+    assert word.isprintable() and explain.printable(word) == word
+    assert subprocess.check_output(["bash", "-c", f"printf %s {word}"]).decode() == name
+    assert name.isprintable() == (word == shlex.quote(name))

@@ -1,0 +1,96 @@
+"""An edit that a replay does not exercise is never "same", and one beside it does no harm."""
+
+import json
+
+import pytest
+from support.plain_model import completion, edit, serve
+
+RATES = "RATE = 2\nOTHER = 5\ndef rounded(x):\n    return round(x, 1)\n"
+AGENT = '''
+import sqlite3, dejarun, rates
+from rates import rounded
+
+class Shelf:
+    def __init__(self, name):
+        self.name, self.calls = name, 0
+    def size(self):
+        return len(self.name)
+    def unused(self):
+        return 10
+    @dejarun.boundary
+    def count(self):
+        self.calls += 1
+        return self.size()
+
+@dejarun.boundary
+def charge(amount):
+    """Charge it."""
+    return rounded(amount * rates.RATE)
+
+def half(x):
+    return x / 4
+
+db, shelf = sqlite3.connect(":memory:"), Shelf("users")
+db.create_function("half", 1, half)
+print(charge(10), shelf.count(), shelf.count(), db.execute("select half(8)").fetchall())
+'''
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "said"),
+    [
+        ("agent.py", "amount *", "amount /", "the boundary agent:charge was edited"),
+        ("rates.py", "RATE = 2", "RATE = 3", "RATE in rates.py"),
+        ("rates.py", "x, 1", "x, 0", "rounded in rates.py"),
+        ("agent.py", "len(self.name)", "1", "Shelf.size in agent.py"),
+        ("agent.py", "x / 4", "x / 2", "the SQL function half was edited"),
+        ("agent.py", "users", "orders", "is called on another object"),
+    ],
+)
+def test_an_edit_that_is_not_run_is_unknown(project, file, old, new, said):
+    project.write("rates.py", RATES)
+    assert project.record(AGENT).code == 0
+    edit(project, file, old, new)
+    [result] = json.loads(project.dejarun("test", project.tape, "--json").stdout)["tapes"]
+    assert result["verdict"] == "unknown" and said in result["message"]
+
+
+def test_edits_beside_it_are_reproduced(project):
+    project.write("rates.py", RATES)
+    project.record(AGENT)
+    edit(project, "rates.py", "OTHER = 5", "OTHER = 6")
+    edit(project, "agent.py", "return 10", "return 11")
+    edit(project, "agent.py", '"""Charge it."""', '"""Take the money."""  # at once')
+    replayed = project.replay()
+    assert replayed.report["verdict"] == "reproduced", replayed.stderr
+
+
+def test_a_tracked_prompt_elsewhere_in_the_repository_is_code(project, world):
+    asked = serve(project, world, lambda _: completion("Hello."))
+    (project.outside / "system.txt").write_text("Be kind.")
+    (project.outside / "state.txt").write_text("old")
+    for command in ("init -q", "add outside/system.txt"):
+        assert project.run("git", *command.split(), cwd="..").code == 0
+    project.record("import net\nnet.chat(open('../outside/system.txt').read() + open('../outside/state.txt').read())")
+    (project.outside / "state.txt").write_text("new")
+    assert project.replay().report["verdict"] == "reproduced"
+
+    (project.outside / "system.txt").write_text("Be brief.")
+    replayed = project.replay()
+    assert replayed.code == 123 and "Changed since the recording: ../outside/system.txt" in replayed.stderr
+    assert project.replay("--allow", "model", env=project.live_env).code == 0
+    assert asked[-1]["messages"][0]["content"] == "Be brief.old"
+
+
+@pytest.mark.parametrize("call", ["refund(**given)", "if name == 'refund': net.post('/echo', given)"])
+def test_a_call_that_the_code_declines_is_no_step(project, world, call):
+    serve(project, world, lambda _: completion(refund={"cents": 900}))
+    function = "def refund(cents):\n    return 'paid'\n" * call.startswith("refund")
+    project.record(
+        f"import json, net\n{function}for call in net.chat('Hi.', 'refund')['tool_calls']:\n"
+        f"    name, given = call['function']['name'], json.loads(call['function']['arguments'])\n    {call}\n"
+    )
+    project.write("checks.py", "def none(recorded, new):\n    return all(s.name != 'refund' for s in new.steps)\n")
+    assert project.dejarun("test", project.tape, "--check", "checks.py:none").code == 1
+    edit(project, "agent.py", f"    {call}", f"    if given['cents'] > 100: continue\n    {call}")
+    assert project.dejarun("test", project.tape, "--check", "checks.py:none").code == 0
