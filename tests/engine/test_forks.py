@@ -122,7 +122,7 @@ def test_allow_model_asks_only_what_has_changed(shop):
 
 @pytest.mark.parametrize(("target", "origins"), [("2", "tettttl"), ("tool:lookup", "tettttl"), ("3", "ttettttl")])
 def test_set_answers_a_step(shop, target, origins):
-    shop.project.write("answer.json", '{"value": "edited"}' if target == "3" else "edited")
+    shop.project.write("answer.json", '{"value": "edited"}' if target == "3" else '"edited"')
     assert shop.fork("--set", f"{target}=@answer.json", env={}).code == 123  # the next prompt is not on the tape
     result = shop.fork("--set", f"{target}=@answer.json", "--allow", "model")
     assert (result.code, shop.effects, shop.origins) == (0, (1, 0, 0, 0), origins), result.stderr

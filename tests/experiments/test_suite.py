@@ -229,8 +229,8 @@ def test_a_baseline_tells_a_regression_from_chance(shop, project):
     assert (code, found["baseline"]["before"], found["baseline"]["after"]) == (1, 1, 0)
     one = ("test", "tapes/A1-0.tape", "--model", "hasty", "--baseline", "--junit", "junit.xml")
     result = project.dejarun(*one, env=project.live_env)
-    assert result.code == 0 and "may be chance" in result.stdout
-    assert not ElementTree.parse(project.path / "junit.xml").findall(".//failure")
+    assert result.code == 1 and "Cannot tell" in result.stdout
+    assert ElementTree.parse(project.path / "junit.xml").findall(".//failure")
 
 
 @pytest.mark.parametrize("in_place", [True, False])

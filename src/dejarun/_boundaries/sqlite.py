@@ -21,7 +21,7 @@ from types import FrameType, ModuleType
 from typing import Any, cast
 
 from dejarun._boundaries import sqlite_values as values
-from dejarun._engine import context, frames, unrun_code
+from dejarun._engine import context, frames
 from dejarun._engine.context import here
 from dejarun._engine.hidden_edits import SETTING
 from dejarun._engine.run import Run
@@ -181,6 +181,8 @@ class Connection(_Connection):
             is_run = lane.run.shadow is None or lane.run.is_live(lane, "db")
             name = next((each for each in given if isinstance(each, str)), method.__name__)
             with context.live():
+                from dejarun._engine import unrun_code
+
                 unrun_code.check(lane.run, f"the SQL function {name}", function, is_run)
 
     def create_function(self, *args: Any, **options: Any) -> None:

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from dejarun._engine import context, sources
 from dejarun._tape.patterns import lazy
 from dejarun._tape.records import Data
 from dejarun._tape.redaction import is_generated, neutral, placeholder_spans
@@ -41,6 +42,11 @@ def checksum(run: Run, data: bytes, start: int = 0) -> int:
 
 def check_left_out(run: Account) -> None:
     """At the end of a replay of edited code."""
+    if run.facts(sources.UNRUN):
+        with context.live():
+            from dejarun._engine import unrun_code
+
+        unrun_code.check_left_out(run)
     for entry in run.script.entries.values():
         if not entry.used and entry.begin.kind == "file" and entry.begin.lane >= 0:
             succeeded = all(answer.error is None for answer, _ in entry.answers)

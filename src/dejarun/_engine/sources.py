@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 # A fact table: the project's paths that come from the tape. True if all that is below one does too, "." included.
 STATE = "file.state"
 RAN = "source.ran"  # a fact table: those of them that were also run from the disk, as code
+UNRUN = "source.unrun"  # a fact table: by a function's title, [path, name, digest] for each definition that it reaches
 _SCRIPT = sys.argv[0] if sys.argv else ""
 executed: set[str] = set()  # the user's files that ran, also those that a runner loaded without importing them
 

@@ -21,29 +21,37 @@ from dejarun._engine import frames, sources
 if TYPE_CHECKING:
     from dejarun._engine.run import Run
 
-TABLE = "source.unrun"  # a fact table: by a function's title, [path, name, digest] for each definition that it reaches
 _ASSIGNMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
-class _Checked(set[str]):
+class _Titles:
     def __init__(self, run: Run) -> None:
-        super().__init__()
+        self.met: set[str] = set()
+        self.checked: set[str] = set()
+
+
+def check_left_out(run: Run) -> None:
+    """Report the SQL functions that edited code no longer provides, though the taped statements may call them."""
+    for title in run.facts(sources.UNRUN).keys() - run.state(_Titles).met:
+        if title.startswith("the SQL function"):
+            run.drift(f"the replay left out {title}, which the recording's statements could call")
 
 
 def check(run: Run, title: str, function: Any, is_run: bool) -> None:
     """Put a function's code on the tape if it really runs, and else report an edit to it. For the live side."""
-    if (start := _definition_of(function)) is None or title in (checked := run.state(_Checked)):
+    run.state(_Titles).met.add(title)
+    if title in (checked := run.state(_Titles).checked) or (start := _definition_of(function)) is None:
         return
     if is_run:
         checked.add(title)
         reached = [[run.paths.portable(file), name, digest] for file, name, digest in _reached(*start)]
-        run.declare(TABLE, title, reached)
+        run.declare(sources.UNRUN, title, reached)
     elif run.is_edited():
         checked.add(title)
-        if title not in run.facts(TABLE):
+        if title not in run.facts(sources.UNRUN):
             _check_whole_file(run, title, start[0])
-        elif edited := list(_edited(run, run.facts(TABLE)[title])):
+        elif edited := list(_edited(run, run.facts(sources.UNRUN)[title])):
             run.drift(f"{title} was edited, and a replay does not run it: {', '.join(edited)}")
 
 

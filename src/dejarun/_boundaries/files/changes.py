@@ -41,13 +41,15 @@ class Change(NamedTuple):
         program = is_program(places[-1].caller)
         title = f"{self.op} {' to '.join(place.portable for place in places)}"
         call = Call("file", title, self._request(files, given, places), program and self.numbered, not program)
+        if self.op == "mkdir" and _is_in_shadow(files, places[0]):  # once more than was recorded, it must fail
+            call = call._replace(optional=True)
         existed = [keep_before(lane, files, place) for place in places] if self.replaces else []
         try:
             lane.cross(call, lambda: real(*args, **options), PLAIN)
         except NotOnTape:
             if places[-1].caller is Caller.LOG:
                 files.run.drift(f"a logging handler made a new change: {title}")
-            if self.op == "mkdir" and files.shadow and files.shadow.copies.get(places[0].portable):
+            if self.op == "mkdir" and _is_in_shadow(files, places[0]):
                 raise answers.failure(given["path"], errno.EEXIST) from None
         except OSError as error:
             if files.shadow is None:
@@ -93,6 +95,10 @@ class Change(NamedTuple):
             shadow.keep(places[0].portable, None)
         else:
             shadow.forget(places[-1].portable)
+
+
+def _is_in_shadow(files: Files, place: Place) -> bool:
+    return bool(files.shadow and files.shadow.copies.get(place.portable))
 
 
 _PATHS = ("path", "fd", "src", "dst")
