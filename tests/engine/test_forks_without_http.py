@@ -200,6 +200,18 @@ def test_a_response_that_speech_began(project, start):
     assert fork(project, "--from", first["n"]).startswith("Done ") and len(server.asked) == 7
 
 
+def test_a_changed_session_is_a_changed_prompt(project, start):
+    server, source = start("socket"), awaited(REALTIME)
+    recorded = project.record(source)
+    project.write("agent.py", source.replace('"realtime",', '"realtime", "instructions": "Be kind.",'))
+    loose = project.replay("--loose")
+    assert (loose.stdout, loose.report["verdict"], len(server.asked)) == (recorded.stdout, "drifted", 2), loose.stderr
+    assert project.replay("--allow", "model", env=project.live_env).report["verdict"] == "forked"
+    assert [(each["instructions"], len(each["input"])) for each in server.asked[2:]] == [
+        ("Be kind.", n) for n in (1, 3)
+    ]
+
+
 def test_a_session_that_offers_a_tool_that_acts_is_not_sent(project, start):
     server = start("socket")
     project.record(awaited(SPOKEN.replace("tools = [", 'tools = [{"type": "mcp", "server_label": "billing"}, ')))

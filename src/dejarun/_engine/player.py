@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from dejarun._engine import child_steps, context, frames, hidden_edits, sources
 from dejarun._engine.account import Account
-from dejarun._engine.changes import Changes, is_model
+from dejarun._engine.changes import Changes, what_is
 from dejarun._engine.order import NEVER
 from dejarun._engine.pauses import Pauses
 from dejarun._engine.readings import MISSING, Readings
@@ -167,10 +167,10 @@ class Player(Account):
         alike = self.matcher.alike(call.kind, call.request)
         if housekeeping := next((entry for entry in reversed(alike) if not entry.begin.numbered), None):
             return housekeeping  # it may be done more often than it was
-        if not self.changes.loose or not is_model(call.kind, self.informed(call).request):
+        if not self.changes.loose or what_is(self.informed(call)) != "model":  # or a message to its socket
             return None
-        unused = [entry for entry in self.script.unused_steps() if entry.begin.kind == "http"]
-        unused = [entry for entry in unused if entry.begin.name.partition("/")[2] == call.name.partition("/")[2]]
+        unused = [entry for entry in self.script.unused_steps() if entry.begin.kind == call.kind]
+        unused = [entry for entry in unused if entry.begin.name.split("/", 1)[-1] == call.name.split("/", 1)[-1]]
         if (
             entry := next((each for each in unused if each.begin.lane == lane.n), unused[0] if unused else None)
         ) is None:
@@ -178,7 +178,7 @@ class Player(Account):
         from dejarun._engine import explain
 
         entry.used = True
-        sides = (self.matcher.essence("http", side) for side in (self.recording.request(entry.begin), call.request))
+        sides = (self.matcher.essence(call.kind, side) for side in (self.recording.request(entry.begin), call.request))
         self.differs("request", entry, ["The request has changed.", *explain.describe_differences(*sides)])
         return entry
 
