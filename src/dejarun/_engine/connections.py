@@ -33,15 +33,28 @@ def again(lane: Lane, call: Call) -> Crossing | None:
         return None
     from dejarun._engine.taped_crossing import TapedSetUp
 
-    def answers(entry: Entry) -> int:
-        return sum(answer.error is None for answer, _ in entry.answers)
-
-    with context.live(), player._state_lock:
-        alike = [entry for entry in player.matcher.alike(call.kind, call.request) if not entry.begin.numbered]
-    if not alike:
+    if not (alike := _chores_like(player, call)):
         return None
     copy = None if player.journal is None else player.journal.begin_set_up(lane, call)
-    return TapedSetUp(player, lane, max(alike, key=answers), copy)
+    return TapedSetUp(player, lane, max(alike, key=_replies), copy)
+
+
+def set_aside_cut_off(lane: Lane, call: Call) -> None:
+    """Keep a chore that set-up ended amid, as a driver's monitor may be, from answering for a whole one."""
+    if (player := _player(lane.run)) is not None and (alike := _chores_like(player, call)):
+        most = max(map(_replies, alike))
+        for entry in alike:
+            if entry.begin.lane == SET_UP and (count := _replies(entry)) < most and not (count and entry.over):
+                entry.used = True
+
+
+def _chores_like(player: Player, call: Call) -> list[Entry]:
+    with context.live(), player._state_lock:
+        return [entry for entry in player.matcher.alike(call.kind, call.request) if not entry.begin.numbered]
+
+
+def _replies(entry: Entry) -> int:
+    return sum(answer.error is None and answer.op not in ("sent", "closed") for answer, _ in entry.answers)
 
 
 def keep(run: Run, call: Call, answers: list[tuple[str, Data]]) -> None:

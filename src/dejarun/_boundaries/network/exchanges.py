@@ -93,6 +93,8 @@ def begin_chore(lane: Lane, call: Call, is_needed: bool) -> Crossing:
     # Set-up may have ended amid a chore, so its own entry is not always the whole one.
     if lane.n == SET_UP and (found := connections.again(lane, call)) is not None:
         return found
+    if lane.run.unfinished is not None:  # a request of a service
+        connections.set_aside_cut_off(lane, call)
     with suppress(NotOnTape):
         return lane.begin(call._replace(optional=True))
     return connections.again(lane, call) or (lane.begin(call) if is_needed else Untaped(is_live=False))
