@@ -79,7 +79,9 @@ def check_output(path: str) -> bool:
     """Refuse a place where a tape cannot or must not go. Returns whether a tape is there already."""
     check_writable(path, "the tape")
     if is_tape(path):
-        return True
+        from dejarun._tape.writer import is_being_written
+
+        return not is_being_written(path)  # that one is not going to be replaced
     if os.path.isfile(path) and os.path.getsize(path):
         raise DejarunError(f"{path} exists and is not a tape. Remove it, or choose another name.")
     return False
@@ -158,13 +160,16 @@ def start_recording(path: str, project: str, fields: dict[str, Any], beside: Run
     settings, paths = _settings.load(project), Paths(project)
     redactor = new_redactor(settings) if beside is None else beside.redactor
     header = new_header(paths, fields)
+    writer = problem = None
     try:
         writer = Writer.create(path, header, redactor)
     except OSError as error:
-        raise DejarunError(f"cannot write the tape to {path}: {error.strerror or error}") from error
+        problem = f"cannot write the tape to {path}: {error.strerror or error}"
+        if beside is not None:  # a fork is run for its tape alone
+            raise DejarunError(problem) from error
     recorder = Recorder(writer, paths, settings, redactor)
-    recorder.id = header["id"]
-    if beside is None:  # a replay's process may not be able to write a second file
+    recorder.id, recorder.problem = header["id"], problem
+    if beside is None and writer is not None:  # a replay's process may not be able to write a second file
         recorder.state(LateSecrets).path = os.path.abspath(path)
     return recorder
 

@@ -123,3 +123,12 @@ def test_a_wrong_key_is_refused_and_harms_nothing(project, make_keys):
         assert result.code == 2 and cause in result.stderr, result.stderr
     result = project.record("agent.py", env={"DEJARUN_SIGN_KEY": curve})
     assert (result.code, result.stdout, project.tape.read_bytes()) == (125, "", before)
+
+
+def test_the_launcher_signs_the_tape_of_a_killed_worker(project, make_keys):
+    private, public = make_keys()
+    project.write(
+        "worker.py", "import os\ndef handle():\n    os.kill(os.getpid(), 9)\nif __name__ == '__main__':\n    handle()"
+    )
+    project.dejarun("record", "--each", "worker:handle", "--", "python", "worker.py", env={"DEJARUN_SIGN_KEY": private})
+    assert project.dejarun("verify", "last", "--key", public).code == 0

@@ -7,6 +7,7 @@ import sys
 
 from support.project import DEJARUN
 from support.service import GUNICORN, Service, rows
+from support.world import Reply
 
 APP = """
 def app(environ, start_response):
@@ -95,3 +96,31 @@ def test_eight_racing_writers_overwrite_nothing(project, moto):
     for n, spool in enumerate(spools):
         assert (spool / "contested.tape").exists() == ("another tape of that name" in said[n]) == (n != winner)
     assert len(rows(project)) == 9
+
+
+def test_a_tape_that_is_refused_holds_up_no_other(project, world):
+    def bucket(request):
+        if request.method == "GET":
+            return Reply("<ListBucketResult></ListBucketResult>")
+        if len(request.body) > 50_000:
+            return Reply("<Error><Code>EntityTooLarge</Code></Error>", 400)
+        return Reply(headers={"ETag": '"1"'})
+
+    project.write("agent.py", "import os, sys\nos.urandom(int(sys.argv[1]))\n")
+    (spool := project.path / ".dejarun/s3%tapes%shop").mkdir(parents=True)
+    for name, size in (("1-large", 100_000), ("2-small", 8)):
+        assert project.dejarun("record", "-o", spool / f"{name}.tape", "--", "python", "agent.py", size).code == 0
+        world.route(f"/tapes/shop/{name}.tape")(bucket)
+    world.route("/tapes")(bucket)
+    env = {"DEJARUN_STORE": "s3://tapes/shop", "AWS_ENDPOINT_URL": world.url, "AWS_REGION": "us-east-1"}
+    listed = project.dejarun("ls", env=env | {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "0" * 20})
+    assert spooled(project) == ["1-large.tape"] and "1-large.tape is not uploaded" in listed.stderr
+
+
+def test_erase_names_a_bucket_that_keeps_old_versions(project, moto):
+    project.env |= moto.new_store()
+    moto.client.put_bucket_versioning(Bucket="tapes", VersioningConfiguration={"Status": "Enabled"})
+    assert project.dejarun("record", "--label", "user=7", "--", "python", project.write("agent.py", "")).code == 0
+    for _ in range(2):
+        erased = project.dejarun("erase", "--label", "user=7", "--yes")
+        assert (erased.code, uploaded(moto)) == (1, []) and "keeps old versions" in erased.stdout

@@ -1,9 +1,11 @@
 import os
+import re
 import shutil
 import signal
 import sys
 
 import pytest
+from support.project import DEJARUN
 
 from dejarun._tape.reader import read
 
@@ -139,12 +141,41 @@ def test_replacing_a_tape_is_said(project):
 
 @pytest.mark.parametrize(
     ("output", "words"),
-    [("nowhere/x.tape", "no folder"), (".", "is a folder"), ("agent.py", "not a tape"), ("/dev/full", "No space")],
+    [("nowhere/x.tape", "no folder"), (".", "is a folder"), ("agent.py", "not a tape")],
 )
 def test_an_unusable_output_is_refused_before_the_program_runs(project, output, words):
     project.write("agent.py", RANDOM)
     assert_refused(project.dejarun("record", "-o", output, "--", "python", "agent.py"), words)
     assert (project.path / "agent.py").read_text() == RANDOM
+
+
+SERVED = "def handle():\n    print('served')\nif __name__ == '__main__':\n    handle()\n    handle()\n"
+
+
+@pytest.mark.parametrize("flags", [(), ("--each", "worker:handle")])
+@pytest.mark.parametrize("store", ["full", "cannot be made"])
+def test_a_store_that_takes_nothing_costs_the_tape_alone(project, flags, store):
+    project.write("worker.py", SERVED)
+    folder = project.outside if store == "full" else project.path / "worker.py" / "store"
+    command = (*DEJARUN, "record", *flags, "--", "python", "worker.py")
+    env = {"DEJARUN_STORE": folder, "PYTHONDONTWRITEBYTECODE": 1}
+    if store == "full":
+        project.write("worker.py", "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (9, 9))\n" + SERVED)
+    done = project.run(*command, env=env)
+    assert (done.code, done.stdout) == (0, "served\n" * 2), done.stderr
+    assert len(re.findall(r"was lost|tapes lost: [A-Z]", done.stderr)) == 1
+    assert not flags or not list(project.outside.glob("*.tape"))
+
+
+def test_a_second_recording_to_one_path_is_refused_and_harms_nothing(project):
+    project.write("agent.py", "import sys\nprint(sys.argv[1], flush=True)\ninput()\n")
+    first = project.start(*DEJARUN, "record", "-o", project.tape, "--", "python", "agent.py", "A")
+    assert first.stdout.readline() == b"A\n"
+    assert_refused(project.record("agent.py", "B"), "another recording is writing")
+    block = project.run("python", "-c", f"import dejarun\nwith dejarun.record({str(project.tape)!r}):\n    print('C')")
+    assert block.stdout == "C\n" and "another recording is writing" in block.stderr
+    first.communicate(b"\n")
+    assert project.replay().stdout == "A\n" and sorted(project.tape.parent.glob("*.tape*")) == [project.tape]
 
 
 def test_a_full_disk_costs_the_tape_and_not_the_program(project):

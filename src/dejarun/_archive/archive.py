@@ -28,7 +28,8 @@ class Archive:
         if os.path.exists(self.folder.path) and not os.path.isdir(self.folder.path):
             raise DejarunError(f"the store {self.folder.path} is not a folder. Correct DEJARUN_STORE.")
         if url is not None:
-            store.make(self.folder.path)
+            with suppress(TapeError):  # whatever needs the spool will say so
+                store.make(self.folder.path)
 
     def tapes(self) -> dict[str, Place]:
         """By run id, which is the file's name."""

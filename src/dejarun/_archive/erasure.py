@@ -6,15 +6,17 @@ import getpass
 import json
 import os
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import file_digest
 from typing import Any, NamedTuple
 
-from dejarun._archive import index, summary_files
-from dejarun._archive.archive import CACHE, ERASED, RECEIPTS, SUITES, Archive, tape_ids
+from dejarun._archive import candidates, index, summary_files
+from dejarun._archive.archive import CACHE, ERASED, RECEIPTS, SUITES, Archive
+from dejarun._archive.candidates import Candidate
 from dejarun._archive.grepping import searched
-from dejarun._archive.places import Place
+from dejarun._archive.places import Bucket, Place
 from dejarun._archive.searching import Search
 from dejarun._errors import TapeError
 from dejarun._tape import opening, reader, store, summaries
@@ -27,6 +29,11 @@ class Criterion:
     def __init__(self, labels: list[tuple[str, str]], text: str | None) -> None:
         self.kind = "label" if text is None else "text"
         self._labels, self._search = labels, None if text is None else Search(text)
+
+    @property
+    def unreadable(self) -> list[str]:
+        """What the latest tape holds that may hide the text."""
+        return sorted(self._search.unreadable) if self._search else []
 
     def _has(self, labels: Any) -> bool:
         return isinstance(labels, dict) and all(str(labels.get(key, "\0")) == value for key, value in self._labels)
@@ -50,7 +57,13 @@ class Criterion:
 
 
 class Plan(NamedTuple):
-    """Attributes: `tapes`, the digest of each by run id; `forks`, those that go only for their parent's sake."""
+    """What an erasure takes and leaves. A tape goes by its `Candidate.key`.
+
+    Attributes:
+        tapes: The digest of each tape that goes.
+        forks: Those that go only for their parent's sake.
+        unfinished: Where the data may remain, although it was searched.
+    """
 
     tapes: dict[str, str]
     forks: set[str]
@@ -58,52 +71,80 @@ class Plan(NamedTuple):
     suites: list[str]
     pinned: set[str]
     unsearched: list[str]
+    unfinished: list[str]
+    candidates: list[Candidate]
+    own_ids: dict[str, object]  # a file's name need not be its run's id
 
 
-def plan(archive: Archive, criterion: Criterion) -> Plan:
-    """Whatever an interrupted erasure has left of its runs is part of it."""
-    found = Plan({}, set(), set(), [], set(), [])
-    erased, pins = archive.erased(), archive.pins()
-    matching = set(erased)
-    rows = {row["id"] for place in archive.places for row in _matching_rows(place, criterion, erased)}
-    matching |= rows
-    files: dict[str, str] = {}
-    parents: dict[str, object] = {}
-    own_ids: dict[str, object] = {}  # a file's name need not be its run's id
-    for place in archive.places:
-        for run_id in sorted(tape_ids(place)):
-            name = run_id + store.SUFFIX
-            try:
-                if is_being_written(path := place.file(name)):
-                    found.unsearched.append(f"{place.address(name)} is still being written")
-                    matching.discard(run_id)
-                    continue
-                files[run_id] = path
-                header = opening.read_header(path)
-                parents[run_id], own_ids[run_id] = header.get("parent"), header.get("id")
-                if run_id not in matching and criterion.fits_tape(reader.read(path)):
-                    matching.add(run_id)
-            except FileNotFoundError:
-                continue
-            except TapeError as error:
-                if run_id not in matching and os.path.exists(path):
-                    found.unsearched.append(str(error).partition(". ")[0])
+def plan(archive: Archive, criterion: Criterion, paths: Sequence[str] = ()) -> Plan:
+    """For the files and folders of `paths`, or else the store. What an interrupted erasure has left is part of it."""
+    found = Plan({}, set(), set(), [], set(), [], [], [], {})
+    others = [path for path in paths if not candidates.is_the_store(archive, path)]
+    has_store = len(others) < len(paths) or not paths
+    found.candidates.extend(candidates.under(others, found.unsearched))
+    erased, pins, rows = archive.erased(), archive.pins(), set()
+    if has_store:
+        found.candidates.extend(candidates.in_store(archive, found.unsearched))
+        rows = {row["id"] for place in archive.places for row in _matching_rows(place, criterion, erased)}
+    matching, files, parents = _search(found, criterion, erased | rows)
     matching &= files.keys() | rows
     while True:
-        gone = matching | {own_ids.get(run_id) for run_id in matching} - {None}
-        if not (forks := {run_id for run_id, parent in parents.items() if str(parent) in gone} - matching):
+        gone = matching | {found.own_ids.get(key) for key in matching} - {None}
+        if not (forks := {key for key, parent in parents.items() if str(parent) in gone} - matching):
             break
         found.forks.update(forks)
         matching |= forks
     found.pinned.update(matching & pins - erased)
-    for run_id in sorted((matching - found.pinned) & files.keys()):
-        with open(files[run_id], "rb") as file:
-            found.tapes[run_id] = file_digest(file, "sha256").hexdigest()
+    for key in sorted((matching - found.pinned) & files.keys()):
+        with open(files[key], "rb") as file:
+            found.tapes[key] = file_digest(file, "sha256").hexdigest()
     found.summaries.update(rows - found.pinned - found.tapes.keys())
-    taken = {str(each) for each in gone} - found.pinned
-    found.suites.extend(each for each in archive.folder.folders(SUITES) if _tells_of(archive, each, criterion, taken))
-    found.unsearched.extend(_strays(archive))
+    if has_store:
+        taken = {str(each) for each in gone} - found.pinned
+        suites = archive.folder.folders(SUITES)
+        found.suites.extend(each for each in suites if _tells_of(archive, each, criterion, taken))
+    if has_store and archive.bucket is not None and _keeps_versions(archive.bucket, found):
+        found.unfinished.append(
+            f"{archive.name} keeps old versions, which dejarun can neither search nor delete. Remove the noncurrent "
+            "versions under that prefix, by a lifecycle rule or with `aws s3api delete-object --version-id`."
+        )
     return found
+
+
+def _search(found: Plan, criterion: Criterion, known: set[str]) -> tuple[set[str], dict[str, str], dict[str, object]]:
+    """Read the candidates. Returns the keys that match, with those `known` to, and each tape's file and parent."""
+    matching, files, parents = set(known), {}, {}
+    for key, place, name in found.candidates:
+        try:
+            if is_being_written(path := place.file(name)):
+                found.unsearched.append(f"{place.address(name)} is still being written")
+                matching.discard(key)
+                continue
+            files[key] = path
+            if opening.holds_no_run(path):
+                matching.update([key] * criterion.fits_bytes(place.read(name)))
+                continue
+            header = opening.read_header(path)
+            parents[key], found.own_ids[key] = header.get("parent"), header.get("id")
+            if key in matching or criterion.fits_tape(reader.read(path)):
+                matching.add(key)
+            else:
+                found.unsearched.extend(f"{place.address(name)} holds {what}" for what in criterion.unreadable)
+        except FileNotFoundError:
+            continue
+        except TapeError as error:
+            if key not in matching and os.path.exists(path):
+                found.unsearched.append(str(error).partition(". ")[0])
+    return matching, files, parents
+
+
+def _keeps_versions(bucket: Bucket, found: Plan) -> bool:
+    """Versioning may have begun or ended at any time, so the oldest and the newest of several kinds are looked at."""
+    tapes = sorted(name for _, place, name in found.candidates if place is bucket)
+    receipts = sorted(f"{RECEIPTS}/{name}" for name in bucket.names(RECEIPTS))
+    kinds = (tapes, receipts, sorted(summary_files.names(bucket)))
+    going = (name for key, place, name in found.candidates if place is bucket and key in found.tapes)
+    return any(map(bucket.has_version, {*going, *(name for names in kinds for name in names[:1] + names[-1:])}))
 
 
 def _matching_rows(place: Place, criterion: Criterion, erased: set[str]) -> list[dict[str, Any]]:
@@ -127,19 +168,14 @@ def _tells_of(archive: Archive, suite: str, criterion: Criterion, ids: set[str])
     return False
 
 
-def _strays(archive: Archive) -> list[str]:
-    own = (store.SUFFIX, ".gitignore", ".uploading")
-    names = [place.address(name) for place in archive.places for name in place.names() if not name.endswith(own)]
-    found = [f"{name} is no tape" for name in names]
-    with suppress(FileNotFoundError), os.scandir(archive.folder.path) as entries:
-        found += [f"{entry.path} is a link, which is not followed" for entry in entries if entry.is_symlink()]
-    return sorted(found)
-
-
 def carry_out(archive: Archive, criterion: Criterion, found: Plan) -> str:
     """Returns the receipt's address. Runs are marked first, so that after an interruption any `erase` finishes."""
-    now, ids = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", found.tapes.keys() | found.summaries
+    now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    ids = {key for key in found.tapes if "/" not in key} | found.summaries
+    # The name that someone gave a file may be the very text.
+    tapes = [(key if key in ids else found.own_ids.get(key), key) for key in found.tapes]
     name = f"{RECEIPTS}/{store.new_id()}.json"
+    store.make(archive.folder.path)
     for run_id in sorted(ids):
         with suppress(FileExistsError):
             archive.home.create(f"{ERASED}/{run_id}", json.dumps({"time": now, "receipt": name}).encode())
@@ -147,11 +183,12 @@ def carry_out(archive: Archive, criterion: Criterion, found: Plan) -> str:
         "time": now,
         "by": _who(criterion),
         "matched_by": criterion.kind,
-        "tapes": [{"id": key, "sha256": digest, "fork": key in found.forks} for key, digest in found.tapes.items()],
+        "tapes": [{"id": run_id, "sha256": found.tapes[key], "fork": key in found.forks} for run_id, key in tapes],
         "summaries": sorted(found.summaries),
         "suites": len(found.suites),
         "pinned": sorted(found.pinned),
         "not_searched": len(found.unsearched),
+        "unfinished": found.unfinished,
     }
     archive.home.create(name, json.dumps(receipt, indent=2).encode() + b"\n")
     index.remove(archive)
@@ -164,8 +201,9 @@ def carry_out(archive: Archive, criterion: Criterion, found: Plan) -> str:
 
     for place in archive.places:
         summary_files.drop(place, is_unwanted)
-        for run_id in found.tapes:
-            place.delete(run_id + store.SUFFIX)
+    for key, place, file in found.candidates:
+        if key in found.tapes:
+            place.delete(file)
     for folder in (summaries.FOLDER, CACHE):  # what an interrupted copying has left
         for draft in (each for each in archive.folder.names(folder) if each.endswith(store.DRAFT)):
             archive.folder.delete(f"{folder}/{draft}")

@@ -13,6 +13,7 @@ from dejarun._archive.archive import Archive
 from dejarun._archive.places import Folder, Place
 from dejarun._errors import DejarunError, TapeError, say
 from dejarun._tape import store, summaries
+from dejarun._tape.opening import holds_no_run
 
 Row = dict[str, Any]
 _FOLDER, _FILE = "index", "runs-1.sqlite"
@@ -165,7 +166,7 @@ class _Refresh:
 
             self._forget(source)
             is_running = is_being_written(path := place.file(name))
-            if is_running and not os.path.getsize(path):
+            if holds_no_run(path):
                 return False
             self._add(source, stamp, not is_running, [row_of(Tape(path)) | {"id": run_id}])
         except FileNotFoundError:  # its request has just ended well

@@ -143,6 +143,17 @@ class Bucket:
         with self._talking() as client:
             return [each["path"].rpartition("/")[2] for each in client.list_with_delimiter(folder or None)["objects"]]
 
+    def everything(self) -> list[str]:
+        """The names of its objects, at any depth."""
+        with self._talking() as client:
+            return [each["path"] for page in client.list() for each in page]
+
+    def has_version(self, name: str) -> bool:
+        """Whether an object has a version's id, so that deleting it would only hide it."""
+        with suppress(FileNotFoundError), self._talking() as client:
+            return client.head(name).get("version") not in (None, "null")
+        return False
+
     def read(self, name: str) -> bytes:
         with self._talking() as client:
             return bytes(client.get(name).bytes())

@@ -10,10 +10,14 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from dejarun._archive import index, summary_files
-from dejarun._archive.archive import PINS, SUITES, Archive
+from dejarun._archive.archive import PINS, SUITES, Archive, tape_ids
 from dejarun._errors import DejarunError
 from dejarun._settings import Retention
 from dejarun._tape import store, summaries
+from dejarun._tape.opening import holds_no_run
+
+_BEGUN_WITHIN = 60  # seconds, after which a tape that has no header will never get one
+_SMALL = 1 << 14
 
 
 def pin(archive: Archive, name: str, remove: bool) -> str:
@@ -47,6 +51,12 @@ def expired(archive: Archive, retention: Retention) -> Expired:
         with suppress(ValueError, TypeError, OverflowError):  # no date, or no limit
             if not row["running"] and now - datetime.fromisoformat(row["started"]) > timedelta(days=days):
                 (found.pinned if row["pinned"] else found.tapes if row["path"] else found.summaries).append(row["id"])
+    for run_id in tape_ids(archive.folder):  # what a full disk left has no start to go by
+        with suppress(OSError):
+            status = os.stat(path := archive.folder.file(run_id + store.SUFFIX))
+            is_old = time.time() - status.st_mtime > min(retention.failed * 86400, _BEGUN_WITHIN)
+            if is_old and status.st_size < _SMALL and holds_no_run(path) and run_id not in found.tapes:
+                found.tapes.append(run_id)
     for folder in archive.folder.folders(SUITES):
         if time.time() - os.lstat(archive.folder.file(folder)).st_mtime > max(retention) * 86400:
             found.suites.append(folder)

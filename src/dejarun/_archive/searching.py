@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import binascii
+import codecs
 import html
 import re
+import string
 import unicodedata
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from urllib.parse import unquote_plus
+from itertools import chain, product
+from urllib.parse import unquote
 
 from dejarun._analysis import ModelStep, Tape
+from dejarun._archive.unpacking import parts
 from dejarun._tape import http
 from dejarun._tape.reader import Recording
 from dejarun._tape.records import Answer, Begin, Data, Fact, Output, Sent, Values
@@ -26,7 +29,13 @@ _ESCAPE = re.compile(
 )
 _SHORT_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f"}
 _DEEPEST = 5
-_MOST_BYTES = 1 << 28
+_EDGE = 256  # characters: as much as a text is taken to span, however it is escaped
+_SHORTEST_TEXT, _SHORTEST_LINE = 12, 60  # in binary data; of base64 that is broken into lines
+_ENCODINGS = ("utf-8", "latin-1", "utf-16-le", "utf-16-be")
+_ALSO_WRITTEN = {" ": ("+",)}
+_TEXT = re.compile(rb"[^\0-\x08\x0b\x0c\x0e-\x1f\x7f]*")
+_TAG = re.compile(r"<[^<>]*>")
+_ESCAPED_BREAK = re.compile(rb"\\+[rn]")
 
 
 def _folded(text: str) -> str:
@@ -88,14 +97,6 @@ def _contents(recording: Recording) -> Iterator[Data]:
             yield step.text, step.reasoning, step.tool_calls
 
 
-def inflate(data: bytes) -> bytes | None:
-    """What gzip or zlib has compressed, as far as it goes."""
-    if data[:2] == b"\x1f\x8b" or (data[:1] == b"\x78" and int.from_bytes(data[:2]) % 31 == 0):
-        with suppress(zlib.error):
-            return zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, _MOST_BYTES) or None
-    return None
-
-
 def from_base64(run: str) -> bytes:
     plain = re.sub(r"\\+[rn]|[\\\r\n=]", "", run).translate({45: 43, 95: 47})
     return binascii.a2b_base64(plain[: len(plain) - (len(plain) % 4 == 1)] + "==")
@@ -114,67 +115,148 @@ def _unescaped(text: str) -> str:
     return _ESCAPE.sub(character, text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def _mask(kept: bytes) -> bytes:
+    """A table that turns these bytes into `a`, so that `find` can look for a run of them. A pattern is far slower."""
+    return bytes(b"a"[0] if byte in kept else 0 for byte in range(256))
+
+
+_PRINTABLE = bytes([*b"\t\r\n", *range(32, 127)])
+_IS_PRINTABLE, _MAY_BE_TEXT = _mask(_PRINTABLE), _mask(_PRINTABLE + bytes(range(128, 256)))
+_IS_BASE64 = _mask(string.ascii_letters.encode() + b"0123456789+/_-")
+_BASE64_BYTES = re.compile(BASE64.pattern.replace("{6,}", "+").encode())
+_FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+
+
+def _texts_within(data: bytes) -> str:
+    """The stretches of text in binary data, such as the rows of a database, with a zero between each two."""
+    printable, found, end = data.translate(_IS_PRINTABLE), [], 0
+    while (at := printable.find(b"a" * _SHORTEST_TEXT, end)) >= 0:
+        near = data[max(end, at - _EDGE) : at].translate(_MAY_BE_TEXT)
+        start, end = at - len(near.rpartition(b"\0")[2]), _TEXT.match(data, at).end()  # type: ignore[union-attr]
+        found.append(data[start:end])
+    return b"\0".join(found).decode(errors="replace")
+
+
+def _patterns(text: str) -> list[re.Pattern[bytes]]:
+    """Patterns for a text in each encoding, to be sought in bytes whose ASCII letters are in lower case."""
+    found: dict[bytes, None] = {}
+    for form, encoding in product({unicodedata.normalize(name, text) for name in ("NFC", "NFD")}, _ENCODINGS):
+        pieces = []
+        for character in form:
+            spellings = set()
+            for case in (character, character.lower(), character.upper(), *_ALSO_WRITTEN.get(character, ())):
+                with suppress(UnicodeError):
+                    spellings.add(re.escape(case.encode(encoding).lower()))
+            pieces.append(b"(?:%s)" % b"|".join(sorted(spellings)) if spellings else None)
+        if None not in pieces:
+            found[b"".join(filter(None, pieces))] = None
+    return list(map(re.compile, found))
+
+
 class Search:
-    """For one text, in any case."""
+    """For one text, in any case. Its time is linear in the size of what it reads.
+
+    Attributes:
+        unreadable: What the latest tape holds that could not be read, and so may hide the text.
+    """
 
     def __init__(self, text: str) -> None:
-        self._text = _folded(text)
+        self.unreadable: set[str] = set()
+        self._text, self._patterns = _folded(text), _patterns(text)
         self._shortest = len(text.encode(errors="replace")) * 4 // 3
         self._seen: set[int] = set()  # the hashes of long values that do not hold it; a history is resent often
 
     def in_tape(self, recording: Recording) -> bool:
         self._seen.clear()
+        self.unreadable.clear()
         return any(map(self.in_data, _contents(recording)))
 
     def in_data(self, data: Data) -> bool:
         return any(self._within(leaf if isinstance(leaf, str | bytes) else str(leaf), 0) for _, leaf in leaves(data))
 
+    def _is_new(self, value: str | bytes, role: object) -> bool:
+        if len(value) <= _EDGE:
+            return len(value) >= len(self._text) // 3
+        is_new = (seen := hash((role, value))) not in self._seen
+        self._seen.add(seen)
+        return is_new
+
     def _within(self, value: str | bytes, depth: int) -> bool:
-        if len(value) < len(self._text) // 3:
+        if not self._is_new(value, type(value)):  # ASCII bytes hash as their text does
             return False
-        if len(value) > 200:
-            if (seen := hash((type(value), value))) in self._seen:  # ASCII bytes hash as their text does
-                return False
-            self._seen.add(seen)
-        if isinstance(value, str) and self._text in _folded(value):
-            return True
-        readings = _readings_of_bytes(value) if isinstance(value, bytes) else self._readings(value)
-        is_deep = depth >= _DEEPEST and isinstance(value, str)
-        found = not is_deep and any(self._within(each, depth + isinstance(value, str)) for each in readings)
+        found = self._in_bytes(value, depth) if isinstance(value, bytes) else self._in_text(value, depth)
         if found:
             self._seen.clear()
         return found
 
-    def _readings(self, text: str) -> Iterator[str | bytes]:
-        if "\\" in text:
-            yield _unescaped(text)
-        if ("%" in text or "+" in text) and (plain := unquote_plus(text)) != text:
-            yield from {plain, unquote_plus(text.replace("+", "%2B"))} - {text}
-        if "&" in text and (plain := html.unescape(text)) != text:
-            yield plain
-        if "\n" in text:
-            fields = defaultdict(list)
-            for found in FIELD.finditer(text):
-                fields[found[1]].append(found[2] or found[4] or "")
-            yield from ("".join(pieces) for pieces in fields.values() if len(pieces) > 1)
-        decoded = []
-        for run in BASE64.findall(text):
-            # A run may start amid other characters, as after a slash in a URL.
-            for skipped in range(4) if len(run) >= self._shortest and not run.isdigit() and not run.islower() else ():
-                with suppress(binascii.Error):
-                    data = from_base64(run[skipped:])
-                    decoded.append(inflate(data) or data)
-        if decoded:
-            yield b"\n".join(decoded)
+    def _in_bytes(self, data: bytes, depth: int) -> bool:
+        if b"\0" not in data:
+            with suppress(UnicodeError):
+                return self._in_text(data.decode(), depth)
+        lowered = data.lower()
+        if any(pattern.search(lowered) for pattern in self._patterns) or self._within(_texts_within(data), depth):
+            return True
+        if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) and self._within(
+            data.decode("utf-16", "replace"), depth
+        ):
+            return True
+        return depth <= _DEEPEST and any(self._within(part, depth + 1) for part in parts(data, self.unreadable.add))
+
+    def _in_text(self, text: str, depth: int) -> bool:
+        if self._text in (folded := _folded(text)) or (" " in self._text and self._text in folded.replace("+", " ")):
+            return True
+        if depth >= _DEEPEST:
+            return False
+        rest, runs = self._split_off_base64(text)
+        readings: Iterator[str | bytes] = chain(_readings(rest), self._decoded(runs))
+        return any(self._within(each, depth + 1) for each in readings)
+
+    def _split_off_base64(self, text: str) -> tuple[str, list[bytes]]:
+        """The text, and its runs of base64. It loses the middle of each long run, which would slow its readings."""
+        data = text.encode(errors="surrogatepass")
+        mask, seed = data.translate(_IS_BASE64), b"a" * min(max(self._shortest, 4), _SHORTEST_LINE)
+        kept, runs, end, done = [], [], 0, 0
+        while (start := mask.find(seed, end)) >= 0:
+            end = _BASE64_BYTES.match(data, start).end()  # type: ignore[union-attr]
+            if not (run := data[start:end]).isdigit() and not run.islower():
+                runs.append(run)
+                if len(run) > 4 * _EDGE:
+                    kept.append(data[done : start + _EDGE])
+                    done = end - _EDGE
+        return (b" ".join([*kept, data[done:]]).decode(errors="surrogatepass") if kept else text), runs
+
+    def _decoded(self, runs: list[bytes]) -> Iterator[bytes]:
+        """A run may start amid other characters, as after a slash in a URL, so it is read from four places.
+
+        A long one in the alphabet that is always padded starts where its length says, unless it was cut short.
+        """
+        short = []
+        for run in runs:
+            if not self._is_new(run, "base64"):
+                continue
+            plain = (_ESCAPED_BREAK.sub(b"", run) if b"\\" in run else run).translate(_FROM_URL_SAFE, b"\\\r\n")
+            is_padded = len(plain) > _EDGE and (plain.endswith(b"=") or b"+" in plain)
+            for skipped in {0, len(plain) % 4} if is_padded else range(4):
+                digits = plain[skipped:].rstrip(b"=")
+                if len(digits) > 4 * _EDGE or digits.startswith(b"e"):  # zlib is known only by how it starts
+                    yield binascii.a2b_base64(digits + b"A" * (-len(digits) % 4))[: len(digits) * 3 // 4]
+                else:
+                    short.append(digits + b"A" * (4 + -len(digits) % 4))
+        if short:
+            yield binascii.a2b_base64(b"".join(short))
 
 
-def _readings_of_bytes(data: bytes) -> Iterator[str | bytes]:
-    if (inflated := inflate(data)) is not None and inflated != data:
-        yield inflated
-    try:
-        yield data.decode()
-    except UnicodeError:
-        yield data.decode(errors="replace")
-        yield data.decode("latin-1")
-    if b"\0" in data:  # UTF-16, whichever way round
-        yield from (data[at:].decode("utf-16-le", "replace") for at in (0, 1))
+def _readings(text: str) -> Iterator[str]:
+    if "\\" in text:
+        yield _unescaped(text)
+    if "%" in text and (plain := unquote(text)) != text:
+        yield plain
+    if "&" in text and (plain := html.unescape(text)) != text:
+        yield plain
+    if "</" in text:  # a word processor cuts a word wherever it was edited
+        yield _TAG.sub("", text)
+    if "\n" in text:
+        fields = defaultdict(list)
+        for found in FIELD.finditer(text):
+            fields[found[1]].append(found[2] or found[4] or "")
+        yield from ("".join(pieces) for pieces in fields.values() if len(pieces) > 1)

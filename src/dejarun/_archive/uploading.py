@@ -18,14 +18,16 @@ from dejarun import _settings
 from dejarun._analysis import Tape
 from dejarun._analysis.summary import row_of
 from dejarun._archive import summary_files
-from dejarun._archive.archive import Archive, tape_ids
+from dejarun._archive.archive import PINS, Archive, tape_ids
 from dejarun._archive.places import Bucket
 from dejarun._errors import DejarunError, TapeError, say
 from dejarun._tape import signing, store, summaries
+from dejarun._tape.opening import holds_no_run
 from dejarun._tape.writer import is_being_written
 
 _SETTLING = 10.0  # seconds in which a launcher may still add a tape's end and signature
 _EVERY, _SUMMARIES_EVERY = 1.0, 30.0  # seconds
+_TRY_AGAIN = 60.0  # seconds
 _OUTBOX = "outbox"
 
 
@@ -37,6 +39,7 @@ class Uploader:
         self._awaits_signature = bool(_settings.load(project).sign_key)
         self._rows = summaries.Appender(self._spool.path)
         self._said: set[str] = set()
+        self._refused: dict[str, float] = {}  # when each file that the bucket refused is to be tried again
 
     def _warn(self, message: str) -> None:
         if message not in self._said:
@@ -46,6 +49,8 @@ class Uploader:
     def sweep(self, is_last: bool, with_summaries: bool = True) -> int:
         """Returns how many tapes went. Only the last sweep waits for another uploader of this spool."""
         sent = 0
+        if is_last:
+            self._refused.clear()
         try:
             with open(os.open(os.path.join(self._spool.path, ".uploading"), os.O_CREAT | os.O_RDWR, 0o600)) as lock:
                 flock(lock, LOCK_EX if is_last else LOCK_EX | LOCK_NB)
@@ -65,19 +70,18 @@ class Uploader:
     def _send_tape(self, run_id: str) -> bool:
         path = self._spool.file(name := run_id + store.SUFFIX)
         is_fresh = abs(time.time() - os.path.getmtime(path)) < _SETTLING
-        if is_being_written(path) or any(message.startswith(path) for message in self._said):
+        if is_being_written(path) or self._refused.get(name, 0) > time.monotonic() or holds_no_run(path):
             return False
         try:
             tape = Tape(path)
         except TapeError as error:
             if not is_fresh and os.path.exists(path):
-                self._warn(f"{path} is not uploaded: {error}")
+                self._pass_over(name, str(error))
             return False
         is_signed = signing.TABLE in tape.facts
         if is_fresh and not (is_signed or (tape.complete and not self._awaits_signature)):
             return False
-        if not _put(self._bucket, name, self._spool.read(name)):
-            self._warn(f"{path} is not uploaded: the store has another tape of that name. Rename this one.")
+        if not self._send(name, name):
             return False
         if not (tape.complete and "each" in tape.header and tape.parent is None):  # else its service wrote one
             self._rows.append(row_of(tape) | {"id": run_id})
@@ -88,6 +92,22 @@ class Uploader:
             self._spool.delete(name)
         return True
 
+    def _send(self, name: str, to: str) -> bool:
+        """Whether a file of the spool is in the bucket now. Raises `DejarunError` if the bucket is out of reach."""
+        try:
+            if _put(self._bucket, to, self._spool.read(name)):
+                return True
+            self._pass_over(name, "the store has another tape of that name. Rename this one.")
+        except DejarunError as error:
+            self._bucket.names(PINS)  # if this works, the trouble is with that one file
+            self._pass_over(name, f"it waits there, and the others go on. The bucket refuses it: {error}")
+        return False
+
+    def _pass_over(self, name: str, why: str) -> None:
+        if name not in self._refused:
+            self._warn(f"{self._spool.file(name)} is not uploaded: {why}")
+        self._refused[name] = time.monotonic() + _TRY_AGAIN
+
     def _send_summaries(self) -> None:
         for name in summary_files.names(self._spool):
             if _OUTBOX not in name:  # from here on no appender knows its name
@@ -97,7 +117,7 @@ class Uploader:
         for name in summary_files.names(self._spool):
             if _OUTBOX in name:
                 with suppress(FileNotFoundError), summary_files.held(self._spool, name):
-                    if _put(self._bucket, name.replace(f"-{_OUTBOX}", ""), self._spool.read(name)):
+                    if self._send(name, name.replace(f"-{_OUTBOX}", "")):
                         self._spool.delete(name)
 
     def keep_going(self, wait: Callable[[float], object]) -> None:

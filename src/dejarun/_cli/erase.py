@@ -8,7 +8,8 @@ from dejarun._errors import DejarunError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Exits with 1 if something was pinned or could not be searched, and so may still hold the data."
+    parser.epilog = "Exits with 1 if something may still hold the data: it is pinned, unreadable, or an old version."
+    parser.add_argument("paths", metavar="PATH", nargs="*", help="tapes, or folders of them (default: the store)")
     which = parser.add_mutually_exclusive_group(required=True).add_argument
     which("--label", metavar="K=V", type=label_pair, action="append", default=[], help="the runs with this label")
     which("--grep", metavar="TEXT", help="the runs that hold this text, as `dejarun ls --grep` finds them")
@@ -24,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
     if args.grep is not None and not args.grep.strip():
         raise DejarunError("--grep is empty, and would match every run. Give the text to erase.")
     archive, criterion = Archive(_settings.find_project()), erasure.Criterion(args.label, args.grep)
-    plan = erasure.plan(archive, criterion)
+    plan = erasure.plan(archive, criterion, args.paths)
     has_work = bool(plan.tapes or plan.summaries or plan.suites)
     receipt = erasure.carry_out(archive, criterion, plan) if args.yes and has_work else None
     verb = "erased" if args.yes else "would erase"
@@ -33,8 +34,10 @@ def run(args: argparse.Namespace) -> int:
     lines += [f"{verb} {folder}  a suite's results" for folder in plan.suites]
     lines += [f"kept {run_id}: it is pinned. Release it with: dejarun pin {run_id} --remove" for run_id in plan.pinned]
     lines += [f"could not be searched: {why}" for why in plan.unsearched]
-    lines.append(f"{verb.capitalize()} {counted(len(plan.tapes) + len(plan.summaries), 'run')} of {archive.name}.")
+    lines += [f"unfinished: {what}" for what in plan.unfinished]
+    runs = counted(len(plan.tapes) + len(plan.summaries), "run")
+    lines.append(f"{verb.capitalize()} {runs} of {', '.join(args.paths) or archive.name}.")
     if has_work:
         lines.append(f"Receipt: {receipt}" if receipt else "This was a dry run. To erase for good, add --yes.")
     print("\n".join(map(inert, lines)))
-    return int(args.yes and bool(plan.pinned or plan.unsearched))
+    return int(args.yes and bool(plan.pinned or plan.unsearched or plan.unfinished))

@@ -30,13 +30,14 @@ def run(args: argparse.Namespace) -> int:
 
     from dejarun import _session, _settings
     from dejarun._archive.archive import resolve
-    from dejarun._launch import process, replaying
+    from dejarun._launch import claims, process, replaying
 
     tape = resolve(args.tape, _settings.find_project())
     if args.report:
         _session.check_report(args.report, "--report")
     changes = _changes.keywords(args)
-    replayed = replaying.replay(tape, args.command, changes, args.output, break_=args.break_, debugpy=args.debugpy)
+    with claims.claimed(args.output):
+        replayed = replaying.replay(tape, args.command, changes, args.output, break_=args.break_, debugpy=args.debugpy)
     say(replayed.text, prefix=replayed.report["verdict"] != "diverged")
     if replayed.tape is not None:
         _tell_of_the_new_tape(tape, replayed.tape, replayed.report["verdict"])

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dejarun._archive.archive import Archive, is_fork, resolve
 from dejarun._errors import DejarunError
 from dejarun._tape import store
+from dejarun._tape.opening import holds_no_run
 
 SUITE_MARK = ".suite"  # in a folder of `dejarun test`, whose tapes are results and not recordings
 
@@ -13,7 +14,8 @@ SUITE_MARK = ".suite"  # in a folder of `dejarun test`, whose tapes are results 
 def find_tapes(names: Iterable[str], project: str) -> list[str]:
     """The tapes that files, folders and run ids stand for, each once. A store stands for its recordings.
 
-    The forks in it are experiments, which may have stopped halfway, and would be paid for again.
+    The forks in it are experiments, which may have stopped halfway, and would be paid for again. An empty file there
+    is what a full disk left.
     """
     found: dict[str, str] = {}
     for name in names:
@@ -22,8 +24,8 @@ def find_tapes(names: Iterable[str], project: str) -> list[str]:
             if not (paths := [path for path in paths if not is_fork(path)] or paths):
                 raise DejarunError(f"{name} holds no tape. Make some with `dejarun record`.")
         elif os.path.isdir(name):
-            paths = sorted(_under(name))
-            if not (paths := [path for path in paths if not _is_stored_fork(path, project)] or paths):
+            paths = [path for path in sorted(_under(name)) if not (_is_stored(path, project) and holds_no_run(path))]
+            if not (paths := [path for path in paths if not (_is_stored(path, project) and is_fork(path))] or paths):
                 raise DejarunError(
                     f"{name} holds no {store.SUFFIX} file. Make tapes with `dejarun record`, or with `dejarun import`."
                 )
@@ -34,9 +36,8 @@ def find_tapes(names: Iterable[str], project: str) -> list[str]:
     return list(found.values())
 
 
-def _is_stored_fork(path: str, project: str) -> bool:
-    folder = os.path.realpath(os.path.dirname(path))
-    return folder == os.path.realpath(store.location(project)) and is_fork(path)
+def _is_stored(path: str, project: str) -> bool:
+    return os.path.realpath(os.path.dirname(path)) == os.path.realpath(store.location(project))
 
 
 def _under(top: str) -> Iterator[str]:

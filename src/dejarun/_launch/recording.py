@@ -8,7 +8,7 @@ from importlib import import_module
 
 from dejarun import _session, _settings, _surroundings
 from dejarun._errors import DejarunError, say
-from dejarun._launch import commands, hooking, vouching
+from dejarun._launch import claims, commands, hooking, vouching
 from dejarun._launch.process import shell_code
 from dejarun._tape import store
 from dejarun._tape.opening import read_header
@@ -23,15 +23,22 @@ def hash_seed(env: dict[str, str]) -> str:
 
 def record(command: list[str], output: str | None, labels: dict[str, str]) -> int:
     """Record a command. Returns its exit code, which is negative after a signal."""
+    with claims.claimed(output):
+        return _record(command, output, labels)
+
+
+def _record(command: list[str], output: str | None, labels: dict[str, str]) -> int:
     project = _settings.find_project()
     settings = _settings.load(project)
     commands.check(command)
     _session.signing_key(project, settings)
     run_id = store.new_id()
-    tape = os.path.realpath(output) if output else store.path_for(project, run_id)
+    tape = (
+        os.path.realpath(output) if output else os.path.join(store.folder_for_recording(project), run_id + store.SUFFIX)
+    )
     name = output or os.path.relpath(tape)
     # An earlier tape waits under another name until the new one is sure to be worth having.
-    earlier = f"{tape}.{run_id}.old" if _session.check_output(output or tape) else None
+    earlier = f"{tape}.{run_id}.old" if output and _session.check_output(output) else None
 
     env = hooking.caller_environment()
     seed = hash_seed(env)
@@ -54,6 +61,10 @@ def record(command: list[str], output: str | None, labels: dict[str, str]) -> in
                 append_end(tape, settings, env, shell_code(outcome.code), others, closed["end"])
             except (OSError, DejarunError) as error:
                 problem = str(error)
+        if earlier and not os.path.exists(tape):
+            _take_back(tape, earlier, made=False)
+            say(f"{name} is still the earlier tape")
+            earlier, tape = None, ""
         if earlier and problem:
             say(f"the earlier tape is kept as {earlier}")
         elif earlier:

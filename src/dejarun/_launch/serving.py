@@ -2,7 +2,7 @@
 
 import os
 import sys
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, NoReturn
 
 from dejarun import _settings
@@ -32,8 +32,9 @@ def serve(command: list[str], each: str, keep: str, sample: float, labels: dict[
     plan = {"mode": "serve", "options": options}
     say(f"recording each request of {each} to {store.url() or os.path.relpath(options['store'])}")
     uploader = starting.start_uploader(options["project"]) if store.url() else None
+    seed = {"PYTHONHASHSEED": recording.hash_seed(env)}
     try:
-        with hooking.launch(command, plan, env, {"PYTHONHASHSEED": recording.hash_seed(env)}) as outcome:
+        with _signing_orphans(options), hooking.launch(command, plan, env, seed) as outcome:
             if -outcome.code not in outcome.signals:
                 hooking.require_start(outcome, command, "recorded")
     finally:
@@ -42,6 +43,15 @@ def serve(command: list[str], each: str, keep: str, sample: float, labels: dict[
             with suppress(ChildProcessError):
                 os.waitpid(uploader[0], 0)
     return outcome.code
+
+
+def _signing_orphans(options: dict[str, Any]) -> AbstractContextManager[None]:
+    if not _settings.load(options["project"]).sign_key:
+        return nullcontext()
+    from dejarun._launch import orphans
+
+    launch = options["header"]["launch"] = store.new_id()
+    return orphans.signing_orphans(options["store"], options["project"], launch)
 
 
 def replay_command(header: dict[str, Any], project: str, given: list[str]) -> tuple[list[str], str]:

@@ -105,7 +105,8 @@ class Service:
     def _lost(self, why: object, what: str = "tapes lost") -> None:
         self._counts[what] += 1
         cause = why.strerror if isinstance(why, OSError) and why.strerror else str(why)
-        self.warn(f"{what}: {cause}. Requests are served as ever. Further cases are only counted.")
+        where = f" in {self.options.store}" * isinstance(why, OSError)
+        self.warn(f"{what}: {cause.rstrip('.')}{where}. Requests are served as ever. Further cases are only counted.")
 
     def open(self, describe: Callable[[], Call]) -> Handling | None:
         self._counts["requests"] += 1

@@ -30,8 +30,7 @@ def options(
         )
     _session.signing_key(project, _settings.load(project))
     _check_target(Target.parse(each), command, project)
-    folder = store.store_folder(project)
-    _session.check_writable(os.path.join(folder, "a.tape"), "tapes")
+    folder = store.folder_for_recording(project)
     header = {"command": command, "labels": labels, **_surroundings.revision(project)}
     return {"each": each, "keep": keep, "sample": sample, "project": project, "store": folder, "header": header}
 

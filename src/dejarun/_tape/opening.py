@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BufferedReader, FileIO
 from stat import S_ISDIR
 from typing import BinaryIO
@@ -25,6 +25,16 @@ def read_header(path: str | os.PathLike[str]) -> dict[str, Data]:
     path = os.fspath(path)
     with opened(path) as file:
         return header_of(path, _frames.first(path, _frames.scan(path, file.read)))
+
+
+def holds_no_run(path: str) -> bool:
+    """Whether a file is empty, or ends inside a tape's header, as one does that met a full disk."""
+    with suppress(TapeError), opened(path) as file:
+        if _frames.MAGIC.startswith(file.read(len(_frames.MAGIC) + 1)):
+            return True
+        file.seek(0)
+        return next(_frames.scan(path, file.read), None) is None
+    return False
 
 
 @contextmanager

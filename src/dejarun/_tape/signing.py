@@ -18,6 +18,7 @@ from dejarun._tape.records import Fact
 TABLE = "signature"
 _PURPOSE = b"dejarun tape signature 1\0"
 _ZSTD_START = bytes.fromhex("28b52ffd0000")  # a frame with a window of 1 KiB; one raw block follows
+_LONGEST_FRAME = 300  # bytes, of a signature
 _FLAGS = _frames.NEW_STREAM | _frames.NEW_WRITER
 _MAKE_KEYS = (
     "openssl genpkey -algorithm ed25519 -out private.pem && openssl pkey -in private.pem -pubout -out public.pem"
@@ -101,6 +102,13 @@ def _signature_in(path: str, last: deque[_frames.Frame]) -> Signature | None:
     except (InvalidSignature, ValueError, TypeError, LookupError, AttributeError):
         pass
     raise TapeError(f"{path} was changed after it was signed: its signature does not hold.")
+
+
+def seems_signed(path: str) -> bool:
+    """Whether a tape ends in a signature. Only its last bytes are read, so nothing is verified."""
+    with FileIO(path) as file:
+        file.seek(max(0, os.fstat(file.fileno()).st_size - _LONGEST_FRAME))
+        return TABLE.encode() in file.read().partition(_ZSTD_START)[2]
 
 
 def signature_of(path: str) -> Signature | None:

@@ -1,6 +1,7 @@
 """Where tapes are kept."""
 
 import os
+from contextlib import suppress
 from time import gmtime, strftime, time_ns
 
 from dejarun._errors import TapeError
@@ -38,6 +39,14 @@ def store_folder(project: str) -> str:
     return make(location(project))
 
 
+def folder_for_recording(project: str) -> str:
+    """The store, made if it can be. If not, the program still runs, and the loss of its tape is reported."""
+    folder = location(project)
+    with suppress(TapeError):
+        make(folder)
+    return folder
+
+
 def make(folder: str) -> str:
     """Make a store: only its owner can enter it, and git ignores it.
 
@@ -48,7 +57,8 @@ def make(folder: str) -> str:
         if not os.path.isdir(parent := os.path.dirname(folder)) and url() is not None:
             os.makedirs(parent, mode=0o700, exist_ok=True)
         os.makedirs(folder, mode=0o700, exist_ok=True)
-        if ours and not os.path.exists(ignore := os.path.join(folder, ".gitignore")):
+        ignore = os.path.join(folder, ".gitignore")
+        if ours and not (os.path.exists(ignore) and os.path.getsize(ignore)):  # a full disk leaves it empty
             with open(ignore, "w", encoding="ascii") as file:
                 file.write("*\n")
     except OSError as error:

@@ -9,9 +9,10 @@ from collections import deque
 from contextlib import suppress
 from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, LOCK_UN, flock
 from io import BufferedReader, FileIO
-from os import close, fstat, ftruncate, getpid, write
+from os import close, fstat, ftruncate, getpid, unlink, write
 from os import open as open_fd
 from stat import S_ISREG
+from time import sleep
 from typing import TYPE_CHECKING, Any
 
 from dejarun._tape import _frames, _wire
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from dejarun._tape.redaction import Redactor
 
 _BUFFER = 64 << 10
+_TRIES = 200
 _FLAGS = os.O_APPEND | getattr(os, "O_CLOEXEC", 0) | getattr(os, "O_BINARY", 0)
 _fchmod = getattr(os, "fchmod", None)
 _COMPRESSION = zstandard.ZstdCompressionParameters.from_level(5, window_log=_frames.WINDOW_LOG)
@@ -58,7 +60,7 @@ class Writer:
             start: Its first records, from `compress`. Such a tape is one of many, and so is written with little memory.
 
         Raises:
-            OSError: It cannot be written.
+            OSError: It cannot be written, and no file is left; or another writer has it, and it is untouched.
         """
         versions = {"format": _frames.FORMAT, "min_reader": _frames.FORMAT}
         payload = _wire.packer().pack(versions | redactor.data(header))
@@ -68,14 +70,20 @@ class Writer:
         for n, piece in enumerate(start or ()):
             more, link = _frames.build(link, 0 if n else _frames.NEW_STREAM | _frames.NEW_WRITER, piece)
             frame += more
-        fd = open_fd(path, _FLAGS | os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        fd = open_fd(path, _FLAGS | os.O_WRONLY | os.O_CREAT, 0o600)
+        is_ours = False
         try:
-            if _fchmod and S_ISREG(fstat(fd).st_mode):
-                _fchmod(fd, 0o600)
-            with suppress(OSError):
-                flock(fd, LOCK_EX | LOCK_NB)
+            if S_ISREG(fstat(fd).st_mode):
+                _lock(fd)
+                is_ours = True
+                ftruncate(fd, 0)
+                if _fchmod:
+                    _fchmod(fd, 0o600)
             _write_all(fd, _frames.MAGIC + frame)
         except BaseException:
+            if is_ours:
+                with suppress(OSError):
+                    unlink(path)
             close(fd)
             raise
         writer = cls(os.fspath(path), fd, len(_frames.MAGIC) + len(frame), link, redactor)
@@ -218,6 +226,21 @@ class Writer:
             # No call from here on, so that no signal handler can run between these changes.
             del pending[: _frames.MAX_CONTENT]
             self._size, self._link, self._flags, self._torn = size, link, 0, False
+
+
+def _lock(fd: int) -> None:
+    """Take the writer's lock. A reader may hold it for a moment, and a file system may have no locks."""
+    try:
+        flock(fd, LOCK_SH | LOCK_NB)
+        for _ in range(_TRIES):
+            with suppress(BlockingIOError):
+                return flock(fd, LOCK_EX | LOCK_NB)
+            sleep(0.001)
+    except BlockingIOError:
+        pass
+    except OSError:
+        return None
+    raise OSError(errno.EBUSY, "another recording is writing it")
 
 
 def is_being_written(path: str) -> bool:
