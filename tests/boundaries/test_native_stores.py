@@ -92,6 +92,17 @@ def test_native_code_sees_each_version_of_a_file_that_python_writes(roundtrip):
     assert recorded.stdout == "b'0'\nb'1'\nb'2'\n"
 
 
+def test_a_fork_stops_where_native_code_would_read_what_the_recording_wrote(project):
+    source = """
+        import io, pathlib
+        pathlib.Path("n.txt").write_text(input())
+        print(io.FileIO("n.txt").read())
+    """
+    assert project.record(source, stdin="old\n").stdout == "b'old'\n"
+    fork = project.replay("--set", "1=new")
+    assert (fork.code, fork.stdout) == (123, "") and "n.txt" in fork.stderr
+
+
 def test_a_store_in_shared_memory_is_state_too(project):
     with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
         (store := Path(file.name)).write_text("approve")

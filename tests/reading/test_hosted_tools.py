@@ -29,6 +29,7 @@ def test_a_remote_server_is_found_wherever_a_request_may_name_it(body):
         ({"prompt": {"id": "pmpt_1"}}, "prompt"),
         ({"thread": {"type": "continue", "previous_message_id": "msg_1"}}, "thread"),
         ({"model": "groq/compound-mini"}, "compound"),
+        ({"contents": [], "cachedContent": "cachedContents/abc"}, "cache"),
         ({"input": "hi", "environment": "remote"}, "environment"),
     ],
 )

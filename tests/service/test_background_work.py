@@ -2,6 +2,7 @@
 
 import sys
 
+import pytest
 from support.service import UVICORN, Service, assert_all_replay, replay, rows, users_on
 
 APP = """
@@ -135,3 +136,37 @@ def test_child_processes_under_uvloop(project):
     assert service.post("/") == (200, "HI\n"), service.log
     assert "not captured" not in service.stop()
     assert "reproduced" in replay(project, rows(project)[0]["path"]).stderr
+
+
+BATCHING = """
+import json, os, queue, sys, threading, urllib.request, flask
+from concurrent.futures import Future
+
+app, jobs = flask.Flask(__name__), queue.Queue()
+
+def work():
+    while batch := [jobs.get() for _ in range(int(sys.argv[2]))]:
+        body = json.dumps([user for user, _ in batch]).encode()
+        urllib.request.urlopen(os.environ["WORLD_URL"] + "/echo", body).read()
+        for _, future in batch:
+            future.set_result("done")
+
+threading.Thread(target=work, daemon=True).start()
+
+@app.post("/")
+def handle():
+    jobs.put((flask.request.json["user"], future := Future()))
+    return future.result()
+
+app.run(port=int(sys.argv[1]))
+"""
+
+
+@pytest.mark.parametrize("size", [3, 1])
+def test_a_batch_of_several_requests_is_on_no_tape(project, size):
+    project.write("app.py", BATCHING)
+    service = Service(project, (sys.executable, "app.py", "{port}", size))
+    assert service.post_all(["/"] * 3) == [(200, "done")] * 3, service.log
+    service.wait_for(lambda: not any(row["running"] for row in rows(project)))
+    assert ("one call for several requests" in service.stop()) == (size > 1)
+    assert [len(users_on(row["path"])) for row in rows(project)] == [1, 1, 1]

@@ -18,6 +18,7 @@ from functools import cache, partial
 from types import ModuleType, coroutine
 from typing import Any
 
+from dejarun._boundaries import batches
 from dejarun._boundaries._importing import patch_when_imported
 from dejarun._boundaries._patching import wrap
 from dejarun._boundaries.anyio_backend import Start, around_jobs
@@ -25,7 +26,7 @@ from dejarun._boundaries.locks import in_order
 from dejarun._boundaries.threads import label_of, run_in
 from dejarun._engine import context, frames
 from dejarun._engine.context import here
-from dejarun._engine.run import Lane, Run
+from dejarun._engine.run import Lane, Run, diversions
 from dejarun._engine.seam import TYPED, Call, Codec, Crossing, NotOnTape
 from dejarun._engine.setup import setting_up
 
@@ -37,6 +38,7 @@ _NOTHING: Codec[Any] = Codec(lambda _: None, lambda _: None)
 
 @cache
 def install() -> None:
+    diversions.append(batches.guard)
     _patch_wait(asyncio.Semaphore, "acquire")
     _patch_wait(asyncio.Lock, "acquire")
     _patch_semaphore()
@@ -223,6 +225,8 @@ def _note_got(source: Any, item: Any) -> Any:
         if not jobs:
             del queued[id(item)]
         is_a_job = getter is None or (getter.run is not lane.run and getter is not getter.run.root)
+        if lane.run.shadow is None and getattr(source, _MAKER, None) != lane.run.id:
+            batches.note_taken(lane, item)
         if is_a_job and not isinstance(source, asyncio.Queue):
             _join_job(source, lane, done)
         else:

@@ -33,7 +33,7 @@ from dejarun._errors import DejarunError, Divergence
 from dejarun._providers import editing, stored_conversations
 from dejarun._providers.endpoints import format_of, host_of
 from dejarun._tape import http
-from dejarun._tape.records import ORIGIN, TOOLS, Data
+from dejarun._tape.records import NATIVE_FILES, ORIGIN, TOOLS, Data
 
 if TYPE_CHECKING:
     from dejarun._engine.live_crossing import LiveCrossing
@@ -416,8 +416,13 @@ class Fork(Player):
             return difference == "order"
         if difference == "sent":
             # A write goes to the shadow, and so does no harm, unless it is the work of a tool that we cannot stop.
-            return entry.begin.kind == "file" and not self._in_unseen_tool
+            return entry.begin.kind == "file" and not self._in_unseen_tool and not self._is_read_natively(entry)
         return difference != "request" or self.changes.loose
+
+    def _is_read_natively(self, entry: Entry) -> bool:
+        """Whether native code would get this file's recorded content, in place of what the fork wrote."""
+        copies = self.recording.facts.get(NATIVE_FILES, {}).values()
+        return any(copy["path"] == entry.begin.request.get("path") and copy["kind"] == "file" for copy in copies)
 
     def stands_in(self, entry: Entry) -> str | None:
         is_mcp = mcp_traffic.is_mcp_tool(entry.begin.kind, entry.begin.request)

@@ -1,4 +1,4 @@
-"""Notices edits to code that a replay does not run: the body of a boundary, an SQL function, and what they use.
+"""Notices edits to code that a replay does not run: a boundary, an SQL function, a driver's hook, and what they use.
 
 A recording keeps a digest of each definition that such a function reaches in the project's files. A replay of edited
 code digests the same definitions again. Comments, docstrings and layout are no part of a digest.
@@ -19,8 +19,10 @@ from typing import TYPE_CHECKING, Any
 from dejarun._engine import frames, sources
 
 if TYPE_CHECKING:
+    from dejarun._engine.account import Account
     from dejarun._engine.run import Run
 
+_HANDED_OVER = "the driver's "
 _ASSIGNMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
@@ -31,26 +33,50 @@ class _Titles:
         self.checked: set[str] = set()
 
 
-def check_left_out(run: Run) -> None:
-    """Report the SQL functions that edited code no longer provides, though the taped statements may call them."""
-    for title in run.facts(sources.UNRUN).keys() - run.state(_Titles).met:
-        if title.startswith("the SQL function"):
-            run.drift(f"the replay left out {title}, which the recording's statements could call")
+def _titles(run: Run) -> _Titles:
+    """A request shares these with its set-up."""
+    return run.set_up().state(_Titles)
+
+
+def check_left_out(run: Account) -> None:
+    """Report the SQL functions and the drivers' hooks that edited code no longer provides."""
+    if not any(entry.begin.kind == "db" and entry.begin.lane >= 0 for entry in run.script.entries.values()):
+        return
+    for title in sorted(run.facts(sources.UNRUN).keys() - _titles(run).met):
+        if title.startswith(("the SQL function", _HANDED_OVER)):
+            run.drift(f"the replay left out {title}, which the recording's statements could use")
 
 
 def check(run: Run, title: str, function: Any, is_run: bool) -> None:
     """Put a function's code on the tape if it really runs, and else report an edit to it. For the live side."""
-    run.state(_Titles).met.add(title)
-    if title in (checked := run.state(_Titles).checked) or (start := _definition_of(function)) is None:
-        return
+    _titles(run).met.add(title)
+    if title not in _titles(run).checked and (start := _definition_of(function)) is not None:
+        _check(run, title, [start], is_run)
+
+
+def check_handed_over(run: Run, call: str, functions: list[Any], is_run: bool) -> None:
+    """As `check`, for a call that gives a driver something to use. One that the recording lacks is an edit too."""
+    _titles(run).met.add(title := _HANDED_OVER + call)
+    if not is_run and run.rules >= 2 and title not in run.facts(sources.UNRUN) and run.is_edited():
+        run.drift(f"{title} is new, and a replay takes its rows from the tape")
+    elif title not in _titles(run).checked:
+        _check(run, title, list(filter(None, map(_definition_of, functions))), is_run)
+
+
+def is_the_projects(function: Any) -> bool:
+    return _definition_of(function) is not None
+
+
+def _check(run: Run, title: str, starts: list[tuple[str, str]], is_run: bool) -> None:
     if is_run:
-        checked.add(title)
-        reached = [[run.paths.portable(file), name, digest] for file, name, digest in _reached(*start)]
-        run.declare(sources.UNRUN, title, reached)
+        _titles(run).checked.add(title)
+        reached = (each for start in starts for each in _reached(*start))
+        run.declare(sources.UNRUN, title, [[run.paths.portable(file), name, digest] for file, name, digest in reached])
     elif run.is_edited():
-        checked.add(title)
+        _titles(run).checked.add(title)
         if title not in run.facts(sources.UNRUN):
-            _check_whole_file(run, title, start[0])
+            for file, _ in starts:
+                _check_whole_file(run, title, file)
         elif edited := list(_edited(run, run.facts(sources.UNRUN)[title])):
             run.drift(f"{title} was edited, and a replay does not run it: {', '.join(edited)}")
 

@@ -62,6 +62,7 @@ def acting(body: Json) -> list[list[str]]:
         "thread": mapping(body.get("thread")).get("previous_message_id"),
         "agent": "input" in body and string(body.get("agent")),
         "environment": "input" in body and body.get("environment"),
+        "cache": "contents" in body and (body.get("cachedContent") or body.get("cached_content")),
         "compound": re.match(r"(groq/)?compound(-|$)", string(body.get("model"))),
     }
     return found + [[kind] for kind, is_used in unlisted.items() if is_used]

@@ -5,9 +5,10 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from types import ModuleType
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from dejarun._boundaries._patching import wrap
 from dejarun._boundaries.postgres import connecting, operations
@@ -16,6 +17,7 @@ from dejarun._engine import context
 from dejarun._engine.context import here
 
 Method = Callable[..., Any]
+_NOT_SETTINGS = ("host", "port", "user", "pass", "ssl", "application_name")
 _sessions: weakref.WeakKeyDictionary[Any, Asyncpg] = weakref.WeakKeyDictionary()
 
 
@@ -124,6 +126,12 @@ def _database(options: dict[str, Any]) -> str:
     return ""
 
 
+def _server_settings(options: dict[str, Any]) -> list[tuple[str, str]]:
+    """The query of a DSN holds them too, beside the client's own parameters."""
+    given = [*parse_qsl((options.get("dsn") or "").partition("?")[2]), *(options.get("server_settings") or {}).items()]
+    return sorted(pair for pair in given if not pair[0].startswith(_NOT_SETTINGS))
+
+
 def _patch_connect(utils: Any) -> None:
     real = utils._connect
 
@@ -144,7 +152,8 @@ def _patch_connect(utils: Any) -> None:
             _sessions[made] = session
             return made
 
-        return await connecting.connect("asyncpg", lambda: _database(options), for_real, hollow, locate, True)
+        database, settings = partial(_database, options), partial(_server_settings, options)
+        return await connecting.connect("asyncpg", database, settings, for_real, hollow, locate, True)
 
 
 def _close(connection: Any, **_: Any) -> Operation | None:

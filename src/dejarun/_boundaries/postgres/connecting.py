@@ -7,6 +7,7 @@ came, or what error did. A replay leaves the pool empty and hands out hollow con
 from __future__ import annotations
 
 import weakref
+import zlib
 from collections.abc import Awaitable, Callable, Generator, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -67,10 +68,10 @@ def _greeting(locate: Locate, made: Any) -> Answer:
     if not isinstance(session, Session):  # a native connection from before the patch
         return {}
     if session.hollow:
-        return {"server": session.server, "connection": session.state}
+        return {"server": session.server, "connection": session.state, "given": session.given}
     session.before(connection)
     session.server = session.introduce(connection)
-    return {"server": session.server, "connection": session.observe(connection)}
+    return {"server": session.server, "connection": session.observe(connection), "given": session.given}
 
 
 def _greet(locate: Locate, made: Any, greeting: Answer) -> None:
@@ -87,6 +88,7 @@ def _remembered(run: Run, driver: str, database: str) -> Answer:
 async def connect(
     driver: str,
     database: Callable[[], str],
+    settings: Callable[[], object],
     real: Callable[[], Any],
     hollow: Callable[[Answer], Any],
     locate: Locate,
@@ -95,13 +97,20 @@ async def connect(
     """A driver's `connect`.
 
     Args:
-        database: The name that the program gave. The rest of a DSN plays no part.
+        database: The name that the program gave. The rest of a DSN is not matched.
+        settings: Those that the program asks of the server, such as `search_path`. In edited code, others are drift.
         hollow: Makes a connection, given `server`, with nothing under it.
     """
 
+    def given() -> int:
+        with context.live():
+            return zlib.crc32(repr(settings() or None).encode())
+
     async def live() -> Any:
         try:
-            return await settled(real())
+            made = await settled(real())
+            locate(made)[0].given = given()
+            return made
         except BaseException as error:
             hidden["first"] = vars(error).get("pgconn")  # it holds the password
             raise
@@ -110,7 +119,12 @@ async def connect(
         with context.live():
             made = hollow(greeting["server"])
             _greet(locate, made, greeting)
-        locate(made)[0].reopen = real
+        session = locate(made)[0]
+        session.reopen, session.given = real, given()
+        if lane is not None and greeting.get("given") not in (None, session.given) and lane.run.is_edited():
+            lane.run.drift(
+                f"{database() or 'the database'} is opened with other settings, so it might answer otherwise"
+            )
         return made
 
     hidden: dict[str, object] = {"first": None}

@@ -93,6 +93,7 @@ class Session(ABC):
         server: What the server said of itself. `database` is matched in each call.
         hollow: The latest answer came from the tape, and `state` stands for the driver's own.
         unsettled: A fork left the real connection in a transaction, and went back to the tape.
+        given: A checksum of the server's settings that the program gave on connecting.
         reopen: For a connection that was only opened on the tape: connects for real.
         settings: What the tape answered and a real connection would need to hear, such as `SET search_path`.
     """
@@ -103,6 +104,7 @@ class Session(ABC):
         self.server: Answer = {"database": ""}
         self.hollow = self.unsettled = False
         self.state: Answer = {"transaction": IDLE}
+        self.given: int | None = None
         self.reopen: Callable[[], Any] | None = None
         self.settings: list[Callable[[Any], Any]] = []
 

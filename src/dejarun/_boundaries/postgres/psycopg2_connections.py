@@ -180,7 +180,8 @@ class connection(Native):  # type: ignore[misc]
             operations.uncaptured("an asynchronous connection of psycopg2")
             for_real()
         else:
-            now(connecting.connect("psycopg2", lambda: _database(dsn), for_real, hollow, locate, False))
+            database, settings = partial(_part, dsn, "dbname"), partial(_part, dsn, "options")
+            now(connecting.connect("psycopg2", database, settings, for_real, hollow, locate, False))
 
     def cursor(
         self, name: Any = None, cursor_factory: Any = None, withhold: bool = False, scrollable: Any = None
@@ -220,9 +221,9 @@ class connection(Native):  # type: ignore[misc]
         vars(Native)[name].__set__(self, value)
 
 
-def _database(dsn: str) -> str:
+def _part(dsn: str, name: str) -> str:
     with suppress(Exception):
-        return str(native.parse_dsn(dsn).get("dbname", ""))
+        return str(native.parse_dsn(dsn).get(name, ""))
     return ""
 
 

@@ -194,9 +194,9 @@ def locate(connection: Any) -> tuple[Psycopg, Any]:
     return session, connection
 
 
-def _database(conninfo: Any, options: dict[str, Any]) -> str:
+def _part(conninfo: Any, options: dict[str, Any], name: str) -> str:
     with suppress(Exception), context.live():
-        return str(options.get("dbname") or conninfo_to_dict(conninfo).get("dbname", ""))
+        return str(options.get(name) or conninfo_to_dict(conninfo).get(name, ""))
     return ""
 
 
@@ -224,7 +224,8 @@ def _patch_connect(base: Any, is_async: bool) -> None:
 
         return await connecting.connect(
             "psycopg",
-            lambda: _database(conninfo, options),
+            lambda: _part(conninfo, options, "dbname"),
+            lambda: _part(conninfo, options, "options"),
             for_real,
             lambda server: _hollow(cls, server, options),
             locate,
