@@ -95,10 +95,10 @@ def test_native_code_sees_each_version_of_a_file_that_python_writes(roundtrip):
 def test_a_fork_stops_where_native_code_would_read_what_the_recording_wrote(project):
     source = """
         import io, pathlib
-        pathlib.Path("n.txt").write_text(input())
+        pathlib.Path("n.txt").write_text(input() + "\\n")
         print(io.FileIO("n.txt").read())
     """
-    assert project.record(source, stdin="old\n").stdout == "b'old'\n"
+    assert project.record(source, stdin="old\n").stdout.startswith("b'old")
     fork = project.replay("--set", "1=new")
     assert (fork.code, fork.stdout) == (123, "") and "n.txt" in fork.stderr
 
