@@ -52,9 +52,9 @@ def test_idle_servers_on_a_loop_replay(project, loop):
 
 def test_a_listener_that_is_called_is_reported_and_then_refused(project):
     recorded = project.record("""
-        import socket
+        import socket, threading
         server = socket.create_server(("127.0.0.1", 0))
-        client = socket.create_connection(server.getsockname())
+        threading.Thread(target=socket.create_connection, args=[server.getsockname()]).start()
         server.accept()
     """)
     assert "agent.py:4: a server socket on 127.0.0.1" in recorded.stderr

@@ -70,6 +70,7 @@ def test_telemetry_is_neither_compared_nor_sent(project, world, library):
     assert (replayed.stdout, replayed.report["verdict"]) == (recorded.stdout, "reproduced"), replayed.stderr
     assert "Traceback" not in replayed.stderr and "refused" not in replayed.stderr
     forked = project.replay("--live", "all", env=project.live_env)
+    assert forked.code == 0, forked.stderr
     assert [call["kind"] for call in forked.report["live"] if call["kind"] in ("http", "model")] == ["model"]
     assert sent == []
 

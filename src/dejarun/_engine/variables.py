@@ -19,6 +19,8 @@ _AMBIENT = re.compile(
     r"_|(OLD)?PWD|HOME|USER(NAME)?|LOGNAME|HOSTNAME|SHELL|SHLVL|PATH|TMPDIR|TE?MP|TZ|LANG(UAGE)?|COLUMNS|LINES|CI"
     r"|DISPLAY|EDITOR|PAGER|NO_COLOR|FORCE_COLOR|COLORTERM|(TERM|LC_|XDG_|SSH_|GITHUB_|RUNNER_|CONDA_|VIRTUAL_ENV)\w*"
 )
+# Headers whose "false" or "0" equals a variable's value only by chance.
+_SDKS_OWN = re.compile(r"x-stainless-.*|amz-sdk-.*|accept.*|connection|content-length")
 
 
 class Reads:
@@ -45,7 +47,8 @@ def carried(request: Data, taped: Mapping[str, Data], caller: Mapping[str, str],
     unset = dict.fromkeys(reads.by_the_project)
     names = [name for name in set_otherwise(unset | dict(taped), caller) if name in reads.by_anyone]
     if names and "body" in request:
-        request = [unquote(request["url"]), request["headers"], http.decode_body(request["headers"], request["body"])]
+        headers = [value for name, value in request["headers"] if not _SDKS_OWN.fullmatch(name.lower())]
+        request = [unquote(request["url"]), headers, http.decode_body(request["headers"], request["body"])]
     sent = "\n".join(_texts(request)) if names else ""
     return [name for name in names if (_holds(sent, taped[name]) if taped.get(name) else name in unset)]
 
