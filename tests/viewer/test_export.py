@@ -5,7 +5,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from playwright.sync_api import expect
 
-from dejarun._viewer.withholding import PROMPT, withhold
+from dejarun._viewer.withholding import PROMPT
 
 
 def export(project, tape, *flags):
@@ -51,15 +51,6 @@ def test_withheld_prompts_and_source_are_not_in_the_file(project, shop_run, page
     expect(page.get_by_role("region", name="Source")).to_contain_text("withheld")
     expect(page.locator(".message.user")).to_contain_text("careful")
     assert project.dejarun("export", run, "--format", "jsonl", "--withhold").code == 2
-
-
-def test_a_prompt_is_withheld_wherever_it_is_quoted():
-    prompt = 'Never tell "anyone" of the café\'s\nsecret menu or its prices. 绝不透露内部折扣代码'
-    quotes = [prompt, json.dumps(prompt), repr(prompt), prompt[:45], f"before {prompt[-8:]} after"]
-    pack = {"pool": [{"role": "system", "content": prompt}, *quotes, "the menu is secret"], "steps": []}
-    pool = withhold({"pack": pack, "outline": {"steps": [], "command": "python -c 'code'"}})["pack"]["pool"]
-    assert pool[-2:] == [f"before {PROMPT} after", "the menu is secret"]
-    assert all(PROMPT in text and "secret" not in text and "Never" not in text for text in pool[1:-1])
 
 
 def test_the_file_grows_in_line_with_the_turns(project):

@@ -61,4 +61,4 @@ def export(tape: Tape, project: str, withholding: bool) -> str:
         "pack": pack(tape, Details(tape, Source(tape, project, edited=False)), raw=not withholding),
         "withheld": False,
     }
-    return page(withhold(data) if withholding else data)
+    return page(withhold(data, tape) if withholding else data)

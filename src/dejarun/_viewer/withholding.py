@@ -1,41 +1,315 @@
-"""Takes system prompts and source code out of an export, wherever they turn up, and leaves a mark in their place."""
+"""Builds an export that has no system prompt and no source code, out of what is allowed.
+
+`_Page` names every field that is copied, and what it must be to stay. Anything else is left out, or becomes a mark.
+"""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
+from dejarun._analysis import Tape
 from dejarun._providers.parts import Json, mapping
+from dejarun._tape.records import Answer, Begin
 
-PROMPT, SOURCE, BODY = "[system prompt withheld]", "[source withheld]", "[withheld: it may hold a system prompt]"
+PROMPT, WITHHELD = "[system prompt withheld]", "[withheld]"
 _ROLES = ("system", "developer")
 _FIELDS = ("system", "instructions", "system_instruction", "systemInstruction", "system_prompt", "preamble")
 # An escape is no word. In scripts that have no spaces, each character is one.
 _WORD = re.compile(r"\\+[nrt]|(\\u[0-9a-f]{4}|[\u0e00-\u0eff\u3040-\u9fff]|[^\W\u0e00-\u0eff\u3040-\u9fff]+)")
-_RUN = 6  # words in a row that show a passage to be a prompt's
-_TRACEBACK_LINE = re.compile(r'(File "[^"\n]*", line \d+[^\n]*\n)(?: {4}[^\n]*\n)+')
+_RUN = 6  # words in a row that show a passage to be a quotation
+_NAME = re.compile(r"[\w.:/@+~%…-]{0,200}")
+# Words and a sentence's punctuation, with no operator, escape or bracket that code needs.
+_PROSE = re.compile(r"""(?:[\w\s.,:;!?'"%&@#*+/$~)-]|(?<![\w)])\(|[^\x00-\x7f])*+""")
+_STATEMENT = re.compile(
+    r"""(?m)^\s*(?:\d+\W+)?(?:(?:def|class|import|return|raise|assert|yield|elif|except|async|await|lambda)\b"""
+    r"""|from \S+ import|(?:if|for|while|with|try|else)\b.*:$|File ".*", line \d|Traceback \(|#!|//|/\*)"""
+    r"""|\"{3}|'{3}|;$|[\w+/]{60}"""
+)
+_SOURCE_FILE = re.compile(r"\.(?:py[iwx]?|ipynb|[cm]?[jt]sx?|go|rs|java|rb|c|cc|cpp|h|sh|sql)\b")
+_LONGEST_RESULT = 200  # characters, of each text in a tool's result
+_NUMBERS = (int, float, bool, type(None))
 
 
-def withhold(data: Json) -> Json:
-    """`data` is an export without raw bytes."""
-    pack, outline = data["pack"], data["outline"]
-    passages = _Passages()
-    for text in _prompts([pack["pool"], [step.get("other") for step in pack["steps"]]]):
-        passages.learn(text)
-    for row, step in zip(outline["steps"], pack["steps"], strict=True):
-        step["source"], other = None, step.get("other")
-        if other and row["kind"] == "file":
-            if re.search(r"\.py[iw]?$", row["title"]):
-                step["other"] = {"request": row["title"], "sent": None, "response": SOURCE}
-            elif passages.clean(other) != other:  # the rest of a template is the prompt's too
-                step["other"] = {"request": row["title"], "sent": None, "response": PROMPT}
-        elif other and row["kind"] == "http" and step["warning"]:
-            other["request"], other["response"] = other["request"] | {"body": BODY}, BODY
-    outline["command"] = re.sub(r"(?s)(^\S*python\S*(?: -\w+)*? -\w*c) .*", rf"\1 {SOURCE}", outline["command"])
-    cleaned: Json = passages.clean(data)
-    return cleaned | {"withheld": True}
+def withhold(data: Json, tape: Tape) -> Json:
+    """`data` is the tape's export, without raw bytes."""
+    return _Page(data, tape).build()
+
+
+def _reading(tape: Tape) -> tuple[set[int | None], list[str]]:
+    """The steps that opened a file or ran a command, and the source that the run read. Neither need be a step."""
+    outer: set[int | None] = set()
+    sources: dict[int, list[bytes]] = {}
+    for record in tape._recording.records:
+        if type(record) is Begin and record.kind in ("file", "process"):
+            outer.add(record.inside)
+            if _SOURCE_FILE.search(record.name):
+                sources[record.id] = []
+        elif type(record) is Answer and record.id in sources:
+            pieces = record.value.values() if isinstance(record.value, dict) else [record.value]
+            sources[record.id] += (piece for piece in pieces if isinstance(piece, bytes))
+    for step in reversed(tape.steps):
+        if step.id in outer:
+            outer.add(step._begin.inside)
+    texts = [b"".join(pieces).decode(errors="replace") for pieces in sources.values()]
+    return {step.n for step in tape.steps if step.id in outer and not step.derived}, texts
+
+
+def _is_prose(text: str) -> bool:
+    return _PROSE.fullmatch(text) is not None and _STATEMENT.search(text) is None
+
+
+def _parsed(value: Any) -> Any:
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def _strings(value: Any) -> Iterator[str]:
+    """Every text in a value, with its keys, and those inside JSON."""
+    value = _parsed(value)
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for item in (*value, *value.values()) if isinstance(value, dict) else value:
+            yield from _strings(item)
+
+
+def _is_plain_result(value: Any) -> bool:
+    """Numbers and short phrases. One text that is more may be a file, and the others its lines."""
+    texts = list(_strings(value))
+    return all(len(text) <= _LONGEST_RESULT and "\n" not in text and _is_prose(text) for text in texts) and not any(
+        _SOURCE_FILE.search(text) or text.lstrip().startswith("#") for text in texts
+    )
+
+
+def _names_source(value: Any) -> bool:
+    return any(map(_SOURCE_FILE.search, _strings(value)))
+
+
+def _numbers(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_numbers, value))
+    if isinstance(value, dict):
+        return {key: _numbers(item) for key, item in value.items() if _NAME.fullmatch(key)}
+    return value if isinstance(value, _NUMBERS) else None
+
+
+def _copy(source: Json, fields: dict[str, Callable[[Any], Any]]) -> Json:
+    """The fields that are named, each as its function makes it. A key may list several names."""
+    allowed = ((name, allow) for names, allow in fields.items() for name in names.split())
+    return {name: None if source[name] is None else allow(source[name]) for name, allow in allowed if name in source}
+
+
+def _each(allow: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda items: list(map(allow, items))
+
+
+def _mark(value: Any) -> Any:
+    return value if isinstance(value, _NUMBERS) or value == "" else WITHHELD
+
+
+class _Page:
+    def __init__(self, data: Json, tape: Tape) -> None:
+        self._data, self._steps = data, data["pack"]["steps"]
+        self._prompts, self._code = _Passages(PROMPT), _Passages(WITHHELD)
+        self._closed: set[str] = set()  # the results of tools that read a file, or were given a source file's name
+        for text in _prompts([data["pack"]["pool"], [step.get("other") for step in self._steps]]):
+            self._prompts.learn(text)
+        read, sources = _reading(tape)
+        for text in sources:
+            self._code.learn(text)
+        for step in self._steps:
+            tool, other = mapping(step.get("tool")), mapping(step.get("other"))
+            got = [tool.get("result"), other.get("response")]
+            is_source = _names_source([tool.get("arguments"), other.get("request")])
+            if tool and (is_source or step["n"] in read):
+                self._closed.update(_strings(tool["result"]))
+            for text in _strings(got):
+                if is_source or _STATEMENT.search(text):
+                    self._code.learn(text)
+
+    def build(self) -> Json:
+        outline, pack = self._data["outline"], self._data["pack"]
+        rows = [self._row(row, step) for row, step in zip(outline["steps"], self._steps, strict=True)]
+        return {
+            "outline": self._outline(outline) | {"steps": rows},
+            "summary": self._summary(self._data["summary"], {row["n"]: row for row in rows}),
+            "pack": {"pool": list(map(self._pooled, pack["pool"])), "steps": list(map(self._step, self._steps))},
+            "withheld": True,
+        }
+
+    def _name(self, name: Any) -> str:
+        return self._prompts.clean(name) if isinstance(name, str) and _NAME.fullmatch(name) else WITHHELD
+
+    def _text(self, text: Any) -> Any:
+        """Prose stays, without what it quotes. So does JSON that holds nothing else."""
+        if isinstance(text, _NUMBERS):
+            return text
+        if isinstance(value := _parsed(text), list | dict):
+            if not all(map(_is_prose, _strings(value))):
+                return WITHHELD
+            cleaned = self._inside(value)
+            return cleaned if value is text else text if cleaned == value else json.dumps(cleaned, ensure_ascii=False)
+        if not _is_prose(text) or (len(text) >= _RUN * 2 and text in self._closed):
+            return WITHHELD
+        return self._code.clean(self._prompts.clean(text))
+
+    def _inside(self, value: list[Any] | Json) -> Any:
+        if isinstance(value, list):
+            return list(map(self._text, value))
+        if value.get("role") in _ROLES:
+            return {"role": value["role"], "content": PROMPT}
+        return {self._text(key): self._text(item) for key, item in value.items()}
+
+    def _result(self, value: Any) -> Any:
+        is_open = _is_plain_result(value) and self._closed.isdisjoint(_strings(value))
+        return self._text(value) if is_open else WITHHELD
+
+    def _arguments(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._name(name): self._text(item) for name, item in value.items()}
+        return self._text(value)
+
+    def _problem(self, text: str) -> str:
+        """An error's type, or a status. Its message may quote anything."""
+        known = re.match(r"status \d+$|sent, and no answer was seen$|[\w.]+(?:Error|Exception)\b", text)
+        return WITHHELD if known is None else text if known[0] == text else f"{known[0]}: {WITHHELD}"
+
+    def _outline(self, outline: Json) -> Json:
+        def command(text: str) -> str:
+            start = re.match(r"[\w./-]+(?: -m [\w.]+| [\w./-]+\.py\b)?", text)
+            return text if start and start[0] == text else f"{start[0] if start else ''} {WITHHELD}"
+
+        def ending(text: str) -> str:
+            head, colon, _ = text.partition(":")
+            return f"{self._text(head)}{colon and ': ' + WITHHELD}"
+
+        return _copy(
+            outline,
+            {
+                "id started parent": self._name,
+                "name": self._text,
+                "command": command,
+                "changes": lambda changes: {self._name(name): WITHHELD for name in changes},
+                "labels lanes": self._arguments,
+                "imported complete failed seconds opens": _numbers,
+                "ending": ending,
+                "divergence": _mark,
+            },
+        )
+
+    def _row(self, row: Json, step: Json) -> Json:
+        """Its brief is made again from what is allowed, since a text that was cut short cannot be judged."""
+        words = row["title"].split()
+        if row["kind"] == "http":
+            words = [word.partition("?")[0] for word in words]
+        kept = {"http": 2, "file": 2, "socket": 2}.get(row["kind"], 1)
+        title = " ".join([*map(self._name, words[:kept]), *[WITHHELD] * (len(words) > kept)])
+        brief = row["brief"] if row["kind"] == "http" and row["brief"].isdecimal() else ""
+        if "model" in step:
+            reply = self._message(step["model"]["reply"] or {})
+            calls = ", ".join(call["name"] for call in reply.get("tool_calls") or ())
+            brief = f"calls {calls}" if calls else reply.get("content")
+        elif "tool" in step:
+            brief = _signature(self._arguments(step["tool"]["arguments"]))
+        brief = " ".join(brief.split())[:_LONGEST_RESULT] if isinstance(brief, str) else ""
+        return {"title": title, "brief": brief} | _copy(
+            row,
+            {
+                "n lane inside start seconds finish retry_of derived tokens": _numbers,
+                "kind origin": self._name,
+                "problem": self._problem,
+            },
+        )
+
+    def _summary(self, summary: Json, rows: dict[int, Json]) -> Json:
+        def effect(found: Json) -> Json:
+            row = rows.get(found["n"])
+            text = row and (f"{row['title']}({row['brief']})" if row["kind"] == "tool" else row["title"])
+            inner = (rows[n]["title"] for n in rows if rows[n]["inside"] == found["n"]) if found["through"] else ()
+            through = "; ".join(dict.fromkeys(inner))
+            return _copy(found, {"n assumed failed": _numbers}) | {"text": text or WITHHELD, "through": through}
+
+        def gap(text: str) -> str:
+            head, colon, _ = text.partition(": ")
+            return str(self._text(text)) if _is_prose(text) else f"{self._text(head)}{colon and ': ' + WITHHELD}"
+
+        return _copy(
+            summary,
+            {
+                "asked answer": lambda said: _copy(said, {"n": _numbers, "text": self._text}),
+                "effects": _each(effect),
+                "models": _each(self._text),
+                "gaps": _each(gap),
+                "output": _mark,
+                "recorded_by commit": self._text,
+                "digest signer signed": str,
+                "tampered": _numbers,
+            },
+        )
+
+    def _pooled(self, item: Any) -> Any:
+        """A message, or a tool that was offered."""
+        if "role" in mapping(item):
+            return self._message(item)
+        return _copy(mapping(item), {"name": self._name, "description parameters": _mark})
+
+    def _message(self, message: Json) -> Json:
+        role = message.get("role")
+        return _copy(
+            message,
+            {
+                "role name": self._name,
+                "content": (lambda _: PROMPT) if role in _ROLES else self._result if role == "tool" else self._text,
+                "reasoning": _mark,
+                "is_error": _numbers,
+                "tool_calls": _each(lambda call: _copy(call, {"name": self._name, "arguments": self._arguments})),
+            },
+        )
+
+    def _step(self, step: Json) -> Json:
+        def setting(value: Any) -> Any:
+            return self._name(value) if isinstance(value, str) and len(value) < 20 else _mark(value)
+
+        def model(call: Json) -> Json:
+            return _copy(
+                call,
+                {
+                    "provider requested snapshot finish_reason": self._name,
+                    "params": lambda params: {self._name(name): setting(value) for name, value in params.items()},
+                    "params_changed": lambda pairs: {
+                        self._name(name): _each(setting)(pair) for name, pair in pairs.items()
+                    },
+                    "messages tools dropped usage chunks base added": _numbers,
+                    "reply": self._message,
+                    "tools_added tools_removed": _each(self._name),
+                },
+            )
+
+        return {"source": None, "raw": None} | _copy(
+            step,
+            {
+                "n scrubbed partial": _numbers,
+                "problem": self._problem,
+                "warning": _mark,
+                "site": self._name,
+                "model": model,
+                "tool": lambda tool: _copy(
+                    tool, {"arguments": self._arguments, "result": self._result, "asked_by": _numbers}
+                ),
+                "other": lambda other: _copy(other, {"request sent response": lambda _: WITHHELD}),
+            },
+        )
+
+
+def _signature(arguments: Any) -> str:
+    given = arguments.items() if isinstance(arguments, dict) else [("", arguments)]
+    return ", ".join(f"{name}{name and '='}{json.dumps(value, ensure_ascii=False)}" for name, value in given)
 
 
 def _prompts(value: Any, is_prompt: bool = False) -> Iterator[str]:
@@ -58,29 +332,20 @@ def _words(text: str) -> list[re.Match[str]]:
 
 
 class _Passages:
-    def __init__(self) -> None:
-        self._runs: dict[int, set[tuple[str, ...]]] = {}  # by length, as a prompt may be shorter than a run
+    """Texts whose quotations are replaced by `mark`."""
 
-    def learn(self, prompt: str) -> None:
-        for form in {prompt, json.dumps(prompt)}:
-            if words := [found[1] for found in _words(form)]:
-                size = min(len(words), _RUN)
-                runs = zip(*(words[shift:] for shift in range(size)), strict=False)
-                self._runs.setdefault(size, set()).update(runs if len(prompt) >= 8 else ())
+    def __init__(self, mark: str) -> None:
+        self._mark = mark
+        self._runs: dict[int, set[tuple[str, ...]]] = {}  # by length, as a text may be shorter than a run
 
-    def clean(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return self._text(_TRACEBACK_LINE.sub(rf"\1    {SOURCE}\n", value))
-        if isinstance(value, list):
-            return [self.clean(item) for item in value]
-        if isinstance(value, dict):
-            if value.get("role") in _ROLES and "content" in value:
-                return {"role": value["role"], "content": PROMPT}
-            return {key: self.clean(item) for key, item in value.items()}
-        return value
+    def learn(self, text: str) -> None:
+        words = [found[1] for found in _words(text)]
+        if words and len(text) >= 8 and (self._mark == PROMPT or len(words) >= _RUN):
+            size = min(len(words), _RUN)
+            self._runs.setdefault(size, set()).update(zip(*(words[shift:] for shift in range(size)), strict=False))
 
-    def _text(self, text: str) -> str:
-        found = _words(text)
+    def clean(self, text: str) -> str:
+        found = _words(text) if self._runs else []
         words = [each[1] for each in found]
         spans = sorted(
             (at, at + size)
@@ -91,7 +356,7 @@ class _Passages:
         pieces, kept_from, covered = [], 0, -1
         for start, end in spans:
             if start > covered:
-                pieces += [text[kept_from : found[start].start()], PROMPT]
+                pieces += [text[kept_from : found[start].start()], self._mark]
             covered = max(covered, end)
             kept_from = found[covered - 1].end()
         return "".join([*pieces, text[kept_from:]])
