@@ -13,6 +13,7 @@ from dejarun._engine import context
 from dejarun._engine.paths import Paths
 from dejarun._engine.run import RULES
 from dejarun._errors import DejarunError, Divergence, TapeError, say
+from dejarun._tape.records import GENERATED
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
@@ -126,32 +127,6 @@ def new_header(paths: Paths, fields: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-class LateSecrets:
-    """Of a recording: the secrets that it learns may be on its tape already."""
-
-    def __init__(self, run: Run) -> None:
-        self.path: str | None = None
-        self._redactor, self._serial = run.redactor, run.redactor._secrets.serial
-
-    def remove(self) -> None:
-        """Call this once the tape is closed."""
-        if self.path is None or self._serial == self._redactor._secrets.serial:
-            return
-        with context.live():
-            from dejarun._tape import late_secrets
-
-            try:
-                left = late_secrets.remove(self.path, self._redactor, self._serial)
-            except Exception as error:
-                say(f"{self.path} may hold a secret that was written before it was known as one: {error}")
-                return
-        if left:
-            say(
-                f"{self.path} holds a secret of the project's own, which the run used before it was known as one. "
-                "Give it through a variable that ends in _SECRET, and record again."
-            )
-
-
 def start_recording(path: str, project: str, fields: dict[str, Any], beside: Run | None = None) -> Recorder:
     """Create a tape. `fields` has the header's `id`, `command`, `labels`, `hash_seed`, `commit` and `dirty`."""
     from dejarun._engine.recorder import Recorder
@@ -169,8 +144,7 @@ def start_recording(path: str, project: str, fields: dict[str, Any], beside: Run
             raise DejarunError(problem) from error
     recorder = Recorder(writer, paths, settings, redactor)
     recorder.id, recorder.problem = header["id"], problem
-    if beside is None and writer is not None:  # a replay's process may not be able to write a second file
-        recorder.state(LateSecrets).path = os.path.abspath(path)
+    recorder.is_sealed = beside is not None
     return recorder
 
 
@@ -192,6 +166,8 @@ def start_replay(path: str, project: str, shadow: str, changes: dict[str, Any]) 
 
         kind = Fork
     redactor: Any = new_redactor(settings) if wanted.is_fork else _LaterRedactor(settings)
+    if stand_ins := recording.facts.get(GENERATED):
+        redactor.learn_stand_ins(stand_ins)
     player = kind(recording, Paths(project, then, python), settings, redactor, shadow, wanted)
     for why in _surroundings.software_changes(header, recording.facts.get("package", {})):
         player.edited(why)
@@ -208,7 +184,9 @@ def write_replay(player: Player, path: str, fields: dict[str, Any]) -> None:
     }
     header = {"labels": parent.get("labels", {}), **inherited, **fields, "parent": parent.get("id")}
     header["changes"] = {name: value for name, value in player.changes._asdict().items() if value}
-    player.write_to(start_recording(path, player.paths.project, header, beside=player))
+    player.write_to(journal := start_recording(path, player.paths.project, header, beside=player))
+    for stand_in, placeholder in player.recording.facts.get(GENERATED, {}).items():
+        journal.declare(GENERATED, stand_in, placeholder)
 
 
 def prepare(run: Run) -> None:
@@ -280,7 +258,6 @@ def finish_recording(recorder: Recorder, exception: dict[str, str] | None, exit_
     except Exception as error:
         recorder.lose(error)
     recorder.finish(exit_code)
-    recorder.state(LateSecrets).remove()
 
 
 def finish_replay(player: Player, exit_code: int | None, exception: dict[str, str] | None) -> None:

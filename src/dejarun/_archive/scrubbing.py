@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import zlib
 from collections import defaultdict
 from contextlib import closing, suppress
 from typing import Any
@@ -14,6 +13,7 @@ from dejarun._archive.substitution import Substitution, recut
 from dejarun._errors import DejarunError
 from dejarun._settings import Settings
 from dejarun._tape import http, reader, signing, store
+from dejarun._tape._fragments import with_checksums
 from dejarun._tape.records import SCRUBBED, Answer, Begin, Data, Fact, Output, Record, Sent, Values
 from dejarun._tape.redaction import Redactor
 from dejarun._tape.writer import Writer
@@ -157,14 +157,5 @@ class _Scrubber:
         if (changed := self._substitute.bytes(plain)) == plain:
             return raw
         if "vnd.amazon.eventstream" in repr(headers) and len(changed) == len(plain):
-            changed = _with_checksums(changed)
+            changed = with_checksums(changed)
         return http.encode(names, [changed])[0] if plain is not raw else changed
-
-
-def _with_checksums(events: bytes) -> bytes:
-    """Each message of an AWS event stream starts with its length, and ends with its CRC."""
-    mended, at = bytearray(events), 0
-    while at + 16 <= (end := at + int.from_bytes(mended[at : at + 4])) <= len(mended):
-        mended[end - 4 : end] = zlib.crc32(mended[at : end - 4]).to_bytes(4)
-        at = end
-    return bytes(mended)

@@ -7,8 +7,9 @@ tokens stay unpredictable and one more draw moves no other.
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from dejarun._boundaries._patching import replace, wrap
@@ -52,9 +53,23 @@ def _patch_bytes(module: ModuleType, name: str) -> None:
         lane = here()
         if lane is None:
             return real(size, *args, **kwargs)
-        return lane.value(f"bytes{size}", lambda: real(size, *args, **kwargs))
+        drawn = lane.value(f"bytes{size}", lambda: real(size, *args, **kwargs))
+        if size == 1 and (alphabet := _alphabet()):
+            lane.run.redactor.traces.chosen.setdefault(alphabet, bytearray()).extend(drawn)
+        return drawn
 
     replace(module, name, draw)
+
+
+def _alphabet() -> bytes | None:
+    """The characters among which `secrets.choice` is choosing, if this draw is for that. They may spell a password."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None and frame.f_globals.get("__name__") == "random":
+        if frame.f_code.co_name == "choice":
+            among = frame.f_locals.get("seq")
+            return among.encode() if type(among) is str and among.isascii() and len(among) >= 10 else None
+        frame = frame.f_back
+    return None
 
 
 def _patch_draw(module: ModuleType, name: str, source: str, codec: Codec[Any] = PLAIN) -> None:

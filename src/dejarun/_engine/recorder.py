@@ -15,7 +15,7 @@ from dejarun._engine.cookies import Cookies
 from dejarun._engine.live_crossing import LiveCrossing, LiveLoop, LiveSetUp
 from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import Call, Codec
-from dejarun._errors import DejarunError
+from dejarun._errors import DejarunError, say
 from dejarun._tape import values
 from dejarun._tape.records import Answer, Begin, Data, End, Fact, LaneStart, Output, Record, Turn, Values
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
     from dejarun._engine.paths import Paths
     from dejarun._settings import Settings
+    from dejarun._tape.late_secrets import Sweeper
     from dejarun._tape.reader import Recording
     from dejarun._tape.redaction import Redactor
     from dejarun._tape.writer import Writer
@@ -32,6 +33,7 @@ T = TypeVar("T")
 _VALUES_IN_A_BATCH = 4096
 _LONGEST_UNFLUSHED = 100_000  # microseconds, for records that are not worth a write of their own
 _LINES_FLUSHED = 100  # in that time
+_KEY_SIZES = range(8, 513)  # of the random draws that a secret may be made from
 
 
 class Recorder(Run):
@@ -51,6 +53,9 @@ class Recorder(Run):
         self._values: deque[tuple[int | None, str, Data]] = deque()
         self._batching = _thread.RLock()
         self._in_a_wait: dict[int, str] = {}
+        self.is_sealed = False  # its process may write to the tape, and make no other file
+        self._swept = redactor.mark if writer is not None else (0, 0)
+        self._sweeper: Sweeper | None = None
 
     @staticmethod
     def now() -> int:
@@ -69,6 +74,8 @@ class Recorder(Run):
                 flush, self._flushed = True, now
                 self._write_values(writer)
             writer.append(record, flush)
+            if self.redactor.mark != self._swept:
+                self._sweep(writer, final=False)
         except Exception as error:
             self.lose(error)
         finally:
@@ -80,10 +87,39 @@ class Recorder(Run):
         if writer is None or piece.time - self._flushed > _LONGEST_UNFLUSHED or not writer.defer(piece):
             self.write(piece)
 
-    def _write_values(self, writer: Writer) -> None:
+    def _sweep(self, writer: Writer, final: bool) -> None:
+        """Take off the tape what has turned out to be a secret since it was written. For the live side."""
+        if self._sweeper is None:
+            from dejarun._tape.late_secrets import Sweeper
+
+            self._sweeper = self._sweeper or Sweeper(self.redactor, self._swept)
+        sweeper = self._sweeper
+        if (final or sweeper.is_due()) and self._write_values(writer):
+            had_own = bool(sweeper.staying)
+            try:
+                sweeper.sweep(writer, self.is_sealed, final)
+            except Exception as error:
+                self.warn(f"{writer.file} may hold a secret that was written before it was known as one: {error}")
+                raise
+            self._swept = sweeper.mark
+            if sweeper.found:
+                self._found_late(sweeper.found)
+            if sweeper.staying and not had_own:
+                self.warn(
+                    "the tape holds a secret of the project's own, which the run used before it was known as one. "
+                    "Give it through a variable that ends in _SECRET, and record again."
+                )
+
+    def _found_late(self, secrets: set[bytes]) -> None:
+        """These were on the tape before they were known."""
+
+    def warn(self, message: str) -> None:
+        say(message)
+
+    def _write_values(self, writer: Writer) -> bool:
         # Never waits: a finalizer may be here with the writer's lock held, which the other thread needs.
         if not self._batching.acquire(blocking=self.finished):
-            return
+            return False
         try:
             batches: dict[tuple[int | None, str], list[Data]] = {}
             while self._values:
@@ -93,11 +129,14 @@ class Recorder(Run):
                 writer.append(Values(lane, key, batch), False)
         finally:
             self._batching.release()
+        return True
 
     def keep_value(self, lane: int | None, key: str, value: Data) -> None:
         if (writer := self._writer) is None:
             return
         self._values.append((lane, key, value))
+        if type(value) is bytes and len(value) in _KEY_SIZES:
+            self.redactor.traces.drawn += value
         if len(self._values) >= _VALUES_IN_A_BATCH:
             try:
                 with context.live():
@@ -129,9 +168,13 @@ class Recorder(Run):
         if (writer := self._writer) is not None:
             try:
                 with context.live():
+                    with writer.paused(final=True):  # the end of a stream may show a secret
+                        pass
+                    if self.redactor.mark != self._swept:
+                        self._sweep(writer, final=True)
                     writer.close()
                 self.end = writer.end
-            except OSError as error:
+            except Exception as error:
                 self.lose(error)
             self._writer = None
 

@@ -18,7 +18,7 @@ from dejarun._errors import Divergence
 from dejarun._tape import http, values
 from dejarun._tape.patterns import lazy
 from dejarun._tape.pieces import Pieces
-from dejarun._tape.records import NATIVE_TOOLS, STAND_IN, Answer, Data, Position
+from dejarun._tape.records import GENERATED, NATIVE_TOOLS, STAND_IN, Answer, Data, Position
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -182,11 +182,20 @@ class TapedCrossing(Crossing):
         try:
             with context.live():
                 if answer.error is None:
-                    return codec.load(cookies.restored(self._run, answer.op, answer.value))
+                    return codec.load(self._given(answer))
                 error = values.load_error(answer.error, codec.refs)
         except values.Unloadable as problem:
             self._diverge(f"The recorded answer cannot be rebuilt: {problem}")
         raise error
+
+    def _given(self, answer: Answer) -> Data:
+        value = cookies.restored(self._run, answer.op, answer.value)
+        if stand_ins := self._run.recording.facts.get(GENERATED):
+            with context.live():
+                from dejarun._tape import generated
+
+                return generated.restored(value, stand_ins)
+        return value
 
     def _wait(self, event: int | None) -> None:
         if event is not None and not self._run.order.go_on(event):
@@ -284,7 +293,7 @@ class TapedCrossing(Crossing):
             self._keep(answer._replace(op=f"{op}.{name}"), order.delivered_at)
             if answer.last and event is not None:
                 self._run.step_finished(self._entry, event)
-            callback._replace(args=(name, cookies.restored(self._run, answer.op, answer.value))).run()
+            callback._replace(args=(name, self._given(answer))).run()
 
         self._push = lambda answer, event: order.expect(event or 0, partial(push, answer, event), self)
         for answer, event in self._entry.answers:

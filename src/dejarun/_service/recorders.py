@@ -7,7 +7,7 @@ import itertools
 import os
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 from dejarun import _surroundings
@@ -46,6 +46,9 @@ class _Log:
     def defer(self, piece: Answer) -> bool:
         return False
 
+    def paused(self, final: bool) -> nullcontext[None]:
+        return nullcontext()
+
     def close(self) -> None:
         pass
 
@@ -59,6 +62,9 @@ class SetUpRecorder(Recorder):
         self._crossings = itertools.count(-1, -1)
         self._environment = dict(os.environ)
         self._compressed: tuple[int, list[bytes]] = (0, [])
+        self._content = b""  # of those frames
+        self._is_stale = False
+        self.late: tuple[bytes, ...] = ()  # its secrets that only a request showed to be such
         self._modules = {"source": 0, "package": 0}
         self._lock = _thread.RLock()
         context.enter(context.enter(None))  # its handler for forks must come before ours
@@ -88,9 +94,26 @@ class SetUpRecorder(Recorder):
                     self.source(self.paths.portable(path), content)
             if not self.episodes:
                 self._write_values(self._log)  # type: ignore[arg-type]
-                if (count := len(self._log.records)) != self._compressed[0] and not self.episodes:
-                    self._compressed = count, compress(self._log.records[:count], self.redactor)
+                count = len(self._log.records)
+                if (count != self._compressed[0] or self._is_stale) and not self.episodes:
+                    frames, self._content = compress(self._log.records[:count], self.redactor, self._swept)
+                    self._compressed, self._is_stale = (count, frames), False
             return (*self._compressed, self.redactor.copy())
+
+    def _sweep(self, writer: Writer, final: bool) -> None:
+        """`snapshot` does that."""
+
+    def learn_late(self, secrets: set[bytes]) -> None:
+        """A request has shown these to be secrets. Any that the set-up holds is kept off all later tapes."""
+        from dejarun._tape import generated, late_secrets
+
+        traces = self.redactor.traces
+        drawn = {each for each in secrets if generated.may_be_drawn(each, traces.drawn, traces.chosen)}
+        newest = late_secrets.texts(self._log.records[self._compressed[0] :])
+        for secret in drawn | late_secrets.held([self._content, *newest], secrets):
+            self.redactor._secrets.learn(secret, lasting=True)
+            if secret not in self.late:
+                self.late, self._is_stale = (*self.late, secret), True
 
     def since(self, count: int) -> list[Record]:
         with self._lock:
@@ -120,6 +143,12 @@ class RequestRecorder(Recorder):
 
     def seconds(self) -> float:
         return (self.now() - self._began) / 1e6
+
+    def warn(self, message: str) -> None:
+        self._warn(message)
+
+    def _found_late(self, secrets: set[bytes]) -> None:
+        self._set_up.learn_late(secrets)
 
     def set_up(self) -> Run:
         return self._set_up
@@ -169,6 +198,8 @@ class RequestRecorder(Recorder):
 
     def catch_up(self) -> None:
         """Add what has been set up since this run began. Its own reading of a fact is the one that holds."""
+        for secret in self._set_up.late:
+            self.redactor._secrets.learn(secret, lasting=True)
         for record in self._set_up.since(self._copied):
             if not (type(record) is Fact and record.key in self.facts(record.table)):
                 Recorder.write(self, record)

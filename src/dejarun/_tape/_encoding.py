@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 from msgpack import ExtType, packb  # type: ignore[import-untyped]
 
 from dejarun._tape import _resent, _wire, http
+from dejarun._tape._columns import Replies
+from dejarun._tape._fragments import YIELDING, Watcher
 from dejarun._tape._streams import EncodedStream, PlainStream, Release
 from dejarun._tape._wire import CODES, Stream
 from dejarun._tape.records import Answer, Begin, Data, End, Fact, Output, Record, Sent, Values
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 _BINARY = (bytes, bytearray, memoryview)
 _NUMBERS = frozenset({int, float, bool, type(None)})
+_MOST_QUERIES = 4096
 _VALUE_AT = {CODES[Answer]: 3, CODES[Sent]: 3, CODES[Output]: 1}
 
 
@@ -36,6 +39,19 @@ class Encoder:
         self._encodings: dict[int, list[str]] = {}  # of the HTTP calls in progress
         self._batch: list[Answer] = []  # pieces in a row of one plain body, to be searched together
         self._batched = 0
+        self._yielding: dict[int, Watcher | None] = {}  # the calls in progress that may be generators
+        self._queries: dict[int, Replies] = {}  # a cursor's rows may follow its last answer
+
+    def unwritten(self) -> bytes | None:
+        """The records that would pay for all the bytes that are held back, unredacted. None if there are none such."""
+        held = {key: stream.held for streams in self._streams.values() for key, stream in streams.items()}
+        if None in held.values():
+            return None
+        return b"".join(self._payment(key, Release(data)) for key, data in held.items() if data)
+
+    def compressed(self) -> set[int]:
+        """The crossings that are amid a compressed body."""
+        return {id for id, names in self._encodings.items() if names and self._streams.get(id)}
 
     @property
     def size(self) -> int:
@@ -62,6 +78,10 @@ class Encoder:
             self.settle()
         redact = self._redactor.data
         code = CODES[type(record)]
+        if self._queries and isinstance(record, Answer | Sent) and (replies := self._queries.get(record.id)):
+            record = record._replace(value=replies.hidden(record.value))
+            if type(record) is Answer and not replies.are_needed(record.value) and record.last:
+                del self._queries[record.id]
         if isinstance(record, Begin):
             self._begin(record)
         elif isinstance(record, Answer):
@@ -98,6 +118,8 @@ class Encoder:
         self.settle()
         for crossing in list(self._streams):
             self._end(crossing)
+        for watcher in filter(None, self._yielding.values()):
+            watcher.feed_item(None, final=True)
 
     def _put(self, row: list[Any], after: bytes = b"") -> None:
         time = self._time
@@ -116,6 +138,13 @@ class Encoder:
         # The request goes first: it may teach a secret that the name repeats.
         request = self._redactor.data(begin.request)
         name, site = self._redactor.data((begin.name, begin.site))
+        if begin.kind == "db":
+            self._queries[begin.id] = Replies(self._redactor, begin.request)
+            if len(self._queries) > _MOST_QUERIES:
+                del self._queries[next(iter(self._queries))]
+            if request.get("sql") != begin.request.get("sql"):  # the name is its start, and may end amid a secret
+                old, new = (" ".join(each["sql"].split())[:80] for each in (begin.request, request))
+                name = begin.name.replace(old, new) if old in begin.name else name
         body = request.get("body")
         overlap = None
         if isinstance(body, bytes) and len(body) >= _resent.MIN_SIZE and (overlap := self._bodies.closest(body)):
@@ -127,6 +156,8 @@ class Encoder:
             self._bodies.add(body, begin.id, overlap)
         if begin.kind == "http":
             self._encodings[begin.id] = []
+        elif begin.kind in YIELDING:
+            self._yielding[begin.id] = None
 
     def _answer(self, answer: Answer) -> None:
         stream = (CODES[Answer], answer.id, answer.op)
@@ -136,6 +167,9 @@ class Encoder:
             self._piece(answer.id, stream, [CODES[Answer], *answer], final=answer.last)
         else:
             value, error = answer.value, answer.error
+            if answer.id in self._yielding and (not answer.last or self._yielding[answer.id]):
+                watcher = self._yielding[answer.id] = self._yielding[answer.id] or Watcher(self._redactor)
+                watcher.feed_item(value, answer.last)
             if value is not None or error is not None:
                 value, error = self._redactor.data((value, error))
             if answer.last:
@@ -148,6 +182,7 @@ class Encoder:
         if answer.last:
             self._encodings.pop(answer.id, None)
             self._streams.pop(answer.id, None)
+            self._yielding.pop(answer.id, None)
 
     def _piece(self, crossing: int | None, key: Stream, row: list[Any], final: bool) -> None:
         at = _VALUE_AT[key[0]]

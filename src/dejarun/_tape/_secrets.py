@@ -14,6 +14,7 @@ from dejarun._tape.patterns import lazy
 WORD = b"REDACTED"
 # Of the secrets met in traffic, such as cookies and signed URLs, only so many are looked for again.
 MAX_MET = 512
+_MOST_JOINED = 4 << 20
 
 _PREFIX = (
     rb"sk-(?:ant-(?:(?:api|admin|oat)[0-9]{2}-)?|proj-|svcacct-|or-v1-|lf-)?|[sr]k_(?:live|test)_|whsec_|gh[pousr]_"
@@ -39,6 +40,27 @@ class Needle(NamedTuple):
 
 def is_placeholder(value: bytes) -> bool:
     return WORD.startswith(value) or _PLACEHOLDER.fullmatch(value) is not None
+
+
+class Traces:
+    """What a tape holds that may spell a secret in another form. It spares reading the tape to find out.
+
+    Attributes:
+        drawn: The random bytes.
+        chosen: By alphabet, the bytes that `secrets.choice` drew.
+        joined: The latest texts that were streamed in fragments.
+        splits: How often a secret was seen in such a text.
+    """
+
+    def __init__(self, earlier: Traces | None = None) -> None:
+        self.drawn: bytearray = bytearray(earlier.drawn if earlier else b"")
+        self.chosen: dict[bytes, bytearray] = {k: v[:] for k, v in list(earlier.chosen.items())} if earlier else {}
+        self.joined = bytearray()
+        self.splits = 0
+
+    def note_joined(self, text: bytes) -> None:
+        self.joined += text
+        del self.joined[:-_MOST_JOINED]
 
 
 class Secrets:
@@ -83,6 +105,14 @@ class Secrets:
                     text = prefix + WORD
                 self._placeholders[secret] = text.ljust(len(secret), b"x")[: len(secret)]
             return self._placeholders[secret]
+
+    def assign(self, secret: bytes, placeholder: bytes) -> None:
+        """Give a secret the placeholder that it has on a tape. No other secret will get that one."""
+        if len(placeholder) == len(secret) and is_placeholder(placeholder):
+            number = int(placeholder.partition(WORD)[2].rstrip(b"x") or b"0")
+            with self._lock:
+                self._placeholders[secret] = placeholder
+                self._counts[len(secret)] = max(self._counts.get(len(secret), 0), number)
 
     def learn(self, secret: bytes, lasting: bool) -> None:
         with self._lock:

@@ -7,6 +7,7 @@ from collections import deque
 from typing import TYPE_CHECKING, NamedTuple
 
 from dejarun._tape import http
+from dejarun._tape._fragments import Watcher
 
 if TYPE_CHECKING:
     from dejarun._tape.redaction import Redactor
@@ -27,13 +28,19 @@ class PlainStream:
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
         self._state = self._next = (b"", b"")  # context, held
+        self._watcher = Watcher(redactor)
         self.changed = False
+
+    @property
+    def held(self) -> bytes | None:
+        return self._state[1]
 
     @property
     def owed(self) -> bool:
         return bool(self._state[1])
 
     def feed(self, piece: bytes, final: bool) -> Release:
+        self._watcher.feed(piece, final)
         context, held = self._state
         data = context + held + piece
         released = self._redactor.settled(data, len(context), final)
@@ -65,6 +72,13 @@ class EncodedStream:
         self._searched = bytearray()  # decoded and redacted, from the start of the first held piece
         self._feeding = False
         self.owed = False
+
+    @property
+    def held(self) -> bytes | None:
+        """The bytes that are owed, as they came. None if the stream is no longer written as it came."""
+        if self._undecodable:
+            return self._undecodable.held
+        return None if self._text.changed else b"".join(raw for raw, _ in self._held)
 
     def feed(self, piece: bytes, final: bool) -> Release:
         if self._feeding:

@@ -60,11 +60,12 @@ class Recording:
         return self._bodies.is_same(begin.request.get("body"), body)
 
 
-def read(path: str | os.PathLike[str], *, spill: str | None = None) -> Recording:
+def read(path: str | os.PathLike[str], *, spill: str | None = None, unwritten: bytes = b"") -> Recording:
     """The whole tape. One with a torn tail is read as far as it goes, and is incomplete.
 
     Args:
         spill: A private folder in which to keep bodies. Their records are then of a subclass of `Answer`.
+        unwritten: What its writer is holding back.
 
     Raises:
         TapeError: The tape is missing, foreign, too new or damaged.
@@ -84,6 +85,7 @@ def read(path: str | os.PathLike[str], *, spill: str | None = None) -> Recording
                 why = f"the frame that starts there cannot be read ({str(error) or type(error).__name__})"
                 raise _frames.damaged(path, frame.start, why) from None
         try:
+            decoder.feed(bytearray(unwritten))
             records = decoder.finish()
         except Exception as error:
             raise _frames.damaged(path, frame.start, f"a stream does not add up ({error})") from None

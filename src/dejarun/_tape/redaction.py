@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from binascii import a2b_base64
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from dejarun._tape import _names, _resent, http, tokens
+from dejarun._tape import _columns, _names, _resent, http, tokens
 from dejarun._tape._scanning import KEY_BYTES, MAX_SECRET, Found, Scan, in_value
-from dejarun._tape._secrets import WORD, Edit, Secrets, is_placeholder
+from dejarun._tape._secrets import WORD, Edit, Secrets, Traces, is_placeholder
 from dejarun._tape._wire import MAX_NESTING
 from dejarun._tape.patterns import lazy
 from dejarun._tape.records import Data
@@ -53,6 +54,7 @@ class Redactor:
 
     def __init__(self, settings: Settings) -> None:
         self._secrets = Secrets()
+        self.traces = Traces()
         self._patterns = [re.compile(pattern) for pattern in settings.redact]
         globs = [glob.lower().replace("-", "_") for glob in settings.redact_names]
         self._chosen = None
@@ -71,12 +73,52 @@ class Redactor:
     def copy(self) -> Redactor:
         """One that knows what this knows now, and learns by itself from here on."""
         twin = object.__new__(Redactor)
-        vars(twin).update(vars(self), _secrets=self._secrets.copy(), _recent=_resent.Recent())
+        vars(twin).update(
+            vars(self), _secrets=self._secrets.copy(), _recent=_resent.Recent(), traces=Traces(self.traces)
+        )
         return twin
+
+    def follow(self, original: Redactor) -> None:
+        """Have a copy know and learn together with its original again."""
+        self._secrets, self.traces, self._recent = original._secrets, original.traces, _resent.Recent()
+
+    @property
+    def mark(self) -> tuple[int, int]:
+        """It changes when what was redacted before may have to be redacted again."""
+        return self._secrets.serial, self.traces.splits
+
+    @property
+    def longest(self) -> int:
+        """The length of the longest known secret, however it is spelled."""
+        return self._secrets.longest
+
+    def learn_stand_ins(self, table: Mapping[str, Data]) -> None:
+        """Keep as secrets what a replay makes in place of generated ones. `table` is the tape's `GENERATED`."""
+        for text, placeholder in table.items():
+            if re.fullmatch(r"(?:[0-9a-f]{2}){8,4096}", text):
+                with suppress(ValueError, TypeError):
+                    self._secrets.assign(bytes.fromhex(text), bytes.fromhex(placeholder))
+                self._secrets.learn(bytes.fromhex(text), lasting=True)
+        self._of_environment = self._secrets.lasting_forms()
+
+    def joined(self, text: bytes, is_one_text: bool) -> bytes:
+        """Redact the joined fragments of a stream. If they may be unrelated, only known secrets are looked for."""
+        if is_one_text:
+            return _apply(text, self._search(text, 0, len(text)))
+        return _apply(text, self._edits(text, [], 0, len(text), text))
 
     def is_secret_name(self, name: str) -> bool:
         """Whether a header, field or variable of this name may hold a secret."""
         return self._strength(name) != _names.NO
+
+    def mentions_secret(self, text: str) -> bool:
+        """Whether such a name may be somewhere in a text. It is quick, and errs towards yes."""
+        lowered = _bytes(text.lower())
+        return any(lowered.find(anchor) >= 0 for anchor in self._anchors)
+
+    def stored(self, name: str, value: str | bytes) -> str | bytes:
+        """As `data`, for the value of a database's column."""
+        return self._labelled(name, value, certain=self._strength(name) >= _names.STRONG)
 
     def learn(self, name: str, value: str | bytes | None) -> None:
         """Keep `value`, or a part of it, as a secret if its name or its form says that it is one."""
@@ -164,6 +206,10 @@ class Redactor:
         if isinstance(data, dict):
             if "headers" in data and isinstance(data.get("body"), bytes):
                 data = self._compressed(data)
+            elif "sql" in data or "send" in data or "commands" in data:
+                data = _columns.request(self, data)
+            elif "rows" in data and isinstance(data.get("columns"), list):
+                data = data | {"rows": _columns.rows(self, data["columns"], data["rows"])}
             copy = {}
             for key, value in data.items():
                 if not isinstance(key, str):

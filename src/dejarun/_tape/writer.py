@@ -6,7 +6,8 @@ import errno
 import os
 from _thread import RLock
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, LOCK_UN, flock
 from io import BufferedReader, FileIO
 from os import close, fstat, ftruncate, getpid, unlink, write
@@ -15,7 +16,7 @@ from stat import S_ISREG
 from time import sleep
 from typing import TYPE_CHECKING, Any
 
-from dejarun._tape import _frames, _wire
+from dejarun._tape import _frames, _wire, store
 from dejarun._tape._encoding import Encoder
 from dejarun._tape.records import Answer, Data, Record
 from dejarun._tape.zstd import zstandard
@@ -36,6 +37,7 @@ class Writer:
 
     def __init__(self, path: str, fd: int, size: int, link: bytes, redactor: Redactor) -> None:
         self.path = path
+        self.file = os.path.abspath(path)  # the program may change its folder
         self._fd = fd
         self._file = fstat(fd)
         self._pid = getpid()
@@ -165,6 +167,70 @@ class Writer:
                 self._closing = True
                 self._work()
 
+    @contextmanager
+    def paused(self, final: bool) -> Iterator[Encoder | None]:
+        """Write what is buffered, and nothing more until the block ends. Gives None if the tape cannot be read now.
+
+        Args:
+            final: No stream will be continued.
+        """
+        with self._lock:
+            if self._busy or self._fd < 0 or getpid() != self._pid or not S_ISREG(self._file.st_mode):
+                yield None
+                return
+            try:
+                self._busy = True
+                self._encoder.add_all(self._queue)
+                self._encoder.end_streams() if final else self._encoder.settle()
+                self._write_pending()
+                yield self._encoder if self._is_at(self.file) else None
+            finally:
+                self._busy = False
+            self._work()
+
+    def _is_at(self, path: str) -> bool:
+        with suppress(OSError):
+            return os.path.samestat(os.stat(path), self._file) and self._owns_fd()
+        return False
+
+    def replace(self, header: dict[str, Data], encoder: Encoder, in_place: bool) -> None:
+        """While `paused`, start the tape again with what another encoder holds, and carry on with that one.
+
+        A draft takes its place when it is whole. Where none can be made, the file itself is written again.
+        """
+        start, link = _frames.build(_frames.FIRST_LINK, 0, _wire.packer().pack(header))
+        frames = [_frames.MAGIC, start]
+        for n, piece in enumerate(_payloads(encoder, self._compression)):
+            frame, link = _frames.build(link, 0 if n else _frames.NEW_STREAM | _frames.NEW_WRITER, piece)
+            frames.append(frame)
+        content = b"".join(frames)
+        if in_place or not self._replace_file(content):
+            ftruncate(self._fd, 0)
+            _write_all(self._fd, content)
+        encoder.pending.clear()
+        self._encoder, self._compressor, self._size, self._link, self._flags = encoder, None, len(content), link, 0
+
+    def _replace_file(self, content: bytes) -> bool:
+        path = os.path.realpath(self.file)
+        draft = os.path.join(os.path.dirname(path), f".{store.new_id()}{store.DRAFT}")
+        try:
+            fd = open_fd(draft, _FLAGS | os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        except OSError:
+            return False
+        try:
+            _lock(fd)
+            _write_all(fd, content)
+            os.replace(draft, path)
+            os.dup2(fd, self._fd, inheritable=False)  # the program's own files keep the numbers they would have had
+            self._file = fstat(fd)
+        except OSError:
+            return False
+        finally:
+            close(fd)
+            with suppress(OSError):
+                unlink(draft)
+        return True
+
     def abandon(self) -> None:
         """Close a tape that is about to be removed."""
         with self._lock:
@@ -253,12 +319,24 @@ def is_being_written(path: str) -> bool:
     return False
 
 
-def compress(records: list[Record], redactor: Redactor) -> list[bytes]:
-    """Records that many tapes start with, as the payloads of their frames."""
+def compress(records: list[Record], redactor: Redactor, mark: tuple[int, int]) -> tuple[list[bytes], bytes]:
+    """Records that many tapes start with, as the payloads of their frames, and as the content of those.
+
+    Args:
+        mark: The redactor's from before the first record.
+    """
     encoder = Encoder(redactor)
     encoder.add_all(deque(records))
     encoder.end_streams()
-    stream = zstandard.ZstdCompressor(compression_params=_COMPRESSION).compressobj()
+    if redactor.mark != mark:
+        from dejarun._tape.late_secrets import Sweeper
+
+        encoder = Sweeper(redactor, mark).cleaned(records, encoder)
+    return _payloads(encoder, _COMPRESSION), bytes(encoder.pending)
+
+
+def _payloads(encoder: Encoder, compression: Any) -> list[bytes]:
+    stream = zstandard.ZstdCompressor(compression_params=compression).compressobj()
     pieces = (
         encoder.pending[at : at + _frames.MAX_CONTENT] for at in range(0, len(encoder.pending), _frames.MAX_CONTENT)
     )
