@@ -13,7 +13,7 @@ from dejarun._engine import context
 from dejarun._engine.paths import Paths
 from dejarun._engine.run import RULES
 from dejarun._errors import DejarunError, Divergence, TapeError, say
-from dejarun._tape.records import GENERATED
+from dejarun._tape.records import GENERATED, OWN_SECRETS
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
@@ -169,6 +169,11 @@ def start_replay(path: str, project: str, shadow: str, changes: dict[str, Any]) 
     if stand_ins := recording.facts.get(GENERATED):
         redactor.learn_stand_ins(stand_ins)
     player = kind(recording, Paths(project, then, python), settings, redactor, shadow, wanted)
+    if own := recording.facts.get(OWN_SECRETS):
+        from dejarun._engine import own_secrets
+
+        with context.live():
+            own_secrets.learn(player, own)
     for why in _surroundings.software_changes(header, recording.facts.get("package", {})):
         player.edited(why)
     return player, recording
@@ -185,8 +190,9 @@ def write_replay(player: Player, path: str, fields: dict[str, Any]) -> None:
     header = {"labels": parent.get("labels", {}), **inherited, **fields, "parent": parent.get("id")}
     header["changes"] = {name: value for name, value in player.changes._asdict().items() if value}
     player.write_to(journal := start_recording(path, player.paths.project, header, beside=player))
-    for stand_in, placeholder in player.recording.facts.get(GENERATED, {}).items():
-        journal.declare(GENERATED, stand_in, placeholder)
+    for table in (GENERATED, OWN_SECRETS):
+        for key, value in player.recording.facts.get(table, {}).items():
+            journal.declare(table, key, value)
 
 
 def prepare(run: Run) -> None:

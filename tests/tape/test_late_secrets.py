@@ -215,7 +215,7 @@ os.write(2, f"<{json.dumps(keys)}>".encode())
 def test_a_generated_key_is_another_in_a_replay(project, roundtrip):
     runs = roundtrip(SEND + GENERATING)
     then, now = (json.loads(run.stderr.split("<")[1].split(">")[0]) for run in runs)
-    assert runs[1].stdout.startswith("True") and "holds a secret" not in runs[0].stderr
+    assert runs[1].stdout.startswith("True") and "a secret" not in runs[0].stderr
     for old, new in zip(then, now, strict=True):
         assert len(old) == len(new) and old[-12:] not in new and old[4:16] not in stored(project.tape)
     again = project.outside / "again.tape"

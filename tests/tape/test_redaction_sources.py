@@ -105,6 +105,23 @@ get_password("ann")
     assert project.dejarun("verify", project.tape).code == 0
 
 
-def test_a_late_secret_of_the_source_stays_and_is_reported(roundtrip):
-    recorded, _ = roundtrip(f"{SEND}tell({S!r})\nsend({S!r})")
-    assert "holds a secret of the project's own" in recorded.stderr and S not in recorded.stderr
+def test_a_late_secret_of_the_source_is_taken_off_and_an_edit_to_it_is_seen(project, roundtrip):
+    roundtrip(source := f"{SEND}tell({S!r})\nsend({S!r})")
+    assert S not in repr(reader.read(project.tape).records)
+    project.write("agent.py", f"# moved\n{source}")
+    assert project.replay().code == 0
+    project.write("agent.py", source.replace(S, S[::-1]))
+    assert project.replay().code == 123
+
+
+def test_a_late_secret_that_is_computed_stays_and_is_reported(roundtrip):
+    recorded, _ = roundtrip(f"{SEND}key = {S[::-1]!r}[::-1]\ntell(key)\nsend(key)")
+    assert "holds a secret that the program computed" in recorded.stderr and S not in recorded.stderr
+
+
+@pytest.mark.parametrize("command", ["mysql -u ann -p{} shop", "sshpass -p {} ssh box", "redis-cli -n 1 -a {} ping"])
+def test_a_password_option(redactor, command):
+    hidden = command.format("REDACTED1xxxxxxxxxxx")
+    assert redactor.copy().data(command.format(S)) == hidden
+    assert redactor.data(command.format(S).split()) == hidden.split()
+    assert redactor.data("mysql -p shop; mkdir -pv") == "mysql -p shop; mkdir -pv"

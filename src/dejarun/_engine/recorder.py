@@ -92,7 +92,7 @@ class Recorder(Run):
         if self._sweeper is None:
             from dejarun._tape.late_secrets import Sweeper
 
-            self._sweeper = self._sweeper or Sweeper(self.redactor, self._swept)
+            self._sweeper = self._sweeper or Sweeper(self.redactor, self._swept, self._locate)
         sweeper = self._sweeper
         if (final or sweeper.is_due()) and self._write_values(writer):
             had_own = bool(sweeper.staying)
@@ -106,9 +106,14 @@ class Recorder(Run):
                 self._found_late(sweeper.found)
             if sweeper.staying and not had_own:
                 self.warn(
-                    "the tape holds a secret of the project's own, which the run used before it was known as one. "
+                    "the tape holds a secret that the program computed, and used before it was known as one. "
                     "Give it through a variable that ends in _SECRET, and record again."
                 )
+
+    def _locate(self, secret: bytes) -> tuple[str, Data] | None:
+        from dejarun._engine import own_secrets
+
+        return own_secrets.locate(self, secret)
 
     def _found_late(self, secrets: set[bytes]) -> None:
         """These were on the tape before they were known."""

@@ -6,6 +6,7 @@ from collections import deque
 from typing import TYPE_CHECKING, Any
 
 from dejarun._engine import context, hidden_edits
+from dejarun._tape._columns import Replies
 from dejarun._tape.records import Data
 
 if TYPE_CHECKING:
@@ -49,6 +50,9 @@ class SentCheck:
     def add(self, op: str, value: Data) -> None:
         if self._is_settled:
             return
+        if self._entry.begin.kind == "db":  # the rows of a COPY
+            with context.live():
+                value = Replies(self._run.redactor, self._entry.begin.request).hidden(value)
         if type(value) is not bytes:
             queue = self._values.get(op)
             recorded = {op: self._comparable(queue.popleft())} if queue else {}

@@ -96,7 +96,9 @@ class SetUpRecorder(Recorder):
                 self._write_values(self._log)  # type: ignore[arg-type]
                 count = len(self._log.records)
                 if (count != self._compressed[0] or self._is_stale) and not self.episodes:
-                    frames, self._content = compress(self._log.records[:count], self.redactor, self._swept)
+                    frames, self._content = compress(
+                        self._log.records[:count], self.redactor, self._swept, self._locate
+                    )
                     self._compressed, self._is_stale = (count, frames), False
             return (*self._compressed, self.redactor.copy())
 

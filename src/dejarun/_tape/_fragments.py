@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 YIELDING = ("call", "tool")  # the kinds of crossing whose answers may be the items of a generator
 _STRING = rb'([^"\\\n]*+(?:\\.[^"\\\n]*+)*+)'
 # A field with a string, or the number of the choice or the tool call that the next strings belong to.
-_FIELD = lazy(rb'"(\w++)": ?(?:"%b"|(?<=ndex":)(\d+)|(?<=ndex": )(\d+))' % _STRING)
+_NO_TEXT = rb"id|object|model|type|role|item_id|system_fingerprint|service_tier|obfuscation"
+_FIELD = lazy(rb'"(?!(?:%b)")(\w++)": ?(?:"%b"|(?<=ndex":)(\d+)|(?<=ndex": )(\d+))' % (_NO_TEXT, _STRING))
 _LINE = lazy(rb'(?m)^(?:(?:data: ?|\w:)"%b"|data: ?+(?![{\["])([^\r\n]*))' % _STRING)
 # Server-sent events, or JSON that starts as a model's reply does.
 _EVENTS = lazy(rb'(?s)\s*(?:data:|event:|id:|retry:|:|\w:["{]|[\[{].{0,300}?"(?:candidates|assistant|delta|done)")')

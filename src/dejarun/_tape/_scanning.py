@@ -46,6 +46,10 @@ _IN_PATH = lazy(
 )
 _LAST_SEGMENT = lazy(rb"https?://[^?#\s]+/([\w-]+)/?(?:[?#]|\Z)")
 _USER_OPTION = lazy(rb"(?<![^\s\"'])(?:-[uU] +|--(?:proxy-)?user[ =]+)\\*[\"']?([\w.@+-]*):(?!//)([^\s\"'\\`]*)")
+_PASSWORD_OPTION = lazy(
+    rb"(?:(?:mysql|mariadb)[\w-]*(?: [^\n;|&]{0,200}?)? -p|sshpass -p ?|redis-cli(?: [^\n;|&]{0,200}?)? -a )"
+    rb"\\*[\"']?([^\s\"'\\`]+)"
+)
 # The rest of a name, and the value of the XML element or the multipart field that it names.
 _FIELD = lazy(
     rb"([\w.-]{0,60}+)(?:(?: [^<>\n]{0,300})?>(?:<!\[CDATA\[)?(?P<xml>[^<\n]{0,4096}?)(?:\]\]>)?(?P<shut></|<?\Z)"
@@ -194,6 +198,11 @@ class Scan:
         elif (likely or b"curl " in data[max(at - 200, 0) : at]) and _names.is_secret(STRONG, password, certain=True):
             self.found.append(Found(*option.span(2)))
 
+    def _password_option(self, at: int) -> None:
+        option = _PASSWORD_OPTION.match(self._data, at)
+        if option and _names.is_secret(STRONG, option[1], certain=True):
+            self.found.append(Found(*option.span(1)))
+
     def _userinfo(self, at: int) -> None:
         if not (url := _USERINFO.match(self._data, at)):
             return
@@ -324,6 +333,7 @@ _LOOKS = (
     (b"bearer ", Scan._bearer),
     (b"-----begin ", Scan._pem),
     (b"-u", Scan._user_option),
+    *((word, Scan._password_option) for word in (b"mysql", b"mariadb", b"sshpass", b"redis-cli")),
     *((word, Scan._path) for word in (b"/services/t", b"/webhooks/", b"/bot")),
 )
 

@@ -127,7 +127,9 @@ def restored(value: Data, stand_ins: dict[str, Data]) -> Data:
 
 
 def _draw_again(values: list[bytes], at: int, secret: bytes) -> dict[bytes, bytes]:
-    old, new = values[at], urandom(len(values[at]))
+    old = values[at]
+    # The two kinds of base64 must agree on it, since the old one may not show which the program uses.
+    new = b64decode(b64encode(urandom(len(old))).translate(bytes.maketrans(b"+/", b"Pq")))
 
     def used(spell: Callable[[bytes], bytes]) -> int:
         text = spell(old)  # a program may keep only the start of it

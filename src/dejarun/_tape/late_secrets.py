@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from io import BufferedReader, FileIO
 from time import monotonic
@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 from dejarun._tape import _fragments, _frames, generated, reader
 from dejarun._tape._encoding import Encoder
 from dejarun._tape._scanning import KEY_BYTES, LONG, _long_runs
-from dejarun._tape.records import GENERATED, Answer, Begin, Data, Fact, Output, Record, Sent
+from dejarun._tape.records import GENERATED, OWN_SECRETS, Answer, Begin, Data, Fact, Output, Record, Sent
 
 if TYPE_CHECKING:
     from dejarun._tape.redaction import Redactor
@@ -28,6 +28,7 @@ _SHORTEST, _MANY = 8, 8
 _MOST_WAITING = 256  # half of what a redactor remembers
 _ALLOWANCE, _SHARE = 0.25, 0.05  # seconds, and the part of a run's time, that searches may take before they wait
 _GZIP, _INFLATED = b"\x1f\x8b\x08", 1 << 16
+Locate = Callable[[bytes], tuple[str, Data] | None]
 _Holder = tuple[type, bool]  # a kind of record, and whether it is of a file that a replay reads live
 
 
@@ -37,11 +38,12 @@ class Sweeper:
     Attributes:
         mark: The redactor's, as of the last search.
         found: The secrets that the last search found.
-        staying: Those that a replay would get from the project, and send before knowing. Redacted, it would not match.
+        staying: Those that a replay would compute, and send before knowing. Redacted, that would not match.
     """
 
-    def __init__(self, redactor: Redactor, mark: tuple[int, int]) -> None:
-        self.mark = mark
+    def __init__(self, redactor: Redactor, mark: tuple[int, int], locate: Locate) -> None:
+        """`locate` gives the fact by which a replay finds a secret in the project's files, if it is in one."""
+        self.mark, self._locate = mark, locate
         self.found: set[bytes] = set()
         self.staying: set[bytes] = set()
         self._redactor = redactor
@@ -96,6 +98,9 @@ class Sweeper:
             self._redactor._secrets.learn(text, lasting=False)
         holders = _holders(header, records, self.found - made.keys())
         own = {secret for secret in holders if _is_the_projects(holders[secret])}
+        located = {secret: fact for secret in own if (fact := self._locate(secret))}
+        own -= located.keys()
+        records = [*(Fact(OWN_SECRETS, *fact) for fact in located.values()), *records]
         self.staying |= {secret for secret in own if not any(text in secret for text in made)}
         redactor = self._redactor.copy()
         redactor._secrets.forget(self.staying | own)

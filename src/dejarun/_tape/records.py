@@ -19,6 +19,7 @@ TOOLS = "tool"  # the name of each tool that a model was offered -> whether its 
 MAYBE_MCP = "maybe"  # in that table: it was not, but an MCP server may have it under another name
 RESPONSE, RESPONSE_HEAD = "response", "response head"  # the ops under which a service's request is answered
 GENERATED = "generated"  # in hex: what a replay makes in place of a generated secret -> that secret's placeholder
+OWN_SECRETS = "own"  # a salt -> [a file of the project that spells out a secret, its length, 24 bits of its digest]
 SCRUBBED = "scrubbed"  # in a scrubbed copy: the ids of the crossings, and the other places, that were changed
 CHILD_LANE = "child process"  # the label of a lane that holds the model and tool calls of a child
 SET_UP = -1  # the lane of what a process did to get ready: no steps, in no order

@@ -233,6 +233,12 @@ class Redactor:
             elif isinstance(item, str) and isinstance(previous, str) and previous in _USER_OPTIONS:
                 lead = "curl -u " if str(data[0]).endswith("curl") else "-u "
                 items.append(self._text(lead + item)[len(lead) :])
+            elif (
+                isinstance(item, str)
+                and isinstance(previous, str)
+                and (lead := _password_lead(data[0], previous, item))
+            ):
+                items.append(self._text(lead + item)[len(lead) :])
             elif isinstance(item, str) and isinstance(previous, str) and _is_option(previous, item):
                 items.append(self._labelled(previous.lstrip("-"), item, certain=False))
             elif isinstance(item, _SEQUENCE) and (name := self._pair_name(item, certain)):
@@ -374,6 +380,13 @@ class Redactor:
     def _placeholder(self, secret: bytes) -> bytes:
         placeholder = self._secrets.placeholder(secret)
         return tokens.readable(secret, placeholder, lambda part: _apply(part, self._search(part, 0, len(part))))
+
+
+def _password_lead(program: Data, previous: str, item: str) -> str:
+    """What would come before an argument in a command line, if it may be a password."""
+    if not (item.startswith("-p") or previous in ("-p", "-a")) or not isinstance(program, str):
+        return ""
+    return f"{program[-40:]} " + (f"{previous} " if previous in ("-p", "-a") else "")
 
 
 def _is_option(previous: str, item: str) -> bool:

@@ -22,6 +22,7 @@ from dejarun._tape.records import Answer, Data, Record
 from dejarun._tape.zstd import zstandard
 
 if TYPE_CHECKING:
+    from dejarun._tape.late_secrets import Locate
     from dejarun._tape.redaction import Redactor
 
 _BUFFER = 64 << 10
@@ -319,7 +320,9 @@ def is_being_written(path: str) -> bool:
     return False
 
 
-def compress(records: list[Record], redactor: Redactor, mark: tuple[int, int]) -> tuple[list[bytes], bytes]:
+def compress(
+    records: list[Record], redactor: Redactor, mark: tuple[int, int], locate: Locate
+) -> tuple[list[bytes], bytes]:
     """Records that many tapes start with, as the payloads of their frames, and as the content of those.
 
     Args:
@@ -331,7 +334,7 @@ def compress(records: list[Record], redactor: Redactor, mark: tuple[int, int]) -
     if redactor.mark != mark:
         from dejarun._tape.late_secrets import Sweeper
 
-        encoder = Sweeper(redactor, mark).cleaned(records, encoder)
+        encoder = Sweeper(redactor, mark, locate).cleaned(records, encoder)
     return _payloads(encoder, _COMPRESSION), bytes(encoder.pending)
 
 
