@@ -179,9 +179,11 @@ class _Block(ABC):
 
         with context.live():
             from dejarun._boundaries import earlier
+            from dejarun._engine import seal_bystanders
 
             _session.prepare(run)
             earlier.guard(run)
+        seal_bystanders.excuse_caller()
         self._previous = context.enter(run.root)
 
     @abstractmethod
@@ -236,7 +238,11 @@ class RecordBlock(_Block):
 
 
 class ReplayBlock(_Block):
+    is_set_up = (
+        False  # it prepares for later blocks: its threads are there to serve them, and its output is not compared
+    )
     _player: Player
+    _is_sealing = False
 
     def __init__(self, path: str, changes: dict[str, Any], output: str | None) -> None:
         super().__init__(path)
@@ -261,14 +267,43 @@ class ReplayBlock(_Block):
             self._shadow = _session.make_scratch()
             try:
                 self._start_player(self.project or _settings.find_project())
-                leftovers.fence_at_finish(self._player)
+                leftovers.fence_at_finish(self._player, are_shared=self.is_set_up)
                 _session.prepare(self._player)
+                self._fence_native_code()
+                if self.is_set_up:
+                    vars(self._player).update(output=lambda data: None, ended=lambda *ending: None)
                 if self._break is not None:
                     self._stops().plan(self._break)
             except BaseException:
                 _session.remove_scratch(self._shadow)
                 raise
         self._enter(self._player)
+        self.seal_the_rest(True)
+
+    def seal_the_rest(self, on: bool) -> None:
+        """Seal, or let go of, what may work for the block from outside its lanes."""
+        with context.live():
+            from dejarun._engine import seal_bystanders
+
+        if on != self._is_sealing and "all" not in self._player.changes.live:
+            self._is_sealing = on
+            self._shift.set(on)
+            (seal_bystanders.replays.append if on else seal_bystanders.replays.remove)(self._player)
+
+    def _fence_native_code(self) -> None:
+        from dejarun import _session
+        from dejarun._boundaries.native import blocks, unfenced
+        from dejarun._engine.likely_causes import NativeCalls
+
+        player, self._shift = self._player, blocks.Shift()
+        if not blocks.raise_fence(player.paths.project, _session.make_scratch, _session.remove_scratch):
+            unfenced.refuse_native_io(player, {"files": "hook", "network": "hook"})
+        player.state(NativeCalls).collect = lambda: self._shift.explain(player)
+
+    def notice_native_code(self) -> None:
+        """Diverge if native code was refused something, however the program dealt with its error."""
+        if self._player.divergence is None and self._shift.refused() is not None:
+            self._player.diverged(["Native code reached for the world."])  # `collect` adds the rest
 
     def _start_player(self, project: str) -> None:
         from dejarun import _session, _surroundings
@@ -300,9 +335,11 @@ class ReplayBlock(_Block):
         try:
             if self._break is not None and error is not None:
                 self._stops().uncaught(error)
+            self.notice_native_code()
             _session.finish_replay(self._player, *_session.ending(error))
         finally:
             context.enter(self._previous)
+            self.seal_the_rest(False)
             with context.live():
                 _session.remove_scratch(self._shadow)
                 if self._output:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from dejarun._tape.reader import Recording
     from dejarun._tape.redaction import Redactor
 
+UNFENCED = "The kernel has no fence here, so what native code did is not known."
 _preparing = _thread.allocate_lock()  # a second thread's block must not start among half the patches
 
 
@@ -291,7 +292,17 @@ def recording_summary(name: str, steps: int, problem: str | None, uncaptured: li
     return f"{summary}\n{uncaptured_summary(uncaptured)}" if uncaptured else summary
 
 
-def replay_summary(player: Player) -> str:
+def replay_summary(player: Player, is_fenced: bool = True) -> str:
+    text = _replay_summary(player)
+    if is_fenced or player.divergence is not None or "all" in player.changes.live:
+        return text
+    first, *rest = text.split("\n")
+    first = first.replace("nothing was called live", "Python code called nothing live")
+    first = first.replace("Nothing was called live", "Python code called nothing live")
+    return "\n".join([f"{first.rstrip('.')}. {UNFENCED}", *rest])
+
+
+def _replay_summary(player: Player) -> str:
     if player.divergence is not None:
         return str(player.divergence)
     drift = player.report()["drift"]

@@ -92,7 +92,7 @@ def test_default_answers_the_calls_that_the_tape_lacks(shop):
     result = shop.fork("--live", "model", "--default", "tool:lookup=none", "--default", 'tool:refund={"ok": false}')
     assert (result.code, result.report["verdict"], shop.effects) == (0, "forked", (2, 0, 0, 0)), result.stderr
     assert result.stdout.startswith("lookup none\nrefund {'ok': False}\n") and shop.origins == "leel"
-    assert result.report["seal"] == {"files": "kernel", "network": "hook"} and "decision" in result.stderr
+    assert result.report["seal"] == {"files": "kernel", "network": "kernel"} and "decision" in result.stderr
 
 
 def test_allow_runs_a_changed_tool_for_real_with_the_steps_inside_it(shop):

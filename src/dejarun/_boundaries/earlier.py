@@ -10,6 +10,7 @@ from typing import Any
 
 from dejarun._boundaries._importing import when_imported
 from dejarun._boundaries._patching import live_objects, wrap
+from dejarun._boundaries.files import older
 from dejarun._engine import context, frames
 from dejarun._engine.context import here
 from dejarun._engine.run import Run
@@ -21,6 +22,7 @@ _ADOPTED = "queued work"
 
 def guard(run: Run) -> None:
     _patch_once()
+    older.guard_block(run)
     if "sqlite3" in sys.modules:
         _guard_databases(run)
 

@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from dejarun._boundaries.network import listeners
-from dejarun._engine import context, seal
+from dejarun._engine import context, seal, seal_bystanders
 
 _IMMUTABLE = 1 << 8  # of a type's flags
 _COROUTINE = 1 << 7  # of a code object's; importing `inspect` would slow every start
@@ -39,7 +39,15 @@ def _of_socket(sock: Any) -> str | None:
         peer = sock.getpeername()  # a socket pair has none
     except OSError:
         return None
-    return None if not peer or _is_the_loops_doing() else seal.connection_to(peer)
+    if not peer or _is_the_loops_doing() or _is_a_bystanders_own(peer, sock.getsockname()):
+        return None
+    return seal.connection_to(peer)
+
+
+def _is_a_bystanders_own(*ends: object) -> bool:
+    """Whether code that is in no run is serving, or is calling a server of its own process."""
+    lane = context.lane_even_if_live()
+    return (lane is None or lane.run.finished) and any(map(seal_bystanders.is_own_listener, ends))
 
 
 def _is_the_loops_doing() -> bool:
@@ -56,7 +64,8 @@ def _is_the_loops_doing() -> bool:
 def _of_transport(transport: Any) -> str | None:
     if transport is None or is_taped(transport):
         return None
-    return seal.connection_to(transport.get_extra_info("peername"))
+    peer = transport.get_extra_info("peername")
+    return None if _is_a_bystanders_own(peer, transport.get_extra_info("sockname")) else seal.connection_to(peer)
 
 
 def is_taped(way: Any) -> bool:
@@ -89,6 +98,8 @@ def announce(owner: Any, names: str, describe: Callable[[Any], str | None]) -> N
 
 def _announced(real: Any, describe: Callable[[Any], str | None]) -> Any:
     using = seal.using  # at exit, this module's names may be gone
+    sends = not getattr(real, "__name__", "").startswith(("recv", "read", "poll"))
+    is_a_socket = describe in (_of_socket, _of_transport)
 
     def tell(args: tuple[Any, ...]) -> None:
         def what() -> str | None:
@@ -98,7 +109,7 @@ def _announced(real: Any, describe: Callable[[Any], str | None]) -> Any:
                 return f"a call of {real.__qualname__}"
 
         if not leaving():
-            using(what)
+            using(what, sends, is_a_socket)
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:
         tell(args)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 LIVE: ContextVar[bool] = ContextVar("dejarun.live", default=False)
+IN_LIVE_TOOL: ContextVar[bool] = ContextVar("dejarun.in_live_tool", default=False)  # for the watcher to read
 LANE = "_dejarun_lane"  # the attribute of a task that holds its lane
 
 
@@ -95,6 +96,8 @@ def enter(lane: Lane | None) -> Lane | None:
         setattr(task, LANE, lane)
     else:
         previous, thread.lane = thread.lane, lane
+    if (is_live := lane is not None and lane.scope is not None and lane.scope.live) != IN_LIVE_TOOL.get():
+        IN_LIVE_TOOL.set(is_live)
     _watch_collector()
     return previous
 

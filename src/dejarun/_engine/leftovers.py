@@ -6,14 +6,11 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NoReturn
 
 from dejarun._engine import context
+from dejarun._engine.seal_bystanders import Refused
 from dejarun._engine.setup import Background
 
 if TYPE_CHECKING:
     from dejarun._engine.player import Player
-
-
-class Refused(PermissionError):
-    """Work that outlived its replay tried to reach the world."""
 
 
 class _Leftovers(Background):
@@ -21,12 +18,16 @@ class _Leftovers(Background):
         raise Refused(f"dejarun refused {message}: a replay started this thread or task, and has ended")
 
 
-def fence_at_finish(player: Player) -> None:
-    """When the block ends, let go of what waits for the tape, and refuse whatever that goes on to do."""
+def fence_at_finish(player: Player, are_shared: bool = False) -> None:
+    """When the block ends, let go of what waits for the tape, and refuse whatever that goes on to do.
+
+    Args:
+        are_shared: They are there to serve later blocks, and are sealed as any older thread is.
+    """
 
     def fence() -> None:
         context.enter(None)  # the block's own thread is no leftover
-        player.afterwards = _Leftovers(player).root
+        player.afterwards = None if are_shared else _Leftovers(player).root
         player.order.ends_with_the_run = True
         for order in list(player._loops):  # a loop may serve others later, and its tasks have lanes of their own
             with suppress(RuntimeError):  # it is closed

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from dejarun._engine import context, pauses
+from dejarun._engine import context, frames, pauses, seal_bystanders
 from dejarun._engine.paths import is_within
 
 if TYPE_CHECKING:
@@ -87,9 +87,15 @@ def _stop(run: Run, what: str) -> None:
     run.uncaptured(what, _WRAP)
 
 
-def _reach(what: Callable[[], str]) -> None:
-    """The program is about to touch the network or another process."""
+def _reach(what: Callable[[], str], is_harmless_beside: Callable[[], bool] = bool) -> None:
+    """The program is about to touch the network or another process.
+
+    Args:
+        is_harmless_beside: Whether a bystander may do it.
+    """
     lane = context.here()
+    if lane is None and seal_bystanders.is_sealed() and not is_harmless_beside():
+        raise seal_bystanders.refuse(what())
     if pauses.BESIDE.get() is not None:
         pauses.refuse(what())
     if (run := lane.run if lane else _sealed) is not None and not (lane is None and run.goes_live):
@@ -113,15 +119,17 @@ def _text(value: object) -> str:
 
 
 def connecting(address: object) -> None:
-    _reach(lambda: f"a socket connection to {address_text(address)}")
+    _reach(lambda: f"a socket connection to {address_text(address)}", lambda: seal_bystanders.is_own_listener(address))
 
 
-def using(what: Callable[[], str | None]) -> None:
+def using(what: Callable[[], str | None], sends: bool = True, is_a_socket: bool = False) -> None:
     """The program is about to use a connection that it has, or a driver that raises no audit event.
 
-    `what` gives None for a use that reaches nothing.
+    `what` gives None for a use that reaches nothing. A bystander may go on receiving, and a library's own thread may
+    go on using its driver, as a notebook's kernel does.
     """
-    if context.here() is not None or pauses.BESIDE.get() is not None:
+    is_watched = context.here() is not None or pauses.BESIDE.get() is not None
+    if is_watched or (sends and seal_bystanders.is_sealed(libraries_too=is_a_socket)):
         with context.live():
             description = what()
         if description is not None:
@@ -144,7 +152,7 @@ def _bind(_socket: object, address: object) -> None:
 
 
 def serving(address: object) -> None:
-    _reach(lambda: f"a server socket on {address_text(address)}")
+    _reach(lambda: f"a server socket on {address_text(address)}", lambda: True)
 
 
 def looking_up(host: object, *_: object) -> None:
@@ -158,7 +166,7 @@ def is_numeric(host: str) -> bool:
 
 
 def asking_dns(host: object) -> None:
-    _reach(lambda: f"a DNS look-up of {address_text(host)}")
+    _reach(lambda: f"a DNS look-up of {address_text(host)}", lambda: True)
 
 
 def _start(program: object, *_: object) -> None:
@@ -195,6 +203,8 @@ def _kill_group(_group: int, number: int) -> None:
 def _change(verb: str, path: Any, folder: int | None = None, follow: bool = True) -> None:
     """The program is about to change a file. Only a replay minds: a recording's changes are meant to be real."""
     lane = context.here()
+    if lane is None and seal_bystanders.is_sealed(libraries_too=False):
+        _change_beside(verb, path, folder, follow)
     run = lane.run if lane else _sealed if _sealed is not None and _sealed.finished else pauses.BESIDE.get()
     if run is None or run.shadow is None or (lane is not None and run.is_live(lane, "file")):
         return
@@ -204,6 +214,20 @@ def _change(verb: str, path: Any, folder: int | None = None, follow: bool = True
             return
     pauses.refuse(what := f"an attempt to {verb} {run.paths.portable(real)}")
     _stop(run, what)
+
+
+def _change_beside(verb: str, path: Any, folder: int | None, follow: bool) -> None:
+    """A bystander may only keep up a library's caches, and use the folders that are made for tests."""
+    with context.live():
+        real = _resolve(path, folder, follow)
+        is_a_cache = "/." in real and "cache" in real.lower()
+        if is_a_cache or frames.importing() or seal_bystanders.is_throwaway(real) or _is_harmless(verb, real, ""):
+            return
+    raise seal_bystanders.refuse(f"an attempt to {verb} {real}")
+
+
+def is_harmless_device(path: str) -> bool:
+    return path in _DEVICES or path.startswith(("/dev/pts/", "/dev/ttys"))
 
 
 def _resolve(path: Any, folder: int | None, follow: bool) -> str:
@@ -228,7 +252,7 @@ def _is_harmless(verb: str, path: str, shadow: str) -> bool:
         return name == "__pycache__" or os.path.lexists(path)
     if verb in ("write to", "truncate"):
         streams = (os.path.realpath(f"/dev/fd/{n}") for n in (1, 2))
-        return path in _DEVICES or parent == "/dev/pts" or name.startswith(("pipe:[", "socket:[")) or path in streams
+        return is_harmless_device(path) or name.startswith(("pipe:[", "socket:[")) or path in streams
     return False
 
 

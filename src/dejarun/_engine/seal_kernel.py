@@ -39,7 +39,7 @@ _SYSCALLS = {
 _NEWER_ATTRIBUTES = (452, 463, 466)  # fchmodat2, setxattrat and removexattrat, on every architecture
 # A call that gets this answer waits for the watcher of native code, which refuses it and says so. With none, it fails.
 ASK_THE_WATCHER = 0x7FC00000
-_IO_URING_SETUP = 425  # a ring makes calls that no filter sees
+IO_URING_SETUP = 425  # a ring makes calls that no filter sees
 
 
 def can_ask_a_watcher() -> bool:
@@ -110,7 +110,7 @@ def _filter(offline: bool, in_program: bool) -> bytes | None:
     """A BPF program. Offline, it lets sockets be made, and used in pairs, but never addressed to anything."""
     if sys.maxsize < 2**32 or (numbers := _SYSCALLS.get(os.uname().machine)) is None:
         return None
-    refused = [*numbers.sockets, _IO_URING_SETUP] if offline else []
+    refused = [*numbers.sockets, IO_URING_SETUP] if offline else []
     if in_program:  # a live call may need another program, to fetch its credentials
         refused += [*numbers.attributes, *_NEWER_ATTRIBUTES, *(numbers.programs if offline else ())]
     load, if_equal, if_at_least, answer = 0x20, 0x15, 0x35, 0x06

@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from dejarun import _session, _surroundings
 from dejarun._boundaries import native
 from dejarun._boundaries._importing import when_imported
+from dejarun._boundaries.files import older
+from dejarun._boundaries.native import unfenced
 from dejarun._engine import context, seal
 from dejarun._engine.run import Run
 from dejarun._errors import DejarunError, Divergence, say
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 _getpid, _write = os.getpid, os.write  # the boundaries are about to replace them
 _PR_SET_PDEATHSIG = 1
+_LOW_DESCRIPTORS = 7  # 3 to 9, which a shell can name
 _HIGH_DESCRIPTOR = 200  # out of the way of the numbers that the program expects to get
 of_a_request: "_Replay | None" = None  # if the tape is one request's
 
@@ -82,6 +85,7 @@ class _Process(ABC):
 
     def __init__(self, plan: dict[str, Any]) -> None:
         self._pid = _getpid()
+        self._inherited = older.inherited()
         self._exception: BaseException | None = None
         self._finishing = _thread.allocate_lock()
         self._pipe = os.open(plan["pipe"], os.O_WRONLY)
@@ -92,10 +96,8 @@ class _Process(ABC):
         self._interpreter = _interpreter(plan)
         self._pipe_stat = os.fstat(self._pipe)
 
-    def _enter(self, run: Run, watch: native.Watch, **facts: object) -> None:
+    def _enter(self, run: Run, **facts: object) -> None:
         self._run = run
-        _session.prepare(run)
-        watch.begin()
         seal.watch("sys.excepthook", self._on_uncaught)
         self._wrap_exits()
         self._tell("started", pid=self._pid, interpreter=self._interpreter, **facts)
@@ -173,7 +175,11 @@ class _Recording(_Process):
             say(f"replacing the tape {plan['name']}")
         header = _header(plan) | {"hash_seed": plan["hash_seed"]}
         self._recorder = _session.start_recording(plan["tape"], plan["project"], header)
-        self._enter(self._recorder, native.Watch(self._recorder, plan["scratch"]))
+        watch = native.Watch(self._recorder, plan["scratch"])
+        older.guard_process(self._recorder, self._inherited)
+        _session.prepare(self._recorder)
+        watch.begin()
+        self._enter(self._recorder)
 
     def _close(self, exception: dict[str, str] | None) -> dict[str, object]:
         _session.finish_recording(self._recorder, exception)
@@ -186,6 +192,8 @@ class _Replay(_Process):
     def __init__(self, plan: dict[str, Any], preloaded: "Preloaded | None" = None) -> None:
         super().__init__(plan)
         self._preloaded, self._learns = preloaded, plan.get("learn", False)
+        # Their numbers are kept for the descriptors that the recording inherited.
+        held = [os.open(os.devnull, os.O_RDONLY) for _ in range(_LOW_DESCRIPTORS)]
         shadow = os.path.join(plan["scratch"], "shadow")
         os.mkdir(shadow)
         player, recording = _session.start_replay(plan["tape"], plan["project"], shadow, plan["changes_wanted"])
@@ -204,15 +212,25 @@ class _Replay(_Process):
         if plan["fork"]:
             _session.write_replay(player, plan["fork"], _header(plan))
         player.pauses.tell = self._tell
+        for fd in held:
+            os.close(fd)
+        named = (*player.changes.live, *player.changes.allow)
+        may_write = any(what in ("file", "all") or what.startswith("tool:") for what in named)
+        older.guard_process(player, self._inherited, stay_real=may_write)
         watch = native.Watch(player, plan["scratch"])
         fences = self._seal(plan)
         # The kernel's fence refuses `sendmsg`, which asyncio would use on its own socket pairs.
         when_imported("asyncio.selector_events", lambda module: setattr(module, "_HAS_SENDMSG", False))
         ended_by = player.facts("outcome").get("signal")
+        _session.prepare(player)
         if plan.get("break") is not None:
-            _session.prepare(player)
             self._stops().plan(plan["break"], plan["carried"])
-        self._enter(player, watch, seal=fences, exit_code=exit_code, signal=ended_by, report=player.report())
+        watch.begin()
+        if watch.is_watching and player.goes_live and "all" not in player.changes.live:
+            fences = dict.fromkeys(fences, "kernel")  # it asks the watcher about each call
+        unfenced.refuse_native_io(player, fences)
+        self._is_fenced = "hook" not in fences.values()
+        self._enter(player, seal=fences, exit_code=exit_code, signal=ended_by, report=player.report())
 
     def replay_request(self) -> NoReturn:
         """The process ends here and now, since an app's shutting down is on no tape."""
@@ -278,7 +296,8 @@ class _Replay(_Process):
         # The real exit code is not known until this process has gone, so the launcher compares it.
         _session.finish_replay(self._player, None, exception)
         lost = self._player.journal and self._player.journal.problem
-        closed = {"report": self._player.report(), "text": _session.replay_summary(self._player), "lost": lost}
+        text = _session.replay_summary(self._player, self._is_fenced)
+        closed = {"report": self._player.report(), "text": text, "lost": lost}
         if self._learns:
             from dejarun._launch import preloading
 

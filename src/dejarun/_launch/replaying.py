@@ -119,8 +119,11 @@ def _place_for_fork(parent: str, output: str) -> str:
 
 def _fence_wrapper(scratch: str) -> None:
     """A wrapper has no hook, so only the kernel can stop it from repeating its side effects."""
+    from dejarun._boundaries.files import older
     from dejarun._engine import seal_kernel
 
+    for fd in older.inherited():
+        older.disconnect(fd, scratch)
     seal_kernel.enforce(scratch)
 
 
@@ -134,6 +137,8 @@ def judge(outcome: hooking.Outcome, is_fork: bool) -> Replayed:
     if report["verdict"] != "diverged" and (why := _ending_differs(outcome, is_fork)):
         report |= {"verdict": "diverged", "divergence": {"step": None, "site": None, "message": why}}
         text = f"Replay diverged at its end: {why}" + ("" if is_fork else "\n\nNothing was called live.")
+    if "hook" in started["seal"].values() and report["verdict"] == "diverged":
+        text = text.replace("Nothing was called live.", f"Python code called nothing live. {_session.UNFENCED}")
     interrupted = -outcome.code in outcome.signals
     return Replayed(DIVERGED if report["verdict"] == "diverged" and not interrupted else outcome.code, report, text)
 

@@ -9,4 +9,5 @@ program's process could answer for it. `_boundaries/native` is the program's sid
     watcher.py   the process and its loop
     copying.py   in a recording, copies each file before native code first opens it
     overlay.py   in a replay, performs native file calls on those copies
+    fence.py     in a replayed block or test, refuses what native code would change or send
 """

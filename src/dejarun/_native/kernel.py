@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import os
 import struct
 from typing import NamedTuple
@@ -15,6 +16,7 @@ AT_FDCWD = -100
 _AT_EMPTY_PATH = 0x1000
 _RECEIVE, _SEND, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 _NEW_LISTENER, _WAIT_KILLABLE = 1 << 3, 1 << 5
+_ALL_THREADS = 1 << 0 | 1 << 4
 _PR_SET_NAME, _PR_SET_NO_NEW_PRIVS, _PR_SET_PTRACER = 15, 38, 0x59616D61
 _CLONE_FILES = 0x400
 _PAGE = 4096
@@ -84,6 +86,8 @@ _NUMBERED_IN_A_REPLAY = [
     *((*pair, Syscall("attributes", _AT)) for pair in ((260, 54), (261, None), (452, 452))),
     *((*pair, Syscall("attributes")) for pair in ((91, 52), (93, 55), (190, 7), (199, 16))),
 ]
+# Only the fence of blocks asks about these: each form of `write`, and `sendfile`, `ftruncate` and `fallocate`.
+_WRITING = (1, 18, 20, 296, 328, 40, 77, 285) if _X86 else (64, 68, 66, 70, 287, 71, 46, 47)
 _CLONE, _SECCOMP, _TGKILL, _READ, _WRITE = (56, 317, 234, 310, 311) if _X86 else (220, 277, 131, 270, 271)
 
 _libc = ctypes.PyDLL(None, use_errno=True)  # keeps the GIL, as a `clone` must
@@ -121,6 +125,8 @@ def _filter(calls: dict[int, Syscall]) -> bytes:
         return load, 0, 0, 16 + 8 * n + 4 * high
 
     program = [(load, 0, 0, 4), (if_equal, 1, 0, 0xC000003E if _X86 else 0xC00000B7), allow, (load, 0, 0, 0)]
+    if any(shape.op == "sendmsg" for shape in calls.values()):  # a replay. A ring makes calls that no filter sees
+        program += [(if_equal, 0, 1, seal_kernel.IO_URING_SETUP), (answer, 0, 0, 0x00050000 | errno.ENOSYS)]
     for number, shape in calls.items():
         block = []
         if shape.paths == _AT and shape.op in ("open", "stat"):
@@ -133,16 +139,53 @@ def _filter(calls: dict[int, Syscall]) -> bytes:
     return b"".join(struct.pack("HBBI", *instruction) for instruction in [*program, allow])
 
 
+def effects() -> dict[int, Syscall]:
+    """The calls by which a process changes or sends something."""
+    idle = ("stat", "lstat", "readlink", "listen")
+    calls = {
+        number: shape
+        for number, shape in watched(replay=True).items()
+        if shape.op not in idle and (shape.paths or shape.op != "attributes")
+    }
+    return calls | dict.fromkeys(_WRITING, Syscall("write"))
+
+
+def listen_for_effects(spared: list[int], handing_over: int, on_all_threads: bool) -> int:
+    """As `listen`, for `effects`. Opening a file to read it, and writing to a descriptor in `spared`, simply pass.
+
+    Args:
+        handing_over: The socket on which the listener will be sent to the watcher, which cannot answer before that.
+    """
+    load, if_equal, if_any_bit, answer = 0x20, 0x15, 0x45, 0x06
+    allow, ask = (answer, 0, 0, 0x7FFF0000), (answer, 0, 0, seal_kernel.ASK_THE_WATCHER)
+    program = [(load, 0, 0, 4), (if_equal, 1, 0, 0xC000003E if _X86 else 0xC00000B7), allow, (load, 0, 0, 0)]
+    for number, shape in effects().items():
+        block = []
+        if shape.op == "open" and shape.flags is not None:
+            changes = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+            block = [(load, 0, 0, 16 + 8 * shape.flags), (if_any_bit, 1, 0, changes), allow]
+        elif shape.op in ("write", "sendmsg"):
+            fds = spared[:32] if shape.op == "write" else [handing_over]
+            block = [(load, 0, 0, 16), *(each for fd in fds for each in ((if_equal, 0, 1, fd), allow))]
+        program += [(if_equal, 0, len(block) + 1, number), *block, ask]
+    code = b"".join(struct.pack("HBBI", *instruction) for instruction in [*program, allow])
+    return _install(code, _NEW_LISTENER | (_ALL_THREADS if on_all_threads else 0))
+
+
 def listen(calls: dict[int, Syscall]) -> int:
     """Put a filter on this thread and on all that it starts, for good. Returns the descriptor of its listener."""
-    program = Buffer(code := _filter(calls))
+    return _install(_filter(calls), _NEW_LISTENER)
+
+
+def _install(code: bytes, flags: int) -> int:
+    program = Buffer(code)
     header = Buffer(struct.pack("HP", len(code) // 8, program.address))
 
     def install() -> int:
         try:
-            return call(_SECCOMP, 1, _NEW_LISTENER | _WAIT_KILLABLE, header.address)
+            return call(_SECCOMP, 1, flags | _WAIT_KILLABLE, header.address)
         except OSError:  # before Linux 5.19
-            return call(_SECCOMP, 1, _NEW_LISTENER, header.address)
+            return call(_SECCOMP, 1, flags, header.address)
 
     try:
         return install()

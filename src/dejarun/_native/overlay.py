@@ -14,11 +14,12 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from dejarun._engine import context
 from dejarun._engine.paths import is_within
 from dejarun._native import kernel
 from dejarun._native.kernel import Notice, Syscall
 from dejarun._native.places import Places, lineage, resolve
-from dejarun._native.watcher import LIVE_TOOLS, Caller, FileCall, Watcher
+from dejarun._native.watcher import FORKED, LIVE_TOOLS, Caller, FileCall, Watcher
 
 _REFUSED = -errno.EACCES
 _VERBS = {"stat": "look at", "readlink": "look at", "mkdir": "make the folder", "symlink": "make the link"}
@@ -68,6 +69,8 @@ class Overlay(Watcher):
         self._made: set[str] = set()
         self._without_content: dict[int, dict[str, Any]] = {}  # by inode
         self._touches: Counter[str] = Counter()
+        self._allowed_children: set[int] = set()
+        self._asking = 0  # the thread whose call is being decided
         os.mkdir(self._root)
         os.symlink(".", os.path.join(folder, "link"))  # stands for any link that is asked about
         self._lay_out(eras[0])
@@ -113,17 +116,31 @@ class Overlay(Watcher):
 
     # Sockets, programs and attributes
 
-    def _is_allowed_live(self) -> bool:
-        return self._rules.all_live or self.shared.numbers[LIVE_TOOLS] > 0
+    def _decide(self, notice: Notice) -> int | None:
+        self._asking = notice.thread
+        return super()._decide(notice)
+
+    def _is_allowed_live(self, caller: Caller) -> bool:
+        """A live tool opens the way for its own threads, and for native workers, which do not say whom they serve."""
+        if self._rules.all_live or not self.shared.numbers[LIVE_TOOLS]:
+            return self._rules.all_live
+        return caller.thread is None or caller.thread.id != self._asking or caller.thread.has_set(context.IN_LIVE_TOOL)
 
     def _refuse(self, caller: Caller, what: str) -> int | None:
-        if self._is_allowed_live():
+        if self._is_allowed_live(caller):
             self.tell(caller, "uncaptured", what)
             return None
         self.tell(caller, "refused", what)
         return _REFUSED
 
     def on_child(self, notice: Notice, shape: Syscall) -> int | None:
+        if not self._rules.offline and self._is_a_new_native_child(notice.thread):
+            is_a_file_call = shape.paths and shape.op not in ("execute", "attributes")
+            if is_a_file_call and not self._may_change_a_file(notice, shape):
+                return None
+            if (caller := self.native_caller(notice.thread)) and self._refuse(caller, "a new process"):
+                return _REFUSED
+            self._allowed_children.add(notice.thread)
         if shape.paths and shape.op not in ("execute", "attributes"):
             return None
         if shape.op == "attributes":
@@ -132,16 +149,34 @@ class Overlay(Watcher):
             self.tell(caller, "refused", "a new process")
         return _REFUSED if self._rules.offline else None
 
+    def _is_a_new_native_child(self, pid: int) -> bool:
+        """Python's own children are started by a thread that has no filter, or else by a fork that it announces."""
+        if self.shared.numbers[FORKED] or pid in self._allowed_children:
+            return False
+        with open(f"/proc/{pid}/status", "rb") as status:
+            fields = dict(line.partition(b":")[::2] for line in status)
+        if not self._allowed_children.isdisjoint((int(fields[b"Tgid"]), int(fields[b"PPid"]))):
+            self._allowed_children.add(pid)
+        return pid not in self._allowed_children
+
+    @staticmethod
+    def _may_change_a_file(notice: Notice, shape: Syscall) -> bool:
+        if shape.op != "open" or shape.flags is None:
+            return shape.op not in ("stat", "lstat", "readlink")
+        path = kernel.Memory(notice.thread).text(notice.args[shape.paths[0][1]])
+        return FileCall("open", [], notice.args[shape.flags], True).writes and not path.startswith(_ALWAYS_WRITABLE)
+
     def on_other(self, notice: Notice, shape: Syscall) -> int | None:
         if shape.op == "attributes":
             return self._on_attributes(notice, shape)
         caller, otherwise = self.native_caller(notice.thread), _REFUSED if self._rules.offline else None
-        if caller is None or shape.op == "sendmsg" or self.serves_a_boundary(notice.thread):
+        if caller is None or self.serves_a_boundary(notice.thread):
             return otherwise
         if shape.op in ("listen", "execute"):
             return self._refuse(caller, "a server socket" if shape.op == "listen" else "a new program")
         what = self.address(notice, shape)
-        if what is None or (caller.thread is None and not self._rules.offline and not self.is_tcp(notice)):
+        is_a_look_up = what in ("a DNS look-up", "a datagram socket")  # an event loop has threads of its own for those
+        if what is None or (caller.thread is None and not self._rules.offline and is_a_look_up):
             return otherwise
         return self._refuse(caller, what)
 
@@ -160,7 +195,7 @@ class Overlay(Watcher):
         known = resolve(self._as_the_program_knows(path), True, self._links.get)
         if is_within(path, self._scratch) or os.path.lexists(self._root + known):
             return 0
-        is_covered = self.places.is_state(known) and self._covers(FileCall("stat", [known], 0, True), known)
+        is_covered = self.places.is_state(known) and self._covers(caller, FileCall("stat", [known], 0, True), known)
         if is_covered or not os.path.lexists(known):  # it fails as it would on the disk
             return -errno.ENOENT
         return self._refuse(caller, f"an attempt to change the attributes of {known}")
@@ -187,7 +222,7 @@ class Overlay(Watcher):
             self._touches[path] += 1
             while (waiting := self._eras.get(path)) and self._touches[path] >= waiting[0].touch:
                 self._lay_out(waiting.pop(0))
-        unknown = next((path for path in paths if not self._covers(call, path)), None)
+        unknown = next((path for path in paths if not self._covers(caller, call, path)), None)
         if unknown is not None:
             return self._on_unknown(caller, call, unknown)
         try:
@@ -195,7 +230,7 @@ class Overlay(Watcher):
         except OSError as error:
             return -(error.errno or errno.EIO)
 
-    def _covers(self, call: FileCall, path: str) -> bool:
+    def _covers(self, caller: Caller, call: FileCall, path: str) -> bool:
         """Whether the tape can answer for a path. Stores name new files at random, so their folder counts."""
         above = lineage(path)
         if not self._made.isdisjoint(above):
@@ -207,7 +242,7 @@ class Overlay(Watcher):
             return self._kind(path) == "listed"
         if call.writes and not (call.op == "mkdir" and is_here):
             if path in self._written or (self._rules.was_watched and self.places.is_private(path) and not is_known):
-                return path in self._written or not self._is_allowed_live()
+                return path in self._written or not self._is_allowed_live(caller)
             return os.path.dirname(path) in self._written_in and (is_known or not os.path.lexists(path))
         return is_known or (os.path.dirname(path) in self._written_in and not os.path.lexists(path))
 

@@ -112,6 +112,9 @@ class Thread(NamedTuple):
 
     def is_live(self, variables: int | None = None) -> bool:
         """Whether it is on the live side of a boundary: the value of `context.LIVE` in its current context."""
+        return self.has_set(context.LIVE, variables)
+
+    def has_set(self, variable: contextvars.ContextVar[bool], variables: int | None = None) -> bool:
         words, layout = self.stacks.words, self.stacks.layout
         if not (variables := variables or self.state[layout.context]):
             return False
@@ -125,7 +128,7 @@ class Thread(NamedTuple):
                 continue
             pairs = words(node + 32, min(head[2], 64))
             for key, value in zip(pairs[::2], pairs[1::2], strict=False):
-                if key == id(context.LIVE):
+                if key == id(variable):
                     return value == id(True)
                 if not key:
                     nodes.append(value)

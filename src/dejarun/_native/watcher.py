@@ -30,7 +30,7 @@ from dejarun._native.places import Places
 from dejarun._native.stacks import Layout, Stacks, Thread
 
 # The numbers that are shared. The watcher writes the first two, and the program the others.
-TOLD, BROKEN, TOOLS_BEGUN, LIVE_TOOLS, FORKED, ENDED = range(6)
+TOLD, BROKEN, TOOLS_BEGUN, LIVE_TOOLS, FORKED, ENDED, FENCED = range(7)
 _AT_SYMLINK_NOFOLLOW = 0x100
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _ANY_CHILD = 0x40000000  # `__WALL`: a clone is no ordinary child
@@ -297,6 +297,10 @@ class Watcher(ABC):
     def address(self, notice: Notice, shape: Syscall) -> str | None:
         """What a socket is being addressed to, in words. None for what only asks the system about itself."""
         pointer, size = notice.args[1:3] if shape.op == "connect" else notice.args[4:6]
+        if shape.op == "sendmsg":  # the first two fields of its header
+            pointer, size = self.stacks.words(notice.args[1], 2)
+            if not pointer:
+                return None
         data = self.memory.read(pointer, min(size & 0xFFFFFFFF, 128)).ljust(24, b"\0")
         family, port = int.from_bytes(data[:2], sys.byteorder), int.from_bytes(data[2:4])
         if family == _socket.AF_UNIX:

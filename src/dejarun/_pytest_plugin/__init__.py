@@ -43,7 +43,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         _pin_hash_seed(early_config)
         from dejarun._pytest_plugin import setting_up
 
-        setting_up.prepare([] if options.dejarun == "record" else folders)
+        setting_up.prepare([] if options.dejarun == "record" else folders, os.path.realpath(early_config.rootpath))
     yield
 
 
@@ -122,6 +122,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 
         if not session.config.pluginmanager.is_registered(hooks):
             session.config.pluginmanager.register(hooks, "dejarun-taping")
+        session.config.stash[hooks.FIXTURES] = hooks.WideFixtures(session)
     if (setting_up := sys.modules.get(f"{__name__}.setting_up")) is not None:
         setting_up.keys.offered = False
 

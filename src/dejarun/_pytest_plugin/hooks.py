@@ -5,24 +5,31 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Generator
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from dejarun._engine import context, frames
+from dejarun._engine import context, frames, seal_bystanders
 from dejarun._errors import DejarunError
 from dejarun._pytest_plugin import is_taped, setting_up
 from dejarun._pytest_plugin.taped_test import TapedTest
+from dejarun._pytest_plugin.wide_fixtures import WideFixtures as WideFixtures
+from dejarun._pytest_plugin.wrapping import wrap
 
+FIXTURES = pytest.StashKey[WideFixtures]()
 TEST = pytest.StashKey[TapedTest]()
 _PROBLEM = pytest.StashKey[str]()
 _OUTCOME = pytest.StashKey[str]()
+# pytest's own fixtures that call the project's `setup_module`, `setUpClass` and the like.
+_CALL_THE_PROJECT = ("_xunit_", "_unittest_setUpClass_", "_unittest_setup_method_")
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
     setting_up.keys.offered = is_taped(item)
+    seal_bystanders.lingering &= is_taped(item)
     try:
         return (yield)
     finally:
@@ -38,7 +45,10 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     if is_taped(item):
         item.stash[_OUTCOME] = "passed"
         try:
-            item.stash[TEST] = TapedTest(item)
+            test = item.stash[TEST] = TapedTest(item, item.config.stash[FIXTURES].token)
+            seal_bystanders.lingering = not (test.records or test.is_all_live)
+            if not test.is_all_live:
+                item.config.stash[FIXTURES].before(item)
         except DejarunError as error:
             item.stash[_PROBLEM] = f"dejarun: {error}"
             raise pytest.fail.Exception(item.stash[_PROBLEM], pytrace=False) from None
@@ -46,24 +56,56 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)  # before an async plugin turns the function into a plain one
 def pytest_fixture_setup(fixturedef: Any, request: Any) -> Generator[None, object, object]:
-    """A fixture of a wider scope runs for whichever test comes first, so it can be on no test's tape."""
-    test = request._pyfuncitem.stash.get(TEST, None)
-    if test is None or test.finished:
-        return (yield)
-    function = fixturedef.func
+    """A fixture of a wider scope runs for whichever test comes first, so it has tapes of its own."""
+    item, function = request._pyfuncitem, fixturedef.func
+    if (test := item.stash.get(TEST, None)) is not None and test.finished:
+        test = None
     file = getattr(inspect.unwrap(function), "__globals__", {}).get("__file__")
-    if fixturedef.scope == "function" and file and frames.owner_of(file) == frames.USER:
+    is_own = (file and frames.owner_of(file) == frames.USER) or fixturedef.argname.startswith(_CALL_THE_PROJECT)
+    if is_own and fixturedef.scope != "function":
+        _tape_wide_fixture(fixturedef, request, test)
+    elif is_own and test is not None:
         fixturedef.func = test.wrap(function)
         _tape_finalizers(test, request)
     previous = context.enter(None)  # the test itself may have asked for it
     try:
         value = yield
-        if fixturedef.argname == "tmp_path" and isinstance(value, Path):
+        if fixturedef.argname == "tmp_path_factory":
+            seal_bystanders.throwaway.add(str(item.config._tmp_path_factory.getbasetemp()))
+        if test is not None and fixturedef.argname == "tmp_path" and isinstance(value, Path):
             test.note_folder("tmp_path", value)
         return value
     finally:
         fixturedef.func = function
         context.enter(previous)
+
+
+def _tape_wide_fixture(fixturedef: Any, request: Any, test: TapedTest | None) -> None:
+    item, add = request._pyfuncitem, request.addfinalizer
+    fixtures = item.config.stash[FIXTURES]
+    if (instance := fixtures.begin(fixturedef, request, item, test is not None and test.is_all_live)) is None:
+        return
+    part = partial(fixtures.part, instance, item)
+
+    def addfinalizer(finalizer: Callable[[], object]) -> None:
+        add(wrap(finalizer, part) if instance.is_running else finalizer)
+
+    fixturedef.func, request.addfinalizer = wrap(fixturedef.func, part), addfinalizer
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_teardown(item: pytest.Item, nextitem: pytest.Item | None) -> None:
+    """Wider fixtures are seen to after the test's own, and before pytest leaves their scope."""
+    after = partial(item.config.stash[FIXTURES].after, item, nextitem)
+    if (own := item.session._setupstate.stack.get(item)) is None:  # it was skipped
+        after()
+    else:
+        own[0].insert(0, after)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    session.config.stash[FIXTURES].finish()
 
 
 def _tape_finalizers(test: TapedTest, request: Any) -> None:

@@ -11,8 +11,9 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
-from dejarun import _boundaries
+from dejarun import _boundaries, _session
 from dejarun._boundaries._patching import wrap
+from dejarun._boundaries.native import blocks
 from dejarun._engine import context, frames
 from dejarun._errors import TapeError
 from dejarun._tape.opening import read_header
@@ -42,13 +43,14 @@ class _Keys:
 keys = _Keys()
 
 
-def prepare(folders: list[Path]) -> None:
+def prepare(folders: list[Path], project: str) -> None:
     """Patch before the project is imported, so that its modules see the same whichever test comes first."""
     _boundaries.install()
     if folders:
         keys.folders, keys.offered = folders, True
         vars(keys).pop("names", None)
         _offer_keys()
+        blocks.raise_before_threads(project, _session.make_scratch, _session.remove_scratch)
 
 
 @cache

@@ -8,11 +8,9 @@ import re
 import shlex
 import shutil
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import wraps
 from pathlib import Path
-from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -22,7 +20,7 @@ from dejarun._engine import context
 from dejarun._engine.player import Player
 from dejarun._engine.recorder import Recorder
 from dejarun._errors import DejarunError, Divergence
-from dejarun._pytest_plugin import first_use, names, project_of, setting_up
+from dejarun._pytest_plugin import first_use, names, project_of, setting_up, wide_fixtures, wrapping
 from dejarun._tape import store
 from dejarun._tape.records import Fact
 
@@ -67,8 +65,9 @@ def _as_keywords(text: str) -> str:
 class TapedTest:
     """Attributes: `said`, for the summary; `has_teardown`, whether any of the project's code runs after the body."""
 
-    def __init__(self, item: pytest.Item) -> None:
-        self._item, self._project = item, project_of(item)
+    def __init__(self, item: pytest.Item, token: str) -> None:
+        """`token` names the tapes of the wider fixtures that are recorded in this process."""
+        self._item, self._project, self._token = item, project_of(item), token
         self._changes = _changes_of(item)
         named = self._changes.pop("tape", None)
         self._is_named = bool(named)
@@ -77,6 +76,7 @@ class TapedTest:
         self.is_readable = "dejarun_tape" in getattr(item, "fixturenames", ())
         self.said: list[str] = []
         self.has_teardown = self.is_running = self.is_reported = self.finished = False
+        self._depth = 0
         self._undo = ExitStack()
         self._scratch = _session.make_scratch()
         self._undo.callback(_session.remove_scratch, self._scratch)
@@ -104,6 +104,7 @@ class TapedTest:
             self._block = _api.RecordBlock(self._written)
             self._block.header = {"pytest_variables": sorted(filter(setting_up.is_key, os.environ))}
             self._block.header["labels"] = {"test": self._item.nodeid}
+            self._block.header[wide_fixtures.TOKEN] = self._token
             self._block.is_quiet = True
         elif not self.path.exists():
             raise DejarunError(f"there is no tape {self.shown}. To make it, with live calls: {self._record_command()}")
@@ -115,6 +116,7 @@ class TapedTest:
         outer = context.here()
         self._block.__enter__()
         lane = context.enter(outer)
+        self._seal_the_rest(False)
         assert lane is not None
         self._lane, self.run = lane, lane.run
         vars(self.run).update(output=lambda data: None)  # what reaches stdout depends on pytest's capture mode
@@ -129,6 +131,16 @@ class TapedTest:
                 self.run.facts("env").setdefault(name, setting_up.STAND_IN)
             self._undo.callback(_reset_timezone)
             _surroundings.restore_timezone(self.run.recording.header)
+
+    @property
+    def is_all_live(self) -> bool:
+        return isinstance(self.run, Player) and "all" in self.run.changes.live
+
+    def _seal_the_rest(self, on: bool) -> None:
+        """Between the project's own functions, pytest and its plugins work as ever."""
+        if isinstance(self._block, _api.ReplayBlock):
+            self._block.seal_the_rest(on)
+            self._block.notice_native_code()
 
     def _record_command(self) -> str:
         import shlex
@@ -145,6 +157,8 @@ class TapedTest:
     @contextmanager
     def inside(self) -> Iterator[None]:
         __tracebackhide__ = True
+        self._depth += 1
+        self._seal_the_rest(not self.finished)
         previous = context.enter(self._lane)
         try:
             yield
@@ -152,48 +166,13 @@ class TapedTest:
             raise pytest.fail.Exception(str(divergence), pytrace=False) from None
         finally:
             context.enter(previous)
+            self._depth -= 1
+            self._seal_the_rest(self._depth > 0)
 
     def wrap(self, function: Any) -> Callable[..., Any]:
-        """A function of the same kind, which runs on the tape. A coroutine joins it in whichever task awaits it."""
-        if isinstance(function, MethodType):
-            return MethodType(self.wrap(function.__func__), function.__self__)
-
-        def plain(*args: Any, **kwargs: Any) -> Any:
-            __tracebackhide__ = True
-            with self.inside():
-                return function(*args, **kwargs)
-
-        async def coroutine(*args: Any, **kwargs: Any) -> Any:
-            __tracebackhide__ = True
-            with self.inside():
-                return await function(*args, **kwargs)
-
-        def generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
-            __tracebackhide__ = self.has_teardown = True
-            values = function(*args, **kwargs)
-            while True:
-                with self.inside():
-                    value = next(values, values)
-                if value is values:
-                    return
-                yield value
-
-        async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-            __tracebackhide__ = self.has_teardown = True
-            values = function(*args, **kwargs)
-            while True:
-                with self.inside():
-                    value = await anext(values, values)
-                if value is values:
-                    return
-                yield value
-
-        kinds: list[tuple[Callable[[Any], bool], Callable[..., Any]]] = [
-            (inspect.iscoroutinefunction, coroutine),
-            (inspect.isgeneratorfunction, generator),
-            (inspect.isasyncgenfunction, async_generator),
-        ]
-        return wraps(function)(next((wrapper for fits, wrapper in kinds if fits(function)), plain))
+        """A function of the same kind, which runs on the tape."""
+        self.has_teardown |= inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+        return wrapping.wrap(function, self.inside)
 
     def end_body(self) -> None:
         """Find now what the body left unused, so that the test fails, rather than its teardown."""

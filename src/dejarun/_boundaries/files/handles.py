@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from dejarun._boundaries.files import contents
+from dejarun._boundaries.files import contents, older
 from dejarun._boundaries.files.callers import Caller, is_program
 from dejarun._boundaries.files.shapes import Shape
 from dejarun._boundaries.files.state import Files, Place, signature
@@ -152,6 +152,8 @@ class Handle:
     def finish(self) -> None:
         """The run is ending with this file open: what waits in its buffer was written by the run."""
         self._finishing = True
+        if self.flags & os.O_ACCMODE:
+            older.left_open(self.identity, self.place.portable)
         if self.outer and (outer := self.outer()) and self.flags & os.O_ACCMODE and not self.stream:
             with suppress(OSError, ValueError, RuntimeError):
                 outer.flush()
@@ -257,19 +259,23 @@ def _read(lane: Lane, files: Files, real: Any, fd: int, *args: Any) -> Any:
 
 def _write(lane: Lane, files: Files, real: Any, fd: int, data: Any) -> Any:
     handle = files.handle(fd)
-    return real(fd, data) if handle is None else handle.write(data, lambda: real(fd, data))
+    if handle is None:
+        return older.change(lane, files, fd, "write", data, lambda: real(fd, data))
+    return handle.write(data, lambda: real(fd, data))
 
 
 def _pwrite(lane: Lane, files: Files, real: Any, fd: int, data: Any, offset: int) -> Any:
     handle = files.handle(fd)
     if handle is None:
-        return real(fd, data, offset)
+        return older.change(lane, files, fd, "write", data, lambda: real(fd, data, offset))
     return handle.write(data, lambda: real(fd, data, offset), offset=offset)
 
 
 def _writev(lane: Lane, files: Files, real: Any, fd: int, buffers: Any) -> Any:
     handle = files.handle(fd)
-    return real(fd, buffers) if handle is None else handle.write(b"".join(buffers), lambda: real(fd, buffers))
+    if handle is None:
+        return older.change(lane, files, fd, "write", b"".join(buffers), lambda: real(fd, buffers))
+    return handle.write(b"".join(buffers), lambda: real(fd, buffers))
 
 
 def _ftruncate(lane: Lane, files: Files, real: Any, fd: int, size: int) -> None:
@@ -278,7 +284,10 @@ def _ftruncate(lane: Lane, files: Files, real: Any, fd: int, size: int) -> None:
             real(fd, size)
 
     handle = files.handle(fd)
-    real(fd, size) if handle is None else handle.write(size, live, "truncate")
+    if handle is None:
+        older.change(lane, files, fd, "truncate", size, lambda: real(fd, size))
+    else:
+        handle.write(size, live, "truncate")
 
 
 def _close(lane: Lane, files: Files, real: Any, fd: int) -> None:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from dejarun._boundaries import stdin, stdout
-from dejarun._boundaries.files import answers, contents
+from dejarun._boundaries.files import answers, contents, older
 from dejarun._boundaries.files.callers import Caller, is_program, was_given
 from dejarun._boundaries.files.handles import FileIO, Handle
 from dejarun._boundaries.files.shapes import Shape
@@ -60,6 +60,8 @@ def io_open(
             stream = real(*arguments, opener)
             if file in (0, 1):
                 (stdout if file else stdin).tap(stream)
+            elif lane.run.set_up().state(older.Older).find(file):
+                older.watch(stream)
             else:
                 descriptors.opened(lane, file, stream)
             return stream

@@ -14,6 +14,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from dejarun._boundaries.native import unfenced
 from dejarun._engine import context, frames, native_modules, seal, seal_kernel
 from dejarun._tape.records import NATIVE
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from dejarun._engine.run import Run, Scope
 
 T = TypeVar("T")
-_NEW_THREAD = ("_thread.start_new_thread", "_thread.start_joinable_thread")
+NEW_THREAD = ("_thread.start_new_thread", "_thread.start_joinable_thread")
 watch: Watch | None = None  # if a run takes up this whole process
 
 
@@ -95,16 +96,17 @@ class Watch:
             return
         run.at_finish(self._finish)
         if self._why_not is not None:
-            return
+            return unfenced.notice_c_calls()
         watch = self
         if run.shadow is None:
             run.declare(NATIVE, "watched", True)
-        if any(native_modules.may_do_io(name) for name in native_modules.loaded()):
+        # A live fork has no other fence, and Python's own extension modules can write too.
+        if run.goes_live or any(native_modules.may_do_io(name) for name in native_modules.loaded()):
             return self._start()
         self._on("import", lambda name, file, *_: native_modules.is_one(name, file) and native_modules.may_do_io(name))
         self._on("ctypes.dlsym", lambda library, _: context.here() is not None and type(library).__name__ != "PyDLL")
         self._on("open", lambda *_: frames.owner(sys._getframe(3)) >= frames.LIBRARY)  # as by `io.FileIO`
-        for event in _NEW_THREAD:
+        for event in NEW_THREAD:
             self._on(event, lambda *_: True)
 
     def _on(self, event: str, is_time: Callable[..., bool]) -> None:
@@ -152,6 +154,10 @@ class Watch:
                 self._why_not = getattr(error, "strerror", None) or str(error) or repr(error)
         if self._why_not is not None and self.run.shadow is None:
             self.run.declare(NATIVE, "watched", False)
+
+    @property
+    def is_watching(self) -> bool:
+        return self._hearing is not None
 
     def hear(self) -> None:
         if self._hearing is not None:

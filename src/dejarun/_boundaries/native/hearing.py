@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from dejarun._engine.seam import Call, Crossing
 
 Event = dict[str, Any]
-WRAP = "put `@dejarun.boundary` on the function that does this"
 
 
 class Hearing(ABC):

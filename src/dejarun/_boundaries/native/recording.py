@@ -9,7 +9,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from dejarun._boundaries.files import secret_files
-from dejarun._boundaries.native.hearing import WRAP, Event, Hearing
+from dejarun._boundaries.native.hearing import Event, Hearing
+from dejarun._boundaries.native.unfenced import WRAP
 from dejarun._engine import context, culprits
 from dejarun._native.copying import Copier
 from dejarun._native.watcher import BROKEN, ENDED

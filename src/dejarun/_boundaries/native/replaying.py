@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from dejarun._boundaries.files.state import Files
-from dejarun._boundaries.native.hearing import WRAP, Event, Hearing
+from dejarun._boundaries.native.hearing import Event, Hearing
+from dejarun._boundaries.native.unfenced import WRAP
 from dejarun._engine import context, culprits, seal
 from dejarun._engine.likely_causes import NativeCalls
 from dejarun._engine.paths import is_within

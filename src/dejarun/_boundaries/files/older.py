@@ -1,0 +1,269 @@
+"""Descriptors that were open before the run: a file or log handler made at import, or the `3>>ledger` of a shell.
+
+What the run writes to one is taped and compared like any other write, and a replay does not deliver it. The file
+objects are changed in place and for good, and act as ever for code that is in no run.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import io
+import os
+import stat
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from dejarun._boundaries._patching import live_objects
+from dejarun._boundaries.files import callers
+from dejarun._boundaries.files.patching import Patch
+from dejarun._engine import context, seal, seal_bystanders
+from dejarun._engine.seam import Call, Crossing, NotOnTape
+from dejarun._tape.records import Data
+
+if TYPE_CHECKING:
+    from dejarun._boundaries.files.state import Files
+    from dejarun._engine.run import Lane, Run
+
+T = TypeVar("T")
+_Identity = tuple[int, int]
+_FACTS = "file.older"
+_WRAP = "open it inside the block, or put `@dejarun.boundary` on the function that does this"
+_BUFFERS = (io.BufferedWriter, io.BufferedRandom)
+_fstat = os.fstat
+_left_open: dict[_Identity, str] = {}  # the files that earlier runs opened -> the paths that they gave
+_searched: set[tuple[int, _Identity]] = set()  # descriptors whose file objects have been looked for
+_watched: weakref.WeakSet[Any] = weakref.WeakSet()  # file objects of each layer
+_running: list[Older] = []
+
+
+class _Descriptor(NamedTuple):
+    identity: _Identity
+    name: str
+    answers: bool  # a pipe or device, whose other end may be expected to react
+
+
+def _identity(status: os.stat_result) -> _Identity:
+    return status.st_dev, status.st_ino
+
+
+def left_open(status: os.stat_result, portable: str) -> None:
+    """A run ends with this file open. In a replay it is a nameless copy, so later runs need to be told its path."""
+    _left_open[_identity(status)] = portable
+
+
+def _open_now() -> dict[int, tuple[os.stat_result, int]]:
+    """Each descriptor's status, and its mode of access."""
+    found = {}
+    for fd in map(int, os.listdir("/dev/fd")):
+        with suppress(OSError):
+            found[fd] = _fstat(fd), fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
+    return found
+
+
+def _path_of(fd: int) -> str:
+    if hasattr(fcntl, "F_GETPATH"):
+        with suppress(OSError):
+            return os.fsdecode(fcntl.fcntl(fd, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+    return os.path.realpath(f"/dev/fd/{fd}")
+
+
+def _writable() -> dict[int, os.stat_result]:
+    """The descriptors that lead out of the process, other than to its standard streams or to a terminal."""
+    descriptors = _open_now()
+    own = {_identity(status) for fd, (status, _) in descriptors.items() if fd <= 2}
+    own |= {_identity(s) for s, mode in descriptors.values() if mode == os.O_RDONLY and stat.S_ISFIFO(s.st_mode)}
+    return {
+        fd: status
+        for fd, (status, mode) in descriptors.items()
+        if mode != os.O_RDONLY
+        and stat.S_IFMT(status.st_mode)
+        and _identity(status) not in own
+        and not seal.is_harmless_device(_path_of(fd))
+    }
+
+
+def inherited() -> list[int]:
+    """The descriptors that the process was started with, and can write to."""
+    return [fd for fd in _writable() if os.get_inheritable(fd)]
+
+
+def disconnect(fd: int, scratch: str) -> None:
+    """Make a descriptor lead nowhere, even for native code. A file that can be read too is replaced by a copy."""
+    is_file = False
+    with suppress(OSError):
+        is_file = stat.S_ISREG(_fstat(fd).st_mode) and fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDWR
+    stand_in = os.open(os.path.join(scratch, f"descriptor-{fd}"), os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
+    if is_file:
+        size = 0
+        while piece := os.pread(fd, 1 << 20, size):
+            size += os.write(stand_in, piece)
+        os.lseek(stand_in, os.lseek(fd, 0, os.SEEK_CUR), os.SEEK_SET)
+    if stand_in != fd:
+        os.dup2(stand_in, fd)
+        os.close(stand_in)
+    os.set_inheritable(fd, True)
+
+
+def guard_process(run: Run, fds: list[int], stay_real: bool = True) -> None:
+    """For a run that takes up the process, and has inherited `fds`."""
+    if run.shadow is not None:  # the recording's are there again, if their numbers are free
+        taken = _open_now()
+        missing = [fd for fd in run.facts(_FACTS).get("inherited", ()) if fd in range(3, 1024) and fd not in taken]
+        for fd in [*missing, *(() if stay_real else fds)]:
+            disconnect(fd, run.shadow)
+        fds = [*fds, *missing]
+    if fds:
+        run.declare(_FACTS, "inherited", fds)
+        run.state(Older).begin({fd: _Descriptor(_identity(_fstat(fd)), f"/dev/fd/{fd}", False) for fd in fds})
+
+
+def guard_block(run: Run) -> None:
+    found = {}
+    for fd, status in _writable().items():
+        identity, is_file, path = _identity(status), stat.S_ISREG(status.st_mode), _path_of(fd)
+        name = _left_open.get(identity) or run.paths.portable(path)
+        is_nameless = is_file and not status.st_nlink and identity not in _left_open
+        if not (is_nameless or stat.S_ISSOCK(status.st_mode) or seal_bystanders.is_throwaway(path)):
+            found[fd] = _Descriptor(identity, "a pipe" if stat.S_ISFIFO(status.st_mode) else name, not is_file)
+    _searched.intersection_update(wanted := {(fd, each.identity) for fd, each in found.items()})
+    # A number and an inode may both be used again, so a watched object that has closed is a reason to look anew.
+    if not wanted <= _searched or any(_fd_of(file) is None for file in list(_watched)):
+        _searched.update(wanted)
+        _watched.difference_update([file for file in list(_watched) if _fd_of(file) is None])
+        for each in live_objects():
+            if issubclass(type(each), (io.FileIO, io.TextIOWrapper, *_BUFFERS)) and _fd_of(each) in found:
+                watch(each)
+    run.state(Older).begin(found)
+
+
+def _fd_of(file: Any) -> int | None:
+    try:
+        return int(file.fileno())
+    except (OSError, ValueError):
+        return None
+
+
+def watch(file: Any) -> None:
+    """Show the run each write to a file object, at once. Nothing refers back to it, so it closes when it is dropped."""
+    if file in _watched:
+        return
+    _watched.add(file)
+    weakref.finalize(file, _searched.clear).atexit = False
+    if isinstance(file, io.TextIOWrapper):
+        with context.live(), suppress(OSError):
+            file.reconfigure(write_through=True)
+        return watch(file.buffer)
+    if isinstance(file, _BUFFERS):
+        _flush_each_write(file)
+        return watch(file.raw)
+    if isinstance(file, io.FileIO):
+        for op in ("write", "truncate"):
+            _divert(file, op)
+    return None
+
+
+def _flush_each_write(buffer: Any) -> None:
+    """A buffer must not mix what a run wrote with what others did."""
+    reference, kind = weakref.ref(buffer), type(buffer)
+
+    def write(data: Any, /) -> Any:
+        written = kind.write(reference(), data)
+        if _running:
+            kind.flush(reference())
+        return written
+
+    buffer.write = write
+
+
+def _divert(raw: Any, op: str) -> None:
+    reference, method, earlier, fd = weakref.ref(raw), getattr(type(raw), op), vars(raw).get(op), raw.fileno()
+
+    def really(value: Any = None, /) -> Any:
+        if op == "write" and is_kept_from_a_bystander(fd):
+            return memoryview(value).nbytes
+        return earlier(value) if earlier else method(reference(), value)
+
+    def within_a_run(lane: Lane, files: Files, real: Any, value: Any = None) -> Any:
+        return change(lane, files, fd, op, value, lambda: real(value))
+
+    setattr(raw, op, Patch(really, within_a_run, "_io"))
+
+
+def is_kept_from_a_bystander(fd: int) -> bool:
+    """Whether a write by code that is in no run is a line of a log, to be left out. Raises for its other writes."""
+    if not seal_bystanders.is_sealed():
+        return False
+    found = next(filter(None, (older.find(fd) for older in list(_running) if older.run.shadow)), None)
+    if found is None or callers.find(found.name) is callers.Caller.LOG:
+        return found is not None
+    if seal_bystanders.is_sealed(libraries_too=False):
+        raise seal_bystanders.refuse(f"an attempt to write to {found.name}")
+    return False
+
+
+def change(lane: Lane, files: Files, fd: int, op: str, value: Any, really: Callable[[], T]) -> T:
+    """Write to a descriptor that the run did not open, or truncate it."""
+    older = lane.run.set_up().state(Older)
+    if (descriptor := older.find(fd)) is None:
+        return really()
+    caller = callers.find(descriptor.name)
+    if descriptor.answers and callers.is_program(caller):
+        lane.run.uncaptured(f"a write to {descriptor.name} from before the block", _WRAP)
+        return really()
+    result: Any = memoryview(value).nbytes if op == "write" else value
+    crossing = older.crossing(lane, descriptor.name) if callers.is_program(caller) else None
+    if files.shadow is None:
+        with context.live():
+            result = really()
+    if crossing is not None and (op != "write" or result):
+        crossing.send(op, bytes(value)[:result] if op == "write" else value, lambda: None)
+    return result  # type: ignore[no-any-return]
+
+
+class Older:
+    """The descriptors that one run found open."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.descriptors: dict[int, _Descriptor] = {}
+        self._crossings: dict[str, Crossing | None] = {}
+        self._is_compared = run.shadow is None or bool(run.facts(_FACTS).get("taped"))
+
+    def begin(self, descriptors: dict[int, _Descriptor]) -> None:
+        self.descriptors = descriptors
+        self.run.declare(_FACTS, "taped", True)
+        self._flush()
+        _running.append(self)
+        self.run.at_finish(self._finish)
+
+    def find(self, fd: int) -> _Descriptor | None:
+        if (found := self.descriptors.get(fd)) is not None:
+            with suppress(OSError):
+                return found if _identity(_fstat(fd)) == found.identity else None
+        return None
+
+    def crossing(self, lane: Lane, name: str) -> Crossing | None:
+        """One step holds all that goes to a file. None on a tape from before such writes were taped."""
+        if name not in self._crossings:
+            request: dict[str, Data] = {"op": "write", "path": name, "flags": ["append", "older"]}
+            try:
+                crossing = lane.begin(Call("file", f"append to {name}", request, optional=not self._is_compared))
+                crossing.answer("result", lambda: None, last=True)
+                self._crossings[name] = crossing
+            except NotOnTape:
+                self._crossings[name] = None
+        return self._crossings[name]
+
+    def _flush(self) -> None:
+        for file in list(_watched):
+            if isinstance(file, _BUFFERS) and (fd := _fd_of(file)) is not None and self.find(fd):
+                with suppress(OSError, ValueError, RuntimeError):
+                    file.flush()
+
+    def _finish(self) -> None:
+        try:
+            self._flush()
+        finally:
+            _running.remove(self)

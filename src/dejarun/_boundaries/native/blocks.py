@@ -1,0 +1,145 @@
+"""The program's side of the fence that keeps native code from acting in a replayed block or test."""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import json
+import os
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from dejarun._boundaries import native
+from dejarun._boundaries.native.unfenced import WRAP
+from dejarun._engine import context, culprits, native_modules, seal, seal_bystanders, seal_kernel
+from dejarun._engine.culprits import Frame
+
+if TYPE_CHECKING:
+    from dejarun._native.fence import Fence
+
+_lock = _thread.RLock()
+_fence: Fence | None = None
+_has_tried = _is_early = False
+_generation = context.generation
+_shifts: list[Shift] = []
+
+
+def raise_before_threads(project: str, new_folder: Callable[[], str], remove: Callable[[str], object]) -> None:
+    """Have the fence raised before the project starts a thread, or loads native code that could."""
+    global _is_early
+    if _is_early:
+        return
+    _is_early = True
+
+    def watch(event: str, is_time: Callable[..., bool]) -> None:
+        previous = seal._HANDLERS.get(event)
+
+        def handle(*args: Any) -> None:
+            if not _has_tried and is_time(*args):
+                raise_fence(project, new_folder, remove)
+            if previous is not None:
+                previous(*args)
+
+        seal.watch(event, handle)
+
+    seal.install()
+    watch("import", lambda name, file, *_: native_modules.is_one(name, file) and native_modules.may_do_io(name))
+    for event in native.NEW_THREAD:
+        watch(event, lambda *_: True)
+
+
+def raise_fence(project: str, new_folder: Callable[[], str], remove: Callable[[str], object]) -> bool:
+    """Start the watcher, once in a process. Returns whether there is one."""
+    global _fence, _has_tried, _generation
+    with _lock, context.live():
+        if not _has_tried and seal_kernel.can_ask_a_watcher() and context.process_lane() is None:
+            _has_tried, _generation = True, context.generation
+            with suppress(OSError, ValueError):  # the system forbids it, or the process has a watcher already
+                folder = new_folder()
+                atexit.register(lambda: _generation == context.generation and remove(folder))
+                _fence = _raised(project, folder)
+        _has_tried = True
+    return _fence is not None and _generation == context.generation
+
+
+def _raised(project: str, folder: str) -> Fence:
+    from dejarun._boundaries.native import sparing
+    from dejarun._native.fence import Fence
+    from dejarun._native.places import Places
+
+    # Only one thread, or all of them, can be given a filter. In the first case children are spared it.
+    on_all_threads = not _is_early and len(os.listdir("/proc/self/task")) > 1
+    fence = Fence(folder, Places(project, folder))
+    fence.raise_(on_all_threads, _captured_streams(), object if on_all_threads else sparing.start_unfiltered_thread)
+    sparing.spare_python(object)
+    return fence
+
+
+def _captured_streams() -> list[int]:
+    """The standard streams, and the nameless files in which pytest collects them."""
+    found = [0, 1, 2]
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        with suppress(OSError):
+            status = os.fstat(fd)
+            found += [fd] * (stat.S_ISREG(status.st_mode) and not status.st_nlink)
+    return found
+
+
+class Shift:
+    """A time in which the fence is up. It may be broken off, and go on."""
+
+    def __init__(self) -> None:
+        self._thread = _thread.get_native_id()
+        self._heard = 0
+        self._events: list[dict[str, Any]] = []
+
+    def set(self, on: bool) -> None:
+        if _fence is None or _generation != context.generation or on == (self in _shifts):
+            return
+        from dejarun._native.watcher import FENCED, TOLD
+
+        with _lock, context.live():
+            if on:
+                with open(draft := os.path.join(_fence.folder, "throwaway.new"), "w") as file:
+                    json.dump(sorted(seal_bystanders.throwaway), file)
+                os.replace(draft, os.path.join(_fence.folder, "throwaway"))
+                self._heard = _fence.shared.numbers[TOLD]
+                _shifts.append(self)
+            else:
+                self._hear(_fence)
+                _shifts.remove(self)
+            _fence.shared.numbers[FENCED] = len(_shifts)
+
+    def _hear(self, fence: Fence) -> None:
+        from dejarun._native.watcher import TOLD
+
+        start, self._heard = self._heard, fence.shared.numbers[TOLD]
+        if start != self._heard:
+            with open(os.path.join(fence.folder, "events"), "rb") as file:
+                events = map(json.loads, os.pread(file.fileno(), self._heard - start, start).splitlines())
+            others = {shift._thread for shift in _shifts} - {self._thread}
+            self._events += [event for event in events if event["thread"] not in others]
+
+    def refused(self) -> tuple[str, list[Frame]] | None:
+        """The first thing that native code was refused, and the frames that asked for it."""
+        if _fence is not None and self in _shifts:
+            with _lock, context.live():
+                self._hear(_fence)
+        for event in self._events[:1]:
+            what = event["what"] if event["event"] == "fenced" else f"a call that could not be judged ({event['what']})"
+            return what, [Frame(*frame) for frame in event["frames"]]
+        return None
+
+    def explain(self, run: Any) -> list[str]:
+        """The lines of the divergence, if anything was refused."""
+        if (found := self.refused()) is None:
+            return []
+        what, frames = found
+        where = f" ({site})" if (site := culprits.site(run, frames)) else ""
+        return [
+            f"Refused: {what.replace(run.paths.project + '/', '')}, made by native code{where}",
+            "The tape of a block or a test cannot answer this, and a replay may not do it.",
+            f"Cure: {culprits.cure(run, WRAP, frames)[0]}, and record again",
+        ]

@@ -1,0 +1,162 @@
+"""The watcher of a process that outlives its replays, as one with blocks or marked tests does.
+
+Landlock cannot be lifted, and a block may use a store that is open already, which must never be half a copy. So this
+watcher makes no copies. While a replay runs it refuses what native code would change or send, and otherwise it lets
+every call go on.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import errno
+import gc
+import json
+import os
+import posix
+import re
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from dejarun._engine import frames
+from dejarun._engine.paths import is_within
+from dejarun._native import kernel
+from dejarun._native.kernel import Notice, Syscall
+from dejarun._native.watcher import FENCED, Caller, FileCall, Watcher
+
+_REFUSED = -errno.EACCES
+_SCRATCH = re.compile(r"/dejarun-[0-9a-f]{16}/|/__pycache__(/|$)")
+_VERBS = {"open": "write to", "mkdir": "make the folder", "symlink": "make the link", "attributes": "change"}
+_PATIENCE = 30.0
+
+
+class Fence(Watcher):
+    replays = False  # as in a recording, the program must go on if the watcher fails
+
+    def raise_(self, on_all_threads: bool, spared: list[int], before_the_filter: Callable[[], object]) -> None:
+        """As `start`, for a process that may have other threads. Writes to the descriptors `spared` are not watched."""
+        self.calls = kernel.effects()
+        self._children: set[int] = set()  # that may go on
+        ours, theirs = _socket.socketpair()
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", DeprecationWarning)
+                if (child := posix.fork()) == 0:
+                    self._wait_for_listener(theirs)
+            theirs.close()
+            with suppress(ChildProcessError):
+                posix.waitpid(child, 0)
+            ours.settimeout(_PATIENCE)
+            with suppress(OSError):
+                kernel.let_read_memory(int.from_bytes(ours.recv(4)))
+            ours.send(b"?")
+            if not ours.recv(1):
+                raise OSError("this system does not let one process read another's memory")
+            before_the_filter()
+            listener = kernel.listen_for_effects(spared, ours.fileno(), on_all_threads)
+            try:
+                ours.sendmsg([b"!"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, sys.byteorder))])
+            finally:
+                posix.close(listener)
+        finally:
+            ours.close()
+            theirs.close()
+
+    def _wait_for_listener(self, line: _socket.socket) -> NoReturn:
+        try:
+            gc.disable()
+            sys.settrace(None)
+            sys.setprofile(None)
+            setattr(threading.Thread, "start", lambda _: None)  # noqa: B010 - a library's fork handler may call it
+            _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+            if posix.fork() == 0:
+                posix.setsid()
+                line.settimeout(_PATIENCE)
+                line.send(posix.getpid().to_bytes(4))
+                line.recv(1)
+                self.memory.read(id(self), 8)
+                line.send(b"!")
+                handed = line.recvmsg(1, _socket.CMSG_SPACE(4))[1][0][2]
+                self._guard(kernel.Listener(int.from_bytes(handed[:4], sys.byteorder), self.shared.notice))
+        finally:
+            posix._exit(0)
+
+    def _decide(self, notice: Notice) -> int | None:
+        return super()._decide(notice) if self.shared.numbers[FENCED] else None
+
+    def _culprit(self, thread: int) -> Caller | None:
+        """A library's own Python thread, such as the one that keeps a notebook's history, is not the program."""
+        caller = self.native_caller(thread)
+        if caller is None or caller.thread is None or caller.thread.id != thread:
+            return caller
+        files = (file for file in caller.thread.files() if not file.startswith("<"))
+        return caller if any(frames.owner_of(os.path.abspath(file)) == frames.USER for file in files) else None
+
+    def _refuse(self, notice: Notice, what: str) -> int | None:
+        if (caller := self._culprit(notice.thread)) is None:
+            return None
+        self.tell(caller, "fenced", what)
+        return _REFUSED
+
+    def _is_harmless(self, path: str) -> bool:
+        is_a_cache = self.places.is_private(path) and "cache" in path.lower()
+        is_a_device = path.startswith(("/dev/", "/proc/")) and not self.places.is_state(path)
+        if is_a_cache or is_a_device or _SCRATCH.search(path):
+            return True
+        with open(os.path.join(self.folder, "throwaway"), "rb") as file:
+            return any(is_within(path, folder) for folder in json.load(file))
+
+    def on_file(self, notice: Notice, shape: Syscall, call: FileCall) -> int | None:
+        if not call.writes or call.flags & os.O_TMPFILE == os.O_TMPFILE:
+            return None
+        for given in call.paths:
+            parent, name = os.path.split(given.rstrip("/"))
+            path = os.path.realpath(given) if call.follows else os.path.join(os.path.realpath(parent), name)
+            is_idle = os.path.lexists(path) if call.op == "mkdir" else call.op == "remove" and not os.path.lexists(path)
+            if not (is_idle or self._is_harmless(given) or self._is_harmless(path)):
+                return self._refuse(notice, f"an attempt to {_VERBS.get(call.op, call.op)} {path}")
+        return None
+
+    def on_other(self, notice: Notice, shape: Syscall) -> int | None:
+        if shape.op == "execute":
+            return self._refuse(notice, "a new program")
+        if shape.op == "attributes" and notice.args[shape.paths[0][1]]:
+            try:
+                return self.on_file(notice, shape, self.file_call(notice, shape))
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+        if shape.op != "write" and shape.op != "attributes" and not self.serves_a_boundary(notice.thread):
+            has_address = shape.op != "sendto" or notice.args[4]
+            what = self.address(notice, shape) if has_address else None
+            if what is not None:
+                return None if what == "a DNS look-up" else self._refuse(notice, what)
+        return None if shape.op == "connect" else self._on_descriptor(notice)
+
+    def _on_descriptor(self, notice: Notice) -> int | None:
+        """A store or a client may have opened it long before the replay."""
+        try:
+            target = self.path_of(notice.thread, notice.args[0] & 0xFFFFFFFF)
+            streams = [self.path_of(notice.thread, fd) for fd in (1, 2)]
+        except OSError:
+            return None
+        if target.startswith("socket:"):
+            is_outward = self.is_tcp(notice) and not self.serves_a_boundary(notice.thread)
+            return self._refuse(notice, "a use of a connection from before the replay") if is_outward else None
+        if not target.startswith("/") or target.endswith(" (deleted)") or target in streams:
+            return None
+        return None if self._is_harmless(target) else self._refuse(notice, f"an attempt to write to {target}")
+
+    def on_child(self, notice: Notice, shape: Syscall) -> int | None:
+        if shape.op != "execute" or notice.thread in self._children:
+            return None
+        with open(f"/proc/{notice.thread}/stat", "rb") as status:
+            parent = int(status.read().rpartition(b")")[2].split()[1])
+        if parent == self.pid and (caller := self._waiting_caller()) and caller.thread is not None:
+            self.tell(caller, "fenced", "a new process")
+            return _REFUSED
+        self._children.add(notice.thread)
+        return None

@@ -1,0 +1,295 @@
+"""The project's fixtures of class, module, package and session scope, where marked tests need them.
+
+Such a fixture belongs to no one test, so each part of it (set-up, and each teardown) is a short run of its own. If it
+reached the world, these are kept as tapes in `fixtures/` beside the tests' tapes, named by a token that each test of
+the same recording has in its header. If it did not, it simply runs again, sealed.
+
+An unmarked test never gets a replayed fixture. A live one is put aside while marked tests use a replayed one.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from dejarun import _api, _session
+from dejarun._boundaries.native import blocks
+from dejarun._boundaries.native.unfenced import WRAP
+from dejarun._engine import context, seal_bystanders
+from dejarun._engine.recorder import Recorder
+from dejarun._engine.run import Lane
+from dejarun._engine.seam import Call, Crossing
+from dejarun._errors import DejarunError, Divergence, TapeError
+from dejarun._pytest_plugin import FOLDER, is_taped, names, project_of
+from dejarun._tape.opening import read_header
+
+TOKEN = "pytest_fixtures"  # a field of a test's header
+_SUBFOLDER = "fixtures"
+
+
+@dataclass
+class Instance:
+    """One value of a fixture, from its set-up to its teardown.
+
+    Attributes:
+        stem: How the names of its tapes begin.
+        tapes: Where its tapes are written or read, but for the number of the part. None if it is live.
+        acts: Its recording reached the world.
+        serves: It started a server of its own. Calls of that are on no tape, and reach nothing.
+        is_shared: An unmarked test has used it, so its teardown is live.
+        is_spoilt: It was refused something, so no other test may have it.
+        folders: Those of the recorded tests that used it.
+    """
+
+    definition: Any
+    request: Any
+    stem: str
+    tapes: Path | None = None
+    parts: int = 0
+    is_running: bool = False
+    acts: bool = False
+    serves: bool = False
+    is_shared: bool = False
+    is_spoilt: bool = False
+    folders: set[Path] = field(default_factory=set)
+
+
+def _stem(definition: Any, request: Any) -> str:
+    """Not from node ids, which change with the root folder. A folder of tapes is of one test file anyway."""
+    classes = [node.name for node in request.node.listchain() if isinstance(node, pytest.Class)]
+    same_name = request._pyfuncitem._fixtureinfo.name2fixturedefs.get(definition.argname, ())
+    overrides = same_name.index(definition) if definition in same_name else 0
+    digest = sha256(repr((classes, overrides, request.param_index)).encode()).hexdigest()[:8]
+    return f"{re.sub(r'[^a-z0-9]+', '_', definition.argname.lower()).strip('_')[:60]}-{digest}"
+
+
+def _folder_of(item: pytest.Item) -> Path:
+    return item.path.parent / FOLDER / item.path.stem / _SUBFOLDER
+
+
+def _token_on(tape: Path) -> str | None:
+    with suppress(TapeError):  # its own test will say so
+        token = read_header(str(tape)).get(TOKEN)
+        return token if isinstance(token, str) and re.fullmatch(r"[0-9a-f]+", token) else None
+    return None
+
+
+def _tapes_for(item: pytest.Item | None, stem: str) -> Path | None:
+    """The tapes of a fixture that were recorded together with a test's, if there are any."""
+    if item is None or not is_taped(item) or not (token := _token_on(names.tape_of(item, project_of(item)))):
+        return None
+    tapes = _folder_of(item) / f"{stem}.{token}"
+    return tapes if os.path.exists(f"{tapes}.0.tape") else None
+
+
+class WideFixtures:
+    def __init__(self, session: pytest.Session) -> None:
+        self.token = os.urandom(4).hex()
+        self._records = session.config.getoption("dejarun") == "record"
+        marked: list[Any] = [item for item in session.items if is_taped(item) and hasattr(item, "_fixtureinfo")]
+        self._needed = {each for item in marked for all in item._fixtureinfo.name2fixturedefs.values() for each in all}
+        self._current: dict[Any, Instance] = {}
+        self._recorded: list[Instance] = []
+        self._aside: dict[Any, tuple[Instance, Any, list[Any]]] = {}
+        self._folders: set[Path] = set()
+        self._scratch: str | None = None
+
+    def begin(self, definition: Any, request: Any, item: pytest.Item, is_unsealed: bool) -> Instance | None:
+        """Note that a fixture is being set up for `item`. None if that is to happen as it would without dejarun."""
+        instance = self._current[definition] = Instance(definition, request, _stem(definition, request))
+        if not self._records:
+            instance.tapes = None if is_unsealed else _tapes_for(item, instance.stem)
+            return instance if is_taped(item) and not is_unsealed else None
+        if not (is_taped(item) or definition in self._needed):
+            return None
+        self._scratch = self._scratch or _session.make_scratch()
+        instance.tapes = Path(self._scratch, str(len(self._recorded)))
+        instance.acts = any(each.acts for each in self._active() if each.definition.argname in definition.argnames)
+        self._recorded.append(instance)
+        return instance
+
+    def _active(self) -> list[Instance]:
+        return [each for each in self._current.values() if each.definition.cached_result is not None]
+
+    def _used_by(self, item: Any) -> list[Instance]:
+        used = getattr(getattr(item, "_request", None), "fixturenames", None) or getattr(item, "fixturenames", ())
+        return [each for each in self._active() if each.definition.argname in used]
+
+    def before(self, item: pytest.Item) -> None:
+        """Put aside the live values that a marked test must not be given."""
+        for instance in () if self._records else self._used_by(item):
+            if instance.tapes is None and _tapes_for(item, instance.stem) is not None:
+                definition = instance.definition
+                if definition.cached_result is None or definition.cached_result[0] is None:
+                    definition.finish(instance.request)  # with no value, it has set something that two cannot share
+                    continue
+                self._aside[definition] = instance, definition.cached_result, definition._finalizers
+                definition.cached_result, definition._finalizers = None, []
+
+    def after(self, item: pytest.Item, following: pytest.Item | None) -> None:
+        """End the replayed values that the next test cannot use, and bring back the live ones."""
+        if self._records:
+            self._folders.update([_folder_of(item)] * is_taped(item))
+            for instance in self._used_by(item) if is_taped(item) else ():
+                instance.folders.add(_folder_of(item))
+            return
+        for instance in self._used_by(item):
+            instance.is_shared |= not is_taped(item)
+        try:
+            for instance in reversed(self._active()):
+                if instance.is_spoilt or (instance.tapes is not None and not self._serves(instance, following)):
+                    instance.definition.finish(instance.request)
+        finally:
+            for definition in [each for each in self._aside if each.cached_result is None]:
+                self._current[definition], definition.cached_result, definition._finalizers = self._aside.pop(
+                    definition
+                )
+
+    @staticmethod
+    def _serves(instance: Instance, item: pytest.Item | None) -> bool:
+        if item is None or instance.tapes is None or instance.request.node not in item.listchain():
+            return False
+        wanted = _tapes_for(item, instance.stem)
+        return wanted is not None and wanted.name == instance.tapes.name
+
+    @contextmanager
+    def part(self, instance: Instance, item: pytest.Item) -> Iterator[None]:
+        """Run the fixture's set-up, or one of its teardowns."""
+        __tracebackhide__ = instance.is_running = True
+        try:
+            with self._part(instance, item):
+                yield
+        finally:
+            instance.is_running = False
+
+    @contextmanager
+    def _part(self, instance: Instance, item: pytest.Item) -> Iterator[None]:
+        __tracebackhide__ = True
+        path, instance.parts = f"{instance.tapes}.{instance.parts}.tape", instance.parts + 1
+        cure = f"pytest --dejarun=record {os.path.relpath(item.path, item.config.invocation_params.dir)}"
+        name = instance.definition.argname
+        if self._records:
+            with _recording(path, instance, item):
+                yield
+        elif instance.is_shared:
+            yield
+        elif instance.tapes is None or not os.path.exists(path):
+            why = f"a marked test needs the fixture `{name}`, which has no tape of that. To make one: {cure}"
+            with _sealed(instance, item, why):
+                yield
+        else:
+            block = _api.ReplayBlock(path, {}, None)
+            block.project, block.is_set_up = project_of(item), True
+            try:
+                with block:
+                    _note_basetemp(item)
+                    yield
+            except (Divergence, DejarunError) as error:
+                message = f"In the fixture `{name}`: {error}\n  Record anew:   {cure}"
+                raise pytest.fail.Exception(message, pytrace=False) from None
+
+    def finish(self) -> None:
+        """Keep the tapes that recorded tests need, and remove those that no test's tape names any more."""
+        for instance in self._recorded:
+            for folder in instance.folders if instance.acts else ():
+                folder.mkdir(parents=True, exist_ok=True)
+                for n in range(instance.parts):
+                    with suppress(FileNotFoundError):
+                        shutil.copyfile(f"{instance.tapes}.{n}.tape", folder / f"{instance.stem}.{self.token}.{n}.tape")
+        for folder in self._folders:
+            kept = list(folder.glob("*-*.*.*.tape"))  # before the tests' tapes, which other workers write first
+            named = {_token_on(tape) for tape in folder.parent.glob("*.tape")} if kept else set()
+            for tape in kept:
+                if tape.name.split(".")[-3] not in named:
+                    tape.unlink(missing_ok=True)
+        if self._scratch is not None:
+            _session.remove_scratch(self._scratch)
+
+
+@contextmanager
+def _sealed(instance: Instance, item: pytest.Item, why: str) -> Iterator[None]:
+    """A refusal fails the fixture, even if it swallows the error."""
+    __tracebackhide__ = True
+    blocks.raise_fence(project_of(item), _session.make_scratch, _session.remove_scratch)
+    (shift := blocks.Shift()).set(True)
+    refusals: list[seal_bystanders.Refused] = []
+    try:
+        with seal_bystanders.untaped(why, refusals):
+            yield
+    finally:
+        shift.set(False)
+        refused = shift.refused()
+        instance.is_spoilt |= bool(refusals or refused)
+        if refusals:
+            raise pytest.fail.Exception(str(refusals[0]), pytrace=False) from None
+        if refused is not None:
+            cure = f"Keep the store under `tmp_path_factory`, or {WRAP} and record again."
+            pytest.fail(f"dejarun refused {refused[0]}, made by native code in a fixture. {cure}", pytrace=False)
+
+
+def _note_basetemp(item: pytest.Item) -> None:
+    """pytest's temporary folder has another name in every run."""
+    base = getattr(getattr(item.config, "_tmp_path_factory", None), "_basetemp", None)
+    if base and (lane := context.here()) is not None:
+        lane.run.paths.treat_as(str(base), str(lane.run.fact("pytest", "basetemp", lambda: str(base))))
+
+
+@contextmanager
+def _recording(path: str, instance: Instance, item: pytest.Item) -> Iterator[None]:
+    __tracebackhide__ = True
+    block = _api.RecordBlock(path)
+    block.project, block.is_quiet = project_of(item), True
+    block.header = {"labels": {"fixture": instance.definition.argname}}
+    with block:
+        if (lane := context.here()) is None or not isinstance(recorder := lane.run, Recorder):
+            yield
+            return
+        _note_basetemp(item)
+        begin = recorder.begin
+
+        def watched(lane: Lane, call: Call) -> Crossing:
+            instance.serves |= "bind" in call.request
+            with context.live():
+                instance.acts = instance.acts or _reaches_the_world(call, recorder)
+            return begin(lane, call)
+
+        vars(recorder).update(begin=watched, output=lambda data: None)
+        yield
+    instance.acts |= bool(recorder.facts("uncaptured")) and not instance.serves
+    if recorder.problem:
+        pytest.fail(f"dejarun: the tape of `{instance.definition.argname}` was lost: {recorder.problem}", pytrace=False)
+
+
+def _reaches_the_world(call: Call, recorder: Recorder) -> bool:
+    """Whether a replay could not simply make this call again."""
+    from urllib.parse import urlsplit
+
+    request = call.request
+    if call.kind in ("file", "db") and isinstance(path := request.get("path", request.get("database")), str):
+        is_throwaway = seal_bystanders.is_throwaway(os.path.join(recorder.paths.project, path))
+        if call.kind == "db":
+            return not (is_throwaway or path in ("", ":memory:"))
+        return not (is_throwaway or _is_a_question(call))
+    if call.kind == "socket" and ("bind" in request or "serve" in request):
+        return False
+    if call.kind in ("http", "socket", "connect"):
+        with suppress(ValueError):
+            place = urlsplit(request.get("url") or request.get("origin") or f"//{request.get('address')}")
+            return not seal_bystanders.is_own_listener((place.hostname, place.port))
+    return call.numbered and call.kind != "note"
+
+
+def _is_a_question(call: Call) -> bool:
+    from dejarun._boundaries.files import changes
+
+    op = call.request.get("op")
+    return op not in ("write", "update", *changes.HANDLERS) and "flags" not in call.request

@@ -1,0 +1,162 @@
+"""Native code and inherited descriptors repeat no effect: in a fork, in a block, and where the kernel has no fence."""
+
+import socket
+import sys
+
+import pytest
+from support.project import DEJARUN
+
+from dejarun._engine import seal_kernel
+
+watched = pytest.mark.skipif(not seal_kernel.can_ask_a_watcher(), reason="needs seccomp's listener")
+NATIVE = """
+import ctypes, os, struct, sys
+libc = ctypes.CDLL(None)
+def append(fd=None):
+    libc.write(fd or libc.open(b"ledger", 0o2101, 0o600), b"x", 1)
+def connect():
+    port = int(os.environ["PORT"])
+    fd = libc.socket(2, 1, 0)
+    libc.connect(fd, struct.pack("=H", 2) + struct.pack("!H4B8x", port, 127, 0, 0, 1), 16)
+    return fd
+"""
+ACTS = {"write": "append()", "connect": "append(connect())", "program": "libc.system(b'printf x >> ledger')"}
+
+
+@pytest.fixture
+def effects(project):
+    """Counts the bytes that native code has added to the ledger, or sent to a listener."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setblocking(False)
+        project.env["PORT"] = listener.getsockname()[1]
+        (ledger := project.path / "ledger").touch()
+        received = []
+
+        def count():
+            while True:
+                try:
+                    with listener.accept()[0] as caller:
+                        received.extend(caller.recv(99))
+                except BlockingIOError:
+                    return len(received) + ledger.stat().st_size
+
+        yield count
+
+
+@watched
+@pytest.mark.parametrize("act", ACTS)
+def test_a_fork_opens_nothing_to_native_code_that_it_does_not_name(project, effects, act):
+    query = "import sqlite3\nsqlite3.connect('shop.db').execute('select 1')\n"
+    assert project.record(NATIVE + query + ACTS[act]).code == 0 and effects() == 1
+    forked = project.replay("--live", "db")
+    assert (effects(), forked.report["seal"]) == (1, {"files": "kernel", "network": "kernel"}), forked.stderr
+    assert forked.report["verdict"] == ("forked" if act == "write" else "diverged")
+
+
+@watched
+def test_a_fork_fences_the_standard_librarys_native_code(project):
+    pytest.importorskip("readline")
+    project.record(
+        "import readline, sqlite3\nsqlite3.connect('shop.db').execute('select 1')\nreadline.write_history_file('past')"
+    )
+    project.write("past", "newer")
+    assert project.replay("--live", "db").code == 123 and (project.path / "past").read_text() == "newer"
+
+
+@watched
+def test_a_live_tool_opens_nothing_to_another_thread(project, effects):
+    program = """
+import dejarun, threading
+began, ended = os.pipe(), os.pipe()
+def other():
+    libc.read(began[0], ctypes.create_string_buffer(1), 1)
+    append(connect())
+    libc.write(ended[1], b"x", 1)
+@dejarun.tool
+def look():
+    libc.write(began[1], b"x", 1)
+    libc.read(ended[0], ctypes.create_string_buffer(1), 1)
+threading.Thread(target=other).start()
+look()
+"""
+    assert project.record(NATIVE + program).code == 0 and effects() == 1
+    assert project.replay("--live", "tool:look").code == 123 and effects() == 1
+
+
+BLOCKS = """
+import dejarun, threading
+{before}
+with dejarun.record("block.tape"):
+    {act}
+try:
+    with dejarun.replay("block.tape"):
+        {act}
+except dejarun.Divergence as divergence:
+    print(divergence)
+{act}
+"""
+OLDER = {
+    "open file": ("fd = libc.open(b'ledger', 0o2101, 0o600)", "append(fd)"),
+    "connection": ("fd = connect()", "append(fd)"),
+    "older thread": (
+        "import concurrent.futures\npool = concurrent.futures.ThreadPoolExecutor(1)\npool.submit(int).result()",
+        "pool.submit(append).result()",
+    ),
+}
+
+
+@watched
+@pytest.mark.parametrize("case", [*ACTS, *OLDER])
+def test_native_code_is_refused_within_a_replayed_block_and_only_there(project, effects, case):
+    before, act = OLDER.get(case) or ("", ACTS[case])
+    result = project.python(NATIVE + BLOCKS.format(before=before, act=act))
+    assert (result.code, effects()) == (0, 2) and "made by native code" in result.stdout, result
+
+
+def test_a_block_does_not_write_to_an_older_child(project):
+    before = "import subprocess\nchild = subprocess.Popen('cat > ledger', shell=True, stdin=subprocess.PIPE, text=True)"
+    result = project.python(BLOCKS.format(before=before, act="child.stdin.write('x')") + "child.communicate()")
+    assert (project.path / "ledger").read_text() == "xx" and "a pipe from before the block" in result.stdout
+
+
+@pytest.mark.parametrize("write", ["os.write(3, b'{}')", "print('{}', file=open(3, 'w'))"])
+def test_an_inherited_descriptor_is_compared_and_not_written(project, write):
+    def shell(*args):
+        return project.run("sh", "-c", 'exec "$@" 3>>ledger', "sh", *DEJARUN, *args)
+
+    project.write("agent.py", "import os\n" + write.format("refund"))
+    assert shell("record", "-o", project.tape, "--", sys.executable, "agent.py").code == 0
+    assert shell("replay", project.tape).code == project.replay().code == 0
+    project.write("agent.py", "import os\n" + write.format("other"))
+    assert shell("replay", project.tape).code == 123
+    project.write("agent.py", "import ctypes\nctypes.CDLL(None).write(3, b'other', 5)")
+    assert shell("replay", project.tape).code == 123
+    assert (project.path / "ledger").read_text().strip() == "refund"
+
+
+def without_a_fence(project):
+    """An interpreter that takes itself to be on macOS."""
+    project.run(sys.executable, "-m", "venv", "--without-pip", project.outside)
+    packages = next(project.outside.glob("lib/*/site-packages"))
+    (packages / "other_system.pth").write_text("import ctypes, sys; sys.platform = 'darwin'\n")
+    return project.outside / "bin/python"
+
+
+@pytest.mark.parametrize(
+    ("act", "is_watched"),
+    [pytest.param("write", True, marks=watched), pytest.param("connect", True, marks=watched), ("connect", False)],
+)
+def test_without_a_fence_a_tape_with_native_io_is_not_run(project, effects, act, is_watched):
+    python = without_a_fence(project)
+    project.write("agent.py", NATIVE + "print('began')\n" + ACTS[act])
+    project.dejarun("record", "-o", project.tape, "--", sys.executable if is_watched else python, "agent.py")
+    refused = project.replay("--", python, "agent.py")
+    assert (refused.code, refused.stdout, effects()) == (125, "", 1) and "no fence" in refused.stderr
+
+
+def test_without_a_fence_a_replay_claims_nothing_of_native_code(project):
+    python = without_a_fence(project)
+    project.write("agent.py", "print(1)")
+    project.dejarun("record", "-o", project.tape, "--", python, "agent.py")
+    replayed = project.replay("--", python, "agent.py")
+    assert replayed.code == 0 and "is not known" in replayed.stderr and "nothing was called" not in replayed.stderr
