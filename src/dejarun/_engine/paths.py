@@ -68,10 +68,12 @@ class Paths:
             self._moved += [(now, f"<{len(self._moved)}>"), (then, f"<{len(self._moved)}>")]
 
     def treat_as(self, now: str, then: str) -> None:
-        """A folder outside the project has another name in each run. One that lies in another is to be given first."""
-        if now != then and os.path.isabs(then):
+        """A folder outside the project has another name in each run. It may lie in another such folder."""
+        if now != then and os.path.isabs(then) and (now, then) not in self._folders:
             self._folders.append((now, then))
             self.treat_alike(now, then)
+            self._folders.sort(key=lambda pair: -len(pair[0]))
+            self._moved.sort(key=lambda pair: -len(pair[0]))
 
     def portable(self, path: str) -> str:
         """An absolute path as a tape stores it: relative if it is in the project, where it is or where it was."""

@@ -49,6 +49,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
             seal_bystanders.lingering = not (test.records or test.is_all_live)
             if not test.is_all_live:
                 item.config.stash[FIXTURES].before(item)
+            item.config.stash[FIXTURES].note_folders(test.run)
         except DejarunError as error:
             item.stash[_PROBLEM] = f"dejarun: {error}"
             raise pytest.fail.Exception(item.stash[_PROBLEM], pytrace=False) from None
@@ -71,7 +72,9 @@ def pytest_fixture_setup(fixturedef: Any, request: Any) -> Generator[None, objec
     try:
         value = yield
         if fixturedef.argname == "tmp_path_factory":
-            seal_bystanders.throwaway.add(str(item.config._tmp_path_factory.getbasetemp()))
+            item.config.stash[FIXTURES].watch_folders(value)
+        if test is not None and fixturedef.scope != "function":
+            item.config.stash[FIXTURES].note_folders(test.run)
         if test is not None and fixturedef.argname == "tmp_path" and isinstance(value, Path):
             test.note_folder("tmp_path", value)
         return value

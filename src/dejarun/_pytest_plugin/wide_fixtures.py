@@ -26,13 +26,14 @@ from dejarun._boundaries.native import blocks
 from dejarun._boundaries.native.unfenced import WRAP
 from dejarun._engine import context, seal_bystanders
 from dejarun._engine.recorder import Recorder
-from dejarun._engine.run import Lane
+from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import Call, Crossing
 from dejarun._errors import DejarunError, Divergence, TapeError
 from dejarun._pytest_plugin import FOLDER, is_taped, names, project_of
 from dejarun._tape.opening import read_header
 
 TOKEN = "pytest_fixtures"  # a field of a test's header
+_FACTS = "pytest"
 _SUBFOLDER = "fixtures"
 
 
@@ -47,6 +48,7 @@ class Instance:
         serves: It started a server of its own. Calls of that are on no tape, and reach nothing.
         is_shared: An unmarked test has used it, so its teardown is live.
         is_spoilt: It was refused something, so no other test may have it.
+        made: The temporary folders that it asked pytest for.
         folders: Those of the recorded tests that used it.
     """
 
@@ -60,6 +62,7 @@ class Instance:
     serves: bool = False
     is_shared: bool = False
     is_spoilt: bool = False
+    made: list[str] = field(default_factory=list)
     folders: set[Path] = field(default_factory=set)
 
 
@@ -116,6 +119,25 @@ class WideFixtures:
         instance.acts = any(each.acts for each in self._active() if each.definition.argname in definition.argnames)
         self._recorded.append(instance)
         return instance
+
+    def watch_folders(self, factory: Any) -> None:
+        """A fixture's temporary folders are real in a replay too, and are numbered anew for each of its values."""
+        seal_bystanders.throwaway.add(str(factory.getbasetemp()))
+        real = factory.mktemp
+
+        def mktemp(*args: Any, **kwargs: Any) -> Any:
+            if not (running := [each for each in self._current.values() if each.is_running]):
+                return real(*args, **kwargs)
+            with context.live():
+                running[-1].made.append(str(folder := real(*args, **kwargs)))
+            if (lane := context.here()) is not None:
+                _note_folders(lane.run, running[-1:])
+            return folder
+
+        factory.mktemp = mktemp
+
+    def note_folders(self, run: Run) -> None:
+        _note_folders(run, self._active())
 
     def _active(self) -> list[Instance]:
         return [each for each in self._current.values() if each.definition.cached_result is not None]
@@ -179,6 +201,7 @@ class WideFixtures:
         name = instance.definition.argname
         if self._records:
             with _recording(path, instance, item):
+                self._note_all_folders(instance, item)
                 yield
         elif instance.is_shared:
             yield
@@ -191,11 +214,17 @@ class WideFixtures:
             block.project, block.is_set_up = project_of(item), True
             try:
                 with block:
-                    _note_basetemp(item)
+                    self._note_all_folders(instance, item)
                     yield
             except (Divergence, DejarunError) as error:
                 message = f"In the fixture `{name}`: {error}\n  Record anew:   {cure}"
                 raise pytest.fail.Exception(message, pytrace=False) from None
+
+    def _note_all_folders(self, instance: Instance, item: pytest.Item) -> None:
+        if (lane := context.here()) is not None:
+            _note_folders(lane.run, [instance, *self._active()])
+            if base := getattr(getattr(item.config, "_tmp_path_factory", None), "_basetemp", None):
+                lane.run.paths.treat_as(str(base), str(lane.run.fact(_FACTS, "basetemp", lambda: str(base))))
 
     def finish(self) -> None:
         """Keep the tapes that recorded tests need, and remove those that no test's tape names any more."""
@@ -236,11 +265,14 @@ def _sealed(instance: Instance, item: pytest.Item, why: str) -> Iterator[None]:
             pytest.fail(f"dejarun refused {refused[0]}, made by native code in a fixture. {cure}", pytrace=False)
 
 
-def _note_basetemp(item: pytest.Item) -> None:
-    """pytest's temporary folder has another name in every run."""
-    base = getattr(getattr(item.config, "_tmp_path_factory", None), "_basetemp", None)
-    if base and (lane := context.here()) is not None:
-        lane.run.paths.treat_as(str(base), str(lane.run.fact("pytest", "basetemp", lambda: str(base))))
+def _note_folders(run: Run, instances: list[Instance]) -> None:
+    for instance in instances:
+        for n, folder in enumerate(instance.made):
+            key = f"{instance.stem} {n}"
+            if run.shadow is None:
+                run.declare(_FACTS, key, folder)
+            elif isinstance(then := run.facts(_FACTS).get(key), str):
+                run.paths.treat_as(folder, then)
 
 
 @contextmanager
@@ -253,7 +285,6 @@ def _recording(path: str, instance: Instance, item: pytest.Item) -> Iterator[Non
         if (lane := context.here()) is None or not isinstance(recorder := lane.run, Recorder):
             yield
             return
-        _note_basetemp(item)
         begin = recorder.begin
 
         def watched(lane: Lane, call: Call) -> Crossing:

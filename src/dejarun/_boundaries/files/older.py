@@ -1,18 +1,19 @@
 """Descriptors that were open before the run: a file or log handler made at import, or the `3>>ledger` of a shell.
 
 What the run writes to one is taped and compared like any other write, and a replay does not deliver it. The file
-objects are changed in place and for good, and act as ever for code that is in no run.
+objects are changed in place while a run lasts, and act as ever for code that is in no run.
 """
 
 from __future__ import annotations
 
+import _thread
 import fcntl
 import io
 import os
 import stat
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from dejarun._boundaries._patching import live_objects
@@ -20,6 +21,7 @@ from dejarun._boundaries.files import callers
 from dejarun._boundaries.files.patching import Patch
 from dejarun._engine import context, seal, seal_bystanders
 from dejarun._engine.seam import Call, Crossing, NotOnTape
+from dejarun._errors import Divergence
 from dejarun._tape.records import Data
 
 if TYPE_CHECKING:
@@ -34,7 +36,9 @@ _BUFFERS = (io.BufferedWriter, io.BufferedRandom)
 _fstat = os.fstat
 _left_open: dict[_Identity, str] = {}  # the files that earlier runs opened -> the paths that they gave
 _searched: set[tuple[int, _Identity]] = set()  # descriptors whose file objects have been looked for
-_watched: weakref.WeakSet[Any] = weakref.WeakSet()  # file objects of each layer
+_found: list[weakref.ref[Any]] = []
+_watched: dict[int, ExitStack] = {}  # the id of a file object -> what keeps it alive, and restores it
+_changing = _thread.RLock()
 _running: list[Older] = []
 
 
@@ -127,80 +131,103 @@ def guard_block(run: Run) -> None:
         is_nameless = is_file and not status.st_nlink and identity not in _left_open
         if not (is_nameless or stat.S_ISSOCK(status.st_mode) or seal_bystanders.is_throwaway(path)):
             found[fd] = _Descriptor(identity, "a pipe" if stat.S_ISFIFO(status.st_mode) else name, not is_file)
-    _searched.intersection_update(wanted := {(fd, each.identity) for fd, each in found.items()})
-    # A number and an inode may both be used again, so a watched object that has closed is a reason to look anew.
-    if not wanted <= _searched or any(_fd_of(file) is None for file in list(_watched)):
-        _searched.update(wanted)
-        _watched.difference_update([file for file in list(_watched) if _fd_of(file) is None])
-        for each in live_objects():
-            if issubclass(type(each), (io.FileIO, io.TextIOWrapper, *_BUFFERS)) and _fd_of(each) in found:
-                watch(each)
-    run.state(Older).begin(found)
+    older = run.state(Older)
+    older.begin(found)
+    for file in _objects_on(found):
+        older.watch(file)
+
+
+def _objects_on(descriptors: dict[int, _Descriptor]) -> list[Any]:
+    """The file objects of each layer. Searching the heap is slow, so it is done only when the descriptors change."""
+    global _searched, _found
+    files = [reference() for reference in _found]
+    wanted = {(fd, each.identity) for fd, each in descriptors.items()}
+    if wanted and (not wanted <= _searched or any(_fd_of(file) is None for file in files)):
+        kinds = (io.FileIO, io.TextIOWrapper, *_BUFFERS)
+        files = [each for each in live_objects() if issubclass(type(each), kinds) and _fd_of(each) in descriptors]
+        _searched, _found = wanted, [*map(weakref.ref, files)]
+    return [file for file in files if _fd_of(file) in descriptors]
 
 
 def _fd_of(file: Any) -> int | None:
     try:
         return int(file.fileno())
-    except (OSError, ValueError):
+    except (OSError, ValueError, AttributeError):
         return None
 
 
-def watch(file: Any) -> None:
-    """Show the run each write to a file object, at once. Nothing refers back to it, so it closes when it is dropped."""
-    if file in _watched:
+def _watch(file: Any) -> None:
+    """Show the runs each write to a file object, at once, until the last of them has ended."""
+    if id(file) in _watched:
         return
-    _watched.add(file)
-    weakref.finalize(file, _searched.clear).atexit = False
+    _watched[id(file)] = undo = ExitStack()
     if isinstance(file, io.TextIOWrapper):
-        with context.live(), suppress(OSError):
+        with suppress(OSError, ValueError):
+            undo.callback(file.reconfigure, write_through=file.write_through)
             file.reconfigure(write_through=True)
-        return watch(file.buffer)
-    if isinstance(file, _BUFFERS):
-        _flush_each_write(file)
-        return watch(file.raw)
-    if isinstance(file, io.FileIO):
+        _watch(file.buffer)
+    elif isinstance(file, _BUFFERS):
+        with suppress(OSError, ValueError, RuntimeError):
+            file.flush()
+        _override(file, "write", _flushing(file), undo)
+        _watch(file.raw)
+    elif isinstance(file, io.FileIO):
         for op in ("write", "truncate"):
-            _divert(file, op)
-    return None
+            _override(file, op, _diverted(file, op), undo)
 
 
-def _flush_each_write(buffer: Any) -> None:
+def _override(file: Any, name: str, method: Callable[..., Any], undo: ExitStack) -> None:
+    if (earlier := vars(file).get(name)) is None:
+        undo.callback(vars(file).pop, name, None)
+    else:
+        undo.callback(setattr, file, name, earlier)
+    setattr(file, name, method)
+
+
+def _flushing(buffer: Any) -> Callable[[Any], Any]:
     """A buffer must not mix what a run wrote with what others did."""
-    reference, kind = weakref.ref(buffer), type(buffer)
+    real = buffer.write
 
     def write(data: Any, /) -> Any:
-        written = kind.write(reference(), data)
-        if _running:
-            kind.flush(reference())
+        written = real(data)
+        buffer.flush()
+        if (lane := context.here()) is not None and (divergence := getattr(lane.run, "divergence", None)):
+            raise divergence
         return written
 
-    buffer.write = write
+    return write
 
 
-def _divert(raw: Any, op: str) -> None:
-    reference, method, earlier, fd = weakref.ref(raw), getattr(type(raw), op), vars(raw).get(op), raw.fileno()
+def _diverted(raw: Any, op: str) -> Callable[..., Any]:
+    """It raises no refusal, since a buffer would keep the data, and deliver it once the replay is over."""
+    real, fd = getattr(raw, op), raw.fileno()
 
     def really(value: Any = None, /) -> Any:
-        if op == "write" and is_kept_from_a_bystander(fd):
-            return memoryview(value).nbytes
-        return earlier(value) if earlier else method(reference(), value)
+        return _as_if_done(op, value) if _is_kept_from_a_bystander(fd) else real(value)
 
-    def within_a_run(lane: Lane, files: Files, real: Any, value: Any = None) -> Any:
-        return change(lane, files, fd, op, value, lambda: real(value))
+    def within_a_run(lane: Lane, files: Files, _: Any, value: Any = None) -> Any:
+        try:
+            return change(lane, files, fd, op, value, lambda: real(value))
+        except (Divergence, seal_bystanders.Refused):
+            return _as_if_done(op, value)
 
-    setattr(raw, op, Patch(really, within_a_run, "_io"))
+    return Patch(really, within_a_run, "_io")
 
 
-def is_kept_from_a_bystander(fd: int) -> bool:
-    """Whether a write by code that is in no run is a line of a log, to be left out. Raises for its other writes."""
+def _as_if_done(op: str, value: Any) -> Any:
+    return memoryview(value).nbytes if op == "write" else value
+
+
+def _is_kept_from_a_bystander(fd: int) -> bool:
+    """Whether a write by code that is in no run is to be left out. Only a library's own files are still written."""
     if not seal_bystanders.is_sealed():
         return False
     found = next(filter(None, (older.find(fd) for older in list(_running) if older.run.shadow)), None)
     if found is None or callers.find(found.name) is callers.Caller.LOG:
         return found is not None
-    if seal_bystanders.is_sealed(libraries_too=False):
-        raise seal_bystanders.refuse(f"an attempt to write to {found.name}")
-    return False
+    if is_the_projects := seal_bystanders.is_sealed(libraries_too=False):
+        seal_bystanders.refuse(f"an attempt to write to {found.name}")
+    return is_the_projects
 
 
 def change(lane: Lane, files: Files, fd: int, op: str, value: Any, really: Callable[[], T]) -> T:
@@ -212,7 +239,7 @@ def change(lane: Lane, files: Files, fd: int, op: str, value: Any, really: Calla
     if descriptor.answers and callers.is_program(caller):
         lane.run.uncaptured(f"a write to {descriptor.name} from before the block", _WRAP)
         return really()
-    result: Any = memoryview(value).nbytes if op == "write" else value
+    result = _as_if_done(op, value)
     crossing = older.crossing(lane, descriptor.name) if callers.is_program(caller) else None
     if files.shadow is None:
         with context.live():
@@ -228,14 +255,15 @@ class Older:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.descriptors: dict[int, _Descriptor] = {}
+        self._files: list[Any] = []
         self._crossings: dict[str, Crossing | None] = {}
         self._is_compared = run.shadow is None or bool(run.facts(_FACTS).get("taped"))
 
     def begin(self, descriptors: dict[int, _Descriptor]) -> None:
         self.descriptors = descriptors
         self.run.declare(_FACTS, "taped", True)
-        self._flush()
-        _running.append(self)
+        with _changing:
+            _running.append(self)
         self.run.at_finish(self._finish)
 
     def find(self, fd: int) -> _Descriptor | None:
@@ -256,14 +284,18 @@ class Older:
                 self._crossings[name] = None
         return self._crossings[name]
 
-    def _flush(self) -> None:
-        for file in list(_watched):
-            if isinstance(file, _BUFFERS) and (fd := _fd_of(file)) is not None and self.find(fd):
-                with suppress(OSError, ValueError, RuntimeError):
-                    file.flush()
+    def watch(self, file: Any) -> None:
+        with context.live(), _changing:
+            _watch(file)
+        self._files.append(file)
 
     def _finish(self) -> None:
-        try:
-            self._flush()
-        finally:
+        for file in self._files:  # a method that was looked up before the run began does not flush
+            with suppress(OSError, ValueError, RuntimeError):
+                file.flush()
+        self._files.clear()
+        with context.live(), _changing:
             _running.remove(self)
+            while _watched and not _running:
+                with suppress(OSError, ValueError):  # it has been closed
+                    _watched.popitem()[1].close()

@@ -60,8 +60,8 @@ def io_open(
             stream = real(*arguments, opener)
             if file in (0, 1):
                 (stdout if file else stdin).tap(stream)
-            elif lane.run.set_up().state(older.Older).find(file):
-                older.watch(stream)
+            elif (inherited := lane.run.set_up().state(older.Older)).find(file):
+                inherited.watch(stream)
             else:
                 descriptors.opened(lane, file, stream)
             return stream
