@@ -147,6 +147,36 @@ def test_a_fixture_that_serves_or_works_for_tests_goes_on_doing_so(project, worl
     assert {tape.name[:4] for tape in (project.path / "tapes/test_shop/fixtures").iterdir()} == {"jobs"}
 
 
+def test_a_fixture_has_real_temporary_files_with_or_without_tapes_of_its_own(project):
+    project.write(
+        "test_shop.py",
+        """
+        import ctypes, os, pytest, tempfile
+
+        @pytest.fixture(scope="module")
+        def store():
+            with tempfile.TemporaryDirectory() as folder:
+                assert ctypes.CDLL(None).mkdir(f"{folder}/index".encode(), 0o700) == 0
+                yield folder
+
+        @pytest.fixture(scope="module")
+        def draft():
+            with tempfile.NamedTemporaryFile("w") as file:
+                yield file.write("order")
+
+        @pytest.mark.dejarun
+        def test_store(store, draft):
+            assert ctypes.CDLL(None).mkdir(f"{store}/index/part".encode(), 0o700) == 0
+            with open(f"{store}/note", "w") as note:
+                note.write(f"{draft}")
+        """,
+    )
+    passes(project, "--dejarun=record")
+    passes(project)
+    shutil.rmtree(project.path / "tapes/test_shop/fixtures")  # as with tapes from before fixtures had any
+    passes(project)
+
+
 def test_files_from_import_are_compared_and_not_written(project):
     shop = """
         import csv, logging

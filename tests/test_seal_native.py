@@ -113,6 +113,29 @@ def test_native_code_is_refused_within_a_replayed_block_and_only_there(project, 
     assert (result.code, effects()) == (0, 2) and "made by native code" in result.stdout, result
 
 
+@watched
+def test_a_block_keeps_native_code_from_an_older_unix_connection(project):
+    before = """
+import socket
+server, client = socket.socket(socket.AF_UNIX), socket.socket(socket.AF_UNIX)
+server.bind("s")
+server.listen()
+client.connect("s")
+"""
+    program = BLOCKS.format(before=before, act="append(client.fileno())") + "print(server.accept()[0].recv(9))"
+    result = project.python(NATIVE + program)
+    assert "a connection from before the replay" in result.stdout and result.stdout.endswith("b'xx'\n"), result
+
+
+def test_a_wrapper_that_a_live_fork_cannot_seal_is_not_run(project):
+    project.write("run.sh", "echo ran >> log\npython agent.py\n")
+    project.record("import sqlite3\nsqlite3.connect('shop.db').execute('select 1')")
+    for wrapper in (["sh", "run.sh"], ["nice", "sh", "-c", "echo ran >> log; python agent.py"]):
+        refused = project.replay("--live", "db", "--", *wrapper)
+        assert refused.code == 125 and "cannot seal it" in refused.stderr and not (project.path / "log").exists()
+    assert project.replay("--live", "db", "--", "nice", sys.executable, "agent.py").code == 0
+
+
 def test_a_block_does_not_write_to_an_older_child(project):
     before = "import subprocess\nchild = subprocess.Popen('cat > ledger', shell=True, stdin=subprocess.PIPE, text=True)"
     result = project.python(BLOCKS.format(before=before, act="child.stdin.write('x')") + "child.communicate()")

@@ -223,6 +223,8 @@ def _change_beside(verb: str, path: Any, folder: int | None, follow: bool) -> No
         is_a_cache = "/." in real and "cache" in real.lower()
         if is_a_cache or frames.importing() or seal_bystanders.is_throwaway(real) or _is_harmless(verb, real, ""):
             return
+        if verb == "write to" and os.path.isdir(real):  # `tempfile` opens a folder to get a file in it
+            return
     raise seal_bystanders.refuse(f"an attempt to {verb} {real}")
 
 

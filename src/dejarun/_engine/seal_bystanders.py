@@ -106,12 +106,19 @@ def is_own_listener(address: object) -> bool:
 
 
 def _port_listened_at(fd: int) -> int | None:
+    with borrowed_socket(fd) as sock:
+        address = sock.getsockname()
+        is_listening = isinstance(address, tuple) and sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_ACCEPTCONN)
+        return address[1] if is_listening else None
+
+
+@contextmanager
+def borrowed_socket(fd: int) -> Iterator[_socket.socket]:
+    """An object through which to ask about a socket that belongs to other code."""
     sock = _socket.socket.__new__(_socket.socket)
     # Told that it does not block, the object leaves the descriptor's own mode as it is.
     _socket.socket.__init__(sock, -1, _socket.SOCK_STREAM | getattr(_socket, "SOCK_NONBLOCK", 0), -1, fd)
     try:
-        address = sock.getsockname()
-        is_listening = isinstance(address, tuple) and sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_ACCEPTCONN)
-        return address[1] if is_listening else None
+        yield sock
     finally:
         sock.detach()

@@ -50,6 +50,17 @@ def can_ask_a_watcher() -> bool:
     return [int(part) for part in system.release.partition("-")[0].split(".")[:2] if part.isdecimal()] >= [5, 9]
 
 
+def can_enforce() -> bool:
+    """Whether `enforce` would fence both files and the network here."""
+    if sys.platform != "linux" or _filter(offline=True, in_program=False) is None:
+        return False
+    with suppress(ImportError, OSError, AttributeError):
+        import ctypes
+
+        return int(ctypes.CDLL(None).syscall(*map(ctypes.c_long, (_CREATE_RULESET, 0, 0, _ASK_VERSION)))) >= 2
+    return False
+
+
 def enforce(writable: str | None, offline: bool = True, *, in_program: bool = False) -> dict[str, str]:
     """Raise what fences this kernel has. Returns "kernel" or "hook" for each of `files` and `network`.
 

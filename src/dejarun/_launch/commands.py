@@ -13,6 +13,7 @@ from dejarun._errors import DejarunError
 
 _PYTHON = r"python[\d.]*[dt]?"
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+_LAUNCHERS = ("env", "nice", "nohup", "stdbuf", "time", "timeout", "uv")  # they start their command, and do no more
 # Interpreter options that load no code and name no path.
 _HARMLESS = r"-[bBOqsuP]|-W(default|error|ignore|always|module|once)(::\w*)?|-X(dev|faulthandler|utf8(=[01])?)"
 
@@ -134,6 +135,20 @@ def check_wrapper(command: list[str]) -> None:
             f"{command[0]} does not seem to start Python, so it was not run. "
             "Name the interpreter: dejarun replay TAPE -- python agent.py"
         )
+
+
+def only_launches(command: list[str]) -> bool:
+    """Whether a wrapper has no work of its own, as in `timeout 60 python agent.py`."""
+    if os.path.basename(command[0]) not in _LAUNCHERS:
+        return False
+    for at, word in enumerate(command):
+        if os.path.basename(word) in _LAUNCHERS:
+            continue
+        if _python_words(command[at:]) is not None:
+            return True
+        if os.access(_locate(word) or "", os.X_OK):
+            return False
+    return os.path.basename(command[0]) == "uv"  # it starts a command of the project's environment
 
 
 def require_command(header: dict[str, Any]) -> None:

@@ -54,7 +54,7 @@ def replay(
         command, cwd, python_path, may_be_a_wrapper = vouching.start_of(header, project, settings)
     if may_be_a_wrapper and not commands.check(command):
         commands.check_wrapper(command)
-        prepare = None if wanted.get("live") or wanted.get("allow") else _fence_wrapper
+        prepare = _fence_for(command, wanted)
     env, hidden = _surroundings.start_up_environment(header, hooking.caller_environment())
     for name, value in wanted.get("env", {}).items():  # for what reads them outside Python, and for live children
         env.pop(name, None)
@@ -115,6 +115,22 @@ def _place_for_fork(parent: str, output: str) -> str:
             raise DejarunError(f"{output} is the tape that is being replayed. Give -o another file.")
         say(f"replacing the tape {output}")
     return os.path.realpath(output)
+
+
+def _fence_for(wrapper: list[str], wanted: dict[str, Any]) -> Callable[[str], None] | None:
+    """What seals a wrapper. Raises `DejarunError` if nothing can, and no flag lets it do its work again."""
+    from dejarun._engine import seal_kernel
+
+    named = {*wanted.get("live", ()), *wanted.get("allow", ())}
+    if not named and seal_kernel.can_enforce():
+        return _fence_wrapper
+    if commands.only_launches(wrapper) or not named.isdisjoint(("process", "all")):
+        return None
+    why = "a fork that goes live cannot seal it" if named else "the kernel here has no fence to seal it"
+    raise DejarunError(
+        f"{wrapper[0]} was not run, since {why}, and it would repeat whatever it does besides starting Python.\n"
+        "  Name the interpreter instead: dejarun replay TAPE -- python agent.py"
+    )
 
 
 def _fence_wrapper(scratch: str) -> None:

@@ -107,8 +107,12 @@ class Fence(Watcher):
         is_a_device = path.startswith(("/dev/", "/proc/")) and not self.places.is_state(path)
         if is_a_cache or is_a_device or _SCRATCH.search(path):
             return True
-        with open(os.path.join(self.folder, "throwaway"), "rb") as file:
-            return any(is_within(path, folder) for folder in json.load(file))
+        return any(is_within(path, folder) for folder in self._told_of("throwaway"))
+
+    def _told_of(self, name: str) -> list[str]:
+        """A list that the program keeps up to date."""
+        with open(os.path.join(self.folder, name), "rb") as file:
+            return list(json.load(file))
 
     def on_file(self, notice: Notice, shape: Syscall, call: FileCall) -> int | None:
         if not call.writes or call.flags & os.O_TMPFILE == os.O_TMPFILE:
@@ -144,7 +148,8 @@ class Fence(Watcher):
         except OSError:
             return None
         if target.startswith("socket:"):
-            is_outward = self.is_tcp(notice) and not self.serves_a_boundary(notice.thread)
+            is_connected = self.is_tcp(notice) or (target in self._told_of("connections") and target not in streams)
+            is_outward = is_connected and not self.serves_a_boundary(notice.thread)
             return self._refuse(notice, "a use of a connection from before the replay") if is_outward else None
         if not target.startswith("/") or target.endswith(" (deleted)") or target in streams:
             return None

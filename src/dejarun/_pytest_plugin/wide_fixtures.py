@@ -12,6 +12,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -24,7 +25,7 @@ import pytest
 from dejarun import _api, _session
 from dejarun._boundaries.native import blocks
 from dejarun._boundaries.native.unfenced import WRAP
-from dejarun._engine import context, seal_bystanders
+from dejarun._engine import context, seal, seal_bystanders
 from dejarun._engine.recorder import Recorder
 from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import Call, Crossing
@@ -48,7 +49,7 @@ class Instance:
         serves: It started a server of its own. Calls of that are on no tape, and reach nothing.
         is_shared: An unmarked test has used it, so its teardown is live.
         is_spoilt: It was refused something, so no other test may have it.
-        made: The temporary folders that it asked pytest for.
+        made: The temporary folders that it asked pytest or `tempfile` for.
         folders: Those of the recorded tests that used it.
     """
 
@@ -105,6 +106,8 @@ class WideFixtures:
         self._aside: dict[Any, tuple[Instance, Any, list[Any]]] = {}
         self._folders: set[Path] = set()
         self._scratch: str | None = None
+        seal.watch("tempfile.mkdtemp", self._on_temporary_folder)
+        seal.watch("tempfile.mkstemp", self._on_temporary_file)
 
     def begin(self, definition: Any, request: Any, item: pytest.Item, is_unsealed: bool) -> Instance | None:
         """Note that a fixture is being set up for `item`. None if that is to happen as it would without dejarun."""
@@ -126,15 +129,25 @@ class WideFixtures:
         real = factory.mktemp
 
         def mktemp(*args: Any, **kwargs: Any) -> Any:
-            if not (running := [each for each in self._current.values() if each.is_running]):
+            if (instance := self._running()) is None:
                 return real(*args, **kwargs)
             with context.live():
-                running[-1].made.append(str(folder := real(*args, **kwargs)))
-            if (lane := context.here()) is not None:
-                _note_folders(lane.run, running[-1:])
+                folder = real(*args, **kwargs)
+            _add_folder(instance, str(folder))
             return folder
 
         factory.mktemp = mktemp
+
+    def _running(self) -> Instance | None:
+        return next((each for each in reversed(list(self._current.values())) if each.is_running), None)
+
+    def _on_temporary_folder(self, path: str | bytes) -> None:
+        if (instance := self._running()) is not None and not context.LIVE.get() and _allow_temporary(path):
+            _add_folder(instance, os.fsdecode(path))
+
+    def _on_temporary_file(self, path: str | bytes) -> None:
+        if self._running() is not None and context.here() is None and not context.LIVE.get():
+            _allow_temporary(path)
 
     def note_folders(self, run: Run) -> None:
         _note_folders(run, self._active())
@@ -249,6 +262,7 @@ def _sealed(instance: Instance, item: pytest.Item, why: str) -> Iterator[None]:
     """A refusal fails the fixture, even if it swallows the error."""
     __tracebackhide__ = True
     blocks.raise_fence(project_of(item), _session.make_scratch, _session.remove_scratch)
+    tempfile.gettempdir()  # the first call writes a file, to try the folder
     (shift := blocks.Shift()).set(True)
     refusals: list[seal_bystanders.Refused] = []
     try:
@@ -263,6 +277,23 @@ def _sealed(instance: Instance, item: pytest.Item, why: str) -> Iterator[None]:
         if refused is not None:
             cure = f"Keep the store under `tmp_path_factory`, or {WRAP} and record again."
             pytest.fail(f"dejarun refused {refused[0]}, made by native code in a fixture. {cure}", pytrace=False)
+
+
+def _allow_temporary(path: str | bytes) -> bool:
+    """Let a fixture use a new name in the system's temporary folder. False for a name anywhere else."""
+    with context.live():
+        real = os.path.realpath(os.fsdecode(path))
+        if os.path.dirname(real) != os.path.realpath(tempfile.gettempdir()) or os.path.lexists(real):
+            return False
+    seal_bystanders.throwaway.add(real)
+    blocks.tell_what_is_spared()
+    return True
+
+
+def _add_folder(instance: Instance, folder: str) -> None:
+    instance.made.append(folder)
+    if (lane := context.here()) is not None:
+        _note_folders(lane.run, [instance])
 
 
 def _note_folders(run: Run, instances: list[Instance]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _socket
 import _thread
 import atexit
 import json
@@ -87,6 +88,31 @@ def _captured_streams() -> list[int]:
     return found
 
 
+def tell_what_is_spared() -> None:
+    """Tell the watcher which folders may be written."""
+    _tell("throwaway", sorted(seal_bystanders.throwaway))
+
+
+def _tell(name: str, paths: list[str]) -> None:
+    if _fence is not None and _generation == context.generation:
+        with _lock, context.live():
+            with open(draft := os.path.join(_fence.folder, f"{name}.new"), "w") as file:
+                json.dump(paths, file)
+            os.replace(draft, os.path.join(_fence.folder, name))
+
+
+def _connections() -> list[str]:
+    """The sockets that lead to an address, as `/proc` names them. From outside, a Unix one looks like a pair's end."""
+    found = []
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        with suppress(OSError):
+            if stat.S_ISSOCK((status := os.fstat(fd)).st_mode):
+                with seal_bystanders.borrowed_socket(fd) as sock:
+                    if sock.family != _socket.AF_NETLINK and sock.getpeername():
+                        found.append(f"socket:[{status.st_ino}]")
+    return found
+
+
 class Shift:
     """A time in which the fence is up. It may be broken off, and go on."""
 
@@ -102,9 +128,8 @@ class Shift:
 
         with _lock, context.live():
             if on:
-                with open(draft := os.path.join(_fence.folder, "throwaway.new"), "w") as file:
-                    json.dump(sorted(seal_bystanders.throwaway), file)
-                os.replace(draft, os.path.join(_fence.folder, "throwaway"))
+                tell_what_is_spared()
+                _tell("connections", _connections())
                 self._heard = _fence.shared.numbers[TOLD]
                 _shifts.append(self)
             else:
