@@ -212,6 +212,24 @@ def test_files_from_import_are_compared_and_not_written(project):
     assert "ledger.csv" in project.dejarun("show", "tapes/test_shop/test_refund.tape").stdout
 
 
+def test_a_pool_that_starts_at_import_works_on_the_tape(project, world):
+    project.write(
+        "test_shop.py",
+        """
+        import concurrent.futures, net, pytest
+        pool = concurrent.futures.ThreadPoolExecutor(1)
+        pool.submit(int).result()
+
+        @pytest.mark.dejarun
+        def test_order():
+            assert pool.submit(net.post, "random").result()
+        """,
+    )
+    passes(project, "--dejarun=record")
+    passes(project)
+    assert world.hits == 1
+
+
 def test_an_older_thread_is_sealed_from_marked_tests_only(project, world):
     project.write(
         "test_shop.py",

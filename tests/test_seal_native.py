@@ -127,6 +127,20 @@ client.connect("s")
     assert "a connection from before the replay" in result.stdout and result.stdout.endswith("b'xx'\n"), result
 
 
+@watched
+def test_a_block_stops_a_cursor_from_before_it_without_waiting_for_a_reply(project, shop):
+    before = """
+import os, psycopg2
+connection = psycopg2.connect(os.environ["DATABASE_URL"])
+connection.autocommit = True
+cursor = connection.cursor()
+"""
+    program = BLOCKS.format(before=before, act="cursor.execute('update item set price = price + 1')")
+    result = project.python(program.rstrip().rpartition("\n")[0])
+    assert "a connection from before the replay" in result.stdout, result
+    assert shop.query("select price::text from item where name = 'mug'") == [("5.50",)]
+
+
 def test_a_wrapper_that_a_live_fork_cannot_seal_is_not_run(project):
     project.write("run.sh", "echo ran >> log\npython agent.py\n")
     project.record("import sqlite3\nsqlite3.connect('shop.db').execute('select 1')")

@@ -1,6 +1,7 @@
 """Native network clients: a tool's result stands in, and a replay notices every other attempt."""
 
 import pytest
+from support.plain_model import completion, serve
 
 pytestmark = pytest.mark.frameworks
 pytest.importorskip("curl_cffi")
@@ -39,3 +40,10 @@ def test_a_fork_lets_a_named_tool_connect(project, world):
     forked = project.replay("--live", "tool:look", "-o", fork := project.outside / "fork.tape", env=project.live_env)
     assert (forked.code, world.hits) == (0, 2) and forked.stdout != recorded.stdout
     assert (project.dejarun("replay", fork).stdout, world.hits) == (forked.stdout, 2)
+
+
+def test_a_live_model_opens_nothing_to_a_native_client(project, world):
+    asked = serve(project, world, lambda _: completion("Hello."))
+    project.record(START + "import net\nnet.chat('Hi.')\nwith contextlib.suppress(Exception): curl_cffi.post(URL)")
+    forked = project.replay("--live", "model", env=project.live_env)
+    assert (forked.code, len(asked), world.hits) == (123, 2, 3) and "made by native code" in forked.stderr

@@ -150,10 +150,22 @@ class Fence(Watcher):
         if target.startswith("socket:"):
             is_connected = self.is_tcp(notice) or (target in self._told_of("connections") and target not in streams)
             is_outward = is_connected and not self.serves_a_boundary(notice.thread)
-            return self._refuse(notice, "a use of a connection from before the replay") if is_outward else None
+            answer = self._refuse(notice, "a use of a connection from before the replay") if is_outward else None
+            if answer is not None:
+                self._end_reading(notice.args[0] & 0xFFFFFFFF)
+            return answer
         if not target.startswith("/") or target.endswith(" (deleted)") or target in streams:
             return None
         return None if self._is_harmless(target) else self._refuse(notice, f"an attempt to write to {target}")
+
+    def _end_reading(self, fd: int) -> None:
+        """A client such as libpq would wait for ever for the reply to what it could not send."""
+        with suppress(OSError):
+            sock = _socket.socket(fileno=kernel.copy_descriptor(self.pid, fd))
+            try:
+                sock.shutdown(_socket.SHUT_RD)
+            finally:
+                sock.close()
 
     def on_child(self, notice: Notice, shape: Syscall) -> int | None:
         if shape.op != "execute" or notice.thread in self._children:

@@ -18,6 +18,7 @@ _RECEIVE, _SEND, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x400
 _NEW_LISTENER, _WAIT_KILLABLE = 1 << 3, 1 << 5
 _ALL_THREADS = 1 << 0 | 1 << 4
 _PR_SET_NAME, _PR_SET_NO_NEW_PRIVS, _PR_SET_PTRACER = 15, 38, 0x59616D61
+_PIDFD_OPEN, _PIDFD_GETFD = 434, 438  # the same on every architecture
 _CLONE_FILES = 0x400
 _PAGE = 4096
 
@@ -137,6 +138,15 @@ def _filter(calls: dict[int, Syscall]) -> bytes:
             block += [argument(4), (if_equal, 0, 3, 0), argument(4, high=True), (if_equal, 0, 1, 0), allow]
         program += [(if_equal, 0, len(block) + 1, number), *block, ask]
     return b"".join(struct.pack("HBBI", *instruction) for instruction in [*program, allow])
+
+
+def copy_descriptor(pid: int, fd: int) -> int:
+    """A descriptor of this process for what another has open."""
+    process = call(_PIDFD_OPEN, pid, 0)
+    try:
+        return call(_PIDFD_GETFD, process, fd, 0)
+    finally:
+        os.close(process)
 
 
 def effects() -> dict[int, Syscall]:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from dejarun._engine.run import Run, Scope
 
 T = TypeVar("T")
-NEW_THREAD = ("_thread.start_new_thread", "_thread.start_joinable_thread")
+_NEW_THREAD = ("_thread.start_new_thread", "_thread.start_joinable_thread")
 watch: Watch | None = None  # if a run takes up this whole process
 
 
@@ -106,7 +106,7 @@ class Watch:
         self._on("import", lambda name, file, *_: native_modules.is_one(name, file) and native_modules.may_do_io(name))
         self._on("ctypes.dlsym", lambda library, _: context.here() is not None and type(library).__name__ != "PyDLL")
         self._on("open", lambda *_: frames.owner(sys._getframe(3)) >= frames.LIBRARY)  # as by `io.FileIO`
-        for event in NEW_THREAD:
+        for event in _NEW_THREAD:
             self._on(event, lambda *_: True)
 
     def _on(self, event: str, is_time: Callable[..., bool]) -> None:

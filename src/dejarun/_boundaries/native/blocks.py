@@ -12,9 +12,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from dejarun._boundaries import native
 from dejarun._boundaries.native.unfenced import WRAP
-from dejarun._engine import context, culprits, native_modules, seal, seal_bystanders, seal_kernel
+from dejarun._engine import context, culprits, seal_bystanders, seal_kernel
 from dejarun._engine.culprits import Frame
 
 if TYPE_CHECKING:
@@ -28,27 +27,13 @@ _shifts: list[Shift] = []
 
 
 def raise_before_threads(project: str, new_folder: Callable[[], str], remove: Callable[[str], object]) -> None:
-    """Have the fence raised before the project starts a thread, or loads native code that could."""
+    """Raise the fence before the project is imported, so that each thread which it starts inherits the filter.
+
+    It cannot wait for the first thread: that may start under a lock which a fork handler needs, as a pool's does.
+    """
     global _is_early
-    if _is_early:
-        return
     _is_early = True
-
-    def watch(event: str, is_time: Callable[..., bool]) -> None:
-        previous = seal._HANDLERS.get(event)
-
-        def handle(*args: Any) -> None:
-            if not _has_tried and is_time(*args):
-                raise_fence(project, new_folder, remove)
-            if previous is not None:
-                previous(*args)
-
-        seal.watch(event, handle)
-
-    seal.install()
-    watch("import", lambda name, file, *_: native_modules.is_one(name, file) and native_modules.may_do_io(name))
-    for event in native.NEW_THREAD:
-        watch(event, lambda *_: True)
+    raise_fence(project, new_folder, remove)
 
 
 def raise_fence(project: str, new_folder: Callable[[], str], remove: Callable[[str], object]) -> bool:
