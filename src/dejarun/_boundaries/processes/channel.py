@@ -104,5 +104,5 @@ class Channel:
                 (os.POSIX_SPAWN_DUP2, self._target, 1),
                 (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
             ]
-            with suppress(OSError):
-                os.posix_spawnp("cat", ["cat"], {}, file_actions=actions, setsid=True)
+            with suppress(OSError):  # a group of its own, since conda's Pythons have no `setsid` here
+                os.posix_spawnp("cat", ["cat"], {}, file_actions=actions, setpgroup=0)
