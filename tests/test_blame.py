@@ -61,6 +61,7 @@ def bad_run(project, world):
     return lambda *flags: project.dejarun("blame", project.tape, *flags, env=project.live_env)
 
 
+@pytest.mark.slow
 def test_the_command_names_the_step_and_says_first_what_it_will_cost(bad_run):
     result = bad_run("--check", "check.py:good", "--trials", "4", "--json")
     found = json.loads(result.stdout)

@@ -72,6 +72,7 @@ def test_moves_along_the_tape_in_the_users_frames(project, world):
     assert world.hits == hits
 
 
+@pytest.mark.slow
 def test_stepping_replays_and_never_enters_dejarun(project):
     recorded = project.record(AGENT, stdin="Help.\n")
     into_the_tool = [*["n"] * 3, "s", "r", "s"]  # line 14 calls `json.loads` first
@@ -166,6 +167,7 @@ def app(environ, start_response):
     assert said(debug(project, 'p "=", path', "c", at="error")) == ["'/status/500'"]
 
 
+@pytest.mark.slow
 def test_error_stops_at_a_divergence_for_as_long_as_it_takes(project):
     project.record(THREE)
     project.write("agent.py", THREE.replace("fetch()", "fetch('/echo')"))
@@ -217,6 +219,7 @@ asyncio.run(main())
 
 
 @pytest.mark.parametrize("source", [THREADS, TASKS], ids=["threads", "tasks"])
+@pytest.mark.slow
 def test_a_pause_keeps_the_recorded_order(project, source):
     recorded = project.record(source)
     result = debug(project, "time.sleep(1.2)", "nextstep", "n", "c", at=2)

@@ -190,6 +190,9 @@ class Reader:
         self.stand_ins["postgresql://localhost/shop"] = self.fixture("shop").url
         self.stand_ins["redis://localhost"] = self.fixture("redis_server").url
 
+    def prepare_docs_audit(self):
+        self.run("mkdir -p tests && cp -r tapes tests/tapes")
+
     def prepare_docs_forks(self):
         self.record("agent.py", "Refund order A1")
         serve_model(self.world, 500)

@@ -11,6 +11,7 @@ def agent(project):
     return project.write("support_agent.py", (EXAMPLES / "support_agent.py").read_bytes())
 
 
+@pytest.mark.slow
 def test_the_example_replays_without_its_model_and_leaves_the_ledger_alone(agent, project, world, roundtrip):
     recorded, _ = roundtrip(agent.name, "My kettle came broken.", between=world.stop)
 
@@ -21,6 +22,7 @@ def test_the_example_replays_without_its_model_and_leaves_the_ledger_alone(agent
     assert steps[1]["name"] == "append to ledger.jsonl"
 
 
+@pytest.mark.slow
 def test_an_edited_prompt_stops_the_replay_and_is_shown(agent, project):
     assert project.record(agent.name).code == 0
     agent.write_text(agent.read_text().replace("two sentences", "eleven sentences"))

@@ -59,6 +59,7 @@ ORDERS = """
 """
 
 
+@pytest.mark.slow
 def test_a_wider_fixture_is_replayed_for_marked_tests_and_live_for_others(project, world):
     project.write("test_shop.py", ORDERS.replace("URL", world.url))
     passes(project, "--dejarun=record")
@@ -81,6 +82,7 @@ def test_a_wider_fixture_is_replayed_for_marked_tests_and_live_for_others(projec
     assert world.hits == hits + 2
 
 
+@pytest.mark.slow
 def test_set_up_methods_are_taped_and_an_edit_of_one_diverges(project, world):
     tests = """
         import net, pytest, unittest
@@ -105,6 +107,7 @@ def test_set_up_methods_are_taped_and_an_edit_of_one_diverges(project, world):
     assert (edited.code, world.hits) == (1, 2) and "Replay diverged" in edited.stdout
 
 
+@pytest.mark.slow
 def test_a_fixture_that_serves_or_works_for_tests_goes_on_doing_so(project, world):
     project.write(
         "test_shop.py",
@@ -147,6 +150,7 @@ def test_a_fixture_that_serves_or_works_for_tests_goes_on_doing_so(project, worl
     assert {tape.name[:4] for tape in (project.path / "tapes/test_shop/fixtures").iterdir()} == {"jobs"}
 
 
+@pytest.mark.slow
 def test_a_fixture_has_real_temporary_files_with_or_without_tapes_of_its_own(project):
     project.write(
         "test_shop.py",
@@ -230,6 +234,7 @@ def test_a_pool_that_starts_at_import_works_on_the_tape(project, world):
     assert world.hits == 1
 
 
+@pytest.mark.slow
 def test_an_older_thread_is_sealed_from_marked_tests_only(project, world):
     project.write(
         "test_shop.py",
@@ -260,6 +265,7 @@ def test_an_older_thread_is_sealed_from_marked_tests_only(project, world):
 
 
 @pytest.mark.skipif(not seal_kernel.can_ask_a_watcher(), reason="needs seccomp's listener")
+@pytest.mark.slow
 def test_native_code_changes_only_temporary_files_in_a_marked_test(project):
     project.write(
         "test_shop.py",

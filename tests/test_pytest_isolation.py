@@ -55,6 +55,7 @@ TESTS = """
 """
 
 
+@pytest.mark.slow
 def test_a_table_that_a_library_keeps_ties_no_tests_together(project, world):
     def run(*args):
         return project.run(*PYTEST, *args, env={"PYTHONPATH": project.path / "vendor/site-packages"})
@@ -86,6 +87,7 @@ STARTS = {
 
 
 @pytest.mark.parametrize("start", STARTS)
+@pytest.mark.slow
 def test_work_that_outlives_a_replayed_test_ends_and_reaches_nothing(project, world, start):
     project.write(
         "test_shop.py",
@@ -109,6 +111,7 @@ def test_work_that_outlives_a_replayed_test_ends_and_reaches_nothing(project, wo
     assert (replayed.code, replayed.stderr, world.hits) == (0, "", 1), replayed.stdout
 
 
+@pytest.mark.slow
 def test_a_loop_that_a_replayed_test_started_serves_a_live_test(project, world):
     project.write(
         "test_shop.py",

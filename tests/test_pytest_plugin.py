@@ -3,6 +3,8 @@
 import re
 import sys
 
+import pytest
+
 from dejarun._pytest_plugin.names import file_name
 
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-rA", "-p", "no:cacheprovider")
@@ -140,6 +142,7 @@ def test_sdk_tests_replay_anywhere_in_any_order_without_keys(project, world):
     assert tapes == {path.name: path.read_bytes() for path in project.path.rglob("*.tape")}
 
 
+@pytest.mark.slow
 def test_fixtures_caches_and_temporary_folders_do_not_tie_tests_together(project, world):
     project.write("agent.py", AGENT)
     project.write("lazy.py", "import os, time\nKEY = os.environ['OPENAI_API_KEY']\nLOADED = time.time()\n")
@@ -356,6 +359,7 @@ def test_a_pool_outlives_the_test_that_started_its_thread(project):
     assert "3 passed" in project.run(*PYTEST).stdout
 
 
+@pytest.mark.slow
 def test_tests_that_share_a_pool_replay_alone_and_together(project):
     project.write("agent.py", AGENT)
     project.write(

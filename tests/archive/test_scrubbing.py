@@ -92,6 +92,7 @@ def recorded(project, world):
     return project.tape
 
 
+@pytest.mark.slow
 def test_a_scrubbed_copy_replays_names_its_parent_and_marks_its_steps(project, recorded):
     before, project.tape = recorded.read_bytes(), project.path / "clean.tape"
     result = project.dejarun("scrub", recorded, *(f"--text={text}" for text in (NAME, MAIL, CARD)), "-o", project.tape)

@@ -46,6 +46,7 @@ def test_a_python_childs_calls_are_steps_and_the_child_sees_nothing_of_it(roundt
     assert list(project.outside.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_childs_steps_are_kept_by_a_fork_and_cannot_be_changed(project):
     project.write("worker.py", WORKER)
     project.record(PARENTS["blocking"])

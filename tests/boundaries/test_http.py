@@ -206,6 +206,7 @@ def test_every_route_of_the_sdk(roundtrip, project):
     assert len(project.show()["steps"]) == 5
 
 
+@pytest.mark.slow
 def test_an_error_inside_a_stream_raises_as_the_sdk_would(roundtrip, world):
     body = b'data: {"error": {"message": "overloaded"}}\n\n'
     world.route("/v1/chat/completions", lambda _: Reply(body, headers={"content-type": "text/event-stream"}))

@@ -112,6 +112,7 @@ def test_each_write_is_a_step_and_a_replay_sends_none(project, roundtrip, heard,
     assert len(heard) == len(project.show()["steps"]) == 3
 
 
+@pytest.mark.slow
 def test_a_changed_write_diverges_though_it_is_swallowed_and_a_fork_does_not_resend(project, roundtrip, heard):
     source = """
         s = socket.create_connection(address)

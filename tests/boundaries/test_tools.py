@@ -77,6 +77,7 @@ def test_a_tool_is_a_step_with_its_steps_inside(roundtrip, project, style):
 
 
 @pytest.mark.parametrize("keyword", ["def", "async def"])
+@pytest.mark.slow
 def test_a_generator(roundtrip, project, keyword):
     drain = "list(lookup(**a))" if keyword == "def" else "asyncio.run(drain(lookup(**a)))"
     body = f"{keyword} lookup(sku):\n    yield fetch()\n    yield fetch()\n"
@@ -84,6 +85,7 @@ def test_a_generator(roundtrip, project, keyword):
     assert [step["inside"] for step in project.show()["steps"]] == [None, None, 2, 2, None]
 
 
+@pytest.mark.slow
 def test_a_closure_that_is_made_for_each_conversation(roundtrip, project):
     body = "for n in 1, 2:\n    def make(n):\n        def lookup(sku): return n\n        return lookup\n"
     roundtrip(f"{LOOP}{body}    made = make(n)\n    converse(lambda a: made(**a))")
@@ -97,6 +99,7 @@ def test_the_setting_names_a_tool(roundtrip, project):
     assert [(step["name"], step["arguments"]) for step in tool_steps(project)] == [("price", {"sku": "A"})]
 
 
+@pytest.mark.slow
 def test_the_function_looks_as_it_did(roundtrip):
     body = """
 import traceback
@@ -119,6 +122,7 @@ assert describe() == before
     assert (recorded.code, recorded.stdout) == (0, "2\n"), recorded.stderr
 
 
+@pytest.mark.slow
 def test_another_result_or_other_arguments_diverge_at_the_tool(project):
     source = LOOP + "def lookup(sku):\n    print('ran')\n    return {'cents': 1999}\nconverse(lambda a: lookup(**a))"
     project.record(source)
@@ -130,6 +134,7 @@ def test_another_result_or_other_arguments_diverge_at_the_tool(project):
     assert (replayed.code, replayed.stdout) == (123, "") and "tool lookup" in replayed.stderr
 
 
+@pytest.mark.slow
 def test_a_tool_that_reaches_what_is_not_captured_is_answered_by_its_result(project, world):
     body = f"""
 import socket

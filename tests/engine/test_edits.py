@@ -49,6 +49,7 @@ def test_a_swallowed_divergence_counts(after):
     assert (replayed.code, replayed.stdout) == (123, after.recorded.stdout)
 
 
+@pytest.mark.slow
 def test_json_is_compared_as_json(after):
     same = """content=b'{ "tags": [1,2], "cents": 1999, "sku": "A" }', headers={"content-type": "application/json"}"""
     assert after('json={"sku": "A", "cents": 1999, "tags": [1, 2]}', same).code == 0
@@ -56,12 +57,14 @@ def test_json_is_compared_as_json(after):
     assert '$.cents   recorded 1999   now "1999"' in after("1999", "'1999'").stderr
 
 
+@pytest.mark.slow
 def test_headers_count_but_credentials_and_a_models_origin_do_not(after):
     other = "OpenAI(api_key='sk-other', base_url='http://127.0.0.1:1/v1', default_headers={'User-Agent': 'x'})"
     assert after("OpenAI()", other).code == 0
     assert "headers.x-tenant" in after("json={", "headers={'X-Tenant': 'b'}, json={").stderr
 
 
+@pytest.mark.slow
 def test_a_repeat_says_where_the_call_was_used(after):
     replayed = after("print(httpx", 'ask("Where is my parcel?")\nprint(httpx')
     assert replayed.code == 123 and "already used, at step 1" in replayed.stderr
@@ -85,6 +88,7 @@ def test_another_order_diverges(after):
 
 
 @pytest.mark.parametrize("ending", ["raise SystemExit(3)", "raise ValueError('new')"])
+@pytest.mark.slow
 def test_another_ending_diverges(after, ending):
     assert after('["value"])\n', f'["value"])\n{ending}').code == 123
 

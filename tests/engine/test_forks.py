@@ -88,6 +88,7 @@ def test_a_live_model_never_means_a_live_refund(shop):
     assert [each["kind"] for each in result.report["live"]] == ["model"]
 
 
+@pytest.mark.slow
 def test_default_answers_the_calls_that_the_tape_lacks(shop):
     result = shop.fork("--live", "model", "--default", "tool:lookup=none", "--default", 'tool:refund={"ok": false}')
     assert (result.code, result.report["verdict"], shop.effects) == (0, "forked", (2, 0, 0, 0)), result.stderr
@@ -149,6 +150,7 @@ def test_recorded_tool_calls_are_found_in_any_order(shop):
         ("all", (2, 1, 1, 1)),
     ],
 )
+@pytest.mark.slow
 def test_live_names_what_is_live_and_nothing_else(shop, what, effects):
     result = shop.fork("--live", what, "--allow", "model")
     assert (result.code, shop.effects) == (0, effects), result.stderr
@@ -163,6 +165,7 @@ def test_a_live_process(project):
     assert project.dejarun("replay", result.report["tape"]).stdout == result.stdout
 
 
+@pytest.mark.slow
 def test_loose_keeps_the_recorded_replies(shop):
     shop.edit("Help me.", "Help!")
     result = shop.project.replay("--loose")
@@ -205,6 +208,7 @@ def test_bad_input_is_refused_before_anything_runs(shop, flags, words):
     assert (result.code, result.stdout) == (125, "") and words in result.stderr and "Traceback" not in result.stderr
 
 
+@pytest.mark.slow
 def test_a_key_never_goes_where_only_the_tape_says(project, world):
     project.record("""
         import os, openai

@@ -52,6 +52,7 @@ def test_a_model_that_cannot_be_read_is_never_passed_over(project, world, flags)
 
 
 @pytest.mark.parametrize("recorded", [{"MODEL": "big"}, {}])
+@pytest.mark.slow
 def test_a_variable_that_the_caller_sets_is_used_or_refused(project, world, recorded):
     asked = serve(project, world, lambda body: completion(body["model"]))
     first = project.record(BY_VARIABLE, env=recorded).stdout

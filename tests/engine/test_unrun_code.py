@@ -65,6 +65,7 @@ def test_edits_beside_it_are_reproduced(project):
     assert replayed.report["verdict"] == "reproduced", replayed.stderr
 
 
+@pytest.mark.slow
 def test_a_tracked_prompt_elsewhere_in_the_repository_is_code(project, world):
     asked = serve(project, world, lambda _: completion("Hello."))
     (project.outside / "system.txt").write_text("Be kind.")

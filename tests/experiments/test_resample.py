@@ -117,6 +117,7 @@ def test_a_retired_snapshot_is_asked_once(project, world):
     assert "does not offer gpt-x-2030-01-01" in result.stderr and "--model" in result.stderr
 
 
+@pytest.mark.slow
 def test_what_cannot_be_done_is_refused_before_any_call(project, world):
     record(project, world)
     for flags, env, words in [

@@ -64,6 +64,7 @@ def test_an_unchanged_model_is_seldom_a_regression_against_any_baseline(tapes, t
         ([(1, 1)] * 8, [(0, 10)] * 8, "regression"),
     ],
 )
+@pytest.mark.slow
 def test_too_little_evidence_is_not_green(before, after, verdict):
     assert paired(before, after).verdict == verdict
 

@@ -122,6 +122,7 @@ def test_a_production_failure_becomes_a_check_that_fails_before_the_fix_and_pass
     assert shop.calls == shop.refunds == 0
 
 
+@pytest.mark.slow
 def test_a_run_that_leaves_the_tape_or_drifts_never_passes(shop):
     shop.record(copies=2)
     shop.edit("careful", "kind")
@@ -173,6 +174,7 @@ def test_a_broken_tape_and_one_that_hangs_do_not_stop_the_rest(shop, project):
     assert (code, verdicts) == (2, ["error", "same", "error"]) and "3 s" in found["tapes"][2]["message"]
 
 
+@pytest.mark.slow
 def test_bad_input_is_trouble(shop):
     assert "holds no .tape" in shop.test().stderr
     shop.record()
@@ -201,6 +203,7 @@ def test_max_calls_is_obeyed_and_what_it_left_is_resumed(shop):
 
 
 @pytest.mark.parametrize(("live", "edited", "calls"), [("model", False, 3), ("model", True, 6), ("all", False, 0)])
+@pytest.mark.slow
 def test_an_interrupted_suite_pays_once_for_each_run_and_repeats_no_side_effect(shop, project, live, edited, calls):
     shop.record(copies=2)
     flags = ("--live", live, "--jobs", "1")
@@ -234,6 +237,7 @@ def test_a_baseline_tells_a_regression_from_chance(shop, project):
 
 
 @pytest.mark.parametrize("in_place", [True, False])
+@pytest.mark.slow
 def test_the_baseline_of_an_edited_prompt_is_the_recorded_prompt(shop, project, in_place):
     shop.record()
     project.write("agent.py" if in_place else "new.py", AGENT.replace("careful", "hasty"))

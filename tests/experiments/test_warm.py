@@ -41,6 +41,7 @@ def suite(project, *tapes, timeout=60):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 def test_nothing_leaks_from_one_tape_to_the_next(project, library):
     project.write("settings.py", "import os, time\nWHO, AT = os.environ['WHO'], time.time()\n")
     source = """

@@ -96,6 +96,7 @@ if __name__ == "__main__":
         assert "reproduced" in (replayed := project.dejarun("replay", tape)).stderr, replayed.stderr
 
 
+@pytest.mark.slow
 def test_the_tape_goes_on_after_it_is_rewritten(recorder, redactor, tmp_path):
     """Amid a compressed body, and amid a key in the output. There are more secrets than a redactor remembers."""
     packed = gzip.compress(text := b"".join(b"line %d\n" % n for n in range(5000)))

@@ -105,6 +105,7 @@ get_password("ann")
     assert project.dejarun("verify", project.tape).code == 0
 
 
+@pytest.mark.slow
 def test_a_late_secret_of_the_source_is_taken_off_and_an_edit_to_it_is_seen(project, roundtrip):
     roundtrip(source := f"{SEND}tell({S!r})\nsend({S!r})")
     assert S not in repr(reader.read(project.tape).records)

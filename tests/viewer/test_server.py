@@ -48,6 +48,7 @@ def test_source_that_has_changed_is_marked_and_is_not_exported(project, shop_run
     assert "Zanzibar" in exported and "reworded" not in exported
 
 
+@pytest.mark.slow
 def test_bad_arguments_are_refused_before_it_serves(project, shop_run):
     run = shop_run("careful")
     content = bytearray((project.path / f".dejarun/{run}.tape").read_bytes())
