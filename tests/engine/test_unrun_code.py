@@ -55,6 +55,41 @@ def test_an_edit_that_is_not_run_is_unknown(project, file, old, new, said):
     assert result["verdict"] == "unknown" and said in result["message"]
 
 
+PARTS = """
+import dataclasses
+class Base:
+    FEE = 1
+    def tax(self): return 2
+class Rates:
+    def lookup(self): return 3
+    def unused(self): return 4
+@dataclasses.dataclass
+class Order:
+    def total(self): return 5
+"""
+TILL = """
+import dejarun, parts
+class Till(parts.Base):
+    def __init__(self):
+        self.rates = parts.Rates()
+    @dejarun.boundary
+    def charge(self, orders):
+        return self.FEE + super().tax() + self.rates.lookup() + sum(order.total() for order in orders)
+print(Till().charge([parts.Order()]))
+"""
+
+
+def test_the_methods_of_what_a_boundary_is_given_count_as_its_code(project):
+    project.write("parts.py", PARTS)
+    assert project.record(TILL).code == 0
+    edit(project, "parts.py", "return 4", "return 40")
+    assert project.replay().report["verdict"] == "reproduced"
+    for old in ("FEE = 1", "return 2", "return 3", "return 5"):
+        edit(project, "parts.py", old, f"{old}0")
+    [drift] = project.replay().report["drift"]
+    assert all(name in drift["message"] for name in ("Base.FEE", "Base.tax", "Rates.lookup", "Order.total"))
+
+
 def test_edits_beside_it_are_reproduced(project):
     project.write("rates.py", RATES)
     project.record(AGENT)

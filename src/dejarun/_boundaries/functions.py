@@ -86,6 +86,7 @@ class _Invocation:
     def __init__(self, function: _Function, lane: Lane, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._name, self._run = function.name, lane.run
         self._arguments = function.bind(args, kwargs)
+        given = list(self._arguments.values())
         self._unstorable: dict[str, str] = {}
         self._receiver: Receiver | None = None
         request: dict[str, Data] = {"function": f"{function.module}:{function.name}"}
@@ -99,7 +100,7 @@ class _Invocation:
         self.crossing: Crossing = lane.begin(Call("call", function.name, request))
         with context.live():
             is_run = lane.run.shadow is None or self.crossing.is_live_in_a_replay
-            unrun_code.check(lane.run, f"the boundary {request['function']}", function.body, is_run)
+            unrun_code.check(lane.run, f"the boundary {request['function']}", function.body, is_run, given)
         self.codec: Codec[Any] = Codec(self._dump, self._load)
 
     def _dump_arguments(self) -> dict[str, Data]:

@@ -10,9 +10,10 @@ import ast
 import inspect
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, partial
+from itertools import islice
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
 _HANDED_OVER = "the driver's "
 _ASSIGNMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_MOST_OBJECTS, _MOST_ITEMS = 500, 50  # that are looked at in a call's arguments, and in each object among them
+
+_Place = tuple[str, str]  # a file, and a qualified name in it
 
 
 class _Titles:
@@ -47,11 +51,14 @@ def check_left_out(run: Account) -> None:
             run.drift(f"the replay left out {title}, which the recording's statements could use")
 
 
-def check(run: Run, title: str, function: Any, is_run: bool) -> None:
-    """Put a function's code on the tape if it really runs, and else report an edit to it. For the live side."""
+def check(run: Run, title: str, function: Any, is_run: bool, given: Sequence[object] = ()) -> None:
+    """Put a function's code on the tape if it really runs, and else report an edit to it. For the live side.
+
+    `given` has its arguments, whose classes tell which methods it may call.
+    """
     _titles(run).met.add(title)
     if title not in _titles(run).checked and (start := _definition_of(function)) is not None:
-        _check(run, title, [start], is_run)
+        _check(run, title, [start], is_run, _classes_in(given) if is_run else frozenset())
 
 
 def check_handed_over(run: Run, call: str, functions: list[Any], is_run: bool) -> None:
@@ -67,10 +74,23 @@ def is_the_projects(function: Any) -> bool:
     return _definition_of(function) is not None
 
 
-def _check(run: Run, title: str, starts: list[tuple[str, str]], is_run: bool) -> None:
+def _classes_in(given: Sequence[object]) -> frozenset[_Place]:
+    """The project's classes, bases included, of these objects and of what they hold."""
+    objects: list[Any] = list(given)
+    for each in islice(objects, _MOST_OBJECTS):
+        with suppress(Exception):  # it has no attributes, is a proxy, or is being changed by a thread
+            # Not `getattr`, which would wake a lazy object.
+            held = each if type(each) in (dict, list, tuple) else object.__getattribute__(each, "__dict__")
+            objects += islice(held.values() if type(held) is dict else held, _MOST_ITEMS)
+    kinds = (each if issubclass(type(each), type) else type(each) for each in objects)
+    bases = {id(base): base for kind in kinds for base in kind.__mro__}
+    return frozenset(filter(None, map(_definition_of_class, bases.values())))
+
+
+def _check(run: Run, title: str, starts: list[_Place], is_run: bool, classes: frozenset[_Place] = frozenset()) -> None:
     if is_run:
         _titles(run).checked.add(title)
-        reached = (each for start in starts for each in _reached(*start))
+        reached = (each for start in starts for each in _reached(*start, classes))
         run.declare(sources.UNRUN, title, [[run.paths.portable(file), name, digest] for file, name, digest in reached])
     elif run.is_edited():
         _titles(run).checked.add(title)
@@ -96,17 +116,23 @@ def _edited(run: Run, recorded: list[list[str]]) -> Iterator[str]:
             yield f"{name} in {path}"
 
 
-def _definition_of(function: Any) -> tuple[str, str] | None:
+def _definition_of(function: Any) -> _Place | None:
     """The file and the name under which a function or class of the project is defined."""
     function = inspect.unwrap(function.func if isinstance(function, partial) else function)
     if not isinstance(function, type) and not inspect.isroutine(function):
         function = type(function)
     code = getattr(function, "__code__", None)
     if isinstance(code, CodeType):
-        file, name = code.co_filename, code.co_qualname
-    else:
-        module = sys.modules.get(getattr(function, "__module__", ""))
-        file, name = getattr(module, "__file__", None) or "", getattr(function, "__qualname__", "")
+        return _in_the_project(code.co_filename, code.co_qualname)
+    return _definition_of_class(function)
+
+
+def _definition_of_class(kind: Any) -> _Place | None:
+    module = sys.modules.get(str(getattr(kind, "__module__", "")))
+    return _in_the_project(getattr(module, "__file__", None) or "", getattr(kind, "__qualname__", ""))
+
+
+def _in_the_project(file: str, name: str) -> _Place | None:
     if not file.endswith(".py") or frames.owner_of(file) != frames.USER:
         return None
     return os.path.abspath(file), name.replace("<locals>.", "")
@@ -168,18 +194,18 @@ def _digest(nodes: list[ast.AST]) -> str:
 
 
 @cache
-def _reached(file: str, name: str) -> list[tuple[str, str, str]]:
+def _reached(file: str, name: str, classes: frozenset[_Place]) -> list[tuple[str, str, str]]:
     """A definition, and all that it names, in turn, with their digests."""
     waiting, seen = [(file, name)], {(file, name)}
     for file, name in waiting:
-        new = set(_named_by(file, name)) - seen
+        new = set(_named_by(file, name, classes)) - seen
         seen |= new
         waiting += sorted(new)
     return [(file, name, _digest(nodes)) for file, name in waiting if (nodes := _definitions(file).get(name))]
 
 
-def _named_by(file: str, name: str) -> Iterator[tuple[str, str]]:
-    """The definitions that one names: in the scopes around it, in its class, and in the modules that it imports."""
+def _named_by(file: str, name: str, classes: frozenset[_Place]) -> Iterator[_Place]:
+    """The definitions that one names: in the scopes around it, its class, `classes`, and the modules it imports."""
     known = _definitions(file)
     scopes = ["", *(name[: at + 1] for at, char in enumerate(name) if char == "."), f"{name}."]
     for node in (each for root in known.get(name, ()) for each in ast.walk(root)):
@@ -193,6 +219,7 @@ def _named_by(file: str, name: str) -> Iterator[tuple[str, str]]:
             if first in ("self", "cls") and len(rest) == 1:
                 members = (f"{owner}.{node.attr}" for owner in known if isinstance(known[owner][0], ast.ClassDef))
                 yield from ((file, member) for member in members if member in known)
+            yield from ((other, f"{owner}.{node.attr}") for other, owner in classes)
             for statement in (each for scope in scopes for each in known.get(scope + first, ())):
                 if other := _imported_file(file, statement, rest[:-1]):
                     yield other, node.attr
