@@ -70,6 +70,21 @@ def test_a_variable_that_the_caller_sets_is_used_or_refused(project, world, reco
     assert misspelled.code == 123 and "--env MODLE had no chance to act" in misspelled.stderr
 
 
+def test_a_variable_that_a_service_reads_at_import_is_used_or_refused(project, world):
+    asked = serve(project, world, lambda body: completion(body["model"]))
+    project.write(
+        "worker.py",
+        "import net, os\nMODEL = os.environ['MODEL']\ndef handle():\n    return net.chat('Hi.', model=MODEL)\n"
+        "if __name__ == '__main__':\n    handle()\n",
+    )
+    live = project.live_env
+    project.dejarun("record", "--each", "worker:handle", "--", "python", "worker.py", env=live | {"MODEL": "big"})
+    refused = project.dejarun("replay", "last", "--live", "model", env=live | {"MODEL": "small"})
+    assert (refused.code, len(asked)) == (125, 1) and "--env MODEL=" in refused.stderr
+    changed = project.dejarun("replay", "last", "--live", "model", "--env", "MODEL=small", env=live)
+    assert (changed.code, asked[-1]["model"]) == (0, "small"), changed.stderr
+
+
 def test_env_in_a_block_and_its_secret_stays_off_the_tape(project):
     project.write("job.py", "import os\ndef run():\n    return os.environ['MODE'], len(os.environ['SHOP_TOKEN'])\n")
     done = project.python(

@@ -149,8 +149,7 @@ def install(module: ModuleType) -> None:
         if (run := run_for(self)) is None:
             return get(self, key)
         name, state = os.fsdecode(self.encodekey(key)), run.state(_Environment)
-        if run.is_fork:
-            reads = run.state(variables.Reads)
+        if reads := variables.reads_of(run):
             reads.by_anyone.add(name)
             if _reader() not in state.bulk_readers and frames.caller().file is not None and not _is_of_the_tools(name):
                 reads.by_the_project.add(name)
@@ -205,9 +204,9 @@ def install(module: ModuleType) -> None:
                 present.add(name)
             else:
                 run.declare("env", name, real(name))
-                if run.is_fork and name.lower() in mentions.settings_fields:
-                    run.state(variables.Reads).by_anyone.add(name)
-                    run.state(variables.Reads).by_the_project.add(name)
+                if (reads := variables.reads_of(run)) and name.lower() in mentions.settings_fields:
+                    reads.by_anyone.add(name)
+                    reads.by_the_project.add(name)
         if reader[0] != _FINDS_PROXIES:
             present = _listed(run, present) - state.written
         present = (present - taped.keys()) | own

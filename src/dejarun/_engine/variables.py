@@ -31,6 +31,12 @@ class Reads:
         self.by_the_project: set[str] = set()
 
 
+def reads_of(run: Run) -> Reads | None:
+    """Those of the fork that `run` is, or sets up: a service reads most of its variables as it is imported."""
+    whole = run.set_up()
+    return whole.state(Reads) if whole.is_fork else None
+
+
 def set_otherwise(taped: Mapping[str, Data], caller: Mapping[str, str]) -> list[str]:
     """The taped variables that the caller has chosen another value for, and that a live call takes from the tape."""
     own = credentials.from_caller(taped, caller)
