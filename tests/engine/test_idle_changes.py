@@ -113,6 +113,13 @@ def test_a_variable_is_carried_only_as_a_whole_value(taped, body, is_carried):
     assert variables.carried(request, {"X": taped}, {"X": "other"}, reads) == ["X"] * is_carried
 
 
+def test_a_variable_with_a_name_like_the_shells_is_still_a_choice():
+    chosen = {"TEMP": "0.9", "LANGUAGE": "French", "LANG": "de", "TERMS": "v2"}
+    ambient = {"TEMP": "/tmp", "LANGUAGE": "en_GB:en", "LANG": "C.UTF-8", "TERM": "xterm", "TERM_PROGRAM": "tmux"}
+    assert variables.set_otherwise(dict.fromkeys(chosen, "old"), chosen) == sorted(chosen)
+    assert variables.set_otherwise(dict.fromkeys(ambient, "old"), ambient) == []
+
+
 def test_a_live_fork_leaves_a_stored_conversation_as_it_was(project, world):
     stored = []
     world.route("/v1/conversations")(lambda request: stored.extend(request.json()["items"]) or {"id": "conv_1"})

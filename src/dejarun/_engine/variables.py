@@ -16,9 +16,12 @@ if TYPE_CHECKING:
 
 # A shell, a terminal or a CI server sets these unasked, so another value is nobody's choice.
 _AMBIENT = re.compile(
-    r"_|(OLD)?PWD|HOME|USER(NAME)?|LOGNAME|HOSTNAME|SHELL|SHLVL|PATH|TMPDIR|TE?MP|TZ|LANG(UAGE)?|COLUMNS|LINES|CI"
-    r"|DISPLAY|EDITOR|PAGER|NO_COLOR|FORCE_COLOR|COLORTERM|(TERM|LC_|XDG_|SSH_|GITHUB_|RUNNER_|CONDA_|VIRTUAL_ENV)\w*"
+    r"_|(OLD)?PWD|HOME|USER(NAME)?|LOGNAME|HOSTNAME|SHELL|SHLVL|PATH|TMPDIR|TZ|COLUMNS|LINES|CI"
+    r"|DISPLAY|EDITOR|PAGER|NO_COLOR|FORCE_COLOR|COLORTERM|TERM(CAP|INFO)?"
+    r"|(TERM_|TERMINFO_|LC_|XDG_|SSH_|GITHUB_|RUNNER_|CONDA_|VIRTUAL_ENV)\w*"
 )
+# So they do with these, if the value is a folder or a locale. `TEMP=0.7` and `LANGUAGE=French` are choices.
+_AMBIENT_WITH_VALUE = re.compile(r"TE?MP=(.*[/\\].*)?|LANG(UAGE)?=((C|POSIX)([.:].*)?|[a-z]{2,3}[_.:@].*|)")
 # Headers whose "false" or "0" equals a variable's value only by chance.
 _SDKS_OWN = re.compile(r"x-stainless-.*|amz-sdk-.*|accept.*|connection|content-length")
 
@@ -41,7 +44,8 @@ def set_otherwise(taped: Mapping[str, Data], caller: Mapping[str, str]) -> list[
     """The taped variables that the caller has chosen another value for, and that a live call takes from the tape."""
     own = credentials.from_caller(taped, caller)
     differing = (name for name, value in taped.items() if caller.get(name, value) != value and name not in own)
-    return sorted(name for name in differing if name.isidentifier() and not _AMBIENT.fullmatch(name))
+    chosen = (name for name in differing if not _AMBIENT_WITH_VALUE.fullmatch(f"{name}={caller[name]}"))
+    return sorted(name for name in chosen if name.isidentifier() and not _AMBIENT.fullmatch(name))
 
 
 def carried(request: Data, taped: Mapping[str, Data], caller: Mapping[str, str], reads: Reads) -> list[str]:
