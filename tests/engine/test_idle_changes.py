@@ -51,6 +51,14 @@ def test_a_model_that_cannot_be_read_is_never_passed_over(project, world, flags)
     assert (tested.code, json.loads(tested.stdout)["tapes"][0]["verdict"], len(asked)) == (1, "unknown", 1)
 
 
+def test_a_live_host_that_was_never_called_is_no_pass(project, world):
+    project.write("net.py", CLIENT)
+    project.record("import net\nnet.post('/echo', {})")
+    mistyped = fork(project, "--live", "http:127.0.0.11")
+    assert mistyped.code == 123 and "--live http:127.0.0.11 had no chance to act" in mistyped.stderr
+    assert (fork(project, "--live", "http:127.0.0.1").code, world.hits) == (0, 2)
+
+
 @pytest.mark.parametrize("recorded", [{"MODEL": "big"}, {}])
 @pytest.mark.slow
 def test_a_variable_that_the_caller_sets_is_used_or_refused(project, world, recorded):

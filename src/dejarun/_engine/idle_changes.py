@@ -30,6 +30,12 @@ def complaint(fork: Fork) -> list[str]:
         flag = "--model" if changes.model else "--param"
     elif "model" in changes.live and not fork.departed:
         flag = "--live model"
+    elif (hosts := [what for what in changes.live if what.startswith("http:")]) and not fork.departed:
+        named = explain.pasteable(hosts[0])
+        return [
+            f"--live {named} had no chance to act: no request went live.",
+            "Check the host. For model steps, use --live model.",
+        ]
     else:
         return []
     lines = [f"{flag} had no chance to act: no model was asked."]
