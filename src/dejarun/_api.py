@@ -323,6 +323,7 @@ class ReplayBlock(_Block):
             self._output = os.path.abspath(self._output or store.path_for(project, run_id))
             header = {"id": run_id, "command": sys.orig_argv, "block": True, **_surroundings.revision(project)}
             _session.write_replay(self._player, self._output, header)
+            _session.note_writing_tools(self._player)  # a test may read its tape before the end
 
     def _stops(self) -> Stops:
         from dejarun._boundaries.debugging.stops import Stops

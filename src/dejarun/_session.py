@@ -13,7 +13,7 @@ from dejarun._engine import context
 from dejarun._engine.paths import Paths
 from dejarun._engine.run import RULES
 from dejarun._errors import DejarunError, Divergence, TapeError, say
-from dejarun._tape.records import GENERATED, OWN_SECRETS
+from dejarun._tape.records import GENERATED, OWN_SECRETS, TOOLS, WRITING_TOOLS
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
@@ -196,6 +196,18 @@ def write_replay(player: Player, path: str, fields: dict[str, Any]) -> None:
             journal.declare(table, key, value)
 
 
+def note_writing_tools(player: Player) -> None:
+    """Tell a replay's tape what its parent's derived tool steps wrote. This imports the code that reads tapes."""
+    facts = player.recording.facts
+    if player.imported or all(is_found is True for is_found in facts.get(TOOLS, {}).values()):
+        return
+    with context.live():
+        from dejarun._analysis.declined import writing_tools
+
+        for name, known in (writing_tools(player.tape.steps) | facts.get(WRITING_TOOLS, {})).items():
+            player.declare(WRITING_TOOLS, name, known)
+
+
 def prepare(run: Run) -> None:
     """Put the boundaries and the seal's hook in place. They stay, and do nothing outside a run."""
     from dejarun import _boundaries
@@ -276,6 +288,7 @@ def finish_replay(player: Player, exit_code: int | None, exception: dict[str, st
     if player.journal is not None:  # one that was stopped has no end, and so is incomplete
         if player.divergence is not None:
             player.journal.declare("outcome", "divergence", {"message": str(player.divergence)})
+        note_writing_tools(player)
         finish_recording(player.journal, exception, None if player.divergence else exit_code)
 
 

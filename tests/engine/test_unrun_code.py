@@ -5,6 +5,8 @@ import json
 import pytest
 from support.plain_model import completion, edit, serve
 
+import dejarun
+
 RATES = "RATE = 2\nOTHER = 5\ndef rounded(x):\n    return round(x, 1)\n"
 AGENT = '''
 import sqlite3, dejarun, rates
@@ -130,3 +132,39 @@ def test_a_call_that_the_code_declines_is_no_step(project, world, call):
     assert project.dejarun("test", project.tape, "--check", "checks.py:none").code == 1
     edit(project, "agent.py", f"    {call}", f"    if given['cents'] > 100: continue\n    {call}")
     assert project.dejarun("test", project.tape, "--check", "checks.py:none").code == 0
+
+
+BRANCHES = """
+import net
+messages, owed = [{"role": "user", "content": "Hi."}], []
+while (reply := net.chat(messages, "add", "refund"))["tool_calls"]:
+    messages.append(reply)
+    for call in reply["tool_calls"]:
+        if call["function"]["name"] == "add":
+            result = "3"
+        else:
+            net.post("/echo", {}); result = "paid"
+        messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+for each in owed:
+    net.post("/echo", each)
+"""
+
+
+@pytest.mark.parametrize(
+    ("branch", "ran"),
+    [
+        ('result = "not allowed"', ["add"]),
+        ('owed.append({}); result = "queued"', ["add", "refund"]),
+        ('net.post("/random", {}); result = "sent"', ["add", "refund"]),
+        ('result = "paid"', ["add", "refund"]),
+    ],
+)
+def test_a_branch_that_is_declined_in_mid_run_is_no_step_of_a_fork(project, world, branch, ran):
+    replies = {1: completion(add={}), 3: completion(refund={"cents": 900}), 5: completion("Done.")}
+    serve(project, world, lambda body: replies[len(body["messages"])])
+    project.record(BRANCHES)
+    edit(project, "agent.py", 'net.post("/echo", {}); result = "paid"', branch)
+    edit(project, "agent.py", '"3"', '"three"')
+    forked = project.replay("--allow", "model", "--allow", "http:127.0.0.1", "-o", "a.tape", env=project.live_env)
+    assert forked.code == 0, forked.stderr
+    assert [step.name for step in dejarun.open(project.path / "a.tape").steps if step.kind == "tool"] == ran

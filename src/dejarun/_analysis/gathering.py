@@ -10,7 +10,7 @@ from dejarun._analysis.socket_steps import SocketStep
 from dejarun._analysis.steps import Step
 from dejarun._analysis.tool_steps import DerivedToolStep, ToolStep
 from dejarun._tape.reader import Recording
-from dejarun._tape.records import CHILD_LANE, ORIGIN, TOOLS, Answer, Begin, Data, LaneStart, Sent
+from dejarun._tape.records import CHILD_LANE, ORIGIN, TOOLS, WRITING_TOOLS, Answer, Begin, Data, LaneStart, Sent
 
 
 def gather(recording: Recording) -> list[Step]:
@@ -42,8 +42,13 @@ def _without_calls_never_run(steps: list[Step], recording: Recording) -> list[St
     """Leave out the calls that a model asked for and the code did not make.
 
     A tool whose function is intercepted has a recorded step for each call. Any other may have run unseen, unless
-    nothing at all happened afterwards.
+    nothing at all happened afterwards, or a fork lacks the writes that the tool made in its parent.
     """
+    if writing := recording.facts.get(WRITING_TOOLS):
+        from dejarun._analysis.declined import declined  # it imports this module
+
+        left_out = declined(steps, writing)
+        steps = [step for step in steps if step not in left_out]
     offered = {} if "imported" in recording.header else recording.facts.get(TOOLS, {})
     # Under the first rules, every tool counted as found in a program that had imported MCP's client.
     is_reliable = recording.header.get("rules") != 1 or "mcp" not in recording.facts.get("package", {})

@@ -17,6 +17,7 @@ NATIVE_TOOLS = "native.tool"  # the id of a tool step whose body used such files
 ORIGIN = "origin"  # in a fork: the id of a crossing that did not come from the parent -> "live" or "edited"
 TOOLS = "tool"  # the name of each tool that a model was offered -> whether its code was found
 MAYBE_MCP = "maybe"  # in that table: it was not, but an MCP server may have it under another name
+WRITING_TOOLS = "tool.writing"  # in a fork: a tool that always wrote in the parent -> checksums of writes and results
 RESPONSE, RESPONSE_HEAD = "response", "response head"  # the ops under which a service's request is answered
 GENERATED = "generated"  # in hex: what a replay makes in place of a generated secret -> that secret's placeholder
 OWN_SECRETS = "own"  # a salt -> [a file of the project that spells out a secret, its length, 24 bits of its digest]
