@@ -56,6 +56,7 @@ def test_a_live_host_that_was_never_called_is_no_pass(project, world):
     project.record("import net\nnet.post('/echo', {})")
     mistyped = fork(project, "--live", "http:127.0.0.11")
     assert mistyped.code == 123 and "--live http:127.0.0.11 had no chance to act" in mistyped.stderr
+    assert "--live db had no chance to act" in fork(project, "--live", "db").stderr
     assert (fork(project, "--live", "http:127.0.0.1").code, world.hits) == (0, 2)
 
 

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from dejarun._analysis import Step
     from dejarun._engine.fork import Fork
 
+_OF_ONE_KIND = ("http:", "socket:", "db")
+
 
 def unread_model_calls(fork: Fork) -> list[Step]:
     """The steps that may have asked a model, and were replayed because dejarun cannot read them as that."""
@@ -30,12 +32,9 @@ def complaint(fork: Fork) -> list[str]:
         flag = "--model" if changes.model else "--param"
     elif "model" in changes.live and not fork.departed:
         flag = "--live model"
-    elif (hosts := [what for what in changes.live if what.startswith("http:")]) and not fork.departed:
-        named = explain.pasteable(hosts[0])
-        return [
-            f"--live {named} had no chance to act: no request went live.",
-            "Check the host. For model steps, use --live model.",
-        ]
+    elif (named := [what for what in changes.live if what.startswith(_OF_ONE_KIND)]) and not fork.departed:
+        advice = "Check the host. For model steps, use --live model." if ":" in named[0] else "Leave that flag out."
+        return [f"--live {explain.pasteable(named[0])} had no chance to act: no request went live.", advice]
     else:
         return []
     lines = [f"{flag} had no chance to act: no model was asked."]

@@ -1,5 +1,6 @@
 """The decision level: the same tools with the same arguments at each junction."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from dejarun._analysis.diff.threads import paired, threads
 from dejarun._analysis.diff.turns import Turn, turns
 from dejarun._analysis.diff.writes import writes
 from dejarun._analysis.tape import Tape
+from dejarun._analysis.tool_steps import ToolStep
 
 
 class _Difference(NamedTuple):
@@ -40,6 +42,8 @@ def compare(a: Tape, b: Tape, volatile: tuple[str, ...]) -> Findings:
         writers = {call.name for w in (writes(a), writes(b)) for call in (*w.seen, *w.assumed)}
         found.changes = [_change(each.old, each.new, writers) for each in differences]
         _explain(found, differences[0], (Cleaner(a), Cleaner(b)))
+    elif declined := _declined(a, b):
+        found.changes = declined
     elif not any(turn.calls or turn.step.text for turn in (*old, *new)):
         found.doubts.append("The tapes do not hold what the model said.")
     elif _wording(old, a) != _wording(new, b):
@@ -52,6 +56,21 @@ def compare(a: Tape, b: Tape, volatile: tuple[str, ...]) -> Findings:
         if unread := next((step for step in tape.steps if step.kind == "http" and step.warning), None):
             found.doubts.append(f"Step {unread.n} of {side} is a model call that could not be read or compared.")
     return found
+
+
+def _declined(a: Tape, b: Tape) -> list[Change]:
+    """The tools that the model asked for in both runs, and that the code ran less often in one."""
+    if not all(tape.complete and "imported" not in tape.header for tape in (a, b)):
+        return []
+    old, new = ([step for step in tape.steps if isinstance(step, ToolStep)] for tape in (a, b))
+    before, after = (Counter(step.name for step in steps) for steps in (old, new))
+    changes = []
+    for name in [*(before - after), *(after - before)]:
+        is_fewer = after[name] < before[name]
+        last = next(step.n for step in reversed(old if is_fewer else new) if step.name == name)
+        words = f"{'no longer runs' if is_fewer else 'now runs'} {name} when the model asks for it"
+        changes.append(Change(last if is_fewer else None, None if is_fewer else last, words, words, writes=False))
+    return changes
 
 
 def _wording(found: list[Turn], tape: Tape) -> list[str]:
