@@ -112,6 +112,8 @@ def _unescaped(text: str) -> str:
         code = found[1] or found[3]
         return chr(min(int(code, 16), 0x10FFFF)) if code else _SHORT_ESCAPES.get(found[4], found[4])
 
+    # The commonest escapes go first, since a call for each is slow. Until then `\u005c` holds a backslash's place.
+    text = text.replace("\\\\", "\\u005c").replace("\\n", "\n").replace('\\"', '"')
     return _ESCAPE.sub(character, text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
