@@ -121,6 +121,7 @@ def test_child_processes_under_uvloop(project):
             if scope["type"] == "http":
                 child = await asyncio.create_subprocess_exec("echo", "hi", stdout=asyncio.subprocess.PIPE)
                 await child.wait()
+                await asyncio.sleep(0.1)  # its pipes have closed by then
                 said = await asyncio.get_running_loop().run_in_executor(pool, bytes.upper, await child.stdout.read())
                 await send({"type": "http.response.start", "status": 200, "headers": []})
                 await send({"type": "http.response.body", "body": said})

@@ -64,7 +64,8 @@ def _is_the_loops_doing() -> bool:
 def _of_transport(transport: Any) -> str | None:
     if transport is None or is_taped(transport):
         return None
-    peer = transport.get_extra_info("peername")
+    if not (peer := transport.get_extra_info("peername")):  # a pipe, which may be closed and answer nothing more
+        return None
     return None if _is_a_bystanders_own(peer, transport.get_extra_info("sockname")) else seal.connection_to(peer)
 
 
