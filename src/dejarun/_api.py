@@ -238,9 +238,8 @@ class RecordBlock(_Block):
 
 
 class ReplayBlock(_Block):
-    is_set_up = (
-        False  # it prepares for later blocks: its threads are there to serve them, and its output is not compared
-    )
+    # It prepares for later blocks: its threads are there to serve them, and its output is not compared.
+    is_set_up = False
     _player: Player
     _is_sealing = False
 

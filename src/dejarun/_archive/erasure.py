@@ -122,7 +122,8 @@ def _search(found: Plan, criterion: Criterion, known: set[str]) -> tuple[set[str
                 continue
             files[key] = path
             if opening.holds_no_run(path):
-                matching.update([key] * criterion.fits_bytes(place.read(name)))
+                if criterion.fits_bytes(place.read(name)):
+                    matching.add(key)
                 continue
             header = opening.read_header(path)
             parents[key], found.own_ids[key] = header.get("parent"), header.get("id")

@@ -9,11 +9,11 @@ from typing import Any
 
 from dejarun._analysis import Tape
 from dejarun._archive.searching import Path, Search, leaves, stream_of
-from dejarun._archive.substitution import Substitution, recut
+from dejarun._archive.substitution import Substitution
 from dejarun._errors import DejarunError
 from dejarun._settings import Settings
 from dejarun._tape import http, reader, signing, store
-from dejarun._tape._fragments import with_checksums
+from dejarun._tape._fragments import recut, with_checksums, with_leaf
 from dejarun._tape.records import SCRUBBED, Answer, Begin, Data, Fact, Output, Record, Sent, Values
 from dejarun._tape.redaction import Redactor
 from dejarun._tape.writer import Writer
@@ -59,14 +59,6 @@ def _value_of(record: Any) -> Data:
 
 def _with_value(record: Any, value: Data) -> Record:
     return Output(value) if type(record) is Output else record._replace(value=value)
-
-
-def _put(data: Data, path: Path, leaf: Data) -> Data:
-    if not path:
-        return leaf
-    copy: Any = dict(data) if isinstance(data, dict) else list(data)
-    copy[path[0]] = _put(data[path[0]], path[1:], leaf)
-    return copy
 
 
 class _Scrubber:
@@ -149,7 +141,7 @@ class _Scrubber:
                 self._replace(n, path, piece)
 
     def _replace(self, n: int, path: Path, leaf: Data) -> None:
-        self._records[n] = _with_value(self._records[n], _put(_value_of(self._records[n]), path, leaf))
+        self._records[n] = _with_value(self._records[n], with_leaf(_value_of(self._records[n]), path, leaf))
 
     def _body(self, raw: bytes, headers: Data) -> bytes:
         names = http.encodings(headers)

@@ -13,13 +13,12 @@ import json
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import suppress
-from itertools import accumulate, chain, repeat
-from typing import AnyStr
+from itertools import chain, repeat
 
 from dejarun._archive.searching import BASE64, FIELD, from_base64
 from dejarun._archive.unpacking import inflate
+from dejarun._tape._fragments import recut
 
 _WIDE = {2: "ø", 3: "ẋ", 4: "𐐨"}  # letters with two cases, by their length in UTF-8
 _LAST = "xyzwvutsrqponmlkjihgf"  # tells several texts apart
@@ -76,13 +75,6 @@ def _respelled(found: str, old: str, new: str) -> str:
             if form == plain or (len(form) > 1 and form.lower() == plain.lower()):
                 return wanted.replace("\\", slashes)
     return new
-
-
-def recut(whole: AnyStr, pieces: Iterable[AnyStr]) -> list[AnyStr]:
-    """`whole` in pieces like these. If it has another length, they grow or shrink alike."""
-    ends: list[int] = list(accumulate(map(len, pieces)))
-    cuts = [0, *(-(-end * len(whole) // max(ends[-1], 1)) for end in ends)]
-    return [whole[cuts[n] : cuts[n + 1]] for n in range(len(ends))]
 
 
 class Substitution:

@@ -29,9 +29,13 @@ _PDF_STREAM = re.compile(rb"stream\r?\n(?=x)")
 _PDF_KERNING = re.compile(rb"\)\s*-?[\d.]*\s*\(")
 
 
+def _is_zlib(data: bytes) -> bool:
+    return data[:1] == b"\x78" and int.from_bytes(data[:2]) % 31 == 0
+
+
 def inflate(data: bytes) -> bytes | None:
     """What gzip or zlib has compressed, as far as it goes."""
-    if data[:2] == b"\x1f\x8b" or (data[:1] == b"\x78" and int.from_bytes(data[:2]) % 31 == 0):
+    if data[:2] == b"\x1f\x8b" or _is_zlib(data):
         with suppress(zlib.error):
             return zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, MOST_BYTES) or None
     return None
@@ -62,7 +66,7 @@ def _places(data: bytes, mark: bytes) -> Iterator[int]:
 
 
 def _starts(data: bytes, on_unreadable: Callable[[str], object]) -> Iterator[tuple[int, Any]]:
-    if data[:1] == b"\x78" and int.from_bytes(data[:2]) % 31 == 0:
+    if _is_zlib(data):
         yield 0, zlib.decompressobj()
     if data.startswith(b"BZh"):
         yield 0, bz2.BZ2Decompressor()

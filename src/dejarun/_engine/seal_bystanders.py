@@ -93,14 +93,24 @@ def is_throwaway(path: str) -> bool:
     return any(is_within(path, folder) for folder in throwaway)
 
 
+def open_descriptors() -> dict[int, os.stat_result]:
+    """The status of each descriptor of this process."""
+    found = {}
+    with context.live():
+        for fd in map(int, os.listdir("/dev/fd")):
+            with suppress(OSError):  # the listing's own has been closed
+                found[fd] = os.fstat(fd)
+    return found
+
+
 def is_own_listener(address: object) -> bool:
     """Whether this process itself listens at a loopback address, as a test's stand-in server does."""
     if not isinstance(address, tuple) or address[0] not in _LOOPBACK:
         return False
     with context.live():
-        for fd in map(int, os.listdir("/dev/fd")):
+        for fd, status in open_descriptors().items():
             with suppress(OSError):
-                if stat.S_ISSOCK(os.fstat(fd).st_mode) and _port_listened_at(fd) == address[1]:
+                if stat.S_ISSOCK(status.st_mode) and _port_listened_at(fd) == address[1]:
                     return True
     return False
 

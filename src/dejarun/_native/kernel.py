@@ -118,26 +118,40 @@ def watched(replay: bool) -> dict[int, Syscall]:
     return {number: shape for x86, arm, shape in rows if (number := x86 if _X86 else arm) is not None}
 
 
+_Instruction = tuple[int, int, int, int]
+_LOAD, _IF_EQUAL, _IF_ANY_BIT, _ANSWER = 0x20, 0x15, 0x45, 0x06
+_ALLOW, _ASK = (_ANSWER, 0, 0, 0x7FFF0000), (_ANSWER, 0, 0, seal_kernel.ASK_THE_WATCHER)
+CHANGES_A_FILE = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC  # of the flags of `open`
+
+
+def _argument(n: int, high: bool = False) -> _Instruction:
+    return _LOAD, 0, 0, 16 + 8 * n + 4 * high
+
+
+def _program(exceptions: dict[int, list[_Instruction]], first: list[_Instruction]) -> bytes:
+    """A BPF program that asks the watcher about each of these calls, unless the call's own instructions allow it."""
+    program = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, 0xC000003E if _X86 else 0xC00000B7), _ALLOW, (_LOAD, 0, 0, 0)]
+    program += first
+    for number, block in exceptions.items():
+        program += [(_IF_EQUAL, 0, len(block) + 1, number), *block, _ASK]
+    return b"".join(struct.pack("HBBI", *instruction) for instruction in [*program, _ALLOW])
+
+
 def _filter(calls: dict[int, Syscall]) -> bytes:
-    load, if_equal, if_any_bit, answer = 0x20, 0x15, 0x45, 0x06
-    allow, ask = (answer, 0, 0, 0x7FFF0000), (answer, 0, 0, seal_kernel.ASK_THE_WATCHER)
-
-    def argument(n: int, high: bool = False) -> tuple[int, int, int, int]:
-        return load, 0, 0, 16 + 8 * n + 4 * high
-
-    program = [(load, 0, 0, 4), (if_equal, 1, 0, 0xC000003E if _X86 else 0xC00000B7), allow, (load, 0, 0, 0)]
+    first = []
     if any(shape.op == "sendmsg" for shape in calls.values()):  # a replay. A ring makes calls that no filter sees
-        program += [(if_equal, 0, 1, seal_kernel.IO_URING_SETUP), (answer, 0, 0, 0x00050000 | errno.ENOSYS)]
+        first = [(_IF_EQUAL, 0, 1, seal_kernel.IO_URING_SETUP), (_ANSWER, 0, 0, 0x00050000 | errno.ENOSYS)]
+    exceptions = {}
     for number, shape in calls.items():
         block = []
         if shape.paths == _AT and shape.op in ("open", "stat"):
-            block += [argument(0), (if_equal, 0, 1, UNWATCHED), allow]
+            block += [_argument(0), (_IF_EQUAL, 0, 1, UNWATCHED), _ALLOW]
         if shape.op == "stat" and shape.flags is not None:  # this is how the C library spells `fstat`
-            block += [argument(shape.flags), (if_any_bit, 0, 1, _AT_EMPTY_PATH), allow]
+            block += [_argument(shape.flags), (_IF_ANY_BIT, 0, 1, _AT_EMPTY_PATH), _ALLOW]
         if shape.op == "sendto":  # with no address, it is a `send` on a connection
-            block += [argument(4), (if_equal, 0, 3, 0), argument(4, high=True), (if_equal, 0, 1, 0), allow]
-        program += [(if_equal, 0, len(block) + 1, number), *block, ask]
-    return b"".join(struct.pack("HBBI", *instruction) for instruction in [*program, allow])
+            block += [_argument(4), (_IF_EQUAL, 0, 3, 0), _argument(4, high=True), (_IF_EQUAL, 0, 1, 0), _ALLOW]
+        exceptions[number] = block
+    return _program(exceptions, first)
 
 
 def copy_descriptor(pid: int, fd: int) -> int:
@@ -166,20 +180,16 @@ def listen_for_effects(spared: list[int], handing_over: int, on_all_threads: boo
     Args:
         handing_over: The socket on which the listener will be sent to the watcher, which cannot answer before that.
     """
-    load, if_equal, if_any_bit, answer = 0x20, 0x15, 0x45, 0x06
-    allow, ask = (answer, 0, 0, 0x7FFF0000), (answer, 0, 0, seal_kernel.ASK_THE_WATCHER)
-    program = [(load, 0, 0, 4), (if_equal, 1, 0, 0xC000003E if _X86 else 0xC00000B7), allow, (load, 0, 0, 0)]
+    exceptions = {}
     for number, shape in effects().items():
         block = []
         if shape.op == "open" and shape.flags is not None:
-            changes = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-            block = [(load, 0, 0, 16 + 8 * shape.flags), (if_any_bit, 1, 0, changes), allow]
+            block = [_argument(shape.flags), (_IF_ANY_BIT, 1, 0, CHANGES_A_FILE), _ALLOW]
         elif shape.op in ("write", "sendmsg"):
             fds = spared[:32] if shape.op == "write" else [handing_over]
-            block = [(load, 0, 0, 16), *(each for fd in fds for each in ((if_equal, 0, 1, fd), allow))]
-        program += [(if_equal, 0, len(block) + 1, number), *block, ask]
-    code = b"".join(struct.pack("HBBI", *instruction) for instruction in [*program, allow])
-    return _install(code, _NEW_LISTENER | (_ALL_THREADS if on_all_threads else 0))
+            block = [_argument(0), *(each for fd in fds for each in ((_IF_EQUAL, 0, 1, fd), _ALLOW))]
+        exceptions[number] = block
+    return _install(_program(exceptions, []), _NEW_LISTENER | (_ALL_THREADS if on_all_threads else 0))
 
 
 def listen(calls: dict[int, Syscall]) -> int:

@@ -32,7 +32,6 @@ from dejarun._native.stacks import Layout, Stacks, Thread
 # The numbers that are shared. The watcher writes the first two, and the program the others.
 TOLD, BROKEN, TOOLS_BEGUN, LIVE_TOOLS, FORKED, ENDED, FENCED = range(7)
 _AT_SYMLINK_NOFOLLOW = 0x100
-_WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _ANY_CHILD = 0x40000000  # `__WALL`: a clone is no ordinary child
 # Code of the standard library and of dejarun that calls whatever it is given, or a database written in C.
 _CALLS_OTHERS = (
@@ -69,7 +68,7 @@ class FileCall(NamedTuple):
 
     @property
     def writes(self) -> bool:
-        return bool(self.flags & _WRITES) if self.op == "open" else self.op not in ("stat", "readlink")
+        return bool(self.flags & kernel.CHANGES_A_FILE) if self.op == "open" else self.op not in ("stat", "readlink")
 
 
 @lru_cache(maxsize=4096)

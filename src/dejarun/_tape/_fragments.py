@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import zlib
 from binascii import a2b_base64, b2a_base64
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, AnyStr
 
 from dejarun._tape import http
 from dejarun._tape._scanning import KEY_BYTES
@@ -125,8 +125,11 @@ def _strings(item: Data, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any
             yield from _strings(value, (*path, key))
 
 
-def _cut(whole: bytes, like: list[bytes]) -> list[bytes]:
-    return [whole[end - len(piece) : end] for piece, end in zip(like, accumulate(map(len, like)), strict=True)]
+def recut(whole: AnyStr, pieces: Iterable[AnyStr]) -> list[AnyStr]:
+    """`whole` in pieces like these. If it has another length, they grow or shrink alike."""
+    ends: list[int] = list(accumulate(map(len, pieces)))
+    cuts = [0, *(-(-end * len(whole) // max(ends[-1], 1)) for end in ends)]
+    return [whole[cuts[n] : cuts[n + 1]] for n in range(len(ends))]
 
 
 def _redact_events(redactor: Redactor, data: bytes, are_events: bool) -> bytes:
@@ -140,7 +143,9 @@ def _redact_events(redactor: Redactor, data: bytes, are_events: bool) -> bytes:
     result = bytearray(data)
     for spans in groups.values():
         if len(set(fragments := [data[start:end] for start, end in spans])) > 1:
-            for (start, end), new in zip(spans, _cut(_hidden(redactor, fragments, are_events), fragments), strict=True):
+            for (start, end), new in zip(
+                spans, recut(_hidden(redactor, fragments, are_events), fragments), strict=True
+            ):
                 result[start:end] = new
     return bytes(result)
 
@@ -151,7 +156,7 @@ def _redact_body(redactor: Redactor, data: bytes) -> bytes:
         is_worth_it = b"\n" in data[:-1] and (are_events or (_JSON.match(data) and len(data) <= 2 * _MOST_JSON))
         return _redact_events(redactor, data, are_events) if is_worth_it else data
     if inner := [_unwrapped(text) + b"\n" for text in _WRAPPED.findall(data)]:
-        events = iter(_cut(_redact_events(redactor, b"".join(inner), True), inner))
+        events = iter(recut(_redact_events(redactor, b"".join(inner), True), inner))
         again = _WRAPPED.sub(lambda old: b2a_base64(next(events)[:-1], newline=False) or old[0], data)
     else:
         again = _redact_events(redactor, data, True)
@@ -194,7 +199,7 @@ def redact(records: list[Any], redactor: Redactor, unfinished: set[int]) -> None
         if (plain is not raw and id in unfinished) or (hidden := _redact_body(redactor, plain)) == plain:
             continue
         if plain is raw or head is None:
-            pieces = _cut(hidden, pieces)
+            pieces = recut(hidden, pieces)
         else:
             size = -(-len(hidden) // len(pieces))
             pieces = http.encode(http.encodings(headers), [hidden[n * size :][:size] for n in range(len(pieces))])
@@ -205,14 +210,17 @@ def redact(records: list[Any], redactor: Redactor, unfinished: set[int]) -> None
     for (_, _, *way), found in items.items():
         fragments = [text for _, text in found]
         if len(set(fragments)) > 1:
-            for (n, old), new in zip(found, _cut(_hidden(redactor, fragments, False), fragments), strict=True):
+            for (n, old), new in zip(found, recut(_hidden(redactor, fragments, False), fragments), strict=True):
                 if new != old:
-                    records[n] = records[n]._replace(value=_put(records[n].value, way, new.decode(errors="replace")))
+                    records[n] = records[n]._replace(
+                        value=with_leaf(records[n].value, way, new.decode(errors="replace"))
+                    )
 
 
-def _put(data: Data, way: list[Any], text: str) -> Data:
-    if not way:
-        return text
-    copy = data.copy()
-    copy[way[0]] = _put(data[way[0]], way[1:], text)
+def with_leaf(data: Data, path: Sequence[Any], leaf: Data) -> Data:
+    """A copy of nested data, with `leaf` at the end of `path`."""
+    if not path:
+        return leaf
+    copy: Any = dict(data) if isinstance(data, dict) else list(data)
+    copy[path[0]] = with_leaf(data[path[0]], path[1:], leaf)
     return copy

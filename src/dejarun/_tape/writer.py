@@ -69,10 +69,7 @@ class Writer:
         payload = _wire.packer().pack(versions | redactor.data(header))
         if len(payload) > _frames.MAX_PAYLOAD:
             raise OSError(errno.EFBIG, "The tape's header is larger than 4 MiB")
-        frame, link = _frames.build(_frames.FIRST_LINK, 0, payload)
-        for n, piece in enumerate(start or ()):
-            more, link = _frames.build(link, 0 if n else _frames.NEW_STREAM | _frames.NEW_WRITER, piece)
-            frame += more
+        content, link = _beginning(payload, start or [])
         fd = open_fd(path, _FLAGS | os.O_WRONLY | os.O_CREAT, 0o600)
         is_ours = False
         try:
@@ -82,14 +79,14 @@ class Writer:
                 ftruncate(fd, 0)
                 if _fchmod:
                     _fchmod(fd, 0o600)
-            _write_all(fd, _frames.MAGIC + frame)
+            _write_all(fd, content)
         except BaseException:
             if is_ours:
                 with suppress(OSError):
                     unlink(path)
             close(fd)
             raise
-        writer = cls(os.fspath(path), fd, len(_frames.MAGIC) + len(frame), link, redactor)
+        writer = cls(os.fspath(path), fd, len(content), link, redactor)
         writer._compression = _COMPRESSION if start is None else _LIGHT
         return writer
 
@@ -199,12 +196,7 @@ class Writer:
 
         A draft takes its place when it is whole. Where none can be made, the file itself is written again.
         """
-        start, link = _frames.build(_frames.FIRST_LINK, 0, _wire.packer().pack(header))
-        frames = [_frames.MAGIC, start]
-        for n, piece in enumerate(_payloads(encoder, self._compression)):
-            frame, link = _frames.build(link, 0 if n else _frames.NEW_STREAM | _frames.NEW_WRITER, piece)
-            frames.append(frame)
-        content = b"".join(frames)
+        content, link = _beginning(_wire.packer().pack(header), _payloads(encoder, self._compression))
         if in_place or not self._replace_file(content):
             ftruncate(self._fd, 0)
             _write_all(self._fd, content)
@@ -293,6 +285,16 @@ class Writer:
             # No call from here on, so that no signal handler can run between these changes.
             del pending[: _frames.MAX_CONTENT]
             self._size, self._link, self._flags, self._torn = size, link, 0, False
+
+
+def _beginning(header: bytes, payloads: list[bytes]) -> tuple[bytes, bytes]:
+    """The bytes of a tape that starts with this header and these payloads, and the link for its next frame."""
+    frame, link = _frames.build(_frames.FIRST_LINK, 0, header)
+    frames = [_frames.MAGIC, frame]
+    for n, payload in enumerate(payloads):
+        frame, link = _frames.build(link, 0 if n else _frames.NEW_STREAM | _frames.NEW_WRITER, payload)
+        frames.append(frame)
+    return b"".join(frames), link
 
 
 def _lock(fd: int) -> None:

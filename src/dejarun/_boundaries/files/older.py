@@ -60,9 +60,9 @@ def left_open(status: os.stat_result, portable: str) -> None:
 def _open_now() -> dict[int, tuple[os.stat_result, int]]:
     """Each descriptor's status, and its mode of access."""
     found = {}
-    for fd in map(int, os.listdir("/dev/fd")):
+    for fd, status in seal_bystanders.open_descriptors().items():
         with suppress(OSError):
-            found[fd] = _fstat(fd), fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
+            found[fd] = status, fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
     return found
 
 

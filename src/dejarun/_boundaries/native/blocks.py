@@ -65,12 +65,8 @@ def _raised(project: str, folder: str) -> Fence:
 
 def _captured_streams() -> list[int]:
     """The standard streams, and the nameless files in which pytest collects them."""
-    found = [0, 1, 2]
-    for fd in map(int, os.listdir("/proc/self/fd")):
-        with suppress(OSError):
-            status = os.fstat(fd)
-            found += [fd] * (stat.S_ISREG(status.st_mode) and not status.st_nlink)
-    return found
+    descriptors = seal_bystanders.open_descriptors().items()
+    return [0, 1, 2, *(fd for fd, status in descriptors if stat.S_ISREG(status.st_mode) and not status.st_nlink)]
 
 
 def tell_what_is_spared() -> None:
@@ -89,12 +85,11 @@ def _tell(name: str, paths: list[str]) -> None:
 def _connections() -> list[str]:
     """The sockets that lead to an address, as `/proc` names them. From outside, a Unix one looks like a pair's end."""
     found = []
-    for fd in map(int, os.listdir("/proc/self/fd")):
-        with suppress(OSError):
-            if stat.S_ISSOCK((status := os.fstat(fd)).st_mode):
-                with seal_bystanders.borrowed_socket(fd) as sock:
-                    if sock.family != _socket.AF_NETLINK and sock.getpeername():
-                        found.append(f"socket:[{status.st_ino}]")
+    for fd, status in seal_bystanders.open_descriptors().items():
+        if stat.S_ISSOCK(status.st_mode):
+            with suppress(OSError), seal_bystanders.borrowed_socket(fd) as sock:
+                if sock.family != _socket.AF_NETLINK and sock.getpeername():
+                    found.append(f"socket:[{status.st_ino}]")
     return found
 
 
