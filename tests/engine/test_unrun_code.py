@@ -170,3 +170,4 @@ def test_a_branch_that_is_declined_in_mid_run_is_no_step_of_a_fork(project, worl
     assert [step.name for step in dejarun.open(project.path / "a.tape").steps if step.kind == "tool"] == ran
     changes = dejarun.diff(project.tape, project.path / "a.tape").changes
     assert [each.summary for each in changes] == ["no longer runs refund when the model asks for it"] * (ran == ["add"])
+    assert all(each.writes for each in changes)

@@ -39,7 +39,7 @@ def compare(a: Tape, b: Tape, volatile: tuple[str, ...]) -> Findings:
     differences = [each for xs, ys in sequences for each in _differences(xs, ys, a.complete, b.complete, found)]
     differences.sort(key=lambda each: each.order)
     if differences:
-        writers = {call.name for w in (writes(a), writes(b)) for call in (*w.seen, *w.assumed)}
+        writers = _writers(a, b)
         found.changes = [_change(each.old, each.new, writers) for each in differences]
         _explain(found, differences[0], (Cleaner(a), Cleaner(b)))
     elif declined := _declined(a, b):
@@ -58,6 +58,11 @@ def compare(a: Tape, b: Tape, volatile: tuple[str, ...]) -> Findings:
     return found
 
 
+def _writers(a: Tape, b: Tape) -> set[str]:
+    """The tools that wrote in either run."""
+    return {call.name for found in (writes(a), writes(b)) for call in (*found.seen, *found.assumed)}
+
+
 def _declined(a: Tape, b: Tape) -> list[Change]:
     """The tools that the model asked for in both runs, and that the code ran less often in one."""
     if not all(tape.complete and "imported" not in tape.header for tape in (a, b)):
@@ -69,7 +74,8 @@ def _declined(a: Tape, b: Tape) -> list[Change]:
         is_fewer = after[name] < before[name]
         last = next(step.n for step in reversed(old if is_fewer else new) if step.name == name)
         words = f"{'no longer runs' if is_fewer else 'now runs'} {name} when the model asks for it"
-        changes.append(Change(last if is_fewer else None, None if is_fewer else last, words, words, writes=False))
+        in_a, in_b = (last, None) if is_fewer else (None, last)
+        changes.append(Change(in_a, in_b, words, words, writes=name in _writers(a, b)))
     return changes
 
 
