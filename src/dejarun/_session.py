@@ -128,7 +128,9 @@ def new_header(paths: Paths, fields: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def start_recording(path: str, project: str, fields: dict[str, Any], beside: Run | None = None) -> Recorder:
+def start_recording(
+    path: str, project: str, fields: dict[str, Any], beside: Run | None = None, spare: str | None = None
+) -> Recorder:
     """Create a tape. `fields` has the header's `id`, `command`, `labels`, `hash_seed`, `commit` and `dirty`."""
     from dejarun._engine.recorder import Recorder
     from dejarun._tape.writer import Writer
@@ -139,13 +141,14 @@ def start_recording(path: str, project: str, fields: dict[str, Any], beside: Run
     writer = problem = None
     try:
         writer = Writer.create(path, header, redactor)
+        writer.spare = spare
     except OSError as error:
         problem = f"cannot write the tape to {path}: {error.strerror or error}"
         if beside is not None:  # a fork is run for its tape alone
             raise DejarunError(problem) from error
     recorder = Recorder(writer, paths, settings, redactor)
     recorder.id, recorder.problem = header["id"], problem
-    recorder.is_sealed = beside is not None
+    recorder.is_sealed = spare is not None
     return recorder
 
 
@@ -180,7 +183,7 @@ def start_replay(path: str, project: str, shadow: str, changes: dict[str, Any]) 
     return player, recording
 
 
-def write_replay(player: Player, path: str, fields: dict[str, Any]) -> None:
+def write_replay(player: Player, path: str, fields: dict[str, Any], spare: str | None = None) -> None:
     """Have a replay written as a tape, with the surroundings of its parent, in which it runs."""
     parent = player.recording.header
     inherited: dict[str, Any] = {
@@ -190,7 +193,7 @@ def write_replay(player: Player, path: str, fields: dict[str, Any]) -> None:
     }
     header = {"labels": parent.get("labels", {}), **inherited, **fields, "parent": parent.get("id")}
     header["changes"] = {name: value for name, value in player.changes._asdict().items() if value}
-    player.write_to(journal := start_recording(path, player.paths.project, header, beside=player))
+    player.write_to(journal := start_recording(path, player.paths.project, header, player, spare))
     for table in (GENERATED, OWN_SECRETS):
         for key, value in player.recording.facts.get(table, {}).items():
             journal.declare(table, key, value)
@@ -277,6 +280,8 @@ def finish_recording(recorder: Recorder, exception: dict[str, str] | None, exit_
     except Exception as error:
         recorder.lose(error)
     recorder.finish(exit_code)
+    for note in list(recorder.redactor.traces.notes):
+        recorder.warn(note)
 
 
 def finish_replay(player: Player, exit_code: int | None, exception: dict[str, str] | None) -> None:

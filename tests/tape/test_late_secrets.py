@@ -98,7 +98,8 @@ if __name__ == "__main__":
 
 @pytest.mark.slow
 def test_the_tape_goes_on_after_it_is_rewritten(recorder, redactor, tmp_path):
-    """Amid a compressed body, and amid a key in the output. There are more secrets than a redactor remembers."""
+    """Amid a compressed body, and amid a key in the output. There are so many secrets that searches wait."""
+    redactor.traces.tell = list
     packed = gzip.compress(text := b"".join(b"line %d\n" % n for n in range(5000)))
     reply(recorder, 1, [packed[:4000]], ["content-encoding", "gzip"])
     recorder.write(Output(KEY[:35].encode()))

@@ -115,11 +115,6 @@ def test_a_late_secret_of_the_source_is_taken_off_and_an_edit_to_it_is_seen(proj
     assert project.replay().code == 123
 
 
-def test_a_late_secret_that_is_computed_stays_and_is_reported(roundtrip):
-    recorded, _ = roundtrip(f"{SEND}key = {S[::-1]!r}[::-1]\ntell(key)\nsend(key)")
-    assert "holds a secret that the program computed" in recorded.stderr and S not in recorded.stderr
-
-
 @pytest.mark.parametrize("command", ["mysql -u ann -p{} shop", "sshpass -p {} ssh box", "redis-cli -n 1 -a {} ping"])
 def test_a_password_option(redactor, command):
     hidden = command.format("REDACTED1xxxxxxxxxxx")

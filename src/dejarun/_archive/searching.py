@@ -15,10 +15,10 @@ from itertools import chain, product
 from urllib.parse import unquote
 
 from dejarun._analysis import ModelStep, Tape
-from dejarun._archive.unpacking import parts
 from dejarun._tape import http
 from dejarun._tape.reader import Recording
 from dejarun._tape.records import Answer, Begin, Data, Fact, Output, Sent, Values
+from dejarun._tape.unpacking import contents
 
 Path = tuple[object, ...]
 BASE64 = re.compile(r"[A-Za-z0-9+/_-]{6,}(?:(?:\r?\n|\\+(?:r\\+)?n|\\+/)[A-Za-z0-9+/_-]+)*={0,2}")
@@ -202,7 +202,7 @@ class Search:
             data.decode("utf-16", "replace"), depth
         ):
             return True
-        return depth <= _DEEPEST and any(self._within(part, depth + 1) for part in parts(data, self.unreadable.add))
+        return depth <= _DEEPEST and any(self._within(part, depth + 1) for part in contents(data, self.unreadable.add))
 
     def _in_text(self, text: str, depth: int) -> bool:
         if self._text in (folded := _folded(text)) or (" " in self._text and self._text in folded.replace("+", " ")):

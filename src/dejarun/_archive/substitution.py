@@ -17,8 +17,8 @@ from contextlib import suppress
 from itertools import chain, repeat
 
 from dejarun._archive.searching import BASE64, FIELD, from_base64
-from dejarun._archive.unpacking import inflate
 from dejarun._tape._fragments import recut
+from dejarun._tape.unpacking import inflate
 
 _WIDE = {2: "ø", 3: "ẋ", 4: "𐐨"}  # letters with two cases, by their length in UTF-8
 _LAST = "xyzwvutsrqponmlkjihgf"  # tells several texts apart

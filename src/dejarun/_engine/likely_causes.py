@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from dejarun._engine import culprits, frames, native_modules
 from dejarun._engine.culprits import Frame
+from dejarun._tape.records import WITHHELD
 
 if TYPE_CHECKING:
     from dejarun._engine.account import Account
@@ -41,6 +42,8 @@ def explain(run: Account, details: list[str]) -> list[str]:
     calls = run.state(NativeCalls)
     if refused := calls.collect():
         return ["", *refused]
+    if withheld := run.facts(WITHHELD):
+        return ["", *(f"A possible cause: {note}" for note in withheld)]
     has_a_cause = run.is_edited() or run.changes.is_fork or any(line.startswith(_OTHER_CAUSES) for line in details)
     if has_a_cause or run.imported or not run.recording.complete:
         return []

@@ -18,7 +18,7 @@ from dejarun._providers.endpoints import host_of, is_model_endpoint
 from dejarun._tape import values
 from dejarun._tape.http import decode_body
 from dejarun._tape.patterns import lazy
-from dejarun._tape.records import Begin, Data
+from dejarun._tape.records import OWN_SECRETS, Begin, Data
 from dejarun._tape.redaction import is_generated, neutral
 
 if TYPE_CHECKING:
@@ -63,6 +63,11 @@ class Matcher:
         entry = _first_unused(self._in_lane.get((lane, kind)))
         if entry is None or not self._is_same(kind, request, entry.begin):
             alike = self._alike(kind, request)
+            if entry is not None and not alike and self._run.facts(OWN_SECRETS):
+                from dejarun._engine import own_secrets
+
+                own_secrets.learn_by_place(self._run, request, self._recording.request(entry.begin))
+                alike = self._alike(kind, request)
             entry = _first_unused(alike.get(lane)) or _first_unused(alike.get(None))
         if entry is not None:
             entry.used = True

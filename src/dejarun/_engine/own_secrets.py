@@ -1,7 +1,8 @@
 """Secrets that are written in the project's own files, and that a run sends before anything shows what they are.
 
 A replay reads such a secret from the file, and has to redact it from the start. The tape says in which file it is, and
-holds too little of a digest to tell it by without that file.
+holds too little of a digest to tell it by without that file. One that the program computes has no digest at all: the
+replay takes for it what the program sends where the tape has its placeholder.
 """
 
 from __future__ import annotations
@@ -9,14 +10,17 @@ from __future__ import annotations
 import os
 import re
 from hashlib import sha256
+from itertools import product
 from typing import TYPE_CHECKING
 
 from dejarun._engine import sources
-from dejarun._tape.records import Data
+from dejarun._tape.late_secrets import texts
+from dejarun._tape.records import OWN_SECRETS, Data
 
 if TYPE_CHECKING:
     from dejarun._engine.run import Run
 
+_AROUND = 12  # bytes
 _START = re.compile(rb"(?<![A-Za-z0-9])\S")
 
 
@@ -37,6 +41,26 @@ def locate(run: Run, secret: bytes) -> tuple[str, Data] | None:
             salt = os.urandom(8).hex()
             return salt, [path, len(secret), _digest(salt, secret)]
     return None
+
+
+def learn_by_place(run: Run, now: Data, recorded: Data) -> None:
+    """Teach a replay's redactor the computed secrets that are in `now`, each once."""
+    table = run.facts(OWN_SECRETS)
+    for salt, fact in list(table.items()):
+        if not (isinstance(fact, list) and len(fact) == 3 and fact[0] == "" and isinstance(fact[2], str)):
+            continue
+        placeholder = bytes.fromhex(fact[2])
+        for text, then in product(list(texts(now)), [each for each in texts(recorded) if placeholder in each]):
+            at = then.find(placeholder)
+            before, after = then[max(at - _AROUND, 0) : at], then[at + len(placeholder) :][:_AROUND]
+            start = rb"\A" * (at < _AROUND) + re.escape(before)
+            end = re.escape(after.partition(b"REDA")[0]) + rb"\Z" * (len(after) < _AROUND and b"REDA" not in after)
+            around = re.compile(b"(?s)%b(.{%d})%b" % (start, len(placeholder), end))
+            found = (each[1] for each in around.finditer(text))
+            if secret := next((each for each in found if not any(each in old for old in texts(recorded))), None):
+                run.redactor._secrets.learn(secret, lasting=False)
+                del table[salt]
+                break
 
 
 def learn(run: Run, table: dict[str, Data]) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from dejarun._engine import context, hidden_edits
 from dejarun._tape._columns import Replies
-from dejarun._tape.records import Data
+from dejarun._tape.records import OWN_SECRETS, Data
 
 if TYPE_CHECKING:
     from dejarun._engine.player import Player
@@ -28,6 +28,7 @@ class SentCheck:
         self._run, self._entry = run, entry
         self._is_settled = False  # it has differed, and that was tolerated
         self._streams: dict[str, _Stream] = {}
+        self._recorded = iter(entry.sent)
         self._values: dict[str, deque[Data]] = {}
         for sent in entry.sent:
             if type(sent.value) is not bytes:
@@ -50,6 +51,11 @@ class SentCheck:
     def add(self, op: str, value: Data) -> None:
         if self._is_settled:
             return
+        if self._run.facts(OWN_SECRETS) and (sent := next(self._recorded, None)) and sent.value != value:
+            with context.live():
+                from dejarun._engine import own_secrets
+
+                own_secrets.learn_by_place(self._run, value, sent.value)
         if self._entry.begin.kind == "db":  # the rows of a COPY
             with context.live():
                 value = Replies(self._run.redactor, self._entry.begin.request).hidden(value)

@@ -8,7 +8,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -28,6 +28,8 @@ class Outcome(NamedTuple):
     signals: set[int]  # what the launcher was sent
     heard: dict[str, Message]  # the first message of each event
     others: list[str]  # the command lines of further Pythons
+    secrets: Sequence[Message] = ()  # what the tape's sweeper handed over
+    spare: str = ""  # where a sealed run drafts its tape
 
 
 class Running(Protocol):
@@ -90,6 +92,7 @@ def hooked(plan: Message, env: dict[str, str], hidden: dict[str, str], scratch: 
     hidden = hidden | {"PYTHONPATH": os.pathsep.join(filter(None, [HOOK, env.get("PYTHONPATH")]))}
     changes = {name: [value, env.get(name)] for name, value in hidden.items()}
     plan = plan | {"hook": HOOK, "pipe": pipe, "token": token, "scratch": scratch, "changes": changes}
+    plan["spare"] = os.path.join(scratch, "spare")
     plan["launcher"] = {"prefix": sys.prefix, "python_path": os.environ.get("PYTHONPATH", "").split(os.pathsep)}
     return plan, env | hidden | {"_DEJARUN_PLAN": json.dumps(plan | {"libraries": libraries()})}
 
@@ -103,7 +106,7 @@ def listening(plan: Message) -> Iterator[Callable[[Running], Outcome]]:
             listener = _Listener(child, messages.readall)
             code = child.wait(messages.fileno(), listener.hear)
             listener.hear()
-            return Outcome(code, child.signals, listener.heard, listener.others)
+            return Outcome(code, child.signals, listener.heard, listener.others, listener.secrets, plan["spare"])
 
         yield listen
 
@@ -123,6 +126,7 @@ class _Listener:
     def __init__(self, child: Running, read: Callable[[], bytes | None]) -> None:
         self.heard: dict[str, Message] = {}
         self.others: list[str] = []
+        self.secrets: list[Message] = []
         self._child, self._read, self._partial = child, read, b""
 
     def hear(self) -> None:
@@ -135,6 +139,8 @@ class _Listener:
         event = message["event"]
         if event == "another":
             self.others.append(message["argv"])
+        elif event == "secrets":
+            self.secrets.append(message)
         elif event in ("paused", "resumed"):  # in a debugger, after a divergence
             self._child.deadline = None if event == "paused" else time.monotonic() + _GRACE
         elif self.heard.setdefault(event, message) is not message:

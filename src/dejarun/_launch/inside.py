@@ -175,6 +175,7 @@ class _Recording(_Process):
             say(f"replacing the tape {plan['name']}")
         header = _header(plan) | {"hash_seed": plan["hash_seed"]}
         self._recorder = _session.start_recording(plan["tape"], plan["project"], header)
+        self._recorder.redactor.traces.tell = lambda told: self._tell("secrets", **told)
         watch = native.Watch(self._recorder, plan["scratch"])
         older.guard_process(self._recorder, self._inherited)
         _session.prepare(self._recorder)
@@ -210,7 +211,8 @@ class _Replay(_Process):
             player.edited(why)
         player.on_divergence = self._on_divergence
         if plan["fork"]:
-            _session.write_replay(player, plan["fork"], _header(plan))
+            _session.write_replay(player, plan["fork"], _header(plan), plan["spare"])
+            player.redactor.traces.tell = lambda told: self._tell("secrets", **told)
         player.pauses.tell = self._tell
         for fd in held:
             os.close(fd)

@@ -11,7 +11,7 @@ from dejarun._errors import DejarunError, say
 from dejarun._launch import claims, commands, hooking, vouching
 from dejarun._launch.process import shell_code
 from dejarun._tape import store
-from dejarun._tape.opening import read_header
+from dejarun._tape.opening import holds_no_run, read_header
 
 _HASH_SEED = "1"  # one seed for all commands lets their replays share a warm parent
 
@@ -73,11 +73,24 @@ def _record(command: list[str], output: str | None, labels: dict[str, str]) -> i
         if closed:
             say(_session.recording_summary(name, closed["steps"], problem, closed["uncaptured"] + others))
         else:
+            mend_after_a_kill(tape, settings, env, outcome)
             cause = f" by {ending}" if (ending := _note_signal(tape, settings, outcome)) else ""
             say(f"the program was cut off{cause}, so {name} is incomplete. It holds every step until then.")
         remember_command(tape, project, outcome)
         _session.sign(tape, project, settings)
     return outcome.code
+
+
+def mend_after_a_kill(tape: str, settings: _settings.Settings, env: dict[str, str], outcome: hooking.Outcome) -> None:
+    """Finish a rewrite of the tape that was under way, and take off it the secrets that were waiting for one."""
+    from dejarun._tape import late_secrets, writer
+
+    try:
+        writer.restore(tape, outcome.spare)
+        if os.path.isfile(tape) and not holds_no_run(tape):
+            late_secrets.after_a_kill(tape, _session.new_redactor(settings, env), outcome.secrets)
+    except (OSError, DejarunError) as error:
+        say(f"{tape} may hold a secret that was written before it was known as one: {error}")
 
 
 def remember_command(tape: str, project: str, outcome: hooking.Outcome) -> None:

@@ -80,6 +80,8 @@ def replay(
         replayed = judge(outcome, is_fork)
         if plan["fork"] is None:
             return replayed
+        if "closed" not in outcome.heard:
+            recording.mend_after_a_kill(plan["fork"], settings, env, outcome)
         if lost := outcome.heard.get("closed", {}).get("lost"):
             return replayed._replace(text=f"{replayed.text}\nIts tape was lost: {lost}")
         if replayed.report["verdict"] not in ("diverged", "stopped"):

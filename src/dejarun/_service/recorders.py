@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from dejarun._engine.paths import Paths
     from dejarun._engine.seam import Call
     from dejarun._settings import Settings
+    from dejarun._tape.late_secrets import Sweeper
     from dejarun._tape.redaction import Redactor
 
 _INHERITED = ("file", "file.state", "file.installed")  # what set-up made of a path holds for each request
@@ -65,6 +66,8 @@ class SetUpRecorder(Recorder):
         self._content = b""  # of those frames
         self._is_stale = False
         self.late: tuple[bytes, ...] = ()  # its secrets that only a request showed to be such
+        self._first_late = 0  # the redactor's serial before those
+        self._drawn: set[bytes] = set()  # those among them that its draws may have made
         self._modules = {"source": 0, "package": 0}
         self._lock = _thread.RLock()
         context.enter(context.enter(None))  # its handler for forks must come before ours
@@ -96,6 +99,7 @@ class SetUpRecorder(Recorder):
                 self._write_values(self._log)  # type: ignore[arg-type]
                 count = len(self._log.records)
                 if (count != self._compressed[0] or self._is_stale) and not self.episodes:
+                    self.redactor.traces.sent |= self._drawn
                     frames, self._content = compress(
                         self._log.records[:count], self.redactor, self._swept, self._locate
                     )
@@ -105,12 +109,25 @@ class SetUpRecorder(Recorder):
     def _sweep(self, writer: Writer, final: bool) -> None:
         """`snapshot` does that."""
 
-    def learn_late(self, secrets: set[bytes]) -> None:
+    def sweeper(self) -> Sweeper:
+        """One for a closed tape, which takes off it what is now known of the set-up."""
+        from dejarun._tape.late_secrets import Sweeper
+
+        redactor = self.redactor.copy()
+        redactor.traces.sent, redactor.traces.joined = set(self._drawn), self.redactor.traces.joined[:]
+        sweeper = Sweeper(redactor, (self._first_late, 0), self._locate)
+        sweeper.is_for_set_up = True
+        return sweeper
+
+    def learn_late(self, secrets: set[bytes], of_draws: set[bytes]) -> None:
         """A request has shown these to be secrets. Any that the set-up holds is kept off all later tapes."""
         from dejarun._tape import generated, late_secrets
 
         traces = self.redactor.traces
+        self._first_late = self._first_late if self.late else self.redactor.mark[0]
+        self._drawn |= of_draws
         drawn = {each for each in secrets if generated.may_be_drawn(each, traces.drawn, traces.chosen)}
+        drawn |= of_draws | set(filter(traces.may_hold, secrets))
         newest = late_secrets.texts(self._log.records[self._compressed[0] :])
         for secret in drawn | late_secrets.held([self._content, *newest], secrets):
             self.redactor._secrets.learn(secret, lasting=True)
@@ -150,7 +167,8 @@ class RequestRecorder(Recorder):
         self._warn(message)
 
     def _found_late(self, secrets: set[bytes]) -> None:
-        self._set_up.learn_late(secrets)
+        assert self._sweeper is not None
+        self._set_up.learn_late(secrets, self._sweeper.of_set_up)
 
     def set_up(self) -> Run:
         return self._set_up

@@ -20,6 +20,7 @@ from dejarun._engine.run import Run
 from dejarun._engine.seam import Call
 from dejarun._errors import DejarunError, say
 from dejarun._service import attaching, prepare, summary
+from dejarun._service.closed_tapes import ClosedTapes
 from dejarun._service.handling import Handling
 from dejarun._service.lingering import Lingering
 from dejarun._service.recorders import RequestRecorder, SetUpRecorder
@@ -75,6 +76,7 @@ class Service:
     def _begin_afresh(self) -> None:
         self._counts: Counter[str] = Counter()
         self._lingering = Lingering()
+        self._closed = ClosedTapes(self.options.store, self.options.project)
         self._rows = summaries.Appender(self.options.store)
 
     def _attach(self, module: ModuleType) -> None:
@@ -152,14 +154,19 @@ class Service:
                     run.declare("outcome", key, value)
             failed = bool(code or exception or (handling.status or 0) >= 500 or run.facts("flag") or run.is_capped)
             is_sampled = zlib.crc32(run.id.encode()) < self.options.sample * 2**32
+            late = self._set_up.late
             if is_kept := (failed or is_sampled or self.options.keep == "all"):
                 run.catch_up()
             else:
                 run.discard()
             run.finish(code)
+            for note in list(run.redactor.traces.notes):
+                self.warn(note)
             if is_kept:
                 path = os.path.join(self.options.store, run.id + store.SUFFIX)
                 _session.sign(path, self.options.project, run.settings, partial(self._lost, what="tapes not signed"))
+                self._closed.add(run.id, is_behind=late != self._set_up.late)
+            self._closed.keep_up(self._set_up)
             self._counts["failed"] += failed
             self._counts["tapes kept"] += is_kept and run.problem is None
             if run.problem is not None:
@@ -178,6 +185,7 @@ class Service:
     def close(self) -> None:
         with context.live(), suppress(Exception):
             self._lingering.finish()
+            self._closed.wait()
             if self._counts:
                 counts = ", ".join(f"{what}: {n}" for what, n in self._counts.items() if n)
                 say(f"process {os.getpid()} is ending. {counts}")

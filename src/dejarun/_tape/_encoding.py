@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from collections.abc import Iterator
 from itertools import groupby
@@ -12,10 +13,12 @@ from msgpack import ExtType, packb  # type: ignore[import-untyped]
 
 from dejarun._tape import _resent, _wire, http
 from dejarun._tape._columns import Replies
-from dejarun._tape._fragments import YIELDING, Watcher
+from dejarun._tape._fragments import Watcher, has_items
+from dejarun._tape._secrets import is_projects_draw
 from dejarun._tape._streams import EncodedStream, PlainStream, Release
 from dejarun._tape._wire import CODES, Stream
-from dejarun._tape.records import Answer, Begin, Data, End, Fact, Output, Record, Sent, Values
+from dejarun._tape.records import WITHHELD, Answer, Begin, Data, End, Fact, Output, Record, Sent, Values
+from dejarun._tape.redaction import _decodings
 
 if TYPE_CHECKING:
     from dejarun._tape.redaction import Redactor
@@ -34,6 +37,8 @@ class Encoder:
         self._redactor = redactor
         self._packer = _wire.packer()
         self._time = 0
+        self._noted: set[str] = set()
+        self._serial = redactor.mark[0]
         self._bodies: _resent.Recent[int] = _resent.Recent()
         self._streams: dict[int | None, dict[Stream, PlainStream | EncodedStream]] = {}
         self._encodings: dict[int, list[str]] = {}  # of the HTTP calls in progress
@@ -72,6 +77,20 @@ class Encoder:
                     self._batched += len(value)
                     continue
             self._add(record)
+            traces = self._redactor.traces
+            if type(record) is Values:
+                traces.has_own_draws = traces.has_own_draws or is_projects_draw(record.key)
+            elif self._serial != self._redactor._secrets.serial:
+                self._note_new_secrets(record)
+
+    def _note_new_secrets(self, record: Record) -> None:
+        """One that first shows in what the program sends may be of its own making. A signature is no key."""
+        new, self._serial = self._redactor._secrets.learned_since(self._serial), self._redactor.mark[0]
+        if isinstance(record, Sent | Output) or (type(record) is Begin and record.kind not in ("file", "input")):
+            signatures = re.findall(r"(?i:sig(?:nature)?=|basic )([\w%+/=.-]+)", repr(record))
+            computed = {form for each in map(str.encode, signatures) for form in (each, *_decodings(each, b""))}
+            keys = (each for each in new if b" " not in each and not each.startswith(b"eyJ"))
+            self._redactor.traces.sent.update(each for each in keys if each not in computed)
 
     def _add(self, record: Record) -> None:
         if self._batch:
@@ -109,6 +128,8 @@ class Encoder:
         joined = b"".join(map(itemgetter(2), batch))
         release = stream.feed(joined, False)
         is_paid = not stream.owed and len(release.data) == len(joined)
+        if is_paid and any(map(itemgetter(5), batch)):  # these are not joined, and a later search must meet words whole
+            is_paid = not any(piece[2][-1:].isalnum() for piece in batch[:-1])
         rows = _rows(batch, self._time, release.data if is_paid else None)
         self.pending += b"".join(map(self._packer.pack, rows)) + (b"" if is_paid else self._payment(key, release))
         self._time, self._batch, self._batched = batch[-1].time, [], 0
@@ -120,6 +141,9 @@ class Encoder:
             self._end(crossing)
         for watcher in filter(None, self._yielding.values()):
             watcher.feed_item(None, final=True)
+        for note in sorted(self._redactor.traces.notes.keys() - self._noted):
+            self._put([CODES[Fact], WITHHELD, note, True])
+            self._noted.add(note)
 
     def _put(self, row: list[Any], after: bytes = b"") -> None:
         time = self._time
@@ -156,20 +180,20 @@ class Encoder:
             self._bodies.add(body, begin.id, overlap)
         if begin.kind == "http":
             self._encodings[begin.id] = []
-        elif begin.kind in YIELDING:
+        elif has_items(begin):
             self._yielding[begin.id] = None
 
     def _answer(self, answer: Answer) -> None:
         stream = (CODES[Answer], answer.id, answer.op)
+        if answer.id in self._yielding and (not answer.last or self._yielding[answer.id]):
+            watcher = self._yielding[answer.id] = self._yielding[answer.id] or Watcher(self._redactor)
+            watcher.feed_item(answer.value, answer.last)
         if isinstance(answer.value, _BINARY) and answer.error is None:
             if answer.last:
                 self._end(answer.id, but=stream)
             self._piece(answer.id, stream, [CODES[Answer], *answer], final=answer.last)
         else:
             value, error = answer.value, answer.error
-            if answer.id in self._yielding and (not answer.last or self._yielding[answer.id]):
-                watcher = self._yielding[answer.id] = self._yielding[answer.id] or Watcher(self._redactor)
-                watcher.feed_item(value, answer.last)
             if value is not None or error is not None:
                 value, error = self._redactor.data((value, error))
             if answer.last:

@@ -6,7 +6,9 @@ import zlib
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import reduce
 from itertools import accumulate
+from operator import getitem
 from typing import TYPE_CHECKING, Any, AnyStr
 
 from dejarun._tape import http
@@ -29,8 +31,12 @@ _JSON = lazy(rb"\s*(?:\{|\[\s*\{)")
 _WRAPPED = lazy(rb'(?<="bytes":")[A-Za-z0-9+/]+=*|(?<="bytes": ")[A-Za-z0-9+/]+=*')  # by Bedrock's InvokeModel
 _LINES = "the lines that are not JSON"
 _WINDOW, _TAIL, _TOKEN = 4096, 512, 32
-_MOST_JSON = 8 << 20  # more JSON than this, with no events around it, is a download
 _LONGEST_EVENT = 64 << 10
+
+
+def has_items(begin: Begin) -> bool:
+    """Whether a crossing's answers may be a text in fragments."""
+    return begin.kind in YIELDING or (begin.kind == "socket" and begin.request.get("protocol") == "websocket")
 
 
 def _is_aws(data: bytes) -> bool:
@@ -56,29 +62,31 @@ class Watcher:
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
         self._unread = b""
-        self._left = -1  # how many more bytes are worth reading, once that is known
+        self._is_worth_reading: bool | None = None
+        self._items = 0
+        self.is_amid_a_secret = False
         self._are_events = self._is_aws = False
         self._index = b"0"
         self._tails: dict[object, bytes] = {}
         self._groups: dict[object, list[bytes]] = {}
 
     def feed(self, piece: bytes, final: bool) -> None:
-        if not self._left:
+        if self._is_worth_reading is False:
             return
         data = self._unread = self._unread + piece
-        if len(data) < _WINDOW and not final:
-            return
-        if self._left < 0:
+        if self._is_worth_reading is None:
             self._is_aws = _is_aws(data)
             self._are_events = self._is_aws or _EVENTS.match(data) is not None
-            self._left = 1 << 62 if self._are_events else _MOST_JSON if _JSON.match(data) else 0
-        end = len(data) if final else data.rfind(b":event-type" if self._is_aws else b"\n") + 1
+        if len(data) < _WINDOW and not final and not self._are_events:
+            return
+        self._is_worth_reading = self._is_worth_reading or self._are_events or _JSON.match(data) is not None
+        end = len(data) if final else _whole_messages(data) if self._is_aws else data.rfind(b"\n") + 1
         is_one_value = data[:1] in b"[{" and not self._tails and data.find(b"\n", 0, len(data) - 1) < 0
-        if not self._left or (is_one_value and (final or len(data) > _LONGEST_EVENT)):
-            self._left, self._unread = 0, b""
+        if not self._is_worth_reading or (is_one_value and (final or len(data) > _LONGEST_EVENT)):
+            self._is_worth_reading, self._unread = False, b""
             return
         end = end or (len(data) if len(data) > _LONGEST_EVENT else 0)
-        data, self._unread, self._left = data[:end], data[end:], max(self._left - end, 0)
+        data, self._unread = data[:end], data[end:]
         if self._is_aws:
             data = _WRAPPED.sub(lambda found: b'"' + _unwrapped(found[0]) + b"\n", data).replace(b'"bytes":', b"")
         groups, index = self._groups, self._index
@@ -95,12 +103,13 @@ class Watcher:
     def feed_item(self, item: Data, final: bool) -> None:
         for path, text in _strings(item):
             self._groups.setdefault(path, []).append(text)
-        self._left -= 1
-        if final or self._left % _TOKEN == 0:
+        self._items += 1
+        if final or self._items % _TOKEN == 0:
             self._look(final)
 
     def _look(self, final: bool) -> None:
         groups, self._groups = self._groups, {}
+        is_begun = self._redactor._secrets.is_begun
         for key in [*groups, *(self._tails.keys() - groups.keys() if final else ())]:
             new = groups.get(key, [])
             if len(new) > 4 and len(set(new)) == 1:
@@ -108,18 +117,29 @@ class Watcher:
             fragments = [self._tails[key], *new] if key in self._tails else new
             text = b"".join(fragments)
             if len(fragments) > 1 or key in self._tails:
-                self._redactor.traces.note_joined(text)
+                self._redactor.traces.note_joined(text, self._tails.get(key, b""))
                 hidden = _hidden(self._redactor, fragments, self._are_events, final)
                 if hidden != text and hidden != b"".join(map(self._redactor.data, fragments)):
                     self._redactor.traces.splits += 1
                 text = hidden
             self._tails[key] = text[-max(_TAIL, self._redactor.longest) :]
+        self.is_amid_a_secret = self._are_events and not final and any(map(is_begun, self._tails.values()))
+
+
+def _whole_messages(data: bytes) -> int:
+    at = 0
+    while at + 16 <= (end := at + int.from_bytes(data[at : at + 4])) <= len(data):
+        at = end
+    return at
 
 
 def _strings(item: Data, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], bytes]]:
     if isinstance(item, str):
         if 0 < len(item) < _WINDOW:
             yield path, item.encode("utf-8", "surrogatepass")
+    elif isinstance(item, bytes):  # a WebSocket's text is stored with a line break
+        if 1 < len(item) + bool(path) < _WINDOW:
+            yield path, item if path else item.removesuffix(b"\n")
     elif isinstance(item, dict | list) and len(item) < _TOKEN:
         for key, value in item.items() if isinstance(item, dict) else enumerate(item):
             yield from _strings(value, (*path, key))
@@ -153,7 +173,7 @@ def _redact_events(redactor: Redactor, data: bytes, are_events: bool) -> bytes:
 def _redact_body(redactor: Redactor, data: bytes) -> bytes:
     if not _is_aws(data):
         are_events = _EVENTS.match(data) is not None
-        is_worth_it = b"\n" in data[:-1] and (are_events or (_JSON.match(data) and len(data) <= 2 * _MOST_JSON))
+        is_worth_it = b"\n" in data[:-1] and (are_events or _JSON.match(data))
         return _redact_events(redactor, data, are_events) if is_worth_it else data
     if inner := [_unwrapped(text) + b"\n" for text in _WRAPPED.findall(data)]:
         events = iter(recut(_redact_events(redactor, b"".join(inner), True), inner))
@@ -178,18 +198,26 @@ def redact(records: list[Any], redactor: Redactor, unfinished: set[int]) -> None
     items: dict[tuple[Any, ...], list[tuple[int, bytes]]] = {}
     heads, yielding = {}, set()
     for n, record in enumerate(records):
-        if type(record) is Begin and record.kind in YIELDING:
+        if type(record) is Answer and record.id in yielding:
+            for path, text in _strings(record.value):
+                items.setdefault((record.id, record.op, *path), []).append((n, text))
+        if type(record) is Begin and has_items(record):
             yielding.add(record.id)
         elif type(record) is Output:
             streams.setdefault((Output, None, ""), []).append(n)
         elif type(record) in (Answer, Sent) and type(record.value) is bytes:
             if record.value:
                 streams.setdefault((type(record), record.id, record.op), []).append(n)
-        elif type(record) is Answer and record.id in yielding:
-            for path, text in _strings(record.value):
-                items.setdefault((record.id, record.op, *path), []).append((n, text))
         elif type(record) is Answer and http.is_op(record.op, "head") and isinstance(record.value, dict):
             heads[record.id] = n
+    for (_, _, *way), found in items.items():
+        fragments = [text for _, text in found]
+        if len(set(fragments)) > 1:
+            for (n, old), new in zip(found, recut(_hidden(redactor, fragments, False), fragments), strict=True):
+                if new != old:
+                    leaf = reduce(getitem, way, records[n].value)
+                    leaf = new + leaf[len(new) :] if isinstance(leaf, bytes) else new.decode(errors="replace")
+                    records[n] = records[n]._replace(value=with_leaf(records[n].value, way, leaf))
     for (kind, id, _), places in streams.items():
         field = "data" if kind is Output else "value"
         pieces = [getattr(records[n], field) for n in places]
@@ -207,14 +235,6 @@ def redact(records: list[Any], redactor: Redactor, unfinished: set[int]) -> None
             records[heads[id]] = head._replace(value=mended)
         for n, piece in zip(places, pieces, strict=True):
             records[n] = records[n]._replace(**{field: piece})
-    for (_, _, *way), found in items.items():
-        fragments = [text for _, text in found]
-        if len(set(fragments)) > 1:
-            for (n, old), new in zip(found, recut(_hidden(redactor, fragments, False), fragments), strict=True):
-                if new != old:
-                    records[n] = records[n]._replace(
-                        value=with_leaf(records[n].value, way, new.decode(errors="replace"))
-                    )
 
 
 def with_leaf(data: Data, path: Sequence[Any], leaf: Data) -> Data:

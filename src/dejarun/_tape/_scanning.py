@@ -15,7 +15,8 @@ from dejarun._tape.patterns import lazy
 
 KEY_BYTES = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-+/=.%"
 LONG = 16  # well-known keys are runs of at least so many KEY_BYTES
-MAX_SECRET = 16 << 10
+MAX_SECRET = 16 << 10  # of one that nothing has announced
+MOST_HELD = 4 << 20  # bytes of a stream that wait for the end of a secret
 _RUNS = bytes(ord("k") if byte in KEY_BYTES else ord(" ") for byte in range(256))
 _ONLY_RUNS = bytes(byte if byte in KEY_BYTES else ord(" ") for byte in range(256))
 _LONG_RUN = b"k" * LONG
@@ -129,7 +130,7 @@ def _quoted(quote: bytes) -> re.Pattern[bytes]:
         escape = rb"\\{%d}(?:\\{%d}|\\{0,%d}[^\\\n])" % (depth, depth, depth - 1)
         outer = rb"|\\{1,%d}[u/]" % (depth - 1) if depth > 1 else b""
         stop = b'"' if mark == b'"' else b"'"
-        _QUOTED[quote] = re.compile(rb"(?:[^%b\\\n]|%b%b){0,%d}+" % (stop, escape, outer, MAX_SECRET))
+        _QUOTED[quote] = re.compile(rb"(?:[^%b\\\n]|%b%b)*+" % (stop, escape, outer))
     return _QUOTED[quote]
 
 
@@ -149,6 +150,7 @@ class Scan:
         self.unfinished = len(data)
         self._data = data
         self._strength = strength
+        self._long_end = 0
         window = data[low:high]
         gist = _without_repeats(window) if len(window) >= _LARGE else window
         self.runs = _long_runs(gist) if len(gist) >= LONG else b""
@@ -165,6 +167,13 @@ class Scan:
         for word, look in looks:
             for at in _places(lowered, word):
                 look(self, low + at)
+
+    def _end(self, pattern: re.Pattern[bytes], at: int) -> int:
+        """Where a value ends. Names inside a very long one are not followed so far again, which would be quadratic."""
+        match = pattern.match(self._data, at, at + MAX_SECRET if at < self._long_end else len(self._data))
+        if match and match.end() - at > MAX_SECRET:
+            self._long_end = match.end()
+        return match.end() if match else at
 
     def _open(self, start: int) -> None:
         self.unfinished = min(self.unfinished, start)
@@ -222,7 +231,7 @@ class Scan:
         if not (line := _PEM.match(self._data, at)):
             return
         end, lines = line.end(), []
-        while end - at < MAX_SECRET and (line := _PEM_LINE.match(self._data, end)):
+        while line := _PEM_LINE.match(self._data, end):
             end = line.end()
             if line[1]:
                 lines.append(Found(*line.span(1), spreads=False))
@@ -259,7 +268,7 @@ class Scan:
         if joint[5]:
             if len(joint[5]) > 16:
                 return
-            end = _end(_quoted(joint[5]), data, at)
+            end = self._end(_quoted(joint[5]), at)
             if len(data) - end <= 2 * len(joint[5]) and not data.startswith(joint[5], end):
                 self._open(at)
             # In `"Password: " + x + "..."` the quote closes a string, and opens none.
@@ -297,9 +306,9 @@ class Scan:
         """Where a value without quotes ends (at its start, if it is code or prose), and whether it is certain."""
         data = self._data
         header = b":" in joint and name.lower().endswith(("authorization", "cookie"))
-        end = _end(_LINE if header else _BARE, data, at)
+        end = self._end(_LINE if header else _BARE, at)
         if joint == b"=" and (query or re.search(rb"&[\w.%\[\]-]+=", data[at:end])):
-            end, query = _end(_PARAMETER, data, at), True
+            end, query = self._end(_PARAMETER, at), True
         if (len(data) - end < 32 and not data[end:].strip(b" \t\\")) or (
             header and len(data) - end < 256 and b"\n" not in data[end:]
         ):
@@ -386,11 +395,6 @@ def _closes(data: bytes, start: int, quote: bytes, value: bytes) -> bool:
 def _is_key(text: bytes) -> bool:
     # `sk-` also starts names such as sk-learn-compatible-estimators.
     return not text.startswith(b"sk-") or not re.fullmatch(rb"(?:[a-z]{1,14}[-_]?){1,12}+", text) or len(text) > 60
-
-
-def _end(pattern: re.Pattern[bytes], data: bytes, at: int) -> int:
-    match = pattern.match(data, at, at + MAX_SECRET)
-    return match.end() if match else at
 
 
 def _places(text: bytes, word: bytes) -> Iterator[int]:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import sys
 from _thread import RLock
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from dejarun._tape import tokens
-from dejarun._tape._scanning import KEY_BYTES, LONG
+from dejarun._tape._scanning import KEY_BYTES, LONG, _long_runs
 from dejarun._tape.patterns import lazy
 
 WORD = b"REDACTED"
-# Of the secrets met in traffic, such as cookies and signed URLs, only so many are looked for again.
-MAX_MET = 512
-_MOST_JOINED = 4 << 20
+MOST_PACKED = 64 << 20  # bytes of an archive, and of its content, that are searched
+_MOST_NEEDLES = 1024  # that are sought one by one. Earlier ones are found through an index.
+_MOST_JOINED, _MOST_OLDER = 4 << 20, 16 << 20
+_OWN_DRAW = lazy(r"(?:random|bits\d+|bytes\d+) (?:(?!tempfile|email)\S+ \S+ \S+ [^-]\S*|\S+ numpy\.random\S* .*)")
 
 _PREFIX = (
     rb"sk-(?:ant-(?:(?:api|admin|oat)[0-9]{2}-)?|proj-|svcacct-|or-v1-|lf-)?|[sr]k_(?:live|test)_|whsec_|gh[pousr]_"
@@ -42,13 +45,23 @@ def is_placeholder(value: bytes) -> bool:
     return WORD.startswith(value) or _PLACEHOLDER.fullmatch(value) is not None
 
 
+def is_projects_draw(key: str) -> bool:
+    """Whether the values under this key are random draws that the project's code asked for."""
+    return _OWN_DRAW.fullmatch(key) is not None
+
+
 class Traces:
     """What a tape holds that may spell a secret in another form. It spares reading the tape to find out.
 
     Attributes:
         drawn: The random bytes.
         chosen: By alphabet, the bytes that `secrets.choice` drew.
-        joined: The latest texts that were streamed in fragments.
+        has_own_draws: The project's code has drawn something.
+        sent: The secrets that the program has just sent, and that nothing had shown before.
+        joined: The latest texts that were streamed in fragments, or unpacked.
+        older: The long runs of the earlier ones. None if those are too many to keep.
+        tell: Hands secrets to a launcher, which finishes the tape after a kill. Only with one may a search wait.
+        notes: What to tell of the changes that a replay may not survive.
         splits: How often a secret was seen in such a text.
     """
 
@@ -56,11 +69,26 @@ class Traces:
         self.drawn: bytearray = bytearray(earlier.drawn if earlier else b"")
         self.chosen: dict[bytes, bytearray] = {k: v[:] for k, v in list(earlier.chosen.items())} if earlier else {}
         self.joined = bytearray()
+        self.has_own_draws: bool = earlier is not None and earlier.has_own_draws
+        self.sent: set[bytes] = set()
+        self.tell: Callable[[dict[str, list[str]]], object] | None = None
+        self.older: bytes | None = b""
+        self.notes: dict[str, None] = dict(earlier.notes) if earlier else {}
         self.splits = 0
 
-    def note_joined(self, text: bytes) -> None:
-        self.joined += text
-        del self.joined[:-_MOST_JOINED]
+    def note_joined(self, text: bytes, repeated: bytes = b"") -> None:
+        """`text` starts with `repeated`, which was noted before."""
+        self.joined += text[len(repeated) :] if self.joined.endswith(repeated) else text
+        if len(self.joined) > _MOST_JOINED:
+            if self.older is not None:
+                older = self.older + b" " + _long_runs(bytes(self.joined))
+                self.older = older if len(older) < _MOST_OLDER else None
+            del self.joined[: -_MOST_JOINED // 4]
+
+    def may_hold(self, secret: bytes) -> bool:
+        if self.older is None or secret in self.joined:
+            return True
+        return bool(self.older) and max(_long_runs(secret).split(), key=len, default=b"") in self.older
 
 
 class Secrets:
@@ -81,8 +109,10 @@ class Secrets:
         self._lock = RLock()
         self._placeholders: dict[bytes, bytes] = {}
         self._counts: dict[int, int] = {}
+        self._needles: dict[bytes, list[Needle]] = {}  # by secret, in the order in which they were learned
         self._lasting: dict[bytes, list[Needle]] = {}
-        self._met: dict[bytes, list[Needle]] = {}
+        self._index: dict[int, tuple[Needle, ...]] = {}  # by eight bytes of each, at eight offsets in a row
+        self._indexed = 0  # the serial at which that last grew
         self._long: list[Needle] = []  # those that can only be inside a long run of key characters
         self._other: list[Needle] = []
 
@@ -116,10 +146,7 @@ class Secrets:
 
     def learn(self, secret: bytes, lasting: bool) -> None:
         with self._lock:
-            if secret in self._lasting or (secret in self._met and not lasting):
-                return
-            needles = self._met.pop(secret, None)
-            if needles is None:
+            if (needles := self._needles.get(secret)) is None:
                 self.placeholder(secret)
                 needles = [Needle(text, secret, shift, self.serial + 1) for text, shift in _forms(secret).items()]
                 self._long = self._long + [needle for needle in needles if _is_long(needle.text)]
@@ -128,34 +155,43 @@ class Secrets:
                 self.multiline = self.multiline or b"\n" in secret
                 self.serial += 1
                 self.known = object()
-            (self._lasting if lasting else self._met)[secret] = needles
-            if len(self._met) > MAX_MET:
-                del self._met[oldest := next(iter(self._met))]
-                self._long = [needle for needle in self._long if needle.secret != oldest]
-                self._other = [needle for needle in self._other if needle.secret != oldest]
+                self._needles[secret] = needles
+                if len(self._long) + len(self._other) > _MOST_NEEDLES:
+                    self._move_to_index()
+            if lasting:
+                self._lasting[secret] = needles
+
+    def _move_to_index(self) -> None:
+        for needle in self._long + self._other:
+            for at in range(len(needle.text) - 15, len(needle.text) - 7) if len(needle.text) >= LONG else ():
+                word = int.from_bytes(needle.text[at : at + 8], sys.byteorder)
+                self._index[word] = (*self._index.get(word, ()), needle)
+        self._long, self._other = [], [needle for needle in self._other if len(needle.text) < LONG]
+        self._indexed = self.serial
 
     def learned_since(self, serial: int) -> list[bytes]:
         """In the order in which they were learned."""
         with self._lock:
-            serials = {secret: needles[0].serial for secret, needles in (self._lasting | self._met).items()}
-        return sorted((secret for secret, n in serials.items() if n > serial), key=serials.__getitem__)
+            return list(islice(reversed(self._needles), max(self.serial - serial, 0)))[::-1]
 
-    def forget(self, secrets: set[bytes]) -> None:
-        with self._lock:
-            for secret in secrets:
-                self._lasting.pop(secret, None)
-                self._met.pop(secret, None)
-            self._long = [needle for needle in self._long if needle.secret not in secrets]
-            self._other = [needle for needle in self._other if needle.secret not in secrets]
-            self.known = object()
+    def forms(self, secret: bytes) -> list[bytes]:
+        return [needle.text for needle in self._needles[secret]]
+
+    def is_begun(self, text: bytes) -> bool:
+        """Whether `text` may end amid a secret, or with one."""
+        run = text[len(text.rstrip(KEY_BYTES)) :]
+        if _PUBLIC.search(run) or (len(run) >= 4 and any(n.text[:4] in run for n in self._long + self._other)):
+            return True
+        return self.unfinished(text) <= len(text) - 4
 
     def lasting_forms(self) -> set[bytes]:
-        """Every spelling of the secrets that are never forgotten."""
+        """Every spelling of the secrets that the run was given, as opposed to those met in traffic."""
         return {needle.text for needles in list(self._lasting.values()) for needle in needles}
 
     def any_since(self, serial: int, data: bytes) -> bool:
         """Whether `data` holds a secret that was learned after `serial`."""
-        return serial != self.serial and any(n.serial > serial and n.text in data for n in self._long + self._other)
+        recent = (n.serial > serial and n.text in data for n in self._long + self._other)
+        return serial != self.serial and (serial < self._indexed or any(recent))
 
     def edits(self, data: bytes, low: int, high: int, runs: bytes, hide: Callable[[bytes], bytes]) -> Iterator[Edit]:
         """What replaces the known secrets between `low` and `high`. `runs` are the long runs there.
@@ -165,6 +201,9 @@ class Secrets:
         needles = [needle for needle in self._other if data.find(needle.text, low, high) >= 0]
         if runs:
             needles += [needle for needle in self._long if runs.find(needle.text) >= 0]
+        if self._index and high - low >= LONG:
+            words = memoryview(data)[low : high - (high - low) % 8].cast("Q")
+            needles += {needle for word in self._index.keys() & words for needle in self._index[word]}
         for needle in needles:
             size = len(needle.text)
             at = data.find(needle.text, low, high)
@@ -178,6 +217,8 @@ class Secrets:
     def unfinished(self, data: bytes) -> int:
         """Where the end of `data` starts to spell a known secret that has other than key characters."""
         earliest = len(data)
+        if self._index:  # any of those may have begun. A word is not cut, since a later search must meet it whole.
+            earliest = max(data.rfind(b"\n") + 1, len(data[: -self.longest].rstrip(KEY_BYTES)))
         for needle in self._other:
             text = needle.text
             if data[-1:] in text:

@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from dejarun._tape import http
 from dejarun._tape._fragments import Watcher
+from dejarun._tape._secrets import MOST_PACKED
+from dejarun._tape.redaction import PACKED, is_packed
 
 if TYPE_CHECKING:
     from dejarun._tape.redaction import Redactor
 
+_MOST_EVENTS = 64 << 10  # bytes that wait while their fragments may be spelling a secret
 _CONTEXT = 256  # bytes of the line kept from before the held ones, where the name of a secret may be
 
 
@@ -29,21 +32,38 @@ class PlainStream:
         self._redactor = redactor
         self._state = self._next = (b"", b"")  # context, held
         self._watcher = Watcher(redactor)
+        self._start = bytearray()  # all of it so far, while it may be an archive, which is searched whole
+        self._started: int | None = 0  # how much of that is committed. None once it is passed on.
+        self._starting: int | None = 0
         self.changed = False
 
     @property
     def held(self) -> bytes | None:
-        return self._state[1]
+        return bytes(self._start[: self._started]) if self._started else self._state[1]
 
     @property
     def owed(self) -> bool:
-        return bool(self._state[1])
+        return bool(self._started or self._state[1])
 
     def feed(self, piece: bytes, final: bool) -> Release:
+        if self._started is not None:
+            self._start[self._started :] = piece
+            first, self._starting = bytes(self._start[:512]), len(self._start)
+            may_be_packed = is_packed(first) or (len(first) < 6 and any(mark.startswith(first) for mark in PACKED))
+            if may_be_packed and not final and len(self._start) <= MOST_PACKED:
+                return Release(b"")
+            piece, self._starting = bytes(self._start), None
+            if may_be_packed and (redacted := self._redactor.unpacked(piece)) is not piece:
+                piece, self.changed = redacted, True
+            if may_be_packed and not final:
+                self._redactor.traces.notes[f"an archive was searched for secrets to {MOST_PACKED >> 20} MiB only."] = (
+                    None
+                )
         self._watcher.feed(piece, final)
         context, held = self._state
         data = context + held + piece
-        released = self._redactor.settled(data, len(context), final)
+        waits = self._watcher.is_amid_a_secret and not final and len(held) < _MOST_EVENTS
+        released = b"" if waits else self._redactor.settled(data, len(context), final)
         end = len(context) + len(released)
         self.changed = self.changed or not data.startswith(released, len(context))
         line = data.rfind(b"\n", 0, end) + 1
@@ -51,7 +71,9 @@ class PlainStream:
         return Release(released)
 
     def commit(self) -> None:
-        self._state = self._next
+        self._state, self._started = self._next, self._starting
+        if self._started is None:
+            self._start.clear()
 
 
 class EncodedStream:

@@ -7,27 +7,44 @@ The tape is rewritten as soon as that is known, so a run that is killed leaves n
 
 from __future__ import annotations
 
+import re
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from io import BufferedReader, FileIO
+from os import urandom
 from time import monotonic
 from typing import TYPE_CHECKING
 
 from dejarun._tape import _fragments, _frames, generated, reader
 from dejarun._tape._encoding import Encoder
 from dejarun._tape._scanning import KEY_BYTES, LONG, _long_runs
-from dejarun._tape.records import GENERATED, OWN_SECRETS, Answer, Begin, Data, Fact, Output, Record, Sent
+from dejarun._tape.records import (
+    GENERATED,
+    OWN_SECRETS,
+    SET_UP,
+    Answer,
+    Begin,
+    Data,
+    Fact,
+    Output,
+    Record,
+    Sent,
+    Values,
+)
+from dejarun._tape.writer import Writer
 
 if TYPE_CHECKING:
     from dejarun._tape.redaction import Redactor
-    from dejarun._tape.writer import Writer
 
-_SHORTEST, _MANY = 8, 8
-_MOST_WAITING = 256  # half of what a redactor remembers
+_MANY = 8
 _ALLOWANCE, _SHARE = 0.25, 0.05  # seconds, and the part of a run's time, that searches may take before they wait
 _GZIP, _INFLATED = b"\x1f\x8b\x08", 1 << 16
+_SCRAMBLED = (
+    "a secret that came from none of the run's inputs may have been made from random draws, so the tape has others. "
+    "Make keys with `secrets.token_urlsafe`, or make a boundary of the function that makes this one."
+)
 Locate = Callable[[bytes], tuple[str, Data] | None]
 _Holder = tuple[type, bool]  # a kind of record, and whether it is of a file that a replay reads live
 
@@ -38,25 +55,35 @@ class Sweeper:
     Attributes:
         mark: The redactor's, as of the last search.
         found: The secrets that the last search found.
-        staying: Those that a replay would compute, and send before knowing. Redacted, that would not match.
+        of_set_up: Those among them that draws of the set-up may have made.
     """
 
     def __init__(self, redactor: Redactor, mark: tuple[int, int], locate: Locate) -> None:
         """`locate` gives the fact by which a replay finds a secret in the project's files, if it is in one."""
         self.mark, self._locate = mark, locate
         self.found: set[bytes] = set()
-        self.staying: set[bytes] = set()
+        self.of_set_up: set[bytes] = set()
+        self.staying = ()  # no secret is left on a tape for the sake of its replay
+        self.is_for_set_up = False
         self._redactor = redactor
         self._redrawn: set[bytes] = set()
+        self._told = (0, 0)
         self._began, self._spent = monotonic(), 0.0
 
     def is_due(self) -> bool:
-        waiting = self._redactor.mark[0] - self.mark[0]
-        return waiting >= _MOST_WAITING or self._spent < _ALLOWANCE + _SHARE * (monotonic() - self._began)
+        self._hand_over()
+        return self._redactor.traces.tell is None or self._spent < _ALLOWANCE + _SHARE * (monotonic() - self._began)
+
+    def _hand_over(self) -> None:
+        secrets, traces = self._redactor._secrets, self._redactor.traces
+        if traces.tell is not None and (now := (secrets.serial, len(traces.sent))) != self._told:
+            told = {"secrets": secrets.learned_since(self._told[0]), "sent": traces.sent, "alphabets": traces.chosen}
+            self._told = now
+            traces.tell({name: [each.hex() for each in list(texts)] for name, texts in told.items()})
 
     def sweep(self, writer: Writer, in_place: bool, final: bool) -> None:
         """Rewrite the tape if it has to be. `in_place` is for a process that may not make a second file."""
-        began, self.found = monotonic(), set()
+        began, self.found, self.of_set_up = monotonic(), set(), set()
         with writer.paused(final) as encoder:
             if encoder is None:
                 return
@@ -68,10 +95,13 @@ class Sweeper:
                 records = [
                     each._replace(request=recording.request(each)) if type(each) is Begin else each
                     for each in recording.records
+                    if type(each) is not Fact or each.table != "signature"
                 ]
                 writer.replace(*self._encode(recording.header, records, encoder.compressed()), in_place)
             if final or not encoder.compressed() or mark[1] == self.mark[1]:
                 self.mark = mark
+            self._redactor.traces.sent.clear()
+        self._hand_over()
         self._spent += monotonic() - began
 
     def cleaned(self, records: list[Record], encoder: Encoder) -> Encoder:
@@ -82,36 +112,79 @@ class Sweeper:
         return encoder
 
     def _search(self, contents: Iterable[bytes], mark: tuple[int, int]) -> bool:
-        traces = self._redactor.traces
-        late = [each for each in self._redactor._secrets.learned_since(self.mark[0]) if len(each) >= _SHORTEST]
-        late = [each for each in late if each not in self._redrawn]
-        self.found = held(contents, late) if late else set()
+        secrets, traces = self._redactor._secrets, self._redactor.traces
+        late = [each for each in secrets.learned_since(self.mark[0]) if each not in self._redrawn]
+        forms = {form: each for each in late for form in secrets.forms(each)}
+        self.found = {forms[form] for form in held(contents, forms)} if late else set()
         self.found.update(
-            each for each in late if each in traces.joined or generated.may_be_drawn(each, traces.drawn, traces.chosen)
+            each
+            for each in late
+            if any(map(traces.may_hold, secrets.forms(each)))
+            or (traces.has_own_draws and each in traces.sent)
+            or generated.may_be_drawn(each, traces.drawn, traces.chosen)
         )
         return bool(self.found) or mark[1] != self.mark[1]
 
     def _encode(self, header: Data, records: list[Record], unfinished: set[int]) -> tuple[Data, Encoder]:
-        made = generated.redraw(records, self.found, list(self._redactor.traces.chosen))
-        self._redrawn.update(made)
+        secrets, traces = self._redactor._secrets, self._redactor.traces
+        self._redrawn.update(bytes.fromhex(r.key) for r in records if type(r) is Fact and r.table == GENERATED)
+        self.found -= self._redrawn
+        made = generated.redraw(records, self.found, list(traces.chosen))
+        self._redrawn.update([*made, *made.values()])
         for text in made:
-            self._redactor._secrets.learn(text, lasting=False)
-        holders = _holders(header, records, self.found - made.keys())
-        own = {secret for secret in holders if _is_the_projects(holders[secret])}
-        located = {secret: fact for secret in own if (fact := self._locate(secret))}
-        own -= located.keys()
-        records = [*(Fact(OWN_SECRETS, *fact) for fact in located.values()), *records]
-        self.staying |= {secret for secret in own if not any(text in secret for text in made)}
+            secrets.learn(text, lasting=False)
+        holders, facts = _holders(header, records, self.found - made.keys()), []
+        for secret in sorted(self.found - made.keys()):
+            is_own = secret in holders and _is_the_projects(holders[secret])
+            may_be_drawn = secret in traces.sent and (is_own or secret not in holders)
+            located = self._locate(secret) if is_own or may_be_drawn else None
+            if is_own:
+                facts.append(located or (urandom(8).hex(), ["", len(secret), secrets.placeholder(secret).hex()]))
+            if may_be_drawn and not located and not any(text in secret for text in made):
+                self._scramble(records, secret)
+        records = [*(Fact(OWN_SECRETS, *fact) for fact in facts), *records]
         redactor = self._redactor.copy()
-        redactor._secrets.forget(self.staying | own)
+        redactor.traces.notes = traces.notes
         _fragments.redact(records, redactor, unfinished)
         encoder = Encoder(redactor)
-        stand_ins = [Fact(GENERATED, new.hex(), redactor._secrets.placeholder(old).hex()) for old, new in made.items()]
+        stand_ins = [Fact(GENERATED, new.hex(), secrets.placeholder(old).hex()) for old, new in made.items()]
         encoder.add_all(deque([*stand_ins, *records]))
         encoder.settle()
         header = redactor.data(header)
         redactor.follow(self._redactor)
         return header, encoder
+
+    def _scramble(self, records: list[Record], secret: bytes) -> None:
+        from random import Random
+
+        from dejarun._tape.unexplained import scramble
+
+        lanes = (None, SET_UP)
+        draws = [n for n, r in enumerate(records) if type(r) is Values and (r.lane in lanes or not self.is_for_set_up)]
+        public = b"\0".join([*texts([each for each in records if type(each) is not Values]), *self._redrawn])
+        public = re.sub(b"|".join(map(re.escape, self.found)), b"", public)
+        if changed := scramble(records, draws, secret, public, Random(urandom(32))):
+            self._redactor.traces.notes[_SCRAMBLED] = None
+        if not changed.isdisjoint(lanes):
+            self.of_set_up.add(secret)
+
+
+def clean(path: str, sweeper: Sweeper) -> bool:
+    """Sweep a tape whose writer has stopped. Returns whether it was rewritten, which drops its signature."""
+    with closing(Writer.resume(path, sweeper._redactor)) as writer:
+        sweeper.sweep(writer, in_place=False, final=True)
+    return bool(sweeper.found)
+
+
+def after_a_kill(path: str, redactor: Redactor, told: Iterable[dict[str, list[str]]]) -> None:
+    """Do the search that a killed run left undone. `told` is what its sweeper handed over."""
+    for each in told:
+        for secret in each["secrets"]:
+            redactor._secrets.learn(bytes.fromhex(secret), lasting=False)
+        redactor.traces.sent = set(map(bytes.fromhex, each["sent"]))
+        redactor.traces.chosen = {bytes.fromhex(alphabet): bytearray() for alphabet in each["alphabets"]}
+    redactor.traces.older = None
+    clean(path, Sweeper(redactor, (0, 0), lambda secret: None))
 
 
 def _contents(path: str) -> Iterator[bytes]:
@@ -126,7 +199,7 @@ def held(contents: Iterable[bytes], secrets: Iterable[bytes]) -> set[bytes]:
     found: set[bytes] = set()
     wanted = set(secrets)
     long = {each for each in wanted if len(each) >= LONG and not each.translate(None, KEY_BYTES)}
-    for data in _windows(contents, max(map(len, wanted))):
+    for data in _windows(contents, max(map(len, wanted), default=1)):
         for text in (data, *_inflated(data)):
             runs = _long_runs(text) if len(long) > _MANY else text
             found.update(each for each in wanted if each in (runs if each in long else text))

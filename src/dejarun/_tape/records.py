@@ -21,6 +21,7 @@ WRITING_TOOLS = "tool.writing"  # in a fork: a tool that always wrote in the par
 RESPONSE, RESPONSE_HEAD = "response", "response head"  # the ops under which a service's request is answered
 GENERATED = "generated"  # in hex: what a replay makes in place of a generated secret -> that secret's placeholder
 OWN_SECRETS = "own"  # a salt -> [a file of the project that spells out a secret, its length, 24 bits of its digest]
+WITHHELD = "withheld"  # its keys say what was changed to keep a secret off the tape, at the risk of the replay
 SCRUBBED = "scrubbed"  # in a scrubbed copy: the ids of the crossings, and the other places, that were changed
 CHILD_LANE = "child process"  # the label of a lane that holds the model and tool calls of a child
 SET_UP = -1  # the lane of what a process did to get ready: no steps, in no order

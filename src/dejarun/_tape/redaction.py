@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from binascii import a2b_base64
+from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from dejarun._tape import _columns, _names, _resent, http, tokens
-from dejarun._tape._scanning import KEY_BYTES, MAX_SECRET, Found, Scan, in_value
+from dejarun._tape._scanning import KEY_BYTES, MAX_SECRET, MOST_HELD, Found, Scan, in_value
 from dejarun._tape._secrets import WORD, Edit, Secrets, Traces, is_placeholder
 from dejarun._tape._wire import MAX_NESTING
 from dejarun._tape.patterns import lazy
@@ -27,6 +27,33 @@ _SLACK = 2  # a placeholder's end is unsure by the letters x that follow it
 # A union that is spelled out in a call is built anew each time.
 _TEXT, _NUMBER, _BINARY, _SEQUENCE = (str, bytes), (int, float), (bytes, bytearray, memoryview), (list, tuple)
 _SHORT, _MAX_CACHED = 200, 4096
+PACKED = (
+    b"PK\3\4",
+    b"\x1f\x8b\x08",
+    b"BZh",
+    b"\xfd7zXZ\0",
+    b"\x28\xb5\x2f\xfd",
+    b"%PDF-",
+    b"x\1",
+    b"x^",
+    b"x\x9c",
+    b"x\xda",
+)
+_LINE_OF_BASE64 = 56  # at the least; MIME's have 76 characters, and PEM's 64
+_BREAK = lazy(
+    rb"[\r\n\\](?<=[A-Za-z0-9+/]{%d}[\r\n\\])(?:(?<=\\)\\*(?:r\\+)?n|(?<=\r)\n|(?<=\n))[ \t]*" % _LINE_OF_BASE64
+)
+_AMID_LINES = lazy(
+    rb"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{%d,128}+[\r\n\\](?:[A-Za-z0-9+/\\\r\n]|(?<=\s) )*+\Z" % _LINE_OF_BASE64
+)
+_LONG_RUN = lazy(rb" [^ ]{%d}" % _LINE_OF_BASE64)
+_PACKED_BASE64 = rb"(?:UEsDB|H4sI|QlpoO|/Td6WFo|KLUv/|JVBERi|eJ|eN)[A-Za-z0-9+/]{20,}+=*"
+_PACKED_RUN, _STARTS_PACKED = lazy(_PACKED_BASE64), lazy(b" " + _PACKED_BASE64)
+
+
+def is_packed(data: bytes) -> bool:
+    """Whether it begins as an archive does, or as compressed data."""
+    return data.startswith(PACKED) or data.startswith(b"ustar", 257)
 
 
 def neutral(text: str) -> str:
@@ -164,20 +191,37 @@ class Redactor:
             return self._labelled(name, value, certain=True)
         return self.data(value)
 
+    def unpacked(self, data: bytes) -> bytes:
+        """`data` without the secrets in what is compressed within it. Text is not looked at."""
+        if len(data) < 20 or not (data.startswith(PACKED) or data.find(b"\0", 0, 1 << 16) >= 0):
+            return data
+        from dejarun._tape import repacking
+
+        return repacking.redacted(data, lambda part: _apply(part, self._search(part, 0, len(part))), self.traces)
+
     def settled(self, data: bytes, start: int, final: bool) -> bytes:
         """The redacted bytes of a stream from `start` on, as far as no later bytes can change them."""
         scan = self._scan(data, 0, len(data))
         end = len(data)
-        if not final and not (data.endswith(b"\n") and scan.unfinished == end and not self._secrets.multiline):
-            tail = data[-MAX_SECRET:]
-            end = min(scan.unfinished, end - len(tail) + len(tail.rstrip(KEY_BYTES)), self._secrets.unfinished(data))
+        near = max(end - self.longest - 2 * _MARGIN, 0)
+        if not final and _BREAK.search(data, max(end - 160, 0)) and (wrapped := _AMID_LINES.search(data, near)):
+            whole = max(data.rfind(b'"', 0, wrapped.start()) + 1, start)
+            end = min(whole if _PACKED_RUN.match(data, whole) else wrapped.start(), scan.unfinished)
+            end = _before(max(end, start, len(data) - MOST_HELD), ((found.start, found.end) for found in scan.found))
+        elif not final and not (data.endswith(b"\n") and scan.unfinished == end and not self._secrets.multiline):
+            tail = data[-max(MAX_SECRET, self.longest) :]
+            run = end - len(tail) + len(tail.rstrip(KEY_BYTES))
+            if end - run == len(tail) and _PACKED_RUN.match(data, whole := len(data.rstrip(KEY_BYTES))):
+                run = whole
+            end = min(scan.unfinished, run, self._secrets.unfinished(data))
             if self._patterns:
-                end = min(end, data.rfind(b"\n") + 1)
+                end = min(end, max(data.rfind(b"\n") + 1, len(data) - MAX_SECRET))
             if (pem := data.rfind(b"-----BEGIN ", -48)) >= 0 and b"\n" not in data[pem:]:
                 end = min(end, pem)
-            end = max(end, start, len(data) - MAX_SECRET)
+            end = max(end, start, len(data) - MOST_HELD)
             end = _before(end, ((found.start, found.end) for found in scan.found))
         edits = self._edits(data, [found for found in scan.found if start < found.end <= end], 0, len(data), scan.runs)
+        edits += self._in_base64(data, edits, 0, end if _PACKED_RUN.match(data, end) else len(data), scan.runs)
         if not edits:
             return data[start:end]
         end = max(_before(end, ((at, at + len(text)) for at, text in edits)), start)
@@ -200,7 +244,7 @@ class Redactor:
         if data is None or isinstance(data, _NUMBER):
             return data
         if isinstance(data, _BINARY):
-            return self._content(bytes(data))
+            return self._content(self.unpacked(bytes(data)))
         if depth >= MAX_NESTING:
             raise ValueError(f"a value is nested more than {MAX_NESTING} deep, the most that a tape can hold")
         if isinstance(data, dict):
@@ -329,7 +373,48 @@ class Redactor:
 
     def _search(self, data: bytes, low: int, high: int) -> list[Edit]:
         scan = self._scan(data, low, high)
-        return self._edits(data, scan.found, low, high, scan.runs)
+        edits = self._edits(data, scan.found, low, high, scan.runs)
+        return edits + self._in_base64(data, edits, low, high, scan.runs)
+
+    def _in_base64(self, data: bytes, edits: list[Edit], low: int, high: int, runs: bytes) -> list[Edit]:
+        """Further edits, for known secrets across the line breaks of base64, and for archives in base64."""
+        if len(runs) < 22:
+            return []
+        runs = b" " + runs
+        is_wrapped = _LONG_RUN.search(runs) and max(data.find(b"\n", low, high), data.find(b"\\", low, high)) >= 0
+        breaks = [found.span() for found in _BREAK.finditer(data, low, high)] if is_wrapped else []
+        has_packed = _STARTS_PACKED.search(runs)
+        if not has_packed and not breaks:
+            return []
+        data = _apply(data, edits)
+        bounds = [low, *(at for span in breaks for at in span), high]
+        lines = list(zip(bounds[::2], bounds[1::2], strict=True))
+        text = b"".join(data[start:end] for start, end in lines)
+        new = _apply(text, list(self._secrets.edits(text, 0, len(text), text, self._placeholder))) if breaks else text
+        if has_packed:
+            new = _PACKED_RUN.sub(self._packed_run, new)
+        if breaks:
+            self.traces.note_joined(new)
+        if new == text:
+            return []
+        # One edit spans all the lines that changed, so that a stream is not cut between them.
+        parts: list[bytes] = []
+        at = 0
+        for (start, end), following in zip(lines, [*bounds[2::2], high], strict=True):
+            parts += (new[at : (at := at + end - start)], data[end:following])
+        whole, old = b"".join(parts), data[low:high]
+        first, last = (_resent._shared(whole, old, len(old), from_end) for from_end in (False, True))
+        spans = [(at, at + len(each)) for at, each in edits]
+        start, end = _before(low + first, spans), -_before(last - high, ((-b, -a) for a, b in spans))
+        return [(start, data[start : low + first] + whole[first : len(whole) - last] + data[high - last : end])]
+
+    def _packed_run(self, run: re.Match[bytes]) -> bytes:
+        if run.string[run.start() - 1 : run.start()].isalnum() and run.string[run.start() - 2] != ord("\\"):
+            return run[0]
+        with suppress(ValueError):
+            if (redacted := self.unpacked(raw := a2b_base64(run[0] + b"=="))) is not raw:
+                return b2a_base64(redacted, newline=False)[: len(run[0])].ljust(len(run[0]), b"=")
+        return run[0]
 
     def _scan(self, data: bytes, low: int, high: int) -> Scan:
         is_short = low == 0 and high == len(data) <= _SHORT and type(data) is bytes
@@ -365,7 +450,7 @@ class Redactor:
             for secret in (value, *_decodings(value, data[max(found.start - 6, 0) : found.start])):
                 distinctive = len(secret) >= 6 and not _names.is_ordinary(secret) and not _names.is_dummy(secret)
                 wanted = distinctive or (found.chosen and len(secret) >= 4)
-                if wanted and WORD not in secret and not is_placeholder(secret) and len(secret) <= MAX_SECRET:
+                if wanted and WORD not in secret and not is_placeholder(secret) and len(secret) <= MOST_HELD:
                     self._secrets.learn(secret, lasting)
 
     def _edits(self, data: bytes, secrets: list[Found], low: int, high: int, runs: bytes) -> list[Edit]:

@@ -39,6 +39,7 @@ class Writer:
     def __init__(self, path: str, fd: int, size: int, link: bytes, redactor: Redactor) -> None:
         self.path = path
         self.file = os.path.abspath(path)  # the program may change its folder
+        self.spare: str | None = None  # for a process that may make no file beside the tape: where it may make one
         self._fd = fd
         self._file = fstat(fd)
         self._pid = getpid()
@@ -194,12 +195,19 @@ class Writer:
     def replace(self, header: dict[str, Data], encoder: Encoder, in_place: bool) -> None:
         """While `paused`, start the tape again with what another encoder holds, and carry on with that one.
 
-        A draft takes its place when it is whole. Where none can be made, the file itself is written again.
+        A draft takes its place when it is whole. Where none can be made, the file itself is written again, and until
+        that is done the `spare` holds it all, for `restore`.
         """
         content, link = _beginning(_wire.packer().pack(header), _payloads(encoder, self._compression))
+        if self.spare:
+            with FileIO(self.spare + store.DRAFT, "w") as draft:
+                _write_all(draft.fileno(), content)
+            os.replace(self.spare + store.DRAFT, self.spare)
         if in_place or not self._replace_file(content):
             ftruncate(self._fd, 0)
             _write_all(self._fd, content)
+        if self.spare:
+            unlink(self.spare)
         encoder.pending.clear()
         self._encoder, self._compressor, self._size, self._link, self._flags = encoder, None, len(content), link, 0
 
@@ -285,6 +293,12 @@ class Writer:
             # No call from here on, so that no signal handler can run between these changes.
             del pending[: _frames.MAX_CONTENT]
             self._size, self._link, self._flags, self._torn = size, link, 0, False
+
+
+def restore(path: str, spare: str) -> None:
+    """Finish a `replace` that a kill interrupted, if there was one."""
+    with suppress(FileNotFoundError), FileIO(spare) as whole, FileIO(path, "w") as tape:
+        _write_all(tape.fileno(), whole.readall())
 
 
 def _beginning(header: bytes, payloads: list[bytes]) -> tuple[bytes, bytes]:

@@ -21,7 +21,7 @@ from dejarun._engine import context
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import PLAIN, Call, Crossing
 from dejarun._tape.records import Data
-from dejarun._tape.redaction import neutral
+from dejarun._tape.redaction import is_packed, neutral
 
 if TYPE_CHECKING:
     from dejarun._boundaries.files.state import Files, Place
@@ -50,15 +50,16 @@ def record(
     lane: Lane, files: Files, crossing: Crossing, place: Place, fd: int, version: int, *, step: bool = False
 ) -> None:
     """Put what `fd` holds on the tape. `step` says that the crossing is numbered."""
-    remaining, offset = pieces(fd), 0
+    remaining, offset, is_archive = pieces(fd), 0, False
     fresh: dict[object, Data] = {}
     while True:
         with context.live():
             piece = next(remaining, b"")
             if offset == 0:
                 secret_files.learn(files.run.redactor, place.portable, piece)
+                is_archive = is_packed(piece)  # it is searched for secrets as a whole
         value: Data = piece or None
-        if len(piece) >= _SMALL:
+        if len(piece) >= _SMALL and not is_archive:
             key = place.portable, step, sha256(piece).digest()
             if key in files.pieces:
                 value = files.pieces[key]
