@@ -103,3 +103,20 @@ def test_another_decoder_of_json_for_redis_is_drift(project, redis_server):
         r.get("k")
     """
     check_edits(project, source, [("=float", "=str", "new")])
+
+
+def test_an_edit_to_a_hook_from_before_a_block_is_drift(shop, project):
+    setting_up, _, _ = PSYCOPG.partition("settings =")
+    source = (
+        setting_up + "def run():\n    psycopg.connect(os.environ['DATABASE_URL']).execute('select price from item')\n"
+    )
+    project.write("job.py", source)
+    assert project.python("import dejarun, job\nwith dejarun.record('a.tape'):\n    job.run()").code == 0
+    replay = "import dejarun, job\nwith dejarun.replay('a.tape') as run:\n    job.run()\nprint(run.report['drift'])"
+    for new, said in (
+        (source.replace("select 1", "select 2"), "[]"),
+        (source.replace("* 2", "* 3"), "Price in job.py"),
+        (source.replace("psycopg.adapters.register_loader", "slice"), "<hooks> in job.py"),
+    ):
+        project.write("job.py", new)
+        assert said in project.python(replay).stdout

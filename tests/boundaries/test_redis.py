@@ -211,7 +211,9 @@ def test_an_edit_to_how_a_reply_is_parsed_is_noticed(project, redis_server):
     """
     project.record(source)
     project.write("agent.py", source.replace("* 2", "* 3"))
-    assert "<lambda> parsed a Redis reply" in project.replay().report["drift"][0]["message"]
+    assert "parser <lambda> was edited" in project.replay().report["drift"][0]["message"]
+    project.write("agent.py", source + "    len('a harmless edit')")
+    assert project.replay().report["verdict"] == "reproduced"
     lenient = ("decode_responses=True", 'decode_responses=True, encoding_errors="replace"')
     for old, new in [("groups=True", "groups=False"), ('"k"', '"k", NEVER_DECODE=[]'), lenient]:
         project.write("agent.py", source.replace(old, new))

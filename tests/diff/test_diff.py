@@ -378,3 +378,32 @@ def test_two_refunds_are_not_one(tmp_path, where):
 
     diff = compare(tape(1), tape(2), "outcome")
     assert diff.same is False and "twice" in diff.first.message and compare(tape(2), tape(2), "outcome").same
+
+
+@pytest.mark.parametrize("system", ["Be kind.", "Be curt."])
+def test_a_call_that_the_code_added_is_not_blamed_on_the_model(run, system):
+    def tape(extra, **how):
+        made = run()
+        turns = made.chat(LOOK, "Done.", **how)
+        for _ in range(extra == "before"):
+            made.tool("refund", id=1)
+        next(turns), made.tool("look", id=1)
+        for _ in range(extra == "after"):
+            made.tool("refund", id=1)
+        next(turns)
+        return made.end()
+
+    diff = compare(tape(None), tape("after", system=system), "decision")
+    assert diff.cause == ["The model's reply was the same: the code made the difference."]
+    assert summaries(tape(None), tape("before")) == ["now runs refund though no reply asks for it"]
+
+
+def test_a_prompt_that_the_code_sends_again_is_not_blamed_on_the_model(run):
+    diff = compare(run().says(LOOK, "Done.").end(), run().says(LOOK).says(LOOK, "Done.").end(), "decision")
+    assert diff.same is False and "sampled" not in str(diff)
+
+
+def test_an_outcome_is_unknown_where_something_was_not_captured(run):
+    lossy = run().says(LOOK, "Done.")
+    lossy.records.append(Fact("uncaptured", "1", {"site": None, "what": "SSH", "cure": ""}))
+    assert compare(run().says(LOOK, "Done.").end(), lossy.end(), "outcome").same is None

@@ -70,6 +70,11 @@ UNMATCHED = [
     ("store.save('cache.txt', 'first')", "first", "second", "a library writes other content to cache.txt"),
     ("store.save('cache.old', '')", "old", "new", "a write to cache.new is new"),
     ("store.save('cache.gone', '')", "store.save", "max", "that the recording made: write cache.gone"),
+    ("store.swap('cache.ini', 'third')", "third", "fourth", "a library writes other content to cache.ini"),
+    ("store.swap('.cache.cfg', '')", "store.swap", "max", "to .cache.cfg"),
+    ("store.drop('cache.a')", "cache.a", "cache.b", "a change is new, and was not made: remove cache.b"),
+    ("os.umask(0o27)", "27", "02", "sets another umask"),
+    ("os.utime('a', (41, 41))", "41)", "42)", "a is given other times"),
     ("os.mkdir('made')", "os.mkdir", "len", "that the recording made: mkdir made"),
     ("run(['true', '1'], stdin=open('agent.py'))", "open('agent.py')", "None", "otherwise: stdin"),
     ("run(['true', '2'], umask=63)", "63", "0", "otherwise: umask"),
@@ -78,11 +83,21 @@ UNMATCHED = [
     ("requests.get(U, headers={'X-Customer-Key': 'ann'})", "ann", "bob", "another x-customer-key header"),
     ("requests.get(U, headers={'Host': 'a.invalid'})", "a.in", "b.in", "another host header"),
 ]
+STORE = """
+import contextlib, os
+def save(path, text):
+    with open(path, 'w') as f: f.write(text)
+def swap(path, text):
+    save('cache.tmp', text)
+    os.replace('cache.tmp', path)
+def drop(path):
+    with contextlib.suppress(OSError): os.remove(path)
+"""
 HEAD = POST + "import posix, sys\nfrom subprocess import run\nsys.path.append('site-packages')\nimport store\n"
 
 
 def test_edits_to_what_is_not_matched_are_drift_and_other_edits_are_not(project):
-    project.write("site-packages/store.py", "def save(path, text):\n    with open(path, 'w') as f: f.write(text)")
+    project.write("site-packages/store.py", STORE)
     shared = "\nwith open('f', 'w', 1) as f: print(1, file=f); run(['echo'], stdout=f); print(2, file=f)"
     secret = "\nwith open('g', 'wb') as f: posix.write(f.fileno(), os.environb[b'OPENAI_API_KEY'] + os.getcwdb())"
     source = HEAD + "\n".join(code for code, *_ in UNMATCHED) + shared + secret
@@ -102,6 +117,42 @@ def test_an_edit_to_a_shell_script_is_drift(project):
     project.record("import subprocess\nsubprocess.run(['sh', 'deploy.sh'])")
     project.write("deploy.sh", "echo production")
     assert "deploy.sh has changed, but it ran in a child" in project.replay().stderr
+
+
+CHILDREN = {
+    "Makefile": "all:\n\tsh bin/deploy.sh\n",
+    "bin/deploy.sh": '# not unused.py\n. "$(dirname "$0")/lib.sh"\npython -m pkg.job\n',
+    "bin/lib.sh": "true\n",
+    "pkg/job.py": '"""Not unused.py."""\nfrom . import (\n    one,\n)\nimport os\nos.system("sh bin/last")\n',
+    "pkg/one.py": "import importlib\nimportlib.import_module('pkg.two')\n",
+    "pkg/two.py": "",
+    "bin/last": "#!/bin/sh\n",
+}
+
+
+def test_what_a_childs_script_calls_and_imports_is_code_too(project):
+    for name, source in (CHILDREN | {"unused.py": "", "own.sh": ""}).items():
+        project.write(name, source)
+    project.record("import os\nos.system('wc -l unused.py; sh own.sh && echo true >> own.sh; cd . && make')")
+    project.write("unused.py", "# edited")
+    assert (replayed := project.replay()).report["verdict"] == "reproduced", replayed.stderr
+    for name, source in CHILDREN.items():
+        project.write(name, source + "# edited\n")
+    assert {each["message"].split()[0] for each in project.replay().report["drift"]} == set(CHILDREN)
+
+
+@pytest.mark.parametrize("inside", [True, False])
+def test_another_value_given_to_dotenv_is_noticed(project, inside):
+    path = str((project.path if inside else project.outside) / ".env")
+    source = f"import dotenv\ndotenv.set_key({path!r}, 'MODE', 'slow')"
+    assert edited(project, source, "slow", "fast").report["verdict"] == ("diverged" if inside else "drifted")
+    project.write("agent.py", source + "  # a comment")
+    assert project.replay().report["verdict"] == "reproduced"
+
+
+def test_a_new_write_by_a_finalizer_is_drift(project):
+    source = "import gc\nclass A:\n    def __del__(self): pass\na = A(); a.me = a; del a; gc.collect()"
+    assert "a write to out is new" in edited(project, source, "pass", "open('out', 'w').close()").stderr
 
 
 def test_drift_does_not_show_a_key(project):

@@ -119,7 +119,35 @@ def test_a_variable_is_carried_only_as_a_whole_value(taped, body, is_carried):
     reads = variables.Reads(None)
     reads.by_anyone.add("X")
     request = {"url": "http://host/", "headers": [], "body": body}
-    assert variables.carried(request, {"X": taped}, {"X": "other"}, reads) == ["X"] * is_carried
+    assert variables.steering(request, {"X": taped}, {"X": "other"}, reads, str) == ["X"] * is_carried
+
+
+STEERED = """
+import net, os, sdk, settings
+cheap = "cheap" in (os.environ["TIER"], settings.get("PLAN")), os.environ["CI_JOB_ID"], settings.show()
+sdk.ask(net.chat, "small" if cheap[0] else "big")
+"""
+LIBRARIES = {
+    "settings": "def get(name): return os.environ[name]\ndef show(): return os.environ['FANCY_STYLE']",
+    "sdk": "def ask(chat, model): os.environ['SDK_LOG'], os.environ['SDK_TRIM']; return chat('Hi.', model=model)",
+}
+
+
+def test_a_variable_that_steers_a_call_without_being_in_it_is_never_ignored(project, world):
+    asked = serve(project, world, lambda body: completion(body["model"]))
+    for name, source in LIBRARIES.items():
+        project.write(f"site-packages/{name}.py", f"import os\n{source}")
+    steering, idle = ("TIER", "PLAN", "SDK_TRIM"), ("CI_JOB_ID", "FANCY_STYLE", "SDK_LOG")
+    source = "import sys\nsys.path.append('site-packages')" + STEERED
+    assert project.record(source, env=dict.fromkeys(steering + idle, "usual")).code == 0
+
+    refused = fork(project, "--live", "model", **dict.fromkeys(steering + idle, "cheap"))
+    assert (refused.code, len(asked)) == (125, 1) and "unset PLAN SDK_TRIM TIER." in refused.stderr, refused.stderr
+    assert fork(project, "--live", "model", **dict.fromkeys(idle, "cheap")).code == 0
+    tested = project.dejarun("test", project.tape, "--json", "--allow", "model", env=project.live_env | {"TIER": "x"})
+    [result] = json.loads(tested.stdout)["tapes"]
+    assert result["verdict"] == "unknown" and "--env TIER=" in result["message"] and "unset TIER" in result["message"]
+    assert fork(project, "--allow", "model", "--env", "TIER=cheap").code == 0 and asked[-1]["model"] == "small"
 
 
 def test_a_variable_with_a_name_like_the_shells_is_still_a_choice():

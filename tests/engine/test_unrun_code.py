@@ -92,6 +92,75 @@ def test_the_methods_of_what_a_boundary_is_given_count_as_its_code(project):
     assert all(name in drift["message"] for name in ("Base.FEE", "Base.tax", "Rates.lookup", "Order.total"))
 
 
+LATER = """
+import dejarun
+class Card:
+    def fee(self): return 1
+class Cash:
+    def fee(self): return 2
+    def __len__(self): return 3
+@dejarun.boundary
+def charge(ways):
+    return ways[-1].fee()
+charge([Card()]), charge([Card()] * 60 + [Cash()])
+"""
+
+
+def test_the_classes_of_later_calls_count_and_no_check_passes_for_them(project):
+    project.write("checks.py", "def fine(recorded, new):\n    return True\n")
+    assert project.record(LATER).code == 0
+    project.write("agent.py", LATER + "print('more')")
+    assert project.dejarun("test", project.tape, "--check", "checks.py:fine").code == 0
+    project.write("agent.py", LATER.replace("return 2", "return 20").replace("return 3", "return 30"))
+    [result] = json.loads(project.dejarun("test", project.tape, "--check", "checks.py:fine", "--json").stdout)["tapes"]
+    assert result["verdict"] == "unknown" and "Cash.fee" in result["message"] and "Cash.__len__" in result["message"]
+
+
+def test_no_check_passes_for_an_edited_tool_whose_result_stands_in(project):
+    project.write("checks.py", "def fine(recorded, new):\n    return True\n")
+    source = "import dejarun, os\n@dejarun.tool\ndef pay():\n    os.fork() or os._exit(0)\n    return 1\npay()\n"
+    project.record(source)
+    for new, code in ((source + "print('more')", 0), (source.replace("return 1", "return 2"), 1)):
+        project.write("agent.py", new)
+        assert project.dejarun("test", project.tape, "--check", "checks.py:fine").code == code
+    assert project.dejarun("test", project.tape, "--check", "checks.py:fine", "--set", "tool:pay=3").code == 0
+
+
+def test_a_fork_does_not_pass_for_an_edit_to_what_native_code_writes(project):
+    source = "import duckdb\ndef save():\n    duckdb.sql(\"copy (select 1) to 'out.csv'\")\n"
+    project.write("store.py", source)
+    project.record("import store\nstore.save()")
+    edit(project, "agent.py", "save()", "save()  # a comment")
+    assert project.replay("--allow", "model").report["drift"] == []
+    edit(project, "store.py", "select 1", "select 2")
+    assert "store.py has changed" in project.replay("--allow", "model").stderr
+
+
+def test_an_older_tape_notices_a_changed_prompt_beside_the_project(project):
+    for name in ("system.txt", "notes.txt"):
+        (project.outside / name).write_text("Be kind.")
+    for command in ("init -q", "add outside"):
+        assert project.run("git", *command.split(), cwd="..").code == 0
+    job = """
+        def run():
+            open("../outside/system.txt").read(), open("../outside/notes.txt").read()
+            with open("../outside/notes.txt", "w") as file: file.write("new")
+    """
+    project.write("job.py", job)
+    project.python("""
+        import dejarun, job
+        from dejarun import _session
+        from dejarun._engine import run
+        _session.RULES = run.RULES = 1
+        with dejarun.record("a.tape"):
+            job.run()
+    """)
+    replay = "import dejarun, job\nwith dejarun.replay('a.tape') as run:\n    job.run()\nprint(run.report['drift'])"
+    assert project.python(replay).stdout == "[]\n"
+    (project.outside / "system.txt").write_text("Be brief.")
+    assert "../outside/system.txt has changed" in project.python(replay).stdout
+
+
 def test_edits_beside_it_are_reproduced(project):
     project.write("rates.py", RATES)
     project.record(AGENT)
@@ -171,3 +240,19 @@ def test_a_branch_that_is_declined_in_mid_run_is_no_step_of_a_fork(project, worl
     changes = dejarun.diff(project.tape, project.path / "a.tape").changes
     assert [each.summary for each in changes] == ["no longer runs refund when the model asks for it"] * (ran == ["add"])
     assert all(each.writes for each in changes)
+
+
+def test_a_call_that_is_only_asked_for_never_claims_to_have_run(project, world):
+    replies = {1: completion(refund={"cents": 900}), 3: completion("Done.")}
+    serve(project, world, lambda body: replies[len(body["messages"])])
+    project.record(BRANCHES)
+    paid = project.tape.rename(project.path / "paid.tape")
+    project.record(BRANCHES.replace('net.post("/echo", {}); result = "paid"', 'result = "not allowed"'))
+    assert [(step["name"], step["ran"]) for step in project.show()["steps"] if "ran" in step] == [("refund", None)]
+    assert "not known to have run" in project.dejarun("show", project.tape).stdout
+    assert dejarun.diff(paid, project.tape).first.summary == "no longer runs refund when the model asks for it"
+
+    edit(project, "agent.py", "not allowed", "noted")
+    tested = project.dejarun("test", project.tape, "--allow", "model", "--json", env=project.live_env)
+    [result] = json.loads(tested.stdout)["tapes"]
+    assert result["verdict"] == "unknown" and "may have declined it" in result["message"]

@@ -3,6 +3,7 @@ import json
 import time
 
 import pytest
+from support.plain_model import CLIENT
 from support.world import Reply
 
 from dejarun._experiments.resample_routes import route
@@ -220,3 +221,14 @@ def test_an_imported_chat_is_rebuilt(project, world, model, path):
     last = world.requests[-1].json()
     assert "refund" in json.dumps(last["tools"]) and "Be kind." in json.dumps(last)
     assert json.dumps(last["messages"]).count('"call_2_0"') == 2
+
+
+def test_free_text_alone_that_differs_is_unknown(project, world):
+    said = "The refund was sent to your card, and should arrive by Friday."
+    project.write("net.py", CLIENT)
+    serve(world, CHAT, said)
+    project.record("import net\nnet.chat('Hi.')")
+    assert resample(project).code == 0
+    serve(world, CHAT, "We are sorry, but this order is too old to be refunded.")
+    result = resample(project)
+    assert result.code == 2 and "Unknown for" in result.stdout

@@ -15,6 +15,7 @@ export interface Row {
   finish: number | null;
   retry_of: number | null;
   derived: boolean;
+  ran: true | null;
   problem: string | null;
   tokens: [number, number] | null;
 }

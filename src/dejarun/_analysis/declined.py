@@ -49,6 +49,15 @@ def declined(steps: list[Step], writing: dict[str, Data]) -> set[Step]:
     return found
 
 
+def in_doubt(old: list[Step], new: list[Step]) -> list[DerivedToolStep]:
+    """A fork's derived calls that may write, did nothing to be seen, and got a result that is new for the arguments."""
+    results: dict[int, list[Data]] = {}
+    for call in (call for calls, _ in _batches(old) for call in calls):
+        results.setdefault(_checksum(call.request), []).append(call.result)
+    quiet = (call for calls, during in _batches(new) if not during for call in calls if not only_reads(call.name))
+    return [call for call in quiet if call.result not in results.get(_checksum(call.request), [call.result])]
+
+
 def _batches(steps: list[Step]) -> Iterator[tuple[list[DerivedToolStep], list[Step]]]:
     """The derived calls of each reply, with the recorded steps of all lanes until their own asks the model again."""
     under_way: dict[int, tuple[list[DerivedToolStep], list[Step]]] = {}

@@ -45,7 +45,7 @@ def nest_mcp_requests(steps: list[Step]) -> None:
             if served:
                 tool = max(served, key=lambda candidate: candidate.asked_by or 0)
                 waiting.remove(tool)
-                step.inside = tool.n
+                step.inside, tool.ran = tool.n, True
 
 
 def _may_be_running(tool: ToolStep, step: Step) -> bool:

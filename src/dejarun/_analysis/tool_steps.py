@@ -22,9 +22,11 @@ class ToolStep(Step):
     Attributes:
         call_id: The id that the model gave the call, if it has one.
         asked_by: The number of the model step that asked for it.
+        ran: True if the tape shows that it was made. None if it was only asked for: the code may have declined it.
     """
 
-    _fields = (*Step._fields, "arguments", "result", "call_id", "asked_by", "derived")
+    ran: bool | None = True
+    _fields = (*Step._fields, "arguments", "result", "call_id", "asked_by", "derived", "ran")
 
     def __init__(self, step: Step) -> None:
         vars(self).update(vars(step))
@@ -56,7 +58,7 @@ class ToolStep(Step):
 class DerivedToolStep(ToolStep):
     """A call that a model asked for and no recorded step answers. Its result is the text that a later prompt holds."""
 
-    derived = True
+    derived, ran = True, None
 
     def __init__(self, asker: ModelStep, index: int) -> None:
         self._call, self._index = asker.tool_calls[index], index

@@ -37,7 +37,7 @@ def lines(tape: Tape, step: Step, terminal: Terminal, wire: bool) -> Iterator[Li
 
 def _notes(tape: Tape, step: Step) -> Iterator[str]:
     if step.derived:
-        yield "known from the conversation"
+        yield "known from the conversation" + ("" if getattr(step, "ran", True) else ", and not known to have run")
     elif step.seconds != 0 or not tape.header.get("imported"):
         yield from (f"started {step.started}", f"took {words.duration(step.seconds)}" if step.ended else "")
         if isinstance(step, ModelStep) and step.first_chunk_seconds is not None:

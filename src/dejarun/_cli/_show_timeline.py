@@ -134,6 +134,8 @@ class Timeline:
             change = self._prompts.change(step)
             yield from () if step.retry_of else self._prompt(step, change)
             yield from self._reply(step)
+        if isinstance(step, ToolStep) and not step.ran:
+            yield [("? asked for, and not known to have run", "dim")]
         if step.error:
             yield [("! " + words.brief(words.error(step.error)), "red")]
         elif not step.answered:

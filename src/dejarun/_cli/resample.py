@@ -28,9 +28,7 @@ def _positive(text: str) -> int:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = (
-        "Exits with 0 if every decision held, 1 if one did not, and 2 if a step got no answer or on trouble."
-    )
+    parser.epilog = "Exits with 0 if every decision held, 1 if one did not, and 2 if that is unknown or on trouble."
     parser.add_argument("paths", metavar="PATH", nargs="+", help="a tape, a folder of tapes, a run id or `last`")
     parser.add_argument("--model", metavar="M", help="ask this model (default: the snapshot that answered)")
     parser.add_argument("--trials", metavar="K", type=_positive, default=1, help="ask each prompt K times (default: 1)")
@@ -72,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
         return 130
     if any(tally.instead for tally in work.tallies):
         return 1
-    return 0 if all(tally.trials for tally in work.tallies) and not work.sender.given_up else 2
+    return 0 if all(tally.trials for tally in work.tallies) and not (work.sender.given_up or work.unjudged) else 2
 
 
 def _announce(work: Resampling, trials: int) -> None:
@@ -116,6 +114,8 @@ def _report(work: Resampling) -> Iterator[Line]:
         summary += f" {counted(unanswered, 'step')} got no answer."
     yield []
     yield [(summary, "bold")]
+    for tape in work.unjudged:
+        yield [(f"Unknown for {tape}: free text is all that the model gave, and it differs.", "yellow")]
     if any(tally.recorded.item.minor for tally in answered):
         yield ["Any answer in plain text counts as the same decision: wording is not compared."]
     for reason, count in Counter(each["reason"] for each in work.skipped).items():

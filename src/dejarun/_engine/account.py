@@ -55,6 +55,7 @@ class Account(Run):
         self.sending: list[SentCheck] = []
         self._facts = {table: dict(facts) for table, facts in recording.facts.items()}
         self._drift: dict[str, Entry | None] = {}
+        self._untried: set[str] = set()  # of the drift
         self._edits: dict[str, None] = {}
         self._output: list[bytes] = []
         self._recent: deque[Entry] = deque(maxlen=3)
@@ -129,6 +130,10 @@ class Account(Run):
 
     def drift(self, message: str) -> None:
         self._drift.setdefault(message, self._recent[-1] if self._recent else None)
+
+    def untried(self, message: str) -> None:
+        self._untried.add(message)
+        self.drift(message)
 
     def uncaptured(self, what: str, cure: str) -> None:
         with context.live():
@@ -262,8 +267,8 @@ class Account(Run):
         for entry in self.script.steps:
             if entry.is_log and not entry.used:
                 self.drift(f"other lines were logged to {entry.begin.request['path']}")
-        if self._edits and not self.changes.is_fork:
-            hidden_edits.check_left_out(self)
+        if self._edits:
+            hidden_edits.check_left_out(self, list(self._edits))
         # A daemon thread may have been cut off anywhere, so a step that it never finished need not be begun.
         unused = [entry for entry in self.script.unused_steps() if entry.packed or entry.begin.lane == 0]
         if self.changes.is_fork:
@@ -320,10 +325,13 @@ class Account(Run):
     def report(self) -> dict[str, Any]:
         found = self.divergence
         with context.live():
-            drift = [(self.redactor.data(message), entry) for message, entry in list(self._drift.items())]
+            drift = [
+                {"step": self.number(entry), "message": self.redactor.data(said), "untried": said in self._untried}
+                for said, entry in list(self._drift.items())
+            ]
         return {
             "verdict": "diverged" if found else "drifted" if self._drift else "reproduced",
             "divergence": {"step": found.step, "site": found.site, "message": found.message} if found else None,
             "live": self.live_calls(),
-            "drift": [{"step": self.number(entry), "message": message} for message, entry in drift],
+            "drift": drift,
         }

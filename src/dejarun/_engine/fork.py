@@ -258,6 +258,7 @@ class Fork(Player):
                 {each.get("name") for each in value.get("tool_calls") or ()} if type(value) is dict else set()
             )
         crossing = TapedCrossing(self, lane, entry, self._copy(lane, call), stands_in="")
+        crossing.is_set = True
         self.declare(ORIGIN, str(crossing.id), "edited")
         return crossing
 
@@ -335,9 +336,22 @@ class Fork(Player):
         return call._replace(request=call.request | {"extra": extra}), outgoing
 
     def _check_variables(self, call: Call) -> None:
+        if found := self.ignored_variables(call.request):
+            raise self.trouble(
+                f"a live call would carry, or be steered by, the recording's {' and '.join(found)}, which you have "
+                f"set to something else. {variables.ways_out(found)}"
+            )
+
+    def ignored_variables(self, request: Data = None) -> list[str]:
+        """The variables that matter to a live request, or to the project, and that the caller has set in vain."""
         caller = {name: value for name, value in self._caller.items() if name not in self.changes.env}
-        if found := variables.carried(call.request, self.facts("env"), caller, self.state(variables.Reads)):
-            raise self.trouble(variables.refusal(found))
+        return variables.steering(request, self.facts("env"), caller, self.state(variables.Reads), self._code)
+
+    def _code(self) -> str:
+        """The project's files that the run reads live."""
+        paths = {*self.sources_read, *sources.files()}
+        files = (sources.read(os.path.join(self.paths.project, path)) for path in paths)
+        return "\n".join(file.decode(errors="replace") for file in files if file)
 
     def _check_hosted_tools(self, request: dict[str, Data], replaced: Entry | None) -> None:
         named = {*self.changes.live, *self.changes.allow}

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from dejarun._engine import context, sources
 from dejarun._tape.patterns import lazy
-from dejarun._tape.records import Data
+from dejarun._tape.records import NATIVE_WRITTEN, Data
 from dejarun._tape.redaction import is_generated, neutral, placeholder_spans
 
 if TYPE_CHECKING:
@@ -40,18 +40,31 @@ def checksum(run: Run, data: bytes, start: int = 0) -> int:
     return zlib.crc32(data, start)
 
 
-def check_left_out(run: Account) -> None:
+def check_left_out(run: Account, edits: list[str]) -> None:
     """At the end of a replay of edited code."""
-    if run.facts(sources.UNRUN):
+    if run.facts(sources.UNRUN) or run.recording.header.get("block"):
         with context.live():
             from dejarun._engine import unrun_code
 
-        unrun_code.check_left_out(run)
+            unrun_code.check_left_out(run, edits)
+    if run.changes.is_fork:
+        return _check_native_writers(run, edits) if run.facts(NATIVE_WRITTEN) else None
     for entry in run.script.entries.values():
         if not entry.used and entry.begin.kind == "file" and entry.begin.lane >= 0:
             succeeded = all(answer.error is None for answer, _ in entry.answers)
             if succeeded and entry.begin.request.get("extra", {}).get(MEANT):
                 run.drift(f"the replay left out a change that the recording made: {entry.begin.name}")
+
+
+def _check_native_writers(run: Account, edits: list[str]) -> None:
+    """Report an edit to a module that made native code write, or to any module if it is not known which did."""
+    with context.live():
+        from dejarun._engine.likely_causes import NativeCalls
+
+    ends = tuple(f"/{name.partition(':')[0].replace('.', '/')}.py" for name in run.state(NativeCalls).functions)
+    writers = [path for path in run.facts("source") if f"/{path}".replace("/__init__", "").endswith(ends)]
+    if edited := [path for path in edits if path.endswith(".py") and path in (writers or edits)]:
+        run.drift(f"what native code wrote to its files is not compared, and {edited[0]} has changed")
 
 
 def check_request(run: Player, entry: Entry, request: dict[str, Data]) -> None:
@@ -79,13 +92,13 @@ def _check_setting(run: Player, entry: Entry, request: dict[str, Data], recorded
     if now is not None and then is not None:
         now, then = (run.matcher.comparable(run.redactor.data(side)) for side in (now, then))
         if names := sorted(name for name in now.keys() | then.keys() if now.get(name) != then.get(name)):
-            run.drift(f"{entry} is started otherwise than it was, so it might answer otherwise: {', '.join(names)}")
+            run.untried(f"{entry} is started otherwise than it was, so it might answer otherwise: {', '.join(names)}")
 
 
 def _check_receiver(run: Player, entry: Entry, request: dict[str, Data], recorded: dict[str, Data]) -> None:
     now, then = (side.get("extra", {}).get(RECEIVER, {}) for side in (request, recorded))
     if paths := sorted(path for path in now.keys() & then.keys() if now[path] != then[path]):
-        run.drift(f"{entry} is called on another object, so it might answer otherwise: {', '.join(paths)}")
+        run.untried(f"{entry} is called on another object, so it might answer otherwise: {', '.join(paths)}")
 
 
 def _check_headers(run: Player, entry: Entry, request: dict[str, Data], recorded: dict[str, Data]) -> None:

@@ -28,6 +28,9 @@ def complaint(fork: Fork) -> list[str]:
     changes = fork.changes
     if unread := sorted(changes.env.keys() - fork.state(variables.Reads).by_anyone):
         return [f"--env {unread[0]} had no chance to act: the program never read that variable. Check its name."]
+    if fork.goes_live and (ignored := fork.ignored_variables()):
+        why = f"Your {' and '.join(ignored)} had no chance to act: the program read the recording's."
+        return [why, variables.ways_out(ignored)]
     if (changes.model or changes.params) and not fork.has_generated:
         flag = "--model" if changes.model else "--param"
     elif "model" in changes.live and not fork.departed:

@@ -56,6 +56,7 @@ class Recorder(Run):
         self.is_sealed = False  # its process may write to the tape, and make no other file
         self._swept = redactor.mark if writer is not None else (0, 0)
         self._sweeper: Sweeper | None = None
+        self._used_a_database = False
 
     @staticmethod
     def now() -> int:
@@ -187,6 +188,11 @@ class Recorder(Run):
         for path, content in sources.loaded():
             if self.paths.portable(path) not in self.facts("source"):
                 self.source(self.paths.portable(path), content)
+            if self._used_a_database and context.process_lane() is None and self.unfinished is None:  # a block
+                with context.live():
+                    from dejarun._engine import unrun_code
+
+                    unrun_code.note_hooks(self, path)
 
     def number_lane(self, parent: Lane, label: str, ordinal: int) -> int:
         n = next(self._lanes)
@@ -208,6 +214,7 @@ class Recorder(Run):
     def begin(self, lane: Lane, call: Call) -> LiveCrossing:
         numbered = call.numbered and not frames.importing()
         self.steps += numbered
+        self._used_a_database |= call.kind == "db"
         begin = Begin(
             next(self._crossings),
             lane.n,

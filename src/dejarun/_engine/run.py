@@ -216,6 +216,10 @@ class Run(ABC):
     def drift(self, message: str) -> None:
         """Report a difference that the replay tolerates. Repeats are reported once."""
 
+    def untried(self, message: str) -> None:
+        """Report, as drift that no check can judge, an edit that the replay had no way to run."""
+        self.drift(message)
+
     @abstractmethod
     def refuse(self, message: str) -> NoReturn:
         """Diverge: raise `Divergence`, and remember it. Only for code that a recording cannot reach."""

@@ -98,6 +98,7 @@ class Crossing(ABC):
 
     id: int
     is_live_in_a_replay = False
+    is_set = False  # a fork's flag gives its answer
     # For a live HTTP call of a fork: the request to send in place of the program's, if it was rewritten.
     outgoing: dict[str, Data] | None = None
 

@@ -9,12 +9,13 @@ from __future__ import annotations
 import ast
 import inspect
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from itertools import islice
-from types import CodeType
+from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from dejarun._engine import frames, sources
@@ -27,6 +28,16 @@ _HANDED_OVER = "the driver's "
 _ASSIGNMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _MOST_OBJECTS, _MOST_ITEMS = 500, 50  # that are looked at in a call's arguments, and in each object among them
+_MOST_SORTED = 10_000  # items of one object, of which one of each class is looked at too
+_IMPLICIT = "add bool call contains enter exit aenter aexit eq float format getattr getitem int iter len lt next str"
+# What gives a driver code or changes how it reads rows: a call of such a name, or such a keyword of a pool.
+_HOOK_CALL = re.compile(
+    r"register_(loader|type|\w*jsonb?|uuid|inet|ipaddress)|set_json_loads|new_type|set_\w*type_codec|listen(s_for)?"
+    r"|create_(\w*function|aggregate|collation)"
+)
+_HOOK_KEYWORD = re.compile(r"(\w*Pool|create_pool) (check|reset|setup|init|configure)|json decoder")
+_ANY_HOOK = re.compile(_HOOK_CALL.pattern.encode() + rb"|Pool\(|create_pool|decoder=")
+_HOOKS = "<hooks>"  # all of those in one scope go by this name
 
 _Place = tuple[str, str]  # a file, and a qualified name in it
 
@@ -34,7 +45,7 @@ _Place = tuple[str, str]  # a file, and a qualified name in it
 class _Titles:
     def __init__(self, run: Run) -> None:
         self.met: set[str] = set()
-        self.checked: set[str] = set()
+        self.classes: dict[tuple[str, bool], frozenset[_Place]] = {}  # with which each was checked, as run or not
 
 
 def _titles(run: Run) -> _Titles:
@@ -42,13 +53,33 @@ def _titles(run: Run) -> _Titles:
     return run.set_up().state(_Titles)
 
 
-def check_left_out(run: Account) -> None:
-    """Report the SQL functions and the drivers' hooks that edited code no longer provides."""
-    if not any(entry.begin.kind == "db" and entry.begin.lane >= 0 for entry in run.script.entries.values()):
+def note_hooks(run: Run, file: str) -> None:
+    """Put on a block's tape what a module hands to drivers. It may have done so before the block, and so unseen."""
+    if starts := _hooks_in(file):
+        _check(run, f"a driver's hook in {run.paths.portable(file)}", starts, is_run=True)
+
+
+def _hooks_in(file: str) -> list[_Place]:
+    names = _definitions(file) if _ANY_HOOK.search(sources.read(file) or b"") else ()
+    return [(file, name) for name in names if name.endswith(_HOOKS)]
+
+
+def check_left_out(run: Account, edits: list[str]) -> None:
+    """Report the SQL functions and the drivers' hooks that edited code no longer provides, or provides unseen."""
+    entries = (entry for entry in run.script.entries.values() if entry.used or not run.changes.is_fork)
+    if run.is_live(run.root, "db") or not any(entry.begin.kind == "db" and entry.begin.lane >= 0 for entry in entries):
         return
+    if run.recording.header.get("block"):
+        for path in (path for path in {*edits, *run.facts("source")} if path.endswith(".py")):
+            starts = _hooks_in(os.path.join(run.paths.project, path))
+            recorded = run.facts(sources.UNRUN).get(title := f"a driver's hook in {path}", ())
+            _check(run, title, starts, is_run=False)
+            is_new = {name for _, name in starts} - {name for file, name, _ in recorded if file == path}
+            if is_new and path in edits and run.rules >= 2:
+                run.untried(f"{title} is new, and a replay takes its rows from the tape")
     for title in sorted(run.facts(sources.UNRUN).keys() - _titles(run).met):
         if title.startswith(("the SQL function", _HANDED_OVER)):
-            run.drift(f"the replay left out {title}, which the recording's statements could use")
+            run.untried(f"the replay left out {title}, which the recording's statements could use")
 
 
 def check(run: Run, title: str, function: Any, is_run: bool, given: Sequence[object] = ()) -> None:
@@ -57,16 +88,17 @@ def check(run: Run, title: str, function: Any, is_run: bool, given: Sequence[obj
     `given` has its arguments, whose classes tell which methods it may call.
     """
     _titles(run).met.add(title)
-    if title not in _titles(run).checked and (start := _definition_of(function)) is not None:
-        _check(run, title, [start], is_run, _classes_in(given) if is_run else frozenset())
+    if (is_run or run.is_edited()) and (start := _definition_of(function)) is not None:
+        passed = (_definition_of(each) for each in given if type(each) in (FunctionType, MethodType))
+        _check(run, title, [start], is_run, _classes_in(given).union(filter(None, passed)))
 
 
 def check_handed_over(run: Run, call: str, functions: list[Any], is_run: bool) -> None:
     """As `check`, for a call that gives a driver something to use. One that the recording lacks is an edit too."""
     _titles(run).met.add(title := _HANDED_OVER + call)
     if not is_run and run.rules >= 2 and title not in run.facts(sources.UNRUN) and run.is_edited():
-        run.drift(f"{title} is new, and a replay takes its rows from the tape")
-    elif title not in _titles(run).checked:
+        run.untried(f"{title} is new, and a replay takes its rows from the tape")
+    else:
         _check(run, title, list(filter(None, map(_definition_of, functions))), is_run)
 
 
@@ -80,25 +112,30 @@ def _classes_in(given: Sequence[object]) -> frozenset[_Place]:
     for each in islice(objects, _MOST_OBJECTS):
         with suppress(Exception):  # it has no attributes, is a proxy, or is being changed by a thread
             # Not `getattr`, which would wake a lazy object.
-            held = each if type(each) in (dict, list, tuple) else object.__getattribute__(each, "__dict__")
-            objects += islice(held.values() if type(held) is dict else held, _MOST_ITEMS)
+            held = each if type(each) in (dict, list, tuple, set) else object.__getattribute__(each, "__dict__")
+            items = list(islice(held.values() if type(held) is dict else held, _MOST_SORTED))
+            rest = items[_MOST_ITEMS:]
+            objects += [*items[:_MOST_ITEMS], *dict(zip(map(type, rest), rest, strict=True)).values()]
     kinds = (each if issubclass(type(each), type) else type(each) for each in objects)
     bases = {id(base): base for kind in kinds for base in kind.__mro__}
     return frozenset(filter(None, map(_definition_of_class, bases.values())))
 
 
 def _check(run: Run, title: str, starts: list[_Place], is_run: bool, classes: frozenset[_Place] = frozenset()) -> None:
+    """`classes` has those of one call's arguments, and the functions among them. They add up over a run."""
+    known = run.state(_Titles).classes
+    before = known.get((title, is_run))
+    if not (is_run or run.is_edited()) or (before is not None and classes <= before):
+        return
+    classes = known[title, is_run] = classes.union(before or ())
+    reached = (each for start in starts for each in _reached(*start, classes))
     if is_run:
-        _titles(run).checked.add(title)
-        reached = (each for start in starts for each in _reached(*start, classes))
         run.declare(sources.UNRUN, title, [[run.paths.portable(file), name, digest] for file, name, digest in reached])
-    elif run.is_edited():
-        _titles(run).checked.add(title)
-        if title not in run.facts(sources.UNRUN):
-            for file, _ in starts:
-                _check_whole_file(run, title, file)
-        elif edited := list(_edited(run, run.facts(sources.UNRUN)[title])):
-            run.drift(f"{title} was edited, and a replay does not run it: {', '.join(edited)}")
+    elif title not in run.facts(sources.UNRUN):
+        for file in sorted({file for file, _ in starts} | {file for file, _, _ in reached}):
+            _check_whole_file(run, title, file)
+    elif edited := list(_edited(run, run.facts(sources.UNRUN)[title])):
+        run.untried(f"{title} was edited, and a replay does not run it: {', '.join(edited)}")
 
 
 def _check_whole_file(run: Run, title: str, file: str) -> None:
@@ -106,7 +143,7 @@ def _check_whole_file(run: Run, title: str, file: str) -> None:
     path = run.paths.portable(file)
     now = sources.digest(sources.read(file) or b"")
     if run.facts("source").get(path, now) != now:
-        run.drift(f"{title} may have been edited, and a replay does not run it: {path} has changed")
+        run.untried(f"{title} may have been edited, and a replay does not run it: {path} has changed")
 
 
 def _edited(run: Run, recorded: list[list[str]]) -> Iterator[str]:
@@ -161,6 +198,13 @@ def _parsed(content: bytes) -> dict[str, list[ast.AST]]:
             found.setdefault(scope + (node.asname or node.name.partition(".")[0]), []).append(single)
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and isinstance(statement, _ASSIGNMENTS):
             found.setdefault(scope + node.id, []).append(statement)
+        elif isinstance(node, ast.Call):
+            called = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+            hooks: list[ast.AST] = [each for each in node.keywords if _HOOK_KEYWORD.fullmatch(f"{called} {each.arg}")]
+            if _HOOK_CALL.fullmatch(called) and (called != "listen" or node.args[2:]):
+                hooks.append(statement if isinstance(statement, _FUNCTIONS) else node)
+            if hooks:
+                found.setdefault(scope + _HOOKS, []).extend(hooks)
         for child in ast.iter_child_nodes(node):
             visit(child, scope, statement)
 
@@ -196,7 +240,10 @@ def _digest(nodes: list[ast.AST]) -> str:
 @cache
 def _reached(file: str, name: str, classes: frozenset[_Place]) -> list[tuple[str, str, str]]:
     """A definition, and all that it names, in turn, with their digests."""
-    waiting, seen = [(file, name)], {(file, name)}
+    passed = {place for place in classes if not isinstance(_definitions(place[0]).get(place[1], [0])[0], ast.ClassDef)}
+    implicit = {(other, f"{owner}.__{method}__") for other, owner in classes for method in _IMPLICIT.split()}
+    seen = {(file, name)} | passed | implicit
+    waiting = sorted(seen)
     for file, name in waiting:
         new = set(_named_by(file, name, classes)) - seen
         seen |= new

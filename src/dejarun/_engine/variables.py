@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from traceback import walk_stack
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
-from dejarun._engine import credentials
+from dejarun._engine import credentials, frames
 from dejarun._tape import http
 from dejarun._tape.records import Data
 
@@ -18,8 +20,11 @@ if TYPE_CHECKING:
 _AMBIENT = re.compile(
     r"_|(OLD)?PWD|HOME|USER(NAME)?|LOGNAME|HOSTNAME|SHELL|SHLVL|PATH|TMPDIR|TZ|COLUMNS|LINES|CI"
     r"|DISPLAY|EDITOR|PAGER|NO_COLOR|FORCE_COLOR|COLORTERM|TERM(CAP|INFO)?"
-    r"|(TERM_|TERMINFO_|LC_|XDG_|SSH_|GITHUB_|RUNNER_|CONDA_|VIRTUAL_ENV)\w*"
+    r"|(TERM_|TERMINFO_|LC_|XDG_|SSH_|TMUX|CONDA_|VIRTUAL_ENV)\w*|VISUAL|LS_COLORS|CLICOLOR(_FORCE)?"
+    r"|(GITHUB_|RUNNER_|CI_|GITLAB_|JENKINS_|BUILDKITE|CIRCLE(CI|_)|TRAVIS)\w*|BUILD_(ID|NUMBER|TAG|URL)|TF_BUILD"
 )
+# In a library's own variable, these words mean what it shows or reports, and not what it sends.
+_OF_DISPLAY = re.compile(r"LOG|DEBUG|VERBOS|QUIET|WARN|COLOR|THEME|BANNER|PROGRESS|TELEMETRY|TRAC[EIK]|VERSION_CHECK")
 # So they do with these, if the value is a folder or a locale. `TEMP=0.7` and `LANGUAGE=French` are choices.
 _AMBIENT_WITH_VALUE = re.compile(r"TE?MP=(.*[/\\].*)?|LANG(UAGE)?=((C|POSIX)([.:].*)?|[a-z]{2,3}[_.:@].*|)")
 # Headers whose "false" or "0" equals a variable's value only by chance.
@@ -48,19 +53,33 @@ def set_otherwise(taped: Mapping[str, Data], caller: Mapping[str, str]) -> list[
     return sorted(name for name in chosen if name.isidentifier() and not _AMBIENT.fullmatch(name))
 
 
-def carried(request: Data, taped: Mapping[str, Data], caller: Mapping[str, str], reads: Reads) -> list[str]:
-    """Those of `set_otherwise` that a request carries.
+def steering(
+    request: Data, taped: Mapping[str, Data], caller: Mapping[str, str], reads: Reads, code: Callable[[], str]
+) -> list[str]:
+    """Those of `set_otherwise` that may have shaped a request that is being made, or with None, any request.
 
-    One that was not set in the recording left a default in its place, which cannot be recognised. It counts if the
-    project has read it.
+    That is each that the project has read, or has named in its `code` for a library to read; each of a library that is
+    making the request, but for its display; and any other that the request holds.
     """
-    unset = dict.fromkeys(reads.by_the_project)
-    names = [name for name in set_otherwise(unset | dict(taped), caller) if name in reads.by_anyone]
-    if names and "body" in request:
+    taped = dict.fromkeys(reads.by_the_project) | dict(taped)
+    if not (names := [name for name in set_otherwise(taped, caller) if name in reads.by_anyone]):
+        return []
+    quoted = set(re.findall(r"(?<=[\"'])\w*[A-Z]\w*?(?=_?[\"'])", code()))
+    stack = (frame for frame, _ in walk_stack(sys._getframe()) if frames.owner(frame) == frames.LIBRARY)
+    senders = tuple(f"{str(frame.f_globals.get('__name__')).partition('.')[0].upper()}_" for frame in stack)
+    prefixes = (*(f"{word}_" for word in quoted), *(senders if request else ()))
+    if request and "body" in request:
         headers = [value for name, value in request["headers"] if not _SDKS_OWN.fullmatch(name.lower())]
         request = [unquote(request["url"]), headers, http.decode_body(request["headers"], request["body"])]
-    sent = "\n".join(_texts(request)) if names else ""
-    return [name for name in names if (_holds(sent, taped[name]) if taped.get(name) else name in unset)]
+    sent = "\n".join(_texts(request or ""))
+    return [
+        name
+        for name in names
+        if name in reads.by_the_project
+        or name in quoted
+        or (name.startswith(prefixes) and not _OF_DISPLAY.search(name))
+        or (taped[name] and _holds(sent, taped[name]))
+    ]
 
 
 def _texts(data: Data) -> Iterator[str]:
@@ -86,13 +105,9 @@ def _holds(text: str, value: str) -> bool:
     return any(re.search(rf"(?<![\w.-]){re.escape(form)}(?![\w-]|\.\w)", text) for form in forms)
 
 
-def refusal(names: list[str]) -> str:
-    """Why a live call is not made, with both ways out."""
+def ways_out(names: list[str]) -> str:
     flags = " ".join(f'--env {name}="${name}"' for name in names)
-    return (
-        f"a live call would carry the recording's {' and '.join(names)}, which you have set to something else. "
-        f"To use yours, add {flags}. To keep the recording's, unset {' '.join(names)}."
-    )
+    return f"To use yours, add {flags}. To keep the recording's, unset {' '.join(names)}."
 
 
 def given_to_env(command: list[str]) -> dict[str, str | None]:

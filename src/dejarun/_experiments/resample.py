@@ -148,6 +148,12 @@ class Resampling:
     def planned(self) -> int:
         return sum(tally.planned for tally in self.tallies)
 
+    @property
+    def unjudged(self) -> list[str]:
+        """The tapes in which free text is all that the model gave, and now differs."""
+        judged = {tally.tape for tally in self.tallies if not tally.recorded.is_free_text}
+        return sorted({tally.tape for tally in self.tallies if tally.reworded} - judged)
+
     def _trials(self) -> Iterator[tuple[Tally, Question]]:
         """Requests are built again as they are due, since those of a long run may not fit in memory together."""
         for tally in self.tallies:
@@ -189,4 +195,5 @@ class Resampling:
 
     def to_json(self) -> Json:
         steps = [tally.to_json() for tally in self.tallies]
-        return {"steps": steps, "skipped": self.skipped, "calls": self.sender.calls, "notes": list(self.notes)}
+        left_out = {"skipped": self.skipped, "unjudged": self.unjudged}
+        return {"steps": steps, **left_out, "calls": self.sender.calls, "notes": list(self.notes)}

@@ -175,7 +175,10 @@ def _judge(job: Job, report: dict[str, Any], recorded: Tape, new: Tape | None) -
         return suite_verdicts.compared(report, recorded, new, job.level, _volatile())
     with _checking:
         passed = load_check(job.check)(recorded, new)
-    return Verdict(SAME) if passed else suite_verdicts.failed_check(recorded, new, _volatile())
+    if not passed:
+        return suite_verdicts.failed_check(recorded, new, _volatile())
+    untried = [each for each in report["drift"] if each["untried"]]
+    return suite_verdicts.drifted(untried) if untried else Verdict(SAME)
 
 
 def _volatile() -> tuple[str, ...]:
@@ -202,6 +205,5 @@ def _as_recorded(job: Job) -> Result:
     elif not all(tally.same for tally in work.tallies):
         verdict = Verdict(suite_verdicts.CHANGED)
     else:
-        is_all_text = all(tally.recorded.is_free_text for tally in work.tallies)
-        verdict = Verdict(suite_verdicts.UNKNOWN if is_all_text and any(t.reworded for t in work.tallies) else SAME)
+        verdict = Verdict(suite_verdicts.UNKNOWN if work.unjudged else SAME)
     return Result(job.number, verdict, work.sender.calls)

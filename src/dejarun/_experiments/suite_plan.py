@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from dejarun import _settings
 from dejarun._analysis import ModelStep, Tape
-from dejarun._engine import requested, sources, variables
+from dejarun._engine import requested, sources
 from dejarun._errors import DejarunError
 from dejarun._experiments.suite import BASELINE_ARM, Job
 from dejarun._launch import serving, vouching
@@ -67,8 +67,6 @@ def make(request: Request, project: str, has_keys: bool) -> Plan:
         except DejarunError as error:
             plan.broken[path] = str(error)
             continue
-        if has_keys and job.may_be_live:
-            _note_variables(tape, job, plan.notes)
         arms.append(changed := _Arm(job, request.trials, _estimate(tape, job)))
         if request.baseline:
             arms.append(_baseline(changed, tape, project, plan.notes))
@@ -78,13 +76,6 @@ def make(request: Request, project: str, has_keys: bool) -> Plan:
                 plan.jobs.append(arm.job._replace(number=len(plan.jobs), trial=trial))
                 plan.estimates.append(arm.estimate)
     return plan
-
-
-def _note_variables(tape: Tape, job: Job, notes: dict[str, None]) -> None:
-    given = job.changes.get("env", {}) | variables.given_to_env(job.command)
-    for name in variables.set_otherwise(tape.facts.get("env", {}), os.environ):
-        if name not in given:
-            notes[f'The runs get the recorded {name}, not yours. To use yours, add --env {name}="${name}".'] = None
 
 
 def _tools(tape: Tape) -> set[str]:

@@ -82,13 +82,16 @@ def compared(report: dict[str, Any], recorded: Tape, new: Tape, level: str, vola
         return _of(CHANGED, decision or diff.first)
     if new.outcome.failed and (endings := ending_changes(recorded, new)):  # a new crash passes at no level
         return _of(CHANGED, endings[0])
-    if drift := report["drift"]:
-        message = drift[0]["message"]
-        summary = re.sub(r"\bsteps? \d+ ", "", message.partition("\n")[0].partition(": ")[0])
-        return Verdict(UNKNOWN, f"drifts: {summary}", "\n".join(each["message"] for each in drift), drift[0]["step"])
+    if report["drift"]:
+        return drifted(report["drift"])
     if diff.same or report["verdict"] == "reproduced":
         return Verdict(SAME)
     return Verdict(UNKNOWN, f"cannot be compared at the {level} level", " ".join(diff.notes))
+
+
+def drifted(drift: list[dict[str, Any]]) -> Verdict:
+    summary = re.sub(r"\bsteps? \d+ ", "", drift[0]["message"].partition("\n")[0].partition(": ")[0])
+    return Verdict(UNKNOWN, f"drifts: {summary}", "\n".join(each["message"] for each in drift), drift[0]["step"])
 
 
 def failed_check(recorded: Tape, new: Tape, volatile: tuple[str, ...]) -> Verdict:

@@ -88,6 +88,7 @@ def _row(step: Step, start: int, is_short: bool) -> Json:
         "finish": step.finish_order,
         "retry_of": step.retry_of,
         "derived": step.derived,
+        "ran": step.ran if isinstance(step, ToolStep) else True,
         "problem": problem and problem[:_BRIEF],
         "tokens": None,
     }

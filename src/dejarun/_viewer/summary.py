@@ -45,7 +45,7 @@ def _asked(tape: Tape, models: list[ModelStep]) -> Json | None:
 def _effects(tape: Tape) -> list[Json]:
     found = writes(tape)
     steps: list[Step] = [*found.seen, *found.assumed, *found.loose]
-    assumed: set[Step] = set(found.assumed)
+    assumed: set[Step] = {*found.assumed, *(call for call in found.seen if not call.ran)}
     inner: dict[int | None, list[str]] = {}
     for step in filter(is_write, tape.steps):
         inner.setdefault(step.inside, []).append(_effect(step))

@@ -93,6 +93,7 @@ function Notices({ outline, row, detail }: { outline: Outline; row: Row; detail:
     ["warn", cut && "The answer was not read to its end."],
     ["warn", detail.scrubbed && "Text was removed from this step by dejarun scrub."],
     ["", row.derived && "This call is known from the conversation alone. The result is what the model was told."],
+    ["", row.ran === null && "It is not known to have run: the code may have declined it."],
   ] as const;
   return (
     <>

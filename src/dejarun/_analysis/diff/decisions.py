@@ -42,7 +42,7 @@ def compare(a: Tape, b: Tape, volatile: tuple[str, ...]) -> Findings:
         writers = _writers(a, b)
         found.changes = [_change(each.old, each.new, writers) for each in differences]
         _explain(found, differences[0], (Cleaner(a), Cleaner(b)))
-    elif declined := _declined(a, b):
+    elif declined := _declined(a, b, found):
         found.changes = declined
     elif not any(turn.calls or turn.step.text for turn in (*old, *new)):
         found.doubts.append("The tapes do not hold what the model said.")
@@ -63,17 +63,28 @@ def _writers(a: Tape, b: Tape) -> set[str]:
     return {call.name for found in (writes(a), writes(b)) for call in (*found.seen, *found.assumed)}
 
 
-def _declined(a: Tape, b: Tape) -> list[Change]:
-    """The tools that the model asked for in both runs, and that the code ran less often in one."""
+def _declined(a: Tape, b: Tape, found: Findings) -> list[Change]:
+    """The tools that the code ran less often in one run, though the model decided alike."""
+    from dejarun._analysis import declined  # it imports this package
+
     if not all(tape.complete and "imported" not in tape.header for tape in (a, b)):
         return []
-    old, new = ([step for step in tape.steps if isinstance(step, ToolStep)] for tape in (a, b))
+    left_out = {
+        each for x, y in ((a, b), (b, a)) for each in declined.declined(x.steps, declined.writing_tools(y.steps))
+    }
+    old, new = ([step for step in x.steps if isinstance(step, ToolStep) and step not in left_out] for x in (a, b))
+    for call in declined.in_doubt(a.steps, b.steps)[:1] if b.parent is not None and b.parent == a.id else ():
+        found.doubts.append(f"Step {call.n} of B gives {call.name} another result: the code may have declined it.")
     before, after = (Counter(step.name for step in steps) for steps in (old, new))
     changes = []
     for name in [*(before - after), *(after - before)]:
         is_fewer = after[name] < before[name]
-        last = next(step.n for step in reversed(old if is_fewer else new) if step.name == name)
-        words = f"{'no longer runs' if is_fewer else 'now runs'} {name} when the model asks for it"
+        more, fewer = (
+            [step for step in side if step.name == name] for side in ((old, new) if is_fewer else (new, old))
+        )
+        unasked = [step for step in more if not step.asked_by][sum(not step.asked_by for step in fewer) :]
+        last, when = (unasked or more)[-1].n, "though no reply asks for it" if unasked else "when the model asks for it"
+        words = f"{'no longer runs' if is_fewer else 'now runs'} {name} {when}"
         in_a, in_b = (last, None) if is_fewer else (None, last)
         changes.append(Change(in_a, in_b, words, words, writes=name in _writers(a, b)))
     return changes
@@ -153,7 +164,11 @@ def _explain(found: Findings, first: _Difference, cleaners: tuple[Cleaner, Clean
     altered = first.old and first.new and first.old.item.family == first.new.item.family
     found.lead.append(f"  B {change.message if altered else change.summary}")
     found.lead += [f"    {side}: {turn or 'no further model call'}" for side, turn in (("A", x), ("B", y))]
-    if x and y:
+    if x and y and x.is_the_reply_of(y) and x.item.key != y.item.key:
+        found.cause = ["The model's reply was the same: the code made the difference."]
+    elif x and y:
         found.cause = inputs.cause(x.step, y.step, cleaners)
+        if mismatch(x.unasked, y.unasked).tools:
+            found.cause.append("Calls differ that no reply names, so the code may be the cause instead.")
     else:
         found.cause = [f"{'B' if x else 'A'} got no reply from a model at this point, so there is no input to compare."]

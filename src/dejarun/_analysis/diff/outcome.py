@@ -121,6 +121,8 @@ def compare(a: Tape, b: Tape, volatile: tuple[str, ...]) -> Findings:
     if a.complete and b.complete and not (old.imported or new.imported):
         effects.compare(old.effects, new.effects, found)
     found.changes += ending_changes(a, b)
+    if a.uncaptured or b.uncaptured:
+        found.doubts.append("What was not captured may have written.")
     if not found.changes:
         has_result = bool(old.labels) or (x is not None and has_facts(x))
         _add_doubts(found, old, new, bool(old.calls or has_result or a.outcome.exception or a.outcome.exit_code))

@@ -41,6 +41,16 @@ class Turn:
     def is_free_text(self) -> bool:
         return not self.calls and self.label is None and (self.data is None or not has_facts(self.facts))
 
+    @property
+    def unasked(self) -> list[Call]:
+        """The calls that ran after it, though the reply does not name them."""
+        return self.calls[len(self.step.tool_calls) :]
+
+    def is_the_reply_of(self, other: "Turn") -> bool:
+        """Whether the model itself said the same, whatever the code did next."""
+        own = (sorted(call.key for call in turn.calls[: len(turn.step.tool_calls)]) for turn in (self, other))
+        return next(own) == next(own) and (bool(self.step.tool_calls) or self.step.text == other.step.text)
+
     def has_another_label(self, other: "Turn") -> bool:
         return None not in (self.label, other.label) and self.label != other.label
 

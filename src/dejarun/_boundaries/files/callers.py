@@ -4,6 +4,7 @@ import os
 import sys
 from enum import Enum
 from functools import lru_cache
+from traceback import walk_stack
 from types import FrameType
 
 from dejarun._engine import context
@@ -79,14 +80,18 @@ def is_program(caller: Caller) -> bool:
 
 def was_given(absolute: str) -> bool:
     """Whether the project's own code passed this path to the library that is now at work."""
+    if absolute.endswith(".lock"):
+        return False
     frame: FrameType = sys._getframe(1)
     called: FrameType | None = None
     while (owner := _owner(frame.f_code.co_filename)) is not Caller.USER:
         if frame.f_back is None:
             return False
         called, frame = frame if owner else called, frame.f_back
-    if called is None:
-        return False
+    if called is None:  # or it is the project's own finalizer that is at work
+        return any(
+            f.f_code.co_name == "__del__" and _owner(f.f_code.co_filename) is owner for f, _ in walk_stack(frame)
+        )
     code, names = called.f_code, called.f_locals
     packed = bool(code.co_flags & _VARARGS) + bool(code.co_flags & _VARKEYWORDS)
     for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + packed]:

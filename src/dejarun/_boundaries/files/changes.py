@@ -6,11 +6,11 @@ import errno
 import os
 from typing import Any, NamedTuple
 
-from dejarun._boundaries.files import answers
-from dejarun._boundaries.files.callers import Caller, is_program
+from dejarun._boundaries.files import answers, shapes
+from dejarun._boundaries.files.callers import Caller, is_program, was_given
 from dejarun._boundaries.files.opening import keep_before
 from dejarun._boundaries.files.state import Files, Place
-from dejarun._engine import context
+from dejarun._engine import context, frames
 from dejarun._engine.hidden_edits import MEANT
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import PLAIN, Call, NotOnTape
@@ -39,6 +39,10 @@ class Change(NamedTuple):
         if len(places) < len(found):
             return real(*args, **options)
         program = is_program(places[-1].caller)
+        if self.numbered and places[-1].caller is Caller.HOUSEKEEPING and not files.run.imported:
+            places[-1] = places[-1]._replace(given=was_given(places[-1].absolute))
+        if self.op == "rename" and places[0].caller is Caller.HOUSEKEEPING and (program or places[1].given):
+            _compare_draft(files, *places)
         title = f"{self.op} {' to '.join(place.portable for place in places)}"
         call = Call("file", title, self._request(files, given, places), program and self.numbered, not program)
         if self.op == "mkdir" and _is_in_shadow(files, places[0]):  # once more than was recorded, it must fail
@@ -49,6 +53,8 @@ class Change(NamedTuple):
         except NotOnTape:
             if places[-1].caller is Caller.LOG:
                 files.run.drift(f"a logging handler made a new change: {title}")
+            elif places[-1].given and files.run.is_edited():
+                files.run.drift(f"a change is new, and was not made: {title}")
             if self.op == "mkdir" and _is_in_shadow(files, places[0]):
                 raise answers.failure(given["path"], errno.EEXIST) from None
         except OSError as error:
@@ -73,13 +79,15 @@ class Change(NamedTuple):
                 continue
             if name in ("times", "ns"):  # copied from a project file, they change with each checkout
                 request["extra"] = {name: repr(value)}
+                if places[0].caller is Caller.USER and frames.caller().key.startswith("- "):  # and not by `shutil`
+                    _compare(files, f"{places[0].portable} is given other times", repr(value))
             elif isinstance(value, int):
                 request[name] = int(value)
             elif isinstance(value, str | os.PathLike):
                 request[name] = os.fsdecode(value)
             else:
                 request[name] = value if isinstance(value, bytes) else repr(value)
-        if not self.numbered and places[-1].caller is Caller.USER:
+        if places[-1].given or (not self.numbered and places[-1].caller is Caller.USER):
             request["extra"] = request.get("extra", {}) | {MEANT: True}
         return request
 
@@ -97,10 +105,32 @@ class Change(NamedTuple):
             shadow.forget(places[-1].portable)
 
 
+def _compare_draft(files: Files, draft: Place, target: Place) -> None:
+    """What a library wrote under a name of its own was not compared. Now it becomes a file of the program's."""
+    path = draft.absolute if files.shadow is None else files.shadow.copies.get(draft.portable)
+    if files.is_written(draft.portable) and (now := shapes.total(files.run, path or "")) is not None:
+        _compare(files, f"a library writes other content to {target.portable}", now)
+
+
+def _umask(lane: Lane, files: Files, real: Any, mask: int) -> Any:
+    if frames.caller().file is not None:
+        _compare(files, "the program sets another umask", mask, must_be_known=True)
+    return real(mask)
+
+
+def _compare(files: Files, difference: str, now: Data, must_be_known: bool = False) -> None:
+    """Keep a value that no step holds. In edited code, another at the same turn is drift."""
+    run, key = files.run, f"{difference} {next(files.turns[difference])}"
+    run.declare(_UNSTEPPED, key, now)
+    if run.is_edited() and run.facts(_UNSTEPPED).get(key, None if must_be_known and run.rules >= 2 else now) != now:
+        run.drift(difference)
+
+
 def _is_in_shadow(files: Files, place: Place) -> bool:
     return bool(files.shadow and files.shadow.copies.get(place.portable))
 
 
+_UNSTEPPED = "file.unstepped"
 _PATHS = ("path", "fd", "src", "dst")
 _BOTH = {"src": "src_dir_fd", "dst": "dst_dir_fd"}
 _FD = {"fd": "dir_fd"}
@@ -113,6 +143,7 @@ HANDLERS: dict[str, Any] = {
     "replace": Change("rename", ("src", "dst"), _BOTH),
     "link": Change("link", ("src", "dst"), _BOTH),
     "symlink": Change("symlink", ("src", "dst", "target_is_directory"), {"dst": "dir_fd"}),
+    "umask": _umask,
     "truncate": Change("truncate", ("path", "length")),
     # Most calls of mkdir only make sure of a folder.
     "mkdir": Change("mkdir", ("path", "mode"), numbered=False),

@@ -15,7 +15,7 @@ from dejarun._boundaries import stdin, stdout
 from dejarun._boundaries.files import answers, contents, older
 from dejarun._boundaries.files.callers import Caller, is_program, was_given
 from dejarun._boundaries.files.handles import FileIO, Handle
-from dejarun._boundaries.files.shapes import Shape
+from dejarun._boundaries.files.shapes import Shape, total
 from dejarun._boundaries.files.state import Files, Place
 from dejarun._boundaries.processes import descriptors
 from dejarun._engine import context
@@ -149,7 +149,7 @@ def _open(
             path, dir_fd = copy, None
         return really()
     if flags & _CHANGES and place.caller is Caller.HOUSEKEEPING and not files.run.imported:
-        place = place._replace(given=not place.absolute.endswith(".lock") and was_given(place.absolute))
+        place = place._replace(given=was_given(place.absolute))
     existed = keep_before(lane, files, place)
     live = not flags & _CHANGES and files.is_live(place)
     folder = flags & os.O_DIRECTORY or dir_fd is not None  # a walk through folders is no step
@@ -263,7 +263,19 @@ def _replay(lane: Lane, files: Files, place: Place, call: Call, path: Any, flags
             else:
                 shadow.forget(place.portable)
                 os.unlink(copy)
+    if whole and not live and files.run.rules < 2 and not flags & _CHANGES and is_program(place.caller):
+        _compare_beside(files, place, copy)
     return _open_live(files, place, flags, crossing) if live else handle.fd
+
+
+def _compare_beside(files: Files, place: Place, copy: str) -> None:
+    """A tape of the first rules holds as state what is code now: a tracked file beside the project."""
+    run: Any = files.run
+    if files.is_tracked_beside(place) and total(run, place.absolute) not in (None, total(run, copy)):
+        requests = (entry.begin.request for entry in run.script.entries.values() if entry.begin.kind == "file")
+        changes = (each for each in requests if each.get("op") in ("write", "update", "rename", "remove", "truncate"))
+        if not any(place.portable in (each.get("path"), each.get("to")) for each in changes):
+            run.untried(f"{files.source_name(place)} has changed, but this older tape gives it as it was recorded")
 
 
 def _fill(lane: Lane, files: Files, crossing: Crossing, place: Place, copy: str, version: int) -> None:

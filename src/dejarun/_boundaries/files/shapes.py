@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import zlib
 from contextlib import suppress
+from functools import reduce
 from typing import TYPE_CHECKING
 
 from dejarun._boundaries.files import contents
@@ -14,6 +15,7 @@ from dejarun._tape.records import Data
 
 if TYPE_CHECKING:
     from dejarun._boundaries.files.handles import Handle
+    from dejarun._engine.run import Run
 
 TABLE = "file.shape"  # the number of a handle -> its aspects
 _CHANGED = {
@@ -22,6 +24,15 @@ _CHANGED = {
     "content": "native code writes other content to {}",
     "bytes": "a library writes other content to {}",
 }
+
+
+def total(run: Run, path: str) -> int | None:
+    """A checksum of a file's content, if it has any that can be read."""
+    with context.live(), suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return reduce(lambda start, piece: checksum(run, piece, start), contents.pieces(file.fileno()), 0)
+    return None
 
 
 class Shape:
@@ -59,11 +70,8 @@ class Shape:
         if not self.has_unseen_writes:  # a child that shares the descriptor moves its position, but not in a replay
             aspects["places"] = self._places
         elif still_open and self.is_whole and not self._appends:
-            with context.live(), suppress(OSError), open(f"/proc/self/fd/{self._fd}", "rb") as file:
-                total = 0
-                for piece in contents.pieces(file.fileno()):
-                    total = checksum(run, piece, total)
-                aspects["content"] = total
+            content = total(run, f"/proc/self/fd/{self._fd}")
+            aspects |= {} if content is None else {"content": content}
         run.declare(TABLE, str(handle.number), aspects)
         if run.is_edited():
             recorded = handle.files.recorded.get(TABLE, {}).get(str(handle.number), {})

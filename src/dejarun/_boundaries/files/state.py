@@ -7,6 +7,8 @@ import os
 import stat
 import sys
 import time
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -91,6 +93,7 @@ class Files:
         self.pieces: dict[Any, Any] = {}  # see `contents`
         self.before: dict[str, str] = {}  # in a replay: copies of installed files as they were before the run
         self.listed: dict[str, str] = {}
+        self.turns: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)  # see `changes._compare`
         self._started = run.started
         self._installed = _installed_folders(run.paths.project)
         self._by_rule: dict[str, bool] = {}
@@ -200,7 +203,10 @@ class Files:
 
     def _is_beside(self, place: Place) -> bool:
         """Whether a path is code of the same repository, outside the project's folder."""
-        if place.installed or self.run.rules < 2:
+        return self.run.rules >= 2 and self.is_tracked_beside(place)
+
+    def is_tracked_beside(self, place: Place) -> bool:
+        if place.installed or place.in_project:
             return False
         if (found := self._beside.get(place.absolute)) is None:
             name = self.source_name(place)

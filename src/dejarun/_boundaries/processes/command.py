@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 import sys
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -53,8 +52,7 @@ def begin(lane: Lane, args: Any, shell: bool, options: Mapping[str, Any], stream
     _use_recorded_numbers(lane, request, options.get("pass_fds") or ())
     request["extra"] = {hidden_edits.SETTING: _setting(lane, options, streams)}
     child = Child(lane, Call("process", name, request))
-    with suppress(ValueError):  # a command that only the shell can parse
-        own_code.check_command(lane.run, shlex.split(argv[0]) if shell and argv else argv, folder)
+    own_code.check_command(lane.run, ["sh", "-c", *argv[:1]] if shell else argv, folder)
     return child
 
 

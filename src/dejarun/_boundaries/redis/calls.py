@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from inspect import isfunction
 from typing import Any
 
 from dejarun._engine import context, frames
@@ -69,8 +70,7 @@ def begin(lane: Lane, client: Any, op: str, commands: Sequence[Command], **more:
             f"This call to {request['database']} is live, and the tape holds only a placeholder for the password.\n"
             "Set the variable that holds it."
         )
-    if lane.run.is_edited() and not crossing.is_live_in_a_replay:
-        _report_own_parsers(lane.run, client, commands)
+    _check_own_parsers(lane.run, client, commands, lane.run.shadow is None or crossing.is_live_in_a_replay)
     return crossing
 
 
@@ -79,17 +79,23 @@ def _is_never_decoded(line: list[Data]) -> bool:
     return bool(line) and (line[0] in _NEVER_DECODED or "." in line[0])  # the second is a module's
 
 
-def _report_own_parsers(run: Run, client: Any, commands: Sequence[Command]) -> None:
+def _check_own_parsers(run: Run, client: Any, commands: Sequence[Command], is_run: bool) -> None:
     """The program's code that the client calls as it reads a reply. The tape holds what that made."""
     parsers = [options.get("score_cast_func") for _, options in commands]
     if hasattr(client, "response_callbacks"):  # a subscriber's `parse_response` is above the step
         parsers.append(type(client).parse_response)
-    for parser in parsers:
-        parser = getattr(parser, "func", parser)
+    for given in filter(None, parsers):
+        parser = getattr(given, "func", given)
         file = getattr(sys.modules.get(getattr(parser, "__module__", "")), "__file__", None)
         if isinstance(file, str) and frames.owner_of(file) == frames.USER:
             name = getattr(parser, "__qualname__", type(parser).__qualname__)
-            run.drift(f"{name} parsed a Redis reply and does not run in a replay, so an edit to it cannot be seen")
+            with context.live():
+                from dejarun._engine import unrun_code
+
+                unrun_code.check_handed_over(run, f"parser {name}", [parser], is_run)
+            has_own_values = not isfunction(given) or set(given.__code__.co_freevars) - {"__class__"}
+            if has_own_values and not is_run and run.is_edited():
+                run.drift(f"{name} parsed a Redis reply and does not run in a replay, so an edit to it cannot be seen")
 
 
 def housekeeping(client: Any, op: str) -> Call:

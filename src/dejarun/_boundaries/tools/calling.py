@@ -9,12 +9,12 @@ from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 from dejarun._boundaries import native
-from dejarun._engine import context
+from dejarun._engine import context, sources
 from dejarun._engine.run import Lane, Scope
 from dejarun._engine.seam import Call, Codec, NotOnTape, StandsIn
 from dejarun._errors import Divergence
 from dejarun._tape import values
-from dejarun._tape.records import Data
+from dejarun._tape.records import STAND_IN, Data
 
 MARK = "__dejarun_tool__"
 # From a call's lane and its arguments: the tool's name and the arguments that count, or None if it is no tool call.
@@ -29,8 +29,8 @@ def _stored(value: object) -> Data:
 
 
 class _Call:
-    def __init__(self, lane: Lane, name: str, arguments: dict[str, Any], extra: dict[str, Data]) -> None:
-        self._run, self._name = lane.run, name
+    def __init__(self, lane: Lane, function: Any, name: str, arguments: dict[str, Any], extra: dict[str, Data]) -> None:
+        self._run, self._function, self._name = lane.run, function, name
         with context.live():
             stored = {key: _stored(value) for key, value in arguments.items()}
         self.crossing = lane.begin(Call("tool", name, {"name": name, "arguments": stored, **extra}))
@@ -41,11 +41,22 @@ class _Call:
             self.body.scope = self._scope
             if native.watch is not None:
                 native.watch.tool_begins(self._scope, lane.scope)
+        elif f"the tool {name}" in lane.run.facts(sources.UNRUN) and not self.crossing.is_set:
+            self._check_code(is_run=False)
+
+    def _check_code(self, is_run: bool) -> None:
+        """For a tool whose recorded result stands in."""
+        with context.live():
+            from dejarun._engine import unrun_code
+
+            unrun_code.check(self._run, f"the tool {self._name}", self._function, is_run)
 
     def _end(self) -> None:
         try:
             if native.watch is not None:
                 native.watch.tool_ends(self._scope)
+            if self._run.shadow is None and str(self._scope.id) in self._run.facts(STAND_IN):
+                self._check_code(is_run=True)
         finally:
             self._scope.over = True
 
@@ -92,7 +103,7 @@ class _Call:
         return value
 
 
-def _begin(identify: Identify, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call | None:
+def _begin(function: Any, identify: Identify, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call | None:
     if (lane := context.here()) is None:
         return None
     with context.live():
@@ -103,7 +114,7 @@ def _begin(identify: Identify, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if (outer := lane.scope) is not None and outer.name == found[0] and not (outer.over or outer.asked_a_model):
         return None
     try:
-        return _Call(lane, *found, getattr(identify, "request", {}))
+        return _Call(lane, function, *found, getattr(identify, "request", {}))
     except NotOnTape:  # an imported tape holds no tool steps
         return None
 
@@ -127,7 +138,7 @@ def _never() -> Any:
 
 def _plain(function: Any, identify: Identify) -> Any:
     def tool(*args: Any, **kwargs: Any) -> Any:
-        if (call := _begin(identify, args, kwargs)) is None:
+        if (call := _begin(function, identify, args, kwargs)) is None:
             return function(*args, **kwargs)
         if call.body is None:
             return call.crossing.answer("result", _never, call.codec, last=True)
@@ -143,7 +154,7 @@ def _plain(function: Any, identify: Identify) -> Any:
 
 def _coroutine(function: Any, identify: Identify) -> Any:
     async def tool(*args: Any, **kwargs: Any) -> Any:
-        if (call := _begin(identify, args, kwargs)) is None:
+        if (call := _begin(function, identify, args, kwargs)) is None:
             return await function(*args, **kwargs)
         if call.body is None:
             return await call.crossing.answer_async("result", _never, call.codec, last=True)
@@ -160,7 +171,7 @@ def _coroutine(function: Any, identify: Identify) -> Any:
 def _generator(function: Any, identify: Identify) -> Any:
     def tool(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         inner = function(*args, **kwargs)  # runs none of the body
-        if (call := _begin(identify, args, kwargs)) is None:
+        if (call := _begin(function, identify, args, kwargs)) is None:
             return (yield from inner)
         if call.body is None:
             with suppress(NotOnTape):
@@ -187,7 +198,7 @@ def _generator(function: Any, identify: Identify) -> Any:
 
 def _async_generator(function: Any, identify: Identify) -> Any:
     async def tool(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        inner, call = function(*args, **kwargs), _begin(identify, args, kwargs)
+        inner, call = function(*args, **kwargs), _begin(function, identify, args, kwargs)
         if call is not None and call.body is None:
             with suppress(NotOnTape):
                 while True:
