@@ -141,6 +141,16 @@ def test_what_a_childs_script_calls_and_imports_is_code_too(project):
     assert {each["message"].split()[0] for each in project.replay().report["drift"]} == set(CHILDREN)
 
 
+@pytest.mark.parametrize("command", ["python -m unittest", "site-packages/shop"])
+def test_the_code_behind_a_test_runner_or_an_entry_point_counts(project, command):
+    project.write("test_shop.py", "import shop")
+    project.write("site-packages/shop", "#!/usr/bin/env python\nfrom shop import main").chmod(0o755)
+    project.write("shop.py", "main = 1")
+    project.record(f"import os\nos.system({command!r})")
+    project.write("shop.py", "main = 2")
+    assert "shop.py has changed" in project.replay().stderr
+
+
 @pytest.mark.parametrize("inside", [True, False])
 def test_another_value_given_to_dotenv_is_noticed(project, inside):
     path = str((project.path if inside else project.outside) / ".env")

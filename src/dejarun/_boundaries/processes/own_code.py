@@ -12,6 +12,8 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from glob import glob
+from shutil import which
 
 from dejarun._boundaries.files.state import STATE, Files
 from dejarun._engine import context, sources
@@ -21,6 +23,7 @@ from dejarun._engine.run import Run
 _TABLE = "process.source"  # path -> digest, or None for a file that changed during the run
 _SCRIPTS = (".py", ".sh", ".bash", ".zsh", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".pm", ".R", ".mk")
 _RECIPES = {"make": "Makefile", "just": "justfile"} | dict.fromkeys(("npm", "pnpm", "yarn"), "package.json")
+_TESTS = ("conftest.py", "test_*.py", "test*/**/*.py")
 _SHELLS = r"(ba|z|da)?sh"
 _RUNNERS = rf"{_SHELLS}|(i?python|pypy)[\d.]*|pytest|uvx?|node|npx|tsx|bun|deno|ruby|perl|Rscript|run"
 _PREFIXES = ("env", "timeout", "nohup", "sudo", "exec", "source", ".", "if", "then", "else", "do")
@@ -48,6 +51,16 @@ def check_command(run: Run, argv: list[str], folder: str) -> None:
     with context.live():
         for before, word in zip(["", *argv], argv, strict=False):
             name, path = os.path.basename(word), os.path.normpath(os.path.join(folder, word))
+            if name in ("pytest", "unittest") and (is_first or runner) and not any(".py" in each for each in argv):
+                for test in (each for pattern in _TESTS for each in glob(pattern, root_dir=folder, recursive=True)):
+                    check_file(run, os.path.join(folder, test), folder)
+            elif (
+                is_first
+                and (installed := which(path if "/" in word else word))
+                and is_library(installed)
+                and _is_script(installed)
+            ):
+                _follow(run, sources.read(installed) or b"", installed, folder)  # it may be the project's entry point
             if before == "cd":
                 folder = path
             elif re.fullmatch(_SHELLS, runner) and re.fullmatch(r"-\w*c", before):
