@@ -78,7 +78,7 @@ def steering(
         if name in reads.by_the_project
         or name in quoted
         or (name.startswith(prefixes) and not _OF_DISPLAY.search(name))
-        or (taped[name] and _holds(sent, taped[name]))
+        or (taped[name] and _holds(sent, str(taped[name])))
     ]
 
 
