@@ -1,7 +1,9 @@
 """A replay under pytest repeats nothing that a wider fixture, an older file or an older thread would do."""
 
 import shutil
+import sqlite3
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -17,7 +19,7 @@ NET = """
 
 
 @pytest.fixture(autouse=True)
-def shop(project, world):
+def net(project, world):
     project.env |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "-p dejarun"}
     project.write("net.py", NET.format(url=world.url))
 
@@ -291,3 +293,120 @@ def test_native_code_changes_only_temporary_files_in_a_marked_test(project):
     replayed = project.run(*PYTEST).stdout
     assert "1 failed, 2 passed" in replayed and "an attempt to write to taped, made by native code" in replayed
     assert [(project.path / name).read_text() for name in ("taped", "live")] == ["x", "xx"]
+
+
+MARKED = "import pytest, shop\n@pytest.mark.dejarun\ndef test_shop():\n    pass\n"
+AT_IMPORT = {
+    "post": "try:\n    net.post('echo')\nexcept OSError:\n    pass",
+    "pool": "import concurrent.futures\nconcurrent.futures.ThreadPoolExecutor().submit(net.post, 'echo').result()",
+    "thread": "import threading\n(thread := threading.Thread(target=net.post, args=['echo'])).start()\nthread.join()",
+    "append": "print(end='x', file=open('ledger', 'a'))",
+    "command": "import subprocess\nsubprocess.run('printf x >> ledger', shell=True)",
+    "native": "import ctypes\nctypes.CDLL(None).system(b'printf x >> ledger')",
+    "insert": "import sqlite3\nwith sqlite3.connect('db') as db:\n    db.execute('insert into t values (1)')",
+}
+
+
+@pytest.mark.parametrize(
+    "act", [pytest.param(act, marks=[pytest.mark.slow] * (act not in ("post", "append"))) for act in AT_IMPORT]
+)
+def test_an_effect_at_import_is_refused_and_other_tests_still_run(project, world, act):
+    if act == "native" and not seal_kernel.can_ask_a_watcher():
+        pytest.skip("needs seccomp's listener")
+    ledger = project.write("ledger", "")
+    project.write("shop.py", "import net\n" + AT_IMPORT[act])
+    project.write("test_a.py", MARKED)
+    project.write("test_b.py", "import net\ndef test_plain():\n    pass")
+    with closing(sqlite3.connect(project.path / "db")) as db:
+        db.execute("create table t(x)")
+        passes(project, "--dejarun=record")
+        replayed = project.run(*PYTEST).stdout
+        assert "1 passed" in replayed and "1 error" in replayed and "Move the call into a fixture" in replayed, replayed
+        assert world.hits + len(ledger.read_text()) + len(db.execute("select * from t").fetchall()) == 1
+
+
+@pytest.mark.slow
+def test_an_import_that_unmarked_tests_need_is_theirs(project, world):
+    project.write("shop.py", "import net\nnet.post('echo')")
+    project.write("helpers.py", "import shop")
+    project.write("test_a.py", MARKED)
+    project.write("test_b.py", "from helpers import shop\ndef test_plain():\n    pass")
+    passes(project, "--dejarun=record")
+    assert "2 passed" in passes(project).stdout and world.hits == 2
+    assert "1 skipped, 1 error" in project.run(*PYTEST, "-m", "dejarun").stdout and world.hits == 2
+    project.write("conftest.py", "import shop")
+    refused = project.run(*PYTEST, "test_a.py")
+    assert "Move the call into a fixture" in refused.stderr and world.hits == 2
+
+
+@pytest.mark.slow
+def test_an_import_may_set_things_up(project, world):
+    shop = """
+        import atexit, logging, multiprocessing, net, openai, os, requests, shutil, sqlite3, subprocess, sys, tempfile
+        client = openai.OpenAI(api_key="none", base_url="URL/v1")
+        os.makedirs("logs", exist_ok=True)
+        for mode in "aw":
+            logging.getLogger("shop").addHandler(logging.FileHandler(f"logs/{mode}", mode))
+        logging.getLogger("shop").warning("loaded")
+        ledger = open("ledger", "a")
+        sqlite3.connect("db").execute("create table if not exists t(x)")
+        sqlite3.connect(":memory:").executescript("create table t(x); insert into t values (1)")
+        subprocess.run([sys.executable, "--version"], check=True)
+        requests.get("URL/random").raise_for_status()
+        with open(os.path.join(folder := tempfile.mkdtemp(), "draft"), "w") as draft:
+            draft.write("x")
+        atexit.register(shutil.rmtree, folder)
+        atexit.register(net.post, "echo")
+    """
+    project.write("shop.py", shop.replace("URL", world.url))
+    project.write("test_a.py", MARKED)
+    project.env["TMPDIR"] = project.outside
+    passes(project, "--dejarun=record")
+    passes(project, "-p", "xdist", "-n", "1")
+    assert [(project.path / "logs" / mode).read_text() for mode in "aw"] == ["loaded\n"] * 2
+    assert world.hits == 3 and not list(project.outside.glob("tmp*"))  # the POST once, and the GET in both runs
+
+
+@pytest.mark.slow
+def test_an_import_may_connect_to_postgresql_and_not_change_it(project, shop):
+    project.env["DATABASE_URL"] = project.live_env["DATABASE_URL"]
+    project.write("test_a.py", MARKED)
+    connect = "import os, {0}\ndb = {0}.connect(os.environ['DATABASE_URL'])\ndb.cursor().execute({1!r})\ndb.commit()\n"
+    project.write("shop.py", "".join(connect.format(driver, "select 1") for driver in ("psycopg", "psycopg2")))
+    passes(project, "--dejarun=record")
+    passes(project)
+    for driver in ("psycopg", "psycopg2"):
+        project.write("shop.py", connect.format(driver, "update item set price = 0"))
+        assert "a statement that changes a database" in project.run(*PYTEST).stdout
+    assert shop.query("select count(*) from item where price = 0") == [(0,)]
+
+
+@pytest.mark.slow
+def test_the_fixtures_of_a_plugin_are_taped_for_marked_tests(project, world):
+    plugin = """
+        import net, pytest
+        @pytest.fixture(scope="session")
+        def account():
+            return net.post("random")
+        @pytest.fixture
+        def order(account):
+            yield net.post("random")
+            net.post("echo")
+    """
+    project.write("site-packages/orders.py", plugin)
+    project.env |= {"PYTHONPATH": project.path / "site-packages", "PYTEST_PLUGINS": "orders"}
+    tests = """
+        import pytest, urllib.request
+        @pytest.mark.parametrize("n", [1, 2])
+        @pytest.mark.dejarun
+        def test_order(order, n):
+            urllib.request.urlopen("URL/echo", order.encode()).close()
+        def test_live(order):
+            pass
+    """
+    project.write("test_a.py", tests.replace("URL", world.url))
+    passes(project, "--dejarun=record")
+    passes(project, "-m", "dejarun")
+    assert world.hits == 9
+    passes(project)
+    assert world.hits == 12

@@ -1,12 +1,15 @@
 """Native code and inherited descriptors repeat no effect: in a fork, in a block, and where the kernel has no fence."""
 
 import socket
+import struct
 import sys
+import sysconfig
 
 import pytest
 from support.project import DEJARUN
 
 from dejarun._engine import seal_kernel
+from dejarun._native.symbols import why_it_may_act
 
 watched = pytest.mark.skipif(not seal_kernel.can_ask_a_watcher(), reason="needs seccomp's listener")
 NATIVE = """
@@ -197,3 +200,75 @@ def test_without_a_fence_a_replay_claims_nothing_of_native_code(project):
     project.dejarun("record", "-o", project.tape, "--", python, "agent.py")
     replayed = project.replay("--", python, "agent.py")
     assert replayed.code == 0 and "is not known" in replayed.stderr and "nothing was called" not in replayed.stderr
+
+
+LIKE_MACOS = "import types, dejarun._engine.seal_kernel as k; k.sys = types.SimpleNamespace(platform='darwin')"
+
+
+def like_macos(project):
+    """As `without_a_fence`, with the installed libraries, which are not told."""
+    python = without_a_fence(project)
+    pth = next(project.outside.glob("lib/*/site-packages/other_system.pth"))
+    pth.write_text(f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})\n{LIKE_MACOS}\n")
+    return python
+
+
+STORE = "import duckdb\nwith duckdb.connect('store') as db:\n    db.execute('create table if not exists t as select 1')"
+
+
+@pytest.mark.slow
+def test_without_a_fence_native_code_that_could_act_is_not_loaded(project):
+    python = like_macos(project)
+    project.write("agent.py", STORE)
+    project.dejarun("record", "-o", project.tape, "--", python, "agent.py")
+    (store := project.path / "store").unlink()
+    refused = project.replay("--", python, "agent.py")
+    assert refused.code == 125 and 'harmless_native = ["_duckdb"]' in refused.stderr and not store.exists(), refused
+    project.replay("--", python, "agent.py", env={"DEJARUN_HARMLESS_NATIVE": "_duckdb"})
+    assert store.exists()
+    project.write("agent.py", "import ctypes\nctypes.CDLL('libz.so.1')")
+    project.dejarun("record", "-o", project.tape, "--", python, "agent.py")
+    assert 'harmless_native = ["libz"]' in project.replay("--", python, "agent.py").stderr
+    project.write("block.py", BLOCKS.format(before="import duckdb", act="pass"))
+    assert "The native code of _duckdb" in project.run(python, "block.py").stderr
+
+
+@pytest.mark.slow
+def test_without_a_fence_the_usual_libraries_replay(project):
+    python = like_macos(project)
+    libraries = "openai, anthropic, langchain.agents, langgraph.graph, pydantic_ai, aiohttp, grpc, mmh3, numpy, uvloop"
+    project.write("agent.py", f"import {libraries}\nopenai.OpenAI().chat.completions.create(model='m', messages=HI)")
+    project.write("agent.py", "HI = [{'role': 'user', 'content': 'hi'}]\n" + (project.path / "agent.py").read_text())
+    assert project.dejarun("record", "-o", project.tape, "--", python, "agent.py", env=project.live_env).code == 0
+    replayed = project.replay("--", python, "agent.py")
+    assert replayed.code == 0 and "is not known" in replayed.stderr, replayed.stderr
+
+
+@pytest.mark.parametrize(
+    ("symbol", "library", "why"),
+    [
+        ("_PyLong_FromLong", "/usr/lib/libSystem.B.dylib", None),
+        ("_open$NOCANCEL", "/usr/lib/libc++.1.dylib", "it calls _open$NOCANCEL"),
+        ("_H5Fcreate", "@rpath/libhdf5.dylib", "it links to @rpath/libhdf5.dylib"),
+    ],
+)
+def test_the_imports_of_a_mach_o_library_are_read(tmp_path, symbol, library, why):
+    load = struct.pack("<6I40s", 0xC, 64, 24, 0, 0, 0, library.encode())
+    table = struct.pack("<6I", 2, 24, 120, 1, 136, 64)
+    thin = struct.pack("<8I", 0xFEEDFACF, 0x100000C, 0, 8, 2, 88, 0, 0) + load + table
+    thin += struct.pack("<IB11x", 1, 1) + f"\0{symbol}\0".encode()
+    for content in (thin, struct.pack(">7I", 0xCAFEBABE, 1, 0x100000C, 0, 28, len(thin), 0) + thin):
+        (tmp_path / "x.so").write_bytes(content)
+        assert why_it_may_act(str(tmp_path / "x.so")) == why
+    (tmp_path / "x.so").write_bytes(thin[:50])
+    assert why_it_may_act(str(tmp_path / "x.so")) == "its symbols cannot be read"
+
+
+@watched
+def test_a_block_changes_no_store_in_a_cache_or_a_temporary_folder(project):
+    (cache := project.outside / ".cache/x").mkdir(parents=True)
+    for store, said in ((cache / "store", "was refused an attempt"), (project.outside / "store", "Refused: ")):
+        act = f"append(libc.open({bytes(store)!r}, 0o2101, 0o600))"
+        program = BLOCKS.format(before="", act=act).replace('replay("block.tape")', 'replay("block.tape") as block')
+        result = project.python(NATIVE + program + "print(block.report['drift'])")
+        assert store.read_text() == "xx" and said in result.stdout, result

@@ -295,7 +295,8 @@ class ReplayBlock(_Block):
         from dejarun._engine.likely_causes import NativeCalls
 
         player, self._shift = self._player, blocks.Shift()
-        if not blocks.raise_fence(player.paths.project, _session.make_scratch, _session.remove_scratch):
+        is_fenced = blocks.raise_fence(player.paths.project, _session.make_scratch, _session.remove_scratch)
+        if not is_fenced and context.process_lane() is None:  # else the run around it has seen to that
             unfenced.refuse_native_io(player, {"files": "hook", "network": "hook"})
         player.state(NativeCalls).collect = lambda: self._shift.explain(player)
 
@@ -303,6 +304,8 @@ class ReplayBlock(_Block):
         """Diverge if native code was refused something, however the program dealt with its error."""
         if self._player.divergence is None and self._shift.refused() is not None:
             self._player.diverged(["Native code reached for the world."])  # `collect` adds the rest
+        while self._shift.in_caches:
+            self._player.drift(f"native code was refused {self._shift.in_caches.pop()}")
 
     def _start_player(self, project: str) -> None:
         from dejarun import _session, _surroundings
@@ -339,6 +342,13 @@ class ReplayBlock(_Block):
             _session.finish_replay(self._player, *_session.ending(error))
         finally:
             context.enter(self._previous)
+            with context.live():
+                from threading import active_count
+
+                from dejarun._engine import activity
+
+                if self._is_sealing and active_count() > 1:  # an older thread may just have been woken
+                    activity.wait_for_rest(0.25)
             self.seal_the_rest(False)
             with context.live():
                 _session.remove_scratch(self._shadow)

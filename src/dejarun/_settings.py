@@ -30,6 +30,7 @@ class Settings(NamedTuple):
         retain_days: How long `gc` keeps a run.
         sign_key: The path of a private key, which signs each tape as it closes.
         commands: The first words of recorded commands that a replay may start unasked.
+        harmless_native: Packages whose native code may run in a replay where the kernel has no fence.
     """
 
     state: tuple[str, ...] = ()
@@ -45,6 +46,7 @@ class Settings(NamedTuple):
     sign_key: str = ""
     commands: tuple[str, ...] = ()
     max_native_mb: float = 64
+    harmless_native: tuple[str, ...] = ()
 
 
 def find_project(cwd: str | os.PathLike[str] | None = None) -> str:

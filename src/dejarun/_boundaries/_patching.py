@@ -13,6 +13,7 @@ from typing import Any
 
 from dejarun._engine import context
 
+_IMMUTABLE = 1 << 8  # of a type's flags
 _replaced: dict[int, tuple[object, object]] = {}  # id of the original -> (original, replacement)
 
 
@@ -73,6 +74,17 @@ def wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
         setattr(owner, name, update_wrapper(function, getattr(owner, name)))
 
     return install
+
+
+def set_on_type(owner: Any, name: str, value: object) -> None:
+    """As `setattr`, even on a native type."""
+    if isinstance(owner, type) and owner.__flags__ & _IMMUTABLE:
+        import ctypes
+
+        gc.get_referents(owner.__dict__)[0][name] = value
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
+    else:
+        setattr(owner, name, value)
 
 
 def pin_hash(cls: type) -> None:

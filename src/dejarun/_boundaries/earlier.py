@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import atexit
 import sys
+import threading
+import weakref
 from collections import deque
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial, partialmethod
 from typing import Any
 
 from dejarun._boundaries._importing import when_imported
-from dejarun._boundaries._patching import live_objects, wrap
+from dejarun._boundaries._patching import live_objects, replace, set_on_type, wrap
 from dejarun._boundaries.files import older
-from dejarun._engine import context, frames
+from dejarun._engine import context, frames, leftovers, seal_bystanders
 from dejarun._engine.context import here
 from dejarun._engine.run import Run
 from dejarun._errors import Divergence
@@ -21,16 +24,88 @@ _ADOPTED = "queued work"
 
 
 def guard(run: Run) -> None:
-    _patch_once()
+    patch_once()
     older.guard_block(run)
+    if run.shadow is not None:
+        _patch_simple_queue()
     if "sqlite3" in sys.modules:
         _guard_databases(run)
 
 
 @cache
-def _patch_once() -> None:
+def patch_once() -> None:
+    _patch_exit()
+    when_imported("logging.handlers", lambda module: _patch_log_buffer(module.BufferingHandler))
     when_imported("queue", lambda module: _patch_queue(module.Queue))
     when_imported("asyncio", lambda module: _patch_queue(module.Queue))
+
+
+class _AtExit(partial[Any]):
+    """What a replay left to be done at exit. It is equal to its function, for `atexit.unregister`."""
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.func == other)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+        try:
+            seal_bystanders.run_sealed(super().__call__)
+        except Exception as error:
+            if not leftovers.was_refused(error):
+                raise
+
+
+def _patch_exit() -> None:
+    real = atexit.register
+
+    def register(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        is_for_all = frames.owner(sys._getframe(1)) < frames.LIBRARY or frames.importing()
+        if is_for_all or not seal_bystanders.is_replayed():
+            return real(function, *args, **kwargs)
+        real(_AtExit(function, *args, **kwargs))
+        return function
+
+    replace(atexit, "register", register)
+
+
+def _patch_log_buffer(cls: Any) -> None:
+    """The records that a replay leaves in a `MemoryHandler` go with it."""
+    emit = cls.emit
+
+    @wrap(cls, "emit")
+    def _(self: Any, record: Any) -> None:
+        def forget() -> None:
+            with suppress(ValueError):
+                self.buffer.remove(record)
+
+        if not seal_bystanders.is_replayed():
+            emit(self, record)
+        elif (lane := here()) is not None:
+            lane.run.at_finish(forget)
+            emit(self, record)
+
+
+@cache
+def _patch_simple_queue() -> None:
+    """A worker is sealed from when it takes an item that a replay queued, until it takes another."""
+    from _queue import SimpleQueue
+
+    handed: weakref.WeakKeyDictionary[Any, dict[int, list[Any]]] = weakref.WeakKeyDictionary()
+
+    def put(self: Any, real: Any, item: Any, *args: Any, **kwargs: Any) -> None:
+        if self in handed and SimpleQueue.empty(self):  # a `get` from before this patch may have taken them
+            handed[self].clear()
+        if seal_bystanders.is_replayed() and here() is not None:
+            handed.setdefault(self, {}).setdefault(id(item), []).append(item)
+        real(self, item, *args, **kwargs)
+
+    def get(self: Any, real: Any, *args: Any, **kwargs: Any) -> Any:
+        item = real(self, *args, **kwargs)
+        if self in handed and threading.current_thread() is not threading.main_thread():
+            seal_bystanders.HANDED_OVER.set(bool((same := handed[self].get(id(item))) and [same.pop()]))
+        return item
+
+    for name in ("put", "put_nowait", "get", "get_nowait"):
+        set_on_type(SimpleQueue, name, partialmethod(put if "put" in name else get, getattr(SimpleQueue, name)))
 
 
 def _patch_queue(cls: Any) -> None:

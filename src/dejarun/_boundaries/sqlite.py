@@ -21,7 +21,7 @@ from types import FrameType, ModuleType
 from typing import Any, cast
 
 from dejarun._boundaries import sqlite_values as values
-from dejarun._engine import context, frames
+from dejarun._engine import context, frames, seal
 from dejarun._engine.context import here
 from dejarun._engine.hidden_edits import SETTING
 from dejarun._engine.run import Run
@@ -341,6 +341,8 @@ class Cursor(_Cursor):
         connection: Any = self.connection
         ours = isinstance(connection, Connection)
         lane = here() if ours and isinstance(sql, str) else None
+        if lane is None and ours and connection._dejarun_database[1].startswith("/"):
+            seal.executing(sql, connection._dejarun_database[1])
         pragma = lane is not None and op == "execute" and sql.lstrip()[:6].upper() == "PRAGMA"
 
         was_live = False

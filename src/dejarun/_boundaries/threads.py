@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import weakref
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 from dejarun._boundaries import telemetry
 from dejarun._boundaries._patching import pin_hash, wrap
 from dejarun._boundaries.locks import in_order
-from dejarun._engine import context, frames, leftovers
+from dejarun._engine import context, frames, leftovers, seal_bystanders
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
 
@@ -69,6 +71,8 @@ def _patch_threads() -> None:
             self._dejarun_lane = lane.child(label_of(target))
             lane.run.threaded = True
             lane.run.spawned(lambda: not is_alive(self))
+        elif seal_bystanders.imports and frames.owner(sys._getframe(1)) == frames.USER and seal_bystanders.is_sealed():
+            self.run = partial(seal_bystanders.run_sealed, self.run)
         start(self)
 
     @wrap(thread_class, "_bootstrap_inner")
@@ -152,7 +156,7 @@ def _patch_jobs(job_class: Any) -> None:
     @wrap(job_class, "__init__")
     def _(self: Any, *args: Any, **kwargs: Any) -> None:
         initialize(self, *args, **kwargs)
-        self._dejarun_lane = None
+        self._dejarun_lane, self._dejarun_is_sealed = None, seal_bystanders.is_replayed()
         if (lane := here()) is not None:
             self._dejarun_lane = lane.child(label_of(getattr(self, "fn", self)))
             lane.run.threaded = True
@@ -161,7 +165,9 @@ def _patch_jobs(job_class: Any) -> None:
     @wrap(job_class, "run")
     def _(self: Any, *args: Any) -> None:
         lane = getattr(self, "_dejarun_lane", None)
-        if lane is None:
+        if lane is None and getattr(self, "_dejarun_is_sealed", False):
+            seal_bystanders.run_sealed(run, self, *args)
+        elif lane is None:
             with context.live():  # whoever started this worker, the job is not theirs
                 run(self, *args)
         else:

@@ -12,10 +12,10 @@ from functools import update_wrapper
 from types import ModuleType
 from typing import Any
 
+from dejarun._boundaries._patching import set_on_type
 from dejarun._boundaries.network import listeners
 from dejarun._engine import context, seal, seal_bystanders
 
-_IMMUTABLE = 1 << 8  # of a type's flags
 _COROUTINE = 1 << 7  # of a code object's; importing `inspect` would slow every start
 
 
@@ -86,15 +86,7 @@ def announce(owner: Any, names: str, describe: Callable[[Any], str | None]) -> N
     for name in names.split():
         if (real := getattr(owner, name, None)) is None:
             continue
-        announced = _announced(real, describe)
-        if isinstance(owner, type) and owner.__flags__ & _IMMUTABLE:
-            import ctypes
-            import gc
-
-            gc.get_referents(owner.__dict__)[0][name] = announced
-            ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
-        else:
-            setattr(owner, name, announced)
+        set_on_type(owner, name, _announced(real, describe))
 
 
 def _announced(real: Any, describe: Callable[[Any], str | None]) -> Any:
@@ -105,6 +97,8 @@ def _announced(real: Any, describe: Callable[[Any], str | None]) -> Any:
     def tell(args: tuple[Any, ...]) -> None:
         def what() -> str | None:
             try:
+                if is_a_socket and sends and args[1:] and seal_bystanders.import_may("send", args[1]):
+                    return None
                 return describe(args[0] if args else None)
             except Exception:  # it reads the library's private state, and must not break the program
                 return f"a call of {real.__qualname__}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import _thread
 from os import O_RDONLY, close, listdir, read
 from os import open as _open
-from time import monotonic, process_time, thread_time
+from time import monotonic, process_time, sleep, thread_time
 
 _TASKS = "/proc/self/task"
 _BUSY_SHARE = 0.2  # of one core
@@ -27,6 +27,14 @@ def _read(path: str) -> bytes:
 def is_runnable(thread: int | str) -> bool:
     """Running, waiting for a core or the disk, or held by a debugger."""
     return _read(f"{_TASKS}/{thread}/stat").rpartition(b") ")[2][:1] in (b"R", b"D", b"t", b"T")
+
+
+def wait_for_rest(longest: float) -> None:
+    """Return when no other thread has worked for two samples in a row."""
+    meter, end, calm = Meter(), monotonic() + longest, 0
+    while calm < 2 and monotonic() < end:
+        sleep(0.003)
+        calm = 0 if meter.busy() else calm + 1
 
 
 class Meter:

@@ -20,6 +20,13 @@ _PREDICTABLE = _PURE | {
     "_cffi_backend", "asyncpg", "cryptography", "google", "grpc", "lxml", "psutil", "psycopg2", "psycopg_binary",
     "uvloop",
 }  # fmt: skip
+# Nor do these act behind Python's back: they compute, read, or are drivers whose every use dejarun sees.
+_KNOWN = _PREDICTABLE | {
+    "MySQLdb", "PIL", "_pydevd_bundle", "_pydevd_frame_eval", "_pydevd_sys_monitoring", "_time_machine", "bcrypt",
+    "confluent_kafka", "coverage", "debugpy", "hiredis", "matplotlib", "meteorjson", "nacl", "numpy", "pandas",
+    "psycopg", "psycopg_c", "pycurl", "pyodbc", "scipy", "sklearn", "threadpoolctl", "tokenizers", "truststore",
+    "watchfiles", "zmq",
+}  # fmt: skip
 
 
 def is_one(name: str, file: object) -> bool:
@@ -36,6 +43,10 @@ def loaded() -> list[str]:
 
 def may_do_io(name: str) -> bool:
     return name.partition(".")[0] not in _PURE
+
+
+def is_known(name: str) -> bool:
+    return name.partition(".")[0] in _KNOWN or name in _OF_THE_STANDARD_LIBRARY
 
 
 def unpredictable_packages() -> set[str]:

@@ -119,7 +119,16 @@ def _text(value: object) -> str:
 
 
 def connecting(address: object) -> None:
-    _reach(lambda: f"a socket connection to {address_text(address)}", lambda: seal_bystanders.is_own_listener(address))
+    def is_harmless() -> bool:  # an import is judged by what it sends
+        return seal_bystanders.imports is not None or seal_bystanders.is_own_listener(address)
+
+    _reach(lambda: f"a socket connection to {address_text(address)}", is_harmless)
+
+
+def executing(sql: object, file: str = "") -> None:
+    """A driver is about to run a statement outside every run."""
+    if seal_bystanders.imports is not None and not seal_bystanders.import_may("execute", sql):
+        _change("change the database", file) if file else _reach(lambda: "a statement that changes a database")
 
 
 def using(what: Callable[[], str | None], sends: bool = True, is_a_socket: bool = False) -> None:
@@ -169,8 +178,8 @@ def asking_dns(host: object) -> None:
     _reach(lambda: f"a DNS look-up of {address_text(host)}", lambda: True)
 
 
-def _start(program: object, *_: object) -> None:
-    _reach(lambda: f"a new process, {_text(program)}")
+def _start(program: object, words: object = None, *_: object) -> None:
+    _reach(lambda: f"a new process, {_text(program)}", lambda: seal_bystanders.import_may("start", words))
 
 
 def _fork() -> None:
@@ -220,8 +229,10 @@ def _change_beside(verb: str, path: Any, folder: int | None, follow: bool) -> No
     """A bystander may only keep up a library's caches, and use the folders that are made for tests."""
     with context.live():
         real = _resolve(path, folder, follow)
-        is_a_cache = "/." in real and "cache" in real.lower()
-        if is_a_cache or frames.importing() or seal_bystanders.is_throwaway(real) or _is_harmless(verb, real, ""):
+        is_a_cache = "/." in real and "cache" in real.lower() and frames.calling_library() is not None
+        if is_a_cache or frames.importing() or seal_bystanders.is_temporary(real) or _is_harmless(verb, real, ""):
+            return
+        if seal_bystanders.import_may(verb, real):
             return
         if verb == "write to" and os.path.isdir(real):  # `tempfile` opens a folder to get a file in it
             return

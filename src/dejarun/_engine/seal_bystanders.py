@@ -1,7 +1,8 @@
 """Seals the code that is in no run, and may still be working for a replayed block or test.
 
 An older thread or task can be handed work in ways that nothing sees. So while a block replays, such bystanders reach
-no other process and change no file. Their own process's listeners, and its main thread, are left alone.
+no other process and change no file. Their own process's listeners, and its main thread, are left alone. Work that
+a replay is seen to hand over stays sealed after the replay has ended.
 """
 
 from __future__ import annotations
@@ -10,11 +11,11 @@ import _socket
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 from dejarun._engine import context, frames
 from dejarun._engine.paths import is_within
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
 
 replays: list[Run] = []  # whose code is running now
 throwaway: set[str] = set()  # folders that exist only for this process's tests
+temporary: set[str] = set()  # names that `tempfile` made up for a sealed import
+imports: Imports | None = None  # while pytest collects tests
+HANDED_OVER: ContextVar[bool] = ContextVar("dejarun.handed_over", default=False)  # the caller does a replay's work
 lingering = False  # the latest test was replayed, and may have handed work on
 _UNTAPED: ContextVar[tuple[str, list[Refused]] | None] = ContextVar("dejarun.untaped", default=None)
 _OWNS_BLOCKS = "_dejarun_owns_blocks"
@@ -32,6 +36,35 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::", "")
 
 class Refused(PermissionError):
     """Work beside a replay, or work that outlived it, tried to reach the world."""
+
+
+class Imports(Protocol):
+    """Judges what modules do as they are imported."""
+
+    def is_sealed(self) -> bool: ...
+    def allows(self, verb: str, subject: Any) -> bool: ...
+    def refuse(self, what: str) -> str: ...
+
+
+def import_may(verb: str, subject: Any) -> bool:
+    return imports is not None and imports.allows(verb, subject)
+
+
+def is_replayed() -> bool:
+    """Whether the caller is part of a replay that its process outlives."""
+    if (lane := context.here()) is not None:
+        return bool(replays) and lane.run.shadow is not None
+    return bool(imports or _UNTAPED.get()) and is_sealed()
+
+
+def run_sealed(work: Callable[..., object], *args: Any) -> None:
+    """Do what a replay has handed over."""
+    token = HANDED_OVER.set(True)
+    try:
+        with context.live(False):
+            work(*args)
+    finally:
+        HANDED_OVER.reset(token)
 
 
 def excuse_caller() -> None:
@@ -52,8 +85,11 @@ def untaped(why: str, refusals: list[Refused]) -> Iterator[None]:
 
 def is_sealed(libraries_too: bool = True) -> bool:
     """Whether the caller is a bystander. Without `libraries_too`, only one that runs the project's code counts."""
-    if not (replays or lingering or _UNTAPED.get()) or context.LIVE.get() or context.here() is not None:
+    is_a_time = replays or lingering or imports or _UNTAPED.get() or HANDED_OVER.get()
+    if not is_a_time or context.LIVE.get() or context.here() is not None:
         return False
+    if imports is not None or HANDED_OVER.get():
+        return imports is None or HANDED_OVER.get() or imports.is_sealed()
     task, threading = context.current_task(), sys.modules.get("threading")
     if _UNTAPED.get() and (threading is None or threading.current_thread() is threading.main_thread()):
         return True
@@ -67,6 +103,8 @@ def is_sealed(libraries_too: bool = True) -> bool:
 
 def refuse(what: str) -> Refused:
     """The error for a bystander. The replays that are running report it as drift."""
+    if imports is not None:
+        return Refused(imports.refuse(what))
     if (sealed := _UNTAPED.get()) is not None:
         why, refusals = sealed
         error = Refused(f"dejarun refused {what}: {why}")
@@ -91,6 +129,10 @@ def _is_probing_the_system() -> bool:
 
 def is_throwaway(path: str) -> bool:
     return any(is_within(path, folder) for folder in throwaway)
+
+
+def is_temporary(path: str) -> bool:
+    return any(is_within(path, folder) for folder in (*throwaway, *temporary))
 
 
 def open_descriptors() -> dict[int, os.stat_result]:

@@ -30,6 +30,7 @@ from dejarun._native.watcher import FENCED, Caller, FileCall, Watcher
 
 _REFUSED = -errno.EACCES
 _SCRATCH = re.compile(r"/dejarun-[0-9a-f]{16}/|/__pycache__(/|$)")
+_OWN_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/[12]")
 _VERBS = {"open": "write to", "mkdir": "make the folder", "symlink": "make the link", "attributes": "change"}
 _PATIENCE = 30.0
 
@@ -96,16 +97,29 @@ class Fence(Watcher):
         files = (file for file in caller.thread.files() if not file.startswith("<"))
         return caller if any(frames.owner_of(os.path.abspath(file)) == frames.USER for file in files) else None
 
-    def _refuse(self, notice: Notice, what: str) -> int | None:
-        if (caller := self._culprit(notice.thread)) is None:
+    def _refuse(self, notice: Notice, what: str, path: str = "") -> int | None:
+        if (caller := self._culprit(notice.thread)) is None or self._may_import(caller, path):
             return None
-        self.tell(caller, "fenced", what)
+        self.tell(caller, "cache" if self._is_a_cache(path) else "fenced", what)
         return _REFUSED
 
+    def _may_import(self, caller: Caller, path: str = "") -> bool:
+        """While pytest collects, only a connection or program that the project's own import asks for is refused."""
+        if not (shared := self._told_of("imports")) or path or caller.thread is None:
+            return bool(shared)
+        stack = caller.thread.frames()
+        main = getattr(sys.modules["__main__"], "__file__", None)
+        modules = [os.path.realpath(file) for file, function, _ in stack if function == "<module>" and file != main]
+        is_the_projects = modules and frames.owner_of(modules[0]) == frames.USER
+        is_judged_in_python = any("/psycopg" in frame.file or "/postgres/" in frame.file for frame in stack[:1])
+        return not is_the_projects or is_judged_in_python or any(module in shared for module in modules)
+
+    def _is_a_cache(self, path: str) -> bool:
+        return self.places.is_private(path) and "cache" in path.lower()
+
     def _is_harmless(self, path: str) -> bool:
-        is_a_cache = self.places.is_private(path) and "cache" in path.lower()
         is_a_device = path.startswith(("/dev/", "/proc/")) and not self.places.is_state(path)
-        if is_a_cache or is_a_device or _SCRATCH.search(path):
+        if is_a_device or _SCRATCH.search(path) or (path.endswith(".lock") and self._is_a_cache(path)):
             return True
         return any(is_within(path, folder) for folder in self._told_of("throwaway"))
 
@@ -121,8 +135,8 @@ class Fence(Watcher):
             parent, name = os.path.split(given.rstrip("/"))
             path = os.path.realpath(given) if call.follows else os.path.join(os.path.realpath(parent), name)
             is_idle = os.path.lexists(path) if call.op == "mkdir" else call.op == "remove" and not os.path.lexists(path)
-            if not (is_idle or self._is_harmless(given) or self._is_harmless(path)):
-                return self._refuse(notice, f"an attempt to {_VERBS.get(call.op, call.op)} {path}")
+            if not (is_idle or _OWN_DESCRIPTOR.fullmatch(given) or self._is_harmless(path)):
+                return self._refuse(notice, f"an attempt to {_VERBS.get(call.op, call.op)} {path}", path)
         return None
 
     def on_other(self, notice: Notice, shape: Syscall) -> int | None:
@@ -150,13 +164,15 @@ class Fence(Watcher):
         if target.startswith("socket:"):
             is_connected = self.is_tcp(notice) or (target in self._told_of("connections") and target not in streams)
             is_outward = is_connected and not self.serves_a_boundary(notice.thread)
-            answer = self._refuse(notice, "a use of a connection from before the replay") if is_outward else None
+            answer = (
+                self._refuse(notice, "a use of a connection from before the replay", target) if is_outward else None
+            )
             if answer is not None:
                 self._end_reading(notice.args[0] & 0xFFFFFFFF)
             return answer
         if not target.startswith("/") or target.endswith(" (deleted)") or target in streams:
             return None
-        return None if self._is_harmless(target) else self._refuse(notice, f"an attempt to write to {target}")
+        return None if self._is_harmless(target) else self._refuse(notice, f"an attempt to write to {target}", target)
 
     def _end_reading(self, fd: int) -> None:
         """A client such as libpq would wait for ever for the reply to what it could not send."""
@@ -172,7 +188,7 @@ class Fence(Watcher):
             return None
         with open(f"/proc/{notice.thread}/stat", "rb") as status:
             parent = int(status.read().rpartition(b")")[2].split()[1])
-        if parent == self.pid and (caller := self._waiting_caller()) and caller.thread is not None:
+        if parent == self.pid and (caller := self._waiting_caller()) and caller.thread and not self._may_import(caller):
             self.tell(caller, "fenced", "a new process")
             return _REFUSED
         self._children.add(notice.thread)

@@ -6,6 +6,7 @@ import inspect
 import os
 import sys
 from collections.abc import Generator, Iterator
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,32 +38,62 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(**_WRAPPER, tryfirst=True)  # type: ignore[untyped-decorator]
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
     options = early_config.known_args_namespace
-    found = _tape_folders(early_config) if _HAS_PATHS else ()
-    folders = [folder for folder in found if any(folder.glob("*.tape"))]
+    files = _files_to_collect(early_config) if _HAS_PATHS else []
+    folders = [folder for file in files if any((folder := file.parent / FOLDER / file.stem).glob("*.tape"))]
     if folders or options.dejarun == "record":
         _pin_hash_seed(early_config)
         from dejarun._pytest_plugin import setting_up
 
         setting_up.prepare([] if options.dejarun == "record" else folders, os.path.realpath(early_config.rootpath))
-    yield
+    seal = _seal_imports(early_config, files, bool(folders)) if options.dejarun == "replay" and _HAS_WRAPPERS else None
+    refusals: list[str] = []
+    try:
+        with seal.raised() if seal else nullcontext(refusals) as refusals:
+            yield
+    finally:
+        if refusals:
+            raise pytest.UsageError(refusals[0]) from None
 
 
-def _tape_folders(config: pytest.Config) -> Iterator[Path]:
-    """Those of the test files that are going to be collected."""
+def _seal_imports(config: pytest.Config, files: list[Path], has_tapes: bool) -> Any:
+    """The plugin that does so, if marked tests are going to be replayed."""
+    start, ignored = config.invocation_params.dir, config.known_args_namespace.ignore or ()
+    named = [start / word.partition("::")[0] for word in config.known_args_namespace.file_or_dir]
+    tests = [file for file in files if file in named or any(map(file.match, config.getini("python_files")))]
+    tests = [file for file in tests if not any(file.is_relative_to(start / each) for each in ignored)]
+    if has_tapes or any(b"mark.dejarun" in source_of(file) for file in tests):
+        from dejarun._pytest_plugin import needs
+
+        marked, unmarked = needs.sort(config, tests)
+        if marked:
+            from dejarun._pytest_plugin.imports import ImportSeal
+
+            seal = ImportSeal(os.path.realpath(config.rootpath), marked, needs.imported_by(unmarked, config.rootpath))
+            config.pluginmanager.register(seal, "dejarun-imports")
+            return seal
+    return None
+
+
+def source_of(file: Path) -> bytes:
+    with suppress(OSError):
+        return file.read_bytes()
+    return b""
+
+
+def _files_to_collect(config: pytest.Config) -> list[Path]:
     start = config.invocation_params.dir
     given = [start / word.partition("::")[0] for word in config.known_args_namespace.file_or_dir]
     named = [path for path in given if os.path.exists(path)]
     if not named and start == config.rootpath:
         named = [start / word for word in config.getini("testpaths") if os.path.exists(start / word)]
-    for path in named or [start]:
-        if os.path.isdir(own := path.parent / FOLDER / path.stem):
-            yield own
-        for parent, folders, files in os.walk(path):
-            if FOLDER in folders:
-                beside = (Path(parent, FOLDER, name[:-3]) for name in files if name.endswith(".py"))
-                yield from filter(os.path.isdir, beside)
-            is_searched = "pyvenv.cfg" not in files and "conda-meta" not in folders
-            folders[:] = [name for name in folders if is_searched and name[0] != "." and name not in _NOT_SEARCHED]
+    return [file for path in named or [start] for file in (python_files(path) if path.is_dir() else [path])]
+
+
+def python_files(top: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(top):
+        yield from (Path(parent, name) for name in files if name.endswith(".py"))
+        is_searched = "pyvenv.cfg" not in files and "conda-meta" not in folders
+        folders[:] = [name for name in folders if is_searched and name[0] != "." and name not in _NOT_SEARCHED]
 
 
 def _pin_hash_seed(config: pytest.Config) -> None:

@@ -24,6 +24,12 @@ _PROBLEM = pytest.StashKey[str]()
 _OUTCOME = pytest.StashKey[str]()
 # pytest's own fixtures that call the project's `setup_module`, `setUpClass` and the like.
 _CALL_THE_PROJECT = ("_xunit_", "_unittest_setUpClass_", "_unittest_setup_method_")
+# Their fixtures reach nothing. They run the tests, or stand in for what a tape's own work needs.
+_LEFT_ALONE = frozenset({
+    "_pytest", "anyio", "dejarun", "pyfakefs", "pytest_asyncio", "pytest_cov", "pytest_freezegun", "pytest_freezer",
+    "pytest_httpx", "pytest_mock", "pytest_recording", "pytest_trio", "pytest_vcr", "requests_mock", "respx",
+    "time_machine", "xdist",
+})  # fmt: skip
 
 
 @pytest.hookimpl(wrapper=True)
@@ -57,13 +63,15 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)  # before an async plugin turns the function into a plain one
 def pytest_fixture_setup(fixturedef: Any, request: Any) -> Generator[None, object, object]:
-    """A fixture of a wider scope runs for whichever test comes first, so it has tapes of its own."""
+    """A fixture of a wider scope runs for whichever test comes first, so it has tapes of its own. So has a plugin's."""
     item, function = request._pyfuncitem, fixturedef.func
     if (test := item.stash.get(TEST, None)) is not None and test.finished:
         test = None
-    file = getattr(inspect.unwrap(function), "__globals__", {}).get("__file__")
+    module = getattr(inspect.unwrap(function), "__globals__", {})
+    file, package = module.get("__file__"), str(module.get("__name__")).partition(".")[0]
     is_own = (file and frames.owner_of(file) == frames.USER) or fixturedef.argname.startswith(_CALL_THE_PROJECT)
-    if is_own and fixturedef.scope != "function":
+    is_a_plugins = not is_own and file and package not in _LEFT_ALONE
+    if (is_own or is_a_plugins) if fixturedef.scope != "function" else (is_a_plugins and test is not None):
         _tape_wide_fixture(fixturedef, request, test)
     elif is_own and test is not None:
         fixturedef.func = test.wrap(function)
@@ -73,7 +81,7 @@ def pytest_fixture_setup(fixturedef: Any, request: Any) -> Generator[None, objec
         value = yield
         if fixturedef.argname == "tmp_path_factory":
             item.config.stash[FIXTURES].watch_folders(value)
-        if test is not None and fixturedef.scope != "function":
+        if test is not None and (is_a_plugins or fixturedef.scope != "function"):
             item.config.stash[FIXTURES].note_folders(test.run)
         if test is not None and fixturedef.argname == "tmp_path" and isinstance(value, Path):
             test.note_folder("tmp_path", value)

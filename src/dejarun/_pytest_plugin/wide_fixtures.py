@@ -1,4 +1,4 @@
-"""The project's fixtures of class, module, package and session scope, where marked tests need them.
+"""The project's fixtures of a wider scope than a function, and those of plugins, where marked tests need them.
 
 Such a fixture belongs to no one test, so each part of it (set-up, and each teardown) is a short run of its own. If it
 reached the world, these are kept as tapes in `fixtures/` beside the tests' tapes, named by a token that each test of
@@ -70,6 +70,7 @@ class Instance:
 def _stem(definition: Any, request: Any) -> str:
     """Not from node ids, which change with the root folder. A folder of tapes is of one test file anyway."""
     classes = [node.name for node in request.node.listchain() if isinstance(node, pytest.Class)]
+    classes += [request.node.name] * (definition.scope == "function")
     same_name = request._pyfuncitem._fixtureinfo.name2fixturedefs.get(definition.argname, ())
     overrides = same_name.index(definition) if definition in same_name else 0
     digest = sha256(repr((classes, overrides, request.param_index)).encode()).hexdigest()[:8]
@@ -120,6 +121,7 @@ class WideFixtures:
         self._scratch = self._scratch or _session.make_scratch()
         instance.tapes = Path(self._scratch, str(len(self._recorded)))
         instance.acts = any(each.acts for each in self._active() if each.definition.argname in definition.argnames)
+        instance.folders.update([_folder_of(item)] * (definition.scope == "function"))  # it ends before `after`
         self._recorded.append(instance)
         return instance
 

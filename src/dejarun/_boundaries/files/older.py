@@ -40,6 +40,7 @@ _found: list[weakref.ref[Any]] = []
 _watched: dict[int, ExitStack] = {}  # the id of a file object -> what keeps it alive, and restores it
 _changing = _thread.RLock()
 _running: list[Older] = []
+_has_replayed = False  # then work that a replay left behind may write at any time, and the objects stay changed
 
 
 class _Descriptor(NamedTuple):
@@ -156,7 +157,7 @@ def _fd_of(file: Any) -> int | None:
         return None
 
 
-def _watch(file: Any) -> None:
+def watch(file: Any) -> None:
     """Show the runs each write to a file object, at once, until the last of them has ended."""
     if id(file) in _watched:
         return
@@ -165,12 +166,12 @@ def _watch(file: Any) -> None:
         with suppress(OSError, ValueError):
             undo.callback(file.reconfigure, write_through=file.write_through)
             file.reconfigure(write_through=True)
-        _watch(file.buffer)
+        watch(file.buffer)
     elif isinstance(file, _BUFFERS):
         with suppress(OSError, ValueError, RuntimeError):
             file.flush()
         _override(file, "write", _flushing(file), undo)
-        _watch(file.raw)
+        watch(file.raw)
     elif isinstance(file, io.FileIO):
         for op in ("write", "truncate"):
             _override(file, op, _diverted(file, op), undo)
@@ -222,11 +223,10 @@ def _is_kept_from_a_bystander(fd: int) -> bool:
     """Whether a write by code that is in no run is to be left out. Only a library's own files are still written."""
     if not seal_bystanders.is_sealed():
         return False
-    found = next(filter(None, (older.find(fd) for older in list(_running) if older.run.shadow)), None)
-    if found is None or callers.find(found.name) is callers.Caller.LOG:
-        return found is not None
+    if callers.find("") is callers.Caller.LOG:
+        return True
     if is_the_projects := seal_bystanders.is_sealed(libraries_too=False):
-        seal_bystanders.refuse(f"an attempt to write to {found.name}")
+        seal_bystanders.refuse(f"an attempt to write to {context.call_live(lambda: _path_of(fd))}")
     return is_the_projects
 
 
@@ -286,16 +286,19 @@ class Older:
 
     def watch(self, file: Any) -> None:
         with context.live(), _changing:
-            _watch(file)
+            watch(file)
         self._files.append(file)
 
     def _finish(self) -> None:
+        global _has_replayed
+        _has_replayed |= self.run.shadow is not None
         for file in self._files:  # a method that was looked up before the run began does not flush
             with suppress(OSError, ValueError, RuntimeError):
                 file.flush()
         self._files.clear()
+        self._crossings.clear()
         with context.live(), _changing:
             _running.remove(self)
-            while _watched and not _running:
+            while _watched and not (_running or _has_replayed):
                 with suppress(OSError, ValueError):  # it has been closed
                     _watched.popitem()[1].close()

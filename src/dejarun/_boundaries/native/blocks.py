@@ -46,6 +46,7 @@ def raise_fence(project: str, new_folder: Callable[[], str], remove: Callable[[s
                 folder = new_folder()
                 atexit.register(lambda: _generation == context.generation and remove(folder))
                 _fence = _raised(project, folder)
+                tell("imports", [])
         _has_tried = True
     return _fence is not None and _generation == context.generation
 
@@ -71,10 +72,10 @@ def _captured_streams() -> list[int]:
 
 def tell_what_is_spared() -> None:
     """Tell the watcher which folders may be written."""
-    _tell("throwaway", sorted(seal_bystanders.throwaway))
+    tell("throwaway", sorted(seal_bystanders.throwaway))
 
 
-def _tell(name: str, paths: list[str]) -> None:
+def tell(name: str, paths: list[str]) -> None:
     if _fence is not None and _generation == context.generation:
         with _lock, context.live():
             with open(draft := os.path.join(_fence.folder, f"{name}.new"), "w") as file:
@@ -100,6 +101,7 @@ class Shift:
         self._thread = _thread.get_native_id()
         self._heard = 0
         self._events: list[dict[str, Any]] = []
+        self.in_caches: list[str] = []  # what was refused there, which a library can usually do without
 
     def set(self, on: bool) -> None:
         if _fence is None or _generation != context.generation or on == (self in _shifts):
@@ -109,7 +111,7 @@ class Shift:
         with _lock, context.live():
             if on:
                 tell_what_is_spared()
-                _tell("connections", _connections())
+                tell("connections", _connections())
                 self._heard = _fence.shared.numbers[TOLD]
                 _shifts.append(self)
             else:
@@ -125,7 +127,8 @@ class Shift:
             with open(os.path.join(fence.folder, "events"), "rb") as file:
                 events = map(json.loads, os.pread(file.fileno(), self._heard - start, start).splitlines())
             others = {shift._thread for shift in _shifts} - {self._thread}
-            self._events += [event for event in events if event["thread"] not in others]
+            for event in (event for event in events if event["thread"] not in others):
+                self.in_caches.append(event["what"]) if event["event"] == "cache" else self._events.append(event)
 
     def refused(self) -> tuple[str, list[Frame]] | None:
         """The first thing that native code was refused, and the frames that asked for it."""

@@ -1,10 +1,13 @@
-"""What stands in for the kernel where it cannot stop native code: the tape, and the calls that `ctypes` names."""
+"""What stands in for the kernel where it cannot stop native code: the tape, and the functions that libraries name."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
-from dejarun._engine import context, seal
+from dejarun._engine import context, frames, native_modules, seal
 from dejarun._errors import DejarunError
 from dejarun._tape.records import NATIVE, NATIVE_FILES, NATIVE_WRITTEN
 
@@ -16,12 +19,16 @@ _BY_NATIVE_CODE = ", made by native code"
 # Functions of the C library that reach the world by themselves.
 _ACTS = frozenset({
     "connect", "sendto", "system", "popen", "execv", "execve", "execvp", "posix_spawn", "posix_spawnp", "creat",
-    "unlink", "remove", "rename", "mkdir", "rmdir", "truncate",
+    "unlink", "remove", "rename", "mkdir", "rmdir", "truncate", "open", "open64", "openat", "fopen",
 })  # fmt: skip
+_unwatched: list[Player] = []  # the replays that are under way, of tapes that cannot show what native code did
 
 
 def refuse_native_io(player: Player, fences: dict[str, str]) -> None:
-    """Raise `DejarunError` if the tape shows native code doing what these fences would let it do again."""
+    """Raise `DejarunError` if the tape shows native code doing what these fences would let it do again.
+
+    If the recording was not watched, native code that is able to do such things may not be loaded.
+    """
     if "all" in player.changes.live:
         return
     shown = []
@@ -37,6 +44,61 @@ def refuse_native_io(player: Player, fences: dict[str, str]) -> None:
             f"the tape was not replayed. It shows {shown[0]}, and here the kernel has no fence to keep that from "
             f"really happening again. Replay it on Linux 5.19 or later, or {WRAP} and record again."
         )
+    if "hook" in fences.values() and not player.facts(NATIVE).get("watched"):
+        for name in native_modules.loaded():
+            if problem := _objection(player, name, sys.modules[name].__file__):
+                raise problem
+        _judge_later_loads()
+        _unwatched.append(player)
+        player.at_finish(partial(_unwatched.remove, player))
+
+
+def _objection(player: Player, name: str, file: Any) -> DejarunError | None:
+    package = name.partition(".")[0]
+    if native_modules.is_known(name) or package in player.settings.harmless_native:
+        return None
+    with context.live():
+        from dejarun._native.symbols import why_it_may_act
+
+        if (why := why_it_may_act(file)) is None:
+            return None
+    return DejarunError(
+        f"the replay was stopped. The native code of {package} may connect, start programs or write files ({why}). "
+        "Its recording was not watched, and here the kernel has no fence to keep that from really happening again. "
+        "Replay it on Linux 5.19 or later. Or, if the program does none of that with it outside boundaries, put "
+        f'harmless_native = ["{package}"] under [tool.dejarun] in pyproject.toml.'
+    )
+
+
+@cache
+def _judge_later_loads() -> None:
+    from dejarun._boundaries._importing import when_imported
+    from dejarun._boundaries.traffic import announce
+
+    def judge(previous: Callable[..., None] | None, is_an_import: bool, name: Any, file: Any = None, *_: Any) -> None:
+        if previous is not None:
+            previous(name, file, *_)
+        loader: Any = native_modules.is_one(name, file) and name if is_an_import else _loader_of(name)
+        for player in list(_unwatched) if loader and not context.LIVE.get() else ():
+            if problem := _objection(player, loader, file or name):
+                player.problem = player.problem or problem
+                raise player.diverged([str(problem)])
+
+    seal.watch("import", partial(judge, seal._HANDLERS.get("import"), True))
+    seal.watch("ctypes.dlopen", partial(judge, None, False))
+    notice_c_calls()
+    for name in ("_dbm", "_gdbm"):
+        when_imported(name, lambda module: announce(module, "open", lambda path: f"the dbm file {path}"))
+
+
+def _loader_of(path: object) -> str | None:
+    """The package that loads a library with `ctypes`. None for the C library, whose functions are judged by name."""
+    frame, name = sys._getframe(3), str(path).rpartition("/")[2]
+    while frame.f_globals.get("__name__") == "ctypes" and frame.f_back is not None:
+        frame = frame.f_back
+    if not path or frames.owner(frame) < frames.LIBRARY or name.startswith(("libc.", "libm.", "libSystem.")):
+        return None
+    return name if frames.owner(frame) == frames.USER else str(frame.f_globals.get("__name__"))
 
 
 def notice_c_calls() -> None:

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from dejarun._boundaries._patching import wrap
 from dejarun._boundaries.postgres import columns
-from dejarun._engine import context
+from dejarun._engine import context, seal
 from dejarun._engine.context import here
 from dejarun._engine.hidden_edits import SETTING
 from dejarun._engine.run import Lane
@@ -377,6 +377,8 @@ def cut(
 
     def called(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if (lane := here()) is None and not locate(self)[0].hollow:
+            if name.startswith("execute") and args:
+                seal.executing(args[0])
             return real(self, *args, **kwargs)
         return now(crossed(lane, self, args, kwargs))
 

@@ -1,0 +1,134 @@
+"""Keeps the project's modules from acting as pytest imports them, where only marked tests need them.
+
+An import is on no tape. So it may make clients, open files and read, and is refused what a replay would do twice.
+"""
+
+from __future__ import annotations
+
+import builtins
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from functools import partial
+from types import FrameType
+from typing import Any
+
+import pytest
+
+from dejarun import _boundaries, _session
+from dejarun._boundaries import earlier
+from dejarun._boundaries._importing import when_imported
+from dejarun._boundaries.files import callers, older
+from dejarun._boundaries.native import blocks
+from dejarun._engine import context, frames, seal, seal_bystanders
+from dejarun._engine.paths import Paths
+
+_CURE = (
+    "Marked tests need this import, which is on no tape, so each replay would do that again. Move the call into a "
+    "fixture, or under `if __name__ == '__main__':`, and run `pytest --dejarun=record`."
+)
+_LOOK_AFTER_THEMSELVES = ("platform", "ctypes.util", "uuid", "multiprocessing.")
+_ONLY_ASKS = re.compile(r"(\S*/)?git (rev-parse|describe|status)( \S+)*|\S+ --version").fullmatch
+_CHANGES_DATA = re.compile(
+    r"(^|;|\)|\bas\s*\()\s*(insert|replace|update|delete|merge|truncate|drop|alter)\s", re.IGNORECASE
+).search
+
+
+def _watch_statements(psycopg: Any) -> None:
+    if convert := getattr(psycopg.Cursor, "_convert_query", None):
+        psycopg.Cursor._convert_query = lambda self, sql, *rest: seal.executing(sql) or convert(self, sql, *rest)  # type: ignore[func-returns-value]
+
+
+class ImportSeal:
+    """A plugin. `marked` has the files with marked tests, and `shared` those that unmarked tests import."""
+
+    def __init__(self, project: str, marked: set[str], shared: set[str]) -> None:
+        self._paths, self._marked, self._shared = Paths(project), marked, shared
+        self._refusals: list[str] = []
+        _boundaries.install()
+        earlier.patch_once()
+        seal.install()
+        blocks.raise_before_threads(project, _session.make_scratch, _session.remove_scratch)
+        tempfile.gettempdir()  # the first call writes a file, to try the folder
+        for event in ("tempfile.mkdtemp", "tempfile.mkstemp"):
+            seal.watch(event, self._on_temporary)
+        when_imported("psycopg", _watch_statements)
+        patch: Any = builtins.open
+        patch.call = partial(self._open, patch.call)
+
+    @contextmanager
+    def raised(self) -> Iterator[list[str]]:
+        """Gives what was refused, even if the module swallowed the error."""
+        self._refusals, previous, seal_bystanders.imports = [], seal_bystanders.imports, self
+        blocks.tell("imports", ["", *self._shared])
+        (shift := blocks.Shift()).set(True)
+        try:
+            yield (refusals := self._refusals)
+        finally:
+            shift.set(False)
+            seal_bystanders.imports = previous
+            blocks.tell("imports", [])
+            if (refused := shift.refused()) is not None:
+                refusals.append(f"dejarun refused {refused[0]}, made by native code at import. {_CURE}")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
+        with self.raised() as refusals:
+            report = yield
+        if refusals:
+            report.outcome, report.longrepr, report.result = "failed", refusals[0], []
+            collector.config.option.continue_on_collection_errors = True
+            is_left_out = isinstance(collector, pytest.Module) and os.path.realpath(collector.path) not in self._marked
+            if is_left_out and collector.config.option.markexpr == "dejarun":
+                report.outcome, report.longrepr = "skipped", (str(collector.path), 1, refusals[0])
+        return report
+
+    def is_sealed(self) -> bool:
+        """Whether the import that is under way is the project's, and no unmarked test's."""
+        frame: FrameType | None = sys._getframe(1)
+        is_found = False
+        while frame is not None:
+            name = str(frame.f_globals.get("__name__"))
+            is_a_module = frame.f_code.co_name == "<module>" and frame.f_code.co_filename[:1] != "<"
+            if is_a_module and name != "__main__" and frames.owner(frame) == frames.USER:
+                if context.call_live(partial(os.path.realpath, frame.f_code.co_filename)) in self._shared:
+                    return False
+                is_found = True
+            elif not is_found and (is_a_module or name.startswith(_LOOK_AFTER_THEMSELVES)):
+                return False
+            frame = frame.f_back
+        return is_found
+
+    def allows(self, verb: str, subject: Any) -> bool:
+        if verb == "start":
+            return isinstance(subject, list | tuple) and bool(_ONLY_ASKS(" ".join(map(os.fsdecode, subject))))
+        if verb == "send":
+            return bytes(subject[:8]).startswith((b"GET ", b"HEAD ", b"CONNECT "))
+        if verb == "execute":
+            return not _CHANGES_DATA(subject.decode(errors="replace") if isinstance(subject, bytes) else str(subject))
+        is_housekeeping = not callers.is_program(callers.find(self._paths.portable(subject)))
+        return is_housekeeping or verb in ("make the folder", "open the database")
+
+    def refuse(self, what: str) -> str:
+        self._refusals.append(f"dejarun refused {what} ({frames.site(self._paths)}). {_CURE}")
+        return self._refusals[-1]
+
+    def _on_temporary(self, path: str | bytes) -> None:
+        if seal_bystanders.imports is self and not os.path.lexists(path):
+            seal_bystanders.temporary.add(os.path.realpath(os.fsdecode(path)))
+
+    def _open(self, real: Any, file: Any, mode: Any = "r", *args: Any, **kwargs: Any) -> Any:
+        """Opening a file to add to it changes nothing, until it is written. A log is not emptied."""
+        is_for_writing = isinstance(file, str | os.PathLike) and set(str(mode)) & set("wa+")
+        if seal_bystanders.imports is self and is_for_writing and seal_bystanders.is_sealed():
+            path = os.path.realpath(file)
+            caller = callers.find(self._paths.portable(path))
+            is_held = caller is callers.Caller.LOG or (callers.is_program(caller) and "w" not in mode)
+            if is_held and not (seal_bystanders.is_temporary(path) or path.startswith(("/dev/", "/proc/"))):
+                with context.live():
+                    older.watch(opened := real(file, mode.replace("w", "a"), *args, **kwargs))
+                return opened
+        return real(file, mode, *args, **kwargs)
