@@ -3,6 +3,7 @@
 import base64
 import bz2
 import io
+import json
 import lzma
 import os
 import random
@@ -91,3 +92,16 @@ def test_what_a_full_disk_left_fails_nothing_and_is_collected(project):
         done = project.dejarun(*command, env={"DEJARUN_RETAIN_DAYS": 30})
         assert done.code == 0, done.stdout + done.stderr
     assert tapes(project) == [".dejarun/whole.tape"]
+
+
+@pytest.mark.parametrize(
+    ("text", "sought", "is_there"),
+    [
+        ("Hauptstraße — 5", "STRASSE", True),
+        ("é Ann Lee", "ann lee", True),
+        ("Jose\u0301 M", "Jose", False),
+        ("aéb", "a?b", False),
+    ],
+)
+def test_an_ascii_text_is_sought_among_other_characters(text, sought, is_there):
+    assert Search(sought).in_data(json.dumps({"said": f'"{text}"\n'}).encode()) is is_there

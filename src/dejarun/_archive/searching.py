@@ -5,6 +5,7 @@ from __future__ import annotations
 import binascii
 import codecs
 import html
+import json
 import re
 import string
 import unicodedata
@@ -24,10 +25,15 @@ Path = tuple[object, ...]
 BASE64 = re.compile(r"[A-Za-z0-9+/_-]{6,}(?:(?:\r?\n|\\+(?:r\\+)?n|\\+/)[A-Za-z0-9+/_-]+)*={0,2}")
 # In a stream of events: a JSON field's name and its string, or a line of data that is not JSON.
 FIELD = re.compile(r'"([^"\\\n]{1,80})"\s*:\s*"((?:[^"\\\n]|\\.)*)"|^(data): ?(?![{\[ ]["{\[\]}])"?(.*?)"?\r?$', re.M)
+_JSON_FIELD = re.compile(FIELD.pattern.partition("|^(data)")[0])  # with one first character, it is much faster
+_PERCENT, _ENTITY = re.compile(r"%[0-9a-fA-F]{2}"), re.compile(r"&(?:#|\w\w)")
 _ESCAPE = re.compile(
     r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2}(?:\\x[0-9a-fA-F]{2})*)|U(00[01][0-9a-fA-F]{5})|(.))", re.S
 )
 _SHORT_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f"}
+_FOLD_TO_ASCII = (
+    "\xdf\u0130\u0149\u017f\u01f0\u1e96\u1e97\u1e98\u1e99\u1e9a\u1e9e\ufb00\ufb01\ufb02\ufb03\ufb04\ufb05\ufb06"
+)
 _DEEPEST = 5
 _EDGE = 256  # characters: as much as a text is taken to span, however it is escaped
 _SHORTEST_TEXT, _SHORTEST_LINE = 12, 60  # in binary data; of base64 that is broken into lines
@@ -38,8 +44,13 @@ _TAG = re.compile(r"<[^<>]*>")
 _ESCAPED_BREAK = re.compile(rb"\\+[rn]")
 
 
-def _folded(text: str) -> str:
-    return text.casefold() if text.isascii() else unicodedata.normalize("NFC", text).casefold()
+def _folded(text: str, for_ascii: bool = False) -> str:
+    """Without case. If only ASCII will be sought in it, other characters become `?`, which is much faster."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text)
+        if for_ascii and not any(map(text.__contains__, _FOLD_TO_ASCII)):
+            return text.encode("ascii", "replace").lower().decode()
+    return text.casefold()
 
 
 def leaves(data: Data, path: Path = ()) -> Iterator[tuple[Path, str | bytes | int | float]]:
@@ -114,6 +125,8 @@ def _unescaped(text: str) -> str:
 
     # The commonest escapes go first, since a call for each is slow. Until then `\u005c` holds a backslash's place.
     text = text.replace("\\\\", "\\u005c").replace("\\n", "\n").replace('\\"', '"')
+    with suppress(ValueError):  # JSON's own escapes
+        return str(json.loads('"' + text.replace('"', '\\"') + '"', strict=False)) if "\\" in text else text
     return _ESCAPE.sub(character, text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
@@ -125,6 +138,7 @@ def _mask(kept: bytes) -> bytes:
 _PRINTABLE = bytes([*b"\t\r\n", *range(32, 127)])
 _IS_PRINTABLE, _MAY_BE_TEXT = _mask(_PRINTABLE), _mask(_PRINTABLE + bytes(range(128, 256)))
 _IS_BASE64 = _mask(string.ascii_letters.encode() + b"0123456789+/_-")
+_CAPITALS = bytes(b"A"[0] if byte in string.ascii_uppercase.encode() else _IS_BASE64[byte] for byte in range(256))
 _BASE64_BYTES = re.compile(BASE64.pattern.replace("{6,}", "+").encode())
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
@@ -165,7 +179,8 @@ class Search:
     def __init__(self, text: str) -> None:
         self.unreadable: set[str] = set()
         self._text, self._patterns = _folded(text), _patterns(text)
-        self._shortest = len(text.encode(errors="replace")) * 4 // 3
+        shortest = min(max(len(text.encode(errors="replace")) * 4 // 3, 4), _SHORTEST_LINE)
+        self._run = re.compile(rb"A[Aa]*+(?<=[Aa]{%d})" % shortest)  # in a mask: one that is long, and has a capital
         self._seen: set[int] = set()  # the hashes of long values that do not hold it; a history is resent often
 
     def in_tape(self, recording: Recording) -> bool:
@@ -205,7 +220,8 @@ class Search:
         return depth <= _DEEPEST and any(self._within(part, depth + 1) for part in contents(data, self.unreadable.add))
 
     def _in_text(self, text: str, depth: int) -> bool:
-        if self._text in (folded := _folded(text)) or (" " in self._text and self._text in folded.replace("+", " ")):
+        folded = _folded(text, for_ascii=self._text.isascii() and "?" not in self._text)
+        if self._text in folded or (" " in self._text and self._text in folded.replace("+", " ")):
             return True
         if depth >= _DEEPEST:
             return False
@@ -216,15 +232,15 @@ class Search:
     def _split_off_base64(self, text: str) -> tuple[str, list[bytes]]:
         """The text, and its runs of base64. It loses the middle of each long run, which would slow its readings."""
         data = text.encode(errors="surrogatepass")
-        mask, seed = data.translate(_IS_BASE64), b"a" * min(max(self._shortest, 4), _SHORTEST_LINE)
+        mask = data.translate(_CAPITALS)
         kept, runs, end, done = [], [], 0, 0
-        while (start := mask.find(seed, end)) >= 0:
+        while found := self._run.search(mask, end):
+            start = max(mask.rfind(b"\0", end, found.start()) + 1, end)
             end = _BASE64_BYTES.match(data, start).end()  # type: ignore[union-attr]
-            if not (run := data[start:end]).isdigit() and not run.islower():
-                runs.append(run)
-                if len(run) > 4 * _EDGE:
-                    kept.append(data[done : start + _EDGE])
-                    done = end - _EDGE
+            runs.append(data[start:end])
+            if end - start > 4 * _EDGE:
+                kept.append(data[done : start + _EDGE])
+                done = end - _EDGE
         return (b" ".join([*kept, data[done:]]).decode(errors="surrogatepass") if kept else text), runs
 
     def _decoded(self, runs: list[bytes]) -> Iterator[bytes]:
@@ -251,14 +267,14 @@ class Search:
 def _readings(text: str) -> Iterator[str]:
     if "\\" in text:
         yield _unescaped(text)
-    if "%" in text and (plain := unquote(text)) != text:
+    if _PERCENT.search(text) and (plain := unquote(text)) != text:
         yield plain
-    if "&" in text and (plain := html.unescape(text)) != text:
+    if _ENTITY.search(text) and (plain := html.unescape(text)) != text:
         yield plain
     if "</" in text:  # a word processor cuts a word wherever it was edited
         yield _TAG.sub("", text)
     if "\n" in text:
         fields = defaultdict(list)
-        for found in FIELD.finditer(text):
-            fields[found[1]].append(found[2] or found[4] or "")
+        for found in (FIELD if "data:" in text else _JSON_FIELD).finditer(text):
+            fields[found[1]].append(found[found.lastindex or 0])
         yield from ("".join(pieces) for pieces in fields.values() if len(pieces) > 1)
