@@ -288,3 +288,9 @@ send(open("../outside/note").read()), send("{S[::-1]}")
 ask("?signature=" + hashlib.sha256(b"order").hexdigest())
 """)
     assert "random draws" not in runs[0].stderr
+
+
+def test_a_bomb_is_unpacked_only_so_far(redactor, monkeypatch):
+    monkeypatch.setattr("dejarun._tape.repacking.MOST_PACKED", 1 << 20)
+    bomb = gzip.compress(bytes(8 << 20))
+    assert redactor.data(bomb) == bomb and "more than 1 MiB was not searched" in "".join(redactor.traces.notes)

@@ -96,7 +96,6 @@ class Recorder(Run):
             self._sweeper = self._sweeper or Sweeper(self.redactor, self._swept, self._locate)
         sweeper = self._sweeper
         if (final or sweeper.is_due()) and self._write_values(writer):
-            had_own = bool(sweeper.staying)
             try:
                 sweeper.sweep(writer, self.is_sealed, final)
             except Exception as error:
@@ -105,11 +104,6 @@ class Recorder(Run):
             self._swept = sweeper.mark
             if sweeper.found:
                 self._found_late(sweeper.found)
-            if sweeper.staying and not had_own:
-                self.warn(
-                    "the tape holds a secret that the program computed, and used before it was known as one. "
-                    "Give it through a variable that ends in _SECRET, and record again."
-                )
 
     def _locate(self, secret: bytes) -> tuple[str, Data] | None:
         from dejarun._engine import own_secrets

@@ -63,7 +63,6 @@ class Sweeper:
         self.mark, self._locate = mark, locate
         self.found: set[bytes] = set()
         self.of_set_up: set[bytes] = set()
-        self.staying = ()  # no secret is left on a tape for the sake of its replay
         self.is_for_set_up = False
         self._redactor = redactor
         self._redrawn: set[bytes] = set()
