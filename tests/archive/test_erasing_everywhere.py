@@ -104,4 +104,4 @@ def test_what_a_full_disk_left_fails_nothing_and_is_collected(project):
     ],
 )
 def test_an_ascii_text_is_sought_among_other_characters(text, sought, is_there):
-    assert Search(sought).in_data(json.dumps({"said": f'"{text}"\n'}).encode()) is is_there
+    assert Search(sought).in_data(json.dumps({"said": f'"{text}"\n'}, ensure_ascii=is_there).encode()) is is_there
