@@ -21,7 +21,7 @@ from support.service import Service, rows
 from support.world import World
 
 from dejarun import _cli
-from dejarun._providers import composing
+from dejarun._providers import write_reply
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -79,7 +79,7 @@ def serve_model(world, *amounts):
             value = {"tool_calls": [{"name": "check_stock", "arguments": order}]}
         elif len(messages) == 3 and json.loads(value)["left"]:
             value = {"tool_calls": [{"name": "refund", "arguments": order | {"amount": next(amounts, 5)}}]}
-        return json.loads(composing.reply(request.path, request.body, value)[1][0])
+        return json.loads(write_reply.reply(request.path, request.body, value)[1][0])
 
 
 @pytest.fixture(scope="module")
@@ -246,7 +246,7 @@ def test_a_page_works_as_it_says(page, template, project, world, request):
 def test_the_lines_that_are_not_run_exist_and_parse(monkeypatch):
     lines = [line for page in PAGES for kind, block in examples(page) if kind == "sh" for line in block.splitlines()]
     for name in _cli.COMMANDS:
-        monkeypatch.setattr(import_module(f"dejarun._cli.{name}"), "run", lambda args: 0)
+        monkeypatch.setattr(import_module(f"dejarun._cli.commands.{name}"), "run", lambda args: 0)
     for pattern in NOT_RUN:
         matching = [line for line in lines if re.search(pattern, line)]
         assert matching, pattern

@@ -12,15 +12,15 @@ PACKAGE = Path(dejarun.__file__).parent
 # From the top down. A part may import those in its own row, and those below.
 ROWS = [
     ("__main__", "_cli", "_viewer", "_pytest_plugin"),
-    ("_experiments", "_archive", "_exchange"),
+    ("_experiments", "_store", "_formats"),
     ("_launch",),
-    ("__init__", "_api", "_session", "_surroundings", "_service"),
-    ("_boundaries",),
-    ("_native",),
-    ("_engine", "_analysis"),
+    ("__init__", "_api", "_session", "_service"),
+    ("_debugger", "_boundaries", "_seal", "_fork", "_native", "_patching"),
+    ("_engine", "_analysis", "_kinds"),
     ("_providers",),
-    ("_tape",),
-    ("_settings", "_errors"),
+    ("_tape", "_redaction"),
+    ("_values", "_zstd"),
+    ("_settings", "_errors", "_patterns"),
 ]
 DEPTH = {part: depth for depth, row in enumerate(ROWS) for part in row}
 DEPENDENCIES = {"msgpack", "pathspec", "zstandard"}
@@ -53,11 +53,11 @@ def test_imports_point_downward():
 
 def test_only_boundaries_know_other_libraries():
     known = sys.stdlib_module_names | DEPENDENCIES | {"dejarun", "_typeshed"}
-    others = [file for file in FILES if part_of(file) != "_boundaries"]
+    others = [file for file in FILES if part_of(file) not in ("_boundaries", "_debugger", "_seal", "_service")]
     foreign = {(part_of(file), name[0]) for file in others for name in imports(file) if name[0] not in known}
     of_experiments = {("_experiments", name) for name in ("dask", "distributed", "scipy", "urllib3")}
-    of_the_store = {("_archive", "obstore"), ("_tape", "cryptography")}
-    assert foreign <= {*of_the_store, ("_exchange", "yaml"), ("_pytest_plugin", "pytest"), *of_experiments}
+    of_the_store = {("_store", "obstore"), ("_tape", "cryptography")}
+    assert foreign <= {*of_the_store, ("_formats", "yaml"), ("_pytest_plugin", "pytest"), *of_experiments}
 
 
 @pytest.mark.parametrize("command", [["--help"], ["record", "--help"], ["replay", "--help"]])

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from dejarun._engine import seal_kernel
+from dejarun._seal import kernel
 
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")
 NET = """
@@ -266,7 +266,7 @@ def test_an_older_thread_is_sealed_from_marked_tests_only(project, world):
     assert "was refused a socket connection" in passes(project).stdout and world.hits == 3
 
 
-@pytest.mark.skipif(not seal_kernel.can_ask_a_watcher(), reason="needs seccomp's listener")
+@pytest.mark.skipif(not kernel.can_ask_a_watcher(), reason="needs seccomp's listener")
 @pytest.mark.slow
 def test_native_code_changes_only_temporary_files_in_a_marked_test(project):
     project.write(
@@ -311,7 +311,7 @@ AT_IMPORT = {
     "act", [pytest.param(act, marks=[pytest.mark.slow] * (act not in ("post", "append"))) for act in AT_IMPORT]
 )
 def test_an_effect_at_import_is_refused_and_other_tests_still_run(project, world, act):
-    if act == "native" and not seal_kernel.can_ask_a_watcher():
+    if act == "native" and not kernel.can_ask_a_watcher():
         pytest.skip("needs seccomp's listener")
     ledger = project.write("ledger", "")
     project.write("shop.py", "import net\n" + AT_IMPORT[act])

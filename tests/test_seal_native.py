@@ -8,10 +8,10 @@ import sysconfig
 import pytest
 from support.project import DEJARUN
 
-from dejarun._engine import seal_kernel
 from dejarun._native.symbols import why_it_may_act
+from dejarun._seal import kernel
 
-watched = pytest.mark.skipif(not seal_kernel.can_ask_a_watcher(), reason="needs seccomp's listener")
+watched = pytest.mark.skipif(not kernel.can_ask_a_watcher(), reason="needs seccomp's listener")
 NATIVE = """
 import ctypes, os, struct, sys
 libc = ctypes.CDLL(None)
@@ -202,7 +202,7 @@ def test_without_a_fence_a_replay_claims_nothing_of_native_code(project):
     assert replayed.code == 0 and "is not known" in replayed.stderr and "nothing was called" not in replayed.stderr
 
 
-LIKE_MACOS = "import types, dejarun._engine.seal_kernel as k; k.sys = types.SimpleNamespace(platform='darwin')"
+LIKE_MACOS = "import types, dejarun._seal.kernel as k; k.sys = types.SimpleNamespace(platform='darwin')"
 
 
 def like_macos(project):

@@ -7,7 +7,7 @@ import sys
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from dejarun._engine import context, frames
+from dejarun._engine import callers, context
 from dejarun._errors import DejarunError, Divergence, say
 
 if TYPE_CHECKING:
@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 
     from dejarun._analysis import Tape
     from dejarun._analysis.diff import Diff
-    from dejarun._boundaries.debugging.stops import Stops
-    from dejarun._engine.player import Player
-    from dejarun._engine.recorder import Recorder
+    from dejarun._debugger.stops import Stops
+    from dejarun._engine.record.recorder import Recorder
+    from dejarun._engine.replay.player import Player
     from dejarun._engine.run import Lane, Run
 
 F = TypeVar("F")
@@ -29,9 +29,9 @@ def boundary(function: F) -> F:
     It is for code that reaches the world in a way that dejarun does not capture. Calls are matched by name and
     arguments; a method's `self` counts by its class alone. Outside a run the function is simply called.
     """
-    from dejarun._boundaries import functions
+    from dejarun._boundaries.functions import marked
 
-    wrapped: F = functions.wrap(function)
+    wrapped: F = marked.wrap(function)
     return wrapped
 
 
@@ -40,7 +40,7 @@ def tool(function: F | None = None, /, *, name: str | None = None) -> Any:
 
     Write `@tool`, or `@tool(name="that name")`. Outside a run the function is simply called.
     """
-    from dejarun._boundaries.tools import declared
+    from dejarun._boundaries.functions.tools import declared
 
     if function is None:
         return lambda function: declared.wrap(function, name=name)
@@ -61,9 +61,9 @@ def diff(a: Tape | str | os.PathLike[str], b: Tape | str | os.PathLike[str], lev
 def note(name: str, /, **values: object) -> None:
     """Put a step on the tape for people to read. A replay does not mind notes being added, changed or removed."""
     if (lane := context.here()) is not None:
-        from dejarun._boundaries import functions
+        from dejarun._boundaries.functions import marked
 
-        functions.note(lane, name, values)
+        marked.note(lane, name, values)
 
 
 def label(**labels: object) -> None:
@@ -95,9 +95,9 @@ def install(*, each: str, keep: str = "all", sample: float = 0.0, labels: Mappin
     Raises:
         DejarunError: There is no such target, an argument is wrong, or the store cannot be written.
     """
-    from dejarun import _session
+    from dejarun._session import lifecycle
 
-    if not _session.is_switched_off():
+    if not lifecycle.is_switched_off():
         from dejarun._service import starting
 
         starting.install(each, keep, sample, {key: str(value) for key, value in (labels or {}).items()})
@@ -159,12 +159,12 @@ class _Block(ABC):
             raise DejarunError("this block has been entered before. Call `record` or `replay` again.")
         self._used = True
         self._start()
-        self._frame = frames.user_frame()
-        frames.block_frames.append(self._frame)
+        self._frame = callers.user_frame()
+        callers.block_frames.append(self._frame)
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        frames.block_frames.remove(self._frame)
+        callers.block_frames.remove(self._frame)
         self._frame = None
         self._finish(error)
 
@@ -175,15 +175,15 @@ class _Block(ABC):
         self.__exit__(_type, error, _traceback)
 
     def _enter(self, run: Run) -> None:
-        from dejarun import _session
+        from dejarun._session import lifecycle
 
         with context.live():
-            from dejarun._boundaries import earlier
-            from dejarun._engine import seal_bystanders
+            from dejarun._boundaries.concurrency import preexisting
+            from dejarun._seal import bystanders
 
-            _session.prepare(run)
-            earlier.guard(run)
-        seal_bystanders.excuse_caller()
+            lifecycle.prepare(run)
+            preexisting.guard(run)
+        bystanders.excuse_caller()
         self._previous = context.enter(run.root)
 
     @abstractmethod
@@ -202,39 +202,40 @@ class RecordBlock(_Block):
         if context.here() is not None:
             say(f"{self.path} is not written: this block is part of the run around it")
             return
-        from dejarun import _session, _settings, _surroundings
+        from dejarun import _settings
+        from dejarun._session import lifecycle, process_info
         from dejarun._tape import store
 
         with context.live():
             project = self.project or _settings.find_project()
-            if _session.check_output(self.path):
+            if lifecycle.check_output(self.path):
                 say(f"replacing the tape {self.path}")
             seed = os.environ.get("PYTHONHASHSEED", "")
             header = {"id": store.new_id(), "command": sys.orig_argv, "block": True, "labels": {}}
-            header |= {"hash_seed": seed if seed.isdigit() else None, **_surroundings.revision(project), **self.header}
+            header |= {"hash_seed": seed if seed.isdigit() else None, **process_info.revision(project), **self.header}
             self._file = os.path.abspath(self.path)
-            self._recorder = _session.start_recording(self._file, project, header)
+            self._recorder = lifecycle.start_recording(self._file, project, header)
             self._pid = os.getpid()
         self._enter(self._recorder)
 
     def _finish(self, error: BaseException | None) -> None:
         if (recorder := self._recorder) is None:
             return
-        from dejarun import _session
+        from dejarun._session import lifecycle
 
         with context.live():
             if os.getpid() != self._pid:  # a forked child leaves the block too
                 return
         try:
-            code, exception = _session.ending(error)
-            _session.finish_recording(recorder, exception, code)
+            code, exception = lifecycle.ending(error)
+            lifecycle.finish_recording(recorder, exception, code)
         finally:
             context.enter(self._previous)
         with context.live():
-            _session.sign(self._file, recorder.paths.project, recorder.settings)
+            lifecycle.sign(self._file, recorder.paths.project, recorder.settings)
         uncaptured = list(recorder.facts("uncaptured").values())
         if (recorder.problem or uncaptured) and not self.is_quiet:
-            say(_session.recording_summary(self.path, recorder.steps, recorder.problem, uncaptured))
+            say(lifecycle.recording_summary(self.path, recorder.steps, recorder.problem, uncaptured))
 
 
 class ReplayBlock(_Block):
@@ -260,21 +261,22 @@ class ReplayBlock(_Block):
 
     def _start(self) -> None:
         with context.live():
-            from dejarun import _session, _settings
-            from dejarun._engine import leftovers
+            from dejarun import _settings
+            from dejarun._seal import leftovers
+            from dejarun._session import lifecycle
 
-            self._shadow = _session.make_scratch()
+            self._shadow = lifecycle.make_scratch()
             try:
                 self._start_player(self.project or _settings.find_project())
                 leftovers.fence_at_finish(self._player, are_shared=self.is_set_up)
-                _session.prepare(self._player)
+                lifecycle.prepare(self._player)
                 self._fence_native_code()
                 if self.is_set_up:
                     vars(self._player).update(output=lambda data: None, ended=lambda *ending: None)
                 if self._break is not None:
                     self._stops().plan(self._break)
             except BaseException:
-                _session.remove_scratch(self._shadow)
+                lifecycle.remove_scratch(self._shadow)
                 raise
         self._enter(self._player)
         self.seal_the_rest(True)
@@ -282,20 +284,20 @@ class ReplayBlock(_Block):
     def seal_the_rest(self, on: bool) -> None:
         """Seal, or let go of, what may work for the block from outside its lanes."""
         with context.live():
-            from dejarun._engine import seal_bystanders
+            from dejarun._seal import bystanders
 
         if on != self._is_sealing and "all" not in self._player.changes.live:
             self._is_sealing = on
             self._shift.set(on)
-            (seal_bystanders.replays.append if on else seal_bystanders.replays.remove)(self._player)
+            (bystanders.replays.append if on else bystanders.replays.remove)(self._player)
 
     def _fence_native_code(self) -> None:
-        from dejarun import _session
         from dejarun._boundaries.native import blocks, unfenced
-        from dejarun._engine.likely_causes import NativeCalls
+        from dejarun._engine.replay.likely_causes import NativeCalls
+        from dejarun._session import lifecycle
 
         player, self._shift = self._player, blocks.Shift()
-        is_fenced = blocks.raise_fence(player.paths.project, _session.make_scratch, _session.remove_scratch)
+        is_fenced = blocks.raise_fence(player.paths.project, lifecycle.make_scratch, lifecycle.remove_scratch)
         if not is_fenced and context.process_lane() is None:  # else the run around it has seen to that
             unfenced.refuse_native_io(player, {"files": "hook", "network": "hook"})
         player.state(NativeCalls).collect = lambda: self._shift.explain(player)
@@ -308,52 +310,52 @@ class ReplayBlock(_Block):
             self._player.drift(f"native code was refused {self._shift.in_caches.pop()}")
 
     def _start_player(self, project: str) -> None:
-        from dejarun import _session, _surroundings
-        from dejarun._engine import requested
+        from dejarun._fork import validate
+        from dejarun._session import lifecycle, process_info
         from dejarun._tape import store
 
         if self._break is not None:
-            from dejarun._boundaries.debugging import targets
+            from dejarun._debugger import targets
 
             self._break = targets.resolve(open(self.path), self._break, "break_")
-        changes = requested.resolve(open(self.path), **self._changes)._asdict() if self._changes else {}
-        self._player, _ = _session.start_replay(self.path, project, self._shadow, changes)
+        changes = validate.resolve(open(self.path), **self._changes)._asdict() if self._changes else {}
+        self._player, _ = lifecycle.start_replay(self.path, project, self._shadow, changes)
         if self._output or self._player.changes.is_fork:
             run_id = store.new_id()
-            if self._output and _session.check_output(self._output):
+            if self._output and lifecycle.check_output(self._output):
                 say(f"replacing the tape {self._output}")
             self._output = os.path.abspath(self._output or store.path_for(project, run_id))
-            header = {"id": run_id, "command": sys.orig_argv, "block": True, **_surroundings.revision(project)}
-            _session.write_replay(self._player, self._output, header)
-            _session.note_writing_tools(self._player)  # a test may read its tape before the end
+            header = {"id": run_id, "command": sys.orig_argv, "block": True, **process_info.revision(project)}
+            lifecycle.write_replay(self._player, self._output, header)
+            lifecycle.note_writing_tools(self._player)  # a test may read its tape before the end
 
     def _stops(self) -> Stops:
-        from dejarun._boundaries.debugging.stops import Stops
+        from dejarun._debugger.stops import Stops
 
         return self._player.state(Stops)
 
     def _finish(self, error: BaseException | None) -> None:
-        from dejarun import _session
+        from dejarun._session import lifecycle
 
         try:
             if self._break is not None and error is not None:
                 self._stops().uncaught(error)
             self.notice_native_code()
-            _session.finish_replay(self._player, *_session.ending(error))
+            lifecycle.finish_replay(self._player, *lifecycle.ending(error))
         finally:
             context.enter(self._previous)
             with context.live():
                 from threading import active_count
 
-                from dejarun._engine import activity
+                from dejarun._engine.order import idle
 
                 if self._is_sealing and active_count() > 1:  # an older thread may just have been woken
-                    activity.wait_for_rest(0.25)
+                    idle.wait_for_rest(0.25)
             self.seal_the_rest(False)
             with context.live():
-                _session.remove_scratch(self._shadow)
+                lifecycle.remove_scratch(self._shadow)
                 if self._output:
-                    _session.sign(self._output, self._player.paths.project, self._player.settings)
+                    lifecycle.sign(self._output, self._player.paths.project, self._player.settings)
         divergence = None if self._player.pauses.quit else self._player.divergence
         if self._player.problem is not None:
             raise self._player.problem from None

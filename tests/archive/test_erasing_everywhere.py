@@ -13,7 +13,7 @@ import zlib
 
 import pytest
 
-from dejarun._archive.searching import Search
+from dejarun._store.search import Search
 
 MAIL = "zoë.ohara@example.org"
 

@@ -11,8 +11,8 @@ import pytest
 from support.world import Reply, events
 
 import dejarun
-from dejarun._archive.searching import Search
-from dejarun._archive.substitution import Substitution
+from dejarun._store.search import Search
+from dejarun._store.substitution import Substitution
 
 NAME, MAIL, CARD = "Zoë O'Hara", "zoe.ohara@example.org", "4111222233334444"
 

@@ -8,8 +8,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from support.service import rows
 
 from dejarun import TapeError
-from dejarun._cli.verify import check
-from dejarun._tape import _frames, signing
+from dejarun._cli.commands.verify import check
+from dejarun._tape import framing, signing
 
 AGENT = """
 import os, urllib.request
@@ -59,7 +59,7 @@ def _damaged(rng, data):
 
 def _forged(rng, data):
     """By one who knows the format, and makes every checksum fit."""
-    frames = [(frame.flags, frame.payload) for frame in _frames.scan("", io.BytesIO(data).read)]
+    frames = [(frame.flags, frame.payload) for frame in framing.scan("", io.BytesIO(data).read)]
     a, b = rng.choice([-1, rng.randrange(len(frames))]), rng.randrange(len(frames))
     match rng.randrange(5):
         case 0:
@@ -69,12 +69,12 @@ def _forged(rng, data):
         case 2:
             frames.insert(rng.choice([b, len(frames)]), rng.choice([frames[a], (0, b"")]))
         case 3:
-            frames[a] = (frames[a][0] ^ rng.choice([_frames.NEW_WRITER, _frames.NEW_STREAM]), frames[a][1])
+            frames[a] = (frames[a][0] ^ rng.choice([framing.NEW_WRITER, framing.NEW_STREAM]), frames[a][1])
         case 4:
             frames[a] = (frames[a][0], _damaged(rng, frames[a][1]))
-    made, link = _frames.MAGIC, _frames.FIRST_LINK
+    made, link = framing.MAGIC, framing.FIRST_LINK
     for flags, payload in frames:
-        frame, link = _frames.build(link, flags, payload)
+        frame, link = framing.build(link, flags, payload)
         made += frame
     return made
 
@@ -84,7 +84,7 @@ def test_no_damage_and_no_forgery_verifies(project, make_keys):
     project.record(AGENT, env={"DEJARUN_SIGN_KEY": private})
     key, path, signed = signing.load_key(str(public), private=False), project.tape, project.tape.read_bytes()
     assert check(str(path), key).startswith("Verified")
-    unsigned = signed[: list(_frames.scan("", io.BytesIO(signed).read))[-1].start]
+    unsigned = signed[: list(framing.scan("", io.BytesIO(signed).read))[-1].start]
     rng = random.Random(7)
     for harm in [_damaged, _forged] * 1500:
         if (harmed := harm(rng, signed)) != signed:

@@ -8,9 +8,9 @@ import sys
 import pytest
 from support.service import rows
 
-from dejarun._archive import erasure
-from dejarun._archive.archive import Archive
-from dejarun._archive.places import Folder
+from dejarun._store import erasure
+from dejarun._store.archive import Archive
+from dejarun._store.backends import Folder
 
 WORKER = """
 import json, os, sys, urllib.request

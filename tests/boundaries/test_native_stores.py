@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from dejarun._redaction.redactor import Redactor
 from dejarun._settings import Settings
 from dejarun._tape import reader
 from dejarun._tape.records import NATIVE_FILES, Fact
-from dejarun._tape.redaction import Redactor
 from dejarun._tape.writer import Writer
 
 # Each opens the store in `folder`, and defines `add(text)` and `texts()`.

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from dejarun._boundaries._versions import OLDEST
+from dejarun._patching.versions import OLDEST
 
 FETCH = """
 import os, socket, urllib.parse

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from dejarun._boundaries.http import wire
+from dejarun._boundaries.http import http11
 
 RESPONSES = [
     b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhello",
@@ -25,11 +25,11 @@ def cut(data, rng):
 def test_any_beginning_of_a_response_comes_back_as_it_was_however_it_arrived(whole):
     rng = random.Random(1)
     for length in range(len(whole) + 1):
-        reader, writer = wire.ResponseReader("GET"), wire.ResponseWriter("GET")
+        reader, writer = http11.ResponseReader("GET"), http11.ResponseWriter("GET")
         for piece in [*cut(whole[:length], rng), b""]:
             reader.feed(piece)
         assert b"".join(writer.wire(value) for _, value in reader.events) == whole[:length]
-        assert wire.is_end(reader.events[-1][1])
+        assert http11.is_end(reader.events[-1][1])
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_any_beginning_of_a_response_comes_back_as_it_was_however_it_arrived(who
     ],
 )
 def test_a_request_is_whole_at_its_last_byte_and_no_sooner(raw, body):
-    reader = wire.RequestReader()
+    reader = http11.RequestReader()
     *early, request = (reader.feed(bytes([byte])) for byte in raw)
     assert not any(early)
     assert (request.url("http://x"), request.body, request.raw) == ("http://x/a", body, raw)

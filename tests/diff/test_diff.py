@@ -9,9 +9,9 @@ import pytest
 import dejarun
 from dejarun._analysis.diff import LEVELS, compare
 from dejarun._cli import main
+from dejarun._redaction.redactor import Redactor
 from dejarun._settings import Settings
 from dejarun._tape.records import Answer, Begin, End, Fact, Output
-from dejarun._tape.redaction import Redactor
 from dejarun._tape.writer import Writer
 
 SERIAL = itertools.count(1)

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from dejarun._engine.explain import describe_differences
+from dejarun._engine.replay.messages import describe_differences
 
 
 def sides(recorded, now):

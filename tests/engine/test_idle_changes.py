@@ -9,7 +9,8 @@ import pytest
 from support.plain_model import CLIENT, completion, edit, serve
 
 import dejarun
-from dejarun._engine import explain, variables
+from dejarun._engine.replay import messages
+from dejarun._fork import variables
 
 BY_VARIABLE = "import net, os\nprint(net.chat('Hi.', model=os.environ.get('MODEL', 'usual'))['content'])"
 
@@ -231,7 +232,7 @@ def test_advice_puts_a_write_last(project, world):
 
 @pytest.mark.parametrize("name", ["tool:a$(echo b)", "tool:it's", "tool:a\nb\x1b[2J", "tool:\u202eé!"])
 def test_advice_is_one_word_to_a_shell(name):
-    word = explain.pasteable(name)
-    assert word.isprintable() and explain.printable(word) == word
+    word = messages.pasteable(name)
+    assert word.isprintable() and messages.printable(word) == word
     assert subprocess.check_output(["bash", "-c", f"printf %s {word}"]).decode() == name
     assert name.isprintable() == (word == shlex.quote(name))

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from dejarun._engine.pickles import unshared
+from dejarun._kinds.pickles import unshared
 
 
 def value(chance, depth=0):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from dejarun import DejarunError, _providers
-from dejarun._providers import editing
+from dejarun._providers import rewrite
 
 PARAMS = {"top_p": 0.5, "temperature": None}
 
@@ -23,12 +23,12 @@ def request(path, body):
     ],
 )
 def test_model_and_parameters_go_where_the_provider_keeps_them(path, body, new_path, new_body):
-    new = editing.rewrite(request(path, body), "b:0", PARAMS)
+    new = rewrite.rewrite(request(path, body), "b:0", PARAMS)
 
     assert (new["url"], json.loads(new["body"])) == (f"http://host{new_path}", new_body)
     assert new["headers"] == [["Content-Length", str(len(new["body"]))]]
-    assert editing.requested_model(new) == "b:0"
-    assert editing.rewrite(new, "b:0", PARAMS) is None
+    assert rewrite.requested_model(new) == "b:0"
+    assert rewrite.rewrite(new, "b:0", PARAMS) is None
 
 
 @pytest.mark.parametrize(
@@ -44,25 +44,25 @@ def test_model_and_parameters_go_where_the_provider_keeps_them(path, body, new_p
     ],
 )
 def test_a_parameter_outside_the_usual_place(path, name, body):
-    assert json.loads(editing.rewrite(request(path, {}), None, {name: 1})["body"]) == body
+    assert json.loads(rewrite.rewrite(request(path, {}), None, {name: 1})["body"]) == body
 
 
 def test_embeddings_keep_their_model():
-    assert editing.rewrite(request("/v1/embeddings", {"model": "a"}), "b", PARAMS) is None
+    assert rewrite.rewrite(request("/v1/embeddings", {"model": "a"}), "b", PARAMS) is None
 
 
 def test_only_a_name_that_can_be_requested_is_pinned():
-    assert editing.pinned("gpt-4o", "gpt-4o-2024-08-06") == "gpt-4o-2024-08-06"
-    assert editing.pinned("claude-3-5-haiku-latest", "claude-3-5-haiku-20241022") == "claude-3-5-haiku-20241022"
-    assert editing.pinned("gpt-4o", "gpt-4o-2024-08-06", "http://host/openai/deployments/gpt-4o/completions") is None
-    assert editing.pinned("qwen", "qwen-q4.gguf") is None
+    assert rewrite.pinned("gpt-4o", "gpt-4o-2024-08-06") == "gpt-4o-2024-08-06"
+    assert rewrite.pinned("claude-3-5-haiku-latest", "claude-3-5-haiku-20241022") == "claude-3-5-haiku-20241022"
+    assert rewrite.pinned("gpt-4o", "gpt-4o-2024-08-06", "http://host/openai/deployments/gpt-4o/completions") is None
+    assert rewrite.pinned("qwen", "qwen-q4.gguf") is None
 
 
 def test_a_gateway_takes_any_model():
-    editing.check_model("https://openrouter.ai/api/v1/chat/completions", "openrouter", "claude-x", "gpt-x")
-    editing.check_model("http://host/v1/chat/completions", "openai", "claude-x", "llama")
+    rewrite.check_model("https://openrouter.ai/api/v1/chat/completions", "openrouter", "claude-x", "gpt-x")
+    rewrite.check_model("http://host/v1/chat/completions", "openai", "claude-x", "llama")
     with pytest.raises(DejarunError, match="one wire format"):
-        editing.check_model("http://host/v1/messages", "anthropic", "gpt-x", "claude-x")
+        rewrite.check_model("http://host/v1/messages", "anthropic", "gpt-x", "claude-x")
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_a_gateway_takes_any_model():
 )
 def test_a_malformed_reply_is_refused(value):
     with pytest.raises(DejarunError, match="Give text"):
-        editing.check_reply("http://host/v1/messages", value)
+        rewrite.check_reply("http://host/v1/messages", value)
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -99,7 +99,7 @@ def test_a_written_reply_reads_back(path, stream):
     asked = request(path, {"model": "m", "messages": [], "stream": stream})
     value = {"text": "é", "tool_calls": [{"name": "f", "arguments": {"a": 1}}]}
 
-    pieces = editing.reply(asked["url"], asked["body"], value)[1]
+    pieces = rewrite.reply(asked["url"], asked["body"], value)[1]
 
     read = _providers.read(asked["url"], asked["body"], 200, [], b"".join(pieces))
     assert (read.text, [(call["name"], call["arguments"]) for call in read.tool_calls]) == ("é", [("f", {"a": 1})])

@@ -9,10 +9,10 @@ import threading
 
 import pytest
 
-from dejarun._experiments import cluster_project
-from dejarun._experiments.cluster import _Task
-from dejarun._experiments.suite import Job, Result
-from dejarun._experiments.suite_verdicts import CUT, Verdict
+from dejarun._experiments.cluster import project_copy
+from dejarun._experiments.cluster.scheduler import _Task
+from dejarun._experiments.suite.jobs import Job, Result
+from dejarun._experiments.suite.verdicts import CUT, Verdict
 
 distributed = pytest.importorskip("distributed")
 
@@ -241,7 +241,7 @@ def test_no_key_and_nothing_that_git_ignores_is_sent(project, monkeypatch):
     (project.path / "inner").symlink_to(project.path / "prompts")
     monkeypatch.setenv("SHOP_SECRET", "staple.correct.7!y")
     monkeypatch.chdir(project.path)
-    cluster_project.Project().copy.unpack(str(copy := project.outside / "copy"))
+    project_copy.Project().copy.unpack(str(copy := project.outside / "copy"))
     sent = {str(path.relative_to(copy)) for path in copy.rglob("*") if path.is_file() or path.is_symlink()}
     assert sent == {".gitignore", "agent.py", "inner", "prompts/a.txt", "pyproject.toml"}
     assert (copy / "inner").resolve() == copy / "prompts"

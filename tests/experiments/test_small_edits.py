@@ -11,8 +11,8 @@ from contextlib import closing
 import pytest
 from support.plain_model import completion, serve
 
-from dejarun._experiments import suite
-from dejarun._experiments.trial import Runner
+from dejarun._experiments.suite import jobs
+from dejarun._experiments.suite.trial import Runner
 
 pytestmark = pytest.mark.slow
 EDITS_OF_EACH = 51
@@ -179,7 +179,7 @@ def test_no_edit_that_changes_a_real_run_is_green(project, world, monkeypatch, n
 
     def verdict():
         with Runner() as runner:
-            return suite.execute(suite.Job(0, str(project.tape), [sys.executable, "agent.py"], {}), runner).verdict
+            return jobs.execute(jobs.Job(0, str(project.tape), [sys.executable, "agent.py"], {}), runner).verdict
 
     source = ast.unparse(ast.parse(project.write("agent.py", AGENTS[name]).read_text()))
     assert project.record(source).code == 0

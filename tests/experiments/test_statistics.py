@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from dejarun._experiments.statistics import interval, paired
+from dejarun._experiments.suite.statistics import interval, paired
 
 
 def simulate(before, after, tapes, trials, uneven, suites=500):

@@ -26,7 +26,9 @@ def names():
 def flags():
     found = {}
     for command in COMMANDS:
-        import_module(f"dejarun._cli.{command}").add_arguments(parser := argparse.ArgumentParser(add_help=False))
+        import_module(f"dejarun._cli.commands.{command}").add_arguments(
+            parser := argparse.ArgumentParser(add_help=False)
+        )
         found[command] = [flag for action in parser._actions for flag in action.option_strings or [action.metavar]]
     return found
 

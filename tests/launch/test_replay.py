@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
+from dejarun._redaction.redactor import Redactor
 from dejarun._settings import Settings
 from dejarun._tape.reader import read
 from dejarun._tape.records import End, Fact
-from dejarun._tape.redaction import Redactor
 from dejarun._tape.writer import Writer
 
 RANDOM = "import random; print(random.random())"

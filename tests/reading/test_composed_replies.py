@@ -5,7 +5,7 @@ import json
 import pytest
 from support.world import Reply
 
-from dejarun._providers import composing, read
+from dejarun._providers import read, write_reply
 
 VALUE = {"text": "é", "tool_calls": [{"name": "f", "arguments": {"a": 1}}]}
 ASK = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}
@@ -17,7 +17,7 @@ def serve(world):
     def serve(*paths, value=VALUE):
         def answer(request):
             url = world.url + request.path + ("?alt=sse" if "alt" in request.query else "")
-            content_type, pieces = composing.reply(url, request.body, value)
+            content_type, pieces = write_reply.reply(url, request.body, value)
             found = read(url, request.body, 200, [], b"".join(pieces)).tool_calls
             assert [{key: call[key] for key in ("name", "arguments")} for call in found] == value["tool_calls"]
             return Reply(iter(pieces), headers={"content-type": content_type})

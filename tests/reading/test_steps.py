@@ -6,16 +6,17 @@ import pytest
 
 import dejarun
 from dejarun._analysis import Tape
-from dejarun._boundaries.tools.arguments import chosen, signature_of
-from dejarun._cli import _show_text, main
-from dejarun._cli._terminal import Terminal, width_of
+from dejarun._boundaries.functions.tools.arguments import chosen, signature_of
+from dejarun._cli import main
+from dejarun._cli.render import run_text
+from dejarun._cli.render.terminal import Terminal, width_of
 from dejarun._providers import reading
+from dejarun._redaction.redactor import Redactor
 from dejarun._settings import Settings
-from dejarun._tape import values
 from dejarun._tape.reader import Recording
 from dejarun._tape.records import Answer, Begin, End
-from dejarun._tape.redaction import Redactor
 from dejarun._tape.writer import Writer
+from dejarun._values import values
 
 
 class Run:
@@ -53,7 +54,7 @@ class Run:
 
     def shown(self, step=None, stream=None):
         tape, terminal = self.tape, Terminal(stream := stream or io.StringIO())
-        for line in _show_text.lines(tape, "last", step and tape.steps[step - 1], False, terminal):
+        for line in run_text.lines(tape, "last", step and tape.steps[step - 1], False, terminal):
             terminal.write(line)
         return stream.getvalue()
 

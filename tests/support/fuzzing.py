@@ -9,10 +9,11 @@ import zstandard
 from dejarun._analysis import Tape
 from dejarun._analysis.diff import LEVELS, compare
 from dejarun._errors import DejarunError
-from dejarun._exchange import importing, jsonl, otlp
+from dejarun._formats.read import importing
+from dejarun._formats.write import jsonl, otlp
 from dejarun._providers import reading
 from dejarun._providers.parts import Unreadable
-from dejarun._tape import _frames, _wire, reader
+from dejarun._tape import framing, reader, wire
 from dejarun._viewer import page
 
 FROZEN = Path(__file__).parents[1] / "frozen" / "format-1"
@@ -33,11 +34,11 @@ def _use(path, folder):
 
 def tape(data, folder):
     """`data` is the records: damage to the frames around them is caught by their checksums."""
-    header, link = _frames.build(_frames.FIRST_LINK, 0, _wire.packer().pack({"format": 1, "min_reader": 1}))
+    header, link = framing.build(framing.FIRST_LINK, 0, wire.packer().pack({"format": 1, "min_reader": 1}))
     stream = zstandard.ZstdCompressor().compressobj()
     payload = stream.compress(data) + stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
-    frame, _ = _frames.build(link, _frames.NEW_STREAM | _frames.NEW_WRITER, payload)
-    (folder / "fuzzed.tape").write_bytes(_frames.MAGIC + header + frame)
+    frame, _ = framing.build(link, framing.NEW_STREAM | framing.NEW_WRITER, payload)
+    (folder / "fuzzed.tape").write_bytes(framing.MAGIC + header + frame)
     _use(folder / "fuzzed.tape", folder)
 
 
@@ -45,7 +46,7 @@ def tape_seeds():
     for path in sorted(FROZEN.glob("*.tape")):
         content = reader._Content()
         with path.open("rb") as file:
-            yield b"".join(bytes(content.of(frame)) for frame in list(_frames.scan(str(path), file.read))[1:])
+            yield b"".join(bytes(content.of(frame)) for frame in list(framing.scan(str(path), file.read))[1:])
 
 
 def stream(data, folder):

@@ -2,8 +2,8 @@ import itertools
 
 import pytest
 
+from dejarun._redaction.redactor import Redactor
 from dejarun._settings import Settings
-from dejarun._tape.redaction import Redactor
 from dejarun._tape.writer import Writer
 
 

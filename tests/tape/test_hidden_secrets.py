@@ -16,11 +16,11 @@ import zlib
 import pytest
 import zstandard
 
-from dejarun._archive.searching import Search
 from dejarun._engine.paths import Paths
-from dejarun._engine.recorder import Recorder
-from dejarun._session import finish_recording
+from dejarun._engine.record.recorder import Recorder
+from dejarun._session.lifecycle import finish_recording
 from dejarun._settings import Settings
+from dejarun._store.search import Search
 from dejarun._tape import reader
 from dejarun._tape.records import Answer, Begin, Values
 from dejarun._tape.writer import Writer, restore
@@ -291,6 +291,6 @@ ask("?signature=" + hashlib.sha256(b"order").hexdigest())
 
 
 def test_a_bomb_is_unpacked_only_so_far(redactor, monkeypatch):
-    monkeypatch.setattr("dejarun._tape.repacking.MOST_PACKED", 1 << 20)
+    monkeypatch.setattr("dejarun._redaction.repacking.MOST_PACKED", 1 << 20)
     bomb = gzip.compress(bytes(8 << 20))
     assert redactor.data(bomb) == bomb and "more than 1 MiB was not searched" in "".join(redactor.traces.notes)

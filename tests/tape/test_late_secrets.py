@@ -10,10 +10,11 @@ import zlib
 import pytest
 
 from dejarun._engine.paths import Paths
-from dejarun._engine.recorder import Recorder
+from dejarun._engine.record.recorder import Recorder
 from dejarun._providers.framing import events
+from dejarun._redaction import http
 from dejarun._settings import Settings
-from dejarun._tape import http, reader
+from dejarun._tape import reader
 from dejarun._tape.records import Answer, Begin, Output, Values
 from dejarun._tape.writer import Writer, is_being_written
 

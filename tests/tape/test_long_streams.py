@@ -6,11 +6,12 @@ import random
 import pytest
 from support.world import Reply
 
+from dejarun._redaction import scanner
+from dejarun._redaction.redactor import Redactor
 from dejarun._settings import Settings
-from dejarun._tape import _scanning, _spilling, reader
+from dejarun._tape import reader, spilling
 from dejarun._tape.pieces import Pieces
 from dejarun._tape.records import Answer, Begin
-from dejarun._tape.redaction import Redactor
 from dejarun._tape.writer import Writer
 
 KEY = b"sk-" + b"Ab3dE6gH9jK2mN5p" * 2
@@ -18,8 +19,8 @@ KEY = b"sk-" + b"Ab3dE6gH9jK2mN5p" * 2
 
 @pytest.mark.parametrize("seed", range(20))
 def test_pieces_keep_their_lengths_and_order_and_lose_their_keys(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(_spilling, "_KEPT", 2000)
-    monkeypatch.setattr(_spilling, "_SMALLEST", 10)
+    monkeypatch.setattr(spilling, "_KEPT", 2000)
+    monkeypatch.setattr(spilling, "_SMALLEST", 10)
     rng, path = random.Random(seed), tmp_path / "run.tape"
     writer = Writer.create(path, {}, Redactor(Settings()))
     bodies = [b" ".join(rng.choice([KEY, b"data:\n", b"word " * 40]) for _ in range(200)) for _ in range(2)]
@@ -37,7 +38,7 @@ def test_pieces_keep_their_lengths_and_order_and_lose_their_keys(tmp_path, monke
     for spill in (None, str(tmp_path)):
         read = [each for each in reader.read(path, spill=spill).records if isinstance(each, Answer)]
         assert [(a.id, len(a.value), a[3:]) for a in read] == [(a.id, len(a.value), a[3:]) for a in written]
-        assert spill or not any(type(each) is _spilling.Spilled for each in read)
+        assert spill or not any(type(each) is spilling.Spilled for each in read)
         for id, body in enumerate(bodies):
             words = zip(b"".join(a.value for a in read if a.id == id).split(b" "), body.split(b" "), strict=True)
             assert all((now == was) == (was != KEY) for now, was in words)
@@ -45,14 +46,14 @@ def test_pieces_keep_their_lengths_and_order_and_lose_their_keys(tmp_path, monke
 
 
 def test_a_replay_keeps_long_bodies_and_rows_of_pieces_on_the_disk(tmp_path, monkeypatch, write):
-    monkeypatch.setattr(_spilling, "_KEPT", 0)
+    monkeypatch.setattr(spilling, "_KEPT", 0)
     pieces = [Answer(0, "body", b"data: %d\n" % n, None, n) for n in range(500)]
     long = Answer(1, "body", b"word " * 500 + b"\n", None, 600)
     begins = [Begin(id, 0, "http", "GET /", {}, None, 0, True) for id in (0, 1)]
     recording = reader.read(write([*begins, *pieces, long], flush=False), spill=str(tmp_path))
     row, spilled = recording.packed[2:]
     assert type(row) is Pieces and callable(row.data) and recording.records[2:-1] == pieces
-    assert type(spilled) is _spilling.Spilled and spilled.value == long.value
+    assert type(spilled) is spilling.Spilled and spilled.value == long.value
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -65,9 +66,9 @@ def test_skipping_what_events_repeat_hides_no_secret(monkeypatch, seed):
     texts = [rng.choice([b"a", b"word", b"", b'\\"']) + b"%d" % n for n in range(100)]
     texts[rng.randrange(100)] = secrets[seed % len(secrets)]
     events = b"".join(frame % text for text in texts)
-    assert len(_scanning._without_repeats(events)) < len(events) / 2
+    assert len(scanner._without_repeats(events)) < len(events) / 2
     redacted = Redactor(Settings()).settled(events, 0, True)
-    monkeypatch.setattr(_scanning, "_without_repeats", lambda text: text)
+    monkeypatch.setattr(scanner, "_without_repeats", lambda text: text)
     assert events != redacted == Redactor(Settings()).settled(events, 0, True)
 
 

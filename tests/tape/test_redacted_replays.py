@@ -12,9 +12,9 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from support.world import Reply
 
 from dejarun import _settings
-from dejarun._engine.checksums import refitted
+from dejarun._kinds.http.checksums import refitted
+from dejarun._redaction.redactor import Redactor, neutral
 from dejarun._tape.reader import read
-from dejarun._tape.redaction import Redactor, neutral
 
 KEYS = {
     "RS256": lambda: rsa.generate_private_key(65537, 2048),

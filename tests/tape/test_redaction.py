@@ -8,10 +8,11 @@ from urllib.parse import quote, quote_plus
 import pytest
 import zstandard
 
+from dejarun._redaction import http
+from dejarun._redaction.redactor import Redactor, neutral
 from dejarun._settings import Settings
-from dejarun._tape import http, reader
+from dejarun._tape import reader
 from dejarun._tape.records import Answer, Begin, Fact, Output, Sent, Turn
-from dejarun._tape.redaction import Redactor, neutral
 from dejarun._tape.writer import Writer
 
 S = "q7Zp2Lx9Vb4Nc8Rt5Wm1"

@@ -5,8 +5,8 @@ import pytest
 
 from dejarun._analysis import Tape
 from dejarun._cli import main
-from dejarun._tape import values
 from dejarun._tape.records import Answer, Begin, Fact, Output, Values
+from dejarun._values import values
 
 ESCAPES = "\x1b[2J\x9b\r\u202e\ud800"
 

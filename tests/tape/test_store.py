@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from dejarun._archive.archive import resolve
 from dejarun._errors import TapeError
+from dejarun._store.archive import resolve
 from dejarun._tape import store
 
 

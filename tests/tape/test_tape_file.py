@@ -10,7 +10,7 @@ import pytest
 import zstandard
 
 from dejarun._errors import TapeError
-from dejarun._tape import _frames, opening, reader, writer
+from dejarun._tape import framing, header, reader, writer
 from dejarun._tape.records import Answer, Begin, End, Fact, LaneStart, Output, Sent, Turn, Values
 from dejarun._tape.writer import Writer
 
@@ -98,10 +98,10 @@ def test_any_flipped_byte_is_refused_with_its_place(write):
 
 
 def handmade(path, content=None, min_reader=1):
-    frame, link = _frames.build(_frames.FIRST_LINK, 0, msgpack.packb({"format": 7, "min_reader": min_reader}))
+    frame, link = framing.build(framing.FIRST_LINK, 0, msgpack.packb({"format": 7, "min_reader": min_reader}))
     if content is not None:
-        frame += _frames.build(link, _frames.NEW_STREAM, zstandard.compress(content))[0]
-    path.write_bytes(_frames.MAGIC + frame)
+        frame += framing.build(link, framing.NEW_STREAM, zstandard.compress(content))[0]
+    path.write_bytes(framing.MAGIC + frame)
     return path
 
 
@@ -114,7 +114,7 @@ def test_files_that_are_no_tape_get_a_clear_message(tmp_path):
         handmade(tmp_path / "newer", min_reader=2): "Upgrade dejarun",
     }
     for path, message in cases.items():
-        for read in (reader.read, opening.read_header):
+        for read in (reader.read, header.read_header):
             with pytest.raises(TapeError, match=message):
                 read(path)
 

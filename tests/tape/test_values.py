@@ -24,7 +24,7 @@ import numpy as np
 import pydantic
 import pytest
 
-from dejarun._tape import values
+from dejarun._values import values
 
 T = typing.TypeVar("T")
 Point = collections.namedtuple("Point", "x y")

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from dejarun._analysis.steps import Step
-from dejarun._providers import anthropic, parts
+from dejarun._providers import parts
+from dejarun._providers.formats import anthropic
 from dejarun._providers.parts import Json, mapping, objects, string
 from dejarun._tape.records import Answer, Begin
 

@@ -12,7 +12,7 @@ from dejarun._analysis.diff.writes import is_write, only_reads
 from dejarun._analysis.model_steps import ModelStep
 from dejarun._analysis.steps import Step
 from dejarun._analysis.tool_steps import DerivedToolStep
-from dejarun._tape.records import Data
+from dejarun._values import Data
 
 
 def writing_tools(steps: list[Step]) -> dict[str, Data]:

@@ -5,8 +5,7 @@ import math
 from base64 import b64encode
 from datetime import UTC, datetime, timedelta
 
-from dejarun._tape import values
-from dejarun._tape.records import Data
+from dejarun._values import Data, values
 
 MAX_DEPTH = 100
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

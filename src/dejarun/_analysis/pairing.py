@@ -9,7 +9,7 @@ from dejarun._analysis.model_steps import ModelStep
 from dejarun._analysis.steps import Step
 from dejarun._analysis.tool_steps import ToolStep
 from dejarun._providers.parts import Json, arguments, mapping, string
-from dejarun._tape.records import Data
+from dejarun._values import Data
 
 _REACH = 512  # how many unanswered calls back a tool step's own is looked for
 

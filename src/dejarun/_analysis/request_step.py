@@ -2,7 +2,8 @@
 
 from dejarun._analysis.jsonable import body, jsonable, readable
 from dejarun._analysis.steps import Step
-from dejarun._tape.records import RESPONSE, RESPONSE_HEAD, Data
+from dejarun._tape.records import RESPONSE, RESPONSE_HEAD
+from dejarun._values import Data
 
 
 class RequestStep(Step):

@@ -6,8 +6,9 @@ from dejarun._analysis.jsonable import jsonable, moment
 from dejarun._analysis.steps import Step
 from dejarun._providers import protocols
 from dejarun._providers.protocols.base import END
-from dejarun._tape import http
-from dejarun._tape.records import Answer, Data
+from dejarun._redaction import http
+from dejarun._tape.records import Answer
+from dejarun._values import Data
 
 
 class SocketStep(Step):

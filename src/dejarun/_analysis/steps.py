@@ -6,9 +6,10 @@ from collections.abc import Iterable
 
 from dejarun._analysis.jsonable import body, jsonable, moment, readable
 from dejarun._providers.parts import count
-from dejarun._tape import http
+from dejarun._redaction import http
 from dejarun._tape.reader import Recording
-from dejarun._tape.records import SCRUBBED, Answer, Begin, Data, Sent
+from dejarun._tape.records import SCRUBBED, Answer, Begin, Sent
+from dejarun._values import Data
 
 _FIELDS = (
     "n", "kind", "name", "origin", "inside", "lane", "site", "started", "ended", "finish_order",

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from dejarun._analysis.gathering import gather
+from dejarun._analysis.build_steps import gather
 from dejarun._analysis.jsonable import jsonable
 from dejarun._analysis.model_steps import ModelStep
 from dejarun._analysis.steps import Step
 from dejarun._providers.parts import mapping
-from dejarun._tape import reader, values
-from dejarun._tape.records import Data, LaneStart, Output, Values
+from dejarun._tape import reader
+from dejarun._tape.records import LaneStart, Output, Values
+from dejarun._values import Data, values
 
 
 class Outcome(NamedTuple):

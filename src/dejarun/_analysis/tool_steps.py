@@ -10,7 +10,8 @@ from dejarun._analysis.jsonable import readable
 from dejarun._analysis.model_steps import ModelStep
 from dejarun._analysis.steps import Step
 from dejarun._providers.parts import Json, mapping, objects, string
-from dejarun._tape.records import Begin, Data
+from dejarun._tape.records import Begin
+from dejarun._values import Data
 
 # How many later prompts are searched for a result, in the call's lane and again in the others.
 _BY_ID, _BY_CONTENT = 512, 64

@@ -12,9 +12,9 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-from dejarun._boundaries._patching import replace, wrap
 from dejarun._engine import context
 from dejarun._engine.context import here
+from dejarun._patching.patch import replace, wrap
 
 _REDACTED = b"REDACTED"
 _REDACTED_SIGNATURE = a2b_base64(_REDACTED)

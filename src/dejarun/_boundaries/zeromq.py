@@ -13,12 +13,12 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any, TypeVar
 
-from dejarun._boundaries._patching import wrap
-from dejarun._boundaries.processes import watching
+from dejarun._boundaries.subprocess import watching
 from dejarun._engine import context
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import Call, Codec, Crossing
+from dejarun._patching.patch import wrap
 
 T = TypeVar("T")
 _SEND_MORE, _RECEIVE_MORE, _DESCRIPTOR, _EVENTS, _LAST_ENDPOINT = 2, 13, 14, 15, 32  # from zmq.h

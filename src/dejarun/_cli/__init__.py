@@ -51,7 +51,7 @@ def main(argv: list[str] | None = None) -> int:
     if not words or words[0] not in COMMANDS:
         _overview(words)
     name, *words = words
-    module = import_module(f"dejarun._cli.{name}")
+    module = import_module(f"dejarun._cli.commands.{name}")
     summary, trouble = COMMANDS[name]
     parser = _Parser(prog=f"dejarun {name}", description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False)
     parser.trouble = trouble
@@ -86,7 +86,7 @@ def upload() -> None:
     """Send what waits in the spool, if the store is on S3."""
     if os.environ.get("DEJARUN_STORE", "").startswith("s3://"):
         from dejarun import _settings
-        from dejarun._archive import uploading
+        from dejarun._store import uploading
 
         uploading.send_pending(_settings.find_project())
 

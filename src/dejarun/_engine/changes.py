@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 from dejarun._engine.seam import Call
 from dejarun._providers.endpoints import host_of
 from dejarun._providers.model_calls import counts_tokens, is_model_call
-from dejarun._tape import http
-from dejarun._tape.records import Data
+from dejarun._redaction import http
+from dejarun._values import Data
 
 # A key of a request's `extra`: whether the tape's replies from its endpoint are a model's.
 REPLIES_AS_MODEL = "replies_as_model"

@@ -9,8 +9,9 @@ from contextvars import ContextVar
 from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from dejarun._engine import frames
-from dejarun._tape.records import STAND_IN, Data
+from dejarun._engine import callers
+from dejarun._tape.records import STAND_IN
+from dejarun._values import Data
 
 if TYPE_CHECKING:
     from dejarun._engine.run import Run, Scope
@@ -49,7 +50,7 @@ def with_maker(among: list[Frame], threads: Iterable[list[Frame]]) -> list[Frame
     makers = {
         (frame.file, frame.function.partition(".<locals>.")[0])
         for frame in nested
-        if _owner(frame) in (frames.USER, frames.LIBRARY)
+        if _owner(frame) in (callers.USER, callers.LIBRARY)
     } - {frame[:2] for frame in among}
     for other in threads if makers else ():
         if (at := next((n for n, frame in enumerate(other) if frame[:2] in makers), None)) is not None:
@@ -67,7 +68,7 @@ def file_of(module: object) -> str | None:
 
 
 def _owner(frame: Frame) -> int:
-    return frames.STANDARD if frame.file.startswith("<") else frames.owner_of(os.path.abspath(frame.file))
+    return callers.STANDARD if frame.file.startswith("<") else callers.owner_of(os.path.abspath(frame.file))
 
 
 def module_name(file: str) -> str | None:
@@ -90,7 +91,7 @@ def package_of(frame: Frame) -> str:
 def program_package() -> str | None:
     """The installed package that the process was started to run, if it was."""
     names = vars(sys.modules["__main__"])
-    if (file := file_of(sys.modules["__main__"])) is None or frames.owner_of(os.path.abspath(file)) == frames.USER:
+    if (file := file_of(sys.modules["__main__"])) is None or callers.owner_of(os.path.abspath(file)) == callers.USER:
         return None
     if (spec := names.get("__spec__")) is not None:
         return str(spec.name.partition(".")[0])
@@ -111,9 +112,9 @@ def gives_data(function: str) -> bool:
 
 def _suspects(among: list[Frame]) -> list[Frame]:
     """The frames of the program, as against those of the client that it used."""
-    if own := [frame for frame in among if _owner(frame) == frames.USER]:
+    if own := [frame for frame in among if _owner(frame) == callers.USER]:
         return own
-    installed = [frame for frame in among if _owner(frame) == frames.LIBRARY]
+    installed = [frame for frame in among if _owner(frame) == callers.LIBRARY]
     program = program_package()
     return (
         [frame for frame in installed if package_of(frame) == program]
@@ -123,7 +124,9 @@ def _suspects(among: list[Frame]) -> list[Frame]:
 
 
 def is_of_the_program(frame: Frame) -> bool:
-    return _owner(frame) == frames.USER or (_owner(frame) == frames.LIBRARY and package_of(frame) == program_package())
+    return _owner(frame) == callers.USER or (
+        _owner(frame) == callers.LIBRARY and package_of(frame) == program_package()
+    )
 
 
 def function(among: list[Frame]) -> str | None:
@@ -141,7 +144,7 @@ def site(run: Run, among: list[Frame]) -> str | None:
     """`"path:line"` of the innermost frame of the program, which may be installed."""
     if (frame := next(iter(_suspects(among)), None)) is None:
         return None
-    is_own = _owner(frame) == frames.USER
+    is_own = _owner(frame) == callers.USER
     path = run.paths.portable(os.path.abspath(frame.file)) if is_own else frame.file.rpartition("-packages/")[2]
     return f"{path}:{frame.line}"
 

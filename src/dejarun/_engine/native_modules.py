@@ -4,7 +4,7 @@ import sys
 from importlib.machinery import EXTENSION_SUFFIXES
 from types import ModuleType
 
-from dejarun._engine import frames
+from dejarun._engine import callers
 
 _SUFFIXES = tuple(EXTENSION_SUFFIXES)
 _OF_THE_STANDARD_LIBRARY = ("_dbm", "_gdbm")  # that open files
@@ -33,7 +33,7 @@ def is_one(name: str, file: object) -> bool:
     """Whether a module is native code that did not come with Python, or is one of Python's that opens files."""
     if not isinstance(file, str) or not file.endswith(_SUFFIXES) or name.endswith("__mypyc"):
         return False
-    return name in _OF_THE_STANDARD_LIBRARY or frames.owner_of(file) >= frames.LIBRARY
+    return name in _OF_THE_STANDARD_LIBRARY or callers.owner_of(file) >= callers.LIBRARY
 
 
 def loaded() -> list[str]:

@@ -13,9 +13,10 @@ from hashlib import sha256
 from itertools import product
 from typing import TYPE_CHECKING
 
-from dejarun._engine import sources
+from dejarun._engine import source_digests
 from dejarun._tape.late_secrets import texts
-from dejarun._tape.records import OWN_SECRETS, Data
+from dejarun._tape.records import OWN_SECRETS
+from dejarun._values import Data
 
 if TYPE_CHECKING:
     from dejarun._engine.run import Run
@@ -30,12 +31,12 @@ def _digest(salt: str, text: bytes) -> str:
 
 def _content(run: Run, portable: str) -> bytes:
     path = os.path.join(run.paths.project, portable)
-    return (sources.read(path) or b"") if os.path.isfile(path) else b""
+    return (source_digests.read(path) or b"") if os.path.isfile(path) else b""
 
 
 def locate(run: Run, secret: bytes) -> tuple[str, Data] | None:
     """The key and the value of its fact, or None if no file spells it out. For the live side."""
-    for path in dict.fromkeys([*map(run.paths.portable, sorted(sources.files())), *run.facts("source")]):
+    for path in dict.fromkeys([*map(run.paths.portable, sorted(source_digests.files())), *run.facts("source")]):
         content = _content(run, path)
         if any(_START.match(content, found.start()) for found in re.finditer(re.escape(secret), content)):
             salt = os.urandom(8).hex()

@@ -5,7 +5,7 @@ import sys
 from functools import cache
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-HOOK = os.path.join(PACKAGE, "_launch", "hook")  # on `PYTHONPATH`, it loads dejarun into a new interpreter
+HOOK = os.path.join(PACKAGE, "_launch", "child", "hook")  # on `PYTHONPATH`, it loads dejarun into a new interpreter
 STDLIB = os.path.dirname(os.path.abspath(os.__file__))
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 

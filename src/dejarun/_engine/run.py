@@ -9,18 +9,18 @@ from collections.abc import Awaitable, Callable
 from time import time_ns
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from dejarun._engine import context, frames
+from dejarun._engine import callers, context
 from dejarun._engine.seam import PLAIN, TYPED, Call, Codec, Crossing
-from dejarun._tape.records import Data
+from dejarun._values import Data
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-    from dejarun._engine.loops import LoopOrder
+    from dejarun._engine.order.loops import LoopOrder
     from dejarun._engine.paths import Paths
+    from dejarun._redaction.redactor import Redactor
     from dejarun._settings import Settings
     from dejarun._tape.reader import Recording
-    from dejarun._tape.redaction import Redactor
 
 T = TypeVar("T")
 RULES = 2  # the version of the rules for matching and order, under which new tapes are recorded
@@ -72,7 +72,7 @@ class Lane:
             if (crossing := divert(self, call)) is not None:
                 return crossing
         if self.run.threaded and call.numbered and context.current_task() is None:
-            frames.on_return_to_user(self._returned)
+            callers.on_return_to_user(self._returned)
         return self.run.begin(self, call)
 
     def _returned(self) -> None:
@@ -183,7 +183,7 @@ class Run(ABC):
 
     def site(self) -> str | None:
         """`"path:line"` of the innermost frame of the user's own code."""
-        return frames.site(self.paths)
+        return callers.site(self.paths)
 
     @abstractmethod
     def fact(self, table: str, key: str, live: Callable[[], Data]) -> Data:

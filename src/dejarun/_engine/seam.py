@@ -17,8 +17,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from dejarun._tape import values
-from dejarun._tape.records import Data
+from dejarun._values import Data, values
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop

@@ -18,10 +18,10 @@ from itertools import islice
 from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
-from dejarun._engine import frames, sources
+from dejarun._engine import callers, source_digests
 
 if TYPE_CHECKING:
-    from dejarun._engine.account import Account
+    from dejarun._engine.replay.findings import Account
     from dejarun._engine.run import Run
 
 _HANDED_OVER = "the driver's "
@@ -60,7 +60,7 @@ def note_hooks(run: Run, file: str) -> None:
 
 
 def _hooks_in(file: str) -> list[_Place]:
-    names = _definitions(file) if _ANY_HOOK.search(sources.read(file) or b"") else ()
+    names = _definitions(file) if _ANY_HOOK.search(source_digests.read(file) or b"") else ()
     return [(file, name) for name in names if name.endswith(_HOOKS)]
 
 
@@ -72,12 +72,12 @@ def check_left_out(run: Account, edits: list[str]) -> None:
     if run.recording.header.get("block"):
         for path in (path for path in {*edits, *run.facts("source")} if path.endswith(".py")):
             starts = _hooks_in(os.path.join(run.paths.project, path))
-            recorded = run.facts(sources.UNRUN).get(title := f"a driver's hook in {path}", ())
+            recorded = run.facts(source_digests.UNRUN).get(title := f"a driver's hook in {path}", ())
             _check(run, title, starts, is_run=False)
             is_new = {name for _, name in starts} - {name for file, name, _ in recorded if file == path}
             if is_new and path in edits and run.rules >= 2:
                 run.untried(f"{title} is new, and a replay takes its rows from the tape")
-    for title in sorted(run.facts(sources.UNRUN).keys() - _titles(run).met):
+    for title in sorted(run.facts(source_digests.UNRUN).keys() - _titles(run).met):
         if title.startswith(("the SQL function", _HANDED_OVER)):
             run.untried(f"the replay left out {title}, which the recording's statements could use")
 
@@ -96,7 +96,7 @@ def check(run: Run, title: str, function: Any, is_run: bool, given: Sequence[obj
 def check_handed_over(run: Run, call: str, functions: list[Any], is_run: bool) -> None:
     """As `check`, for a call that gives a driver something to use. One that the recording lacks is an edit too."""
     _titles(run).met.add(title := _HANDED_OVER + call)
-    if not is_run and run.rules >= 2 and title not in run.facts(sources.UNRUN) and run.is_edited():
+    if not is_run and run.rules >= 2 and title not in run.facts(source_digests.UNRUN) and run.is_edited():
         run.untried(f"{title} is new, and a replay takes its rows from the tape")
     else:
         _check(run, title, list(filter(None, map(_definition_of, functions))), is_run)
@@ -130,18 +130,20 @@ def _check(run: Run, title: str, starts: list[_Place], is_run: bool, classes: fr
     classes = known[title, is_run] = classes.union(before or ())
     reached = (each for start in starts for each in _reached(*start, classes))
     if is_run:
-        run.declare(sources.UNRUN, title, [[run.paths.portable(file), name, digest] for file, name, digest in reached])
-    elif title not in run.facts(sources.UNRUN):
+        run.declare(
+            source_digests.UNRUN, title, [[run.paths.portable(file), name, digest] for file, name, digest in reached]
+        )
+    elif title not in run.facts(source_digests.UNRUN):
         for file in sorted({file for file, _ in starts} | {file for file, _, _ in reached}):
             _check_whole_file(run, title, file)
-    elif edited := list(_edited(run, run.facts(sources.UNRUN)[title])):
+    elif edited := list(_edited(run, run.facts(source_digests.UNRUN)[title])):
         run.untried(f"{title} was edited, and a replay does not run it: {', '.join(edited)}")
 
 
 def _check_whole_file(run: Run, title: str, file: str) -> None:
     """For a tape that holds digests of files alone."""
     path = run.paths.portable(file)
-    now = sources.digest(sources.read(file) or b"")
+    now = source_digests.digest(source_digests.read(file) or b"")
     if run.facts("source").get(path, now) != now:
         run.untried(f"{title} may have been edited, and a replay does not run it: {path} has changed")
 
@@ -170,14 +172,14 @@ def _definition_of_class(kind: Any) -> _Place | None:
 
 
 def _in_the_project(file: str, name: str) -> _Place | None:
-    if not file.endswith(".py") or frames.owner_of(file) != frames.USER:
+    if not file.endswith(".py") or callers.owner_of(file) != callers.USER:
         return None
     return os.path.abspath(file), name.replace("<locals>.", "")
 
 
 def _definitions(file: str) -> dict[str, list[ast.AST]]:
     """The statements and lambdas of a file, by the qualified name that each binds."""
-    return _parsed(sources.read(file) or b"")
+    return _parsed(source_digests.read(file) or b"")
 
 
 @lru_cache(maxsize=64)
@@ -234,7 +236,7 @@ def _digest(nodes: list[ast.AST]) -> str:
         else:
             yield repr(node)
 
-    return sources.digest(" ".join(words(nodes)).encode(errors="backslashreplace"))[:16]
+    return source_digests.digest(" ".join(words(nodes)).encode(errors="backslashreplace"))[:16]
 
 
 @cache
@@ -288,10 +290,10 @@ def _file_of(importer: str, module: str, level: int) -> str | None:
     if level:
         folders = [os.path.normpath(os.path.join(importer, *[".."] * level))]
     elif isinstance(loaded := getattr(sys.modules.get(module), "__file__", None), str):
-        return os.path.abspath(loaded) if frames.owner_of(loaded) == frames.USER else None
+        return os.path.abspath(loaded) if callers.owner_of(loaded) == callers.USER else None
     else:
         folders = [os.path.abspath(folder) for folder in sys.path if isinstance(folder, str)]
     stems = (os.path.join(folder, *module.split(".")) for folder in folders)
     files = (file for stem in stems for file in (f"{stem}.py", os.path.join(stem, "__init__.py")))
     found = next(filter(os.path.isfile, files), None)
-    return found if found and frames.owner_of(found) == frames.USER else None
+    return found if found and callers.owner_of(found) == callers.USER else None

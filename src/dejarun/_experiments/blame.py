@@ -10,7 +10,7 @@ from itertools import accumulate
 from math import exp, lgamma
 from typing import NamedTuple
 
-from dejarun._experiments import statistics
+from dejarun._experiments.suite import statistics
 
 _RESCUED = (2.0, 1.5)  # Beta priors for the pass rate on each side of the cliff
 _DOOMED = (0.15, 8.0)

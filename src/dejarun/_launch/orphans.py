@@ -7,10 +7,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from dejarun import _session, _settings
+from dejarun import _settings
 from dejarun._errors import TapeError
+from dejarun._session import lifecycle
 from dejarun._tape import signing, store
-from dejarun._tape.opening import read_header
+from dejarun._tape.header import read_header
 from dejarun._tape.writer import is_being_written
 
 _EVERY = 2.0  # seconds; a tape is left alone for as long, since its worker may be about to sign it
@@ -33,7 +34,7 @@ def signing_orphans(folder: str, project: str, launch: str) -> Iterator[None]:
                 if (is_last or time.time() - os.path.getmtime(path) > _EVERY) and not is_being_written(path):
                     done.add(name)
                     if not signing.seems_signed(path) and read_header(path).get("launch") == launch:
-                        _session.sign(path, project, settings)
+                        lifecycle.sign(path, project, settings)
 
     def keep_sweeping() -> None:
         while not over.wait(_EVERY):

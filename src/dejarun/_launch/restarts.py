@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from dejarun._errors import DejarunError
-from dejarun._launch.hooking import Message, Outcome
+from dejarun._launch.start import Message, Outcome
 
 
 def plan(tape: str, where: int | str | None, port: int | None) -> Message:
@@ -15,7 +15,7 @@ def plan(tape: str, where: int | str | None, port: int | None) -> Message:
         raise DejarunError(f"--debugpy {port}: give a port from 1 to 65535, or 0 for any that is free.")
     if where is not None:
         from dejarun._analysis import Tape
-        from dejarun._boundaries.debugging import targets
+        from dejarun._debugger import targets
 
         if port is None and os.environ.get("PYTHONBREAKPOINT", "").startswith("debugpy."):
             raise DejarunError("PYTHONBREAKPOINT names debugpy, which must connect first. Add --debugpy PORT.")

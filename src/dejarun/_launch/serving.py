@@ -8,16 +8,16 @@ from typing import Any, NoReturn
 from dejarun import _settings
 from dejarun._engine.paths import PACKAGE, is_library, is_within
 from dejarun._errors import DejarunError, say
-from dejarun._launch import commands, hooking, recording
+from dejarun._launch import commands, record, start
 from dejarun._tape import store
 
-_MAIN = os.path.join(PACKAGE, "_launch", "request_main.py")
+_MAIN = os.path.join(PACKAGE, "_launch", "child", "request_main.py")
 
 
 def run_unrecorded(command: list[str]) -> NoReturn:
     say("DEJARUN_OFF is set, so nothing is recorded")
     try:
-        os.execvpe(command[0], command, hooking.caller_environment())
+        os.execvpe(command[0], command, start.caller_environment())
     except OSError as error:
         raise DejarunError(f"cannot start {command[0]}: {error.strerror}") from None
 
@@ -28,15 +28,15 @@ def serve(command: list[str], each: str, keep: str, sample: float, labels: dict[
 
     commands.check(command)
     options = starting.options(each, keep, sample, labels, command, _settings.find_project())
-    env = hooking.caller_environment()
+    env = start.caller_environment()
     plan = {"mode": "serve", "options": options}
     say(f"recording each request of {each} to {store.url() or os.path.relpath(options['store'])}")
     uploader = starting.start_uploader(options["project"]) if store.url() else None
-    seed = {"PYTHONHASHSEED": recording.hash_seed(env)}
+    seed = {"PYTHONHASHSEED": record.hash_seed(env)}
     try:
-        with _signing_orphans(options), hooking.launch(command, plan, env, seed) as outcome:
+        with _signing_orphans(options), start.launch(command, plan, env, seed) as outcome:
             if -outcome.code not in outcome.signals:
-                hooking.require_start(outcome, command, "recorded")
+                start.require_start(outcome, command, "recorded")
     finally:
         if uploader is not None:
             os.close(uploader[1])
@@ -60,7 +60,7 @@ def replay_command(header: dict[str, Any], project: str, given: list[str]) -> tu
     Raises:
         DejarunError: The target is not the project's own code.
     """
-    from dejarun._service import sources
+    from dejarun._service import target_source
     from dejarun._service.target import Target
 
     each, root = header["each"], os.path.realpath(project)
@@ -74,7 +74,7 @@ def replay_command(header: dict[str, Any], project: str, given: list[str]) -> tu
     cwd = cwd if is_within(cwd, root) and os.path.isdir(cwd) else root
     target = Target.parse(each["target"])
     folders = [os.path.join(root, folder) for folder in each["path"]]
-    file = os.path.join(root, each["file"]) if each["script"] else sources.find_module(target.module, folders)
+    file = os.path.join(root, each["file"]) if each["script"] else target_source.find_module(target.module, folders)
     file = file and os.path.realpath(file)
     if not given and not (file and file.endswith(".py") and is_within(file, root) and not is_library(file)):
         raise DejarunError(

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from dejarun._launch import commands, hooking
+from dejarun._launch import commands, start
 from dejarun._launch.unattended import Unattended, spawn
-from dejarun._session import make_scratch, remove_scratch
+from dejarun._session.lifecycle import make_scratch, remove_scratch
 
 _PATIENCE = 120.0  # seconds for the libraries to be imported
 
@@ -36,7 +36,7 @@ class Parent:
         modules: The names and files of the libraries which that replay imported.
     """
 
-    def __init__(self, plan: hooking.Message, modules: dict[str, str]) -> None:
+    def __init__(self, plan: start.Message, modules: dict[str, str]) -> None:
         self.strikes = 0  # replays in a row that only a new process reproduced
         self._first = {"tape": plan["tape"], "project": plan["project"], "modules": modules}
         self._scratch: str | None = None
@@ -48,7 +48,7 @@ class Parent:
         self._line, theirs = socket.socketpair()
         with theirs:
             plan = {"mode": "replay", "serve": theirs.fileno(), "unattended": True}
-            _, env = hooking.hooked(plan, env, hidden, scratch)
+            _, env = start.hooked(plan, env, hidden, scratch)
             self._process = spawn(command, env, cwd, keep=(theirs.fileno(),))
         self._say(self._first)
         if self.hear(None, _PATIENCE) is None:
@@ -60,7 +60,7 @@ class Parent:
         self._process.kill()
         return Unfit()
 
-    def _say(self, message: hooking.Message) -> None:
+    def _say(self, message: start.Message) -> None:
         try:
             self._line.sendall(json.dumps(message).encode() + b"\n")
         except OSError:
@@ -92,7 +92,7 @@ class Parent:
         hidden: dict[str, str],
         cwd: str | None,
         _prepare: object,
-    ) -> Iterator[hooking.Outcome]:
+    ) -> Iterator[start.Outcome]:
         """As `hooking.launch`. Raises `Unfit`."""
         if self.broken:
             raise Unfit
@@ -101,10 +101,10 @@ class Parent:
         os.mkdir(scratch)
         try:
             output, written = plan["fork"], os.path.join(scratch, "replay.tape")
-            plan, _ = hooking.hooked(plan | {"fork": output and written}, env, hidden, scratch)
+            plan, _ = start.hooked(plan | {"fork": output and written}, env, hidden, scratch)
             invocation = commands.direct(command)
             assert invocation is not None
-            with hooking.listening(plan) as listen:
+            with start.listening(plan) as listen:
                 self._say({"plan": plan, "arguments": invocation.arguments})
                 with _Forked(timeout, self) as child:
                     outcome = listen(child)

@@ -22,7 +22,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from dejarun._engine import frames
+from dejarun._engine import callers
 from dejarun._engine.paths import is_within
 from dejarun._native import kernel
 from dejarun._native.kernel import Notice, Syscall
@@ -95,7 +95,7 @@ class Fence(Watcher):
         if caller is None or caller.thread is None or caller.thread.id != thread:
             return caller
         files = (file for file in caller.thread.files() if not file.startswith("<"))
-        return caller if any(frames.owner_of(os.path.abspath(file)) == frames.USER for file in files) else None
+        return caller if any(callers.owner_of(os.path.abspath(file)) == callers.USER for file in files) else None
 
     def _refuse(self, notice: Notice, what: str, path: str = "") -> int | None:
         if (caller := self._culprit(notice.thread)) is None or self._may_import(caller, path):
@@ -110,7 +110,7 @@ class Fence(Watcher):
         stack = caller.thread.frames()
         main = getattr(sys.modules["__main__"], "__file__", None)
         modules = [os.path.realpath(file) for file, function, _ in stack if function == "<module>" and file != main]
-        is_the_projects = modules and frames.owner_of(modules[0]) == frames.USER
+        is_the_projects = modules and callers.owner_of(modules[0]) == callers.USER
         is_judged_in_python = any("/psycopg" in frame.file or "/postgres/" in frame.file for frame in stack[:1])
         return not is_the_projects or is_judged_in_python or any(module in shared for module in modules)
 

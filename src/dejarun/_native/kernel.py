@@ -8,7 +8,7 @@ import os
 import struct
 from typing import NamedTuple
 
-from dejarun._engine import seal_kernel
+from dejarun._seal import kernel
 
 # The kernel ignores the folder's descriptor beside an absolute path. This one makes the filter let the call pass.
 UNWATCHED = 0x7E57AB1E
@@ -120,7 +120,7 @@ def watched(replay: bool) -> dict[int, Syscall]:
 
 _Instruction = tuple[int, int, int, int]
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _ANSWER = 0x20, 0x15, 0x45, 0x06
-_ALLOW, _ASK = (_ANSWER, 0, 0, 0x7FFF0000), (_ANSWER, 0, 0, seal_kernel.ASK_THE_WATCHER)
+_ALLOW, _ASK = (_ANSWER, 0, 0, 0x7FFF0000), (_ANSWER, 0, 0, kernel.ASK_THE_WATCHER)
 CHANGES_A_FILE = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC  # of the flags of `open`
 
 
@@ -140,7 +140,7 @@ def _program(exceptions: dict[int, list[_Instruction]], first: list[_Instruction
 def _filter(calls: dict[int, Syscall]) -> bytes:
     first = []
     if any(shape.op == "sendmsg" for shape in calls.values()):  # a replay. A ring makes calls that no filter sees
-        first = [(_IF_EQUAL, 0, 1, seal_kernel.IO_URING_SETUP), (_ANSWER, 0, 0, 0x00050000 | errno.ENOSYS)]
+        first = [(_IF_EQUAL, 0, 1, kernel.IO_URING_SETUP), (_ANSWER, 0, 0, 0x00050000 | errno.ENOSYS)]
     exceptions = {}
     for number, shape in calls.items():
         block = []

@@ -38,7 +38,7 @@ _CALLS_OTHERS = (
     "/concurrent/", "/threading.py", "/asyncio/events.py", "/dbm/", "/shelve.py", "/functools.py", "/contextlib.py",
     "/tools/calling.py", "/threads.py", "/loops.py",
 )  # fmt: skip
-_FUNCTION_BOUNDARIES = f"{PACKAGE}/_boundaries/functions.py"
+_FUNCTION_BOUNDARIES = f"{PACKAGE}/_boundaries/functions/marked.py"
 _MOST_SUCCESSORS = 8
 _RESOLVERS = ("/var/run/nscd/", "/run/nscd/", "/run/systemd/", "/var/lib/sss/")
 _exit, _read, _write = os._exit, sys.modules["posix"].read, sys.modules["posix"].write

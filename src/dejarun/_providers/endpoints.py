@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from urllib.parse import unquote, urlsplit
 
-from dejarun._tape.patterns import lazy
+from dejarun._patterns import lazy
 
 _MODEL_IN_PATH = lazy(
     r"/(models|tunedModels|endpoints)/[^/]+(:|%3A)"

@@ -6,19 +6,17 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from dejarun._providers import (
+from dejarun._providers import endpoints, framing, parts
+from dejarun._providers.formats import (
     anthropic,
     bedrock_converse,
     bedrock_invoke,
     embeddings,
-    endpoints,
-    framing,
     gemini,
     gemini_interactions,
     ollama,
     openai_chat,
     openai_responses,
-    parts,
     xai,
 )
 from dejarun._providers.history import Histories

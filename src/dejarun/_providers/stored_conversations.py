@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from dejarun._providers import framing
 from dejarun._providers.endpoints import format_of
 from dejarun._providers.parts import Json, listed, mapping, objects, string
-from dejarun._tape import http
+from dejarun._redaction import http
 
 _MANAGES = re.compile(r"/conversations(?:/([^/]+)/items(/[^/]+)?)?/?$")
 

@@ -42,9 +42,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     folders = [folder for file in files if any((folder := file.parent / FOLDER / file.stem).glob("*.tape"))]
     if folders or options.dejarun == "record":
         _pin_hash_seed(early_config)
-        from dejarun._pytest_plugin import setting_up
+        from dejarun._pytest_plugin import outside_tests
 
-        setting_up.prepare([] if options.dejarun == "record" else folders, os.path.realpath(early_config.rootpath))
+        outside_tests.prepare([] if options.dejarun == "record" else folders, os.path.realpath(early_config.rootpath))
     seal = _seal_imports(early_config, files, bool(folders)) if options.dejarun == "replay" and _HAS_WRAPPERS else None
     refusals: list[str] = []
     try:

@@ -13,17 +13,17 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from dejarun._engine import context, frames
-from dejarun._engine.matching import Matcher
-from dejarun._engine.order import Order
-from dejarun._engine.player import Player
-from dejarun._engine.recorder import Recorder
+from dejarun._engine import callers, context
+from dejarun._engine.order.order import Order
+from dejarun._engine.record.recorder import Recorder
+from dejarun._engine.replay.matching import Matcher
+from dejarun._engine.replay.player import Player
+from dejarun._engine.replay.tape_index import Entry, Script, unpacked
 from dejarun._engine.run import Lane
-from dejarun._engine.script import Entry, Script, unpacked
 from dejarun._engine.seam import Call, Crossing
 from dejarun._errors import TapeError
 from dejarun._pytest_plugin import FOLDER
-from dejarun._tape.opening import read_header
+from dejarun._tape.header import read_header
 from dejarun._tape.reader import Recording, read
 
 _STEPS = "first use"  # a step's id -> the modules that it filled
@@ -35,7 +35,7 @@ _filled: set[str] = set()  # the modules that a replay has filled in this proces
 
 def _only_loads(call: Call) -> bool:
     is_load = call.kind == "file" or (call.kind == "http" and call.request["method"] in ("GET", "HEAD"))
-    return is_load and not frames.importing()
+    return is_load and not callers.importing()
 
 
 def _size(value: object) -> int:
@@ -47,8 +47,8 @@ def _size(value: object) -> int:
 def _stores(frame: FrameType | None) -> list[tuple[dict[str, Any], str, int]]:
     """Where the library functions that are under way could keep a result, and how much each place holds now."""
     found = []
-    while frame is not None and (owner := frames.owner(frame)) != frames.USER:
-        if owner == frames.LIBRARY:
+    while frame is not None and (owner := callers.owner(frame)) != callers.USER:
+        if owner == callers.LIBRARY:
             names, code = frame.f_globals, frame.f_code
             found += [(names, name, _size(names[name])) for name in (code.co_name, *code.co_names) if name in names]
         frame = frame.f_back

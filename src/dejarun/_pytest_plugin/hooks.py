@@ -11,12 +11,13 @@ from typing import Any
 
 import pytest
 
-from dejarun._engine import context, frames, seal_bystanders
+from dejarun._engine import callers, context
 from dejarun._errors import DejarunError
-from dejarun._pytest_plugin import is_taped, setting_up
+from dejarun._pytest_plugin import is_taped, outside_tests
 from dejarun._pytest_plugin.taped_test import TapedTest
 from dejarun._pytest_plugin.wide_fixtures import WideFixtures as WideFixtures
 from dejarun._pytest_plugin.wrapping import wrap
+from dejarun._seal import bystanders
 
 FIXTURES = pytest.StashKey[WideFixtures]()
 TEST = pytest.StashKey[TapedTest]()
@@ -34,12 +35,12 @@ _LEFT_ALONE = frozenset({
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
-    setting_up.keys.offered = is_taped(item)
-    seal_bystanders.lingering &= is_taped(item)
+    outside_tests.keys.offered = is_taped(item)
+    bystanders.lingering &= is_taped(item)
     try:
         return (yield)
     finally:
-        setting_up.keys.offered = False
+        outside_tests.keys.offered = False
         if (test := item.stash.get(TEST, None)) is not None:
             del item.stash[TEST]
             if not test.finished:  # pytest was interrupted
@@ -52,7 +53,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
         item.stash[_OUTCOME] = "passed"
         try:
             test = item.stash[TEST] = TapedTest(item, item.config.stash[FIXTURES].token)
-            seal_bystanders.lingering = not (test.records or test.is_all_live)
+            bystanders.lingering = not (test.records or test.is_all_live)
             if not test.is_all_live:
                 item.config.stash[FIXTURES].before(item)
             item.config.stash[FIXTURES].note_folders(test.run)
@@ -69,7 +70,7 @@ def pytest_fixture_setup(fixturedef: Any, request: Any) -> Generator[None, objec
         test = None
     module = getattr(inspect.unwrap(function), "__globals__", {})
     file, package = module.get("__file__"), str(module.get("__name__")).partition(".")[0]
-    is_own = (file and frames.owner_of(file) == frames.USER) or fixturedef.argname.startswith(_CALL_THE_PROJECT)
+    is_own = (file and callers.owner_of(file) == callers.USER) or fixturedef.argname.startswith(_CALL_THE_PROJECT)
     is_a_plugins = not is_own and file and package not in _LEFT_ALONE
     if (is_own or is_a_plugins) if fixturedef.scope != "function" else (is_a_plugins and test is not None):
         _tape_wide_fixture(fixturedef, request, test)

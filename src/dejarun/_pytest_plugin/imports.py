@@ -18,13 +18,16 @@ from typing import Any
 
 import pytest
 
-from dejarun import _boundaries, _session
-from dejarun._boundaries import earlier
-from dejarun._boundaries._importing import when_imported
-from dejarun._boundaries.files import callers, older
+from dejarun._boundaries import registry
+from dejarun._boundaries.concurrency import preexisting
+from dejarun._boundaries.files import older, on_behalf
 from dejarun._boundaries.native import blocks
-from dejarun._engine import context, frames, seal, seal_bystanders
+from dejarun._engine import callers as frames
+from dejarun._engine import context
 from dejarun._engine.paths import Paths
+from dejarun._patching.import_hook import when_imported
+from dejarun._seal import audit, bystanders
+from dejarun._session import lifecycle
 
 _CURE = (
     "Marked tests need this import, which is on no tape, so each replay would do that again. Move the call into a "
@@ -39,7 +42,7 @@ _CHANGES_DATA = re.compile(
 
 def _watch_statements(psycopg: Any) -> None:
     if convert := getattr(psycopg.Cursor, "_convert_query", None):
-        psycopg.Cursor._convert_query = lambda self, sql, *rest: seal.executing(sql) or convert(self, sql, *rest)  # type: ignore[func-returns-value]
+        psycopg.Cursor._convert_query = lambda self, sql, *rest: audit.executing(sql) or convert(self, sql, *rest)  # type: ignore[func-returns-value]
 
 
 class ImportSeal:
@@ -48,13 +51,13 @@ class ImportSeal:
     def __init__(self, project: str, marked: set[str], shared: set[str]) -> None:
         self._paths, self._marked, self._shared = Paths(project), marked, shared
         self._refusals: list[str] = []
-        _boundaries.install()
-        earlier.patch_once()
-        seal.install()
-        blocks.raise_before_threads(project, _session.make_scratch, _session.remove_scratch)
+        registry.install()
+        preexisting.patch_once()
+        audit.install()
+        blocks.raise_before_threads(project, lifecycle.make_scratch, lifecycle.remove_scratch)
         tempfile.gettempdir()  # the first call writes a file, to try the folder
         for event in ("tempfile.mkdtemp", "tempfile.mkstemp"):
-            seal.watch(event, self._on_temporary)
+            audit.watch(event, self._on_temporary)
         when_imported("psycopg", _watch_statements)
         patch: Any = builtins.open
         patch.call = partial(self._open, patch.call)
@@ -62,14 +65,14 @@ class ImportSeal:
     @contextmanager
     def raised(self) -> Iterator[list[str]]:
         """Gives what was refused, even if the module swallowed the error."""
-        self._refusals, previous, seal_bystanders.imports = [], seal_bystanders.imports, self
+        self._refusals, previous, bystanders.imports = [], bystanders.imports, self
         blocks.tell("imports", ["", *self._shared])
         (shift := blocks.Shift()).set(True)
         try:
             yield (refusals := self._refusals)
         finally:
             shift.set(False)
-            seal_bystanders.imports = previous
+            bystanders.imports = previous
             blocks.tell("imports", [])
             if (refused := shift.refused()) is not None:
                 refusals.append(f"dejarun refused {refused[0]}, made by native code at import. {_CURE}")
@@ -109,7 +112,7 @@ class ImportSeal:
             return bytes(subject[:8]).startswith((b"GET ", b"HEAD ", b"CONNECT "))
         if verb == "execute":
             return not _CHANGES_DATA(subject.decode(errors="replace") if isinstance(subject, bytes) else str(subject))
-        is_housekeeping = not callers.is_program(callers.find(self._paths.portable(subject)))
+        is_housekeeping = not on_behalf.is_program(on_behalf.find(self._paths.portable(subject)))
         return is_housekeeping or verb in ("make the folder", "open the database")
 
     def refuse(self, what: str) -> str:
@@ -117,17 +120,17 @@ class ImportSeal:
         return self._refusals[-1]
 
     def _on_temporary(self, path: str | bytes) -> None:
-        if seal_bystanders.imports is self and not os.path.lexists(path):
-            seal_bystanders.temporary.add(os.path.realpath(os.fsdecode(path)))
+        if bystanders.imports is self and not os.path.lexists(path):
+            bystanders.temporary.add(os.path.realpath(os.fsdecode(path)))
 
     def _open(self, real: Any, file: Any, mode: Any = "r", *args: Any, **kwargs: Any) -> Any:
         """Opening a file to add to it changes nothing, until it is written. A log is not emptied."""
         is_for_writing = isinstance(file, str | os.PathLike) and set(str(mode)) & set("wa+")
-        if seal_bystanders.imports is self and is_for_writing and seal_bystanders.is_sealed():
+        if bystanders.imports is self and is_for_writing and bystanders.is_sealed():
             path = os.path.realpath(file)
-            caller = callers.find(self._paths.portable(path))
-            is_held = caller is callers.Caller.LOG or (callers.is_program(caller) and "w" not in mode)
-            if is_held and not (seal_bystanders.is_temporary(path) or path.startswith(("/dev/", "/proc/"))):
+            caller = on_behalf.find(self._paths.portable(path))
+            is_held = caller is on_behalf.Caller.LOG or (on_behalf.is_program(caller) and "w" not in mode)
+            if is_held and not (bystanders.is_temporary(path) or path.startswith(("/dev/", "/proc/"))):
                 with context.live():
                     older.watch(opened := real(file, mode.replace("w", "a"), *args, **kwargs))
                 return opened

@@ -13,7 +13,7 @@ import pytest
 
 from dejarun._errors import DejarunError
 from dejarun._pytest_plugin import project_of
-from dejarun._tape.opening import read_header
+from dejarun._tape.header import read_header
 
 _RUNNER = pytest.StashKey[Any]()
 
@@ -59,15 +59,15 @@ class TapeFile(pytest.File):
 
 class Replay(pytest.Item):
     def runtest(self) -> None:
-        from dejarun._experiments import suite, suite_verdicts
+        from dejarun._experiments.suite import jobs, verdicts
 
         with chdir(project_of(self)):
-            verdict = suite.execute(suite.Job(0, str(self.path), [], {}), self._runner()).verdict
-        if verdict.name != suite_verdicts.SAME:
+            verdict = jobs.execute(jobs.Job(0, str(self.path), [], {}), self._runner()).verdict
+        if verdict.name != verdicts.SAME:
             pytest.fail(f"{verdict.name}: {verdict.message or verdict.summary}", pytrace=False)
 
     def _runner(self) -> Any:
-        from dejarun._experiments import trial
+        from dejarun._experiments.suite import trial
 
         if _RUNNER not in self.config.stash:
             text = self.config.getini("dejarun_timeout")

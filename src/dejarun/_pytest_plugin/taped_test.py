@@ -15,25 +15,26 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from dejarun import _api, _session, _surroundings
+from dejarun import _api
 from dejarun._engine import context
-from dejarun._engine.player import Player
-from dejarun._engine.recorder import Recorder
+from dejarun._engine.record.recorder import Recorder
+from dejarun._engine.replay.player import Player
 from dejarun._errors import DejarunError, Divergence
-from dejarun._pytest_plugin import first_use, names, project_of, setting_up, wide_fixtures, wrapping
+from dejarun._pytest_plugin import first_use, names, outside_tests, project_of, wide_fixtures, wrapping
+from dejarun._session import lifecycle, process_info
 from dejarun._tape import store
 from dejarun._tape.records import Fact
 
 if TYPE_CHECKING:
     from dejarun._analysis import Tape
-    from dejarun._engine.script import Entry
+    from dejarun._engine.replay.tape_index import Entry
 
 _FACTS = "pytest"
 
 
 def _changes_of(item: pytest.Item) -> dict[str, Any]:
     """The keywords of a test's markers, of which the nearest wins. `tape` is among them."""
-    from dejarun._engine import requested
+    from dejarun._fork import validate
 
     found: dict[str, Any] = {}
     for mark in reversed(list(item.iter_markers("dejarun"))):
@@ -41,7 +42,7 @@ def _changes_of(item: pytest.Item) -> dict[str, Any]:
             raise DejarunError("@pytest.mark.dejarun takes one tape, and then its changes as keywords.")
         found |= dict(zip(["tape"], mark.args, strict=False))
         found |= {f"{name}_" if name in ("from", "break") else name: value for name, value in mark.kwargs.items()}
-    valid = [*inspect.signature(requested.resolve).parameters, "break_"]
+    valid = [*inspect.signature(validate.resolve).parameters, "break_"]
     if unknown := sorted(found.keys() - valid):
         raise DejarunError(f"@pytest.mark.dejarun has no `{unknown[0]}`. Its keywords are {', '.join(valid)}.")
     return found
@@ -78,8 +79,8 @@ class TapedTest:
         self.has_teardown = self.is_running = self.is_reported = self.finished = False
         self._depth = 0
         self._undo = ExitStack()
-        self._scratch = _session.make_scratch()
-        self._undo.callback(_session.remove_scratch, self._scratch)
+        self._scratch = lifecycle.make_scratch()
+        self._undo.callback(lifecycle.remove_scratch, self._scratch)
         self._written = os.path.join(self._scratch, "run.tape")
         try:
             self._start()
@@ -98,11 +99,11 @@ class TapedTest:
         return self.records and any(name in self._changes for name in ("set", "default", "model", "param"))
 
     def _start(self) -> None:
-        setting_up.clear_caches()
+        outside_tests.clear_caches()
         self._block: _api.RecordBlock | _api.ReplayBlock
         if self.records:
             self._block = _api.RecordBlock(self._written)
-            self._block.header = {"pytest_variables": sorted(filter(setting_up.is_key, os.environ))}
+            self._block.header = {"pytest_variables": sorted(filter(outside_tests.is_key, os.environ))}
             self._block.header["labels"] = {"test": self._item.nodeid}
             self._block.header[wide_fixtures.TOKEN] = self._token
             self._block.is_quiet = True
@@ -127,10 +128,10 @@ class TapedTest:
             vars(self.run).update(ended=lambda *ending: None)  # the test's assertions judge how it ends
             if self._is_named:
                 _let_failed_tools_be_fixed(self.run)
-            for name in setting_up.keys.names - os.environ.keys():  # an earlier test made the client, when recording
-                self.run.facts("env").setdefault(name, setting_up.STAND_IN)
+            for name in outside_tests.keys.names - os.environ.keys():  # an earlier test made the client, when recording
+                self.run.facts("env").setdefault(name, outside_tests.STAND_IN)
             self._undo.callback(_reset_timezone)
-            _surroundings.restore_timezone(self.run.recording.header)
+            process_info.restore_timezone(self.run.recording.header)
 
     @property
     def is_all_live(self) -> bool:
@@ -219,7 +220,7 @@ class TapedTest:
                 self._keep(self.run, outcome)
             elif isinstance(self.run, Player):
                 if self.run.live_calls():
-                    from dejarun._engine.explain import live_summary
+                    from dejarun._engine.replay.messages import live_summary
 
                     self.said.append(live_summary(self.run.live_calls()))
                 if outcome == "passed":
@@ -240,12 +241,12 @@ class TapedTest:
                 self.said.append(f"it failed, so {self.shown} is kept. The failed run is in {self._store()}")
                 return
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            _session.check_output(str(self.path))
+            lifecycle.check_output(str(self.path))
             os.replace(shutil.move(self._written, f"{self.path}.{os.getpid()}.new"), self.path)
         except OSError as error:
             raise DejarunError(f"cannot write the tape {self.shown}: {error.strerror}") from error
         uncaptured = list(recorder.facts("uncaptured").values())
-        self.said.append(_session.recording_summary(self.shown, recorder.steps, None, uncaptured))
+        self.said.append(lifecycle.recording_summary(self.shown, recorder.steps, None, uncaptured))
 
 
 def _let_failed_tools_be_fixed(player: Player) -> None:

@@ -22,16 +22,18 @@ from typing import Any
 
 import pytest
 
-from dejarun import _api, _session
+from dejarun import _api
 from dejarun._boundaries.native import blocks
 from dejarun._boundaries.native.unfenced import WRAP
-from dejarun._engine import context, seal, seal_bystanders
-from dejarun._engine.recorder import Recorder
+from dejarun._engine import context
+from dejarun._engine.record.recorder import Recorder
 from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import Call, Crossing
 from dejarun._errors import DejarunError, Divergence, TapeError
 from dejarun._pytest_plugin import FOLDER, is_taped, names, project_of
-from dejarun._tape.opening import read_header
+from dejarun._seal import audit, bystanders
+from dejarun._session import lifecycle
+from dejarun._tape.header import read_header
 
 TOKEN = "pytest_fixtures"  # a field of a test's header
 _FACTS = "pytest"
@@ -107,8 +109,8 @@ class WideFixtures:
         self._aside: dict[Any, tuple[Instance, Any, list[Any]]] = {}
         self._folders: set[Path] = set()
         self._scratch: str | None = None
-        seal.watch("tempfile.mkdtemp", self._on_temporary_folder)
-        seal.watch("tempfile.mkstemp", self._on_temporary_file)
+        audit.watch("tempfile.mkdtemp", self._on_temporary_folder)
+        audit.watch("tempfile.mkstemp", self._on_temporary_file)
 
     def begin(self, definition: Any, request: Any, item: pytest.Item, is_unsealed: bool) -> Instance | None:
         """Note that a fixture is being set up for `item`. None if that is to happen as it would without dejarun."""
@@ -118,7 +120,7 @@ class WideFixtures:
             return instance if is_taped(item) and not is_unsealed else None
         if not (is_taped(item) or definition in self._needed):
             return None
-        self._scratch = self._scratch or _session.make_scratch()
+        self._scratch = self._scratch or lifecycle.make_scratch()
         instance.tapes = Path(self._scratch, str(len(self._recorded)))
         instance.acts = any(each.acts for each in self._active() if each.definition.argname in definition.argnames)
         instance.folders.update([_folder_of(item)] * (definition.scope == "function"))  # it ends before `after`
@@ -127,7 +129,7 @@ class WideFixtures:
 
     def watch_folders(self, factory: Any) -> None:
         """A fixture's temporary folders are real in a replay too, and are numbered anew for each of its values."""
-        seal_bystanders.throwaway.add(str(factory.getbasetemp()))
+        bystanders.throwaway.add(str(factory.getbasetemp()))
         real = factory.mktemp
 
         def mktemp(*args: Any, **kwargs: Any) -> Any:
@@ -256,19 +258,19 @@ class WideFixtures:
                 if tape.name.split(".")[-3] not in named:
                     tape.unlink(missing_ok=True)
         if self._scratch is not None:
-            _session.remove_scratch(self._scratch)
+            lifecycle.remove_scratch(self._scratch)
 
 
 @contextmanager
 def _sealed(instance: Instance, item: pytest.Item, why: str) -> Iterator[None]:
     """A refusal fails the fixture, even if it swallows the error."""
     __tracebackhide__ = True
-    blocks.raise_fence(project_of(item), _session.make_scratch, _session.remove_scratch)
+    blocks.raise_fence(project_of(item), lifecycle.make_scratch, lifecycle.remove_scratch)
     tempfile.gettempdir()  # the first call writes a file, to try the folder
     (shift := blocks.Shift()).set(True)
-    refusals: list[seal_bystanders.Refused] = []
+    refusals: list[bystanders.Refused] = []
     try:
-        with seal_bystanders.untaped(why, refusals):
+        with bystanders.untaped(why, refusals):
             yield
     finally:
         shift.set(False)
@@ -287,7 +289,7 @@ def _allow_temporary(path: str | bytes) -> bool:
         real = os.path.realpath(os.fsdecode(path))
         if os.path.dirname(real) != os.path.realpath(tempfile.gettempdir()) or os.path.lexists(real):
             return False
-    seal_bystanders.throwaway.add(real)
+    bystanders.throwaway.add(real)
     blocks.tell_what_is_spared()
     return True
 
@@ -339,7 +341,7 @@ def _reaches_the_world(call: Call, recorder: Recorder) -> bool:
 
     request = call.request
     if call.kind in ("file", "db") and isinstance(path := request.get("path", request.get("database")), str):
-        is_throwaway = seal_bystanders.is_throwaway(os.path.join(recorder.paths.project, path))
+        is_throwaway = bystanders.is_throwaway(os.path.join(recorder.paths.project, path))
         if call.kind == "db":
             return not (is_throwaway or path in ("", ":memory:"))
         return not (is_throwaway or _is_a_question(call))
@@ -348,7 +350,7 @@ def _reaches_the_world(call: Call, recorder: Recorder) -> bool:
     if call.kind in ("http", "socket", "connect"):
         with suppress(ValueError):
             place = urlsplit(request.get("url") or request.get("origin") or f"//{request.get('address')}")
-            return not seal_bystanders.is_own_listener((place.hostname, place.port))
+            return not bystanders.is_own_listener((place.hostname, place.port))
     return call.numbered and call.kind != "note"
 
 

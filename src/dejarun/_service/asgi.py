@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import Any
 
 from dejarun._engine.seam import Call, NotOnTape
-from dejarun._engine.setup import Episode
-from dejarun._service.handling import Handling, Host, is_within_a_request
-from dejarun._tape.records import Data
+from dejarun._engine.startup import Episode
+from dejarun._service.request import Handling, Host, is_within_a_request
+from dejarun._values import Data
 
 Message = dict[str, Any]
 App = Callable[[Message, Callable[[], Awaitable[Message]], Callable[[Message], Awaitable[None]]], Awaitable[None]]

@@ -9,11 +9,10 @@ from contextlib import suppress
 from typing import Any
 
 from dejarun._engine import context
-from dejarun._engine.live_crossing import LiveCrossing
+from dejarun._engine.record.crossing import LiveCrossing
 from dejarun._engine.seam import Call, NotOnTape
-from dejarun._service.handling import Handling, Host
-from dejarun._tape import values
-from dejarun._tape.records import Data
+from dejarun._service.request import Handling, Host
+from dejarun._values import Data, values
 
 _DATA = (dict, list, tuple, set, frozenset, str, bytes, int, float, bool, type(None))
 

@@ -7,8 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from dejarun._tape import values
-from dejarun._tape.records import Data
+from dejarun._values import Data, values
 
 
 def _is_task(found: object) -> bool:

@@ -8,11 +8,11 @@ from collections import deque
 from fcntl import LOCK_EX, flock
 from typing import TYPE_CHECKING
 
-from dejarun import _session
 from dejarun._engine import context
 from dejarun._errors import DejarunError, say
+from dejarun._session import lifecycle
 from dejarun._tape import store
-from dejarun._tape.opening import read_header
+from dejarun._tape.header import read_header
 from dejarun._tape.writer import is_being_written
 
 if TYPE_CHECKING:
@@ -73,11 +73,11 @@ class ClosedTapes:
             if is_being_written(path) or "each" not in read_header(path):
                 return True
             if is_signed := signing.seems_signed(path):
-                key, signature = _session.signing_key(self._project, settings), signing.signature_of(path)
+                key, signature = lifecycle.signing_key(self._project, settings), signing.signature_of(path)
                 if key is None or signature is None or signature.key != key.public_key().public_bytes_raw():
                     return False
             if late_secrets.clean(path, set_up.sweeper()) and is_signed:
-                _session.sign(path, self._project, settings)
+                lifecycle.sign(path, self._project, settings)
         except (OSError, DejarunError):
             return False
         return True

@@ -1,12 +1,12 @@
 """The patches that a service's recording and a request's replay both need."""
 
-from dejarun import _session
-from dejarun._boundaries import sharing
 from dejarun._engine.run import Run
-from dejarun._service import cold
+from dejarun._service import first_use
+from dejarun._service.shared import sharing
+from dejarun._session import lifecycle
 
 
 def prepare(run: Run) -> None:
-    _session.prepare(run)
+    lifecycle.prepare(run)
     sharing.install()
-    cold.install()
+    first_use.install()

@@ -10,23 +10,24 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
-from dejarun import _surroundings
-from dejarun._engine import context, sources
+from dejarun._engine import context, source_digests
 from dejarun._engine.changes import is_model
-from dejarun._engine.recorder import Recorder
+from dejarun._engine.record.recorder import Recorder
 from dejarun._engine.run import Lane, Run
 from dejarun._errors import DejarunError
-from dejarun._service.handling import trace_id
-from dejarun._tape.records import Answer, Begin, Data, Fact, Record
+from dejarun._service.request import trace_id
+from dejarun._session import process_info
+from dejarun._tape.records import Answer, Begin, Fact, Record
 from dejarun._tape.writer import Writer, compress
+from dejarun._values import Data
 
 if TYPE_CHECKING:
-    from dejarun._engine.live_crossing import LiveCrossing
     from dejarun._engine.paths import Paths
+    from dejarun._engine.record.crossing import LiveCrossing
     from dejarun._engine.seam import Call
+    from dejarun._redaction.redactor import Redactor
     from dejarun._settings import Settings
     from dejarun._tape.late_secrets import Sweeper
-    from dejarun._tape.redaction import Redactor
 
 _INHERITED = ("file", "file.state", "file.installed")  # what set-up made of a path holds for each request
 _MOST_RECORDS = 200_000
@@ -93,7 +94,7 @@ class SetUpRecorder(Recorder):
         with self._lock:
             if self._modules["source"] == 0:  # the script, and what was imported before us
                 self._modules["source"] = len(sys.modules)
-                for path, content in sources.loaded():
+                for path, content in source_digests.loaded():
                     self.source(self.paths.portable(path), content)
             if not self.episodes:
                 self._write_values(self._log)  # type: ignore[arg-type]
@@ -121,7 +122,8 @@ class SetUpRecorder(Recorder):
 
     def learn_late(self, secrets: set[bytes], of_draws: set[bytes]) -> None:
         """A request has shown these to be secrets. Any that the set-up holds is kept off all later tapes."""
-        from dejarun._tape import generated, late_secrets
+        from dejarun._redaction import generated
+        from dejarun._tape import late_secrets
 
         traces = self.redactor.traces
         self._first_late = self._first_late if self.late else self.redactor.mark[0]
@@ -137,7 +139,7 @@ class SetUpRecorder(Recorder):
     def since(self, count: int) -> list[Record]:
         with self._lock:
             if self._modules["package"] != len(sys.modules):
-                for name, version in _surroundings.imported_packages().items():
+                for name, version in process_info.imported_packages().items():
                     self.declare("package", name, version)
                 self._modules["package"] = len(sys.modules)
             self._write_values(self._log)  # type: ignore[arg-type]

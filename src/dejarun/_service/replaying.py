@@ -14,15 +14,15 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from dejarun._engine import context, frames, setup
-from dejarun._engine.player import Player
+from dejarun._engine import callers, context, startup
+from dejarun._engine.replay.player import Player
 from dejarun._engine.run import Run
 from dejarun._engine.seam import Call
 from dejarun._errors import DejarunError, Divergence
-from dejarun._service import asgi, celery_tasks, lingering, prepare, responses, sources, wsgi
-from dejarun._service.handling import Handling
+from dejarun._service import asgi, background_work, celery_tasks, prepare, responses, target_source, wsgi
+from dejarun._service.request import Handling
 from dejarun._service.target import Attached, Target
-from dejarun._tape import values
+from dejarun._values import values
 
 _LOOK_EVERY = 0.005  # seconds
 _IDLE_SHARE = 0.1  # of one core
@@ -74,7 +74,7 @@ class Replay:
         folders = [os.path.realpath(os.path.join(project, folder)) for folder in self._each["path"]]
         sys.path[:0] = [folder for folder in folders if not os.path.isabs(self._player.paths.portable(folder))]
         sys.argv[:] = self._each["argv"]
-        setup.of_service = self._player
+        startup.of_service = self._player
         module = self._run_script() if self._each["script"] else importlib.import_module(self._target.module)
         with context.live():
             attached = Attached(self, self._target, module)
@@ -101,11 +101,11 @@ class Replay:
         """As far as its start-up goes."""
         path = os.path.join(self._player.paths.project, self._each["file"])
         with context.live():
-            start_up = sources.start_up(sources.parse(path), self._target.name)
+            start_up = target_source.start_up(target_source.parse(path), self._target.name)
         self._kept.append(sys.modules["__main__"])
         module = sys.modules["__main__"] = ModuleType("__main__")
         module.__file__, module.__package__ = path, package if type(package := self._each["script"]) is str else None
-        with setup.setting_up():
+        with startup.setting_up():
             exec(compile(ast.Module(start_up, []), path, "exec", dont_inherit=True), vars(module))
         return module
 
@@ -177,12 +177,12 @@ class Replay:
         is_idle = time.process_time() - self._worked < _IDLE_SHARE * (now - self._progress[1])
         may_be_left = player.facts("outcome").get("left running") or is_idle
         was_left = may_be_left and not next(player.script.unused_steps(), None)
-        is_stuck = now - self._progress[1] > (_QUIET if was_left else lingering.LONGEST)
-        return player.divergence is not None or lingering.is_over(player) or is_stuck
+        is_stuck = now - self._progress[1] > (_QUIET if was_left else background_work.LONGEST)
+        return player.divergence is not None or background_work.is_over(player) or is_stuck
 
 
 def _is_the_projects(function: Any) -> bool:
-    return frames.owner_of(getattr(function, "__code__", _never.__code__).co_filename) == frames.USER
+    return callers.owner_of(getattr(function, "__code__", _never.__code__).co_filename) == callers.USER
 
 
 def _never(*_: object) -> Any:

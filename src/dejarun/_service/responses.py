@@ -6,11 +6,11 @@ import json
 import sys
 from typing import Any
 
-from dejarun._engine import explain
-from dejarun._engine.player import Player
-from dejarun._service.handling import Handling
-from dejarun._tape import values
-from dejarun._tape.records import RESPONSE_HEAD, Data
+from dejarun._engine.replay import messages
+from dejarun._engine.replay.player import Player
+from dejarun._service.request import Handling
+from dejarun._tape.records import RESPONSE_HEAD
+from dejarun._values import Data, values
 
 
 def _gather(pieces: list[tuple[str, Data]]) -> dict[str, Any]:
@@ -26,7 +26,7 @@ def show(handling: Handling) -> None:
     response = _gather(handling.responded or [])
     if "status" in response:
         print(f"{handling.name} -> {response['status']}", flush=True)
-        print(explain.printable(response["body"]).rstrip("\n"))
+        print(messages.printable(response["body"]).rstrip("\n"))
     elif response:
         print(f"{handling.name} -> {json.dumps(response['result'], default=repr, ensure_ascii=False)}")
     sys.stdout.flush()
@@ -48,7 +48,7 @@ def compare(player: Player, handling: Handling, error: BaseException | None) -> 
             [f"The recording answered with {then.get('status')}; the replay with {now.get('status')}."]
         )
     if then != now:
-        lines = explain.describe_differences(then, now)
+        lines = messages.describe_differences(then, now)
         if not player.is_edited():
             raise player.diverged(["The response differs:", *lines])
-        player.drift(explain.printable("the response differs from the recording: " + "\n  ".join(lines)))
+        player.drift(messages.printable("the response differs from the recording: " + "\n  ".join(lines)))

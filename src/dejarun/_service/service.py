@@ -13,18 +13,19 @@ from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from dejarun import _session, _settings
-from dejarun._engine import context, setup
+from dejarun import _settings
+from dejarun._engine import context, startup
 from dejarun._engine.paths import Paths
 from dejarun._engine.run import Run
 from dejarun._engine.seam import Call
 from dejarun._errors import DejarunError, say
-from dejarun._service import attaching, prepare, summary
+from dejarun._service import find_target, prepare, summary
+from dejarun._service.background_work import Lingering
 from dejarun._service.closed_tapes import ClosedTapes
-from dejarun._service.handling import Handling
-from dejarun._service.lingering import Lingering
 from dejarun._service.recorders import RequestRecorder, SetUpRecorder
+from dejarun._service.request import Handling
 from dejarun._service.target import Attached, Target
+from dejarun._session import lifecycle
 from dejarun._tape import store, summaries
 
 _MOST_WARNINGS = 100
@@ -67,11 +68,11 @@ class Service:
         atexit.register(self.close)
         with context.live():
             settings = _settings.load(options.project)
-            self._set_up = SetUpRecorder(Paths(options.project), settings, _session.new_redactor(settings), self.warn)
-            _session.signing_key(options.project, settings)
+            self._set_up = SetUpRecorder(Paths(options.project), settings, lifecycle.new_redactor(settings), self.warn)
+            lifecycle.signing_key(options.project, settings)
             prepare.prepare(self._set_up)
-        setup.of_service = self._set_up
-        attaching.watch(self._target, self._attach)
+        startup.of_service = self._set_up
+        find_target.watch(self._target, self._attach)
 
     def _begin_afresh(self) -> None:
         self._counts: Counter[str] = Counter()
@@ -117,8 +118,8 @@ class Service:
                 call, run_id = describe(), store.new_id()
                 if not self._header:
                     fields = self.options.header | {"each": self._each | {"uvloop": _is_on_uvloop()}}
-                    self._header = _session.new_header(self._set_up.paths, fields)
-                header = self._header | {"id": run_id, "started": _session.now()}
+                    self._header = lifecycle.new_header(self._set_up.paths, fields)
+                header = self._header | {"id": run_id, "started": lifecycle.now()}
                 run = self._create(os.path.join(self.options.store, run_id + store.SUFFIX), header)
             handling = Handling(run, call, self._on_end)
             for what in call.request.get("unstorable", ()):
@@ -139,7 +140,7 @@ class Service:
     def _on_end(self, handling: Handling, error: BaseException | None) -> None:
         try:
             with context.live():
-                ending = _session.ending(error)
+                ending = lifecycle.ending(error)
                 run = handling.run
                 assert isinstance(run, RequestRecorder)
                 run.note_trace()
@@ -164,7 +165,7 @@ class Service:
                 self.warn(note)
             if is_kept:
                 path = os.path.join(self.options.store, run.id + store.SUFFIX)
-                _session.sign(path, self.options.project, run.settings, partial(self._lost, what="tapes not signed"))
+                lifecycle.sign(path, self.options.project, run.settings, partial(self._lost, what="tapes not signed"))
                 self._closed.add(run.id, is_behind=late != self._set_up.late)
             self._closed.keep_up(self._set_up)
             self._counts["failed"] += failed

@@ -6,11 +6,12 @@ import os
 import sys
 from typing import Any
 
-from dejarun import _session, _settings, _surroundings
-from dejarun._engine import context, setup
+from dejarun import _settings
+from dejarun._engine import context, startup
 from dejarun._errors import DejarunError
-from dejarun._service import service, sources
+from dejarun._service import service, target_source
 from dejarun._service.target import Target
+from dejarun._session import lifecycle, process_info
 from dejarun._tape import store
 
 
@@ -28,10 +29,10 @@ def options(
         raise DejarunError(
             "a sample is taken of the tapes that would be dropped, and all are kept. Add --keep failures."
         )
-    _session.signing_key(project, _settings.load(project))
+    lifecycle.signing_key(project, _settings.load(project))
     _check_target(Target.parse(each), command, project)
     folder = store.folder_for_recording(project)
-    header = {"command": command, "labels": labels, **_surroundings.revision(project)}
+    header = {"command": command, "labels": labels, **process_info.revision(project)}
     return {"each": each, "keep": keep, "sample": sample, "project": project, "store": folder, "header": header}
 
 
@@ -44,14 +45,14 @@ def _check_target(target: Target, command: list[str], project: str) -> None:
     if target.module == "__main__":
         file = scripts[0] if scripts else None
     elif (file := getattr(sys.modules.get(target.module), "__file__", None)) is None:
-        file = sources.find_module(target.module, folders)
+        file = target_source.find_module(target.module, folders)
         if file is None and not any(
             finder.find_spec(target.module.split(".")[0], None) for finder in sys.meta_path[3:]
         ):
             raise DejarunError(
                 f"--each {target}: there is no module {target.module}. Start in its folder, or put that in PYTHONPATH."
             )
-    if file is not None and (names := sources.lacks(sources.parse(file), target.name)) is not None:
+    if file is not None and (names := target_source.lacks(target_source.parse(file), target.name)) is not None:
         raise DejarunError(
             f"--each {target}: {os.path.relpath(file)} defines no {target.name}, outside a `__main__` guard. "
             + (f"It has {', '.join(names[:12])}." if names else "Name a function or an app.")
@@ -60,7 +61,7 @@ def _check_target(target: Target, command: list[str], project: str) -> None:
 
 def launched(plan: dict[str, Any]) -> None:
     """In a Python that `dejarun record --each` has started."""
-    if not _session.is_switched_off():
+    if not lifecycle.is_switched_off():
         given = plan["options"]
         service.start(service.Options(**given | {"header": given["header"] | {"hash_seed": plan["hash_seed"]}}))
 
@@ -68,14 +69,14 @@ def launched(plan: dict[str, Any]) -> None:
 def start_uploader(project: str) -> tuple[int, int]:
     """A process of its own, clear of the service's forks and threads. Returns its id, and the pipe that it lives by."""
     theirs, ours = os.pipe()
-    words = [sys.executable, "-P", "-m", "dejarun._archive.uploading", project]
+    words = [sys.executable, "-P", "-m", "dejarun._store.uploading", project]
     pid = os.posix_spawn(sys.executable, words, os.environ, file_actions=[(os.POSIX_SPAWN_DUP2, theirs, 0)])
     os.close(theirs)
     return pid, ours
 
 
 def install(each: str, keep: str, sample: float, labels: dict[str, str]) -> None:
-    if setup.of_service is not None or context.lane_even_if_live() is not None:
+    if startup.of_service is not None or context.lane_even_if_live() is not None:
         return
     seed = os.environ.get("PYTHONHASHSEED", "")
     given = options(each, keep, sample, labels, sys.orig_argv, _settings.find_project())

@@ -6,8 +6,8 @@ from typing import Any
 
 from dejarun._analysis import Tape
 from dejarun._analysis.summary import usage_of
-from dejarun._service.handling import Handling
 from dejarun._service.recorders import RequestRecorder
+from dejarun._service.request import Handling
 from dejarun._tape.reader import Recording
 
 

@@ -9,11 +9,11 @@ from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from dejarun._boundaries._redirecting import redirect
-from dejarun._engine import context, setup
+from dejarun._engine import context, startup
 from dejarun._errors import DejarunError
+from dejarun._patching.replace_code import redirect
 from dejarun._service import asgi, calls, celery_tasks, wsgi
-from dejarun._service.handling import Host, is_within_a_request
+from dejarun._service.request import Host, is_within_a_request
 
 _MARK = "_dejarun_each"
 _ANY = object()
@@ -62,7 +62,7 @@ class Attached:
 
     def _watch_factory(self, factory: Callable[..., Any]) -> Callable[..., Any]:
         def make(*args: Any, **kwargs: Any) -> Any:
-            with setup.setting_up():
+            with startup.setting_up():
                 app = factory(*args, **kwargs)
             with context.live():
                 self._intercept(app)

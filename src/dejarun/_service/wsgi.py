@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from dejarun._engine.seam import Call
-from dejarun._service.handling import Handling, Host, is_within_a_request
-from dejarun._tape.records import Data
+from dejarun._service.request import Handling, Host, is_within_a_request
+from dejarun._values import Data
 
 Environ = dict[str, Any]
 App = Callable[[Environ, Any], Iterable[bytes]]

@@ -17,26 +17,16 @@ from os import urandom
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from dejarun._tape import _fragments, _frames, generated, reader
-from dejarun._tape._encoding import Encoder
-from dejarun._tape._scanning import KEY_BYTES, LONG, _long_runs
-from dejarun._tape.records import (
-    GENERATED,
-    OWN_SECRETS,
-    SET_UP,
-    Answer,
-    Begin,
-    Data,
-    Fact,
-    Output,
-    Record,
-    Sent,
-    Values,
-)
+from dejarun._redaction import fragments, generated
+from dejarun._redaction.scanner import KEY_BYTES, LONG, _long_runs
+from dejarun._tape import framing, reader
+from dejarun._tape.encoding import Encoder
+from dejarun._tape.records import GENERATED, OWN_SECRETS, SET_UP, Answer, Begin, Fact, Output, Record, Sent, Values
 from dejarun._tape.writer import Writer
+from dejarun._values import Data
 
 if TYPE_CHECKING:
-    from dejarun._tape.redaction import Redactor
+    from dejarun._redaction.redactor import Redactor
 
 _MANY = 8
 _ALLOWANCE, _SHARE = 0.25, 0.05  # seconds, and the part of a run's time, that searches may take before they wait
@@ -144,7 +134,7 @@ class Sweeper:
         records = [*(Fact(OWN_SECRETS, *fact) for fact in facts), *records]
         redactor = self._redactor.copy()
         redactor.traces.notes = traces.notes
-        _fragments.redact(records, redactor, unfinished)
+        fragments.redact(records, redactor, unfinished)
         encoder = Encoder(redactor)
         stand_ins = [Fact(GENERATED, new.hex(), secrets.placeholder(old).hex()) for old, new in made.items()]
         encoder.add_all(deque([*stand_ins, *records]))
@@ -189,7 +179,7 @@ def after_a_kill(path: str, redactor: Redactor, told: Iterable[dict[str, list[st
 def _contents(path: str) -> Iterator[bytes]:
     content = reader._Content()
     with BufferedReader(FileIO(path)) as file:
-        for n, frame in enumerate(_frames.scan(path, file.read)):
+        for n, frame in enumerate(framing.scan(path, file.read)):
             yield bytes(content.of(frame)) if n else frame.payload
 
 
@@ -209,7 +199,7 @@ def _windows(contents: Iterable[bytes], overlap: int) -> Iterator[bytes]:
     window = bytearray()
     for content in contents:
         window += content
-        if len(window) >= _frames.MAX_CONTENT:
+        if len(window) >= framing.MAX_CONTENT:
             yield bytes(window)
             del window[:-overlap]
     yield bytes(window)

@@ -8,13 +8,14 @@ from contextlib import closing, nullcontext
 from functools import cached_property
 from typing import Any
 
-from dejarun._tape import _frames
-from dejarun._tape._decoding import Bodies, Decoder
-from dejarun._tape._spilling import Spill
-from dejarun._tape.opening import header_of, opened
+from dejarun._tape import framing
+from dejarun._tape.decoding import Bodies, Decoder
+from dejarun._tape.header import header_of, opened
 from dejarun._tape.pieces import Pieces
-from dejarun._tape.records import Begin, Data, End, Fact, Record
-from dejarun._tape.zstd import zstandard
+from dejarun._tape.records import Begin, End, Fact, Record
+from dejarun._tape.spilling import Spill
+from dejarun._values import Data
+from dejarun._zstd.package import zstandard
 
 # All the records of a tape may decompress to this much, plus a multiple of the file's size.
 _ALLOWANCE, _RATIO = 4 << 30, 100
@@ -72,23 +73,23 @@ def read(path: str | os.PathLike[str], *, spill: str | None = None, unwritten: b
     """
     path = os.fspath(path)
     with opened(path) as file, closing(Spill(spill)) if spill else nullcontext() as spilled:
-        frames = _frames.scan(path, file.read)
-        frame = _frames.first(path, frames)
+        frames = framing.scan(path, file.read)
+        frame = framing.first(path, frames)
         header = header_of(path, frame)
         decoder, content = Decoder(spilled), _Content()
         for frame in frames:
             try:
-                if frame.flags & _frames.NEW_WRITER:
+                if frame.flags & framing.NEW_WRITER:
                     decoder.restart()
                 decoder.feed(content.of(frame))
             except Exception as error:  # whatever the codecs make of bytes that no writer of ours wrote
                 why = f"the frame that starts there cannot be read ({str(error) or type(error).__name__})"
-                raise _frames.damaged(path, frame.start, why) from None
+                raise framing.damaged(path, frame.start, why) from None
         try:
             decoder.feed(bytearray(unwritten))
             records = decoder.finish()
         except Exception as error:
-            raise _frames.damaged(path, frame.start, f"a stream does not add up ({error})") from None
+            raise framing.damaged(path, frame.start, f"a stream does not add up ({error})") from None
         return Recording(path, header, records, torn=file.seekable() and file.tell() > frame.end)
 
 
@@ -100,11 +101,11 @@ class _Content:
         self._sink = _Sink()  # not `self`: the garbage collector cannot see a cycle through the stream
         self._total = 0
 
-    def of(self, frame: _frames.Frame) -> bytearray:
-        if frame.flags & _frames.NEW_STREAM:
-            decompressor = zstandard.ZstdDecompressor(max_window_size=1 << _frames.WINDOW_LOG)
+    def of(self, frame: framing.Frame) -> bytearray:
+        if frame.flags & framing.NEW_STREAM:
+            decompressor = zstandard.ZstdDecompressor(max_window_size=1 << framing.WINDOW_LOG)
             # With a smaller buffer the library may keep the end of a frame back until the next one.
-            self._stream = decompressor.stream_writer(self._sink, write_size=_frames.MAX_CONTENT + 1)
+            self._stream = decompressor.stream_writer(self._sink, write_size=framing.MAX_CONTENT + 1)
         if self._stream is None:
             raise ValueError("it continues a stream that never began")
         content = self._sink.content = bytearray()
@@ -121,6 +122,6 @@ class _Sink:
 
     def write(self, data: bytes) -> int:
         self.content += data
-        if len(self.content) > _frames.MAX_CONTENT:
+        if len(self.content) > framing.MAX_CONTENT:
             raise ValueError("it decompresses to more than 1 MiB")
         return len(data)

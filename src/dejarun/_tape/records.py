@@ -4,9 +4,10 @@
 the epoch.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-Data = Any
+from dejarun._values import Data
+
 STAND_IN = "stand-in"  # a fact table: the id of a tool step whose body cannot run again -> what it reached
 # Fact tables of what native code did. Paths are portable.
 NATIVE = "native"  # "watched" and "files" -> whether it was watched, and whether it used any

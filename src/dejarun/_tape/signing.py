@@ -12,14 +12,14 @@ from io import BufferedReader, FileIO
 from typing import Any, BinaryIO, NamedTuple
 
 from dejarun._errors import DejarunError, TapeError
-from dejarun._tape import _frames, _wire
+from dejarun._tape import framing, wire
 from dejarun._tape.records import Fact
 
 TABLE = "signature"
 _PURPOSE = b"dejarun tape signature 1\0"
 _ZSTD_START = bytes.fromhex("28b52ffd0000")  # a frame with a window of 1 KiB; one raw block follows
 _LONGEST_FRAME = 300  # bytes, of a signature
-_FLAGS = _frames.NEW_STREAM | _frames.NEW_WRITER
+_FLAGS = framing.NEW_STREAM | framing.NEW_WRITER
 _MAKE_KEYS = (
     "openssl genpkey -algorithm ed25519 -out private.pem && openssl pkey -in private.pem -pubout -out public.pem"
 )
@@ -36,8 +36,8 @@ class Signature(NamedTuple):
 
     def frame(self, link: bytes) -> bytes:
         """There is one way to write it, so that no byte of it can change unnoticed."""
-        content = _wire.packer().pack([_wire.CODES[Fact], TABLE, "ed25519", self._asdict()])
-        return _frames.build(link, _FLAGS, _ZSTD_START + (len(content) << 3).to_bytes(3, "little") + content)[0]
+        content = wire.packer().pack([wire.CODES[Fact], TABLE, "ed25519", self._asdict()])
+        return framing.build(link, _FLAGS, _ZSTD_START + (len(content) << 3).to_bytes(3, "little") + content)[0]
 
 
 def fingerprint(key: bytes) -> str:
@@ -79,14 +79,14 @@ def load_key(path: str, private: bool) -> Any:
     return key
 
 
-def _last_frames(path: str, file: BinaryIO) -> deque[_frames.Frame]:
-    frames = _frames.scan(path, file.read)
-    last = deque([_frames.first(path, frames)], maxlen=2)
+def _last_frames(path: str, file: BinaryIO) -> deque[framing.Frame]:
+    frames = framing.scan(path, file.read)
+    last = deque([framing.first(path, frames)], maxlen=2)
     last.extend(frames)
     return last
 
 
-def _signature_in(path: str, last: deque[_frames.Frame]) -> Signature | None:
+def _signature_in(path: str, last: deque[framing.Frame]) -> Signature | None:
     """Raises `TapeError` if the last frame is a signature that does not hold."""
     from cryptography.exceptions import InvalidSignature
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -95,9 +95,9 @@ def _signature_in(path: str, last: deque[_frames.Frame]) -> Signature | None:
     if len(last) < 2 or not payload.startswith(_ZSTD_START) or TABLE.encode() not in payload[:24]:
         return None
     try:
-        found = Signature(**_wire.unpack(payload[len(_ZSTD_START) + 3 :])[3])
+        found = Signature(**wire.unpack(payload[len(_ZSTD_START) + 3 :])[3])
         Ed25519PublicKey.from_public_bytes(found.key).verify(found.signature, _message(last[0].link, found.time))
-        if found.frame(last[0].link) == _frames.build(last[0].link, last[1].flags, payload)[0]:
+        if found.frame(last[0].link) == framing.build(last[0].link, last[1].flags, payload)[0]:
             return found
     except (InvalidSignature, ValueError, TypeError, LookupError, AttributeError):
         pass

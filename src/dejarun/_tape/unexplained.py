@@ -11,8 +11,9 @@ from itertools import pairwise
 from random import Random
 from typing import Any
 
-from dejarun._tape._secrets import is_projects_draw
-from dejarun._tape.records import Data, Record, Values
+from dejarun._redaction.known_secrets import is_projects_draw
+from dejarun._tape.records import Record, Values
+from dejarun._values import Data
 
 _ROW, _FITTING_ROW, _LONGEST_PREFIX = 6, 12, 16  # draws, or characters
 _KINDS_OF_CHARACTER = 4

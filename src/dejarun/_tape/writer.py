@@ -16,20 +16,21 @@ from stat import S_ISREG
 from time import sleep
 from typing import TYPE_CHECKING, Any
 
-from dejarun._tape import _frames, _wire, store
-from dejarun._tape._encoding import Encoder
-from dejarun._tape.records import Answer, Data, Record
-from dejarun._tape.zstd import zstandard
+from dejarun._tape import framing, store, wire
+from dejarun._tape.encoding import Encoder
+from dejarun._tape.records import Answer, Record
+from dejarun._values import Data
+from dejarun._zstd.package import zstandard
 
 if TYPE_CHECKING:
+    from dejarun._redaction.redactor import Redactor
     from dejarun._tape.late_secrets import Locate
-    from dejarun._tape.redaction import Redactor
 
 _BUFFER = 64 << 10
 _TRIES = 200
 _FLAGS = os.O_APPEND | getattr(os, "O_CLOEXEC", 0) | getattr(os, "O_BINARY", 0)
 _fchmod = getattr(os, "fchmod", None)
-_COMPRESSION = zstandard.ZstdCompressionParameters.from_level(5, window_log=_frames.WINDOW_LOG)
+_COMPRESSION = zstandard.ZstdCompressionParameters.from_level(5, window_log=framing.WINDOW_LOG)
 _LIGHT = zstandard.ZstdCompressionParameters.from_level(1, window_log=17, hash_log=12)  # for hundreds of open tapes
 
 
@@ -48,7 +49,7 @@ class Writer:
         self._encoder = Encoder(redactor)
         self._compressor: Any = None
         self._compression = _COMPRESSION
-        self._flags = _frames.NEW_WRITER
+        self._flags = framing.NEW_WRITER
         self._lock = RLock()
         self._queue: deque[Record] = deque()
         self._deferred = 0  # about how many bytes
@@ -66,9 +67,9 @@ class Writer:
         Raises:
             OSError: It cannot be written, and no file is left; or another writer has it, and it is untouched.
         """
-        versions = {"format": _frames.FORMAT, "min_reader": _frames.FORMAT}
-        payload = _wire.packer().pack(versions | redactor.data(header))
-        if len(payload) > _frames.MAX_PAYLOAD:
+        versions = {"format": framing.FORMAT, "min_reader": framing.FORMAT}
+        payload = wire.packer().pack(versions | redactor.data(header))
+        if len(payload) > framing.MAX_PAYLOAD:
             raise OSError(errno.EFBIG, "The tape's header is larger than 4 MiB")
         content, link = _beginning(payload, start or [])
         fd = open_fd(path, _FLAGS | os.O_WRONLY | os.O_CREAT, 0o600)
@@ -115,11 +116,11 @@ class Writer:
         path = os.fspath(path)
         fd = open_fd(path, _FLAGS | os.O_RDWR)
         try:
-            if end is not None and fstat(fd).st_size == end[0] and _frames.ends_with(fd, end[0], bytes.fromhex(end[1])):
+            if end is not None and fstat(fd).st_size == end[0] and framing.ends_with(fd, end[0], bytes.fromhex(end[1])):
                 return cls(path, fd, end[0], bytes.fromhex(end[1]), redactor)
             with BufferedReader(FileIO(fd, closefd=False)) as file:
-                frames = _frames.scan(path, file.read)
-                last = deque([_frames.first(path, frames)], maxlen=1)
+                frames = framing.scan(path, file.read)
+                last = deque([framing.first(path, frames)], maxlen=1)
                 last.extend(frames)
             ftruncate(fd, last[0].end)
         except BaseException:
@@ -198,7 +199,7 @@ class Writer:
         A draft takes its place when it is whole. Where none can be made, the file itself is written again, and until
         that is done the `spare` holds it all, for `restore`.
         """
-        content, link = _beginning(_wire.packer().pack(header), _payloads(encoder, self._compression))
+        content, link = _beginning(wire.packer().pack(header), _payloads(encoder, self._compression))
         if self.spare:
             with FileIO(self.spare + store.DRAFT, "w") as draft:
                 _write_all(draft.fileno(), content)
@@ -283,15 +284,15 @@ class Writer:
                 ftruncate(self._fd, self._size)
             self._torn = True
             if self._compressor is None:
-                self._flags |= _frames.NEW_STREAM
+                self._flags |= framing.NEW_STREAM
                 self._compressor = zstandard.ZstdCompressor(compression_params=self._compression).compressobj()
-            payload = self._compressor.compress(pending[: _frames.MAX_CONTENT])
+            payload = self._compressor.compress(pending[: framing.MAX_CONTENT])
             payload += self._compressor.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
-            frame, link = _frames.build(self._link, self._flags, payload)
+            frame, link = framing.build(self._link, self._flags, payload)
             size = self._size + len(frame)
             _write_all(self._fd, frame)
             # No call from here on, so that no signal handler can run between these changes.
-            del pending[: _frames.MAX_CONTENT]
+            del pending[: framing.MAX_CONTENT]
             self._size, self._link, self._flags, self._torn = size, link, 0, False
 
 
@@ -303,10 +304,10 @@ def restore(path: str, spare: str) -> None:
 
 def _beginning(header: bytes, payloads: list[bytes]) -> tuple[bytes, bytes]:
     """The bytes of a tape that starts with this header and these payloads, and the link for its next frame."""
-    frame, link = _frames.build(_frames.FIRST_LINK, 0, header)
-    frames = [_frames.MAGIC, frame]
+    frame, link = framing.build(framing.FIRST_LINK, 0, header)
+    frames = [framing.MAGIC, frame]
     for n, payload in enumerate(payloads):
-        frame, link = _frames.build(link, 0 if n else _frames.NEW_STREAM | _frames.NEW_WRITER, payload)
+        frame, link = framing.build(link, 0 if n else framing.NEW_STREAM | framing.NEW_WRITER, payload)
         frames.append(frame)
     return b"".join(frames), link
 
@@ -357,7 +358,7 @@ def compress(
 def _payloads(encoder: Encoder, compression: Any) -> list[bytes]:
     stream = zstandard.ZstdCompressor(compression_params=compression).compressobj()
     pieces = (
-        encoder.pending[at : at + _frames.MAX_CONTENT] for at in range(0, len(encoder.pending), _frames.MAX_CONTENT)
+        encoder.pending[at : at + framing.MAX_CONTENT] for at in range(0, len(encoder.pending), framing.MAX_CONTENT)
     )
     return [stream.compress(piece) + stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) for piece in pieces]
 

@@ -12,13 +12,14 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from dejarun import _settings
-from dejarun._analysis import Step, Tape, words
-from dejarun._archive import grepping, index
-from dejarun._archive.archive import SUITES, Archive
+from dejarun._analysis import Step, Tape
+from dejarun._analysis import labels as words
 from dejarun._errors import DejarunError, TapeError
-from dejarun._experiments.suite_folder import RESULTS
+from dejarun._experiments.suite.folder import RESULTS
 from dejarun._providers.parts import Json
-from dejarun._tape import opening, store
+from dejarun._store import grepping, index
+from dejarun._store.archive import SUITES, Archive
+from dejarun._tape import header, store
 from dejarun._viewer.comparison import comparison
 from dejarun._viewer.details import Details
 from dejarun._viewer.outline import outline
@@ -104,7 +105,7 @@ class Library:
         beside = [os.path.join(folder, name) for name in os.listdir(folder) if name.endswith(store.SUFFIX)]
         for path in filter(os.path.isfile, [*self._named.values(), *beside[:1000]]):
             with suppress(TapeError):
-                if opening.read_header(path).get("id") == tape.parent:
+                if header.read_header(path).get("id") == tape.parent:
                     return self.admit(path)
         return None
 

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Sized
 
-from dejarun._analysis import ModelStep, Step, Tape, ToolStep, words
+from dejarun._analysis import ModelStep, Step, Tape, ToolStep, labels
 from dejarun._analysis.failures import first_failure
 from dejarun._providers.parts import Json, count, mapping
 from dejarun._tape.records import LaneStart
@@ -32,15 +32,15 @@ def outline(tape: Tape, name: str) -> Json:
     return {
         "id": str(tape.id),
         "name": shlex.quote(name),
-        "command": words.command(tape),
+        "command": labels.command(tape),
         "started": str(tape.header.get("started") or ""),
         "parent": None if tape.parent is None else str(tape.parent),
-        "changes": {name: words.brief(value) for name, value in mapping(tape.header.get("changes")).items()},
+        "changes": {name: labels.brief(value) for name, value in mapping(tape.header.get("changes")).items()},
         "labels": {name: str(value) for name, value in tape.labels.items()},
         "imported": "imported" in tape.header,
         "complete": tape.complete,
         "failed": tape.outcome.failed,
-        "ending": words.ending(tape),
+        "ending": labels.ending(tape),
         "divergence": str(divergence["message"]) if "message" in divergence else None,
         "seconds": tape.seconds,
         "lanes": {"0": "main"} | {str(lane.n): lane.label for lane in lanes},
@@ -67,7 +67,7 @@ def _opening(tape: Tape, rows: list[Json], divergence: Json) -> int | None:
 
 def problem_of(step: Step) -> str | None:
     if step.error:
-        return words.error(step.error)
+        return labels.error(step.error)
     if step._refused:
         return f"status {step.status}"
     return None if step.answered or step.derived or step.kind == "note" else "sent, and no answer was seen"
@@ -95,11 +95,11 @@ def _row(step: Step, start: int, is_short: bool) -> Json:
     if isinstance(step, ModelStep):
         calls = ", ".join(call["name"] for call in step.tool_calls)
         row["title"] = step.model or (is_short and step.requested_model) or step.name
-        row["brief"] = f"calls {calls}" if calls else step.text and words.brief(step.text)[:_BRIEF]
+        row["brief"] = f"calls {calls}" if calls else step.text and labels.brief(step.text)[:_BRIEF]
         tokens = [count(step.usage.get(f"{side}_tokens")) or 0 for side in ("input", "output")]
         row["tokens"] = tokens if any(tokens) else None
     elif isinstance(step, ToolStep):
-        row["brief"] = words.signature(step.arguments)[1:-1][:_BRIEF]
+        row["brief"] = labels.signature(step.arguments)[1:-1][:_BRIEF]
     elif is_short:
-        row["brief"] = str(step.status or words.result(step))[:_BRIEF]
+        row["brief"] = str(step.status or labels.result(step))[:_BRIEF]
     return row

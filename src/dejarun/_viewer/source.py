@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 
-from dejarun import _session, _settings
+from dejarun import _settings
 from dejarun._analysis import Tape
-from dejarun._engine import sources
+from dejarun._engine import source_digests
 from dejarun._providers.parts import Json
+from dejarun._session import lifecycle
 
 _AROUND, _WIDEST, _LARGEST = 4, 400, 4 << 20
 
@@ -22,7 +23,7 @@ class Source:
     def __init__(self, tape: Tape, project: str, edited: bool) -> None:
         self._digests = tape._recording.facts.get("source", {})
         self._project, self._then, self._edited = os.path.realpath(project), str(tape.header.get("project")), edited
-        self._redactor = _session.new_redactor(_settings.load(project))
+        self._redactor = lifecycle.new_redactor(_settings.load(project))
         self._files: dict[str, tuple[list[str], bool] | None] = {}
 
     def around(self, site: str | None) -> Json | None:
@@ -41,7 +42,7 @@ class Source:
     def _find(self, name: str) -> tuple[list[str], bool] | None:
         here = _read(path := os.path.join(self._project, name))
         for content in (here, _read(os.path.join(self._then, name))):
-            if content is not None and sources.digest(content) == self._digests[name]:
+            if content is not None and source_digests.digest(content) == self._digests[name]:
                 return self._lines(content), False
         if self._edited and here is not None:
             path = os.path.realpath(path)

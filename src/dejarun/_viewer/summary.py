@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dejarun._analysis import ModelStep, Step, Tape, ToolStep, words
+from dejarun._analysis import ModelStep, Step, Tape, ToolStep, labels
 from dejarun._analysis.diff.writes import is_write, writes
 from dejarun._analysis.jsonable import jsonable
 from dejarun._analysis.summary import usage_of
@@ -24,8 +24,8 @@ def summary(tape: Tape) -> Json:
         "models": usage_of(tape)["models"],
         "gaps": _gaps(tape),
         "output": as_text(jsonable(tape.stdout)),
-        "recorded_by": words.recorded_by(tape),
-        "commit": words.commit(tape),
+        "recorded_by": labels.recorded_by(tape),
+        "commit": labels.commit(tape),
         "digest": signing.digest(tape.path),
         **_signature(tape),
     }
@@ -63,13 +63,13 @@ def _effects(tape: Tape) -> list[Json]:
 
 def _effect(step: Step) -> str:
     if isinstance(step, ToolStep):
-        return words.brief(step.name + words.signature(step.arguments))
-    return words.brief(f"{_ACTIONS.get(step.kind, step.kind)} {step.name}")
+        return labels.brief(step.name + labels.signature(step.arguments))
+    return labels.brief(f"{_ACTIONS.get(step.kind, step.kind)} {step.name}")
 
 
 def _gaps(tape: Tape) -> list[str]:
     gaps = [] if tape.complete else ["The recording stopped before the run ended. What happened next is not here."]
-    gaps += map(words.gap, tape.uncaptured)
+    gaps += map(labels.gap, tape.uncaptured)
     reached = tape._table(STAND_IN)
     gaps += [
         f"Of {step.name} at step {step.n}, only the result is whole: {as_text(reached[str(step.id)])}"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from dejarun._analysis.diff.data import Cleaner, brief, canonical, changed_fields, describe, differences, listed
-from dejarun._tape.records import Data
+from dejarun._values import Data
 
 _MOST_RIVALS = 20  # calls of one tool among which the nearest is looked for
 

@@ -9,8 +9,8 @@ from itertools import islice, zip_longest
 
 from dejarun._analysis.jsonable import body
 from dejarun._analysis.tape import Tape
-from dejarun._tape.records import Data
-from dejarun._tape.redaction import neutral
+from dejarun._redaction.redactor import neutral
+from dejarun._values import Data
 
 ABSENT: Data = object()
 PROSE = "(free text)"

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from dejarun._analysis.diff import exact, inputs
 from dejarun._analysis.diff.align import align, join_moves, without_tail
 from dejarun._analysis.diff.calls import mismatch, names, spelled
+from dejarun._analysis.diff.conversations import paired, threads
 from dejarun._analysis.diff.data import Cleaner, brief, changed_fields, describe
 from dejarun._analysis.diff.outcome import ending_changes
 from dejarun._analysis.diff.result import Change, Findings, place
-from dejarun._analysis.diff.threads import paired, threads
 from dejarun._analysis.diff.turns import Turn, turns
 from dejarun._analysis.diff.writes import writes
 from dejarun._analysis.tape import Tape

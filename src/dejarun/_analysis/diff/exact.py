@@ -11,8 +11,8 @@ from dejarun._analysis.diff.result import Change, Findings, place
 from dejarun._analysis.model_steps import ModelStep
 from dejarun._analysis.steps import Step
 from dejarun._analysis.tape import Tape
-from dejarun._engine.matching import _IGNORED_HEADER, _is_ignored
-from dejarun._tape.records import Data
+from dejarun._engine.replay.matching import _IGNORED_HEADER, _is_ignored
+from dejarun._values import Data
 
 # Beyond what a replay ignores: what servers and proxies add, and ids that are new for each request.
 _TRANSPORT = re.compile(

@@ -4,6 +4,7 @@ from collections import Counter
 
 from dejarun._analysis.diff import effects
 from dejarun._analysis.diff.calls import Call, Mismatch, mismatch
+from dejarun._analysis.diff.conversations import threads
 from dejarun._analysis.diff.data import (
     Cleaner,
     brief,
@@ -17,11 +18,10 @@ from dejarun._analysis.diff.data import (
     without_prose,
 )
 from dejarun._analysis.diff.result import Change, Findings
-from dejarun._analysis.diff.threads import threads
 from dejarun._analysis.diff.turns import Turn, turns
 from dejarun._analysis.diff.writes import writes
 from dejarun._analysis.tape import Tape
-from dejarun._tape.records import Data
+from dejarun._values import Data
 
 _ANSWERING = ("final_result", "final_answer")  # the tools through which frameworks take a model's answer
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from textwrap import wrap
 
 from dejarun._analysis.diff.data import cut
-from dejarun._tape.records import Data
+from dejarun._values import Data
 
 # Control characters, and those that reorder or break a line.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

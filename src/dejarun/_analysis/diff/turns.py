@@ -9,7 +9,7 @@ from dejarun._analysis.diff.data import Cleaner, brief, canonical, has_facts, la
 from dejarun._analysis.model_steps import ModelStep
 from dejarun._analysis.tape import Tape
 from dejarun._analysis.tool_steps import ToolStep
-from dejarun._tape.records import Data
+from dejarun._values import Data
 
 
 @dataclass(eq=False)

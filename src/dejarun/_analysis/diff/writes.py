@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from dejarun._analysis.diff import redis_commands
 from dejarun._analysis.model_steps import ModelStep
 from dejarun._analysis.steps import Step
 from dejarun._analysis.tape import Tape
 from dejarun._analysis.tool_steps import ToolStep
+from dejarun._kinds import redis_commands
 
 _READING = re.compile(
     r"get|list|search|find|look|lookup|read|fetch|query|retrieve|check|view|show|describe|inspect|count|browse|grep|glob"

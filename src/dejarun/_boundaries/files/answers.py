@@ -4,7 +4,7 @@ import errno
 import os
 from typing import Any
 
-from dejarun._tape.records import Data
+from dejarun._values import Data
 
 
 def dump_stat(status: os.stat_result) -> Data:

@@ -7,14 +7,14 @@ import os
 from typing import Any, NamedTuple
 
 from dejarun._boundaries.files import answers, shapes
-from dejarun._boundaries.files.callers import Caller, is_program, was_given
+from dejarun._boundaries.files.on_behalf import Caller, is_program, was_given
 from dejarun._boundaries.files.opening import keep_before
 from dejarun._boundaries.files.state import Files, Place
-from dejarun._engine import context, frames
-from dejarun._engine.hidden_edits import MEANT
+from dejarun._engine import callers, context
+from dejarun._engine.replay.redacted_edits import MEANT
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import PLAIN, Call, NotOnTape
-from dejarun._tape.records import Data
+from dejarun._values import Data
 
 
 class Change(NamedTuple):
@@ -79,7 +79,7 @@ class Change(NamedTuple):
                 continue
             if name in ("times", "ns"):  # copied from a project file, they change with each checkout
                 request["extra"] = {name: repr(value)}
-                if places[0].caller is Caller.USER and frames.caller().key.startswith("- "):  # and not by `shutil`
+                if places[0].caller is Caller.USER and callers.caller().key.startswith("- "):  # and not by `shutil`
                     _compare(files, f"{places[0].portable} is given other times", repr(value))
             elif isinstance(value, int):
                 request[name] = int(value)
@@ -113,7 +113,7 @@ def _compare_draft(files: Files, draft: Place, target: Place) -> None:
 
 
 def _umask(lane: Lane, files: Files, real: Any, mask: int) -> Any:
-    if frames.caller().file is not None:
+    if callers.caller().file is not None:
         _compare(files, "the program sets another umask", mask, must_be_known=True)
     return real(mask)
 

@@ -20,8 +20,8 @@ from dejarun._boundaries.files import secret_files
 from dejarun._engine import context
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import PLAIN, Call, Crossing
-from dejarun._tape.records import Data
-from dejarun._tape.redaction import is_packed, neutral
+from dejarun._redaction.redactor import is_packed, neutral
+from dejarun._values import Data
 
 if TYPE_CHECKING:
     from dejarun._boundaries.files.state import Files, Place

@@ -12,13 +12,13 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from dejarun._boundaries.files import contents, older
-from dejarun._boundaries.files.callers import Caller, is_program
+from dejarun._boundaries.files.on_behalf import Caller, is_program
 from dejarun._boundaries.files.shapes import Shape
 from dejarun._boundaries.files.state import Files, Place, signature
 from dejarun._engine import context
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import Call, Crossing, NotOnTape
-from dejarun._tape.records import Data
+from dejarun._values import Data
 
 T = TypeVar("T")
 _fstat = os.fstat

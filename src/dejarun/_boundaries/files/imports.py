@@ -9,9 +9,9 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
 from typing import Any
 
-from dejarun._boundaries._patching import replace, wrap
 from dejarun._boundaries.files.state import Files
 from dejarun._engine.context import here
+from dejarun._patching.patch import replace, wrap
 
 
 def is_generated(path: object) -> bool:

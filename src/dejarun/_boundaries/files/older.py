@@ -16,13 +16,14 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from dejarun._boundaries._patching import live_objects
-from dejarun._boundaries.files import callers
+from dejarun._boundaries.files import on_behalf
 from dejarun._boundaries.files.patching import Patch
-from dejarun._engine import context, seal, seal_bystanders
+from dejarun._engine import context
 from dejarun._engine.seam import Call, Crossing, NotOnTape
 from dejarun._errors import Divergence
-from dejarun._tape.records import Data
+from dejarun._patching.patch import live_objects
+from dejarun._seal import audit, bystanders
+from dejarun._values import Data
 
 if TYPE_CHECKING:
     from dejarun._boundaries.files.state import Files
@@ -61,7 +62,7 @@ def left_open(status: os.stat_result, portable: str) -> None:
 def _open_now() -> dict[int, tuple[os.stat_result, int]]:
     """Each descriptor's status, and its mode of access."""
     found = {}
-    for fd, status in seal_bystanders.open_descriptors().items():
+    for fd, status in bystanders.open_descriptors().items():
         with suppress(OSError):
             found[fd] = status, fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
     return found
@@ -85,7 +86,7 @@ def _writable() -> dict[int, os.stat_result]:
         if mode != os.O_RDONLY
         and stat.S_IFMT(status.st_mode)
         and _identity(status) not in own
-        and not seal.is_harmless_device(_path_of(fd))
+        and not audit.is_harmless_device(_path_of(fd))
     }
 
 
@@ -130,7 +131,7 @@ def guard_block(run: Run) -> None:
         identity, is_file, path = _identity(status), stat.S_ISREG(status.st_mode), _path_of(fd)
         name = _left_open.get(identity) or run.paths.portable(path)
         is_nameless = is_file and not status.st_nlink and identity not in _left_open
-        if not (is_nameless or stat.S_ISSOCK(status.st_mode) or seal_bystanders.is_throwaway(path)):
+        if not (is_nameless or stat.S_ISSOCK(status.st_mode) or bystanders.is_throwaway(path)):
             found[fd] = _Descriptor(identity, "a pipe" if stat.S_ISFIFO(status.st_mode) else name, not is_file)
     older = run.state(Older)
     older.begin(found)
@@ -209,7 +210,7 @@ def _diverted(raw: Any, op: str) -> Callable[..., Any]:
     def within_a_run(lane: Lane, files: Files, _: Any, value: Any = None) -> Any:
         try:
             return change(lane, files, fd, op, value, lambda: real(value))
-        except (Divergence, seal_bystanders.Refused):
+        except (Divergence, bystanders.Refused):
             return _as_if_done(op, value)
 
     return Patch(really, within_a_run, "_io")
@@ -221,12 +222,12 @@ def _as_if_done(op: str, value: Any) -> Any:
 
 def _is_kept_from_a_bystander(fd: int) -> bool:
     """Whether a write by code that is in no run is to be left out. Only a library's own files are still written."""
-    if not seal_bystanders.is_sealed():
+    if not bystanders.is_sealed():
         return False
-    if callers.find("") is callers.Caller.LOG:
+    if on_behalf.find("") is on_behalf.Caller.LOG:
         return True
-    if is_the_projects := seal_bystanders.is_sealed(libraries_too=False):
-        seal_bystanders.refuse(f"an attempt to write to {context.call_live(lambda: _path_of(fd))}")
+    if is_the_projects := bystanders.is_sealed(libraries_too=False):
+        bystanders.refuse(f"an attempt to write to {context.call_live(lambda: _path_of(fd))}")
     return is_the_projects
 
 
@@ -235,12 +236,12 @@ def change(lane: Lane, files: Files, fd: int, op: str, value: Any, really: Calla
     older = lane.run.set_up().state(Older)
     if (descriptor := older.find(fd)) is None:
         return really()
-    caller = callers.find(descriptor.name)
-    if descriptor.answers and callers.is_program(caller):
+    caller = on_behalf.find(descriptor.name)
+    if descriptor.answers and on_behalf.is_program(caller):
         lane.run.uncaptured(f"a write to {descriptor.name} from before the block", _WRAP)
         return really()
     result = _as_if_done(op, value)
-    crossing = older.crossing(lane, descriptor.name) if callers.is_program(caller) else None
+    crossing = older.crossing(lane, descriptor.name) if on_behalf.is_program(caller) else None
     if files.shadow is None:
         with context.live():
             result = really()

@@ -11,19 +11,19 @@ import weakref
 from contextlib import suppress
 from typing import Any
 
-from dejarun._boundaries import stdin, stdout
+from dejarun._boundaries.ambient import stdin, stdout
 from dejarun._boundaries.files import answers, contents, older
-from dejarun._boundaries.files.callers import Caller, is_program, was_given
 from dejarun._boundaries.files.handles import FileIO, Handle
+from dejarun._boundaries.files.on_behalf import Caller, is_program, was_given
 from dejarun._boundaries.files.shapes import Shape, total
 from dejarun._boundaries.files.state import Files, Place
-from dejarun._boundaries.processes import descriptors
+from dejarun._boundaries.subprocess import descriptors
 from dejarun._engine import context
-from dejarun._engine.hidden_edits import MEANT
+from dejarun._engine.replay.redacted_edits import MEANT
+from dejarun._engine.replay.tape_index import is_log
 from dejarun._engine.run import Lane
-from dejarun._engine.script import is_log
 from dejarun._engine.seam import Call, Crossing, NotOnTape
-from dejarun._tape.records import Data
+from dejarun._values import Data
 
 _TMPFILE = getattr(os, "O_TMPFILE", -1)
 _CHANGES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from dejarun._boundaries._patching import note_replacement
 from dejarun._boundaries.files.state import Files, LiveFiles
 from dejarun._engine import context
 from dejarun._engine.context import here
 from dejarun._engine.seam import GoLive
+from dejarun._patching.patch import note_replacement
 
 
 class Patch:

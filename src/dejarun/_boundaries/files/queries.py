@@ -10,13 +10,13 @@ from types import GenericAlias
 from typing import Any
 
 from dejarun._boundaries.files import answers
-from dejarun._boundaries.files.callers import Caller
+from dejarun._boundaries.files.on_behalf import Caller
 from dejarun._boundaries.files.rules import is_left_by_runs
 from dejarun._boundaries.files.state import LEFT, Files, Place
 from dejarun._engine import context
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import PLAIN, Call, NotOnTape
-from dejarun._tape.records import Data
+from dejarun._values import Data
 
 _stat, _scandir, _real_chdir = os.stat, os.scandir, os.chdir
 Ask = Callable[[Any], Data]  # asks the disk about a path; None means the path as the program gave it

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from dejarun._boundaries.files.rules import is_env_file
-from dejarun._tape.redaction import Redactor, is_generated
+from dejarun._redaction.redactor import Redactor, is_generated
 
 _LARGEST = 64 * 1024
 _SETTINGS = ("secret", "credential", "conf", "settings", "token", "key", "auth", "passw", "cookie", "/.")

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from dejarun._boundaries.files import contents
 from dejarun._engine import context
-from dejarun._engine.hidden_edits import checksum
-from dejarun._tape.records import Data
+from dejarun._engine.replay.redacted_edits import checksum
+from dejarun._values import Data
 
 if TYPE_CHECKING:
     from dejarun._boundaries.files.handles import Handle

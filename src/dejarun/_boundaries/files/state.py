@@ -12,20 +12,21 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from dejarun._boundaries.files import callers
-from dejarun._boundaries.files.callers import Caller
+from dejarun._boundaries.files import on_behalf
+from dejarun._boundaries.files.on_behalf import Caller
 from dejarun._boundaries.files.rules import Rules
 from dejarun._boundaries.files.shadow import Shadow
-from dejarun._engine import context, sources
+from dejarun._engine import context, source_digests
 from dejarun._engine.paths import PACKAGE, STDLIB
-from dejarun._tape.records import SET_UP, Data
+from dejarun._tape.records import SET_UP
+from dejarun._values import Data
 
 if TYPE_CHECKING:
     from dejarun._boundaries.files.handles import Handle
     from dejarun._engine.run import Run
 
 # Fact tables, by portable path.
-STATE = sources.STATE
+STATE = source_digests.STATE
 INSTALLED = "file.installed"  # installed paths that the run wrote -> whether they existed before
 LEFT = "file.left"  # project folders that the run listed -> the names that it left in them
 _COMPARED = (LEFT, "file.changed", "file.log", "file.shape")
@@ -123,7 +124,7 @@ class Files:
         """Where a path or descriptor leads, or None if the call is none of the tape's business."""
         if isinstance(path, int):
             handle = self.handle(path)
-            return None if handle is None else handle.place._replace(caller=callers.find(handle.place.portable))
+            return None if handle is None else handle.place._replace(caller=on_behalf.find(handle.place.portable))
         try:
             text = os.fsdecode(path)
             if not text or "\0" in text:
@@ -146,7 +147,7 @@ class Files:
                 return None
         elif installed and not writing:
             installed = False
-        caller = callers.find(portable)
+        caller = on_behalf.find(portable)
         if caller is Caller.INTERPRETER and not writing and dir_fd is None and portable not in self._written:
             return None
         if caller is Caller.INTERPRETER or (caller is Caller.LIBRARY and (absolute + "/").startswith(self._installed)):
@@ -219,7 +220,7 @@ class Files:
         """Whether, for all that is known so far, this is a project file that the run only reads."""
         if not (place.in_project or self._is_beside(place)):
             return False
-        if sources.is_state(self._state, portable := self.source_name(place)):
+        if source_digests.is_state(self._state, portable := self.source_name(place)):
             return False
         with context.live():
             if portable not in self._by_rule:
@@ -263,14 +264,18 @@ class Files:
         for handle in list(self.handles.values()):
             handle.finish()
         with context.live():
-            if self.shadow is None and context.process_lane() is not None and sources.is_installed_program(self.run):
+            if (
+                self.shadow is None
+                and context.process_lane() is not None
+                and source_digests.is_installed_program(self.run)
+            ):
                 self.run.declare(STATE, ".", True)
             for portable, (absolute, _) in list(self._seen.items()):
                 if self._has_changed(portable, absolute):
                     self._declare_state(portable)
-            for portable in map(self.run.paths.portable, sources.files()):
-                if sources.is_state(self._state, portable) and portable not in self._written:
-                    self.run.declare(sources.RAN, portable, True)
+            for portable in map(self.run.paths.portable, source_digests.files()):
+                if source_digests.is_state(self._state, portable) and portable not in self._written:
+                    self.run.declare(source_digests.RAN, portable, True)
             for portable, absolute in list(self.listed.items()):
                 with suppress(OSError):
                     self.run.declare(LEFT, portable, os.listdir(absolute))

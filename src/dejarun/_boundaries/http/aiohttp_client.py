@@ -10,14 +10,14 @@ from functools import wraps
 from types import ModuleType
 from typing import Any
 
-from dejarun._boundaries.http import exchange, wire
+from dejarun._boundaries.http import common, http11
 from dejarun._boundaries.network.names import taping
 from dejarun._engine import context
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import PLAIN, TYPED, Crossing, Listener, NotOnTape
 from dejarun._errors import Divergence
-from dejarun._tape import values
+from dejarun._values import values
 
 _CLIENT = "aiohttp"
 _FOR_A_WEBSOCKET = ContextVar("dejarun.websocket", default=False)  # its connection is taped as any other socket is
@@ -31,14 +31,14 @@ class _Relay(asyncio.Protocol):
         self.refs = refs
         self._connect = connect
         self._connecting: asyncio.Task[None] | None = None  # for one live request of a fork
-        self._exchange: tuple[wire.ResponseReader, Listener] | None = None
+        self._exchange: tuple[http11.ResponseReader, Listener] | None = None
         self._lost: list[Exception | None] = []
 
     async def connect(self) -> None:
         self.transport = (await self._connect()).transport
         self.transport.set_protocol(self)
 
-    async def _connect_and_write(self, request: wire.Request, push: Listener) -> None:
+    async def _connect_and_write(self, request: http11.Request, push: Listener) -> None:
         try:
             await self.connect()
         except Exception as error:
@@ -53,8 +53,8 @@ class _Relay(asyncio.Protocol):
         self.close(abort=False)
         return _Relay(self._connect, self.refs)
 
-    def start(self, request: wire.Request, push: Listener) -> None:
-        self._exchange = wire.ResponseReader(request.method), push
+    def start(self, request: http11.Request, push: Listener) -> None:
+        self._exchange = http11.ResponseReader(request.method), push
         if self.transport is None:  # the connection was made on the tape
             self._connecting = asyncio.get_running_loop().create_task(self._connect_and_write(request, push))
         elif self._lost:
@@ -68,7 +68,7 @@ class _Relay(asyncio.Protocol):
             reader.feed(data)
             while reader.events:
                 op, value = reader.events.popleft()
-                push(op, value, wire.is_end(value))
+                push(op, value, http11.is_end(value))
 
     def connection_lost(self, error: Exception | None) -> None:
         if self._exchange is None:
@@ -96,7 +96,7 @@ class _Transport(asyncio.Transport):
         super().__init__()
         self._lane, self._origin, self._protocol, self._relay = lane, origin, protocol, relay
         self._loop = asyncio.get_running_loop()
-        self._request = wire.RequestReader()
+        self._request = http11.RequestReader()
         self._crossing: Crossing | None = None
         self._upgraded = self._closing = False
 
@@ -106,7 +106,7 @@ class _Transport(asyncio.Transport):
         if self._upgraded and self._crossing is not None:
             self._crossing.send("body", bytes(data), lambda: self._relay.transport.write(data))
         elif (request := self._request.feed(bytes(data))) is not None:
-            self._request = wire.RequestReader()
+            self._request = http11.RequestReader()
             try:
                 self._send(request)
             except Divergence as divergence:  # this may be the writer's task, which nobody is waiting for
@@ -115,13 +115,13 @@ class _Transport(asyncio.Transport):
         elif self._request.expects_continue():
             self._loop.call_soon(self._protocol.data_received, b"HTTP/1.1 100 Continue\r\n\r\n")
 
-    def _send(self, request: wire.Request) -> None:
+    def _send(self, request: http11.Request) -> None:
         url, lane = request.url(self._origin), here() or self._lane
         try:
-            crossing = exchange.begin(lane, _CLIENT, request.method, url, request.headers, request.body)
+            crossing = common.begin(lane, _CLIENT, request.method, url, request.headers, request.body)
         except NotOnTape:
-            return self._end(exchange.unreachable())
-        self._crossing, writer = crossing, wire.ResponseWriter(request.method)
+            return self._end(common.unreachable())
+        self._crossing, writer = crossing, http11.ResponseWriter(request.method)
         self._relay = self._relay.renewed()
 
         def deliver(event: str, value: Any) -> None:
@@ -236,8 +236,8 @@ def _patch_connector(cls: Any) -> None:
             return {"failed": bool(failure)}
 
         with suppress(NotOnTape):
-            if (await lane.cross_async(exchange.connecting(origin), attempt, PLAIN))["failed"]:
-                exchange.fail_to_connect(lane, _CLIENT, origin, failure, relay.refs)
+            if (await lane.cross_async(common.connecting(origin), attempt, PLAIN))["failed"]:
+                common.fail_to_connect(lane, _CLIENT, origin, failure, relay.refs)
         protocol = self._factory()
         protocol.connection_made(_Transport(lane, origin, protocol, relay))
         return protocol

@@ -10,9 +10,9 @@ from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from dejarun._boundaries._patching import wrap
 from dejarun._engine.context import here
 from dejarun._engine.run import Run
+from dejarun._patching.patch import wrap
 
 # For each run with live calls: the signer and its context, by the Authorization header that they made.
 _signers: WeakKeyDictionary[Run, dict[str, tuple[Any, dict[str, Any]]]] = WeakKeyDictionary()

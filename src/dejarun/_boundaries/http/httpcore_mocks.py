@@ -15,9 +15,9 @@ from functools import partial
 from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from dejarun._boundaries._patching import wrap
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
+from dejarun._patching.patch import wrap
 
 _POOLS = {"handle_request": "ConnectionPool", "handle_async_request": "AsyncConnectionPool"}
 

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from dejarun._boundaries._patching import wrap
 from dejarun._engine.context import here, process_lane
 from dejarun._engine.run import Run
+from dejarun._patching.patch import wrap
 
 _FACT = ("httpx", "quiet pools")
 _USUAL = {"verify": True, "cert": None, "proxy": None, "http2": False}  # others may read files, or warn

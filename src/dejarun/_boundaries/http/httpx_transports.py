@@ -7,11 +7,11 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from dejarun._boundaries._patching import wrap
-from dejarun._boundaries.http import exchange, httpcore_mocks, httpx_pools
+from dejarun._boundaries.http import common, httpcore_mocks, httpx_pools
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import PLAIN, Call, Codec, Crossing, NotOnTape
+from dejarun._patching.patch import wrap
 
 
 def _is_end(piece: bytes | None) -> bool:
@@ -84,11 +84,11 @@ def install(httpx: ModuleType) -> None:
     handle, handle_async = httpx.HTTPTransport.handle_request, httpx.AsyncHTTPTransport.handle_async_request
 
     def begin(lane: Lane, request: Any, content: bytes) -> Crossing:
-        headers = exchange.text_headers(request.headers.raw)
+        headers = common.text_headers(request.headers.raw)
         try:
-            return exchange.begin(lane, httpx.__name__, request.method, str(request.url), headers, content)
+            return common.begin(lane, httpx.__name__, request.method, str(request.url), headers, content)
         except NotOnTape:
-            raise httpx.ConnectError(str(exchange.unreachable())) from None
+            raise httpx.ConnectError(str(common.unreachable())) from None
 
     def outgoing(crossing: Crossing, request: Any) -> Any:
         if (other := crossing.outgoing) is None:
@@ -170,7 +170,7 @@ def _dump_head(response: Any) -> dict[str, Any]:
     return {
         "status": response.status_code,
         **{key: None if text is None else text.decode("latin-1") for key, text in texts.items()},
-        "headers": exchange.text_headers(response.headers.raw),
+        "headers": common.text_headers(response.headers.raw),
     }
 
 

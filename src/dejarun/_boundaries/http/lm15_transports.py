@@ -7,11 +7,11 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from dejarun._boundaries._patching import wrap
-from dejarun._boundaries.http import exchange
+from dejarun._boundaries.http import common
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import Codec, Crossing, NotOnTape
+from dejarun._patching.patch import wrap
 
 
 def install(module: ModuleType) -> None:
@@ -21,9 +21,9 @@ def install(module: ModuleType) -> None:
 def _begin(lane: Lane, module: ModuleType, request: Any) -> Crossing:
     headers = [list(header) for header in request.headers]
     try:
-        return exchange.begin(lane, "lm15", request.method, request.url, headers, request.body or b"")
+        return common.begin(lane, "lm15", request.method, request.url, headers, request.body or b"")
     except NotOnTape:
-        raise module.ConnectError(str(exchange.unreachable())) from None
+        raise module.ConnectError(str(common.unreachable())) from None
 
 
 def _outgoing(crossing: Crossing, request: Any) -> Any:

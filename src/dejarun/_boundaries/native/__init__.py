@@ -15,7 +15,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from dejarun._boundaries.native import unfenced
-from dejarun._engine import context, frames, native_modules, seal, seal_kernel
+from dejarun._engine import callers, context, native_modules
+from dejarun._seal import audit, kernel
 from dejarun._tape.records import NATIVE
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ class Watch:
         self._undo: list[Callable[[], object]] = []
         self._is_due = True
         self._why_not: str | None = None
-        if not seal_kernel.can_ask_a_watcher():
+        if not kernel.can_ask_a_watcher():
             self._why_not = "that takes Linux 5.9 or later, on x86_64 or aarch64"
         elif run.shadow is not None and run.facts(NATIVE).get("files"):
             self._prepared = self._make()  # the seal would forbid setting the times of the copies
@@ -105,12 +106,12 @@ class Watch:
             return self._start()
         self._on("import", lambda name, file, *_: native_modules.is_one(name, file) and native_modules.may_do_io(name))
         self._on("ctypes.dlsym", lambda library, _: context.here() is not None and type(library).__name__ != "PyDLL")
-        self._on("open", lambda *_: frames.owner(sys._getframe(3)) >= frames.LIBRARY)  # as by `io.FileIO`
+        self._on("open", lambda *_: callers.owner(sys._getframe(3)) >= callers.LIBRARY)  # as by `io.FileIO`
         for event in _NEW_THREAD:
             self._on(event, lambda *_: True)
 
     def _on(self, event: str, is_time: Callable[..., bool]) -> None:
-        handlers = seal._HANDLERS
+        handlers = audit._HANDLERS
         previous = handlers.get(event)
 
         def handle(*args: Any) -> None:
@@ -124,7 +125,7 @@ class Watch:
                 previous(*args)
 
         handlers[event] = handle
-        self._undo.append(lambda: handlers.pop(event) if previous is None else seal.watch(event, previous))
+        self._undo.append(lambda: handlers.pop(event) if previous is None else audit.watch(event, previous))
 
     def _make(self) -> Hearing:
         with context.live():

@@ -13,8 +13,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from dejarun._boundaries.native.unfenced import WRAP
-from dejarun._engine import context, culprits, seal_bystanders, seal_kernel
+from dejarun._engine import context, culprits
 from dejarun._engine.culprits import Frame
+from dejarun._seal import bystanders, kernel
 
 if TYPE_CHECKING:
     from dejarun._native.fence import Fence
@@ -40,7 +41,7 @@ def raise_fence(project: str, new_folder: Callable[[], str], remove: Callable[[s
     """Start the watcher, once in a process. Returns whether there is one."""
     global _fence, _has_tried, _generation
     with _lock, context.live():
-        if not _has_tried and seal_kernel.can_ask_a_watcher() and context.process_lane() is None:
+        if not _has_tried and kernel.can_ask_a_watcher() and context.process_lane() is None:
             _has_tried, _generation = True, context.generation
             with suppress(OSError, ValueError):  # the system forbids it, or the process has a watcher already
                 folder = new_folder()
@@ -66,13 +67,13 @@ def _raised(project: str, folder: str) -> Fence:
 
 def _captured_streams() -> list[int]:
     """The standard streams, and the nameless files in which pytest collects them."""
-    descriptors = seal_bystanders.open_descriptors().items()
+    descriptors = bystanders.open_descriptors().items()
     return [0, 1, 2, *(fd for fd, status in descriptors if stat.S_ISREG(status.st_mode) and not status.st_nlink)]
 
 
 def tell_what_is_spared() -> None:
     """Tell the watcher which folders may be written."""
-    tell("throwaway", sorted(seal_bystanders.throwaway))
+    tell("throwaway", sorted(bystanders.throwaway))
 
 
 def tell(name: str, paths: list[str]) -> None:
@@ -86,9 +87,9 @@ def tell(name: str, paths: list[str]) -> None:
 def _connections() -> list[str]:
     """The sockets that lead to an address, as `/proc` names them. From outside, a Unix one looks like a pair's end."""
     found = []
-    for fd, status in seal_bystanders.open_descriptors().items():
+    for fd, status in bystanders.open_descriptors().items():
         if stat.S_ISSOCK(status.st_mode):
-            with suppress(OSError), seal_bystanders.borrowed_socket(fd) as sock:
+            with suppress(OSError), bystanders.borrowed_socket(fd) as sock:
                 if sock.family != _socket.AF_NETLINK and sock.getpeername():
                     found.append(f"socket:[{status.st_ino}]")
     return found

@@ -18,7 +18,7 @@ from dejarun._tape.records import NATIVE, NATIVE_ERAS, NATIVE_FILES, NATIVE_TOOL
 
 if TYPE_CHECKING:
     from dejarun._boundaries.native import Watch
-    from dejarun._engine.recorder import Recorder
+    from dejarun._engine.record.recorder import Recorder
     from dejarun._engine.run import Scope
 
 _libc = ctypes.CDLL(None)
@@ -72,7 +72,7 @@ class Recording(Hearing):
         frames = event["frames"]
         if not scopes:
             with suppress(Exception):  # a guess must not cost the tape
-                from dejarun._engine import likely_causes
+                from dejarun._engine.replay import likely_causes
 
                 frames = likely_causes.awaiting(self.run, frames)
         culprits.report(self.run, what, WRAP, frames, scopes)

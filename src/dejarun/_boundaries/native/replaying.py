@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING, Any
 from dejarun._boundaries.files.state import Files
 from dejarun._boundaries.native.hearing import Event, Hearing
 from dejarun._boundaries.native.unfenced import WRAP
-from dejarun._engine import context, culprits, seal
-from dejarun._engine.likely_causes import NativeCalls
+from dejarun._engine import context, culprits
 from dejarun._engine.paths import is_within
+from dejarun._engine.replay.likely_causes import NativeCalls
 from dejarun._errors import Divergence, TapeError
 from dejarun._native.overlay import Era, Overlay, Rules
 from dejarun._native.watcher import BROKEN, ENDED
+from dejarun._seal import audit
 from dejarun._tape.records import NATIVE, NATIVE_ERAS, NATIVE_FILES, NATIVE_TOOLS, NATIVE_WRITTEN
 
 if TYPE_CHECKING:
     from dejarun._boundaries.native import Watch
-    from dejarun._engine.player import Player
+    from dejarun._engine.replay.player import Player
 
 
 class Replay(Hearing):
@@ -70,7 +71,7 @@ class Replay(Hearing):
         calls = self.run.state(NativeCalls)
         calls.collect, calls.has_a_store_open = self._explain, self._has_a_store_open
         self._tell_folders()
-        seal.watch("os.chdir", self._tell_folders)
+        audit.watch("os.chdir", self._tell_folders)
 
     def _has_a_store_open(self) -> bool:
         """Work on a file that is open or mapped already makes no call that the watcher sees."""

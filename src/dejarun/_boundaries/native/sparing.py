@@ -21,12 +21,12 @@ from functools import partial, wraps
 from types import FrameType, ModuleType
 from typing import Any
 
-from dejarun._boundaries._importing import when_imported
-from dejarun._boundaries._patching import replace
 from dejarun._boundaries.files import queries
 from dejarun._boundaries.files.patching import Patch
 from dejarun._engine import context, culprits
 from dejarun._native.kernel import UNWATCHED
+from dejarun._patching.import_hook import when_imported
+from dejarun._patching.patch import replace
 
 _INTERRUPTIBLE = (
     "listdir", "scandir", "access", "readlink", "mkdir", "rmdir", "remove", "unlink", "rename", "replace", "chmod",

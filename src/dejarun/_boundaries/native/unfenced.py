@@ -7,12 +7,13 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from dejarun._engine import context, frames, native_modules, seal
+from dejarun._engine import callers, context, native_modules
 from dejarun._errors import DejarunError
+from dejarun._seal import audit
 from dejarun._tape.records import NATIVE, NATIVE_FILES, NATIVE_WRITTEN
 
 if TYPE_CHECKING:
-    from dejarun._engine.player import Player
+    from dejarun._engine.replay.player import Player
 
 WRAP = "put `@dejarun.boundary` on the function that does this"
 _BY_NATIVE_CODE = ", made by native code"
@@ -72,8 +73,8 @@ def _objection(player: Player, name: str, file: Any) -> DejarunError | None:
 
 @cache
 def _judge_later_loads() -> None:
-    from dejarun._boundaries._importing import when_imported
-    from dejarun._boundaries.traffic import announce
+    from dejarun._patching.import_hook import when_imported
+    from dejarun._seal.tripwires.traffic import announce
 
     def judge(previous: Callable[..., None] | None, is_an_import: bool, name: Any, file: Any = None, *_: Any) -> None:
         if previous is not None:
@@ -84,8 +85,8 @@ def _judge_later_loads() -> None:
                 player.problem = player.problem or problem
                 raise player.diverged([str(problem)])
 
-    seal.watch("import", partial(judge, seal._HANDLERS.get("import"), True))
-    seal.watch("ctypes.dlopen", partial(judge, None, False))
+    audit.watch("import", partial(judge, audit._HANDLERS.get("import"), True))
+    audit.watch("ctypes.dlopen", partial(judge, None, False))
     notice_c_calls()
     for name in ("_dbm", "_gdbm"):
         when_imported(name, lambda module: announce(module, "open", lambda path: f"the dbm file {path}"))
@@ -96,9 +97,9 @@ def _loader_of(path: object) -> str | None:
     frame, name = sys._getframe(3), str(path).rpartition("/")[2]
     while frame.f_globals.get("__name__") == "ctypes" and frame.f_back is not None:
         frame = frame.f_back
-    if not path or frames.owner(frame) < frames.LIBRARY or name.startswith(("libc.", "libm.", "libSystem.")):
+    if not path or callers.owner(frame) < callers.LIBRARY or name.startswith(("libc.", "libm.", "libSystem.")):
         return None
-    return name if frames.owner(frame) == frames.USER else str(frame.f_globals.get("__name__"))
+    return name if callers.owner(frame) == callers.USER else str(frame.f_globals.get("__name__"))
 
 
 def notice_c_calls() -> None:
@@ -108,4 +109,4 @@ def notice_c_calls() -> None:
         if name in _ACTS and (lane := context.here()) is not None:
             lane.run.uncaptured(f"a call of the C function `{name}`{_BY_NATIVE_CODE}", WRAP)
 
-    seal.watch("ctypes.dlsym", looked_up)
+    audit.watch("ctypes.dlsym", looked_up)

@@ -14,10 +14,11 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from dejarun._boundaries import native
-from dejarun._boundaries._patching import wrap
 from dejarun._boundaries.network import listeners, names
-from dejarun._engine import context, seal
+from dejarun._engine import context
 from dejarun._engine.seam import TYPED, NotOnTape
+from dejarun._patching.patch import wrap
+from dejarun._seal import audit
 
 if TYPE_CHECKING:
     from dejarun._boundaries.network.connection import Connection
@@ -195,7 +196,7 @@ def _is_readable(connection: Connection, sock: Any) -> bool:
 
 def _leave(connection: Connection, sock: Any, why: str) -> None:
     """The program is about to use a socket in a way that cannot be taped."""
-    seal.connecting(f"{connection.address} {why}")
+    audit.connecting(f"{connection.address} {why}")
     detach(sock)
 
 

@@ -14,17 +14,17 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from dejarun._boundaries.clock import real_monotonic
-from dejarun._boundaries.locks import in_order
-from dejarun._boundaries.network import exchanges
+from dejarun._boundaries.ambient.clock import real_monotonic
+from dejarun._boundaries.concurrency.locks import in_order
+from dejarun._boundaries.network import exchanges, replaying
 from dejarun._boundaries.network.conversation import Conversation
 from dejarun._boundaries.network.exchanges import Exchange
 from dejarun._boundaries.network.links import SocketLink, would_block
-from dejarun._engine import connections, context, seal
+from dejarun._engine import context
 from dejarun._engine.seam import TYPED, NotOnTape
 from dejarun._providers.protocols.base import END, MALFORMED, Request
-from dejarun._tape import values
-from dejarun._tape.records import Data
+from dejarun._seal import audit
+from dejarun._values import Data, values
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -195,7 +195,7 @@ class Connection(Conversation):
 
     def receive(self, size: int, timeout: float | None, peek: bool = False) -> bytes:
         if (lane := context.here()) is not None and not self.is_taped_for(lane):
-            seal.connecting(self.address)
+            audit.connecting(self.address)
         while size and not (self.buffer or self.has_ended):
             if self.error is not None:
                 raise self.error
@@ -255,7 +255,7 @@ class Connection(Conversation):
             left = -1 if deadline is None else deadline - real_monotonic()
             if deadline is not None and left <= 0:
                 raise TimeoutError("timed out")
-            with connections.waiting(self._opener, for_the_world=self.link is not None and self.exchanges[-1].is_live):
+            with replaying.waiting(self._opener, for_the_world=self.link is not None and self.exchanges[-1].is_live):
                 self._gate.acquire(timeout=_SLICE if self.in_a_fork and self.link is not None else left)
 
     # Pushing

@@ -9,16 +9,18 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from dejarun._boundaries.network import exchanges, logins, names
+from dejarun._boundaries.network import exchanges, logins, names, replaying
 from dejarun._boundaries.network.exchanges import Exchange, Untaped
 from dejarun._boundaries.network.links import ForkLink, Link, Tls, bytes_acknowledged
-from dejarun._engine import connections, context, seal
-from dejarun._engine.hosts import is_ignored
+from dejarun._engine import context
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import Call, Crossing
+from dejarun._kinds.http.ignored_hosts import is_ignored
 from dejarun._providers import protocols
 from dejarun._providers.protocols.base import Protocol, Request, readable
-from dejarun._tape.records import SET_UP, Data
+from dejarun._seal import audit
+from dejarun._tape.records import SET_UP
+from dejarun._values import Data
 
 _WRITES_OF_A_LOGIN = 8  # in a protocol that is not known, a password is looked for in so many
 
@@ -29,7 +31,7 @@ class Conversation:
     def __init__(self, address: Any) -> None:
         lane = names.taping()
         self.target, self._greetings = names.named(address)
-        self.address = seal.address_text(self.target)
+        self.address = audit.address_text(self.target)
         self.protocol = Protocol()
         self.link: Link | None = None
         self.facts: dict[str, Data] = {}
@@ -98,20 +100,20 @@ class Conversation:
         """A chore in which the connection is made or changed, and no request is sent."""
         lane = names.taping()
         self._bytes_sent += math.inf if tls else 0
-        links = lane is not None and name == "connect" and connections.may_go_live(lane, self.address)
+        links = lane is not None and name == "connect" and replaying.may_go_live(lane, self.address)
         return self.begin(tls or b"", Request(name, name, "greeting", False), links)
 
     def begin(self, raw: bytes | Tls, request: Request, links: bool = False) -> Exchange:
         lane = context.here()
         if lane is not None and not self.is_taped_for(lane):
-            seal.connecting(f"{self.address} that the program encrypts itself" if self._is_encrypted else self.address)
+            audit.connecting(f"{self.address} that the program encrypts itself" if self._is_encrypted else self.address)
             lane = None
         if lane is not None and lane.run.shadow is None and lane.run is not self._opener:
             exchanges.adopt(lane.run, self.address, self._greetings)
         call = self._call(request, links or (self.in_a_fork and self.link is not None))
         exchange = Exchange(self._crossing(lane, call, request), request, None if lane is None else lane.run)
         if lane is not None and self.protocol.what != "socket":
-            lane.run.declare(connections.WHATS, self.address, self.protocol.what)
+            lane.run.declare(replaying.WHATS, self.address, self.protocol.what)
         if self.in_a_fork and request.role == "step":
             self._has_live_work = (self._has_live_work or exchange.is_live) and not request.concludes
         if self.in_a_fork and request.name == "login" and exchange.is_live:
@@ -131,11 +133,11 @@ class Conversation:
     def report_unseen_writes(self, sock: Any) -> None:
         """Native code may write to the descriptor of a socket. The kernel's count shows that."""
         if self.link is not None and not self.in_a_fork and bytes_acknowledged(sock) > self._bytes_sent:
-            seal.connecting(f"{self.address} that is written to by its descriptor")
+            audit.connecting(f"{self.address} that is written to by its descriptor")
 
     def _check_login(self) -> None:
         if self._opener is not None and not self._opener.set_up().finished:
-            connections.check_login(self._opener, self.address, context.call_live(logins.has_only_a_placeholder))
+            replaying.check_login(self._opener, self.address, context.call_live(logins.has_only_a_placeholder))
 
     def question(self, what: str) -> Call:
         return self._call(Request(what, what, "chore"), linked=False)
@@ -151,7 +153,7 @@ class Conversation:
         extra: dict[str, Data] = {"what": protocol.what}
         if not is_step:
             asked["tls"] = "version" in self.facts
-            extra |= {connections.LINKED: True} if linked else {}
+            extra |= {replaying.LINKED: True} if linked else {}
         elif protocol.database:
             asked["database"] = protocol.database
         if is_step:
@@ -168,13 +170,13 @@ class Conversation:
             return Untaped()
         if request.asks_model is not None:
             with context.live():
-                from dejarun._boundaries.http import exchange
+                from dejarun._boundaries.http import common
 
             client = "websocket on a loop" if self._is_pushed() else "websocket"
-            return exchange.begin(lane, client, "POST", self._url(), self.protocol.headers, request.asks_model)
+            return common.begin(lane, client, "POST", self._url(), self.protocol.headers, request.asks_model)
         if call.numbered:
             is_due_live = request.concludes and self._has_live_work
-            return connections.conclude_live(lane, call) if is_due_live else lane.begin(call)
+            return replaying.conclude_live(lane, call) if is_due_live else lane.begin(call)
         is_needed = request.name in ("connect", "tls") and not self._is_ignored
         return exchanges.begin_chore(lane, call, is_needed or (request.role == "greeting" and bool(self._writes)))
 
@@ -201,7 +203,7 @@ class Conversation:
                 raise ConnectionResetError(errno.ECONNRESET, os.strerror(errno.ECONNRESET))
             return self.link
         self._check_missed(self._opener.refuse)
-        self.protocol.other_model = connections.other_model(self._opener)
+        self.protocol.other_model = replaying.other_model(self._opener)
         link = self.link if isinstance(self.link, ForkLink) else ForkLink(self.target)
         while self._missed:
             earlier, raw = self._missed.pop(0)

@@ -6,10 +6,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from dejarun._engine import connections, context
+from dejarun._boundaries.network import replaying
+from dejarun._engine import context
 from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import PLAIN, Call, Codec, Crossing, Listener, NotOnTape
-from dejarun._tape.records import SET_UP, Data
+from dejarun._tape.records import SET_UP
+from dejarun._values import Data
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -91,13 +93,13 @@ def is_live(crossing: Crossing) -> bool:
 def begin_chore(lane: Lane, call: Call, is_needed: bool) -> Crossing:
     """One that the tape lacks diverges if it `is_needed`, and otherwise gets no answer."""
     # Set-up may have ended amid a chore, so its own entry is not always the whole one.
-    if lane.n == SET_UP and (found := connections.again(lane, call)) is not None:
+    if lane.n == SET_UP and (found := replaying.again(lane, call)) is not None:
         return found
     if lane.run.unfinished is not None:  # a request of a service
-        connections.set_aside_cut_off(lane, call)
+        replaying.set_aside_cut_off(lane, call)
     with suppress(NotOnTape):
         return lane.begin(call._replace(optional=True))
-    return connections.again(lane, call) or (lane.begin(call) if is_needed else Untaped(is_live=False))
+    return replaying.again(lane, call) or (lane.begin(call) if is_needed else Untaped(is_live=False))
 
 
 def _on_tape(run: Run) -> set[str]:
@@ -127,4 +129,4 @@ def adopt(run: Run, address: str, greetings: Greetings) -> None:
     for key, (call, answers) in (_greetings_at.get(address, {}) | greetings).items():
         if key not in known:
             known.add(key)
-            connections.keep(run, call, list(answers))
+            replaying.keep(run, call, list(answers))

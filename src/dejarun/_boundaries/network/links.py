@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dejarun._engine import context
-from dejarun._tape.records import Data
+from dejarun._values import Data
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop

@@ -15,11 +15,12 @@ from types import ModuleType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from dejarun._boundaries._patching import wrap
-from dejarun._engine import context, seal
+from dejarun._engine import context
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import TYPED, Call, NotOnTape
+from dejarun._patching.patch import wrap
+from dejarun._seal import audit
 
 _CALLED = "called listener"  # a table of facts: the addresses at which the recording accepted a connection
 _unbound: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # in a replay: a socket -> its recorded address
@@ -59,7 +60,7 @@ def _patch_bind(cls: Any) -> None:
             bind(self, address)
             return getsockname(self)
 
-        place = seal.address_text(address)
+        place = audit.address_text(address)
         try:
             bound = lane.cross(Call("socket", f"bind {place}", {"bind": place}, numbered=False, optional=True), live)
         except NotOnTape:
@@ -74,13 +75,13 @@ def _patch_bind(cls: Any) -> None:
 
 
 def _refuse_if_called(lane: Lane, address: Any) -> None:
-    if seal.address_text(address) in lane.run.facts(_CALLED):
-        seal.serving(address)
+    if audit.address_text(address) in lane.run.facts(_CALLED):
+        audit.serving(address)
 
 
 def _note_call(lane: Lane, address: Any) -> None:
-    lane.run.declare(_CALLED, seal.address_text(address), True)
-    seal.serving(address)
+    lane.run.declare(_CALLED, audit.address_text(address), True)
+    audit.serving(address)
 
 
 def _patch_listen(cls: Any) -> None:
@@ -95,7 +96,7 @@ def _patch_listen(cls: Any) -> None:
             _refuse_if_called(lane, self.getsockname())
             return _silence(self)
         if lane.run.shadow is not None:  # a replay whose tape does not hold the binding
-            seal.serving(self.getsockname())
+            audit.serving(self.getsockname())
         real(self, *args)
 
 

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
-from dejarun._boundaries._patching import wrap
-from dejarun._engine import frames
+from dejarun._engine import callers
 from dejarun._engine.run import Run
-from dejarun._tape.patterns import lazy
-from dejarun._tape.records import Data
+from dejarun._patching.patch import wrap
+from dejarun._patterns import lazy
+from dejarun._values import Data
 
 # SCRAM (RFC 5802). A nonce is printable, and has no comma.
 _CLIENT_NONCE = lazy(rb"n=[^,]*,r=([!-+\--~]+)")
@@ -100,7 +100,7 @@ def has_only_a_placeholder() -> bool:
 def _held_passwords() -> Iterator[bytes]:
     frame: Any = sys._getframe(1)
     for _ in range(_MOST_FRAMES):
-        if frames.owner(frame) != frames.OURS:
+        if callers.owner(frame) != callers.OURS:
             yield from _named(dict(frame.f_locals), depth=2)
         if (frame := frame.f_back) is None:
             return

@@ -11,12 +11,12 @@ from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from dejarun._boundaries._patching import wrap
 from dejarun._boundaries.network import blocking, names
 from dejarun._boundaries.network.blocking import connection_of
 from dejarun._boundaries.network.readiness import OF_A_LOOP
 from dejarun._engine import context
 from dejarun._engine.seam import TYPED, NotOnTape
+from dejarun._patching.patch import wrap
 
 if TYPE_CHECKING:
     from dejarun._boundaries.network.connection import Connection

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from dejarun._boundaries._patching import replace, wrap
-from dejarun._boundaries.network import exchanges
-from dejarun._engine import connections, context, seal
+from dejarun._boundaries.network import exchanges, replaying
+from dejarun._engine import context
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import TYPED, Call, Crossing, NotOnTape
+from dejarun._patching.patch import replace, wrap
+from dejarun._seal import audit
 
 _MOST_KEPT = 4096
 _hosts: dict[tuple[str, int], tuple[str, exchanges.Greetings]] = {}  # by address: its name, and the look-up
@@ -32,19 +33,19 @@ def named(address: Any) -> tuple[Any, exchanges.Greetings]:
 
 
 def _is_a_name(host: Any) -> bool:
-    return isinstance(host, str | bytes) and bool(host) and not seal.is_numeric(seal.address_text(host))
+    return isinstance(host, str | bytes) and bool(host) and not audit.is_numeric(audit.address_text(host))
 
 
 def _call(function: str, host: Any, *more: Any) -> Call:
-    about = [each if each is None or isinstance(each, int) else seal.address_text(each) for each in more]
-    request = {function: seal.address_text(host), "about": [int(n) if isinstance(n, int) else n for n in about]}
+    about = [each if each is None or isinstance(each, int) else audit.address_text(each) for each in more]
+    request = {function: audit.address_text(host), "about": [int(n) if isinstance(n, int) else n for n in about]}
     return Call("socket", f"look up {request[function]}", request, numbered=False)
 
 
 def _begin(lane: Lane, call: Call) -> Crossing:
     crossing = exchanges.begin_chore(lane, call, is_needed=False)
     if isinstance(crossing, exchanges.Untaped) and lane.run.goes_live:
-        return lane.begin(call._replace(request=call.request | {"extra": {connections.LINKED: True}}))
+        return lane.begin(call._replace(request=call.request | {"extra": {replaying.LINKED: True}}))
     return crossing
 
 

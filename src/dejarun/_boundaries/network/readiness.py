@@ -13,10 +13,11 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from dejarun._boundaries._patching import replace, wrap
-from dejarun._boundaries.clock import real_monotonic
+from dejarun._boundaries.ambient.clock import real_monotonic
+from dejarun._boundaries.network import replaying
 from dejarun._boundaries.network.blocking import connection_of
-from dejarun._engine import connections, context
+from dejarun._engine import context
+from dejarun._patching.patch import replace, wrap
 
 _SLICE = 0.01  # seconds between looks, where descriptors cannot be waited for
 OF_A_LOOP = "_dejarun_of_a_loop"  # an attribute of an event loop's selector
@@ -46,7 +47,7 @@ def _ready(wanted: list[tuple[Any, int]], timeout: float | None, real: Callable[
                 if lane is None:
                     time.sleep(_SLICE)
                     continue
-                with connections.waiting(lane.run, any(each.link is not None for each in taped.values())):
+                with replaying.waiting(lane.run, any(each.link is not None for each in taped.values())):
                     time.sleep(_SLICE)
         return found
 

@@ -12,7 +12,7 @@ import sys
 from types import FrameType, ModuleType
 from typing import Any
 
-from dejarun._engine import context, frames
+from dejarun._engine import callers, context
 from dejarun._engine.run import Lane, diversions
 from dejarun._engine.seam import Call, Crossing
 
@@ -62,7 +62,7 @@ def lane_for_thread(starter: Lane, target: Any) -> Lane | None:
     module = sys.modules.get(str(getattr(target, "__module__", ""))) if _applies(starter) else None
     if module is None or not module.__name__.startswith(_SENDERS):
         return starter
-    if frames.owner_of(getattr(module, "__file__", None) or "") != frames.LIBRARY:  # the project's own `agents`, say
+    if callers.owner_of(getattr(module, "__file__", None) or "") != callers.LIBRARY:  # the project's own `agents`, say
         return starter
     return None if starter.run.shadow is None else _aside(starter)
 
@@ -72,9 +72,9 @@ def is_making_a_lock(lane: Lane) -> bool:
     if not _applies(lane):
         return False
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frames.owner(frame) < frames.LIBRARY:
+    while frame is not None and callers.owner(frame) < callers.LIBRARY:
         frame = frame.f_back
-    is_library = frame is not None and frames.owner(frame) == frames.LIBRARY
+    is_library = frame is not None and callers.owner(frame) == callers.LIBRARY
     return frame is not None and is_library and frame.f_globals.get("__name__", "").startswith(_KEEPERS)
 
 
@@ -88,8 +88,8 @@ def _divert(lane: Lane, call: Call) -> Crossing | None:
 
 def _is_sending(call: Call) -> bool:
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and (owner := frames.owner(frame)) != frames.USER:
-        module = frame.f_globals.get("__name__", "") if owner == frames.LIBRARY else ""
+    while frame is not None and (owner := callers.owner(frame)) != callers.USER:
+        module = frame.f_globals.get("__name__", "") if owner == callers.LIBRARY else ""
         if module.startswith(_SENDERS):
             return True
         if module in _CLIENTS and call.kind == "http" and call.request["method"] != "GET":

@@ -7,11 +7,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 from dejarun._engine import context
-from dejarun._engine.recorder import Recorder
+from dejarun._engine.record.recorder import Recorder
 from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import PLAIN, Call, Codec, Crossing, Listener, NotOnTape
-from dejarun._engine.setup import Background
-from dejarun._tape.records import Data
+from dejarun._engine.startup import Background
+from dejarun._values import Data
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop

@@ -11,17 +11,24 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from dejarun import _session, _settings
-from dejarun._boundaries import REGISTRY, _importing
-from dejarun._boundaries._patching import wrap
+from dejarun import _settings
+from dejarun._boundaries.registry import REGISTRY
 from dejarun._engine import context
 from dejarun._engine.changes import is_model
 from dejarun._engine.paths import Paths
-from dejarun._engine.recorder import Recorder
+from dejarun._engine.record.recorder import Recorder
+from dejarun._patching import import_hook
+from dejarun._patching.patch import wrap
+from dejarun._session import lifecycle
 from dejarun._tape.records import Answer, Begin, Record, Sent
 from dejarun._tape.writer import Writer
 
-_BOUNDARIES = ("http.", "tools.", "network.grpc")
+_BOUNDARIES = (
+    "_boundaries.http.",
+    "_boundaries.functions.tools.",
+    "_boundaries.grpc.blocking",
+    "_boundaries.grpc.awaited",
+)
 
 
 class _CallRecorder(Recorder):
@@ -29,7 +36,7 @@ class _CallRecorder(Recorder):
 
     def __init__(self, plan: dict[str, Any]) -> None:
         settings = _settings.load(plan["project"])
-        super().__init__(None, Paths(plan["project"]), settings, _session.new_redactor(settings))
+        super().__init__(None, Paths(plan["project"]), settings, lifecycle.new_redactor(settings))
         self._path: str | None = os.path.join(plan["folder"], f"{os.getpid()}.tape")
         self._kept: set[int] = set()
 
@@ -57,9 +64,9 @@ class _CallRecorder(Recorder):
 def start(plan: dict[str, Any]) -> None:
     """Begin to record. The hook calls this just before the first library that matters is imported."""
     recorder = _CallRecorder(plan)
-    _importing.watch([line for line in REGISTRY if line[1].startswith(_BOUNDARIES)])
-    _importing.when_imported("asyncio", _keep_tasks_apart)
-    _importing.when_imported("subprocess", partial(_pass_the_hook_on, plan))
+    import_hook.watch([line for line in REGISTRY if line[1].startswith(_BOUNDARIES)])
+    import_hook.when_imported("asyncio", _keep_tasks_apart)
+    import_hook.when_imported("subprocess", partial(_pass_the_hook_on, plan))
     context.enter_process(recorder.root)
 
 
@@ -69,7 +76,7 @@ def _keep_tasks_apart(asyncio: ModuleType) -> None:
 
 
 def _pass_the_hook_on(plan: dict[str, Any], subprocess: ModuleType) -> None:
-    from dejarun._boundaries.processes import python_children
+    from dejarun._boundaries.subprocess import python_children
 
     execute = subprocess.Popen._execute_child
     parameters = execute.__code__.co_varnames[1 : execute.__code__.co_argcount]

@@ -6,7 +6,7 @@ import re
 from importlib import import_module
 
 from dejarun._providers.protocols.base import MALFORMED, Protocol
-from dejarun._tape.records import Data
+from dejarun._values import Data
 
 # By name: its module, its class, how a client's first bytes look, and how a server's do if it speaks first.
 _KNOWN = {

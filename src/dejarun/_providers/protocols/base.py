@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal, NamedTuple
 
-from dejarun._tape.records import Data
+from dejarun._values import Data
 
 MALFORMED = (ValueError, LookupError, RecursionError, OverflowError, TypeError, AttributeError)
 END = "end"  # stored in place of a reply, when the server has hung up

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dejarun._providers.protocols.base import Framed, Request, big, readable, text
-from dejarun._tape.records import Data
+from dejarun._values import Data
 
 _PACKETS = (  # noqa: SIM905
     "reserved connect connack publish puback pubrec pubrel pubcomp subscribe suback unsubscribe unsuback ping pong "

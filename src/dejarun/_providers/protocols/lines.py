@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from dejarun._providers.protocols.base import Protocol, Request, http_head, readable, text
-from dejarun._tape.records import Data
+from dejarun._values import Data
 
 _LONGEST_NAME = 60
 

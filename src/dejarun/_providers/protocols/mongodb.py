@@ -11,7 +11,7 @@ from functools import cache
 from importlib import import_module
 
 from dejarun._providers.protocols.base import Framed, Request, little, readable, text
-from dejarun._tape.records import Data
+from dejarun._values import Data
 
 _REPLY, _QUERY, _COMPRESSED, _MESSAGE = 1, 2004, 2012, 2013
 _HAS_CHECKSUM = 1
@@ -77,7 +77,7 @@ def _value(kind: int, raw: bytes) -> Data:
 
 def _decompressed(method: int, body: bytes) -> bytes:
     if method == _ZSTD:
-        from dejarun._tape.zstd import zstandard
+        from dejarun._zstd.package import zstandard
 
         return zstandard.ZstdDecompressor().decompressobj().decompress(body)
     return import_module(_DECOMPRESSORS[method]).decompress(body)  # type: ignore[no-any-return]

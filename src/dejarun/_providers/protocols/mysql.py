@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from dejarun._providers.protocols.base import MALFORMED, Framed, Request, little, readable, text
 from dejarun._providers.protocols.statements import Statements
-from dejarun._tape.records import Data
+from dejarun._values import Data
 
 _USE, _QUERY, _PREPARE, _EXECUTE, _CHANGE_USER = 2, 3, 22, 23, 17
 _CHORES = {1: "quit", 14: "ping", 25: "close statement", 26: "reset statement", 31: "reset"}

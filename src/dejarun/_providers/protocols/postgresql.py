@@ -6,7 +6,7 @@ import re
 
 from dejarun._providers.protocols.base import Framed, Request, big, readable, text
 from dejarun._providers.protocols.statements import Statements
-from dejarun._tape.records import Data
+from dejarun._values import Data
 
 _ASKS_FOR_TLS = b"\0\0\0\x08\x04\xd2\x16/"
 _NULL = b"\xff" * 4

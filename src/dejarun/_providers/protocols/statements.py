@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from dejarun._providers.protocols.base import Request
-from dejarun._tape.records import Data
+from dejarun._values import Data
 
 # What drivers and pools ask of every new connection, or before they lend one.
 _OF_A_SESSION = re.compile(

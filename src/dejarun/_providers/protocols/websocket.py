@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from dejarun._providers.protocols.base import Framed, Request, big, http_head, little, readable
 from dejarun._providers.protocols.model_sockets import ModelSocket, Speech, model_socket
-from dejarun._tape.records import Data
+from dejarun._values import Data
 
 _MORE, _TEXT, _BINARY, _CLOSE, _PING, _PONG = 0, 1, 2, 8, 9, 10
 _KINDS = {_MORE: "continuation", _TEXT: "text", _BINARY: "binary", _CLOSE: "close", _PING: "ping", _PONG: "pong"}

@@ -1,0 +1,1 @@
+"""What a program reads from its surroundings: clocks, chance, variables, the machine and the terminal."""

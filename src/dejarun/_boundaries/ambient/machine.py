@@ -1,0 +1,73 @@
+"""What the machine says of its load, its disks, its user and its terminal."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from types import ModuleType
+from typing import Any
+
+from dejarun._engine import callers, context
+from dejarun._engine.context import here
+from dejarun._engine.seam import Call, Codec, NotOnTape
+from dejarun._patching.patch import replace, wrap
+
+# Module -> function -> the type of its result: a name in that module, or None for plain data.
+_QUESTIONS: dict[str, dict[str, str | None]] = {
+    "os": {
+        **dict.fromkeys(("getuid", "geteuid", "getgid", "getegid", "getlogin", "sysconf")),
+        "getloadavg": "tuple",
+        "sched_getaffinity": "set",
+        "times": "times_result",
+        "statvfs": "statvfs_result",
+        "get_terminal_size": "terminal_size",
+    },
+    "pwd": {"getpwuid": "struct_passwd", "getpwnam": "struct_passwd"},
+    "resource": {"getrusage": "struct_rusage"},
+    "socket": {"getfqdn": None},
+}
+
+
+def install(module: ModuleType) -> None:
+    if module.__name__ == "logging":
+        _patch_log_records(module)
+        return
+    for name, kind in _QUESTIONS[module.__name__].items():
+        if hasattr(module, name):
+            _patch(module, name, kind and ({"tuple": tuple, "set": set}.get(kind) or getattr(module, kind)))
+
+
+def _codec(kind: Any) -> Codec[Any]:
+    def dump(result: Any) -> Any:
+        if kind in (tuple, set):
+            return [list(result)]
+        return [list(result), result.__reduce__()[1][1]]  # some fields have a name and no position
+
+    return Codec(dump, lambda parts: kind(*parts)) if kind else Codec(lambda same: same, lambda same: same)
+
+
+def _patch(module: ModuleType, name: str, kind: Any) -> None:
+    real, codec = getattr(module, name), _codec(kind)
+
+    def ask(*args: Any, **kwargs: Any) -> Any:
+        lane = here()
+        if lane is not None and not context.collecting() and callers.owner(sys._getframe(1)) != callers.OURS:
+            about = [each if type(each) in (int, str) else str(each) for each in (*args, *kwargs.values())]
+            with suppress(NotOnTape):
+                call = Call("machine", name, {"op": name, "about": about}, numbered=False, optional=True)
+                return lane.cross(call, lambda: real(*args, **kwargs), codec)
+        return real(*args, **kwargs)
+
+    replace(module, name, ask)
+
+
+def _patch_log_records(logging: ModuleType) -> None:
+    """A thread's id is an address. The program keeps the real one, and a log line shows the recorded one."""
+    initialize: Callable[..., None] = logging.LogRecord.__init__
+
+    @wrap(logging.LogRecord, "__init__")
+    def _(self: Any, *args: Any, **kwargs: Any) -> None:
+        initialize(self, *args, **kwargs)
+        if (lane := here()) is not None:
+            self.thread = lane.value("thread", lambda: self.thread)

@@ -1,0 +1,167 @@
+"""What a program made before a block began, and uses inside it. None of it may carry an effect past a replay."""
+
+from __future__ import annotations
+
+import atexit
+import sys
+import threading
+import weakref
+from collections import deque
+from contextlib import suppress
+from functools import cache, partial, partialmethod
+from typing import Any
+
+from dejarun._boundaries.files import older
+from dejarun._engine import callers, context
+from dejarun._engine.context import here
+from dejarun._engine.run import Run
+from dejarun._errors import Divergence
+from dejarun._patching.import_hook import when_imported
+from dejarun._patching.patch import live_objects, replace, set_on_type, wrap
+from dejarun._seal import bystanders, leftovers
+
+_WRAP = "put `@dejarun.boundary` on the function that does this"
+_ADOPTED = "queued work"
+
+
+def guard(run: Run) -> None:
+    patch_once()
+    older.guard_block(run)
+    if run.shadow is not None:
+        _patch_simple_queue()
+    if "sqlite3" in sys.modules:
+        _guard_databases(run)
+
+
+@cache
+def patch_once() -> None:
+    _patch_exit()
+    when_imported("logging.handlers", lambda module: _patch_log_buffer(module.BufferingHandler))
+    when_imported("queue", lambda module: _patch_queue(module.Queue))
+    when_imported("asyncio", lambda module: _patch_queue(module.Queue))
+
+
+class _AtExit(partial[Any]):
+    """What a replay left to be done at exit. It is equal to its function, for `atexit.unregister`."""
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.func == other)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+        try:
+            bystanders.run_sealed(super().__call__)
+        except Exception as error:
+            if not leftovers.was_refused(error):
+                raise
+
+
+def _patch_exit() -> None:
+    real = atexit.register
+
+    def register(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        is_for_all = callers.owner(sys._getframe(1)) < callers.LIBRARY or callers.importing()
+        if is_for_all or not bystanders.is_replayed():
+            return real(function, *args, **kwargs)
+        real(_AtExit(function, *args, **kwargs))
+        return function
+
+    replace(atexit, "register", register)
+
+
+def _patch_log_buffer(cls: Any) -> None:
+    """The records that a replay leaves in a `MemoryHandler` go with it."""
+    emit = cls.emit
+
+    @wrap(cls, "emit")
+    def _(self: Any, record: Any) -> None:
+        def forget() -> None:
+            with suppress(ValueError):
+                self.buffer.remove(record)
+
+        if not bystanders.is_replayed():
+            emit(self, record)
+        elif (lane := here()) is not None:
+            lane.run.at_finish(forget)
+            emit(self, record)
+
+
+@cache
+def _patch_simple_queue() -> None:
+    """A worker is sealed from when it takes an item that a replay queued, until it takes another."""
+    from _queue import SimpleQueue
+
+    handed: weakref.WeakKeyDictionary[Any, dict[int, list[Any]]] = weakref.WeakKeyDictionary()
+
+    def put(self: Any, real: Any, item: Any, *args: Any, **kwargs: Any) -> None:
+        if self in handed and SimpleQueue.empty(self):  # a `get` from before this patch may have taken them
+            handed[self].clear()
+        if bystanders.is_replayed() and here() is not None:
+            handed.setdefault(self, {}).setdefault(id(item), []).append(item)
+        real(self, item, *args, **kwargs)
+
+    def get(self: Any, real: Any, *args: Any, **kwargs: Any) -> Any:
+        item = real(self, *args, **kwargs)
+        if self in handed and threading.current_thread() is not threading.main_thread():
+            bystanders.HANDED_OVER.set(bool((same := handed[self].get(id(item))) and [same.pop()]))
+        return item
+
+    for name in ("put", "put_nowait", "get", "get_nowait"):
+        set_on_type(SimpleQueue, name, partialmethod(put if "put" in name else get, getattr(SimpleQueue, name)))
+
+
+def _patch_queue(cls: Any) -> None:
+    """A worker from before the block joins it for as long as it works on an item that the block queued."""
+    for each in (cls, *cls.__subclasses__()):
+        if "_put" in vars(each) and "_get" in vars(each):
+            _patch_ends(each)
+
+
+def _patch_ends(cls: Any) -> None:
+    put, get = cls._put, cls._get
+
+    @wrap(cls, "_put")
+    def _(self: Any, item: Any) -> None:
+        put(self, item)
+        if (lane := here()) is not None and callers.caller().file is not None:
+            lane.run.threaded |= hasattr(self, "mutex")
+            vars(self).setdefault("_dejarun_lanes", {}).setdefault(id(item), deque()).append(lane.child(_ADOPTED))
+
+    @wrap(cls, "_get")
+    def _(self: Any) -> Any:
+        item = get(self)
+        if (queued := vars(self).get("_dejarun_lanes")) is not None:
+            lanes = queued.get(id(item))
+            lane = lanes.popleft() if lanes else None
+            if not lanes:
+                queued.pop(id(item), None)
+            if not context.LIVE.get() and ((current := here()) is None or current.label == _ADOPTED):
+                context.enter(lane)
+        return item
+
+
+def _guard_databases(run: Run) -> None:
+    """A connection from before the first block is a native one, which cannot be taped. It can be stopped."""
+    import sqlite3
+
+    def authorize(*_: object) -> int:
+        try:
+            if (lane := here()) is not None:
+                lane.run.uncaptured(
+                    "a sqlite connection from before the block", f"connect inside the block, or {_WRAP}"
+                )
+        except Divergence:
+            return sqlite3.SQLITE_DENY
+        return sqlite3.SQLITE_OK
+
+    taped = sqlite3.Connection
+    native = [
+        each for each in live_objects() if issubclass(type(each), taped.__bases__) and not isinstance(each, taped)
+    ]
+
+    def set_all(authorizer: Any) -> None:
+        for connection in native:
+            with suppress(sqlite3.Error):  # it is closed, or another thread's
+                connection.set_authorizer(authorizer)
+
+    set_all(authorize)
+    run.at_finish(lambda: set_all(None))

@@ -1,0 +1,1 @@
+"""Database drivers. A statement or a command is a step, and a replay needs no server."""

@@ -1,0 +1,1 @@
+"""The psycopg 3 driver, and its pool."""

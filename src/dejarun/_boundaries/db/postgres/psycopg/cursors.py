@@ -1,0 +1,310 @@
+"""psycopg 3's cursors, transaction blocks, pipelines and COPY.
+
+Statements are cut at the cursor. The rest is cut at `Connection.wait`, to which psycopg hands each piece of work as a
+generator. One that we do not know is reported before it starts, so nothing reaches libpq unseen.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from functools import partial
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from psycopg import _preparing, sql
+from psycopg.client_cursor import ClientCursorMixin
+
+from dejarun._boundaries.db.postgres import columns, operations
+from dejarun._boundaries.db.postgres.operations import Answer, Operation, chore, cut, perform, settled, statement
+from dejarun._boundaries.db.postgres.psycopg import connections, results
+from dejarun._engine import context
+from dejarun._engine.context import here
+from dejarun._engine.run import Lane
+from dejarun._patching.patch import wrap
+
+Steps = Generator[Any, Any, Any]
+# These only keep psycopg's own books, and send their SQL through `_exec_command`.
+_BOOKKEEPING = ("BaseTransaction.", "BaseConnection._set_")
+
+
+def _locate(cursor: Any) -> tuple[connections.Psycopg, Any]:
+    return connections.locate(cursor._conn)
+
+
+def _on_cursor(cursor: Any, op: str, query: Any, parameters: Any, result: Any, **parts: Any) -> Operation:
+    def load(answer: Answer) -> Any:
+        results.load_cursor(cursor, answer)
+        return result
+
+    if cursor._conn._pipeline:  # its results come with some later answer
+        _locate(cursor)[0].queued[cursor] = None
+        return statement(op, query, parameters, load=lambda _: result, **parts)
+    dump = lambda _: results.dump_cursor(cursor)  # noqa: E731
+    return statement(op, query, parameters, dump=dump, load=load, failed=cursor._reset, **parts)
+
+
+def _execute(cursor: Any, query: Any, params: Any = None, **_: Any) -> Operation:
+    again = None if params else partial(connections.command, sql=query)
+    return _on_cursor(cursor, "execute", query, columns.parameter(params), cursor, again=again)
+
+
+def _executemany(cursor: Any, query: Any, params_seq: Any, **options: Any) -> Operation:
+    batch = columns.Batch(params_seq)
+    return _on_cursor(cursor, "executemany", query, batch.described, None, arguments=((query, batch), options))
+
+
+def _rendering(op: str, query: Any, parameters: Any) -> Operation:
+    """libpq quotes values by the settings of the server."""
+    parts: Any = {"dump": lambda text: {"text": text}, "load": lambda answer: answer["text"]}
+    return statement(op, query, columns.parameter(parameters), step=False, **parts)
+
+
+# Server-side cursors. Their names are often made from an address, so each is known by its query.
+
+
+def _declare(self: Any, query: Any, params: Any, **_: Any) -> Operation:
+    def load(answer: Answer) -> None:
+        results.load_cursor(self, answer)
+        self._described = True
+        with suppress(AttributeError):  # from psycopg 3.3
+            self._iter_rows = None
+
+    _locate(self)[0].declared[self] = columns.text(query)
+    return statement("declare", query, columns.parameter(params), dump=lambda _: results.dump_cursor(self), load=load)
+
+
+def _query_of(cursor: Any) -> str:
+    return _locate(cursor)[0].declared.get(cursor) or cursor._name
+
+
+def _fetch(self: Any, num: int | None, **_: Any) -> Operation:
+    def load(answer: Answer) -> Any:
+        count = results.load_page(self, answer).ntuples
+        return self._tx.load_rows(0, count, self._make_row)
+
+    return statement(
+        "fetch", _query_of(self), [num], dump=lambda _: results.dump_result(self, self.pgresult), load=load
+    )
+
+
+def _scroll(self: Any, value: int, mode: str, **_: Any) -> Operation:
+    return statement("scroll", _query_of(self), [value, mode])
+
+
+# Streams and COPY: one step, with an answer for each row.
+
+
+def _start(op: str, cursor: Any, query: Any, params: Any) -> Operation:
+    operation = _on_cursor(cursor, op, query, columns.parameter(params), None)
+    operation.begun = partial(_locate(cursor)[0].crossings.__setitem__, cursor)
+    return operation
+
+
+def _within(cursor: Any, op: str, **parts: Any) -> Operation | None:
+    if (crossing := _locate(cursor)[0].crossings.get(cursor)) is None:
+        if cursor.pgresult is not None:  # else it is a `Copy` that only writes to a file
+            operations.uncaptured("a COPY or a stream that began before the run")
+        return None
+    return Operation({"op": op}, within=crossing, **parts)
+
+
+def _next_of_stream(self: Any, **_: Any) -> Operation | None:
+    return _within(
+        self,
+        "rows",
+        dump=lambda result: results.dump_result(self, result) if result else {},
+        load=lambda answer: results.load_page(self, answer) if "rows" in answer else None,
+    )
+
+
+def _copying(copy: Any, op: str, sent: Any = None) -> Operation | None:
+    cursor = copy.cursor
+
+    def dump(value: Any) -> Answer:
+        answer = {"value": columns.dump(value), "rowcount": cursor._rowcount}
+        return answer | {"end": results.dump_result(cursor, cursor._results[0])} if op == "finish" else answer
+
+    def load(answer: Answer) -> Any:
+        cursor._rowcount = answer["rowcount"]
+        if op == "finish":
+            cursor._results = [results.Result(answer["end"], cursor._encoding)]
+        return columns.load(answer["value"])
+
+    if op != "read" and type(copy.writer).__name__.removeprefix("Async") == "FileWriter":
+        return None
+    return _within(cursor, op, sent=sent, dump=dump, load=load)
+
+
+def _write(copy: Any, buffer: Any) -> Operation | None:
+    return _copying(copy, "write", buffer.encode() if isinstance(buffer, str) else bytes(buffer))
+
+
+def _pipeline(op: str, self: Any, **_: Any) -> Operation:
+    """What a pipeline brings, results and errors, comes with the connection's state."""
+
+    def entered(_: Answer) -> None:
+        self.pgconn.enter_pipeline_mode()
+        self.level += 1
+
+    if op == "enter":
+        return Operation({"op": "pipeline", "level": self.level}, step=self.level > 0, load=entered)
+    return Operation({"op": op})
+
+
+_GENERATORS: dict[str, Callable[..., Operation | None]] = {
+    "ServerCursorMixin._declare_gen": _declare,
+    "ServerCursorMixin._fetch_gen": _fetch,
+    "ServerCursorMixin._scroll_gen": _scroll,
+    "ServerCursorMixin._close_gen": lambda **_: chore("close a cursor"),
+    "BaseCursor._stream_send_gen": lambda self, query, params, **_: _start("stream", self, query, params),
+    "BaseCursor._stream_fetchone_gen": _next_of_stream,
+    "BaseCursor._start_copy_gen": lambda self, statement, params, **_: _start("copy", self, statement, params),
+    "BasePipeline._enter_gen": partial(_pipeline, "enter"),
+    "BasePipeline._exit_gen": partial(_pipeline, "end the pipeline"),
+    "BasePipeline._sync_gen": partial(_pipeline, "sync the pipeline"),
+    "BasePipeline._fetch_gen": partial(_pipeline, "fetch results"),
+}
+
+
+class _Command(NamedTuple):
+    text: bytes
+
+
+def _patch_maintenance(manager: Any) -> Callable[[Any], Steps]:
+    """Prepared statements are dropped on the live side alone, by the generator that this returns."""
+    name = "maintain_gen" if hasattr(manager, "maintain_gen") else "get_maintenance_commands"
+    real = getattr(manager, name)
+
+    @wrap(manager, name)
+    def _(self: Any, *args: Any) -> Any:
+        return real(self, *args) if here() is None else ()
+
+    def maintain(connection: Any) -> Steps:
+        if name == "maintain_gen":
+            yield from real(connection._prepared, connection)
+        else:  # psycopg 3.1
+            for command in real(connection._prepared):
+                yield from connection._exec_command(command)
+
+    return maintain
+
+
+def _patch_commands(base: Any) -> Callable[..., Steps]:
+    send, maintain = base._exec_command, _patch_maintenance(_preparing.PrepareManager)
+
+    def asked_for(text: bytes) -> Steps:
+        yield _Command(text)
+
+    @wrap(base, "_exec_command")
+    def _(self: Any, command: Any, *args: Any, **kwargs: Any) -> Any:
+        return send(self, command, *args, **kwargs) if here() is None else asked_for(command)
+
+    def sent(connection: Any, text: bytes) -> Steps:
+        yield from send(connection, text)
+        if text.startswith(b"ROLLBACK"):  # as psycopg is about to, outside the crossing
+            connection._prepared.clear()
+            yield from maintain(connection)
+
+    return sent
+
+
+def _patch_wait(cls: Any, send: Callable[..., Steps]) -> None:
+    real, is_async = cls.wait, cls.__name__.startswith("Async")
+
+    async def cross(lane: Lane, connection: Any, operation: Operation, wait: Callable[[], Any]) -> Any:
+        session = connections.locate(connection)[0]
+        return await perform(lane, session, connection, operation, lambda: settled(wait()), is_async)
+
+    async def keep_books(lane: Lane, connection: Any, steps: Steps) -> Any:
+        resume: Callable[[], Any] = steps.__next__
+        while True:
+            try:
+                text = resume().text
+            except StopIteration as stop:
+                return stop.value
+            operation = statement("execute", text, None)
+            try:
+                await cross(lane, connection, operation, lambda: real(connection, send(connection, text)))  # noqa: B023
+                resume = steps.__next__
+            except Exception as error:
+                resume = partial(steps.throw, error)
+
+    async def wait(connection: Any, steps: Any, *args: Any, **kwargs: Any) -> Any:
+        lane, name = here(), getattr(steps, "__qualname__", "")
+        is_setter = name.startswith(_BOOKKEEPING[1])
+        if lane is None:
+            if is_setter:
+                return operations.now(steps)
+            await connections.locate(connection)[0].wake(connection)
+        elif name.startswith(_BOOKKEEPING) and not (is_setter and connection._pipeline):
+            return await keep_books(lane, connection, steps)
+        elif name not in _GENERATORS:
+            operations.uncaptured("PostgreSQL's notifications" if "notifies" in name else f"psycopg's {name}")
+        elif operation := operations.described(lane, _GENERATORS[name], **steps.gi_frame.f_locals):
+            return await cross(lane, connection, operation, lambda: real(connection, steps, *args, **kwargs))
+        with context.live():
+            return await settled(real(connection, steps, *args, **kwargs))
+
+    @wrap(cls, "wait")
+    def _(self: Any, gen: Any, *args: Any, **kwargs: Any) -> Any:
+        if here() is None and type(self.pgconn) is not connections.Hollow:
+            return real(self, gen, *args, **kwargs)
+        waiting = wait(self, gen, *args, **kwargs)
+        return waiting if is_async else operations.now(waiting)
+
+
+def _patch_quoting() -> None:
+    name, literal = sql.Identifier.as_bytes, sql.Literal.as_bytes
+
+    @wrap(sql.Identifier, "as_bytes")
+    def _(self: Any, context: Any = None) -> Any:
+        connection = context and context.connection
+        if connection and type(connection.pgconn) is connections.Hollow:
+            return columns.text(self).encode(connection.pgconn._encoding)
+        return name(self, context)
+
+    @wrap(sql.Literal, "as_bytes")
+    def _(self: Any, context: Any = None) -> Any:
+        if not (connection := context and context.connection):
+            return literal(self, context)
+        session = connections.locate(connection)[0]
+        if (lane := here()) is None:
+            return literal(self, None if session.hollow else context)
+
+        async def live() -> Any:
+            return literal(self, context)
+
+        return operations.now(perform(lane, session, connection, _rendering("quote", self, None), live, False))
+
+
+def _follow_pgconn(cls: Any, name: str, connection: str) -> None:
+    """These keep their connection's `PGconn`, which is exchanged when it becomes hollow or real."""
+    setattr(cls, name, property(lambda self: getattr(self, connection).pgconn, lambda self, _: None))
+
+
+def install(module: ModuleType) -> None:
+    send = _patch_commands(module.BaseConnection)
+    for cls in (module.Connection, module.AsyncConnection):
+        _patch_wait(cls, send)
+    for cls in (module.Cursor, module.AsyncCursor):
+        cut(cls, "execute", _locate, _execute)
+        cut(cls, "executemany", _locate, _executemany)
+    cut(ClientCursorMixin, "mogrify", _locate, lambda _, query, params=None: _rendering("mogrify", query, params))
+    for cls in (module.Copy, module.AsyncCopy):
+        locate = lambda copy: _locate(copy.cursor)  # noqa: E731
+        cut(cls, "read", locate, lambda copy: _copying(copy, "read"))
+        cut(cls, "read_row", locate, lambda copy: _copying(copy, "read"))
+        cut(cls, "write", locate, _write)
+        cut(cls, "write_row", locate, lambda copy, row: _copying(copy, "row", [columns.parameter(row)]))
+        cut(cls, "finish", locate, lambda copy, exc: _copying(copy, "finish"))
+    base_cursor = module.Cursor.__base__
+    _follow_pgconn(base_cursor, "_pgconn", "_conn")
+    _follow_pgconn(module.Transaction.__base__, "pgconn", "_conn")
+    _follow_pgconn(module.Pipeline.__base__, "pgconn", "_conn")
+    _patch_quoting()
+    with suppress(AttributeError):  # from psycopg 3.3
+        changed = base_cursor._loaders_changed
+        base_cursor._loaders_changed = staticmethod(
+            lambda cursor, *args: type(getattr(cursor(), "_tx", None)) is results.Reader or changed(cursor, *args)
+        )

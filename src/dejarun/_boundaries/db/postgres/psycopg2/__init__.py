@@ -1,0 +1,1 @@
+"""The psycopg2 driver."""

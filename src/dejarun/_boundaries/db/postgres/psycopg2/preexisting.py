@@ -1,0 +1,26 @@
+"""A psycopg2 connection from before the first block is a native one, which cannot be taped. It can be stopped."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from dejarun._engine.context import here
+from dejarun._patching.patch import live_objects
+
+EARLIER: Any = SimpleNamespace(hollow=False, habits=())  # in place of a session
+
+
+def is_earlier(session: object) -> bool:
+    """If so, that is reported."""
+    if session is EARLIER and (lane := here()) is not None:
+        lane.run.uncaptured("a psycopg2 connection from before the block", "connect inside the block")
+    return session is EARLIER
+
+
+def guard(native: type, ours: Callable[[Any], Any]) -> None:
+    """Give each such connection a cursor factory of `ours`."""
+    for each in live_objects():
+        if issubclass(type(each), native):
+            each.cursor_factory = ours(each.cursor_factory)

@@ -1,0 +1,285 @@
+"""Describes what a Redis client asks, and finishes what it is answered. Shared by the two kinds of client."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from inspect import isfunction
+from typing import Any
+
+from dejarun._engine import callers, context
+from dejarun._engine.run import Lane, Run
+from dejarun._engine.seam import Call, Codec, Crossing
+from dejarun._redaction.redactor import neutral
+from dejarun._values import Data, values
+
+Command = tuple[Sequence[Any], dict[str, Any]]  # as redis-py stacks them: the words, and options for the parser
+
+HOLDS_A_CONNECTION = "_dejarun_holds"  # of a pipeline, which in a replay only would hold one
+_ON_A_SCRIPTS_WAY = ("evalsha", "execute_command")
+_UNPARSED = "_dejarun_unparsed"
+_HIDDEN = "REDACTED"
+_MAY_HOLD_PASSWORDS = ("AUTH", "HELLO", "MIGRATE", "ACL", "CONFIG", "SENTINEL")
+_PASSWORD_SETTING = re.compile(r"requirepass|masterauth|.*-pass")
+_HAS_NO_KEY = (*_MAY_HOLD_PASSWORDS, "EVAL", "EVAL_RO", "SCRIPT", "FUNCTION")
+_NEVER_DECODED = ("DUMP", "FUNCTION", "INFO", "MEMORY", "PSYNC", "SYNC", "VEMB")
+_LONGEST_KEY_IN_A_TITLE = 60
+# The settings that change the form of a reply, with their defaults.
+_FORM = {
+    "decode_responses": False,
+    "encoding": "utf-8",
+    "encoding_errors": "strict",
+    "protocol": None,
+    "legacy_responses": True,
+}
+_KEPT = "_dejarun_kept"  # on the error of a pipeline, while the engine stores or rebuilds it
+
+
+def _load(data: Data) -> Any:
+    return data["rows"] if "rows" in data else values.load(data["reply"])  # rows are what `--set` gives a query
+
+
+REPLY: Codec[Any] = Codec(lambda reply: {"reply": values.dump(reply)}, _load)
+# hiredis pushes a list of a native class of its own.
+MESSAGE: Codec[Any] = Codec(lambda reply: REPLY.dump(list(reply) if isinstance(reply, list) else reply), _load)
+NO_REPLY: Codec[Any] = Codec(lambda _: None, lambda _: None)
+
+
+def begin(lane: Lane, client: Any, op: str, commands: Sequence[Command], **more: Data) -> Crossing:
+    """Start a step. `op` is `command`, `pipeline`, `transaction`, or `receive` for a subscriber's wait."""
+    settings = _settings(client)
+    lines = [_line(lane.run, settings, words) for words, _ in commands]
+    request: dict[str, Data] = {"database": _database(client), "op": op, "commands": lines, **more}
+    form = {name: str(settings[name]) for name, usual in _FORM.items() if settings.get(name, usual) != usual}
+    for at, (_, options) in enumerate(commands):
+        if options.get("groups"):
+            form[f"groups {at}"] = str(options["groups"])
+        if "NEVER_DECODE" in options and "decode_responses" in form and not _is_never_decoded(lines[at]):
+            form[f"decoded {at}"] = "False"
+        if (cast := options.get("score_cast_func", float)) is not float:
+            form["scores"] = getattr(cast, "__qualname__", type(cast).__qualname__)
+    if form:
+        request["replies"] = form
+    crossing = lane.begin(Call("db", _title(op, lines), request))
+    if crossing.is_live_in_a_replay and neutral(_text(settings.get("password") or "")).startswith(_HIDDEN):
+        lane.run.refuse(
+            f"This call to {request['database']} is live, and the tape holds only a placeholder for the password.\n"
+            "Set the variable that holds it."
+        )
+    _check_own_parsers(lane.run, client, commands, lane.run.shadow is None or crossing.is_live_in_a_replay)
+    return crossing
+
+
+def _is_never_decoded(line: list[Data]) -> bool:
+    """Whether it is redis-py that asks for bytes, and not the program."""
+    return bool(line) and (line[0] in _NEVER_DECODED or "." in line[0])  # the second is a module's
+
+
+def _check_own_parsers(run: Run, client: Any, commands: Sequence[Command], is_run: bool) -> None:
+    """The program's code that the client calls as it reads a reply. The tape holds what that made."""
+    parsers = [options.get("score_cast_func") for _, options in commands]
+    if hasattr(client, "response_callbacks"):  # a subscriber's `parse_response` is above the step
+        parsers.append(type(client).parse_response)
+    for given in filter(None, parsers):
+        parser = getattr(given, "func", given)
+        file = getattr(sys.modules.get(getattr(parser, "__module__", "")), "__file__", None)
+        if isinstance(file, str) and callers.owner_of(file) == callers.USER:
+            name = getattr(parser, "__qualname__", type(parser).__qualname__)
+            with context.live():
+                from dejarun._engine import unrun_code
+
+                unrun_code.check_handed_over(run, f"parser {name}", [parser], is_run)
+            has_own_values = not isfunction(given) or set(given.__code__.co_freevars) - {"__class__"}
+            if has_own_values and not is_run and run.is_edited():
+                run.drift(f"{name} parsed a Redis reply and does not run in a replay, so an edit to it cannot be seen")
+
+
+def housekeeping(client: Any, op: str) -> Call:
+    return Call("db", op, {"database": _database(client), "op": op}, numbered=False, optional=True)
+
+
+def _settings(client: Any) -> dict[str, Any]:
+    return getattr(getattr(client, "connection_pool", client), "connection_kwargs", {})
+
+
+def _database(client: Any) -> str:
+    pool, settings = getattr(client, "connection_pool", client), _settings(client)
+    place = getattr(pool, "service_name", None) or settings.get("path")  # Sentinel's pools have no fixed host
+    place = place or f"{settings.get('host', 'localhost')}:{settings.get('port', 6379)}"
+    return f"redis://{place}/{settings.get('db', 0)}"
+
+
+def _text(word: object) -> str:
+    return word.decode(errors="backslashreplace") if isinstance(word, bytes) else str(word)
+
+
+def _word(word: object) -> Data:
+    """As Redis sees it, to which 1, "1" and b"1" are the same."""
+    if isinstance(word, str):
+        return str.__str__(word)
+    if isinstance(word, bytes | bytearray | memoryview):
+        return bytes(word)
+    if isinstance(word, int | float) and not isinstance(word, bool):
+        return repr(word)
+    return {"invalid": type(word).__qualname__}  # the client is about to refuse it
+
+
+def _line(run: Run, settings: dict[str, Any], words: Sequence[Any]) -> list[Data]:
+    line: list[Data] = [*_text(_word(words[0])).upper().split(), *map(_word, words[1:])] if words else []
+    if line and line[0] in _MAY_HOLD_PASSWORDS:
+        with context.live():
+            run.redactor.learn("password", _text(settings.get("password") or ""))  # a reply may hold it
+            for at in _passwords([_text(word).lower() for word in line]):
+                run.redactor.learn("password", _text(line[at]).lstrip("<>#!"))
+                line[at] = _HIDDEN
+    return line
+
+
+def _passwords(words: list[str]) -> list[int]:
+    """Where a command has them."""
+
+    def is_password(at: int) -> bool:
+        match words[0]:
+            case "auth":
+                return at == len(words) - 1
+            case "hello":
+                return at > 2 and words[at - 2] == "auth"
+            case "migrate":
+                return at > 6 and (words[at - 1] == "auth" or words[at - 2] == "auth2")
+            case "acl":
+                return words[1] == "setuser" and words[at].startswith(("<", ">", "#", "!"))
+        return "set" in words[1:3] and _PASSWORD_SETTING.fullmatch(words[at - 1]) is not None
+
+    return [at for at in range(1, len(words)) if is_password(at)]
+
+
+def _title(op: str, lines: list[list[Data]]) -> str:
+    if op != "command" or not lines[0]:
+        return " ".join([op, *dict.fromkeys(line[0] for line in lines if line)])
+    name, *rest = lines[0]
+    keys = [] if name in _HAS_NO_KEY else rest[2:3] if name.startswith("EVALSHA") else rest[:1]
+    # A key is never cut short: half a secret would not be known for one.
+    return " ".join([name, *(_text(key) for key in keys if len(key) <= _LONGEST_KEY_IN_A_TITLE)])
+
+
+class _OwnCallback:
+    """The program's own parser for a reply. It is code, so it runs in a replay too, on the reply as Redis gave it."""
+
+    def __init__(self, parse: Callable[..., Any]) -> None:
+        self.parse = parse
+
+    def __call__(self, reply: Any, **options: Any) -> Any:
+        return reply if options.get(_UNPARSED) else self.parse(reply, **options)
+
+
+def own_callback(client: Any, command: Command) -> Callable[[Any], Any] | None:
+    """What is left to do with the reply to a command that was sent `unparsed`. None if the parser is redis-py's."""
+    words, options = command
+    callback = client.response_callbacks.get(words[0]) if words and isinstance(words[0], str) else None
+    if callback is None or "EMPTY_RESPONSE" in options or _is_stock(words[0], callback):
+        return None
+    if type(callback) is not _OwnCallback:
+        callback = client.response_callbacks[words[0]] = _OwnCallback(callback)
+    kept = {name: value for name, value in options.items() if name not in ("keys", "NEVER_DECODE", _UNPARSED)}
+    return lambda reply: callback.parse(reply, **kept)
+
+
+def _is_stock(name: str, callback: Any) -> bool:
+    """Some of redis-py's own parsers are builtins, such as `int`. So may the program's be."""
+    if str(getattr(callback, "__module__", "")).startswith("redis."):
+        return True
+    return any(table.get(name.upper()) is callback for table in _stock_tables())
+
+
+@cache
+def _stock_tables() -> list[dict[str, Any]]:
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("redis._parsers.")]
+    tables = [table for module in modules for name, table in vars(module).items() if name.startswith("_RedisCallbacks")]
+    return tables or [getattr(sys.modules["redis"].Redis, "RESPONSE_CALLBACKS", {})]  # redis-py 4
+
+
+def unparsed(options: dict[str, Any]) -> dict[str, Any]:
+    return options | {_UNPARSED: True}
+
+
+def settled(reply: Any) -> Any:
+    """The order of a set depends on the order in which it was filled, which a tape does not keep."""
+    return set(sorted(reply, key=repr)) if type(reply) is set else reply  # noqa: C414
+
+
+def note_watching(pipeline: Any, words: Sequence[Any]) -> None:
+    """What the client does on reading the reply, which in a replay it does not read."""
+    if words[0] == "WATCH":
+        pipeline.watching = True
+    elif words[0] in pipeline.UNWATCH_COMMANDS:
+        pipeline.watching = False
+
+
+def clear_pipeline(pipeline: Any) -> None:
+    """What the client has done by the end of a live call."""
+    vars(pipeline).update(command_stack=[], scripts=set(), watching=False, explicit_transaction=False)
+    vars(pipeline).pop(HOLDS_A_CONNECTION, None)
+
+
+class Batch:
+    """The step of a pipeline that is being executed."""
+
+    def __init__(self, lane: Lane, pipeline: Any, transaction: bool, raise_on_error: bool) -> None:
+        self._pipeline = pipeline
+        self._sent = False
+        self._commands: list[Command] = list(pipeline.command_stack)
+        self._parsers = [own_callback(pipeline, command) for command in self._commands]
+        more: dict[str, Data] = {} if raise_on_error else {"raise_on_error": False}
+        if any(self._parsers):
+            more["parsed"] = [parse is None for parse in self._parsers]
+        op = "transaction" if transaction or pipeline.explicit_transaction else "pipeline"
+        self.crossing = begin(lane, pipeline, op, self._commands, **more)
+
+    @contextmanager
+    def sending(self) -> Iterator[None]:
+        """Around the live call. A pipeline that got no connection keeps its commands, and may be executed again."""
+        self._sent = True
+        self._pipeline.command_stack = [
+            (words, unparsed(options) if parse else options)
+            for (words, options), parse in zip(self._commands, self._parsers, strict=True)
+        ]
+        try:
+            yield
+        except Exception as error:
+            if self._pipeline.command_stack:
+                self._pipeline.command_stack = self._commands
+                vars(error)[_KEPT] = True
+            raise
+
+    @contextmanager
+    def answering(self) -> Iterator[None]:
+        """Around the wait for the answer. It leaves the pipeline as the live call did."""
+        kept = False
+        try:
+            yield
+        except Exception as error:
+            kept = vars(error).pop(_KEPT, False)
+            raise
+        finally:
+            if not self._sent and not kept:
+                clear_pipeline(self._pipeline)
+            vars(self._pipeline).pop(HOLDS_A_CONNECTION, None)
+
+    def finish(self, replies: list[Any]) -> Iterator[Any]:
+        for reply, parse in zip(replies, self._parsers, strict=False):
+            yield parse(reply) if parse and not isinstance(reply, Exception) else settled(reply)
+
+
+def runs_scripts_plainly(client: Any, module: Any) -> bool:
+    """Not a pipeline, which only stacks the call, nor a client with code of its own between a script and its reply."""
+    plain = all(getattr(type(client), name, None) is getattr(module.Redis, name) for name in _ON_A_SCRIPTS_WAY)
+    return plain and own_callback(client, (("EVALSHA",), {})) is None
+
+
+def begin_receiving(lane: Lane, subscriber: Any) -> Crossing:
+    if getattr(subscriber, "push_handler_func", None) is not None:
+        lane.run.uncaptured("a Redis subscriber's `push_handler_func`", "pass the handler to `subscribe` instead")
+    return begin(lane, subscriber, "receive", [])

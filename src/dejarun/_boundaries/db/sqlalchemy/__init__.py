@@ -1,0 +1,1 @@
+"""What SQLAlchemy does differently from run to run, above the driver."""

@@ -1,0 +1,436 @@
+"""sqlite3, cut at the cursor.
+
+A replay's connections are real ones to an empty database in memory, which no statement reaches. The program's
+converters, text factory and row factory run in both modes, on the values that SQLite gave.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache
+from sqlite3 import Connection as _Connection
+from sqlite3 import Cursor as _Cursor
+from sqlite3 import ProgrammingError
+from sqlite3 import connect as _connect
+from types import FrameType, ModuleType
+from typing import Any, cast
+
+from dejarun._boundaries.db.sqlite import values
+from dejarun._engine import callers, context
+from dejarun._engine.context import here
+from dejarun._engine.replay.redacted_edits import SETTING
+from dejarun._engine.run import Run
+from dejarun._engine.seam import PLAIN, Call, Crossing, NotOnTape
+from dejarun._seal import audit
+from dejarun._values import Data
+
+_EXISTED = "db.existed"  # a fact table: whether each database was there when the run first connected to it
+_is_of_the_connection = re.compile(
+    r"\s*PRAGMA\s+(foreign_keys|recursive_triggers|busy_timeout|query_only|case_sensitive_like)\s*[=(]", re.IGNORECASE
+).match
+_is_transaction_control = re.compile(r"\s*(BEGIN|SAVEPOINT|RELEASE|COMMIT|END|ROLLBACK)\b", re.IGNORECASE).match
+
+
+def install(module: ModuleType) -> None:
+    for names in (vars(module), vars(module.dbapi2)):
+        names.update(connect=connect, Connection=Connection, Cursor=Cursor)
+
+
+def connect(database: Any, *args: Any, **options: Any) -> Any:
+    if len(args) > 4:
+        args = (*args[:4], _taped(args[4], Connection), *args[5:])
+    else:
+        options["factory"] = _taped(options.get("factory", Connection), Connection)
+    return _connect(database, *args, **options)
+
+
+@cache
+def _taped_class(factory: type, ours: type) -> type:
+    if factory is ours.__base__:
+        return ours
+    return type(factory)(factory.__name__, (factory, ours), {"__module__": factory.__module__})
+
+
+def _taped(factory: Any, ours: Any) -> Any:
+    """A factory whose results are ours, even if it is a subclass from before the patch."""
+    if isinstance(factory, type) and issubclass(factory, ours.__bases__) and not issubclass(factory, ours):
+        return _taped_class(cast(Any, factory), ours)
+    return factory
+
+
+def _pragmas(_: Run) -> dict[tuple[str, str], Data]:
+    return {}
+
+
+def _is_cache_set_up() -> bool:
+    """diskcache runs hundreds of statements as it opens, which would bury the program's own steps."""
+    frame: FrameType | None = sys._getframe(1) if "diskcache" in sys.modules else None
+    while frame is not None and callers.owner(frame) != callers.USER:
+        if frame.f_globals.get("__name__") == "diskcache.core" and frame.f_code.co_name in ("__init__", "_con"):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _commits_at_once(connection: _Connection) -> bool:
+    chosen = getattr(connection, "autocommit", None)  # Python 3.12 has it, as a bool or as -1
+    return chosen if isinstance(chosen, bool) else connection.isolation_level is None
+
+
+def _on_real(method: Callable[..., Any], *args: Any, **options: Any) -> Callable[[], Data]:
+    """The live side of a method that takes whole databases, which must not be the empty ones of a replay."""
+
+    def live() -> Data:
+        for each in args:
+            if isinstance(each, Connection):
+                each._dejarun_for_real()
+        return method(*args, **options)
+
+    return live
+
+
+class Connection(_Connection):
+    __module__ = "sqlite3"
+    # These hide the native attributes, so that the native cursor gives plain rows.
+    row_factory: Any = None
+    _dejarun_text: Any = str
+    _dejarun_converts = False
+
+    def __init__(self, database: Any, *args: Any, **options: Any) -> None:
+        uri = args[6] if len(args) > 6 else options.get("uri", False)
+        self._dejarun_database = values.locate(os.fsdecode(database), uri)
+        self._dejarun_converts = bool(args[1] if len(args) > 1 else options.get("detect_types"))
+        self._dejarun_state: dict[str, Data] = {"in_transaction": False, "total_changes": 0}
+        # What the tape answered and a real connection would need to hear: its settings, and the open transaction.
+        self._dejarun_settings: list[str] = []
+        self._dejarun_begun: list[str] = []
+        opened = False
+        if (lane := here()) is not None and self._dejarun_database[1].startswith("/"):
+            self._dejarun_check_file(lane.run, lane.run.is_live(lane, "db"))
+
+        def live(database: Any = database) -> None:
+            nonlocal opened
+            _Connection.__init__(self, database, *args, **options)
+            opened = True
+
+        with suppress(NotOnTape):
+            self._dejarun_cross("connect", live, housekeeping=True)
+        if not opened:
+            with context.live():
+                live(":memory:")
+            self._dejarun_open = live
+
+    def _dejarun_check_file(self, run: Run, is_live: bool) -> None:
+        """Refuse to use for real a database that has gone. SQLite would make an empty one in its place."""
+        path = self._dejarun_database[1]
+        name = run.paths.portable(path)
+        if run.shadow is None:
+            run.fact(_EXISTED, name, lambda: os.path.exists(path))
+        elif is_live and (run.facts(_EXISTED).get(name) or "_dejarun_open" in vars(self)):
+            with context.live():
+                is_missing = not os.path.exists(path)
+            if is_missing:
+                run.refuse(
+                    f"The database {name} is missing, so this statement cannot be live.\n"
+                    "Put the file back, or answer the statement with --set."
+                )
+
+    def _dejarun_for_real(self) -> None:
+        """A fork is making a statement live, on a connection that may only ever have been opened on the tape."""
+        if "_dejarun_open" in vars(self):
+            lane = context.lane_even_if_live()
+            if lane is not None and self._dejarun_database[1].startswith("/"):
+                self._dejarun_check_file(lane.run, is_live=True)
+            really_open = vars(self).pop("_dejarun_open")
+            ours = dict(vars(self))  # opening again clears them
+            really_open()
+            vars(self).update(ours)
+            for register in vars(self).pop("_dejarun_registered", ()):
+                register()
+        unheard = self._dejarun_settings + self._dejarun_begun
+        self._dejarun_settings, self._dejarun_begun = [], []
+        for sql in unheard:
+            _Cursor(self).execute(sql)
+
+    def _dejarun_note_taped(self, sql: str, is_pragma: bool, head: Data) -> None:
+        """Keep what a later live statement depends on. Nothing here changes the database's file."""
+        if is_pragma:
+            self._dejarun_settings += [sql] * bool(_is_of_the_connection(sql))
+        elif not head["in_transaction"]:
+            self._dejarun_begun = []
+        elif _is_transaction_control(sql):
+            self._dejarun_begun.append(sql)
+
+    def _dejarun_is_unsettled(self, run: Run) -> bool:
+        """Whether a fork has left the real connection in a transaction."""
+        with suppress(ProgrammingError):
+            return run.goes_live and bool(self._dejarun_native()["in_transaction"])
+        return False
+
+    def _dejarun_register(self, method: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> None:
+        """Give SQLite a function of the program's, which only a real statement calls."""
+        method(self, *args, **options)
+        if "_dejarun_open" in vars(self):
+            vars(self).setdefault("_dejarun_registered", []).append(lambda: method(self, *args, **options))
+        given = [*args, *options.values()]
+        if (lane := here()) is not None and (function := next(filter(callable, given), None)) is not None:
+            is_run = lane.run.shadow is None or lane.run.is_live(lane, "db")
+            name = next((each for each in given if isinstance(each, str)), method.__name__)
+            with context.live():
+                from dejarun._engine import unrun_code
+
+                unrun_code.check(lane.run, f"the SQL function {name}", function, is_run)
+
+    def create_function(self, *args: Any, **options: Any) -> None:
+        self._dejarun_register(_Connection.create_function, args, options)
+
+    def create_aggregate(self, *args: Any, **options: Any) -> None:
+        self._dejarun_register(_Connection.create_aggregate, args, options)
+
+    def create_window_function(self, *args: Any, **options: Any) -> None:
+        self._dejarun_register(_Connection.create_window_function, args, options)
+
+    def create_collation(self, *args: Any, **options: Any) -> None:
+        self._dejarun_register(_Connection.create_collation, args, options)
+
+    def set_authorizer(self, *args: Any, **options: Any) -> None:
+        self._dejarun_register(_Connection.set_authorizer, args, options)
+
+    def _dejarun_call(self, run: Run, title: str, request: dict[str, Data], housekeeping: bool) -> Call:
+        prefix, path, query = self._dejarun_database
+        database = prefix + (run.paths.portable(path) if path.startswith("/") else path) + query
+        numbered = not housekeeping and not _is_cache_set_up()
+        ends = request["op"] in ("commit", "rollback") or bool(_is_transaction_control(request.get("sql", "")))
+        settles = ends and self._dejarun_is_unsettled(run)
+        return Call("db", title, {"database": database, **request}, numbered, housekeeping, settles)
+
+    def _dejarun_cross(self, op: str, live: Callable[[], Data], housekeeping: bool = False, **request: Data) -> Data:
+        lane = here()
+        if lane is None:
+            return live()
+        call = self._dejarun_call(lane.run, op, {"op": op, **request}, housekeeping or context.collecting())
+        return lane.cross(call, live, PLAIN)
+
+    def _dejarun_read(self, name: str) -> Any:
+        with suppress(NotOnTape):
+            self._dejarun_state[name] = self._dejarun_cross(name, lambda: self._dejarun_native()[name], True)
+        return self._dejarun_state[name]
+
+    def _dejarun_native(self) -> dict[str, Data]:
+        return {name: getattr(_Connection, name).__get__(self) for name in self._dejarun_state}
+
+    @property
+    def in_transaction(self) -> Any:
+        return self._dejarun_read("in_transaction")
+
+    @property
+    def total_changes(self) -> Any:
+        return self._dejarun_read("total_changes")
+
+    @property
+    def text_factory(self) -> Any:
+        return self._dejarun_text
+
+    @text_factory.setter
+    def text_factory(self, factory: Any) -> None:
+        self._dejarun_text = factory
+        vars(_Connection)["text_factory"].__set__(self, str if factory is str else values.defer_text)
+
+    def cursor(self, factory: Any = None) -> Any:
+        cursor = super().cursor(_taped(factory or Cursor, Cursor))
+        if self.row_factory is not None:
+            cursor.row_factory = self.row_factory
+        return cursor
+
+    def execute(self, sql: str, parameters: Any = (), /) -> Any:
+        return Connection.cursor(self).execute(sql, parameters)
+
+    def executemany(self, sql: str, parameters: Iterable[Any], /) -> Any:
+        return Connection.cursor(self).executemany(sql, parameters)
+
+    def executescript(self, script: str, /) -> Any:
+        return Connection.cursor(self).executescript(script)
+
+    def commit(self) -> None:
+        with suppress(NotOnTape):
+            self._dejarun_cross("commit", super().commit)
+        self._dejarun_begun = []
+        self._dejarun_state["in_transaction"] = False
+
+    def rollback(self) -> None:
+        # Pools roll back each connection that they get back, whenever that is.
+        with suppress(NotOnTape):
+            self._dejarun_cross("rollback", super().rollback, not self._dejarun_state["in_transaction"])
+        self._dejarun_begun = []
+        self._dejarun_state["in_transaction"] = False
+
+    def __exit__(self, kind: Any, *_: object) -> Any:
+        if kind is not None:
+            Connection.rollback(self)
+            return False
+        try:
+            Connection.commit(self)
+        except Exception:
+            Connection.rollback(self)
+            raise
+        return False
+
+    def backup(self, target: Any, **options: Any) -> None:
+        to = getattr(target, "_dejarun_database", ("", "", ""))[1].rpartition("/")[2]
+        self._dejarun_cross("backup", _on_real(_Connection.backup, self, target, **options), to=to)
+
+    def serialize(self, *, name: str = "main") -> Any:
+        return self._dejarun_cross("serialize", _on_real(_Connection.serialize, self, name=name), name=name)
+
+    def deserialize(self, data: Any, /, *, name: str = "main") -> None:
+        live = _on_real(_Connection.deserialize, self, data, name=name)
+        self._dejarun_cross("deserialize", live, name=name, data=bytes(data))
+
+    def blobopen(self, *args: Any, **options: Any) -> Any:
+        if lane := here():
+            lane.run.uncaptured("sqlite3's blobopen", "mark the function that uses the blob with @dejarun.boundary")
+        return super().blobopen(*args, **options)
+
+
+class Cursor(_Cursor):
+    __module__ = "sqlite3"
+    row_factory: Any = None
+    _dejarun_head: Data = {"columns": None, "rowcount": -1, "lastrowid": None}  # noqa: RUF012
+    _dejarun_crossing: Crossing | None = None
+    _dejarun_more = False  # the statement may have rows that are not in `_dejarun_rows`
+    _dejarun_rows: deque[Data] = deque()  # noqa: RUF012
+
+    @property
+    def description(self) -> Any:
+        columns = self._dejarun_head["columns"]
+        return None if columns is None else tuple((name, None, None, None, None, None, None) for name in columns)
+
+    @property
+    def rowcount(self) -> Any:
+        return self._dejarun_head["rowcount"]
+
+    @property
+    def lastrowid(self) -> Any:
+        return self._dejarun_head["lastrowid"]
+
+    def execute(self, sql: str, parameters: Any = (), /) -> Any:
+        adapted, described = values.adapt(parameters)
+        return self._dejarun_run("execute", sql, described, lambda: _Cursor.execute(self, sql, adapted))
+
+    def executemany(self, sql: str, parameters: Iterable[Any], /) -> Any:
+        adapted, described = [], []
+        rows = iter(parameters)
+        try:  # a generator is the program's own code, so it runs here and not on the live side
+            for row in rows:
+                one, description = values.adapt(row)
+                adapted.append(one)
+                described.append(description)
+        except Exception:
+            self._dejarun_run("executemany", sql, described, lambda: _Cursor.executemany(self, sql, adapted))
+            raise
+        return self._dejarun_run("executemany", sql, described, lambda: _Cursor.executemany(self, sql, adapted))
+
+    def executescript(self, script: str, /) -> Any:
+        return self._dejarun_run("executescript", script, [], lambda: _Cursor.executescript(self, script))
+
+    def _dejarun_run(self, op: str, sql: str, parameters: Data, execute: Callable[[], object]) -> Cursor:
+        connection: Any = self.connection
+        ours = isinstance(connection, Connection)
+        lane = here() if ours and isinstance(sql, str) else None
+        if lane is None and ours and connection._dejarun_database[1].startswith("/"):
+            audit.executing(sql, connection._dejarun_database[1])
+        pragma = lane is not None and op == "execute" and sql.lstrip()[:6].upper() == "PRAGMA"
+
+        was_live = False
+
+        def live() -> Data:
+            nonlocal was_live
+            was_live = True
+            if lane is not None:
+                connection._dejarun_for_real()
+            if ours and connection._dejarun_converts:
+                values.defer_converters()
+            execute()
+            description = vars(_Cursor)["description"].__get__(self)
+            head = {name: vars(_Cursor)[name].__get__(self) for name in ("rowcount", "lastrowid")}
+            head["columns"] = description and [column[0] for column in description]
+            if pragma:
+                head["rows"] = values.fetch(lambda: _Cursor.fetchall(self))
+            return head | (connection._dejarun_native() if ours else {})
+
+        self._dejarun_head = {**self._dejarun_head, "columns": None, "rowcount": -1}
+        self._dejarun_rows, self._dejarun_more, self._dejarun_crossing = deque(), False, None
+        if lane is None:
+            head = live()
+        else:
+            request = {"op": op, "sql": sql, "parameters": parameters}
+            if not pragma and sql.lstrip()[:6].upper() != "SELECT":
+                request["extra"] = {SETTING: {"autocommit": _commits_at_once(connection)}}
+            call = connection._dejarun_call(lane.run, " ".join(sql.split())[:80], request, pragma)
+            key, pragmas = (call.request["database"], sql), lane.run.state(_pragmas)
+            try:
+                self._dejarun_crossing = lane.begin(call)
+                head = self._dejarun_crossing.answer("result", live, last=True)
+            except NotOnTape:
+                # A pool sets up each of its connections alike, and how many it opens is a matter of timing.
+                if key in pragmas:
+                    head = pragmas[key]
+                elif "=" in sql:
+                    lane.run.drift(f"a new setting was not applied: {sql}")
+                    head = {**self._dejarun_head, "rows": []}
+                else:
+                    head = lane.cross(call._replace(optional=False), live, PLAIN)
+            if pragma:
+                pragmas[key] = head
+            if lane.run.goes_live and not was_live:
+                connection._dejarun_note_taped(sql, pragma, head)
+        if ours and not pragma:
+            connection._dejarun_state = {name: head[name] for name in connection._dejarun_state}
+        self._dejarun_head = head
+        self._dejarun_rows = deque(head.get("rows", ()))
+        self._dejarun_more = head["columns"] is not None and "rows" not in head
+        return self
+
+    def _dejarun_fetch(self, count: int | None) -> list[Any]:
+        """Up to `count` rows. No more are taken from SQLite than were asked for, so its locks last as long as ever."""
+        rows = self._dejarun_rows
+
+        def live() -> Data:
+            wanted = None if count is None else count - len(rows)
+            got = values.fetch(lambda: _Cursor.fetchall(self) if wanted is None else _Cursor.fetchmany(self, wanted))
+            done = wanted is None or len(got) < wanted
+            return {"rows": got, "done": done, "rowcount": vars(_Cursor)["rowcount"].__get__(self)}
+
+        if not self._dejarun_more:
+            super().fetchone()  # raises if the cursor is closed, or in the wrong thread
+        while self._dejarun_more and (count is None or len(rows) < count):
+            crossing = self._dejarun_crossing
+            answer = live() if crossing is None or here() is None else crossing.answer("rows", live)
+            rows.extend(answer["rows"])
+            self._dejarun_more = not answer["done"]
+            if answer["rowcount"] != self.rowcount:
+                self._dejarun_head = {**self._dejarun_head, "rowcount": answer["rowcount"]}
+        taken = [rows.popleft() for _ in range(len(rows) if count is None else min(count, len(rows)))]
+        return values.build(self, taken, self._dejarun_head["columns"])
+
+    def fetchone(self) -> Any:
+        rows = self._dejarun_fetch(1)
+        return rows[0] if rows else None
+
+    def fetchmany(self, size: int | None = None) -> list[Any]:
+        count = self.arraysize if size is None else size
+        return self._dejarun_fetch(count if count > 0 else None)
+
+    def fetchall(self) -> list[Any]:
+        return self._dejarun_fetch(None)
+
+    def __next__(self) -> Any:
+        rows = self._dejarun_fetch(1)
+        if not rows:
+            raise StopIteration
+        return rows[0]

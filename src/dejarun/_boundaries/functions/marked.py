@@ -1,0 +1,313 @@
+"""The program's own functions as boundaries, and its notes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sys
+from collections.abc import AsyncGenerator, Callable, Generator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from dejarun._boundaries import native
+from dejarun._boundaries.functions.receivers import Receiver
+from dejarun._boundaries.functions.tools.arguments import signature_of
+from dejarun._engine import context, pauses, unrun_code
+from dejarun._engine.replay.redacted_edits import RECEIVER
+from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape
+from dejarun._values import Data, values
+
+if TYPE_CHECKING:
+    from dejarun._engine.run import Lane, Run
+
+MARK = "__dejarun_boundary__"
+_CURE = "use plain data, dataclasses or pydantic models there, or move the boundary to a function that does"
+
+
+def note(lane: Lane, name: str, fields: dict[str, object]) -> None:
+    with context.live():
+        stored = {key: _readable(value) for key, value in fields.items()}
+    with suppress(NotOnTape):
+        call = Call("note", name, {"name": name, "values": stored}, optional=True)
+        lane.begin(call).answer("result", lambda: None, last=True, optional=True)
+
+
+def _readable(value: object) -> Data:
+    try:
+        return values.dump(value)
+    except values.Unstorable:
+        return _class_name(value)
+
+
+def _class_name(value: object) -> str:
+    return f"<{(value if isinstance(value, type) else type(value)).__qualname__}>"
+
+
+def _module_name(function: Any) -> str:
+    """The last part of the module's name, which is the same whether it is imported or run."""
+    name = getattr(function, "__module__", None) or ""
+    if name in ("__main__", "__mp_main__"):
+        file = getattr(inspect.unwrap(function), "__globals__", {}).get("__file__")
+        return os.path.splitext(os.path.basename(file or getattr(sys.modules[name], "__file__", "")))[0]
+    return name.rpartition(".")[2]
+
+
+class _Function:
+    """What is the same for every call of one function."""
+
+    def __init__(self, function: Any, wanted: Callable[[Run], bool] | None) -> None:
+        self.name: str = getattr(function, "__qualname__", type(function).__qualname__).replace("<locals>.", "")
+        self.module = _module_name(function)
+        self.body = function
+        self._wanted = wanted
+        self.signature = signature_of(function)
+
+    def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Invocation | None:
+        lane = context.here()
+        pauses.refuse("a call of a boundary")
+        if lane is None or (self._wanted is not None and not self._wanted(lane.run)):
+            return None
+        return _Invocation(self, lane, args, kwargs)
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Arguments by name, so that `f(1)` matches `f(x=1)`."""
+        if self.signature is not None:
+            with suppress(TypeError):
+                bound = self.signature.bind(*args, **kwargs).arguments
+                return dict(bound)
+        return {"args": args, "kwargs": kwargs}
+
+
+class _Invocation:
+    """One call. Each answer is `{"value": ...}`, with `"changed"` if the body changed its arguments."""
+
+    def __init__(self, function: _Function, lane: Lane, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._name, self._run = function.name, lane.run
+        self._arguments = function.bind(args, kwargs)
+        given = list(self._arguments.values())
+        self._unstorable: dict[str, str] = {}
+        self._receiver: Receiver | None = None
+        request: dict[str, Data] = {"function": f"{function.module}:{function.name}"}
+        with context.live():
+            if (first := next(iter(self._arguments), None)) in ("self", "cls"):
+                if not isinstance(self._arguments[first], type):
+                    self._receiver = Receiver(self._arguments[first])
+                    request["extra"] = {RECEIVER: self._receiver.checksums(lane.run)}
+                self._arguments[first] = _class_name(self._arguments[first])
+            self._stored = request["arguments"] = self._dump_arguments()
+        self.crossing: Crossing = lane.begin(Call("call", function.name, request))
+        with context.live():
+            is_run = lane.run.shadow is None or self.crossing.is_live_in_a_replay
+            unrun_code.check(lane.run, f"the boundary {request['function']}", function.body, is_run, given)
+        self.codec: Codec[Any] = Codec(self._dump, self._load)
+
+    def _dump_arguments(self) -> dict[str, Data]:
+        stored = {}
+        for name, value in self._arguments.items():
+            try:
+                stored[name] = values.dump(value)
+            except values.Unstorable as error:
+                stored[name], self._unstorable[name] = _class_name(value), str(error)
+        return stored
+
+    def _dump(self, result: Any) -> Data:
+        # Only a recording gets here, so `uncaptured` warns and does not raise.
+        with context.live():
+            now = self._dump_arguments()
+            if self._receiver is not None:
+                self._receiver.body_has_run()
+            for name, why in self._unstorable.items():
+                self._run.uncaptured(f"argument {name} of {self._name} is matched by its class alone: {why}", _CURE)
+            changed = {name: value for name, value in now.items() if _differ(value, self._stored[name])}
+            self._stored = now
+            if type(result) is str and len(result.split()) == 1:  # as of `get_password` or `fetch_api_key`
+                self._run.redactor.learn(self._name.rpartition(".")[2], result)
+            try:
+                return {"value": values.dump(result)} | ({"changed": changed} if changed else {})
+            except values.Unstorable as error:
+                self._run.uncaptured(f"the result of {self._name}: {error}", _CURE)
+                return {"unstorable": str(error)}
+
+    def _load(self, answer: Data) -> Any:
+        if "unstorable" in answer:
+            self._run.refuse(f"the result of {self._name} could not be stored: {answer['unstorable']}. Cure: {_CURE}")
+        try:
+            for name, value in answer.get("changed", {}).items():
+                if not _update(self._arguments.get(name), values.load(value)):
+                    self._run.refuse(f"{self._name} changed its argument {name} in a way that cannot be repeated")
+            return values.load(answer["value"])
+        except values.Unloadable as error:
+            self._run.refuse(f"the recorded result of {self._name} cannot be rebuilt: {error}")
+
+    def resume(self, sent: Any, thrown: BaseException | None) -> None:
+        """Note what a generator is resumed with, unless that is nothing."""
+        if thrown is not None:
+            self.crossing.send("throw", type(thrown).__qualname__)
+        elif sent is not None:
+            with context.live():
+                stored = [_readable(sent)]
+            self.crossing.send("send", stored)
+
+
+def _differ(a: Data, b: Data) -> bool:
+    return bool(a != b) and repr(a) != repr(b)  # NaN differs from itself
+
+
+def _update(target: Any, source: Any) -> bool:
+    """Make `target` equal `source` in place, keeping the containers that the program may also hold elsewhere."""
+    if type(target) is not type(source):
+        return False
+    if isinstance(target, tuple):
+        return len(target) == len(source) and all(
+            _same(a, b) or _update(a, b) for a, b in zip(target, source, strict=True)
+        )
+    if isinstance(target, list):
+        kept = [a if _same(a, b) or _update(a, b) else b for a, b in zip(target, source, strict=False)]
+        target[:] = kept + source[len(kept) :]
+    elif isinstance(target, dict):
+        merged = {
+            key: target[key] if key in target and (_same(target[key], new) or _update(target[key], new)) else new
+            for key, new in source.items()
+        }
+        target.clear()
+        target.update(merged)
+    elif isinstance(target, set):
+        target.clear()
+        target.update(source)
+    elif isinstance(target, bytearray):
+        target[:] = source
+    elif hasattr(target, "__dict__") and not callable(target) and "_value_" not in vars(target):  # nor an enum
+        return _update(vars(target), vars(source))
+    else:
+        return False
+    return True
+
+
+def _same(a: Any, b: Any) -> bool:
+    with suppress(values.Unstorable):
+        return not _differ(values.dump(a), values.dump(b))
+    return False
+
+
+def wrap(function: Any, wanted: Callable[[Run], bool] | None = None) -> Any:
+    """A function of the same kind that is a boundary in every run, or in those that `wanted` accepts."""
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(wrap(function.__func__, wanted))
+    if isinstance(function, property):
+        return function.getter(wrap(function.fget, wanted))
+    if not callable(function) or isinstance(function, type):
+        raise TypeError(f"a boundary must be a function or a method, not {function!r}")
+    if inspect.isasyncgenfunction(function):
+        make: Any = _async_generator
+    elif inspect.isgeneratorfunction(function):
+        make = _generator
+    else:
+        make = _coroutine if inspect.iscoroutinefunction(function) else _plain
+    wrapper = functools.wraps(function)(make(function, _Function(function, wanted)))
+    for name in ("cache_info", "cache_clear"):
+        if hasattr(function, name):
+            setattr(wrapper, name, getattr(function, name))
+    setattr(wrapper, MARK, True)
+    return wrapper
+
+
+def _plain(function: Any, described: _Function) -> Any:
+    def boundary(*args: Any, **kwargs: Any) -> Any:
+        if (call := described.begin(args, kwargs)) is None:
+            return function(*args, **kwargs)
+        return call.crossing.answer("result", lambda: function(*args, **kwargs), call.codec, last=True)
+
+    return boundary
+
+
+def _coroutine(function: Any, described: _Function) -> Any:
+    async def boundary(*args: Any, **kwargs: Any) -> Any:
+        if (call := described.begin(args, kwargs)) is None:
+            return await function(*args, **kwargs)
+
+        async def live() -> Any:
+            with native.awaiting_a_boundary():
+                return await function(*args, **kwargs)
+
+        return await call.crossing.answer_async("result", live, call.codec, last=True)
+
+    return boundary
+
+
+def _is_over(step: list[Any]) -> bool:
+    return bool(step[0])
+
+
+def _generator(function: Any, described: _Function) -> Any:
+    def boundary(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        inner = function(*args, **kwargs)  # runs none of the body
+        if (call := described.begin(args, kwargs)) is None:
+            return (yield from inner)
+        sent, thrown = None, None
+
+        def advance() -> list[Any]:
+            try:
+                return [False, inner.send(sent) if thrown is None else inner.throw(thrown)]
+            except StopIteration as stop:
+                return [True, stop.value]
+
+        try:
+            while True:
+                over, value = call.crossing.answer("item", advance, call.codec, last=_is_over)
+                if over:
+                    return value
+                try:
+                    sent, thrown = (yield value), None
+                except GeneratorExit:
+                    call.crossing.only_live(inner.close)
+                    raise
+                except BaseException as error:
+                    sent, thrown = None, error
+                call.resume(sent, thrown)
+        finally:
+            call.crossing.close()
+
+    return boundary
+
+
+def _async_generator(function: Any, described: _Function) -> Any:
+    async def boundary(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        inner = function(*args, **kwargs)
+        call = described.begin(args, kwargs)
+        sent, thrown = None, None
+
+        async def advance() -> list[Any]:
+            try:
+                return [False, await (inner.asend(sent) if thrown is None else inner.athrow(thrown))]
+            except StopAsyncIteration:
+                return [True, None]
+
+        try:
+            while True:
+                step = (
+                    advance()
+                    if call is None
+                    else call.crossing.answer_async("item", advance, call.codec, last=_is_over)
+                )
+                over, value = await step
+                if over:
+                    return
+                try:
+                    sent, thrown = (yield value), None
+                except GeneratorExit:
+                    if call is None:
+                        await inner.aclose()
+                    else:
+                        with suppress(NotOnTape):
+                            await call.crossing.answer_async("close", inner.aclose, optional=True)
+                    raise
+                except BaseException as error:
+                    sent, thrown = None, error
+                if call is not None:
+                    call.resume(sent, thrown)
+        finally:
+            if call is not None:
+                call.crossing.close()
+
+    return boundary

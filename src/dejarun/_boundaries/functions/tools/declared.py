@@ -1,0 +1,50 @@
+"""Tools that the program names itself, with `@dejarun.tool` or the `tools` setting, and those of MCP."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from dejarun._boundaries.functions.tools import arguments, calling
+from dejarun._patching import patch
+
+if TYPE_CHECKING:
+    from dejarun._engine.run import Lane, Run
+
+served: set[str] = set()  # the tools that MCP servers have listed
+
+
+def wrap(function: Any, wanted: Callable[[Run], bool] | None = None, name: str | None = None) -> Any:
+    """A function of the same kind that is a tool in every run, or in those that `wanted` accepts."""
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(wrap(function.__func__, wanted, name))
+    if not callable(function) or isinstance(function, type):
+        raise TypeError(f"a tool must be a function or a method, not {function!r}")
+    signature = arguments.signature_of(function)
+    title = name or getattr(function, "__name__", type(function).__name__)
+
+    def identify(lane: Lane, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
+        given = arguments.chosen(signature, None, args, kwargs) if wanted is None or wanted(lane.run) else None
+        return None if given is None else (title, given)
+
+    return calling.wrap(function, identify)
+
+
+def install(mcp_session: ModuleType) -> None:
+    """Whatever the transport, and whichever framework is in front, a `tools/call` passes through here."""
+
+    def identify(lane: Lane, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
+        given = dict(zip(("self", "name", "arguments"), args, strict=False)) | kwargs
+        return (given["name"], given.get("arguments") or {}) if "name" in given else None
+
+    identify.request = {"extra": {"through": "MCP"}}  # type: ignore[attr-defined]
+    session = mcp_session.ClientSession
+    session.call_tool = calling.wrap(session.call_tool, identify)
+    real = session.list_tools
+
+    @patch.wrap(session, "list_tools")
+    async def _(*args: Any, **kwargs: Any) -> Any:
+        listed = await real(*args, **kwargs)
+        served.update(tool.name for tool in listed.tools)
+        return listed

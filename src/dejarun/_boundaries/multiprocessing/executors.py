@@ -1,0 +1,126 @@
+"""`ProcessPoolExecutor`. Its futures are those of a thread pool of the run, whose jobs wait for the real ones."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from concurrent.futures import Future
+from concurrent.futures import thread as thread_pools
+from types import ModuleType
+from typing import Any
+
+from dejarun._boundaries.multiprocessing import jobs
+from dejarun._boundaries.multiprocessing.workers import Workers
+from dejarun._engine.context import here
+from dejarun._engine.run import Lane
+from dejarun._patching.patch import wrap
+
+
+class _StandIn:
+    def __init__(self, workers: Workers, size: int) -> None:
+        self.workers = workers
+        self.threads = thread_pools.ThreadPoolExecutor(size)
+        self.launched = False
+        self.closing: threading.Thread | None = None
+
+
+def install(module: ModuleType) -> None:
+    cls = module.ProcessPoolExecutor
+    _patch_start(cls)
+    _patch_submit(cls, module)
+    _patch_shutdown(cls)
+    # At exit, the latest runs first: jobs that wait in our threads must reach the real pool before it closes.
+    threading._register_atexit(thread_pools._python_exit)  # type: ignore[attr-defined]
+
+
+def _patch_start(cls: Any) -> None:
+    real = cls.__init__
+
+    @wrap(cls, "__init__")
+    def _(
+        self: Any,
+        max_workers: Any = None,
+        mp_context: Any = None,
+        initializer: Any = None,
+        initargs: Any = (),
+        **more: Any,
+    ) -> None:
+        initialize = functools.partial(real, self, max_workers, mp_context, initializer, initargs, **more)
+        if (lane := here()) is None:
+            return initialize()  # type: ignore[no-any-return]
+        workers = Workers(lane, "ProcessPoolExecutor", {"initializer": initializer, "initargs": initargs})
+        self._broken, self._processes = False, {}
+
+        def start() -> Any:
+            initialize()
+            self._mp_context = workers.redirecting(self._mp_context)
+            return self._max_workers
+
+        self._max_workers = workers.start(start)
+        self._dejarun = _StandIn(workers, self._max_workers)
+
+
+def _patch_submit(cls: Any, module: ModuleType) -> None:
+    real = cls.submit
+
+    def name_of(function: Any) -> str:
+        is_chunk = isinstance(function, functools.partial) and function.func is module._process_chunk
+        return jobs.function_name(function.args[0] if is_chunk else function)
+
+    def prepare(executor: Any, lane: Lane) -> None:
+        if broken := lane.value("broken pool", lambda: executor._broken):
+            raise module.BrokenProcessPool(broken)
+        stand_in: _StandIn = executor._dejarun
+        if not stand_in.launched and stand_in.closing is None:
+            stand_in.launched = True
+            jobs.flush_streams()
+            # Forked workers must see memory as it is now, not when a thread gets round to it.
+            stand_in.workers.only_live(lambda: _launch(executor))
+
+    @wrap(cls, "submit")
+    def _(self: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not hasattr(self, "_dejarun") or (lane := here()) is None:
+            jobs.report_foreign(self)
+            return real(self, fn, *args, **kwargs)
+        prepare(self, lane)
+        call = jobs.job_call(lane.run, fn, args, kwargs, name_of(fn))
+        crossing, codec = lane.begin(call), jobs.results(lane.run, call.name)
+
+        def job() -> Any:
+            return crossing.answer("result", lambda: real(self, fn, *args, **kwargs).result(), codec, last=True)
+
+        future: Future[Any] = self._dejarun.threads.submit(job)
+        future.add_done_callback(lambda _: crossing.close())
+        return future
+
+
+def _launch(executor: Any) -> None:
+    with executor._shutdown_lock:
+        if executor._shutdown_thread:
+            return
+        if executor._safe_to_dynamically_spawn_children:
+            executor._adjust_process_count()
+        executor._start_executor_manager_thread()
+        executor._call_queue._start_thread()  # the first job may come as Python exits, when no thread can start
+
+
+def _patch_shutdown(cls: Any) -> None:
+    real = cls.shutdown
+
+    @wrap(cls, "shutdown")
+    def _(self: Any, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        if (stand_in := getattr(self, "_dejarun", None)) is None:
+            return real(self, wait, cancel_futures=cancel_futures)  # type: ignore[no-any-return]
+
+        def finish() -> None:
+            stand_in.threads.shutdown()
+            stand_in.workers.end(lambda: real(self))
+
+        stand_in.threads.shutdown(wait=False, cancel_futures=cancel_futures)
+        if stand_in.closing is None:
+            if wait:
+                return finish()
+            stand_in.closing = threading.Thread(target=finish)
+            stand_in.closing.start()
+        if wait:
+            stand_in.closing.join()

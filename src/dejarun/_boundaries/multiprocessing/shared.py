@@ -1,0 +1,207 @@
+"""What a program shares with its `multiprocessing` children: queues, pipes, events, locks and values.
+
+Each use by the parent is on the tape. A replay makes the same objects, and nothing passes through them.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from dejarun._boundaries.concurrency.locks import in_order
+from dejarun._boundaries.multiprocessing import jobs
+from dejarun._boundaries.subprocess import readiness
+from dejarun._boundaries.subprocess.child import WRAP
+from dejarun._engine import context
+from dejarun._engine.context import here
+from dejarun._engine.run import Lane
+from dejarun._engine.seam import Call, Codec
+from dejarun._patching.patch import wrap
+
+# Methods that are steps, then those that are polled and so have no number.
+_METHODS = {
+    "Queue": ("put get close join_thread cancel_join_thread", "empty full qsize"),
+    "JoinableQueue": ("put task_done join", ""),
+    "SimpleQueue": ("put get", "empty"),
+    "Event": ("set clear wait", "is_set"),
+    "Condition": ("wait notify notify_all", ""),
+    "Barrier": ("wait reset abort", ""),
+    "Semaphore": ("", "get_value"),
+    "Connection": ("send recv send_bytes recv_bytes", "poll"),
+    "SynchronizedArray": ("__setitem__", "__getitem__"),
+}
+
+
+def install(module: ModuleType) -> None:
+    for name, (steps, polls) in _METHODS.items():
+        if isinstance(cls := vars(module).get(name), type) and cls.__module__ == module.__name__:
+            for method in f"{steps} {polls}".split():
+                wrap(cls, method)(_taped(getattr(cls, method), method, numbered=method in steps.split()))
+    _INSTALLERS[module.__name__.rpartition(".")[2]](module)
+
+
+def use(
+    lane: Lane,
+    name: str,
+    method: str,
+    arguments: Any,
+    live: Callable[[], Any],
+    codec: Codec[Any],
+    numbered: bool = True,
+) -> Any:
+    request = {"object": name, "method": method, "arguments": jobs.describe(lane.run, arguments)}
+    return lane.cross(Call("process", f"{name}: {method}", request, numbered), live, codec)
+
+
+def _taped(real: Callable[..., Any], method: str, numbered: bool) -> Callable[..., Any]:
+    def taped(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if (name := jobs.name_of(self)) is None or (lane := here()) is None:
+            if type(self).__name__ != "Connection":  # the library has pipes of its own
+                jobs.report_foreign(self)
+            return real(self, *args, **kwargs)
+        # The other methods take only a time-out, which is often what is left of a longer one.
+        sent = [args, kwargs] if method.startswith(("put", "send", "__", "write")) else None
+        codec = jobs.results(lane.run, f"{name}: {method}")
+        return use(lane, name, method, sent, lambda: real(self, *args, **kwargs), codec, numbered)
+
+    return taped
+
+
+def _name_instances(*classes: Any) -> None:
+    def patch(cls: Any, initialize: Callable[..., None]) -> None:
+        @wrap(cls, "__init__")
+        def _(self: Any, *args: Any, **kwargs: Any) -> None:
+            initialize(self, *args, **kwargs)
+            if (lane := here()) is not None:
+                jobs.give_name(lane, self)
+
+    for cls in classes:
+        patch(cls, cls.__init__)
+
+
+def _install_queues(module: Any) -> None:
+    _name_instances(module.Queue, module.SimpleQueue)
+
+
+def _install_connection(module: Any) -> None:
+    pipe, wait, read_into = module.Pipe, module.wait, module.Connection.recv_bytes_into
+
+    @wrap(module, "Pipe")
+    def _(duplex: bool = True) -> Any:
+        ends = pipe(duplex)
+        if (lane := here()) is not None:
+            for end in ends:
+                jobs.give_name(lane, end)
+        return ends
+
+    @wrap(module, "wait")
+    def _(object_list: Any, timeout: float | None = None) -> Any:
+        if (lane := here()) is None:
+            return wait(object_list, timeout)
+        waited, sentinels = list(object_list), lane.run.state(jobs.Sharing).sentinels
+        if not any(each in sentinels if type(each) is int else jobs.name_of(each) for each in waited):
+            return wait(waited, timeout)
+        ready = readiness.taped(lambda: list(map(waited.index, wait(waited, timeout))))
+        return [waited[index] for index in ready if index < len(waited)]
+
+    @wrap(module.Connection, "recv_bytes_into")
+    def _(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if jobs.name_of(self) and (lane := here()) is not None:
+            lane.run.uncaptured("`recv_bytes_into` on a pipe to a child", "use `recv_bytes`")
+        return read_into(self, *args, **kwargs)
+
+
+def _install_synchronize(module: Any) -> None:
+    _name_instances(module.Event, module.Condition, module.Barrier)
+    cls = module.SemLock
+    initialize = cls.__init__
+
+    @wrap(cls, "__init__")
+    def _(self: Any, *args: Any, ctx: Any) -> None:
+        if (lane := here()) is None:
+            return initialize(self, *args, ctx=ctx)  # type: ignore[no-any-return]
+        replaying = lane.run.shadow is not None
+        with context.live():  # other start methods would start a process to track the semaphore
+            initialize(self, *args, ctx=multiprocessing.get_context("fork") if replaying else ctx)
+        jobs.give_name(lane, self)
+        if not isinstance(self, module.Semaphore):
+            self.acquire = _ordered(self._semlock.acquire, lambda real: real())
+            return
+        # Children change its count, so in a replay the real one means nothing.
+        self.acquire = _ordered(self._semlock.acquire, lambda _: True, always=True)
+        if replaying:
+            self.release = lambda: None
+
+    wrap(cls, "__enter__")(lambda self: self.acquire())
+    wrap(cls, "__exit__")(lambda self, *_: self.release())
+
+
+def _ordered(real: Callable[..., bool], take: Callable[[Any], bool], always: bool = False) -> Callable[..., bool]:
+    def acquire(block: bool = True, timeout: float | None = None) -> bool:
+        may_fail = not block or timeout is not None
+        return in_order("shared lock", lambda: real(block, timeout), lambda got: got and take(real), always or may_fail)
+
+    return acquire
+
+
+def _note_raw_memory() -> None:
+    if (lane := here()) is not None:
+        lane.run.state(jobs.Sharing).note(raw_memory=True)
+
+
+def _install_sharedctypes(module: Any) -> None:
+    _name_instances(module.SynchronizedBase)
+    for cls, name in (
+        (module.Synchronized, "value"),
+        (module.SynchronizedString, "value"),
+        (module.SynchronizedString, "raw"),
+    ):
+        real = getattr(cls, name)
+        setattr(cls, name, property(_taped(real.fget, f"read {name}", False), _taped(real.fset, f"write {name}", True)))
+
+    def watch(owner: Any, name: str) -> None:
+        real = getattr(owner, name)
+
+        @wrap(owner, name)
+        def _(*args: Any, **kwargs: Any) -> Any:
+            result = real(*args, **kwargs)
+            if sys._getframe(1).f_globals is not vars(module) and not isinstance(result, module.SynchronizedBase):
+                _note_raw_memory()
+            return result
+
+    for name in ("RawValue", "RawArray", "Value", "Array", "copy"):
+        watch(module, name)
+    watch(module.SynchronizedBase, "get_obj")
+
+
+def _install_heap(module: Any) -> None:
+    real = module.BufferWrapper.__init__
+
+    @wrap(module.BufferWrapper, "__init__")
+    def _(self: Any, size: int) -> None:
+        with context.live():  # its file is only memory
+            real(self, size)
+
+
+def _install_shared_memory(module: Any) -> None:
+    real = module.SharedMemory.__init__
+
+    @wrap(module.SharedMemory, "__init__")
+    def _(self: Any, *args: Any, **kwargs: Any) -> None:
+        if (lane := here()) is not None:
+            lane.run.uncaptured("a block of `multiprocessing.shared_memory`", WRAP)
+        with context.live():
+            real(self, *args, **kwargs)
+
+
+_INSTALLERS = {
+    "queues": _install_queues,
+    "connection": _install_connection,
+    "synchronize": _install_synchronize,
+    "sharedctypes": _install_sharedctypes,
+    "heap": _install_heap,
+    "shared_memory": _install_shared_memory,
+}

@@ -1,0 +1,86 @@
+"""The CHANGES, as flags."""
+
+import argparse
+from typing import Any
+
+from dejarun._errors import DejarunError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "CHANGES",
+        "With none, the replay is strict. WHAT is model, tool:NAME, http:HOST, socket:HOST, db, file, process or all. "
+        "VALUE is @FILE, else JSON, else text. Flags repeat.",
+    )
+
+    def repeated(flag: str, metavar: str, text: str) -> None:
+        group.add_argument(flag, metavar=metavar, action="append", default=[], help=text)
+
+    repeated("--set", "N=VALUE", "answer step N, or with tool:NAME=VALUE every call of that tool")
+    repeated("--live", "WHAT", "always live")
+    group.add_argument("--from", dest="from_", metavar="N", type=int, help="replay until step N, then go live")
+    group.add_argument("--model", metavar="M", help="ask this model in live calls")
+    repeated("--param", "K=JSON", "set this parameter in live model calls")
+    repeated("--env", "NAME=VALUE", "give the program this variable in place of the recorded one")
+    repeated("--default", "tool:NAME=VALUE", "that tool's answer where the tape has none")
+    repeated("--allow", "WHAT", "live only where the tape has no answer")
+    group.add_argument("--loose", action="store_true", help="order, unused steps and changed prompts are only drift")
+    group.add_argument("--reorder", metavar="SEED", type=int, help="finish concurrent steps in another order")
+
+
+def keywords(args: argparse.Namespace) -> dict[str, Any]:
+    """The flags that were given, as the keywords of `requested.resolve`."""
+    given = {name: getattr(args, name) for name in ("live", "from_", "model", "allow", "loose", "reorder")}
+    given |= {name: _pairs(f"--{name}", getattr(args, name)) for name in ("set", "param", "default")}
+    given["env"] = _pairs("--env", args.env)
+    return {name: value for name, value in given.items() if value or type(value) in (int, str)}
+
+
+def as_words(args: argparse.Namespace) -> list[str]:
+    """The flags that were given, as they would be typed, but for the secrets of `--env`."""
+    words = ["--loose"] * args.loose
+    for name in ("set", "live", "from_", "model", "param", "default", "allow", "reorder"):
+        given = getattr(args, name)
+        for value in given if isinstance(given, list) else [given] * (given is not None):
+            words += [f"--{name.rstrip('_')}", str(value)]
+    if variables := _pairs("--env", args.env):
+        from dejarun import _settings
+        from dejarun._session import lifecycle
+
+        redactor = lifecycle.new_redactor(_settings.load(_settings.find_project()), variables)
+        words += (word for name, value in variables.items() for word in ("--env", f"{name}={redactor.data(value)}"))
+    return words
+
+
+def _pairs(flag: str, words: list[str]) -> dict[str, Any]:
+    pairs: dict[str, Any] = {}
+    for word in words:
+        name, equals, text = word.partition("=")
+        if not name or not equals:
+            raise DejarunError(f"{flag} {word}: there is no value. Write {flag} {name or 'NAME'}=VALUE.")
+        if name in pairs:
+            raise DejarunError(f"{flag} {name} is given twice. Keep one.")
+        value = pairs[name] = text if flag == "--env" else _value(text)
+        if flag == "--param" and isinstance(value, str) and value.lstrip().startswith(("{", "[")) and text[0] != '"':
+            raise DejarunError(f"--param {name}: {text} is not valid JSON. Check its quotes and brackets.")
+    return pairs
+
+
+def _value(text: str) -> Any:
+    import json
+
+    json_file = text[1:] if text.startswith("@") and text.lower().endswith(".json") else None
+    if text.startswith("@"):
+        try:
+            with open(text[1:], encoding="utf-8-sig") as file:
+                text = file.read()
+        except (OSError, UnicodeError) as error:
+            raise DejarunError(f"cannot read the value in {text[1:]}: {getattr(error, 'strerror', error)}") from None
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        if json_file:
+            raise DejarunError(
+                f"{json_file} is not valid JSON: {error}. Correct it, or rename it to .txt to give its text as it is."
+            ) from None
+        return text

@@ -1,0 +1,171 @@
+"""`dejarun blame`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import os
+import shlex
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+
+from dejarun import _settings
+from dejarun._analysis import ModelStep, Step, Tape
+from dejarun._cli import change_flags
+from dejarun._cli.render.terminal import inert
+from dejarun._errors import DejarunError, say
+from dejarun._experiments import blame
+from dejarun._experiments.suite import checks, trial
+from dejarun._fork import validate
+from dejarun._store.archive import resolve
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s TAPE [CHANGES] [--check FILE.py:FUNC] [--trials K] [--max-calls N] [--json] [-- CMD]"
+    parser.epilog = "The model is always live, and --live adds to it. Exits with 0 if a step is named, and else with 1."
+    parser.add_argument("tape", metavar="TAPE", help="a path, a run id or its prefix, or `last`")
+    parser.add_argument("--check", metavar="FILE.py:FUNC", help="(recorded, new) -> bool (default: it did not fail)")
+    parser.add_argument("--trials", metavar="K", type=int, default=10, help="runs from each step that is tried")
+    parser.add_argument("--max-calls", metavar="N", type=int, help="the most live model calls in all")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    change_flags.add_arguments(parser)
+    parser.set_defaults(command=[])
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.trials < 1 or (args.max_calls or 0) < 0:
+        raise DejarunError("--trials must be at least 1, and --max-calls cannot be negative.")
+    tape = Tape(resolve(args.tape, _settings.find_project()))
+    check = checks.load(args.check) if args.check else checks.not_failed
+    changes = change_flags.keywords(args)
+    changes["live"] = list(dict.fromkeys(["model", *args.live]))
+    validate.resolve(tape, **changes)
+    steps = [
+        step.n for step in tape.steps if step.n and step.n >= (args.from_ or 0) and _is_live(step, changes["live"])
+    ]
+    hints: Counter[str] = Counter()
+    if check(tape, tape):
+        finding = blame.Finding("passes", None, [])
+    elif not steps:
+        raise DejarunError("the tape has no model step to go live from. Name what else may be live, with --live.")
+    else:
+        _announce(tape, steps, args)
+        with tempfile.TemporaryDirectory(prefix="dejarun-blame-") as folder:
+            prober = _Prober(tape, changes, check, args, folder)
+            finding, hints = blame.search(steps, prober.probe), prober.hints
+    if args.json:
+        tallies = [each._asdict() | {"interval": each.interval} for each in finding.tallies]
+        print(json.dumps({"step": finding.step, "verdict": finding.verdict, "steps": tallies}, indent=2))
+    else:
+        print("\n".join(map(inert, _report(tape, finding, hints, args.tape))))
+    return 0 if finding.verdict in ("blamed", "passes") else 1
+
+
+def _is_live(step: Step, live: list[str]) -> bool:
+    if step.id is None or step.in_child or step.retry_of:
+        return False
+    what = f"tool:{step.name}" if step.kind == "tool" else step.kind
+    if step.kind == "http":
+        url = urlsplit(step.request["url"])
+        return "all" in live or f"http:{url.hostname}" in live or f"http:{url.netloc}" in live
+    return what in live or ("all" in live and step.inside is None and step.kind != "note")
+
+
+def _models_from(tape: Tape, n: int) -> list[ModelStep]:
+    return [step for step in tape.steps[n - 1 :] if isinstance(step, ModelStep)]
+
+
+def _announce(tape: Tape, steps: list[int], args: argparse.Namespace) -> None:
+    probes = min(len(steps), math.ceil(math.log2(len(steps) + 1)) + 1)
+    live = _models_from(tape, steps[(len(steps) - 1) // 2])
+    runs = probes * args.trials
+    tokens = sum((step.usage.get(kind) or 0) for step in live for kind in ("input_tokens", "output_tokens"))
+    cap = "" if args.max_calls is None else f" It stops at {args.max_calls:,} calls."
+    size = f" and {runs * tokens:,} tokens" if tokens else ""
+    plan = f"{args.trials} runs from each of about {probes} steps"
+    say(f"expect about {runs * len(live):,} live model calls{size}: {plan}.{cap}")
+
+
+class _Prober:
+    def __init__(
+        self, tape: Tape, changes: dict[str, Any], check: checks.Check, args: argparse.Namespace, folder: str
+    ) -> None:
+        self._tape, self._changes, self._check, self._args, self._folder = tape, changes, check, args, folder
+        self._calls_left: int | None = args.max_calls
+        self.hints: Counter[str] = Counter()  # why runs stopped
+
+    def _trial(self, n: int, index: int) -> trial.Trial | None:
+        if self._calls_left == 0:
+            return None
+        changes = self._changes | {"from_": n, "max_calls": self._calls_left}
+        output = os.path.join(self._folder, f"{n}-{index}.tape")
+        with trial.Runner() as runner:
+            done = runner.run(self._tape.path, self._args.command, changes, output)
+        if self._calls_left is not None:
+            self._calls_left -= done.model_calls
+            if done.stopped and self._calls_left == 0:
+                return None  # cut short by the cap, which says nothing of the run
+        return done
+
+    def probe(self, n: int) -> blame.Tally | None:
+        # Runs that share a budget, or that act on the world, take turns.
+        alone = self._calls_left is not None or {*self._changes["live"], *self._changes.get("allow", ())} != {"model"}
+        trials = passed = stopped = 0
+        pool = ThreadPoolExecutor(1 if alone else min(4, os.cpu_count() or 1))
+        try:
+            for done in filter(None, pool.map(partial(self._trial, n), range(self._args.trials))):
+                trials, stopped = trials + 1, stopped + done.stopped
+                if done.stopped:
+                    lines = done.report["divergence"]["message"].splitlines()
+                    self.hints.update([next((line for line in lines if "Carry on" in line), lines[0]).strip()])
+                else:
+                    assert done.tape is not None
+                    passed += self._check(self._tape, Tape(done.tape))
+                if sys.stderr.isatty():
+                    print(f"\rlive from step {n}: run {trials} of {self._args.trials}", end="\r", file=sys.stderr)
+        finally:
+            pool.shutdown(cancel_futures=True)
+        if not trials:
+            say("the calls that --max-calls allows are used up")
+            return None
+        say(f"live from step {n}: {passed} of {trials} runs passed" + (f", {stopped} stopped" if stopped else ""))
+        return blame.Tally(n, trials, passed, stopped)
+
+
+def _describe(step: Step) -> str:
+    if isinstance(step, ModelStep):
+        calls = (f"{call['name']}({json.dumps(call['arguments'], ensure_ascii=False)})" for call in step.tool_calls)
+        text = f"the model called {', '.join(calls)}" if step.tool_calls else f"the model said {step.text!r}"
+    else:
+        text = f"{step.kind} {step.name} gave {json.dumps(step.response, ensure_ascii=False)}"
+    return text if len(text) <= 200 else text[:199] + "…"
+
+
+def _report(tape: Tape, finding: blame.Finding, hints: Counter[str], name: str) -> list[str]:
+    if finding.verdict == "passes":
+        return ["Nothing to blame: the recorded run passes the check. If it is a bad run, say why with --check."]
+    if finding.step is not None:
+        lines = [f"Step {finding.step} doomed the run: {_describe(tape.steps[finding.step - 1])}"]
+        lines.append("It is the last step from which the run can still be rescued.")
+    elif finding.verdict == "no step":
+        lines = ["No step is at fault: the run fails even when it is live from its start."]
+        lines.append("Look at the code and the prompts, let a tool be live with --live, or try --reorder for a race.")
+    else:
+        lines = ["Cannot tell: the evidence is too thin. More --trials may settle it."]
+    lines += ["", "  live from   runs   passed   failed   stopped   pass rate (95% interval)"]
+    for each in finding.tallies:
+        low, high = each.interval
+        counts = f"{each.trials:>4}   {each.passed:>6}   {each.failed:>6}   {each.stopped:>7}"
+        lines.append(f"  step {each.n:<6} {counts}   {low:.0%} to {high:.0%}" + "   <-" * (each.n == finding.step))
+    if hints:
+        lines += ["", "A stopped run asked for something that the tape cannot answer, and counts neither way."]
+        lines += [f"  {count} times: {hint}" for hint, count in hints.most_common(3)]
+    if finding.step is not None:
+        lines += ["", f"  Inspect it:    dejarun show {shlex.quote(name)} --step {finding.step}"]
+    return lines

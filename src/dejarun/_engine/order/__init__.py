@@ -1,0 +1,1 @@
+"""The one order of a run, across its threads and event loops."""

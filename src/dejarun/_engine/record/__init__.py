@@ -1,0 +1,1 @@
+"""Makes calls live, and writes them to a tape."""

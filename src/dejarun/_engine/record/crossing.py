@@ -1,0 +1,208 @@
+"""The recorder's side of a crossing and of an event loop."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Generator
+from time import time_ns
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from dejarun._engine import context
+from dejarun._engine.order.loops import AWAY, Callback, LoopOrder
+from dejarun._engine.seam import PLAIN, Codec, Crossing, Listener
+from dejarun._tape.records import Answer, Position, Sent, Turn
+from dejarun._values import Data, values
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop, Handle, TimerHandle
+
+    from dejarun._engine.record.recorder import Recorder
+    from dejarun._engine.run import Lane
+
+T = TypeVar("T")
+
+
+class LiveLoop(LoopOrder):
+    def __init__(self, run: Recorder, lane: Lane, loop: AbstractEventLoop) -> None:
+        super().__init__(lane, loop)
+        self._run = run
+
+    def _event(self, lane: Lane, key: str, value: Data, callback: Callback) -> None:
+        self._run.write(Turn(lane.n, key, value, self.position()))
+        callback.run()
+
+    def timer(self, callback: Callback, delay: float, start: Callable[..., TimerHandle]) -> TimerHandle:
+        key, ordinal = self._name_timer(callback.lane)
+        self._run.keep_value(callback.lane.n, key, None)  # tells a timer that never fired from a new one
+        return start(self._event, callback.lane, key, ordinal, callback, context=self._direct)
+
+    def post(self, callback: Callback) -> Handle:
+        lane = callback.lane.child("post")
+        self._run.write(Turn(callback.lane.n, "posting"))
+        callback = callback._replace(lane=lane)
+        return self.loop.call_soon_threadsafe(self._event, lane, "post", None, callback, context=self._direct)
+
+
+class _LiveSide(Generic[T]):
+    """Drives an awaitable outside the run, and notes whether it suspended.
+
+    The mark is set around each resumption, not across suspensions, since other tasks may share this context.
+    """
+
+    def __init__(self, live: Callable[[], Awaitable[T]]) -> None:
+        self._live = live
+        self.suspended_on: AbstractEventLoop | None = None
+
+    def __await__(self) -> Generator[Any, Any, T]:
+        with context.live():
+            steps = self._live().__await__()
+        task = context.current_task()
+        resume: Callable[[Any], Any] = steps.send
+        sent: Any = None
+        while True:
+            try:
+                with context.live():
+                    waits_for = resume(sent)
+            except StopIteration as stop:
+                return stop.value  # type: ignore[no-any-return]
+            if task is not None:
+                self.suspended_on = task.get_loop()
+                setattr(task, AWAY, True)
+            try:
+                resume, sent = steps.send, (yield waits_for)
+            except GeneratorExit:
+                with context.live():
+                    steps.close()
+                raise
+            except BaseException as error:
+                resume, sent = steps.throw, error
+            finally:
+                if task is not None:
+                    setattr(task, AWAY, False)
+
+
+class LiveCrossing(Crossing):
+    def __init__(self, run: Recorder, lane: Lane, id: int, numbered: bool) -> None:
+        self._run, self._lane, self.id, self._numbered = run, lane, id, numbered
+        self._over = False
+        self._first_piece = 0
+
+    def body(self) -> Lane | None:
+        return self._lane.child(f"step {self.id}")
+
+    def observe(self, op: str, value: Data, error: dict[str, Data] | None, *, last: bool) -> None:
+        self.write(op, value, error, last, None)
+
+    def answer(
+        self,
+        op: str,
+        live: Callable[[], T],
+        codec: Codec[T] = PLAIN,
+        *,
+        last: bool | Callable[[T], bool] = False,
+        optional: bool = False,
+    ) -> T:
+        try:
+            result = context.call_live(live)
+        except BaseException as error:
+            self._failed(op, error, codec, last is not False, None)
+            raise
+        if op == "body" and type(result) is bytes and codec.dump is PLAIN.dump and callable(last):
+            self.write(op, result, None, last(result), None)  # most answers are these, and need no codec
+        else:
+            self._answered(op, result, codec, last, None)
+        return result
+
+    async def answer_async(
+        self,
+        op: str,
+        live: Callable[[], Awaitable[T]],
+        codec: Codec[T] = PLAIN,
+        *,
+        last: bool | Callable[[T], bool] = False,
+        optional: bool = False,
+    ) -> T:
+        side = _LiveSide(live)
+        try:
+            result = await side
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self._failed(op, error, codec, last is not False, self._position(side.suspended_on))
+            raise
+        self._answered(op, result, codec, last, self._position(side.suspended_on))
+        return result
+
+    def _position(self, loop: AbstractEventLoop | None) -> Position:
+        if loop is None or self._run.finished:
+            return None
+        return self._run.loop_order(loop).position()
+
+    def _answered(self, op: str, result: T, codec: Codec[T], last: bool | Callable[[T], bool], at: Position) -> None:
+        token = context.LIVE.set(True)
+        try:
+            value = codec.dump(result)
+            is_last = last if isinstance(last, bool) else last(result)
+        except Exception as error:
+            return self._run.lose(error)
+        finally:
+            context.LIVE.reset(token)
+        self.write(op, value, None, is_last, at)
+
+    def _failed(self, op: str, error: BaseException, codec: Codec[T], last: bool, at: Position) -> None:
+        with context.live():
+            self.write(op, None, values.dump_error(error, codec.refs), last, at)
+
+    def write(self, op: str, value: Data, error: dict[str, Data] | None, last: bool, at: Position) -> None:
+        run, is_piece, now = self._run, type(value) is bytes and not last, time_ns() // 1000
+        if is_piece and op == "body":
+            self._first_piece = self._first_piece or now
+            now -= (now - self._first_piece) % 1000  # microseconds would be a tenth of a streamed run's tape
+            return run.write_piece(tuple.__new__(Answer, (self.id, op, value, error, now, at, last)))
+        self._over |= last
+        run.cookies.answered(op, value)
+        # The head and the pieces of a stream share writes; the step's end puts them all on disk.
+        can_wait = is_piece or (op == "head" and not last and error is None)
+        run.write(Answer(self.id, op, value, error, now, at, last), self._numbered and not can_wait)
+
+    def send(self, op: str, value: Data, live: Callable[[], object] | None = None) -> None:
+        self._run.write(Sent(self.id, op, value, self._run.now()), flush=self._numbered and live is not None)
+        if live is not None:
+            self.only_live(live)
+
+    def listen(self, op: str, loop: AbstractEventLoop, deliver: Callable[[str, Data], None]) -> Listener:
+        with context.live(False):
+            callback = Callback.of(self._lane, deliver, (), None)
+
+        def push(event: str, value: Data, last: bool) -> None:
+            self.write(f"{op}.{event}", value, None, last, self._position(loop))
+            callback._replace(args=(event, value), variables=callback.variables.copy()).run()
+
+        return push
+
+    def only_live(self, action: Callable[[], object]) -> None:
+        with context.live():
+            action()
+
+    def close(self) -> None:
+        if not self._over:
+            self.write("closed", None, None, True, None)
+
+
+class LiveSetUp(LiveCrossing):
+    """It has no place on a loop, and ends with its episode: a stream that start-up left open is not followed."""
+
+    def _position(self, loop: AbstractEventLoop | None) -> Position:
+        return None
+
+    def body(self) -> Lane | None:
+        return self._lane.child("step")
+
+    def write(self, op: str, value: Data, error: dict[str, Data] | None, last: bool, at: Position) -> None:
+        if not self._lane.run.finished:
+            super().write(op, value, error, last, at)
+
+    def send(self, op: str, value: Data, live: Callable[[], object] | None = None) -> None:
+        if not self._lane.run.finished:
+            super().send(op, value, live)
+        elif live is not None:
+            self.only_live(live)

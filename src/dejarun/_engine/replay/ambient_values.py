@@ -1,0 +1,81 @@
+"""The recorded clock and random values, and what stands in when an edit asks for others."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from dejarun._engine import callers
+from dejarun._tape.records import SET_UP, Values
+from dejarun._values import Data
+
+MISSING: Any = object()
+
+
+class Readings:
+    def __init__(self, records: Iterable[Values]) -> None:
+        self._queues: dict[tuple[int | None, str], deque[Data]] = {}
+        self._first: dict[str, Data] = {}
+        self._offsets: dict[str, Any] = {}  # clock -> recorded time less real time, at its last reading
+        for record in sorted(records, key=lambda each: each.lane in (None, SET_UP)):  # set-up may be days older
+            self._queues.setdefault((record.lane, record.key), deque()).extend(record.values)
+            if record.values:
+                self._first.setdefault(record.key.partition(" ")[0], record.values[0])
+        self._strays: dict[tuple[int | None, str], list[deque[Data]]] = {}
+
+    def borrow(self, records: Iterable[Values], packages: set[str]) -> None:
+        """Add what these libraries read on another tape, for any lane that has no such values of its own."""
+        for record in records:
+            if record.key.rsplit(" ", 4)[-3].partition(".")[0] in packages:
+                self._queues.setdefault((SET_UP, record.key), deque()).extend(record.values)
+        self._strays.clear()
+
+    def count(self, lane: int, key: str) -> int:
+        return len(self._queues.get((lane, key), ()))
+
+    def take(self, lane: int | None, source: str, caller: callers.Caller) -> Data:
+        """The next value for this caller, or `MISSING`."""
+        key = f"{source} {caller.key}"
+        queue = self._queues.get((lane, key))
+        if queue is None:
+            if (strays := self._strays.get((lane, key))) is None:
+                strays = self._strays[lane, key] = self._find_strays(lane, key, caller.file)
+            queue = next(filter(None, strays), None)
+        return queue.popleft() if queue else MISSING
+
+    def _find_strays(self, lane: int | None, key: str, file: str | None) -> list[deque[Data]]:
+        """Values for a caller that the tape does not know. They must be ones that their own caller cannot ask for."""
+        source, via, module, function, lines = key.rsplit(" ", 4)
+        same_module = f"{source} {via} {module} "
+        as_script = f"{source} {via} __main__ {function} {lines.split(',')[0]},"
+        texts = callers.known_lines() if file else []
+        present = set(map(callers.line_digest, texts))
+        found = []
+        for (other_lane, other_key), queue in self._queues.items():
+            if other_key == key:  # another lane did this work, as when threads race to be first
+                found.append((2, queue))
+            elif file and other_lane == lane and module != "__main__" and f"{other_key},".startswith(as_script):
+                found.append((0, queue))  # a test imports what was recorded as a script
+            elif file and other_lane == lane and other_key.startswith(same_module):
+                other_function, other_lines = other_key.rsplit(" ", 4)[-2:]
+                name, then = other_function.rpartition(".")[2], other_lines.split(",")
+                renamed = name[0] != "<" and not any(f"def {name}(" in text for text in texts)
+                if renamed or not present.issuperset(then):
+                    found.append((0 if other_function == function or then[0] == lines.split(",")[0] else 1, queue))
+        return [queue for _, queue in sorted(found, key=lambda match: match[0])]
+
+    def clock(self, source: str, taped: Data, live: Callable[[], Any]) -> Any:
+        """`taped`, or where that is `MISSING`, the last reading plus the time that has really passed."""
+        now = live()
+        if taped is MISSING:
+            if source not in self._offsets:
+                self._offsets[source] = self._first.get(source, now) - now
+            return now + self._offsets[source]
+        self._offsets[source] = taped - now
+        return taped
+
+    def skip_time(self, seconds: float) -> None:
+        """Move the clocks on. Those that count in whole numbers count nanoseconds."""
+        for source, offset in list(self._offsets.items()):
+            self._offsets[source] = offset + (round(seconds * 1e9) if isinstance(offset, int) else seconds)

@@ -1,0 +1,81 @@
+"""The user's source files, so that a replay knows whether they were edited."""
+
+from __future__ import annotations
+
+import sys
+from _io import open as _open
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from dejarun._engine import callers, context
+
+if TYPE_CHECKING:
+    from dejarun._engine.run import Run
+
+# A fact table: the project's paths that come from the tape. True if all that is below one does too, "." included.
+STATE = "file.state"
+RAN = "source.ran"  # a fact table: those of them that were also run from the disk, as code
+UNRUN = "source.unrun"  # a fact table: by a function's title, [path, name, digest] for each definition that it reaches
+_SCRIPT = sys.argv[0] if sys.argv else ""
+executed: set[str] = set()  # the user's files that ran, also those that a runner loaded without importing them
+
+
+def is_state(table: dict[str, bool], portable: str) -> bool:
+    """Whether the table `STATE` covers a path of the project."""
+    if portable in table or table.get("."):
+        return True
+    while portable := portable.rpartition("/")[0]:
+        if table.get(portable):
+            return True
+    return False
+
+
+def is_data(facts: dict[str, dict[str, Any]], portable: str) -> bool:
+    """Whether a file comes from the tape alone, so that what the disk holds now is no edit."""
+    is_taped = not portable.startswith("/") and is_state(facts.get(STATE, {}), portable)
+    return is_taped and portable not in facts.get(RAN, ())
+
+
+def is_installed_program(run: Run) -> bool:
+    """Whether the process is an installed program that ran none of the project's code, but for what it wrote there."""
+    main = getattr(sys.modules.get("__main__"), "__file__", _SCRIPT)  # a script loses that name as it ends
+    if callers.owner_of(main) == callers.USER:
+        return False
+    ran = (run.paths.portable(file) for file in files())
+    return all(path.startswith("/") or is_state(run.facts(STATE), path) for path in ran)
+
+
+def digest(content: bytes) -> str:
+    from hashlib import sha256
+
+    return sha256(content).hexdigest()
+
+
+def read(path: str) -> bytes | None:
+    try:
+        with context.live(), _open(path, "rb") as file:
+            return file.read()
+    except OSError:
+        return None
+
+
+def loaded() -> Iterator[tuple[str, bytes]]:
+    """The path and content of each of the user's modules that has been imported."""
+    for file in _imported():
+        if (content := read(file)) is not None:
+            yield file, content
+
+
+def files() -> set[str]:
+    """The user's files that have been imported or run."""
+    return {*executed, *_imported()}
+
+
+def _imported() -> Iterator[str]:
+    for module in list(sys.modules.values()):
+        try:  # not `getattr`, which would wake a lazy module
+            file = object.__getattribute__(module, "__dict__").get("__file__")
+        except AttributeError:
+            continue
+        if type(file) is str and file.endswith(".py") and callers.owner_of(file) == callers.USER:
+            yield file

@@ -1,0 +1,165 @@
+"""Set-up: what only a cold process does, such as importing, starting up and connecting.
+
+Each *episode* of it is a short run of its own, so that the tasks and threads that it leaves behind belong to no run.
+Its crossings and values go to lane -1 of another run's tape, unnumbered and unordered, and a replay may use them at
+any time, or never. In a service that run is the process's, and every request's tape gets a copy of it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NoReturn, TypeVar
+
+from dejarun._engine import context
+from dejarun._engine.order.loops import Callback, LoopOrder
+from dejarun._engine.run import Lane, Run
+from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape
+from dejarun._tape.records import SET_UP
+from dejarun._values import Data
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop, Handle, TimerHandle
+
+T = TypeVar("T")
+of_service: Run | None = None  # takes the set-up that happens outside any run
+
+
+@contextmanager
+def setting_up(once: str | None = None) -> Iterator[None]:
+    """Within this block, all is set-up. It may span awaits, and may be used on the live side of a boundary.
+
+    Args:
+        once: Only the first block with this key is recorded. Later ones run live, and a replay answers all alike.
+    """
+    lane = context.lane_even_if_live()
+    keeper = of_service if lane is None or lane.run.finished else lane.run.set_up()
+    if keeper is None or keeper.finished or context.forked(keeper):
+        yield
+    elif once in keeper.set_up_done and keeper.shadow is None:
+        previous = context.enter(None)
+        try:
+            with context.live():
+                yield
+        finally:
+            context.enter(previous)
+    else:
+        with Episode(keeper).entered():
+            yield
+        if once is not None:
+            keeper.set_up_done.add(once)
+
+
+class Episode(Run):
+    def __init__(self, keeper: Run) -> None:
+        super().__init__(keeper.paths, keeper.settings, keeper.redactor)
+        self._keeper = keeper
+        self.root.n, self.id, self.rules = SET_UP, keeper.id, keeper.rules
+        self.started, self.shadow, self.goes_live = keeper.started, keeper.shadow, keeper.goes_live
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        self._keeper.episodes.add(self)
+        if self.shadow is not None and self._keeper.unfinished is not None:
+            self.afterwards = self._keeper.state(Background).root
+        previous = context.enter(self.root)
+        try:
+            with context.live(False):
+                yield
+        finally:
+            self.finish()
+            context.enter(previous)
+
+    def finish(self) -> None:
+        super().finish()
+        self._keeper.episodes.discard(self)
+
+    def set_up(self) -> Run:
+        return self._keeper
+
+    def state(self, factory: Callable[[Run], T]) -> T:
+        """All episodes share theirs, apart from the keeper's: a request's is new when it is recorded."""
+        return Run.state(self._keeper.state(Episode), factory)
+
+    def number_lane(self, parent: Lane, label: str, ordinal: int) -> int:
+        return SET_UP
+
+    def begin(self, lane: Lane, call: Call) -> Crossing:
+        return self._keeper.begin_set_up(lane, call)
+
+    begin_set_up = begin
+
+    def value(self, lane: Lane, source: str, live: Callable[[], T], codec: Codec[T], clock: bool) -> T:
+        return self._keeper.value(lane, source, live, codec, clock)
+
+    def turn(self, lane: Lane, key: str, live: Callable[[], T], forced: Callable[[T], T]) -> T:
+        return live()
+
+    def new_loop_order(self, lane: Lane, loop: AbstractEventLoop) -> LoopOrder:
+        return _Unordered(lane, loop)
+
+    def fact(self, table: str, key: str, live: Callable[[], Data]) -> Data:
+        return self._keeper.fact(table, key, live)
+
+    def facts(self, table: str) -> dict[str, Data]:
+        return self._keeper.facts(table)
+
+    def declare(self, table: str, key: str, value: Data) -> None:
+        self._keeper.declare(table, key, value)
+
+    def source(self, path: str, content: bytes) -> None:
+        self._keeper.source(path, content)
+
+    def edited(self, why: str) -> None:
+        self._keeper.edited(why)
+
+    def is_edited(self) -> bool:
+        return self._keeper.is_edited()
+
+    def output(self, data: bytes) -> None:
+        """What set-up prints is not compared."""
+
+    def uncaptured(self, what: str, cure: str) -> None:
+        self._keeper.uncaptured(what, cure)
+
+    def drift(self, message: str) -> None:
+        self._keeper.drift(message)
+
+    def refuse(self, message: str) -> NoReturn:
+        self._keeper.refuse(message)
+
+    def lose(self, error: BaseException) -> None:
+        self._keeper.lose(error)
+
+
+class Background(Episode):
+    """What start-up left running, in the replay of a request. It may serve that request, and reach nothing itself."""
+
+    def state(self, factory: Callable[[Run], T]) -> T:
+        return Run.state(self, factory)
+
+    def begin(self, lane: Lane, call: Call) -> Crossing:
+        if call.optional:
+            raise NotOnTape(call.name)
+        self.refuse(call.name)
+
+    def value(self, lane: Lane, source: str, live: Callable[[], T], codec: Codec[T], clock: bool) -> T:
+        with context.live():
+            return live()
+
+    def uncaptured(self, what: str, cure: str) -> None:
+        self.refuse(what)
+
+    def drift(self, message: str) -> None:
+        pass
+
+    def refuse(self, message: str) -> NoReturn:
+        raise PermissionError(f"dejarun refused {message}: background work is no part of a request's replay")
+
+
+class _Unordered(LoopOrder):
+    def timer(self, callback: Callback, delay: float, start: Callable[..., TimerHandle]) -> TimerHandle:
+        return start(callback.run, context=self._direct)
+
+    def post(self, callback: Callback) -> Handle:
+        return self.loop.call_soon_threadsafe(callback.run, context=self._direct)

@@ -1,1 +1,0 @@
-"""Other formats: files that become tapes, and tapes that become files."""

@@ -1,0 +1,1 @@
+"""Runs a suite's jobs on the workers of a Dask cluster."""

@@ -1,0 +1,1 @@
+"""`dejarun resample`: asks a model each recorded prompt again."""

@@ -1,0 +1,1 @@
+"""`dejarun test`: many replays, their verdicts, and the statistics of them."""

@@ -1,0 +1,209 @@
+"""A suite's unit of work: one run of one tape, and its verdict. Jobs and results are plain data, so they can travel.
+
+A scheduler is a function `run(jobs, at_once, timeout) -> Iterator[Result]`; `suite_local.run` is the model. It yields
+one result for each job, as they finish. It takes a job from `jobs` only when a worker is free for it, and only after it
+has yielded the result that freed the worker: the budget of calls and the journal depend on that.
+"""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from dejarun import _settings
+from dejarun._analysis import Tape
+from dejarun._errors import DejarunError
+from dejarun._experiments.suite import checks, verdicts
+from dejarun._experiments.suite.verdicts import CUT, ERROR, SAME, Cost, Verdict
+
+if TYPE_CHECKING:
+    from dejarun._experiments.suite.trial import Runner
+
+CHANGED_ARM, BASELINE_ARM = "changed", "baseline"
+_checks: dict[tuple[str, int], checks.Check] = {}
+_checking = threading.RLock()  # a user's check need not be thread-safe
+
+
+class Job(NamedTuple):
+    """Paths are read from the working directory, which is inside the project.
+
+    Attributes:
+        number: Its place in the suite. Its result carries the same.
+        command: Empty for the recorded one.
+        changes: The keywords of `requested.resolve`.
+        check: `FILE.py:FUNC`.
+        max_calls: The most live model calls.
+        as_recorded: The code that made the tape is gone, so its recorded prompts, or the recording, stand for it.
+    """
+
+    number: int
+    tape: str
+    command: list[str]
+    changes: dict[str, Any]
+    level: str = "decision"
+    check: str | None = None
+    trial: int = 1
+    arm: str = CHANGED_ARM
+    max_calls: int | None = None
+    as_recorded: bool = False
+
+    @property
+    def live(self) -> set[str]:
+        """The WHATs that are always live."""
+        given = self.changes
+        rewrites = "model" in given or "param" in given
+        implied = "from_" in given or (rewrites and {"model", "all"}.isdisjoint(given.get("allow", ())))
+        return set(given.get("live") or ["model"] * implied)
+
+    @property
+    def may_be_live(self) -> set[str]:
+        return self.live | set(self.changes.get("allow", ()))
+
+    @property
+    def acts(self) -> bool:
+        """Whether it may have a side effect, and so must never be run twice."""
+        return bool(self.may_be_live - {"model"})
+
+
+class Result(NamedTuple):
+    """What came of a job. `Result(job.number, Verdict("error", why))` is one that could not be done.
+
+    Attributes:
+        calls: The live model calls that it made.
+        sources: The project files that it ran or read.
+        tape: The new tape of a run that did not pass.
+    """
+
+    number: int
+    verdict: Verdict
+    calls: int = 0
+    seconds: float = 0.0
+    before: Cost | None = None
+    after: Cost | None = None
+    sources: tuple[str, ...] = ()
+    tape: bytes | None = None
+
+
+def execute(job: Job, runner: Runner) -> Result:
+    """Whatever is wrong with the job is an `error` verdict, and no exception."""
+    started = time.monotonic()
+    try:
+        result = _as_recorded(job) if job.as_recorded else None if job.changes or job.check else _strictly(job, runner)
+        if result is None:
+            with tempfile.TemporaryDirectory(prefix="dejarun-test-") as folder:
+                result = _with_new_tape(job, runner, os.path.join(folder, "new.tape"))
+    except Exception as error:
+        result = Result(job.number, _error(error))
+    message = result.verdict.message.replace(os.path.abspath(job.tape), job.tape)
+    return result._replace(verdict=result.verdict._replace(message=message), seconds=time.monotonic() - started)
+
+
+def load_check(spec: str) -> checks.Check:
+    """`checks.load`, once for each version of the file."""
+    path, changed = spec.rpartition(":")[0], 0
+    with suppress(OSError):
+        changed = os.stat(path).st_mtime_ns
+    with _checking:
+        if (key := (os.path.abspath(spec), changed)) not in _checks:
+            _checks[key] = checks.load(spec)
+        return _checks[key]
+
+
+def _error(error: Exception) -> Verdict:
+    message = str(error) if isinstance(error, DejarunError | OSError) else f"{type(error).__name__}: {error}"
+    return Verdict(ERROR, message.partition("\n")[0], message)
+
+
+def _strictly(job: Job, runner: Runner) -> Result | None:
+    """Most replays need no new tape. None for one that drifted, which does."""
+    report = runner.run(job.tape, job.command, {}, None).report
+    if report["verdict"] == "diverged":
+        return Result(job.number, verdicts.diverged(report, has_changes=False))
+    return Result(job.number, Verdict(SAME)) if report["verdict"] == "reproduced" else None
+
+
+def _with_new_tape(job: Job, runner: Runner, output: str) -> Result:
+    recorded, changes = Tape(job.tape), dict(job.changes)
+    if job.max_calls is not None:
+        changes["max_calls"] = job.max_calls
+    new, calls = None, None
+    try:
+        # A fix ends otherwise than the failure did, so a check gets a new run. A strict replay is quicker, if it holds.
+        done = runner.run(job.tape, job.command, changes | ({"new_run": True} if job.check and changes else {}), output)
+        if job.check and not changes and done.stopped:
+            with suppress(FileNotFoundError):
+                os.unlink(output)
+            done = runner.run(job.tape, job.command, {"new_run": True}, output)
+        calls = done.model_calls
+        new = Tape(output) if not done.stopped else _readable(output)
+        verdict = _judge(job, done.report, recorded, new)
+    except Exception as error:
+        verdict, new = _error(error), new or _readable(output)
+    if new is None:
+        return Result(job.number, verdict, calls or 0)
+    if calls is None:  # it timed out, say, but what it asked is paid for
+        calls = verdicts.live_calls(new) if job.may_be_live else 0
+    before, after = verdicts.costs(recorded, new)
+    kept = None
+    if verdict.name not in (SAME, CUT) and job.arm == CHANGED_ARM:
+        with open(output, "rb") as file:
+            kept = file.read()
+    sources = tuple(recorded.facts.get("source", {}) | new.facts.get("source", {}))
+    return Result(job.number, verdict, calls, 0.0, before, after, sources, kept)
+
+
+def _readable(path: str) -> Tape | None:
+    try:
+        return Tape(path)
+    except DejarunError:
+        return None
+
+
+def _judge(job: Job, report: dict[str, Any], recorded: Tape, new: Tape | None) -> Verdict:
+    if report["verdict"] == "diverged" or new is None:
+        verdict = verdicts.diverged(report, has_changes=bool(job.changes))
+        if new is None or verdict.name == CUT:
+            return verdict
+        return verdicts.outage(new, stopped=True) or verdicts.stopped(verdict, recorded, new, _volatile())
+    if outage := verdicts.outage(new, stopped=False):
+        return outage
+    if job.check is None:
+        return verdicts.compared(report, recorded, new, job.level, _volatile())
+    with _checking:
+        passed = load_check(job.check)(recorded, new)
+    if not passed:
+        return verdicts.failed_check(recorded, new, _volatile())
+    untried = [each for each in report["drift"] if each["untried"]]
+    return verdicts.drifted(untried) if untried else Verdict(SAME)
+
+
+def _volatile() -> tuple[str, ...]:
+    return _settings.load(_settings.find_project()).volatile
+
+
+def _as_recorded(job: Job) -> Result:
+    if job.check:
+        recorded = Tape(job.tape)
+        with _checking:
+            passed = load_check(job.check)(recorded, recorded)
+        return Result(job.number, Verdict(SAME if passed else verdicts.CHANGED))
+    from dejarun._experiments.resample.questions import Options
+    from dejarun._experiments.resample.sampling import Resampling
+
+    work = Resampling([job.tape], Options(None, None, os.environ), 1, job.max_calls, _volatile())
+    work.tallies = [tally for tally in work.tallies if (tally.step.n or 0) >= job.changes.get("from_", 0)]
+    work.run(lambda _: None)
+    failures = [why for tally in work.tallies for why in tally.failures] + list(work.sender.given_up.values())
+    if failures:
+        verdict = Verdict(ERROR, "a recorded prompt got no reply", failures[0], is_transient=True)
+    elif not all(tally.trials for tally in work.tallies):
+        verdict = Verdict(CUT)
+    elif not all(tally.same for tally in work.tallies):
+        verdict = Verdict(verdicts.CHANGED)
+    else:
+        verdict = Verdict(verdicts.UNKNOWN if work.unjudged else SAME)
+    return Result(job.number, verdict, work.sender.calls)

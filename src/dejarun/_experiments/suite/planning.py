@@ -1,0 +1,187 @@
+"""Turns what `dejarun test` was asked into jobs, and says what they will cost."""
+
+import os
+from dataclasses import dataclass, field
+from functools import cache
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from dejarun import _settings
+from dejarun._analysis import ModelStep, Tape
+from dejarun._engine import source_digests
+from dejarun._errors import DejarunError
+from dejarun._experiments.suite.jobs import BASELINE_ARM, Job
+from dejarun._fork import validate
+from dejarun._launch import serving, vouching
+from dejarun._tape.records import TOOLS
+
+_BYTES_PER_TOKEN = 4
+
+
+class Request(NamedTuple):
+    tapes: list[str]
+    command: list[str]
+    changes: dict[str, Any]
+    level: str
+    check: str | None
+    trials: int
+    baseline: bool
+
+    def job(self, tape: str = "") -> Job:
+        return Job(0, tape, self.command, self.changes, self.level, self.check)
+
+
+@dataclass
+class Plan:
+    """Attributes: `broken`, why a tape has no job; `estimates`, the live model calls and tokens of each job."""
+
+    jobs: list[Job] = field(default_factory=list)
+    broken: dict[str, str] = field(default_factory=dict)
+    estimates: list[tuple[int, int]] = field(default_factory=list)
+    notes: dict[str, None] = field(default_factory=dict)
+
+
+class _Arm(NamedTuple):
+    job: Job
+    trials: int
+    estimate: tuple[int, int] = (0, 0)
+
+
+def make(request: Request, project: str, has_keys: bool) -> Plan:
+    """Every tape has its first trial before any has its second, so that a suite that is cut short is still fair.
+
+    Args:
+        has_keys: The jobs run here, so what they need can be checked before anything is paid for.
+    """
+    plan, arms = Plan(), []
+    anywhere = _tools_anywhere(request)
+    for path in request.tapes:
+        job = request.job(path)
+        if not request.changes:
+            arms.append(_Arm(job, request.trials))
+            continue
+        try:
+            tape = Tape(path)
+            job = job._replace(changes=_without(job.changes, anywhere - _tools(tape)))
+            if has_keys:
+                validate.resolve(tape, **job.changes)
+        except DejarunError as error:
+            plan.broken[path] = str(error)
+            continue
+        arms.append(changed := _Arm(job, request.trials, _estimate(tape, job)))
+        if request.baseline:
+            arms.append(_baseline(changed, tape, project, plan.notes))
+    for trial in range(1, request.trials + 1):
+        for arm in arms:
+            if trial <= arm.trials:
+                plan.jobs.append(arm.job._replace(number=len(plan.jobs), trial=trial))
+                plan.estimates.append(arm.estimate)
+    return plan
+
+
+def _tools(tape: Tape) -> set[str]:
+    return {f"tool:{name}" for name in (*tape.facts.get(TOOLS, {}), *(s.name for s in tape.steps if s.kind == "tool"))}
+
+
+def _tools_anywhere(request: Request) -> set[str]:
+    """The tools that the CHANGES name and some tape has. A name that no tape has is a mistake."""
+    flags = ("set", "default", "allow", "live")
+    named = {what for flag in flags for what in request.changes.get(flag, ()) if what.startswith("tool:")}
+    found: set[str] = set()
+    for path in request.tapes:
+        if found == named:
+            break
+        try:
+            found |= named & _tools(Tape(path))
+        except DejarunError:
+            continue
+    return found
+
+
+def _without(changes: dict[str, Any], tools: set[str]) -> dict[str, Any]:
+    """The CHANGES for a tape that lacks some tools. No WHAT is dropped where that would imply `--live model`."""
+    kept = dict(changes)
+    for flag in {"set", "default"} & kept.keys():
+        kept[flag] = {name: value for name, value in kept[flag].items() if name not in tools}
+    for flag in {"live", "allow"} & kept.keys():
+        left = [what for what in kept[flag] if what not in tools]
+        would_imply = flag == "live" and not left and {"from_", "model", "param"} & kept.keys()
+        kept[flag] = kept[flag] if would_imply else left
+    return kept
+
+
+def _estimate(tape: Tape, job: Job) -> tuple[int, int]:
+    if not {"model", "all"} & job.may_be_live:
+        return 0, 0
+    later = tape.steps[max(job.changes.get("from_", 1), 1) - 1 :]
+    steps = [step for step in later if isinstance(step, ModelStep) and not step.retry_of]
+    return len(steps), sum(map(_tokens, steps))
+
+
+def _tokens(step: ModelStep) -> int:
+    counted: int = (step.usage.get("input_tokens") or 0) + (step.usage.get("output_tokens") or 0)
+    return counted or len(f"{step.request.get('body')}{step.text}{step.tool_calls}") // _BYTES_PER_TOKEN
+
+
+def _baseline(changed: _Arm, tape: Tape, project: str, notes: dict[str, None]) -> _Arm:
+    """The unchanged set-up: without the flags that change it, or where there are none, without the change of code."""
+    job = changed.job._replace(arm=BASELINE_ARM)
+    # Beside a live tool, --set may be all that keeps it from running.
+    flags = [flag for flag in ("model", "param", "env", *["set"] * (not job.acts)) if flag in job.changes]
+    if flags:
+        notes[f"The baseline runs the same code without {' and '.join(f'--{flag}' for flag in flags)}."] = None
+        changes = {name: value for name, value in job.changes.items() if name not in flags}
+        if "env" in flags:  # else a caller who has also set the variable would be asked which is meant
+            taped = tape.facts.get("env", {})
+            changes["env"] = {
+                name: taped[name] for name in job.changes["env"] if "REDA" not in str(taped.get(name, "REDA"))
+            }
+        return changed._replace(job=job._replace(changes=changes | {"live": sorted(job.live)}))
+    facts = tape.facts
+    code = {path: was for path, was in facts.get("source", {}).items() if not source_digests.is_data(facts, path)}
+    edited = [path for path, was in code.items() if _is_edited(project, path, was)]
+    if not edited:
+        if job.command and _has_own_command(tape, project):
+            notes["The baseline runs each tape's recorded command."] = None
+            return changed._replace(job=job._replace(command=[]))
+        notes["Nothing was changed since the recording, so the baseline is the same set-up again."] = None
+        return changed._replace(job=job)
+    job, why = job._replace(as_recorded=True), f"{edited[0]} was edited since the recording"
+    if job.check:
+        notes[f"{why}, so the baseline is the check's verdict on each recording."] = None
+        return _Arm(job, 1)
+    if job.level != "decision" or not {"model", "all"} & job.may_be_live:
+        raise DejarunError(
+            f"--baseline cannot rerun the unchanged set-up: {why}. Judge with --check, or with a live model at "
+            "--level decision; or keep the recorded code, and name the new code after --."
+        )
+    notes[f"{why}, so the baseline asks the recorded prompts again."] = None
+    return changed._replace(job=job)
+
+
+def _has_own_command(tape: Tape, project: str) -> bool:
+    try:
+        if "each" in tape.header:
+            return bool(serving.replay_command(tape.header, project, []))
+        vouching.start_of(tape.header, project, _settings.load(project))
+    except DejarunError:
+        return False
+    return True
+
+
+@cache
+def digest_of(path: str) -> str | None:
+    """Of a file as it was when this process first looked."""
+    if not os.path.isfile(path):
+        return None
+    try:
+        with open(path, "rb") as file:
+            return sha256(file.read()).hexdigest()
+    except OSError:
+        return None
+
+
+def _is_edited(project: str, path: str, was: object) -> bool:
+    if (now := digest_of(os.path.join(project, path))) is None:
+        return path.endswith(".py") and not path.startswith(("/", "$", "~", "<"))
+    return was not in (now, sha256(bytes.fromhex(now)).hexdigest())  # the second is for a file too large to copy

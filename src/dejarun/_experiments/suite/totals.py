@@ -1,0 +1,137 @@
+"""Adds a suite's runs up to the JSON that every report is made from. docs/testing.md describes it."""
+
+import os
+import shlex
+from collections import Counter, defaultdict
+from datetime import UTC, datetime
+from typing import Any
+
+from dejarun._analysis import labels
+from dejarun._experiments.suite import statistics
+from dejarun._experiments.suite.jobs import BASELINE_ARM, CHANGED_ARM
+from dejarun._experiments.suite.planning import Plan, Request
+from dejarun._experiments.suite.running import Run, Running
+from dejarun._experiments.suite.verdicts import CHANGED, ERROR, SAME, UNKNOWN
+
+Json = dict[str, Any]
+VERDICTS = (SAME, CHANGED, UNKNOWN, ERROR)
+_NOT_RUN = "the suite stopped before all its runs were made"
+
+
+def gather(request: Request, plan: Plan, running: Running, flags: list[str]) -> Json:
+    """`flags` are the CHANGES, as they were typed."""
+    runs: defaultdict[tuple[str, str], list[Run]] = defaultdict(list)
+    for _, run in sorted(running.runs.items()):
+        runs[run.job.tape, run.job.arm].append(run)
+    unfinished = {job.tape for job in plan.jobs if job.number not in running.runs}
+    tapes, members = [], defaultdict(list)
+    for path in request.tapes:
+        tape, example = _tape(path, runs[path, CHANGED_ARM], runs[path, BASELINE_ARM], path in unfinished)
+        if path in plan.broken:
+            tape |= {"verdict": ERROR, "summary": plan.broken[path].partition("\n")[0], "message": plan.broken[path]}
+        if request.baseline:
+            tape["baseline"] = _counts(runs[path, BASELINE_ARM])
+        if example is not None and tape["verdict"] != ERROR:
+            tape["open"] = _command(example, flags)
+            members[tape["verdict"], tape["summary"]].append((tape, example))
+        tapes.append(tape)
+    groups = sorted(map(_group, members.values()), key=lambda group: (-len(group["tapes"]), group["message"]))
+    counts = Counter(tape["verdict"] for tape in tapes)
+    results = {
+        "tapes": tapes,
+        "groups": groups,
+        "counts": {name: counts[name] for name in VERDICTS},
+        "level": request.level,
+        "check": request.check,
+        "changes": flags,
+        "trials": request.trials,
+        "baseline": _baseline(tapes) if request.baseline else None,
+        "cost": _costs([run for run in running.runs.values() if run.job.arm == CHANGED_ARM]),
+        "calls": running.calls,
+        "resumed": running.resumed,
+        "not_run": len(plan.jobs) - len(running.runs),
+        "notes": list(plan.notes),
+        "folder": os.getcwd(),
+        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+    }
+    return results | {"exit_code": _exit_code(results, running)}
+
+
+def _counts(runs: list[Run]) -> Json:
+    passed = sum(run.result.verdict.name == SAME for run in runs)
+    return {"trials": len(runs), "passed": passed, "interval": statistics.interval(passed, len(runs))}
+
+
+def _tape(path: str, runs: list[Run], baseline: list[Run], unfinished: bool) -> tuple[Json, Run | None]:
+    """A tape has its worst verdict, and the commonest reason for that."""
+    tape = {"tape": path, "verdict": SAME, **_counts(runs), "summary": None, "message": None, "step": None}
+    tape |= {"new_tape": None, "open": None, "seconds": round(sum(run.result.seconds for run in runs), 3)}
+    for name, candidates in ((ERROR, runs + baseline), (CHANGED, runs), (UNKNOWN, runs)):
+        if bad := [run for run in candidates if run.result.verdict.name == name]:
+            summary = Counter(run.result.verdict.summary for run in bad).most_common(1)[0][0]
+            example = next(run for run in bad if run.result.verdict.summary == summary)
+            verdict, where = example.result.verdict, "in the baseline, " * (example.job.arm == BASELINE_ARM)
+            tape |= {"verdict": name, "summary": where + summary, "message": where + verdict.message}
+            return tape | {
+                "step": verdict.step,
+                "new_tape": example.new_tape and labels.path(example.new_tape),
+            }, example
+    return tape | ({"verdict": UNKNOWN, "summary": _NOT_RUN, "message": _NOT_RUN} if unfinished else {}), None
+
+
+def _command(run: Run, flags: list[str]) -> str:
+    """What shows how a run changed. It never goes live."""
+    job, verdict = run.job, run.result.verdict
+    if run.new_tape is None or (not job.may_be_live and (verdict.stopped or verdict.summary.startswith("drifts"))):
+        if job.may_be_live:
+            return shlex.join(["dejarun", "show", job.tape])
+        return shlex.join(["dejarun", "replay", job.tape, *flags, *(["--", *job.command] if job.command else [])])
+    if verdict.summary.startswith(("fails the check", "leaves the tape")):
+        return shlex.join(["dejarun", "show", labels.path(run.new_tape)])
+    level = [] if job.level == "decision" else ["--level", job.level]
+    return shlex.join(["dejarun", "diff", job.tape, labels.path(run.new_tape), *level])
+
+
+def _group(members: list[tuple[Json, Run]]) -> Json:
+    first = members[0][0]
+    return {
+        "message": first["summary"],
+        "tapes": [tape["tape"] for tape, _ in members],
+        "verdict": first["verdict"],
+        "cost": _costs([run for _, run in members]),
+        "example": {name: first[name] for name in ("tape", "new_tape", "step", "message", "open")},
+    }
+
+
+def _costs(runs: list[Run]) -> Json | None:
+    """Means over the runs that reached their end: one that stopped would look cheap."""
+    whole = (run.result for run in runs if not run.result.verdict.stopped and run.result.verdict.name != ERROR)
+    pairs = [(each.before, each.after) for each in whole if each.before and each.after]
+    if not any(any(cost) for pair in pairs for cost in pair):
+        return None
+    return {
+        name: {
+            side: round(sum(getattr(pair[at], name) for pair in pairs) / len(pairs), 3)
+            for at, side in enumerate(("before", "after"))
+        }
+        for name in ("tokens", "seconds")
+    }
+
+
+def _baseline(tapes: list[Json]) -> Json | None:
+    sound = [tape for tape in tapes if tape["verdict"] != ERROR and tape["trials"] and tape["baseline"]["trials"]]
+    if not sound:
+        return None
+    before = [(tape["baseline"]["passed"], tape["baseline"]["trials"]) for tape in sound]
+    after = [(tape["passed"], tape["trials"]) for tape in sound]
+    return statistics.paired(before, after)._asdict() | {"tapes": len(sound)}
+
+
+def _exit_code(results: Json, running: Running) -> int:
+    if results["counts"][ERROR]:
+        return 2
+    if results["baseline"] is None:
+        return int(results["counts"][SAME] < len(results["tapes"]))
+    verdicts = {run.result.verdict.name for run in running.runs.values() if run.job.arm == CHANGED_ARM}
+    is_cleared = results["baseline"]["verdict"] == statistics.NO_REGRESSION
+    return int(not is_cleared or results["not_run"] > 0 or verdicts == {UNKNOWN})

@@ -1,0 +1,1 @@
+"""Other tools' formats: files that become tapes, and tapes that become files."""

@@ -1,0 +1,1 @@
+"""Reads other tools' recordings, traces and logs, and writes them as tapes."""

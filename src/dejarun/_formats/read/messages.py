@@ -1,0 +1,188 @@
+"""Messages as logs and traces hold them, in the one shape that a model step has.
+
+Such files do not say whose shape they use, and often mix several, so each message and part is read by its own look.
+"""
+
+from dejarun._formats.read.coerce import as_text, first, parsed
+from dejarun._providers import parts
+from dejarun._providers.parts import listed, mapping
+from dejarun._values import Data
+
+Message = dict[str, Data]
+_ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "ai", "model", "gpt", "bot", "chatbot", "agent", "tool-call"), "assistant"),
+    **dict.fromkeys(("tool", "function", "ipython", "observation", "tool-response"), "tool"),
+}
+_CALLS = ("tool_call", "tool_use", "tool-call", "function_call", "custom_tool_call")
+_RESULTS = ("tool_call_response", "tool_result", "tool-result", "function_call_output", "custom_tool_call_output")
+_THOUGHTS = ("reasoning", "thinking", "redacted_thinking")
+_TEXTS = ("text", "input_text", "output_text", "summary_text", "refusal", "")
+
+
+def unwrapped(saved: Data) -> Message:
+    """A message out of LangChain's two envelopes."""
+    item = mapping(saved)
+    if isinstance(item.get("kwargs"), dict) and isinstance(item.get("id"), list) and item["id"]:
+        return {"role": as_text(item["id"][-1]).removesuffix("Chunk").removesuffix("Message"), **item["kwargs"]}
+    if isinstance(item.get("data"), dict) and as_text(item.get("type")) in _ROLES:
+        return {"role": item["type"], **item["data"]}
+    return item
+
+
+def role_of(item: Data) -> str | None:
+    """None if it is no message, or has a role that is not known."""
+    item = unwrapped(item)
+    named = as_text(first(item, "role", "from", "type")).lower().removeprefix("messagerole.")
+    if named in _CALLS or named in _THOUGHTS or (named.endswith("_call") and "role" not in item):
+        return "assistant"
+    return "tool" if named in _RESULTS else _ROLES.get(named)
+
+
+def read(items: Data, role: str = "user") -> list[Message]:
+    """`role` is that of an item which names none."""
+    found: list[Message] = []
+    joinable = False
+    for item in listed(items):
+        item = unwrapped(item) if isinstance(item, dict) else {"content": item}
+        # The Responses API spreads one reply over several items.
+        piece = "role" not in item and role_of(item) in ("assistant", "tool") and item.get("type") not in _ROLES
+        piece = piece and "from" not in item
+        new = _message(role_of(item) or role, {"content": [item]} if piece else item)
+        if (piece or joinable) and found and new and found[-1]["role"] == new[0]["role"] == "assistant":
+            found[-1] = merged([found[-1], new.pop(0)])
+        found += new
+        joinable = piece
+    return found
+
+
+def merged(messages: list[Message]) -> Message:
+    """The assistant's messages, as one."""
+    whole: Message = {"role": "assistant", "content": ""}
+    for message in messages:
+        for key in ("content", "reasoning", "tool_calls", "attachments"):
+            if message["role"] == "assistant" and message.get(key):
+                whole[key] = whole[key] + message[key] if key in whole else message[key]
+    return whole
+
+
+def _message(role: str, item: Message) -> list[Message]:
+    texts: list[str] = []
+    thoughts = [text for text in [first(item, "reasoning_content", "reasoning", "thinking")] if isinstance(text, str)]
+    calls = [_call(call) for call in listed(parsed(first(item, "tool_calls", "toolCalls", "function_call")))]
+    calls = calls or [_call(call) for call in listed(first(item.get("additional_kwargs"), "tool_calls"))]
+    results: list[Message] = []
+    attachments: list[Data] = []
+    content = first(item, "parts", "content", "contents", "value", "text", "refusal")
+    for part in listed(content):
+        if not isinstance(part, dict):
+            texts.append(as_text(part))
+            continue
+        kind = as_text(part.get("type"))
+        if call := part if kind in _CALLS else first(part, "functionCall", "function_call", "toolUse"):
+            if (call := _call(call))["id"] is None or all(call["id"] != known["id"] for known in calls):
+                calls.append(call)
+        elif result := part if kind in _RESULTS else first(part, "functionResponse", "function_response", "toolResult"):
+            results.append(_result(mapping(result)))
+        elif kind in _THOUGHTS or part.get("thought") is True or "reasoningContent" in part:
+            inner = first(part.get("reasoningContent"), "reasoningText") or part
+            thoughts.append(flattened(first(inner, "thinking", "text", "content") or inner.get("summary")))
+        elif kind in _TEXTS and (text := first(part, "text", "content", "refusal")) is not None:
+            texts.append(as_text(text))
+        elif list(part) == ["json"]:
+            texts.append(as_text(part["json"]))
+        elif role == "tool" or not (kind or isinstance(content, list)):
+            texts.append(as_text(part))
+        elif not kind.endswith(("_call", "tool_use", "tool_result")):  # those are tools that the provider ran
+            attachments.append(part)
+    message: Message = {"role": role, "content": ("" if role == "assistant" else "\n").join(texts)}
+    extras = {"reasoning": "".join(thoughts), "tool_calls": calls, "attachments": attachments}
+    if role == "tool":
+        extras["tool_call_id"] = first(item, "tool_call_id", "toolCallId", "call_id", "id")
+    extras["name"] = first(item, "name", "tool_name")
+    message |= {key: value for key, value in extras.items() if value}
+    return results if results and not (message["content"] or calls or attachments) else [*results, message]
+
+
+def flattened(content: Data) -> str:
+    """The text of a list of text parts; anything else as JSON."""
+    blocks: list[Data] = content if isinstance(content, list) else [None]
+    blocks = [{"text": as_text(part["json"])} if list(mapping(part)) == ["json"] else part for part in blocks]
+    if all(isinstance(first(part, "text"), str) and part.get("type", "") in _TEXTS for part in blocks):
+        return "\n".join(part["text"] for part in blocks)
+    return as_text(content)
+
+
+def _call(call: Data) -> dict[str, Data]:
+    call = mapping(first(call, "tool_call") or call)
+    function = mapping(first(call, "function", "custom")) or call
+    return parts.call(
+        first(call, "call_id", "toolUseId", "toolCallId", "id"),
+        first(function, "name", "toolName", "function"),
+        first(function, "arguments", "args", "input", "parameters"),
+    )
+
+
+def _result(part: Message) -> Message:
+    content = flattened(first(part, "response", "result", "output", "content"))
+    call_id = first(part, "tool_use_id", "call_id", "toolUseId", "toolCallId", "tool_call_id", "id")
+    extras = {"tool_call_id": call_id, "name": first(part, "name", "toolName"), "attachments": part.get("attachments")}
+    extras["is_error"] = bool(part.get("is_error")) or part.get("status") == "error"
+    return {"role": "tool", "content": content} | {key: value for key, value in extras.items() if value}
+
+
+def tools(definitions: Data) -> list[dict[str, Data]]:
+    """Tool schemas as `{name, description, parameters}`."""
+    found = []
+    for entry in map(parsed, listed(parsed(definitions))):
+        if declared := first(entry, "function_declarations", "functionDeclarations", "json_schema"):
+            found += tools(declared)
+            continue
+        tool = mapping(first(entry, "function", "toolSpec", "tool") or entry)
+        if "json_schema" in tool:
+            found += tools(tool["json_schema"])
+        elif name := first(tool, "name", "type"):
+            schema = parsed(first(tool, "parameters", "input_schema", "inputSchema", "parameters_json_schema"))
+            schema = first(schema, "json") or schema
+            found.append(parts.tool(name, tool.get("description"), schema))
+    return found
+
+
+def prompt(value: Data) -> list[Message]:
+    """The messages of a model's input: a request's body, a list of messages, or text."""
+    value = parsed(value)
+    inner = first(value, "messages", "contents", "input", "prompt")
+    if inner is None or role_of(value):
+        return read(value)
+    if isinstance(inner, list) and len(inner) == 1 and isinstance(inner[0], list):  # a batch of one
+        inner = inner[0]
+    names = ("system", "instructions", "system_instruction", "systemInstruction")
+    return system(first(value, *names) or first(value.get("config"), *names)) + read(inner)
+
+
+def system(instructions: Data) -> list[Message]:
+    if not instructions:
+        return []
+    return read({"role": "system", "content": first(instructions, "parts") or instructions})
+
+
+def reply(value: Data) -> Message:
+    """The assistant's message in a model's output: a response's body, messages, or text."""
+    whole = parsed(value)
+    if choices := listed(first(whole, "choices", "candidates", "generations")):
+        choice = next(iter(listed(choices[0])), None)
+        inner = first(choice, "message", "content", "text")
+    elif role_of(whole) or (isinstance(whole, list) and all(map(role_of, whole))):
+        inner = whole
+    elif first(whole, "tool_calls", "parts") or first(first(whole, "content"), "parts"):
+        inner = whole["content"] if first(whole.get("content"), "parts") else whole
+    elif role_of(first(whole, "message")) or role_of(first(first(whole, "output"), "message")):
+        inner = first(whole, "message") or whole["output"]["message"]
+    elif first(whole, "object") == "response":
+        inner = whole.get("output")
+    elif isinstance(whole, list) and all(first(part, "type", "text", "toolUse") for part in whole):
+        inner = {"content": whole}
+    else:
+        inner = as_text(value)  # an answer that happens to be JSON
+    return merged(read(inner, "assistant"))

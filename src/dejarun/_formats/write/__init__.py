@@ -1,0 +1,1 @@
+"""Writes a tape in another tool's format."""

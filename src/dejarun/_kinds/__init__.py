@@ -1,0 +1,1 @@
+"""What is particular to each kind of step. The engine asks here, and knows no kind itself."""

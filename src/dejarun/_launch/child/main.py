@@ -1,0 +1,316 @@
+"""The hook's work in the program's own process: start the run, and finish it however the program ends."""
+
+import _thread
+import fcntl
+import gc
+import json
+import os
+import sys
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from dejarun._boundaries import native
+from dejarun._boundaries.files import older
+from dejarun._boundaries.native import unfenced
+from dejarun._engine import context
+from dejarun._engine.run import Run
+from dejarun._errors import DejarunError, Divergence, say
+from dejarun._patching.import_hook import when_imported
+from dejarun._seal import audit
+from dejarun._session import lifecycle, process_info
+
+if TYPE_CHECKING:
+    from dejarun._debugger.stops import Stops
+    from dejarun._launch.child.fork_server import Preloaded
+
+_getpid, _write = os.getpid, os.write  # the boundaries are about to replace them
+_PR_SET_PDEATHSIG = 1
+_LOW_DESCRIPTORS = 7  # 3 to 9, which a shell can name
+_HIGH_DESCRIPTOR = 200  # out of the way of the numbers that the program expects to get
+of_a_request: "_Replay | None" = None  # if the tape is one request's
+
+
+def start(plan: dict[str, Any]) -> "_Process":
+    """The hook has switched the cycle collector off. It is on again when this returns."""
+    script = sys.argv[0]
+    if script not in ("", "-", "-c", "-m") and not os.path.exists(script):
+        raise DejarunError(f"cannot start {script}: no such file")
+    if "unattended" in plan:
+        _end_with_parent()
+    if "serve" in plan:
+        from dejarun._launch.child import fork_server
+
+        gc.enable()
+        plan, preloaded = fork_server.serve(plan)
+        _end_with_parent()
+        return _Replay(plan, preloaded)
+    process = _Recording(plan) if plan["mode"] == "record" else _Replay(plan)
+    gc.freeze()
+    gc.unfreeze()  # it is all in the oldest generation now, and was never walked
+    gc.enable()
+    return process
+
+
+def _end_with_parent() -> None:
+    """An unattended replay may be making live calls, and must not outlive a launcher that was killed."""
+    with suppress(ImportError, OSError, AttributeError):
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_long(9))
+
+
+def _interpreter(plan: dict[str, Any]) -> dict[str, object]:
+    """The fields of `vouching.Interpreter`."""
+    given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    return {
+        "executable": sys.executable,
+        "base": getattr(sys, "_base_executable", sys.executable),
+        "packages": [folder for folder in sys.path if folder.endswith("-packages")],
+        "python_path": [
+            os.path.abspath(each) for each in given if each and each not in plan["launcher"]["python_path"]
+        ],
+    }
+
+
+def _header(plan: dict[str, Any]) -> dict[str, Any]:
+    """The launcher's fields of a new tape's header. `apart` says that dejarun was not installed beside the program."""
+    apart = os.path.realpath(plan["launcher"]["prefix"]) != os.path.realpath(sys.prefix)
+    return {**plan["header"], **({"apart": True} if apart else {})}
+
+
+class _Process(ABC):
+    """A run that takes up the whole process."""
+
+    def __init__(self, plan: dict[str, Any]) -> None:
+        self._pid = _getpid()
+        self._inherited = older.inherited()
+        self._exception: BaseException | None = None
+        self._finishing = _thread.allocate_lock()
+        self._pipe = os.open(plan["pipe"], os.O_WRONLY)
+        with suppress(OSError):
+            low, self._pipe = self._pipe, fcntl.fcntl(self._pipe, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)
+            os.close(low)
+        self._pipe_path: str = plan["pipe"]
+        self._interpreter = _interpreter(plan)
+        self._pipe_stat = os.fstat(self._pipe)
+
+    def _enter(self, run: Run, **facts: object) -> None:
+        self._run = run
+        audit.watch("sys.excepthook", self._on_uncaught)
+        self._wrap_exits()
+        self._tell("started", pid=self._pid, interpreter=self._interpreter, **facts)
+        if of_a_request is None:
+            context.enter_process(run.root)
+
+    def _tell(self, event: str, **fields: object) -> None:
+        with context.live(), suppress(OSError):
+            data = json.dumps({"event": event, **fields}).encode() + b"\n"
+            if not self._holds_pipe():
+                self._pipe = os.open(self._pipe_path, os.O_WRONLY | os.O_NONBLOCK)
+                os.set_blocking(self._pipe, True)
+            while data:
+                data = data[_write(self._pipe, data) :]
+
+    def _holds_pipe(self) -> bool:
+        """A program may close descriptors that it did not open."""
+        try:
+            return os.path.samestat(os.fstat(self._pipe), self._pipe_stat)
+        except OSError:
+            return False
+
+    def _on_uncaught(self, _hook: object, _type: object, exception: BaseException, _traceback: object) -> None:
+        self._exception = exception
+
+    def _wrap_exits(self) -> None:
+        real_exit = os._exit
+
+        def _exit(status: int) -> None:
+            try:
+                self.finish(flush=False)
+            finally:
+                real_exit(status)
+
+        def wrap_exec(real: Callable[..., None]) -> Callable[..., None]:
+            def replace_process(path: Any, *args: Any, **kwargs: Any) -> None:
+                with context.live():  # `execvp` tries each folder of PATH in turn
+                    starts = isinstance(path, int) or (os.path.isfile(path) and os.access(path, os.X_OK))
+                if not starts:
+                    with context.live():
+                        os.stat(path)
+                    raise PermissionError(13, os.strerror(13), path)
+                if _getpid() == self._pid and not self._run.finished:
+                    self._run.uncaptured(f"the process replaces itself with {path}", "start it with `subprocess`")
+                    self.finish(flush=False)
+                native.unwatched(lambda: real(path, *args, **kwargs))
+
+            return replace_process
+
+        os._exit = _exit  # type: ignore[assignment]
+        os.execv, os.execve = wrap_exec(os.execv), wrap_exec(os.execve)  # type: ignore[assignment]
+
+    def finish(self, flush: bool = True) -> None:
+        """End the run and tell the launcher. Only the first call counts, and none in a forked child."""
+        if _getpid() != self._pid or not self._finishing.acquire(blocking=False):
+            return
+        if flush:
+            with suppress(Exception, Divergence):
+                sys.stdout.flush()
+        main = sys.modules.get("__main__")
+        if sys.argv[:1] == ["-m"] and getattr(main, "__spec__", None) is None and self._exception is None:
+            self._tell("trouble", message="the program did not start: Python found no such module")
+        self._tell("closed", **self._close(lifecycle.describe(self._exception)))
+
+    @abstractmethod
+    def _close(self, exception: dict[str, str] | None) -> dict[str, object]:
+        """Finish the run, and return what the launcher must know."""
+
+
+class _Recording(_Process):
+    def __init__(self, plan: dict[str, Any]) -> None:
+        super().__init__(plan)
+        if plan["earlier"]:
+            os.rename(plan["tape"], plan["earlier"])
+            say(f"replacing the tape {plan['name']}")
+        header = _header(plan) | {"hash_seed": plan["hash_seed"]}
+        self._recorder = lifecycle.start_recording(plan["tape"], plan["project"], header)
+        self._recorder.redactor.traces.tell = lambda told: self._tell("secrets", **told)
+        watch = native.Watch(self._recorder, plan["scratch"])
+        older.guard_process(self._recorder, self._inherited)
+        lifecycle.prepare(self._recorder)
+        watch.begin()
+        self._enter(self._recorder)
+
+    def _close(self, exception: dict[str, str] | None) -> dict[str, object]:
+        lifecycle.finish_recording(self._recorder, exception)
+        uncaptured = list(self._recorder.facts("uncaptured").values())
+        told = {name: getattr(self._recorder, name) for name in ("steps", "problem", "end")}
+        return told | {"uncaptured": uncaptured}
+
+
+class _Replay(_Process):
+    def __init__(self, plan: dict[str, Any], preloaded: "Preloaded | None" = None) -> None:
+        super().__init__(plan)
+        self._preloaded, self._learns = preloaded, plan.get("learn", False)
+        # Their numbers are kept for the descriptors that the recording inherited.
+        held = [os.open(os.devnull, os.O_RDONLY) for _ in range(_LOW_DESCRIPTORS)]
+        shadow = os.path.join(plan["scratch"], "shadow")
+        os.mkdir(shadow)
+        player, recording = lifecycle.start_replay(plan["tape"], plan["project"], shadow, plan["changes_wanted"])
+        self._player = player
+        if preloaded is not None and not preloaded.fits(player):
+            self._tell("unfit")
+            os._exit(0)
+        exit_code = recording.end.exit_code if recording.end and not player.imported else None
+        process_info.restore_timezone(recording.header)
+        if "each" in recording.header:
+            global of_a_request
+            of_a_request, self._is_trusted = self, plan.get("trusted", False)
+        for why in process_info.launch_changes(recording.header, player, plan["hash_seed"]):
+            player.edited(why)
+        player.on_divergence = self._on_divergence
+        if plan["fork"]:
+            lifecycle.write_replay(player, plan["fork"], _header(plan), plan["spare"])
+            player.redactor.traces.tell = lambda told: self._tell("secrets", **told)
+        player.pauses.tell = self._tell
+        for fd in held:
+            os.close(fd)
+        named = (*player.changes.live, *player.changes.allow)
+        may_write = any(what in ("file", "all") or what.startswith("tool:") for what in named)
+        older.guard_process(player, self._inherited, stay_real=may_write)
+        watch = native.Watch(player, plan["scratch"])
+        fences = self._seal(plan)
+        # The kernel's fence refuses `sendmsg`, which asyncio would use on its own socket pairs.
+        when_imported("asyncio.selector_events", lambda module: setattr(module, "_HAS_SENDMSG", False))
+        ended_by = player.facts("outcome").get("signal")
+        lifecycle.prepare(player)
+        if plan.get("break") is not None:
+            self._stops().plan(plan["break"], plan["carried"])
+        watch.begin()
+        if watch.is_watching and player.goes_live and "all" not in player.changes.live:
+            fences = dict.fromkeys(fences, "kernel")  # it asks the watcher about each call
+        unfenced.refuse_native_io(player, fences)
+        self._is_fenced = "hook" not in fences.values()
+        self._enter(player, seal=fences, exit_code=exit_code, signal=ended_by, report=player.report())
+
+    def replay_request(self) -> NoReturn:
+        """The process ends here and now, since an app's shutting down is on no tape."""
+        from dejarun._service.replaying import Replay
+
+        error: BaseException | None
+        try:
+            (replay := Replay(self._player, self._is_trusted)).run()
+            error = replay.error
+        except DejarunError as trouble:
+            self._tell("trouble", message=str(trouble))
+            os._exit(125)
+        except BaseException as raised:
+            error = raised
+        if error is not None and not isinstance(error, SystemExit):
+            with suppress(RuntimeError):
+                self._on_uncaught(None, None, error, None)
+                sys.__excepthook__(type(error), error, error.__traceback__)
+        self.finish()
+        os._exit(lifecycle.ending(error)[0])
+
+    def _stops(self) -> "Stops":
+        with context.live():
+            from dejarun._debugger.stops import Stops
+
+        return self._player.state(Stops)
+
+    def _seal(self, plan: dict[str, Any]) -> dict[str, str]:
+        def raise_fences() -> dict[str, str]:
+            return audit.seal_process(self._player, plan["scratch"], self._player.changes.may_write)
+
+        if plan.get("debugpy") is None:
+            return raise_fences()
+        lifecycle.prepare(self._player)
+        from dejarun._debugger import editors
+
+        return editors.serve(self._player, plan["debugpy"], raise_fences)
+
+    def _on_divergence(self, divergence: Divergence) -> None:
+        debugging = self._player.is_paused() or (sys.gettrace() is not None and "bdb" in sys.modules)
+        debugging |= "pydevd" in sys.modules
+        report = self._player.report()
+        if self._player.problem is not None:
+            self._tell("trouble", message=str(self._player.problem))
+        self._tell("diverged", report=report, text=str(divergence), debugging=debugging)
+        # From here on, tracebacks are only echoes of the divergence.
+        threading.excepthook = sys.unraisablehook = _ignore
+        if logging := sys.modules.get("logging"):
+            with context.live():
+                for name in ("asyncio", "concurrent.futures"):
+                    logging.getLogger(name).disabled = True
+        with context.live(), suppress(Exception):  # the launcher may have to kill us
+            sys.stdout.flush()
+
+    def _on_uncaught(self, _hook: object, _type: object, exception: BaseException, _traceback: object) -> None:
+        self._exception = exception
+        if self._player.on_step is not None:
+            self._stops().uncaught(exception)
+        if self._player.divergence is not None:
+            raise RuntimeError  # from an audit hook, this keeps the traceback from being printed
+
+    def _close(self, exception: dict[str, str] | None) -> dict[str, object]:
+        # The real exit code is not known until this process has gone, so the launcher compares it.
+        lifecycle.finish_replay(self._player, None, exception)
+        lost = self._player.journal and self._player.journal.problem
+        text = lifecycle.replay_summary(self._player, self._is_fenced)
+        closed = {"report": self._player.report(), "text": text, "lost": lost}
+        if self._learns:
+            from dejarun._launch.child import fork_server
+
+            closed["modules"] = fork_server.loaded()
+        if self._preloaded is not None:
+            if not self._preloaded.fits(self._player):
+                self._tell("unfit")
+            self._preloaded.spare_from_teardown()
+        return dict(closed)
+
+
+def _ignore(_: object) -> None:
+    pass

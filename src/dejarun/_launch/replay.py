@@ -1,0 +1,177 @@
+"""The launcher's side of a replay."""
+
+import os
+import signal
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+from dejarun import _settings
+from dejarun._errors import DIVERGED, DejarunError, say
+from dejarun._launch import commands, record, restarts, serving, start, vouching
+from dejarun._launch.supervise import shell_code
+from dejarun._session import lifecycle, process_info
+from dejarun._tape import store
+from dejarun._tape.header import read_header
+
+
+class Replayed(NamedTuple):
+    code: int  # what to exit with; negative for a signal
+    report: dict[str, Any]
+    text: str  # the same for people
+    tape: str | None = None  # what the replay was written to, if it was
+
+
+def replay(
+    tape: str,
+    command: list[str],
+    changes: dict[str, Any] | None = None,
+    output: str | None = None,
+    *,
+    break_: int | str | None = None,
+    debugpy: int | None = None,
+    launch: Callable[..., AbstractContextManager[start.Outcome]] = start.launch,
+) -> Replayed:
+    """Replay a tape with `command`, or with the recorded one if that is empty.
+
+    Args:
+        changes: The keywords of `requested.resolve`. A fork is written to `output`, or else to the store.
+        break_: The step at which the debugger opens, or "error".
+        debugpy: The port on which to wait for an editor.
+    """
+    project = _settings.find_project()
+    settings = _settings.load(project)
+    header = read_header(tape)
+    if variables := _set_by_command(tape, command):
+        changes = (changes or {}) | {"env": variables | (changes or {}).get("env", {})}
+    wanted = _resolved(tape, changes) if changes else {}
+    cwd = prepare = None
+    is_trusted = bool(command)
+    python_path: tuple[str, ...] = ()
+    may_be_a_wrapper = bool(command) and "each" not in header
+    if "each" in header:
+        command, cwd = serving.replay_command(header, project, command)
+    elif not command:
+        command, cwd, python_path, may_be_a_wrapper = vouching.start_of(header, project, settings)
+    if may_be_a_wrapper and not commands.check(command):
+        commands.check_wrapper(command)
+        prepare = _fence_for(command, wanted)
+    env, hidden = process_info.start_up_environment(header, start.caller_environment())
+    for name, value in wanted.get("env", {}).items():  # for what reads them outside Python, and for live children
+        env.pop(name, None)
+        env |= {} if value is None else {name: value}
+    if python_path:
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [*python_path, env.get("PYTHONPATH")]))
+    plan: dict[str, Any] = {
+        "mode": "replay",
+        "tape": os.path.abspath(tape),
+        "project": project,
+        "changes_wanted": wanted,
+        "fork": None,
+        "trusted": is_trusted,
+        **restarts.plan(tape, break_, debugpy),
+    }
+    is_fork = any(wanted.get(name) for name in ("steps", "tools", "defaults", "live", "allow", "new_run", "env"))
+    if output or is_fork:
+        run_id = store.new_id()
+        plan["fork"] = _place_for_fork(tape, output) if output else store.path_for(project, run_id)
+        plan["header"] = {"id": run_id, "command": command, **process_info.revision(project)}
+    with restarts.last_run(lambda plan: launch(command, plan, env, hidden, cwd, prepare), plan) as outcome:
+        start.require_start(outcome, command, "replayed")
+        replayed = judge(outcome, is_fork)
+        if plan["fork"] is None:
+            return replayed
+        if "closed" not in outcome.heard:
+            record.mend_after_a_kill(plan["fork"], settings, env, outcome)
+        if lost := outcome.heard.get("closed", {}).get("lost"):
+            return replayed._replace(text=f"{replayed.text}\nIts tape was lost: {lost}")
+        if replayed.report["verdict"] not in ("diverged", "stopped"):
+            record.append_end(plan["fork"], settings, env, shell_code(outcome.code), [])
+        if launch is start.launch:  # else it is a trial of a suite
+            record.remember_command(plan["fork"], project, outcome)
+            lifecycle.sign(plan["fork"], project, settings)
+        return replayed._replace(tape=plan["fork"], report=replayed.report | {"tape": plan["fork"]})
+
+
+def _resolved(tape: str, changes: dict[str, Any]) -> dict[str, Any]:
+    from dejarun._analysis import Tape
+    from dejarun._fork import validate
+
+    return validate.resolve(Tape(tape), **changes)._asdict()
+
+
+def _set_by_command(tape: str, command: list[str]) -> dict[str, str | None]:
+    """The taped variables that `env NAME=VALUE ...` changes. Keys and addresses are the caller's in any case."""
+    if not command or os.path.basename(command[0]) != "env":
+        return {}
+    from dejarun._fork import credentials, variables
+    from dejarun._tape.reader import read
+
+    given, taped = variables.given_to_env(command), read(tape).facts.get("env", {})
+    own = credentials.from_caller(taped, {name: value or "" for name, value in given.items()})
+    return {name: value for name, value in given.items() if taped.get(name, value) != value and name not in own}
+
+
+def _place_for_fork(parent: str, output: str) -> str:
+    if lifecycle.check_output(output):
+        if os.path.samefile(parent, output):
+            raise DejarunError(f"{output} is the tape that is being replayed. Give -o another file.")
+        say(f"replacing the tape {output}")
+    return os.path.realpath(output)
+
+
+def _fence_for(wrapper: list[str], wanted: dict[str, Any]) -> Callable[[str], None] | None:
+    """What seals a wrapper. Raises `DejarunError` if nothing can, and no flag lets it do its work again."""
+    from dejarun._seal import kernel
+
+    named = {*wanted.get("live", ()), *wanted.get("allow", ())}
+    if not named and kernel.can_enforce():
+        return _fence_wrapper
+    if commands.only_launches(wrapper) or not named.isdisjoint(("process", "all")):
+        return None
+    why = "a fork that goes live cannot seal it" if named else "the kernel here has no fence to seal it"
+    raise DejarunError(
+        f"{wrapper[0]} was not run, since {why}, and it would repeat whatever it does besides starting Python.\n"
+        "  Name the interpreter instead: dejarun replay TAPE -- python agent.py"
+    )
+
+
+def _fence_wrapper(scratch: str) -> None:
+    """A wrapper has no hook, so only the kernel can stop it from repeating its side effects."""
+    from dejarun._boundaries.files import older
+    from dejarun._seal import kernel
+
+    for fd in older.inherited():
+        older.disconnect(fd, scratch)
+    kernel.enforce(scratch)
+
+
+def judge(outcome: start.Outcome, is_fork: bool) -> Replayed:
+    started, closed = outcome.heard["started"], outcome.heard.get("closed")
+    if "quit" in outcome.heard and "diverged" not in outcome.heard:
+        report = outcome.heard["quit"]["report"] | {"verdict": "stopped", "seal": started["seal"]}
+        return Replayed(1, report, "the debugger was quit, so the rest of the tape was not replayed")
+    last = closed or outcome.heard.get("diverged") or started
+    report, text = last["report"] | {"seal": started["seal"]}, last.get("text", "")
+    if report["verdict"] != "diverged" and (why := _ending_differs(outcome, is_fork)):
+        report |= {"verdict": "diverged", "divergence": {"step": None, "site": None, "message": why}}
+        text = f"Replay diverged at its end: {why}" + ("" if is_fork else "\n\nNothing was called live.")
+    if "hook" in started["seal"].values() and report["verdict"] == "diverged":
+        text = text.replace("Nothing was called live.", f"Python code called nothing live. {lifecycle.UNFENCED}")
+    interrupted = -outcome.code in outcome.signals
+    return Replayed(DIVERGED if report["verdict"] == "diverged" and not interrupted else outcome.code, report, text)
+
+
+def _ending_differs(outcome: start.Outcome, is_fork: bool) -> str | None:
+    """What only the launcher can see."""
+    recorded, code = outcome.heard["started"]["exit_code"], shell_code(outcome.code)
+    if outcome.others:
+        return f"the command started a second Python, which is not on the tape and was not run: {outcome.others[0]}"
+    if "closed" not in outcome.heard:
+        how = f"was killed ({signal.strsignal(-outcome.code)})" if outcome.code < 0 else f"exited with {code}"
+        name = outcome.heard["started"]["signal"]
+        cause = f". The tape is incomplete: its recording was cut short by {name}" if name else ""
+        return f"the program {how} before the replay was over{cause}"
+    if code != recorded and recorded is not None and not is_fork:
+        return f"the program exited with {code}, and the recording with {recorded}"
+    return None

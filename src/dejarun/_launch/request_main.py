@@ -1,8 +1,0 @@
-"""The script that a request's replay starts, in place of the server."""
-
-from dejarun._launch import inside
-
-if __name__ == "__main__":
-    if inside.of_a_request is None:
-        raise SystemExit("dejarun: this script is started by `dejarun replay TAPE`.")
-    inside.of_a_request.replay_request()

@@ -1,0 +1,1 @@
+"""Ways to replace the functions of a library, as soon as it is imported."""

@@ -1,0 +1,1 @@
+"""Stops a replay from reaching the world by a way that no boundary covers."""

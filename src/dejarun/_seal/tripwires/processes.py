@@ -1,0 +1,75 @@
+"""Shows the seal the ways to act on a process by its id that raise no audit event."""
+
+from __future__ import annotations
+
+import os
+from types import ModuleType
+from typing import Any
+
+from dejarun._boundaries.ambient.identity import real_id
+from dejarun._patching.patch import replace, wrap
+from dejarun._seal import audit
+
+_OF_PSUTIL = {"nice_set": "priority", "ionice_set": "priority", "cpu_affinity_set": "processors"}
+
+
+def install(module: ModuleType) -> None:
+    match module.__name__:
+        case "os":
+            _patch_priority()
+            _patch_setter(os, "sched_setaffinity", "processors")
+            _patch_setter(os, "sched_setscheduler", "priority")
+            _patch_setter(os, "sched_setparam", "priority")
+        case "resource":
+            _patch_setter(module, "prlimit", "limits", asks_with=1)
+        case "signal" if hasattr(module, "pidfd_send_signal"):
+            _patch_pidfd(module)
+        case "psutil":
+            for name, what in _OF_PSUTIL.items():
+                _patch_psutil(getattr(getattr(module, "_psplatform", None), "Process", None), name, what)
+
+
+def _patch_priority() -> None:
+    real = os.setpriority
+
+    def setpriority(which: int, who: int, priority: int) -> None:
+        if which == os.PRIO_PROCESS:
+            who = real_id(who)
+        audit.changing_process(who if which == os.PRIO_PROCESS else -1, "priority")
+        real(which, who, priority)
+
+    replace(os, "setpriority", setpriority)
+
+
+def _patch_setter(module: ModuleType, name: str, what: str, asks_with: int = 0) -> None:
+    """With no more than `asks_with` arguments after the id, the function changes nothing."""
+    if (real := getattr(module, name, None)) is None:
+        return
+
+    def setter(pid: int, /, *args: Any) -> Any:
+        pid = real_id(pid)
+        if any(arg is not None for arg in args[asks_with:]):
+            audit.changing_process(pid, what)
+        return real(pid, *args)
+
+    replace(module, name, setter)
+
+
+def _patch_pidfd(module: ModuleType) -> None:
+    real = module.pidfd_send_signal
+
+    def send(pidfd: int, signalnum: int, /, *args: Any) -> None:
+        audit.signalling(signalnum)
+        real(pidfd, signalnum, *args)
+
+    replace(module, "pidfd_send_signal", send)
+
+
+def _patch_psutil(cls: Any, name: str, what: str) -> None:
+    if (real := getattr(cls, name, None)) is None:
+        return
+
+    @wrap(cls, name)
+    def _(self: Any, *args: Any, **kwargs: Any) -> Any:
+        audit.changing_process(pid := real_id(self.pid), what)
+        return real(self if pid == self.pid else cls(pid), *args, **kwargs)

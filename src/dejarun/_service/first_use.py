@@ -1,0 +1,121 @@
+"""What only the first request of a process would do. As set-up it is on every tape, and no replay must use it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from types import FunctionType, ModuleType
+from typing import Any
+
+from dejarun._boundaries.files.imports import is_generated
+from dejarun._engine import context, startup
+from dejarun._patching.import_hook import when_imported
+from dejarun._patching.patch import wrap
+
+# Functions that keep what they find in a global of their own.
+_REMEMBERING = {
+    "platform": ("uname", "platform", "processor", "libc_ver", "freedesktop_os_release", "architecture"),
+    "mimetypes": ("init",),
+    "tempfile": ("_get_default_tempdir",),
+    "uuid": ("getnode",),
+}
+_TAKES_ANY = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+_IS_LAZY = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+def install() -> None:
+    _patch_imports()
+    _patch_caches()
+    for name, functions in _REMEMBERING.items():
+        when_imported(name, functools.partial(_patch_remembering, functions))
+
+
+def _is_wanted() -> bool:
+    lane = context.here()
+    return not context.LIVE.get() if lane is None else lane.run.unfinished is not None
+
+
+def _patch_imports() -> None:
+    bootstrap = sys.modules["_frozen_importlib"]
+    load = bootstrap._load_unlocked
+
+    def _load_unlocked(spec: Any) -> Any:
+        if _is_wanted() and not (spec.origin and is_generated(spec.origin)):
+            with startup.setting_up():
+                module = load(spec)
+        else:
+            module = load(spec)
+        if spec.name.endswith("._base_client"):
+            _patch_platform_probe(module)
+        return module
+
+    bootstrap._load_unlocked = _load_unlocked  # type: ignore[attr-defined]
+    for name, module in list(sys.modules.items()):
+        if name.endswith("._base_client"):
+            _patch_platform_probe(module)
+
+
+def _patch_platform_probe(module: ModuleType) -> None:
+    """The async clients of OpenAI, Anthropic and their kin ask for the platform in a thread, on their first call."""
+    probe, asyncify = getattr(module, "get_platform", None), getattr(module, "asyncify", None)
+    if probe is not None and asyncify is not None:
+
+        async def at_once() -> Any:
+            with startup.setting_up(once=f"{module.__name__} platform"):
+                return probe()
+
+        vars(module)["asyncify"] = lambda function, **more: at_once if function is probe else asyncify(function, **more)
+
+
+def _patch_remembering(names: tuple[str, ...], module: ModuleType) -> None:
+    for name in names:
+        _patch_first_call(module, name)
+
+
+def _patch_first_call(module: ModuleType, name: str) -> None:
+    real = getattr(module, name)
+
+    @wrap(module, name)
+    def _(*args: Any, **kwargs: Any) -> Any:
+        if not _is_wanted():
+            return real(*args, **kwargs)
+        with startup.setting_up(once=f"{module.__name__}.{name}{args}{kwargs}"):
+            return real(*args, **kwargs)
+
+
+def _patch_caches() -> None:
+    """A cached function without parameters cannot hold one request's data, so its first result is everyone's."""
+    real = functools.lru_cache
+
+    def cached(decorate: Callable[..., Any], function: Any) -> Any:
+        if not _takes_nothing(function):
+            return decorate(function)
+        is_first = [True]
+
+        @functools.wraps(function)
+        def fill() -> Any:
+            if not (is_first and _is_wanted()):
+                return function()
+            with startup.setting_up():
+                result = function()
+            is_first.clear()
+            return result
+
+        wrapper = decorate(fill)
+        wrapper.__wrapped__ = function
+        return wrapper
+
+    @wrap(functools, "lru_cache")
+    def _(maxsize: Any = 128, typed: bool = False) -> Any:
+        if callable(maxsize):
+            return cached(real(128, typed), maxsize)
+        return real(maxsize, typed) if maxsize == 0 else functools.partial(cached, real(maxsize, typed))
+
+
+def _takes_nothing(function: Any) -> bool:
+    if type(function) is not FunctionType or "<locals>" in function.__qualname__:
+        return False
+    code = function.__code__
+    return not (code.co_argcount or code.co_kwonlyargcount or code.co_flags & (_TAKES_ANY | _IS_LAZY))

@@ -1,0 +1,1 @@
+"""Starts and finishes runs, for the launcher, the blocks and services alike."""

@@ -1,0 +1,336 @@
+"""Starts and finishes a run. The launcher's hook and the `record` and `replay` blocks share this."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from dejarun import __version__, _settings
+from dejarun._engine import context
+from dejarun._engine.paths import Paths
+from dejarun._engine.run import RULES
+from dejarun._errors import DejarunError, Divergence, TapeError, say
+from dejarun._session import process_info
+from dejarun._tape.records import GENERATED, OWN_SECRETS, TOOLS, WRITING_TOOLS
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+
+    from dejarun._engine.record.recorder import Recorder
+    from dejarun._engine.replay.player import Player
+    from dejarun._engine.run import Run
+    from dejarun._redaction.redactor import Redactor
+    from dejarun._tape.reader import Recording
+
+UNFENCED = "The kernel has no fence here, so what native code did is not known."
+_preparing = _thread.allocate_lock()  # a second thread's block must not start among half the patches
+
+
+def make_scratch() -> str:
+    """A new private folder. `tempfile` is slow to import, and would remember what it found for the program."""
+    for parent in filter(None, (os.environ.get("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm")):
+        folder = os.path.join(os.path.realpath(parent), f"dejarun-{os.urandom(8).hex()}")
+        with suppress(OSError):
+            os.mkdir(folder, 0o700)
+            return folder
+    raise DejarunError("cannot make a temporary folder. Set TMPDIR to one that can be written.")
+
+
+def remove_scratch(folder: str) -> None:
+    """Remove a folder, whatever modes the program gave to what is in it. Links are not followed."""
+    with suppress(OSError):
+        os.chmod(folder, 0o700)
+        with os.scandir(folder) as entries:
+            for entry in list(entries):
+                if entry.is_dir(follow_symlinks=False):
+                    remove_scratch(entry.path)
+                else:
+                    os.unlink(entry.path)
+        os.rmdir(folder)
+
+
+def check_writable(path: str, what: str) -> None:
+    folder = os.path.dirname(os.path.realpath(path))
+    if os.path.isdir(path) or path.endswith(os.sep):
+        raise DejarunError(f"cannot write {what} to {path}: it is a folder")
+    if not os.path.exists(path) and not os.path.isdir(folder):
+        raise DejarunError(f"cannot write {what} to {path}: there is no folder {folder}")
+    if not os.access(path if os.path.exists(path) else folder, os.W_OK):
+        raise DejarunError(f"cannot write {what} to {path}: permission denied")
+
+
+def is_tape(path: str) -> bool:
+    """Whether a file begins as a tape does, damaged or not."""
+    from dejarun._tape.framing import MAGIC
+
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(MAGIC)) == MAGIC
+
+
+def check_report(path: str, flag: str) -> None:
+    check_writable(path, "the report")
+    if is_tape(path):
+        raise DejarunError(f"{path} is a tape, and the report would destroy it. Give {flag} another file.")
+
+
+def check_output(path: str) -> bool:
+    """Refuse a place where a tape cannot or must not go. Returns whether a tape is there already."""
+    check_writable(path, "the tape")
+    if is_tape(path):
+        from dejarun._tape.writer import is_being_written
+
+        return not is_being_written(path)  # that one is not going to be replaced
+    if os.path.isfile(path) and os.path.getsize(path):
+        raise DejarunError(f"{path} exists and is not a tape. Remove it, or choose another name.")
+    return False
+
+
+def new_redactor(settings: _settings.Settings, environment: Mapping[str, str] = os.environ) -> Redactor:
+    from dejarun._redaction.redactor import Redactor
+
+    redactor = Redactor(settings)
+    redactor.learn_environment(environment)
+    return redactor
+
+
+class _LaterRedactor:
+    """Stands for a redactor until one is needed. A replay that meets only what is on its tape may need none."""
+
+    def __init__(self, settings: _settings.Settings) -> None:
+        self._settings, self._environment = settings, dict(os.environ)
+
+    def __getattr__(self, name: str) -> Any:
+        if (real := vars(self).get("_real")) is None:
+            with context.live():
+                real = vars(self).setdefault("_real", new_redactor(self._settings, self._environment))
+        return getattr(real, name)
+
+
+def now() -> str:
+    seconds, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{microseconds:06}Z"
+
+
+def new_header(paths: Paths, fields: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "rules": RULES,
+        "dejarun": __version__,
+        "started": now(),
+        "project": paths.project,
+        "cwd": paths.portable(os.getcwd()),
+        "parent": None,
+        **process_info.describe(),
+        **fields,
+    }
+
+
+def start_recording(
+    path: str, project: str, fields: dict[str, Any], beside: Run | None = None, spare: str | None = None
+) -> Recorder:
+    """Create a tape. `fields` has the header's `id`, `command`, `labels`, `hash_seed`, `commit` and `dirty`."""
+    from dejarun._engine.record.recorder import Recorder
+    from dejarun._tape.writer import Writer
+
+    settings, paths = _settings.load(project), Paths(project)
+    redactor = new_redactor(settings) if beside is None else beside.redactor
+    header = new_header(paths, fields)
+    writer = problem = None
+    try:
+        writer = Writer.create(path, header, redactor)
+        writer.spare = spare
+    except OSError as error:
+        problem = f"cannot write the tape to {path}: {error.strerror or error}"
+        if beside is not None:  # a fork is run for its tape alone
+            raise DejarunError(problem) from error
+    recorder = Recorder(writer, paths, settings, redactor)
+    recorder.id, recorder.problem = header["id"], problem
+    recorder.is_sealed = spare is not None
+    return recorder
+
+
+def start_replay(path: str, project: str, shadow: str, changes: dict[str, Any]) -> tuple[Player, Recording]:
+    """`changes` has the fields of `Changes`."""
+    from dejarun._engine.changes import Changes
+    from dejarun._engine.replay.player import Player
+    from dejarun._tape.reader import read
+
+    recording, settings = read(path, spill=shadow), _settings.load(project)
+    header = recording.header
+    if header.get("rules") not in range(1, RULES + 1):
+        raise TapeError(f"{path} was recorded under rules that this dejarun does not know. Upgrade dejarun.")
+    then, python = (value if isinstance(value := header.get(key), str) else None for key in ("project", "executable"))
+    wanted = Changes(**changes)
+    kind: type[Player] = Player
+    if wanted.is_fork:
+        from dejarun._fork.policy import Fork
+
+        kind = Fork
+    redactor: Any = new_redactor(settings) if wanted.is_fork else _LaterRedactor(settings)
+    if stand_ins := recording.facts.get(GENERATED):
+        redactor.learn_stand_ins(stand_ins)
+    player = kind(recording, Paths(project, then, python), settings, redactor, shadow, wanted)
+    if own := recording.facts.get(OWN_SECRETS):
+        from dejarun._engine import own_secrets
+
+        with context.live():
+            own_secrets.learn(player, own)
+    for why in process_info.software_changes(header, recording.facts.get("package", {})):
+        player.edited(why)
+    return player, recording
+
+
+def write_replay(player: Player, path: str, fields: dict[str, Any], spare: str | None = None) -> None:
+    """Have a replay written as a tape, with the surroundings of its parent, in which it runs."""
+    parent = player.recording.header
+    inherited: dict[str, Any] = {
+        key: parent[key]
+        for key in ("rules", "hash_seed", "timezone", "timezone_rule", "locale", "each")
+        if key in parent
+    }
+    header = {"labels": parent.get("labels", {}), **inherited, **fields, "parent": parent.get("id")}
+    header["changes"] = {name: value for name, value in player.changes._asdict().items() if value}
+    player.write_to(journal := start_recording(path, player.paths.project, header, player, spare))
+    for table in (GENERATED, OWN_SECRETS):
+        for key, value in player.recording.facts.get(table, {}).items():
+            journal.declare(table, key, value)
+
+
+def note_writing_tools(player: Player) -> None:
+    """Tell a replay's tape what its parent's derived tool steps wrote. This imports the code that reads tapes."""
+    facts = player.recording.facts
+    if player.imported or all(is_found is True for is_found in facts.get(TOOLS, {}).values()):
+        return
+    with context.live():
+        from dejarun._analysis.declined import writing_tools
+
+        for name, known in (writing_tools(player.tape.steps) | facts.get(WRITING_TOOLS, {})).items():
+            player.declare(WRITING_TOOLS, name, known)
+
+
+def prepare(run: Run) -> None:
+    """Put the boundaries and the seal's hook in place. They stay, and do nothing outside a run."""
+    from dejarun._boundaries import registry
+    from dejarun._seal import audit
+
+    with _preparing:
+        registry.install()
+        audit.install()
+        if run.settings.boundaries or run.settings.tools:
+            from dejarun._boundaries.functions import from_settings
+
+            from_settings.watch(run)
+    registry.check(run)
+
+
+def describe(exception: BaseException | None) -> dict[str, str] | None:
+    """An uncaught exception, as the tape holds it."""
+    if exception is None:
+        return None
+    from dejarun._values.values import dump_error
+
+    with context.live():
+        dumped = dump_error(exception)
+    return {"type": dumped["type"], "message": dumped["message"]}
+
+
+def signing_key(project: str, settings: _settings.Settings) -> Any:
+    """The key of the `sign_key` setting, or None. Raises `DejarunError` if it cannot be used."""
+    if not settings.sign_key:
+        return None
+    from dejarun._tape import signing
+
+    return signing.load_key(os.path.join(project, os.path.expanduser(settings.sign_key)), private=True)
+
+
+def sign(path: str, project: str, settings: _settings.Settings, warn: Callable[[str], object] = say) -> None:
+    """Sign a tape that has just closed, if the settings ask for that. A failure leaves it unsigned."""
+    if settings.sign_key and os.path.isfile(path):
+        from dejarun._tape import signing
+
+        try:
+            signing.sign(path, signing_key(project, settings))
+        except (DejarunError, OSError) as error:
+            warn(f"a tape is not signed: {getattr(error, 'strerror', None) or error}")
+
+
+def ending(error: BaseException | None) -> tuple[int, dict[str, str] | None]:
+    """The exit code and exception that the end of a block or a request stands for."""
+    if isinstance(error, SystemExit):
+        return (error.code & 0xFF if isinstance(error.code, int) else int(error.code is not None)), None
+    return int(error is not None), describe(error)
+
+
+def is_switched_off() -> bool:
+    return os.environ.get("DEJARUN_OFF", "").lower() not in ("", "0", "false", "no")
+
+
+def finish_recording(recorder: Recorder, exception: dict[str, str] | None, exit_code: int | None = None) -> None:
+    """Close the tape. Without `exit_code`, its end record is left to the launcher."""
+    try:
+        with context.live():
+            packages = process_info.imported_packages()
+        for name, version in packages.items():
+            recorder.declare("package", name, version)
+        if exception is not None:
+            recorder.declare("outcome", "exception", exception)
+    except Exception as error:
+        recorder.lose(error)
+    recorder.finish(exit_code)
+    for note in list(recorder.redactor.traces.notes):
+        recorder.warn(note)
+
+
+def finish_replay(player: Player, exit_code: int | None, exception: dict[str, str] | None) -> None:
+    """Afterwards `player.divergence` is final."""
+    with suppress(Divergence):
+        player.finish()
+    with suppress(Divergence), context.live():
+        player.ended(exit_code, exception)
+    if player.journal is not None:  # one that was stopped has no end, and so is incomplete
+        if player.divergence is not None:
+            player.journal.declare("outcome", "divergence", {"message": str(player.divergence)})
+        note_writing_tools(player)
+        finish_recording(player.journal, exception, None if player.divergence else exit_code)
+
+
+def uncaptured_summary(uncaptured: list[dict[str, Any]]) -> str:
+    from dejarun._engine import culprits
+
+    return "\n".join(["Not captured, so a replay may stop there:", *culprits.summary(uncaptured)])
+
+
+def recording_summary(name: str, steps: int, problem: str | None, uncaptured: list[dict[str, Any]]) -> str:
+    if problem:
+        return f"the tape {name} was lost: {problem}\n  The program itself was not disturbed."
+    summary = f"recorded {steps} step{'s' * (steps != 1)} to {name}"
+    return f"{summary}\n{uncaptured_summary(uncaptured)}" if uncaptured else summary
+
+
+def replay_summary(player: Player, is_fenced: bool = True) -> str:
+    text = _replay_summary(player)
+    if is_fenced or player.divergence is not None or "all" in player.changes.live:
+        return text
+    first, *rest = text.split("\n")
+    first = first.replace("nothing was called live", "Python code called nothing live")
+    first = first.replace("Nothing was called live", "Python code called nothing live")
+    return "\n".join([f"{first.rstrip('.')}. {UNFENCED}", *rest])
+
+
+def _replay_summary(player: Player) -> str:
+    if player.divergence is not None:
+        return str(player.divergence)
+    drift = player.report()["drift"]
+    if not drift and not player.changes.is_fork:
+        swapped = "" if player.order.is_recorded else ", which has no steps that could finish in another order"
+        return f"reproduced the recording{swapped}; nothing was called live"
+    lines = [f"\n  {'step ' + str(each['step']) + ': ' if each['step'] else ''}{each['message']}" for each in drift]
+    if player.changes.is_fork:
+        from dejarun._engine.replay.messages import live_summary
+
+        return f"the fork ran to its end. {live_summary(player.live_calls())}{''.join(lines)}"
+    return f"replayed to the end, with drift; nothing was called live{''.join(lines)}"

@@ -1,0 +1,186 @@
+"""What a process starts with, and no boundary can supply: interpreter, packages, time zone, locale, hash seed.
+
+All that comes from a tape is checked here before it reaches the environment.
+"""
+
+from __future__ import annotations
+
+import _locale
+import os
+import re
+import sys
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from dejarun._errors import TapeError
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from dejarun._engine.run import Run
+
+_ZONE_FOLDERS = ("/usr/share/zoneinfo", "/usr/lib/zoneinfo", "/usr/share/lib/zoneinfo", "/etc/zoneinfo")
+_ZONE_NAME = r"[\w+-]+(/[\w+-]+)*"
+_ZONE_RULE = r"[A-Za-z<][\w<>+:-]*(,[\w.]+(/[\d:+-]+)?){0,2}"  # as POSIX writes it: CET-1CEST,M3.5.0,M10.5.0/3
+_LOCALE_VARIABLE = r"LANG|LC_[A-Z]+"
+_WORD = r"(\w[\w.@-]{0,63})?"
+_OURS = ("dejarun", "msgpack", "pathspec", "zstandard")
+
+
+def revision(project: str) -> dict[str, Any]:
+    """The project's commit, and whether tracked files differ from it. Both are None without git."""
+    folder = project
+    while not os.path.exists(os.path.join(folder, ".git")):
+        folder, previous = os.path.dirname(folder), folder
+        if folder == previous:
+            return {"commit": None, "dirty": None}
+    import subprocess
+
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=no"]
+    lines: list[bytes] = []
+    with suppress(OSError, subprocess.SubprocessError):
+        done = subprocess.run(command, cwd=project, stdin=subprocess.DEVNULL, capture_output=True, timeout=5)
+        lines = done.stdout.splitlines()
+    commit = next((line[13:].decode() for line in lines if re.fullmatch(rb"# branch\.oid \w+", line)), None)
+    return {"commit": commit, "dirty": any(not line.startswith(b"#") for line in lines) if commit else None}
+
+
+def describe() -> dict[str, Any]:
+    """This process, as fields of a header."""
+    zone, rule = _timezone()
+    return {
+        "argv": sys.orig_argv,
+        "python": _python(),
+        "executable": sys.executable,
+        "timezone": zone,
+        "timezone_rule": rule,
+        "locale": _locale_now(),
+        "host": os.uname().nodename,
+        "user": os.environ.get("USER") or os.environ.get("LOGNAME") or str(os.getuid()),
+    }
+
+
+def _python() -> str:
+    return sys.version.split()[0]
+
+
+def _timezone() -> tuple[str, str | None]:
+    """The zone's name, and its present rule for a machine that does not know the name."""
+    zone = os.environ.get("TZ", "/etc/localtime").removeprefix(":") or "UTC"
+    rule = None
+    for path in [os.path.join(folder, zone) for folder in _ZONE_FOLDERS]:
+        with suppress(OSError, IndexError), open(path, "rb") as file:
+            rule = file.read(1 << 20).rsplit(b"\n", 2)[-2].decode("ascii", "replace")
+            break
+    if os.path.isabs(zone):
+        zone = os.path.realpath(zone).partition("/zoneinfo/")[2] or rule or "UTC"
+    return zone, rule
+
+
+def restore_timezone(header: dict[str, Any]) -> None:
+    """Give the C library the recorded zone. `os.environ` does not show it."""
+    zone, rule = header.get("timezone"), header.get("timezone_rule")
+    if zone is None:
+        return
+    known = _fits(zone, _ZONE_NAME) and any(os.path.isfile(os.path.join(folder, zone)) for folder in _ZONE_FOLDERS)
+    if not known and not _fits(zone := rule or zone, f"{_ZONE_RULE}|{_ZONE_NAME}"):
+        raise TapeError(f"the tape's time zone is not valid: {zone!r}")
+    os.putenv("TZ", zone)
+    time.tzset()
+
+
+def _locale_now() -> dict[str, Any]:
+    return {
+        "variables": {name: value for name, value in os.environ.items() if re.fullmatch(_LOCALE_VARIABLE, name)},
+        "utf8_mode": bool(sys.flags.utf8_mode),
+        "encoding": _locale.getencoding(),
+        "stdio": os.environ.get("PYTHONIOENCODING") or None,
+    }
+
+
+def _fits(value: object, pattern: str) -> bool:
+    return isinstance(value, str) and re.fullmatch(pattern, value, re.ASCII) is not None
+
+
+def start_up_environment(header: dict[str, Any], env: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """`env` with the recorded locale, and the variables that start an interpreter as the recorded one started."""
+    hidden = {}
+    if (seed := header.get("hash_seed")) is not None:
+        if not _fits(str(seed), r"\d{1,10}") or int(seed) >= 2**32:
+            raise TapeError(f"the tape's hash seed is not valid: {seed!r}")
+        hidden["PYTHONHASHSEED"] = str(seed)
+    locale = header.get("locale")
+    if isinstance(locale, dict) and isinstance(variables := locale.get("variables"), dict):
+        env = {name: value for name, value in env.items() if not _fits(name, _LOCALE_VARIABLE)}
+        # A locale's name may be a path, from which the C library would load it. Those are left out.
+        env |= {
+            name: value for name, value in variables.items() if _fits(name, _LOCALE_VARIABLE) and _fits(value, _WORD)
+        }
+        hidden["PYTHONUTF8"] = "1" if locale.get("utf8_mode") else "0"
+        hidden["PYTHONIOENCODING"] = locale["stdio"] if _fits(locale.get("stdio"), f"{_WORD}(:{_WORD})?") else ""
+    return env, hidden
+
+
+def launch_changes(header: dict[str, Any], run: Run, hash_seed: str | None) -> Iterator[str]:
+    """How this command differs from the recorded one."""
+    from dejarun._redaction.redactor import neutral
+
+    def comparable(argv: list[Any]) -> list[str]:
+        return [os.path.normpath(run.paths.neutral(neutral(run.paths.portable(str(word))))) for word in argv[1:]]
+
+    recorded = header.get("argv") or header.get("command") or []
+    may_differ = "each" not in header and sys.orig_argv[1:] != recorded[1:]
+    if may_differ and comparable(run.redactor.data(sys.orig_argv)) != comparable(recorded):
+        yield "the command is not the recorded one"
+    if str(header.get("hash_seed")) != str(hash_seed):
+        yield "the hash seed is not the recorded one, so sets may be in another order"
+    locale = header.get("locale")
+    if isinstance(locale, dict) and locale.get("encoding") != _locale.getencoding():
+        yield f"the locale's encoding was {locale.get('encoding')}, and is now {_locale.getencoding()}"
+
+
+def software_changes(header: dict[str, Any], packages: dict[str, Any]) -> Iterator[str]:
+    """How the interpreter and the recorded packages differ from those installed now."""
+    if header.get("python") != _python():
+        yield f"Python was {header.get('python')}, and is now {_python()}"
+    installed = _installed()
+    for name, version in packages.items():
+        if (now := installed[name][0] if name in installed else "not installed") != version:
+            yield f"{name} was {version}, and is now {now}"
+
+
+def _installed() -> dict[str, tuple[str, str]]:
+    """Each distribution's version and metadata folder, from folder names alone: `importlib.metadata` is slow."""
+    found: dict[str, tuple[str, str]] = {}
+    for folder in sys.path:
+        if isinstance(folder, str) and folder.endswith(("site-packages", "dist-packages")):
+            with suppress(OSError):
+                for entry in os.listdir(folder):
+                    if entry.endswith(".dist-info"):
+                        name, _, version = entry.removesuffix(".dist-info").rpartition("-")
+                        name = name.lower().replace("_", "-").replace(".", "-")
+                        found.setdefault(name, (version, os.path.join(folder, entry)))
+    return found
+
+
+def imported_packages() -> dict[str, str]:
+    """The versions of the distributions that have a module loaded."""
+    installed, modules = _installed(), sys.modules.copy()
+    lower = {name.lower().replace(".", "-").replace("_", "-") for name in modules}
+    found = installed.keys() & lower
+    # A module that is not named after its distribution, as `yaml` is not, is looked for in the lists of files.
+    strays = [
+        f"\n{name}{ending}".encode()
+        for name in modules
+        if name.isidentifier() and name[0] != "_" and name not in sys.stdlib_module_names
+        if name.lower().replace("_", "-") not in installed
+        if "-packages" in str(getattr(modules[name], "__dict__", {}).get("__file__"))
+        for ending in ("/__init__.py,", ".py,")
+    ]
+    for name in installed.keys() - found if strays else ():
+        with suppress(OSError), open(os.path.join(installed[name][1], "RECORD"), "rb") as file:
+            files = b"\n" + file.read()
+            if any(stray in files for stray in strays):
+                found.add(name)
+    return {name: installed[name][0] for name in sorted(found) if name not in _OURS}

@@ -1,0 +1,65 @@
+"""Opens a tape and reads its header, which is all that a launcher or a listing needs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import BufferedReader, FileIO
+from stat import S_ISDIR
+from typing import BinaryIO
+
+from dejarun._errors import TapeError
+from dejarun._tape import framing, wire
+from dejarun._values import Data
+
+_stat = os.stat
+
+
+def read_header(path: str | os.PathLike[str]) -> dict[str, Data]:
+    """The header alone. Damage after it goes unnoticed.
+
+    Raises:
+        TapeError: The tape is missing, foreign, too new or damaged.
+    """
+    path = os.fspath(path)
+    with opened(path) as file:
+        return header_of(path, framing.first(path, framing.scan(path, file.read)))
+
+
+def holds_no_run(path: str) -> bool:
+    """Whether a file is empty, or ends inside a tape's header, as one does that met a full disk."""
+    with suppress(TapeError), opened(path) as file:
+        if framing.MAGIC.startswith(file.read(len(framing.MAGIC) + 1)):
+            return True
+        file.seek(0)
+        return next(framing.scan(path, file.read), None) is None
+    return False
+
+
+@contextmanager
+def opened(path: str) -> Iterator[BinaryIO]:
+    try:
+        if S_ISDIR(_stat(path).st_mode):
+            raise TapeError(f"{path} is a folder, not a tape. Name one of the .tape files in it.")
+        with BufferedReader(FileIO(path)) as file:
+            yield file
+    except FileNotFoundError:
+        raise TapeError(f"No tape at {path}: the file does not exist. Check the path, or use `last`.") from None
+    except OSError as error:
+        raise TapeError(f"Cannot read the tape {path}: {error.strerror}. Check its path and permissions.") from None
+
+
+def header_of(path: str, frame: framing.Frame) -> dict[str, Data]:
+    try:
+        header = wire.unpack(frame.payload)
+    except (ValueError, TypeError):
+        header = None
+    if not isinstance(header, dict) or not all(type(header.get(key)) is int for key in ("format", "min_reader")):
+        raise framing.damaged(path, frame.start, "its header is malformed")
+    if header["min_reader"] > framing.FORMAT:
+        raise TapeError(
+            f"{path} is in tape format {header['format']}, which is newer than this dejarun reads "
+            f"(format {framing.FORMAT}). Upgrade dejarun."
+        )
+    return header

@@ -1,0 +1,106 @@
+"""Python objects as `Data`, and back, without pickle.
+
+What is not plain data becomes a dict whose key `$` names its form. Loading imports nothing that a tape names and runs
+no constructor of a class that it names: the type is found among those already loaded, and its state is set directly.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from dejarun._values import Data
+
+Refs = dict[str, object] | None
+TAG = "$"
+SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+
+
+class Unstorable(Exception):
+    """An object cannot be put on a tape: it is a function, an open resource, or has state that Python cannot see."""
+
+
+class Unloadable(Exception):
+    """A stored object cannot be rebuilt: its type is not loaded, has changed, or is not safe to build."""
+
+
+class StandIn:
+    """What a replayed exception holds in place of an attribute that could not be stored."""
+
+    __slots__ = ("_repr", "_str")
+
+    def __init__(self, as_repr: str, as_str: str) -> None:
+        self._repr = as_repr
+        self._str = as_str
+
+    def __repr__(self) -> str:
+        return self._repr
+
+    def __str__(self) -> str:
+        return self._str
+
+
+def dump(obj: Any, refs: Refs = None) -> Data:
+    """A snapshot of `obj`. The objects in `refs` are stored by name.
+
+    Raises:
+        Unstorable: Some part of it cannot be stored.
+    """
+    if type(obj) in SCALARS:
+        return obj
+    try:
+        return dumping.Dumper(refs).dump(obj)
+    except Unstorable:
+        raise
+    except Exception as error:
+        raise Unstorable(f"a {type(obj).__qualname__} cannot be stored: {error!r}") from error
+
+
+def load(data: Data, refs: Refs = None) -> Any:
+    """Rebuild what `dump` stored.
+
+    Raises:
+        Unloadable: Some part of it cannot be rebuilt.
+    """
+    if type(data) in SCALARS:
+        return data
+    try:
+        return loading.Loader(refs).load(data)
+    except Unloadable:
+        raise
+    except Exception as error:
+        raise Unloadable(f"a stored value does not fit its type: {error!r}") from error
+
+
+def dump_error(exc: BaseException, refs: Refs = None) -> dict[str, Data]:
+    """An exception as `{type, message, data}`. It never fails: what cannot be stored gets a stand-in."""
+    try:
+        data = dumping.Dumper(refs).exception(exc)
+    except Exception:
+        data = None
+    return {"type": type(exc).__name__, "message": dumping.text_of(exc, str), "data": data}
+
+
+def load_error(stored: dict[str, Data], refs: Refs = None) -> BaseException:
+    """Rebuild an exception. Where its type is not loaded, it gets a namesake derived from the nearest base that is."""
+    try:
+        error = load(stored.get("data"), refs)
+    except Unloadable:
+        error = None
+    if isinstance(error, BaseException):
+        return error
+    message = str(stored.get("message", ""))
+    return loading.namesake("builtins", str(stored.get("type")), Exception, message)(message)
+
+
+def plain(data: Data) -> Data:
+    """Stored data as a person would write it in JSON, with no type looked up. Bytes stay bytes."""
+    from dejarun._values.plain import simplify, written_out
+
+    try:
+        return simplify(written_out(data))
+    except (LookupError, TypeError, ValueError, AttributeError):
+        return data  # not made by `dump`: it only happens to have the key
+
+
+# Last, as both need the names above. Not lazy: an import in a finalizer or at exit can fail.
+from dejarun._values import dumping, loading  # noqa: E402

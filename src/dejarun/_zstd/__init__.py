@@ -1,0 +1,1 @@
+"""Zstandard compression, for tapes and for HTTP bodies."""
