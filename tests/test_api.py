@@ -137,7 +137,7 @@ def test_blocks_in_two_threads_at_once(project):
             def one(name):
                 with block(name):
                     results[name] = ask("same"), random.random()
-                    with dejarun._engine.context.live():
+                    with dejarun._engine.context.passthrough():
                         barrier.wait()
             barrier = threading.Barrier(2)
             threads = [threading.Thread(target=one, args=[name]) for name in ("a.tape", "b.tape")]

@@ -60,7 +60,7 @@ def test_harmless_sockets_and_devices_pass(roundtrip):
     ],
 )
 def test_network_and_processes_are_refused_even_on_the_live_side(project, world, attempt):
-    replayed = replay_with(project, f"with context.live(): {attempt.format(port=world.port)}")
+    replayed = replay_with(project, f"with context.passthrough(): {attempt.format(port=world.port)}")
     assert replayed.code == 123 and "Refused" in replayed.stderr and world.connections == []
 
 

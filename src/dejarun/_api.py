@@ -49,7 +49,7 @@ def tool(function: F | None = None, /, *, name: str | None = None) -> Any:
 
 def diff(a: Tape | str | os.PathLike[str], b: Tape | str | os.PathLike[str], level: str = "decision") -> Diff:
     """Compare two tapes at the level `exact`, `decision` or `outcome`. `str()` of the result is a report."""
-    with context.live():
+    with context.passthrough():
         from dejarun import _settings
         from dejarun._analysis import Tape
         from dejarun._analysis.diff import compare
@@ -109,7 +109,7 @@ def open(path: str | os.PathLike[str]) -> Tape:
     Raises:
         TapeError: It is missing, foreign, too new or damaged.
     """
-    with context.live():
+    with context.passthrough():
         from dejarun._analysis import Tape
 
         return Tape(os.fspath(path))
@@ -177,7 +177,7 @@ class _Block(ABC):
     def _enter(self, run: Run) -> None:
         from dejarun._session import lifecycle
 
-        with context.live():
+        with context.passthrough():
             from dejarun._boundaries.concurrency import preexisting
             from dejarun._seal import bystanders
 
@@ -206,7 +206,7 @@ class RecordBlock(_Block):
         from dejarun._session import lifecycle, process_info
         from dejarun._tape import store
 
-        with context.live():
+        with context.passthrough():
             project = self.project or _settings.find_project()
             if lifecycle.check_output(self.path):
                 say(f"replacing the tape {self.path}")
@@ -223,7 +223,7 @@ class RecordBlock(_Block):
             return
         from dejarun._session import lifecycle
 
-        with context.live():
+        with context.passthrough():
             if os.getpid() != self._pid:  # a forked child leaves the block too
                 return
         try:
@@ -231,7 +231,7 @@ class RecordBlock(_Block):
             lifecycle.finish_recording(recorder, exception, code)
         finally:
             context.enter(self._previous)
-        with context.live():
+        with context.passthrough():
             lifecycle.sign(self._file, recorder.paths.project, recorder.settings)
         uncaptured = list(recorder.facts("uncaptured").values())
         if (recorder.problem or uncaptured) and not self.is_quiet:
@@ -260,7 +260,7 @@ class ReplayBlock(_Block):
         return self._player.report() | {"seal": {"files": "hook", "network": "hook"}}
 
     def _start(self) -> None:
-        with context.live():
+        with context.passthrough():
             from dejarun import _settings
             from dejarun._seal import leftovers
             from dejarun._session import lifecycle
@@ -283,7 +283,7 @@ class ReplayBlock(_Block):
 
     def seal_the_rest(self, on: bool) -> None:
         """Seal, or let go of, what may work for the block from outside its lanes."""
-        with context.live():
+        with context.passthrough():
             from dejarun._seal import bystanders
 
         if on != self._is_sealing and "all" not in self._player.changes.live:
@@ -344,7 +344,7 @@ class ReplayBlock(_Block):
             lifecycle.finish_replay(self._player, *lifecycle.ending(error))
         finally:
             context.enter(self._previous)
-            with context.live():
+            with context.passthrough():
                 from threading import active_count
 
                 from dejarun._engine.order import idle
@@ -352,7 +352,7 @@ class ReplayBlock(_Block):
                 if self._is_sealing and active_count() > 1:  # an older thread may just have been woken
                     idle.wait_for_rest(0.25)
             self.seal_the_rest(False)
-            with context.live():
+            with context.passthrough():
                 lifecycle.remove_scratch(self._shadow)
                 if self._output:
                     lifecycle.sign(self._output, self._player.paths.project, self._player.settings)

@@ -43,7 +43,7 @@ def _patch_loader(serialization: ModuleType, name: str) -> None:
             kind = lane.value("keykind", lambda: None)
             if kind is None or not isinstance(data, bytes | bytearray) or _REDACTED not in data:
                 raise
-            with context.live():
+            with context.passthrough():
                 return _throwaway_key(bytes(data), *kind)
         lane.value("keykind", lambda: _kind_of(key))
         return key

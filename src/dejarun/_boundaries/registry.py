@@ -177,4 +177,4 @@ def install() -> None:
 def check(run: Run) -> None:
     """A library that could not be patched before `run` began costs it as much as one that it imports itself."""
     if import_hook.problems:
-        run.lose(import_hook.problems[0])
+        run.abandon_tape(import_hook.problems[0])

@@ -59,7 +59,7 @@ def _found(sock: Any) -> tuple[Lane, _Line] | None:
 
 def is_taped(sock: Any) -> bool:
     """Whether this boundary answers for a socket. It may be asked from the live side."""
-    lane = context.lane_even_if_live()
+    lane = context.enclosing_lane()
     return lane is not None and sock.underlying in lane.run.state(_lines)
 
 
@@ -124,7 +124,7 @@ def _patch_sending(cls: Any) -> None:
         if len(frames) == 1:
             sent = lane.cross(line.call("start"), flush, tracker)
         else:
-            sent = context.call_live(flush) if len(unsent) == 1 else tracker.load(None)
+            sent = context.call_through(flush) if len(unsent) == 1 else tracker.load(None)
         line.frames, line.unsent = frames, unsent
         return sent
 
@@ -201,7 +201,7 @@ def _patch_poll(module: ModuleType) -> None:
         names = [s if isinstance(s, int) or hasattr(s, "underlying") else s.fileno() for s, _ in sockets]
 
         def live() -> list[list[int]]:
-            with context.live():
+            with context.passthrough():
                 return [[names.index(ready), int(events)] for ready, events in real(sockets, timeout)]
 
         lane = found[0]

@@ -28,11 +28,11 @@ def take_breakpoints() -> None:
 
     def breakpointhook(*args: Any, **kwargs: Any) -> Any:
         if (lane := context.here()) is None:
-            with context.live():
+            with context.passthrough():
                 from dejarun._debugger.stack import call_from
 
             return call_from(sys._getframe(1), real, *args, **kwargs)
-        with context.live():
+        with context.passthrough():
             from dejarun._debugger import start
 
         return start.at_breakpoint(lane.run, sys._getframe(1), args, kwargs)

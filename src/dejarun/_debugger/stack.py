@@ -68,7 +68,7 @@ def responsible(player: Player) -> FrameType | None:
 
 
 def _awaiting(player: Player, task: Any) -> FrameType | None:
-    parents = {n: parent for (parent, _, _), n in player.script.lanes.items()}
+    parents = {n: parent for (parent, _, _), n in player.index.lanes.items()}
     tasks = sys.modules["asyncio"].all_tasks() - {task}
     by_lane = {lane.n: each for each in tasks if (lane := getattr(each, context.LANE, None))}
     n = getattr(getattr(task, context.LANE, None), "n", 0)

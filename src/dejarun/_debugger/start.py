@@ -17,7 +17,7 @@ from dejarun._engine.run import Run
 
 def chosen() -> str:
     """One of "none", "editor", "pdb" and "hook"."""
-    with context.live():
+    with context.passthrough():
         name = os.environ.get("PYTHONBREAKPOINT", "")
         if name == "0":
             return "none"

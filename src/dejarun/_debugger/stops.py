@@ -41,7 +41,7 @@ class Stops:
         self.at: Step | None = None
         self.carried: dict[str, Any] = {}
         self.prompt = _thread.RLock()
-        self.begun = [entry for entry in player.script.steps if entry.used]
+        self.begun = [entry for entry in player.index.steps if entry.used]
         self._curtain: Curtain | None = None
         self._taped: dict[int, Entry] = {}  # by thread
         self._has_stopped = False
@@ -90,7 +90,7 @@ class Stops:
         if context.collecting() or (entry is None and (not call.numbered or callers.importing())):
             return crossing
         with self.prompt:  # while one thread has the debugger, the others wait at their next step
-            with context.live():
+            with context.passthrough():
                 if (entry := entry or self._replaced_by(call)) is not None:
                     self.begun.append(entry)
                 step = self._step(entry)
@@ -103,7 +103,7 @@ class Stops:
         if not self.player.changes.is_fork:
             return None
         begun = set(self.begun)
-        left = [each for each in self.player.script.steps if each not in begun and each.begin.kind == call.kind]
+        left = [each for each in self.player.index.steps if each not in begun and each.begin.kind == call.kind]
         alike = [each for each in left if each.begin.name.split("/", 1)[-1] == call.name.split("/", 1)[-1]]
         return next((each for each in alike if each.used), alike[0] if alike else None)
 
@@ -128,7 +128,7 @@ class Stops:
     def _stop(self) -> None:
         from dejarun._debugger import start
 
-        with context.live():
+        with context.passthrough():
             frame = stack.responsible(self.player)
         if frame is None:
             say("none of the project's code is running, so there is no frame to stop in")
@@ -136,7 +136,7 @@ class Stops:
             start.stop_in(self.player, frame)
 
     def _announce(self, text: str, prefix: bool = True) -> None:
-        with context.live():
+        with context.passthrough():
             from dejarun._engine.replay.messages import printable
 
             self._has_stopped = True
@@ -164,7 +164,7 @@ class Stops:
 
         if not self.on_error or self.player.divergence is not None or not isinstance(error, Exception):
             return
-        with context.live():
+        with context.passthrough():
             from dejarun._analysis.failures import first_failure
             from dejarun._analysis.request_step import RequestStep
 
@@ -179,7 +179,7 @@ class Stops:
 
     def _finish(self) -> None:
         """Say so if a stop that was asked for never came."""
-        with context.live():
+        with context.passthrough():
             self._lift()
             suspend_run.flush()
             if self.player.pauses.quit:

@@ -16,7 +16,7 @@ from dejarun._engine.run import Run
 
 
 def current_run() -> Run | None:
-    lane = context.lane_even_if_live() or context.process_lane()
+    lane = context.enclosing_lane() or context.process_lane()
     return BESIDE.get() or (None if lane is None or lane.run.finished else lane.run)
 
 
@@ -25,7 +25,7 @@ def beside(run: Run) -> Iterator[None]:
     """Nothing within is taped, or answered from the tape. Beside a replay, nothing may touch the world."""
     token = BESIDE.set(run if isinstance(run, Player) else None)
     try:
-        with context.live():
+        with context.passthrough():
             yield
     finally:
         BESIDE.reset(token)
@@ -44,7 +44,7 @@ def paused(run: Run) -> Iterator[None]:
         finally:
             seconds = pauses.end()
             if isinstance(run, Player):
-                run.readings.skip_time(-seconds)
+                run.ambient.skip_time(-seconds)
             if not pauses.held:
                 _tell_launcher(run, "resumed")
 

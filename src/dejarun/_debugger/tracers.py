@@ -63,7 +63,7 @@ def patch_pdb(pdb: ModuleType) -> None:
     def _(**options: Any) -> None:
         if (lane := context.here()) is None:
             return stack.call_from(sys._getframe(1), set_trace, **options)  # type: ignore[no-any-return]
-        with context.live():
+        with context.passthrough():
             from dejarun._debugger import start
 
         return start.at_set_trace(lane.run, sys._getframe(1), options.get("header"))

@@ -134,7 +134,7 @@ def on_return_to_user(action: Callable[[], object]) -> None:
 def source_lines(file: str) -> list[str]:
     if (lines := _lines.get(file)) is None:
         try:
-            with context.live(), _open(file, "rb") as source:
+            with context.passthrough(), _open(file, "rb") as source:
                 lines = [line.strip().decode(errors="replace") for line in source.read().splitlines()]
         except OSError:
             lines = []

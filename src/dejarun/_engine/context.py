@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from dejarun._engine.run import Lane, Run
 
 T = TypeVar("T")
-LIVE: ContextVar[bool] = ContextVar("dejarun.live", default=False)
+PASSTHROUGH: ContextVar[bool] = ContextVar("dejarun.passthrough", default=False)
 IN_LIVE_TOOL: ContextVar[bool] = ContextVar("dejarun.in_live_tool", default=False)  # for the watcher to read
 LANE = "_dejarun_lane"  # the attribute of a task that holds its lane
 
@@ -45,7 +45,7 @@ current_task: Callable[[], Any] = _no_task  # replaced when asyncio is imported
 
 def here() -> Lane | None:
     """The current lane, or None outside a run and on the live side of a boundary."""
-    if LIVE.get():
+    if PASSTHROUGH.get():
         return None
     lane: Lane | None = getattr(current_task(), LANE, None) or thread.lane
     if lane is None:
@@ -55,38 +55,38 @@ def here() -> Lane | None:
     return lane.run.afterwards if lane.run.finished else lane
 
 
-def lane_even_if_live() -> Lane | None:
+def enclosing_lane() -> Lane | None:
     lane: Lane | None = getattr(current_task(), LANE, None) or thread.lane
     return lane
 
 
-class live:
+class passthrough:
     """Within this block boundaries pass through to the real thing, in this thread or task alone."""
 
     __slots__ = ("_on", "_token")
     _token: Token[bool]
 
     def __init__(self, on: bool = True) -> None:
-        """`live(False)` returns to the run, for the program's own code that the live side calls back."""
+        """`passthrough(False)` returns to the run, for the program's own code that the live side calls back."""
         self._on = on
 
     def __enter__(self) -> None:
-        self._token = LIVE.set(self._on)
+        self._token = PASSTHROUGH.set(self._on)
 
     def __exit__(self, *_: object) -> None:
         try:  # noqa: SIM105
-            LIVE.reset(self._token)
+            PASSTHROUGH.reset(self._token)
         except ValueError:  # an abandoned coroutine is being finalized in another context
             pass
 
 
-def call_live(function: Callable[[], T]) -> T:
-    """As `with live()` around one call, in a third of the time."""
-    token = LIVE.set(True)
+def call_through(function: Callable[[], T]) -> T:
+    """As `with passthrough()` around one call, in a third of the time."""
+    token = PASSTHROUGH.set(True)
     try:
         return function()
     finally:
-        LIVE.reset(token)
+        PASSTHROUGH.reset(token)
 
 
 def enter(lane: Lane | None) -> Lane | None:

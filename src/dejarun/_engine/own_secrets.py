@@ -35,7 +35,7 @@ def _content(run: Run, portable: str) -> bytes:
 
 
 def locate(run: Run, secret: bytes) -> tuple[str, Data] | None:
-    """The key and the value of its fact, or None if no file spells it out. For the live side."""
+    """The key and the value of its fact, or None if no file spells it out. Call it in `passthrough`."""
     for path in dict.fromkeys([*map(run.paths.portable, sorted(source_digests.files())), *run.facts("source")]):
         content = _content(run, path)
         if any(_START.match(content, found.start()) for found in re.finditer(re.escape(secret), content)):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from dejarun._engine.run import Run
 
-# The replay that a debugger is working beside, in this thread or task. It is set together with `context.LIVE`.
+# The replay that a debugger is working beside, in this thread or task. It is set together with `context.PASSTHROUGH`.
 BESIDE: ContextVar[Run | None] = ContextVar("dejarun.beside", default=None)
 
 

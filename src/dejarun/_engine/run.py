@@ -111,15 +111,16 @@ class Run(ABC):
         self.finished = False
         self.afterwards: Lane | None = None  # the lane of whatever is still running once it has finished
         self.generation = context.generation
-        # Where a replay's writes go. None while recording, when they go to the real files.
-        self.shadow: str | None = None
+        self.replaying = False  # answers come from a tape: in a replay, and in a fork
+        self.shadow: str | None = None  # the folder that takes a replay's writes
         self.is_fork = False
         self.goes_live = False  # a fork that may make some calls live
         self.imported = False  # the tape came from another tool, and holds little but HTTP
         self.id = ""  # of the recording
         self.rules = RULES  # a replay keeps to its tape's, so what a later version captures is not asked of it
-        # For a service's request: a test of each task, thread and job that it started, which says if that has ended.
-        self.unfinished: list[Callable[[], object]] | None = None
+        self.is_request = False  # it is one request of a service
+        # For a request: a test of each task, thread and job that it started, which says if that has ended.
+        self.unfinished: list[Callable[[], object]] = []
         self.episodes: set[Run] = set()  # of set-up, that are under way
         self.set_up_done: set[str] = set()  # the keys of `setting_up(once=...)`
         self._state: dict[Callable[[Run], Any], Any] = {}
@@ -130,7 +131,7 @@ class Run(ABC):
         """A boundary's own state for this run, made by `factory` on first use."""
         found: T | None = self._state.get(factory)
         if found is None:
-            with context.live(), self._state_lock:
+            with context.passthrough(), self._state_lock:
                 if (found := self._state.get(factory)) is None:
                     found = self._state[factory] = factory(self)
         return found
@@ -158,7 +159,7 @@ class Run(ABC):
 
     def spawned(self, has_ended: Callable[[], object]) -> None:
         """The run has started work that may outlive the function that started it."""
-        if self.unfinished is not None:
+        if self.is_request:
             self.unfinished.append(has_ended)
 
     def set_up(self) -> Run:
@@ -172,7 +173,7 @@ class Run(ABC):
     def keep_child_steps(self, process: int, tape: Recording) -> None:  # noqa: B027
         """Put what a real child recorded on this run's tape, inside the step whose id is `process`."""
 
-    def rest(self) -> None:  # noqa: B027
+    def release_turn(self) -> None:  # noqa: B027
         """This thread has done its part, and others need not wait for it."""
 
     def edited(self, why: str) -> None:  # noqa: B027
@@ -225,7 +226,7 @@ class Run(ABC):
         """Diverge: raise `Divergence`, and remember it. Only for code that a recording cannot reach."""
 
     @abstractmethod
-    def lose(self, error: BaseException) -> None:
+    def abandon_tape(self, error: BaseException) -> None:
         """A boundary failed at its own work. A recording gives up its tape, and the program goes on."""
 
     @abstractmethod

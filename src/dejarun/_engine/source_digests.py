@@ -53,7 +53,7 @@ def digest(content: bytes) -> str:
 
 def read(path: str) -> bytes | None:
     try:
-        with context.live(), _open(path, "rb") as file:
+        with context.passthrough(), _open(path, "rb") as file:
             return file.read()
     except OSError:
         return None

@@ -32,14 +32,14 @@ def setting_up(once: str | None = None) -> Iterator[None]:
     Args:
         once: Only the first block with this key is recorded. Later ones run live, and a replay answers all alike.
     """
-    lane = context.lane_even_if_live()
+    lane = context.enclosing_lane()
     keeper = of_service if lane is None or lane.run.finished else lane.run.set_up()
     if keeper is None or keeper.finished or context.forked(keeper):
         yield
-    elif once in keeper.set_up_done and keeper.shadow is None:
+    elif once in keeper.set_up_done and not keeper.replaying:
         previous = context.enter(None)
         try:
-            with context.live():
+            with context.passthrough():
                 yield
         finally:
             context.enter(previous)
@@ -56,15 +56,16 @@ class Episode(Run):
         self._keeper = keeper
         self.root.n, self.id, self.rules = SET_UP, keeper.id, keeper.rules
         self.started, self.shadow, self.goes_live = keeper.started, keeper.shadow, keeper.goes_live
+        self.replaying = keeper.replaying
 
     @contextmanager
     def entered(self) -> Iterator[None]:
         self._keeper.episodes.add(self)
-        if self.shadow is not None and self._keeper.unfinished is not None:
+        if self.replaying and self._keeper.is_request:
             self.afterwards = self._keeper.state(Background).root
         previous = context.enter(self.root)
         try:
-            with context.live(False):
+            with context.passthrough(False):
                 yield
         finally:
             self.finish()
@@ -128,8 +129,8 @@ class Episode(Run):
     def refuse(self, message: str) -> NoReturn:
         self._keeper.refuse(message)
 
-    def lose(self, error: BaseException) -> None:
-        self._keeper.lose(error)
+    def abandon_tape(self, error: BaseException) -> None:
+        self._keeper.abandon_tape(error)
 
 
 class Background(Episode):
@@ -144,7 +145,7 @@ class Background(Episode):
         self.refuse(call.name)
 
     def value(self, lane: Lane, source: str, live: Callable[[], T], codec: Codec[T], clock: bool) -> T:
-        with context.live():
+        with context.passthrough():
             return live()
 
     def uncaptured(self, what: str, cure: str) -> None:

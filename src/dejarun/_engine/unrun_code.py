@@ -66,7 +66,7 @@ def _hooks_in(file: str) -> list[_Place]:
 
 def check_left_out(run: Account, edits: list[str]) -> None:
     """Report the SQL functions and the drivers' hooks that edited code no longer provides, or provides unseen."""
-    entries = (entry for entry in run.script.entries.values() if entry.used or not run.changes.is_fork)
+    entries = (entry for entry in run.index.entries.values() if entry.used or not run.changes.is_fork)
     if run.is_live(run.root, "db") or not any(entry.begin.kind == "db" and entry.begin.lane >= 0 for entry in entries):
         return
     if run.recording.header.get("block"):
@@ -83,7 +83,7 @@ def check_left_out(run: Account, edits: list[str]) -> None:
 
 
 def check(run: Run, title: str, function: Any, is_run: bool, given: Sequence[object] = ()) -> None:
-    """Put a function's code on the tape if it really runs, and else report an edit to it. For the live side.
+    """Put a function's code on the tape if it really runs, and else report an edit to it. Call it in `passthrough`.
 
     `given` has its arguments, whose classes tell which methods it may call.
     """

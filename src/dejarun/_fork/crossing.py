@@ -47,7 +47,7 @@ class ForkedCrossing(LiveCrossing):
             self._fork.in_flight.discard(token)
 
     def answer(self, op: str, live: Callable[[], T], codec: Codec[T] = PLAIN, **options: Any) -> T:
-        self._fork.rest()
+        self._fork.release_turn()
         with self._waiting():
             result = super().answer(op, live, codec, **options)
         self._raise_trouble()
@@ -81,7 +81,7 @@ class ForkedCrossing(LiveCrossing):
             self._pieces.append(value)
         if last:
             body, self._pieces = b"".join(self._pieces), None
-            with context.live():
+            with context.passthrough():
                 self._reply = http.decode_body(self._head.get("headers"), body)
                 self._read_reply(self._reply)
 

@@ -20,12 +20,12 @@ def unread_model_calls(fork: Fork) -> list[Step]:
     """The steps that may have asked a model, and were replayed because dejarun cannot read them as that."""
     first = max(fork.changes.start, 1) - 1
     plain = (step for step in fork.tape.steps[first:] if step.kind == "http" and not step.in_child)
-    taped = {entry.begin.id for entry in fork.script.steps if entry.used} - fork.replaced
+    taped = {entry.begin.id for entry in fork.index.steps if entry.used} - fork.replaced
     return [step for step in plain if step.id in taped and looks_like_a_prompt(step._posted())]
 
 
 def complaint(fork: Fork) -> list[str]:
-    """The lines that name the first such change, if there is one. For the live side."""
+    """The lines that name the first such change, if there is one. Call it in `passthrough`."""
     changes = fork.changes
     if unread := sorted(changes.env.keys() - fork.state(variables.Reads).by_anyone):
         return [f"--env {unread[0]} had no chance to act: the program never read that variable. Check its name."]

@@ -66,7 +66,7 @@ class ChildCrossing(TapedCrossing):
             return
         self._is_free = True
         self._sent.waive()
-        self._run.script.skip(self._entry)
+        self._run.index.skip(self._entry)
         line_end = self._said.find(b"\n", self._heard - 1) + 1 if self._heard else 0
         self._say(self._said[self._heard : line_end])
         self._say(b"".join(self._replies(request, line_end) for request in self._used))
@@ -80,7 +80,7 @@ class ChildCrossing(TapedCrossing):
         *lines, self._unsent = (self._unsent + value).split(b"\n")
         for line in lines:
             if self._is_free:
-                with context.live():
+                with context.passthrough():
                     self._answer_by_content(line)
             elif self._unused:
                 self._used.append(self._unused.pop(0))

@@ -11,7 +11,7 @@ from dejarun._values import Data
 
 if TYPE_CHECKING:
     from dejarun._engine.replay.matching import Matcher
-    from dejarun._engine.replay.tape_index import Script
+    from dejarun._engine.replay.tape_index import TapeIndex
     from dejarun._engine.seam import Call
     from dejarun._tape.reader import Recording
 
@@ -57,11 +57,11 @@ def with_id(body: bytes, old: Data, new: Data) -> bytes:
 
 
 class Traffic:
-    def __init__(self, recording: Recording, script: Script, matcher: Matcher) -> None:
-        self._recording, self._script, self._matcher = recording, script, matcher
+    def __init__(self, recording: Recording, script: TapeIndex, matcher: Matcher) -> None:
+        self._recording, self._index, self._matcher = recording, script, matcher
 
     def _requests(self, method: str) -> list[tuple[Entry, dict[str, Data], dict[str, Any]]]:
-        requests = ((e, self._recording.request(e.begin)) for e in self._script.steps if e.begin.kind == "http")
+        requests = ((e, self._recording.request(e.begin)) for e in self._index.steps if e.begin.kind == "http")
         return [(e, sent, said) for e, sent in requests if (said := message_of("http", sent)).get("method") == method]
 
     def posts(self, tool: str) -> list[dict[str, Data]]:
@@ -70,7 +70,7 @@ class Traffic:
 
     def is_in_a_child(self, tool: str) -> bool:
         """Whether a child process was asked for this tool, or offered it."""
-        for entry in self._script.steps if not self.posts(tool) else ():
+        for entry in self._index.steps if not self.posts(tool) else ():
             if entry.begin.kind == "process":
                 said = repr([[sent.value for sent in entry.sent], [answer.value for answer, _ in entry.answers]])
                 if "jsonrpc" in said and f'"{tool}"' in said:

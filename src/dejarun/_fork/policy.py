@@ -56,10 +56,10 @@ class Fork(Player):
         self._model_calls = 0
         self._has_taped_pool = False
         self._hosts: dict[str, bool] = {}
-        self._mcp = mcp_traffic.Traffic(recording, self.script, self.matcher)
+        self._mcp = mcp_traffic.Traffic(recording, self.index, self.matcher)
         self._mcp_children: list[mcp_child.ChildCrossing] = []
         self._live_mcp_calls: list[str] = []  # by name, until their requests are sent
-        with context.live():
+        with context.passthrough():
             self._caller = dict(os.environ)
         if self.goes_live:
             taped = self.facts("env")
@@ -75,7 +75,7 @@ class Fork(Player):
     def begin(self, lane: Lane, call: Call) -> Crossing:
         if call.kind != "http":
             return self._choose(lane, call)
-        with context.live():
+        with context.passthrough():
             call = self.informed(call)
             is_kept = self.goes_live and stored_conversations.is_concerned(call.request)
         crossing = self._choose(lane, call)
@@ -85,7 +85,7 @@ class Fork(Player):
 
     def _choose(self, lane: Lane, call: Call) -> Crossing:
         changes = self.changes
-        is_the_request = self.unfinished is not None and not self.script.steps[0].used
+        is_the_request = self.is_request and not self.index.steps[0].used
         if call.kind == "socket" and not call.numbered and "zeromq" not in call.request:
             return self._begin_chore(lane, call)
         if call.kind in ("connect", "note", "wait") or is_the_request:
@@ -96,7 +96,7 @@ class Fork(Player):
             if origin and self.goes_live and self.departed and not self._is_yet_to_fail(origin):
                 raise NotOnTape(call.name)
             return super().begin(lane, call)
-        with context.live(), self._state_lock:
+        with context.passthrough(), self._state_lock:
             message = mcp_traffic.message_of(call.kind, call.request)
             if of_live_tool := (tool := mcp_traffic.tool_called(message)) in self._live_mcp_calls:
                 self._live_mcp_calls.remove(tool or "")
@@ -139,15 +139,15 @@ class Fork(Player):
         is_of_a_listener = "bind" in call.request or "serve" in call.request
         if not (self.is_live(lane, "socket") if is_of_a_listener else call.request.get("extra", {}).get(LINKED)):
             return super().begin(lane, call)
-        with context.live(), self._state_lock:
+        with context.passthrough(), self._state_lock:
             entry = self.matcher.take(lane.n, call.kind, call.request)
         return self._go_live(lane, call, entry)
 
     def _pass_over_failures(self, origin: str) -> None:
         """A live model is asked, although its host could not be reached in the recording."""
-        with context.live(), self._state_lock:
+        with context.passthrough(), self._state_lock:
             origin, host = self.paths.neutral(origin), urlsplit(origin).netloc
-            steps = (entry for entry in self.script.steps if entry.begin.kind == "http")
+            steps = (entry for entry in self.index.steps if entry.begin.kind == "http")
             there = [e for e in steps if f"{self.paths.neutral(e.begin.request['url'])}/".startswith(f"{origin}/")]
             failed = [entry for entry in there if not entry.used and entry.begin.request["method"] == "CONNECT"]
             if not failed or self._is_early(failed[0]):
@@ -155,12 +155,12 @@ class Fork(Player):
             served = any(is_model("http", self.recording.request(entry.begin)) for entry in there)
             if served or credentials.is_model_host(host, self._caller):
                 for entry in failed:
-                    self.script.skip(entry)
+                    self.index.skip(entry)
                 self._depart(None)
 
     def _is_yet_to_fail(self, origin: str) -> bool:
         """Whether the tape has a failed connection left for an origin, and no model is served there."""
-        there = [e for e in self.script.steps if e.begin.kind == "http" and e.begin.request["url"].startswith(origin)]
+        there = [e for e in self.index.steps if e.begin.kind == "http" and e.begin.request["url"].startswith(origin)]
         failed = any(not entry.used and entry.begin.request["method"] == "CONNECT" for entry in there)
         return failed and not any(is_model("http", self.recording.request(entry.begin)) for entry in there)
 
@@ -179,7 +179,7 @@ class Fork(Player):
         # What a tool that we cannot intercept is going to write is not known when it opens the file.
         whats = [*self.changes.live, *(self.changes.allow if self._in_unseen_tool else ())]
         named = kind in whats or "all" in whats
-        return named and not any(self._is_early(entry) for entry in self.script.unused_steps())
+        return named and not any(self._is_early(entry) for entry in self.index.unused_steps())
 
     @property
     def _in_unseen_tool(self) -> bool:
@@ -198,7 +198,7 @@ class Fork(Player):
             return False
         if entry is not None and entry.begin.numbered:
             return self._is_early(entry)
-        mine = (each for each in self.script.unused_steps() if each.begin.lane == lane.n or not call.numbered)
+        mine = (each for each in self.index.unused_steps() if each.begin.lane == lane.n or not call.numbered)
         return (first := next(mine, None)) is not None and self._is_early(first)
 
     def _nearest(self, lane: Lane, call: Call, ids: dict[str, Data]) -> Entry | None:
@@ -215,10 +215,10 @@ class Fork(Player):
 
     def _depart(self, entry: Entry | None) -> None:
         if entry is not None and entry.begin.kind == "tool":
-            self.script.skip_inside(entry)
+            self.index.skip_inside(entry)
         if not self.departed:
             self.departed = True
-            self.script.forget_turns()
+            self.index.forget_turns()
             for child in self._mcp_children:
                 child.leave_the_recording()
 
@@ -233,7 +233,7 @@ class Fork(Player):
     def _edited(self, lane: Lane, call: Call, original: Entry | None, value: Data) -> Crossing:
         self._depart(original)
         try:
-            with context.live():
+            with context.passthrough():
                 entry = edits.entry_for(call, value, original, self._sample(call))
         except Exception as error:
             raise self.trouble(f"the value for {call.kind} {call.name} does not fit: {error}") from None
@@ -256,7 +256,7 @@ class Fork(Player):
 
     def _sample(self, call: Call) -> Data:
         """A recorded result of this tool, or else of another MCP tool."""
-        kin = [entry for entry in self.script.steps if entry.begin.kind == "tool"] if call.kind == "tool" else []
+        kin = [entry for entry in self.index.steps if entry.begin.kind == "tool"] if call.kind == "tool" else []
         same = [entry for entry in kin if entry.begin.name == call.name]
         kin = same or [entry for entry in kin if "extra" in entry.begin.request and "extra" in call.request]
         return next((a.value for entry in kin for a, _ in entry.answers if a.op == "result" and not a.error), None)
@@ -264,21 +264,21 @@ class Fork(Player):
     def _go_live(self, lane: Lane, call: Call, replaced: Entry | None) -> Crossing:
         outgoing = None
         if call.numbered:
-            with context.live():
+            with context.passthrough():
                 self._check_variables(call)
         if call.kind == "http":
-            with context.live():
+            with context.passthrough():
                 self._check_credentials(call)
                 if is_model(call.kind, call.request):
                     call, outgoing = self._without_stored_conversation(*self._rewritten(call), replaced)
                     self._check_hosted_tools(outgoing or call.request, replaced)
         elif call.kind == "socket" and "url" in (opening := call.request.get("extra", {})):
-            with context.live():
+            with context.passthrough():
                 self._check_credentials(call._replace(request=opening))
                 if "body" in opening:  # a server that hears speech answers unasked
                     self._check_hosted_tools(opening, replaced)
         elif mcp_traffic.is_mcp_tool(call.kind, call.request):
-            with context.live():
+            with context.passthrough():
                 if self._mcp.is_in_a_child(call.name) and not {"process", "all"} & {*self.changes.live}:
                     raise self.trouble(
                         f"{call.name} runs in an MCP server that is a child process, and that was started on the tape. "
@@ -287,7 +287,7 @@ class Fork(Player):
             self._live_mcp_calls.append(call.name)
         if replaced is not None:
             self.replaced.add(replaced.begin.id)
-            self.script.skip(replaced)
+            self.index.skip(replaced)
         if call.numbered:
             self._depart(replaced)
             self.order.hurried = True
@@ -393,7 +393,7 @@ class Fork(Player):
         if not (real_waits or self._in_live_tool(lane)):
             return super().value(lane, source, live, codec, clock)
         assert self.journal is not None
-        fresh = (lambda: self.readings.clock(source, MISSING, live)) if real_waits else live
+        fresh = (lambda: self.ambient.clock(source, MISSING, live)) if real_waits else live
         return self.journal.value(lane, source, fresh, codec, clock)
 
     def fact(self, table: str, key: str, live: Callable[[], Data]) -> Data:
@@ -441,13 +441,13 @@ class Fork(Player):
         live = self.changes.live
         if any(what.startswith("tool:") for what in (*live, *self.changes.allow)):
             return False
-        with context.live():
+        with context.passthrough():
             if posts := self._mcp.posts(tool):
                 return names(live, Call("http", "", posts[0]))
         return bool({"process", "all"} & {*live})
 
     def uncaptured(self, what: str, cure: str) -> None:
-        lane = context.lane_even_if_live()
+        lane = context.enclosing_lane()
         if "all" in self.changes.live or (lane is not None and self._in_live_tool(lane)):
             assert self.journal is not None
             return self.journal.uncaptured(what, cure)

@@ -39,7 +39,7 @@ class Layout:
         api.PyThreadState_Get.restype = api.PyInterpreterState_ThreadHead.restype = ctypes.c_void_p
         state = api.PyThreadState_Get()
         variables = contextvars.Context()
-        variables.run(context.LIVE.set, True)
+        variables.run(context.PASSTHROUGH.set, True)
         words = variables.run(_own_words, state, 30)
         self.thread_id, self.context = words.index(_thread.get_native_id()), words.index(id(variables))
         first = api.PyInterpreterState_ThreadHead(ctypes.c_void_p(words[_INTERPRETER]))
@@ -54,7 +54,7 @@ class Layout:
 
         stacks = Stacks(memory, self)
         thread = stacks.find(_thread.get_native_id())
-        if thread is None or not thread.is_live(id(variables)):
+        if thread is None or not thread.is_passing_through(id(variables)):
             raise ValueError("this interpreter keeps its threads in an unknown way")
         # No Python function may be called for this, since its frame would be gone by the time that it is read.
         top = ctypes.c_uint64.from_address(state + 8 * _TOP).value
@@ -110,9 +110,9 @@ class Thread(NamedTuple):
     def id(self) -> int:
         return self.state[self.stacks.layout.thread_id]
 
-    def is_live(self, variables: int | None = None) -> bool:
-        """Whether it is on the live side of a boundary: the value of `context.LIVE` in its current context."""
-        return self.has_set(context.LIVE, variables)
+    def is_passing_through(self, variables: int | None = None) -> bool:
+        """Whether it is on the live side of a boundary: the value of `context.PASSTHROUGH` in its current context."""
+        return self.has_set(context.PASSTHROUGH, variables)
 
     def has_set(self, variable: contextvars.ContextVar[bool], variables: int | None = None) -> bool:
         words, layout = self.stacks.words, self.stacks.layout

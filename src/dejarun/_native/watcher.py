@@ -148,7 +148,7 @@ class Watcher(ABC):
             gc.disable()
             sys.settrace(None)
             sys.setprofile(None)
-            context.LIVE.set(True)
+            context.PASSTHROUGH.set(True)
             _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
             try:
                 if not self.replays and kernel.clone():
@@ -272,7 +272,7 @@ class Watcher(ABC):
             with suppress(OSError, struct.error):
                 thread = self.stacks.find(thread_id)
                 if thread is not None and (file := thread.innermost_file()) is not None:
-                    return None if _is_pythons(file) or thread.is_live() else Caller(thread)
+                    return None if _is_pythons(file) or thread.is_passing_through() else Caller(thread)
                 if thread_id == self.pid:  # the interpreter is opening the script, or is being torn down
                     return Caller(None) if self.shared.numbers[ENDED] else None
                 break
@@ -287,7 +287,7 @@ class Watcher(ABC):
                     file = thread.innermost_file()
                     if file is None or _is_pythons(file) or file.startswith((STDLIB + "/threading", STDLIB + "/conc")):
                         continue
-                    if thread.is_live():
+                    if thread.is_passing_through():
                         is_live |= _FUNCTION_BOUNDARIES in thread.files()
                     elif found is None:
                         found = thread

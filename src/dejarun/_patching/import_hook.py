@@ -117,7 +117,7 @@ def _install(patch: Action, module: ModuleType) -> None:
 def _install_now(patch: Action, module: ModuleType) -> None:
     package = module.__name__.partition(".")[0]
     try:
-        with context.live():
+        with context.passthrough():
             if (why := versions.too_old(package)) is None:
                 with versions.all_or_nothing(package):
                     return patch(module)
@@ -126,7 +126,7 @@ def _install_now(patch: Action, module: ModuleType) -> None:
     problems.append(problem := DejarunError(f"this version of {package} cannot be intercepted: {why}"))
     from dejarun._engine import startup
 
-    lane = context.lane_even_if_live() or context.process_lane()
+    lane = context.enclosing_lane() or context.process_lane()
     for run in (startup.of_service, None if lane is None else lane.run):
         if run is not None and not run.finished:
-            run.lose(problem)
+            run.abandon_tape(problem)

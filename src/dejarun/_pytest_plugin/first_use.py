@@ -18,7 +18,7 @@ from dejarun._engine.order.order import Order
 from dejarun._engine.record.recorder import Recorder
 from dejarun._engine.replay.matching import Matcher
 from dejarun._engine.replay.player import Player
-from dejarun._engine.replay.tape_index import Entry, Script, unpacked
+from dejarun._engine.replay.tape_index import Entry, TapeIndex, unpacked
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import Call, Crossing
 from dejarun._errors import TapeError
@@ -83,8 +83,8 @@ class _Lender:
 
     def __init__(self, player: Player, recording: Recording) -> None:
         self._player, self._steps = player, recording.facts.get(_STEPS, {})
-        self._script = Script(recording, Order(player), player.settings.ignore_hosts)
-        self._matcher = Matcher(player, recording, self._script)
+        self._index = TapeIndex(recording, Order(player), player.settings.ignore_hosts)
+        self._matcher = Matcher(player, recording, self._index)
         self._lent: set[str] = set()
 
     def lend(self, call: Call, calling: set[str]) -> Entry | None:
@@ -94,7 +94,7 @@ class _Lender:
                 entry.used, entry.is_required = True, False
                 entry.answers = [(answer, None) for answer, _ in unpacked(entry.packed)]
                 packages = {module.partition(".")[0] for module in modules}
-                self._player.readings.borrow(self._script.values, packages - self._lent)
+                self._player.ambient.borrow(self._index.values, packages - self._lent)
                 self._lent |= packages
                 _filled.update(modules)
                 return entry
@@ -116,13 +116,13 @@ class Borrower:
 
     def excuse(self) -> None:
         """Pass over the first uses that the test has not made, if an earlier replay has."""
-        for entry in self._player.script.unused_steps():
+        for entry in self._player.index.unused_steps():
             if (modules := self._own.get(str(entry.begin.id))) and _filled.issuperset(modules):
-                self._player.script.skip(entry)
+                self._player.index.skip(entry)
 
     def _note_filled(self) -> None:
         self.excuse()
-        for entry in self._player.script.steps:
+        for entry in self._player.index.steps:
             if entry.used:
                 _filled.update(self._own.get(str(entry.begin.id), ()))
 
@@ -136,7 +136,7 @@ class Borrower:
     def _borrow(self, call: Call) -> Entry | None:
         if not _only_loads(call) or not (calling := {names["__name__"] for names, _, _ in _stores(sys._getframe(1))}):
             return None
-        with context.live():
+        with context.passthrough():
             if self._player.matcher.alike(call.kind, call.request):  # its own tape has the last word
                 return None
             return next(filter(None, (lender.lend(call, calling) for lender in self._lenders)), None)

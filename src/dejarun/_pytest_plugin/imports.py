@@ -97,7 +97,7 @@ class ImportSeal:
             name = str(frame.f_globals.get("__name__"))
             is_a_module = frame.f_code.co_name == "<module>" and frame.f_code.co_filename[:1] != "<"
             if is_a_module and name != "__main__" and frames.owner(frame) == frames.USER:
-                if context.call_live(partial(os.path.realpath, frame.f_code.co_filename)) in self._shared:
+                if context.call_through(partial(os.path.realpath, frame.f_code.co_filename)) in self._shared:
                     return False
                 is_found = True
             elif not is_found and (is_a_module or name.startswith(_LOOK_AFTER_THEMSELVES)):
@@ -131,7 +131,7 @@ class ImportSeal:
             caller = on_behalf.find(self._paths.portable(path))
             is_held = caller is on_behalf.Caller.LOG or (on_behalf.is_program(caller) and "w" not in mode)
             if is_held and not (bystanders.is_temporary(path) or path.startswith(("/dev/", "/proc/"))):
-                with context.live():
+                with context.passthrough():
                     older.watch(opened := real(file, mode.replace("w", "a"), *args, **kwargs))
                 return opened
         return real(file, mode, *args, **kwargs)

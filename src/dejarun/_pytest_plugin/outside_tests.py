@@ -34,7 +34,7 @@ class _Keys:
     @cached_property
     def names(self) -> set[str]:
         names: set[str] = set()
-        with context.live():
+        with context.passthrough():
             for path in (path for folder in self.folders for path in folder.glob("*.tape")):
                 with suppress(TapeError, TypeError):  # its own test will say so
                     names.update(filter(is_key, read_header(str(path)).get("pytest_variables", ())))

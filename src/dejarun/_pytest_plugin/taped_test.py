@@ -181,7 +181,7 @@ class TapedTest:
             self.run.declare(_FACTS, "steps before teardown", self.run.steps)
         elif isinstance(self.run, Player) and not self.run.changes.is_fork:
             self._borrower.excuse()
-            for entry in self.run.script.steps[: self.run.facts(_FACTS).get("steps before teardown", 0)]:
+            for entry in self.run.index.steps[: self.run.facts(_FACTS).get("steps before teardown", 0)]:
                 if entry.is_required and not entry.used and entry.begin.lane == 0:
                     with suppress(Divergence):
                         self.run.differs("unused", entry, ["The recording made this call. The test did not."])
@@ -291,7 +291,7 @@ class TapeSoFar:
             raise AttributeError(name)
         tape = _api.open(self)
         tape.outcome = tape.outcome._replace(failed=False)  # it has no end yet, and that is no failure
-        with context.live():
+        with context.passthrough():
             return getattr(tape, name)
 
     def __repr__(self) -> str:

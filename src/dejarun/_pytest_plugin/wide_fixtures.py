@@ -135,7 +135,7 @@ class WideFixtures:
         def mktemp(*args: Any, **kwargs: Any) -> Any:
             if (instance := self._running()) is None:
                 return real(*args, **kwargs)
-            with context.live():
+            with context.passthrough():
                 folder = real(*args, **kwargs)
             _add_folder(instance, str(folder))
             return folder
@@ -146,11 +146,11 @@ class WideFixtures:
         return next((each for each in reversed(list(self._current.values())) if each.is_running), None)
 
     def _on_temporary_folder(self, path: str | bytes) -> None:
-        if (instance := self._running()) is not None and not context.LIVE.get() and _allow_temporary(path):
+        if (instance := self._running()) is not None and not context.PASSTHROUGH.get() and _allow_temporary(path):
             _add_folder(instance, os.fsdecode(path))
 
     def _on_temporary_file(self, path: str | bytes) -> None:
-        if self._running() is not None and context.here() is None and not context.LIVE.get():
+        if self._running() is not None and context.here() is None and not context.PASSTHROUGH.get():
             _allow_temporary(path)
 
     def note_folders(self, run: Run) -> None:
@@ -285,7 +285,7 @@ def _sealed(instance: Instance, item: pytest.Item, why: str) -> Iterator[None]:
 
 def _allow_temporary(path: str | bytes) -> bool:
     """Let a fixture use a new name in the system's temporary folder. False for a name anywhere else."""
-    with context.live():
+    with context.passthrough():
         real = os.path.realpath(os.fsdecode(path))
         if os.path.dirname(real) != os.path.realpath(tempfile.gettempdir()) or os.path.lexists(real):
             return False
@@ -304,7 +304,7 @@ def _note_folders(run: Run, instances: list[Instance]) -> None:
     for instance in instances:
         for n, folder in enumerate(instance.made):
             key = f"{instance.stem} {n}"
-            if run.shadow is None:
+            if not run.replaying:
                 run.declare(_FACTS, key, folder)
             elif isinstance(then := run.facts(_FACTS).get(key), str):
                 run.paths.treat_as(folder, then)
@@ -324,7 +324,7 @@ def _recording(path: str, instance: Instance, item: pytest.Item) -> Iterator[Non
 
         def watched(lane: Lane, call: Call) -> Crossing:
             instance.serves |= "bind" in call.request
-            with context.live():
+            with context.passthrough():
                 instance.acts = instance.acts or _reaches_the_world(call, recorder)
             return begin(lane, call)
 

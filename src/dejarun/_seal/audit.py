@@ -100,11 +100,11 @@ def _reach(what: Callable[[], str], is_harmless_beside: Callable[[], bool] = boo
     if pauses.BESIDE.get() is not None:
         pauses.refuse(what())
     if (run := lane.run if lane else _sealed) is not None and not (lane is None and run.goes_live):
-        with context.live():
+        with context.passthrough():
             description = what()
         if lane is None and run.state(pauses.Pauses).held:  # a thread that an expression started
             raise PermissionError(f"dejarun refused {description}: it is no part of the replay")
-        if lane is None and run.unfinished is not None:
+        if lane is None and run.is_request:
             raise PermissionError(f"dejarun refused {description}: background work is no part of a request's replay")
         _stop(run, description)
 
@@ -140,7 +140,7 @@ def using(what: Callable[[], str | None], sends: bool = True, is_a_socket: bool 
     """
     is_watched = context.here() is not None or pauses.BESIDE.get() is not None
     if is_watched or (sends and bystanders.is_sealed(libraries_too=is_a_socket)):
-        with context.live():
+        with context.passthrough():
             description = what()
         if description is not None:
             _reach(lambda: description)
@@ -188,7 +188,7 @@ def _fork() -> None:
 
 
 def _kill(pid: int, number: int) -> None:
-    with context.live():
+    with context.passthrough():
         own = pid == os.getpid()
     if not own:
         signalling(number)
@@ -196,7 +196,7 @@ def _kill(pid: int, number: int) -> None:
 
 def changing_process(pid: int, what: str) -> None:
     """The program is about to set something of a process. 0 is itself, and so is the id of any of its threads."""
-    with context.live():
+    with context.passthrough():
         own = pid in (0, os.getpid()) or os.path.exists(f"/proc/self/task/{pid}")
     if not own:
         _reach(lambda: f"a change of another process's {what}")
@@ -216,9 +216,9 @@ def _change(verb: str, path: Any, folder: int | None = None, follow: bool = True
     if lane is None and bystanders.is_sealed(libraries_too=False):
         _change_beside(verb, path, folder, follow)
     run = lane.run if lane else _sealed if _sealed is not None and _sealed.finished else pauses.BESIDE.get()
-    if run is None or run.shadow is None or (lane is not None and run.is_live(lane, "file")):
+    if run is None or not run.replaying or (lane is not None and run.is_live(lane, "file")):
         return
-    with context.live():
+    with context.passthrough():
         real = _resolve(path, folder, follow)
         if _is_harmless(verb, real, run.shadow):
             return
@@ -228,7 +228,7 @@ def _change(verb: str, path: Any, folder: int | None = None, follow: bool = True
 
 def _change_beside(verb: str, path: Any, folder: int | None, follow: bool) -> None:
     """A bystander may only keep up a library's caches, and use the folders that are made for tests."""
-    with context.live():
+    with context.passthrough():
         real = _resolve(path, folder, follow)
         is_a_cache = "/." in real and "cache" in real.lower() and callers.calling_library() is not None
         if is_a_cache or callers.importing() or bystanders.is_temporary(real) or _is_harmless(verb, real, ""):

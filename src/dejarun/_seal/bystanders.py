@@ -53,7 +53,7 @@ def import_may(verb: str, subject: Any) -> bool:
 def is_replayed() -> bool:
     """Whether the caller is part of a replay that its process outlives."""
     if (lane := context.here()) is not None:
-        return bool(replays) and lane.run.shadow is not None
+        return bool(replays) and lane.run.replaying
     return bool(imports or _UNTAPED.get()) and is_sealed()
 
 
@@ -61,7 +61,7 @@ def run_sealed(work: Callable[..., object], *args: Any) -> None:
     """Do what a replay has handed over."""
     token = HANDED_OVER.set(True)
     try:
-        with context.live(False):
+        with context.passthrough(False):
             work(*args)
     finally:
         HANDED_OVER.reset(token)
@@ -86,7 +86,7 @@ def untaped(why: str, refusals: list[Refused]) -> Iterator[None]:
 def is_sealed(libraries_too: bool = True) -> bool:
     """Whether the caller is a bystander. Without `libraries_too`, only one that runs the project's code counts."""
     is_a_time = replays or lingering or imports or _UNTAPED.get() or HANDED_OVER.get()
-    if not is_a_time or context.LIVE.get() or context.here() is not None:
+    if not is_a_time or context.PASSTHROUGH.get() or context.here() is not None:
         return False
     if imports is not None or HANDED_OVER.get():
         return imports is None or HANDED_OVER.get() or imports.is_sealed()
@@ -138,7 +138,7 @@ def is_temporary(path: str) -> bool:
 def open_descriptors() -> dict[int, os.stat_result]:
     """The status of each descriptor of this process."""
     found = {}
-    with context.live():
+    with context.passthrough():
         for fd in map(int, os.listdir("/dev/fd")):
             with suppress(OSError):  # the listing's own has been closed
                 found[fd] = os.fstat(fd)
@@ -149,7 +149,7 @@ def is_own_listener(address: object) -> bool:
     """Whether this process itself listens at a loopback address, as a test's stand-in server does."""
     if not isinstance(address, tuple) or address[0] not in _LOOPBACK:
         return False
-    with context.live():
+    with context.passthrough():
         for fd, status in open_descriptors().items():
             with suppress(OSError):
                 if stat.S_ISSOCK(status.st_mode) and _port_listened_at(fd) == address[1]:

@@ -88,7 +88,7 @@ def _note(handling: Handling, message: Message) -> None:
         elif message["type"].startswith("websocket."):
             handling.respond({key: value for key, value in message.items() if key != "headers"})
     except Exception as error:
-        handling.run.lose(error)
+        handling.run.abandon_tape(error)
 
 
 async def _live_span(host: Host, app: App, scope: Message, receive: Any, send: Any) -> None:

@@ -14,8 +14,8 @@ _LOOK_EVERY = 0.05
 
 
 def is_over(run: Run) -> bool:
-    with context.live():
-        return all(has_ended() for has_ended in list(run.unfinished or ()))
+    with context.passthrough():
+        return all(has_ended() for has_ended in list(run.unfinished))
 
 
 class Lingering:
@@ -36,7 +36,7 @@ class Lingering:
                 self._is_watching = True
 
     def _watch(self) -> None:
-        context.LIVE.set(True)
+        context.PASSTHROUGH.set(True)
         while True:
             time.sleep(_LOOK_EVERY)
             self.finish(time.monotonic())

@@ -74,7 +74,7 @@ class Function:
         return result
 
     def _respond(self, handling: Handling, result: object) -> None:
-        with context.live():
+        with context.passthrough():
             try:
                 stored = values.dump(result, self._shared)
             except values.Unstorable:

@@ -46,7 +46,7 @@ class ClosedTapes:
             self._working.pop().acquire()
 
     def _clean_all(self, set_up: SetUpRecorder, own: list[str], done: _thread.LockType) -> None:
-        with context.live():
+        with context.passthrough():
             try:
                 missed = {run_id + store.SUFFIX for run_id in own}
                 with open(os.path.join(self._folder, ".uploading"), "a") as lock:

@@ -60,7 +60,7 @@ class _Script:
 
     def follow(self, frame: FrameType) -> None:
         self._is_followed = True
-        with context.live():
+        with context.passthrough():
             tree = target_source.parse(frame.f_code.co_filename)
         rest = tree.body[len(target_source.start_up(tree, self._target.name)) :]
         self._end = rest[0].lineno if rest else sys.maxsize

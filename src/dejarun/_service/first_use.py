@@ -34,7 +34,7 @@ def install() -> None:
 
 def _is_wanted() -> bool:
     lane = context.here()
-    return not context.LIVE.get() if lane is None else lane.run.unfinished is not None
+    return not context.PASSTHROUGH.get() if lane is None else lane.run.is_request
 
 
 def _patch_imports() -> None:

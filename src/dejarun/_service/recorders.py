@@ -153,7 +153,7 @@ class RequestRecorder(Recorder):
         self._copied, frames, redactor = set_up.snapshot()
         writer = Writer.create(path, header, redactor, start=frames)
         super().__init__(writer, set_up.paths, set_up.settings, redactor)
-        self.id, self.started, self.unfinished = header["id"], set_up.started, []
+        self.id, self.started, self.is_request = header["id"], set_up.started, True
         self.began, self._began = header["started"], self.now()
         self.digest: list[Record] = []
         self.is_capped = False
@@ -181,7 +181,7 @@ class RequestRecorder(Recorder):
 
     def note_trace(self) -> None:
         if "opentelemetry.trace" in sys.modules and "trace_id" not in self.facts("label"):
-            with context.live():
+            with context.passthrough():
                 found = trace_id()
             if found:
                 self.declare("label", "trace_id", found)
@@ -201,7 +201,7 @@ class RequestRecorder(Recorder):
             self.is_capped = True
             self.digest.clear()
             super().write(Fact("outcome", "capped", self.settings.max_run_mb), flush=True)
-            self.lose(DejarunError(f"a run outgrew max_run_mb = {self.settings.max_run_mb:g}"))
+            self.abandon_tape(DejarunError(f"a run outgrew max_run_mb = {self.settings.max_run_mb:g}"))
 
     def write_piece(self, piece: Answer) -> None:
         self.write(piece)  # the digest and the cap must see each
@@ -226,7 +226,7 @@ class RequestRecorder(Recorder):
             if not (type(record) is Fact and record.key in self.facts(record.table)):
                 Recorder.write(self, record)
         if self._set_up.problem is not None:
-            self.lose(DejarunError(f"start-up could not be recorded: {self._set_up.problem}"))
+            self.abandon_tape(DejarunError(f"start-up could not be recorded: {self._set_up.problem}"))
 
     def discard(self) -> None:
         if (writer := self._writer) is not None:

@@ -41,13 +41,13 @@ class Replay:
         self._progress = (0, 0.0)
         self._worked = 0.0  # the processor's time at that moment
         self.error: BaseException | None = None
-        if not player.script.steps:
+        if not player.index.steps:
             raise DejarunError("the tape ends before its request, so there is nothing to replay.")
-        begin = player.script.steps[0].begin
+        begin = player.index.steps[0].begin
         self._call = Call(begin.kind, begin.name, player.recording.request(begin))
         if lost := self._call.request.get("unstorable"):
             raise DejarunError(f"this request cannot be made again, since the tape lacks {lost[0]}")
-        player.unfinished = []
+        player.is_request = True
         prepare.prepare(player)
 
     def open(self, describe: Callable[[], Call]) -> Handling | None:
@@ -76,7 +76,7 @@ class Replay:
         sys.argv[:] = self._each["argv"]
         startup.of_service = self._player
         module = self._run_script() if self._each["script"] else importlib.import_module(self._target.module)
-        with context.live():
+        with context.passthrough():
             attached = Attached(self, self._target, module)
             interface = self._call.request.get("extra", {}).get("interface")
             if (self._target.is_factory or not interface) and not (self._is_trusted or _is_the_projects(attached.own)):
@@ -94,13 +94,13 @@ class Replay:
                 time.sleep(_LOOK_EVERY)
         if self._handling is not None:
             responses.show(self._handling)
-            with suppress(Divergence), context.live():
+            with suppress(Divergence), context.passthrough():
                 responses.compare(self._player, self._handling, self.error)
 
     def _run_script(self) -> ModuleType:
         """As far as its start-up goes."""
         path = os.path.join(self._player.paths.project, self._each["file"])
-        with context.live():
+        with context.passthrough():
             start_up = target_source.start_up(target_source.parse(path), self._target.name)
         self._kept.append(sys.modules["__main__"])
         module = sys.modules["__main__"] = ModuleType("__main__")
@@ -153,12 +153,12 @@ class Replay:
 
     def _function(self, attached: Attached) -> None:
         try:
-            with context.live():
+            with context.passthrough():
                 args = [values.load(each, attached.shared) for each in self._call.request["args"]]
                 kwargs = {k: values.load(each, attached.shared) for k, each in self._call.request["kwargs"].items()}
         except values.Unloadable as why:
             raise self._player.diverged([f"The arguments cannot be rebuilt: {why}"]) from None
-        with context.live():
+        with context.passthrough():
             celery_tasks.restore(attached.found, self._call.request.get("celery"))
         try:
             result = attached.call(*args, **kwargs)
@@ -176,7 +176,7 @@ class Replay:
         # A worker that is started on first use waits for ever, and a warm recording knew nothing of it.
         is_idle = time.process_time() - self._worked < _IDLE_SHARE * (now - self._progress[1])
         may_be_left = player.facts("outcome").get("left running") or is_idle
-        was_left = may_be_left and not next(player.script.unused_steps(), None)
+        was_left = may_be_left and not next(player.index.unused_steps(), None)
         is_stuck = now - self._progress[1] > (_QUIET if was_left else background_work.LONGEST)
         return player.divergence is not None or background_work.is_over(player) or is_stuck
 

@@ -33,8 +33,8 @@ class Host(Protocol):
 
 
 def is_within_a_request() -> bool:
-    lane = context.lane_even_if_live()
-    return lane is not None and lane.run.unfinished is not None and not lane.run.finished
+    lane = context.enclosing_lane()
+    return lane is not None and lane.run.is_request and not lane.run.finished
 
 
 class Handling:
@@ -43,7 +43,7 @@ class Handling:
     def __init__(self, run: Run, call: Call, on_end: Callable[[Handling, BaseException | None], None]) -> None:
         self.run, self.name = run, call.name
         self.status: int | None = None
-        self.responded: list[tuple[str, Data]] | None = None if run.shadow is None else []
+        self.responded: list[tuple[str, Data]] | None = None if not run.replaying else []
         self._on_end, self._ended = on_end, False
         self._outer: Lane | None = None
         self._push: Listener | None = None
@@ -51,7 +51,7 @@ class Handling:
             self.crossing: Crossing = run.begin(run.root, call)
 
     def __enter__(self) -> None:
-        self._mark = context.live(False)  # a server may start a request from within the live side of another
+        self._mark = context.passthrough(False)  # a server may start a request from within the live side of another
         self._mark.__enter__()
         self._task = context.current_task()
         self._outer = context.enter(self.run.root)
@@ -80,12 +80,12 @@ class Handling:
         push = self._push
 
         def cancel(msg: object = None) -> bool:
-            if task.done() or ((lane := context.lane_even_if_live()) is not None and lane.run is self.run):
+            if task.done() or ((lane := context.enclosing_lane()) is not None and lane.run is self.run):
                 return bool(type(task).cancel(task, msg))
             push("cancel", msg and str(msg), False)
             return True
 
-        if self.run.shadow is None:
+        if not self.run.replaying:
             task.cancel = cancel
         try:
             return await work

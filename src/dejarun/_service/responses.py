@@ -40,7 +40,7 @@ def compare(player: Player, handling: Handling, error: BaseException | None) -> 
         return
     if (error is None) != (player.facts("outcome").get("exception") is None):
         return
-    entry = player.script.steps[0]
+    entry = player.index.steps[0]
     both = _gather([(sent.op, sent.value) for sent in entry.sent]), _gather(handling.responded or [])
     then, now = (player.matcher.comparable(player.redactor.data(side), addresses=True) for side in both)
     if then.get("status") != now.get("status"):

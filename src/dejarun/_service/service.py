@@ -66,7 +66,7 @@ class Service:
         self._begin_afresh()
         os.register_at_fork(after_in_child=self._begin_afresh)
         atexit.register(self.close)
-        with context.live():
+        with context.passthrough():
             settings = _settings.load(options.project)
             self._set_up = SetUpRecorder(Paths(options.project), settings, lifecycle.new_redactor(settings), self.warn)
             lifecycle.signing_key(options.project, settings)
@@ -81,7 +81,7 @@ class Service:
         self._rows = summaries.Appender(self.options.store)
 
     def _attach(self, module: ModuleType) -> None:
-        with context.live():
+        with context.passthrough():
             Attached(self, self._target, module)
             paths, is_script = self._set_up.paths, module.__name__ == "__main__"
             folders = [paths.portable(os.path.abspath(folder)) for folder in sys.path]
@@ -98,7 +98,7 @@ class Service:
     def warn(self, message: str) -> None:
         if message not in self._said and len(self._said) < _MOST_WARNINGS:
             self._said.add(message)
-            with context.live(), suppress(Exception):
+            with context.passthrough(), suppress(Exception):
                 say(self._set_up.redactor.copy().data(message))
 
     def note_lifespan(self) -> Run:
@@ -114,7 +114,7 @@ class Service:
     def open(self, describe: Callable[[], Call]) -> Handling | None:
         self._counts["requests"] += 1
         try:
-            with context.live():
+            with context.passthrough():
                 call, run_id = describe(), store.new_id()
                 if not self._header:
                     fields = self.options.header | {"each": self._each | {"uvloop": _is_on_uvloop()}}
@@ -139,7 +139,7 @@ class Service:
 
     def _on_end(self, handling: Handling, error: BaseException | None) -> None:
         try:
-            with context.live():
+            with context.passthrough():
                 ending = lifecycle.ending(error)
                 run = handling.run
                 assert isinstance(run, RequestRecorder)
@@ -174,7 +174,7 @@ class Service:
                 self._lost(run.problem, "tapes cut short")
             row = summary.row(run, handling, self.options.header["labels"], code, failed, is_kept)
         except Exception as error:
-            run.lose(error)
+            run.abandon_tape(error)
             run.finished = True
             return self._lost(error)
         run.release()
@@ -184,7 +184,7 @@ class Service:
             self._lost(error, "summaries lost")
 
     def close(self) -> None:
-        with context.live(), suppress(Exception):
+        with context.passthrough(), suppress(Exception):
             self._lingering.finish()
             self._closed.wait()
             if self._counts:

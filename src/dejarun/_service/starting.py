@@ -76,7 +76,7 @@ def start_uploader(project: str) -> tuple[int, int]:
 
 
 def install(each: str, keep: str, sample: float, labels: dict[str, str]) -> None:
-    if startup.of_service is not None or context.lane_even_if_live() is not None:
+    if startup.of_service is not None or context.enclosing_lane() is not None:
         return
     seed = os.environ.get("PYTHONHASHSEED", "")
     given = options(each, keep, sample, labels, sys.orig_argv, _settings.find_project())

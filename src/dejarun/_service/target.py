@@ -64,7 +64,7 @@ class Attached:
         def make(*args: Any, **kwargs: Any) -> Any:
             with startup.setting_up():
                 app = factory(*args, **kwargs)
-            with context.live():
+            with context.passthrough():
                 self._intercept(app)
             return app
 

@@ -106,7 +106,7 @@ class _LaterRedactor:
 
     def __getattr__(self, name: str) -> Any:
         if (real := vars(self).get("_real")) is None:
-            with context.live():
+            with context.passthrough():
                 real = vars(self).setdefault("_real", new_redactor(self._settings, self._environment))
         return getattr(real, name)
 
@@ -177,7 +177,7 @@ def start_replay(path: str, project: str, shadow: str, changes: dict[str, Any]) 
     if own := recording.facts.get(OWN_SECRETS):
         from dejarun._engine import own_secrets
 
-        with context.live():
+        with context.passthrough():
             own_secrets.learn(player, own)
     for why in process_info.software_changes(header, recording.facts.get("package", {})):
         player.edited(why)
@@ -205,7 +205,7 @@ def note_writing_tools(player: Player) -> None:
     facts = player.recording.facts
     if player.imported or all(is_found is True for is_found in facts.get(TOOLS, {}).values()):
         return
-    with context.live():
+    with context.passthrough():
         from dejarun._analysis.declined import writing_tools
 
         for name, known in (writing_tools(player.tape.steps) | facts.get(WRITING_TOOLS, {})).items():
@@ -233,7 +233,7 @@ def describe(exception: BaseException | None) -> dict[str, str] | None:
         return None
     from dejarun._values.values import dump_error
 
-    with context.live():
+    with context.passthrough():
         dumped = dump_error(exception)
     return {"type": dumped["type"], "message": dumped["message"]}
 
@@ -272,14 +272,14 @@ def is_switched_off() -> bool:
 def finish_recording(recorder: Recorder, exception: dict[str, str] | None, exit_code: int | None = None) -> None:
     """Close the tape. Without `exit_code`, its end record is left to the launcher."""
     try:
-        with context.live():
+        with context.passthrough():
             packages = process_info.imported_packages()
         for name, version in packages.items():
             recorder.declare("package", name, version)
         if exception is not None:
             recorder.declare("outcome", "exception", exception)
     except Exception as error:
-        recorder.lose(error)
+        recorder.abandon_tape(error)
     recorder.finish(exit_code)
     for note in list(recorder.redactor.traces.notes):
         recorder.warn(note)
@@ -289,7 +289,7 @@ def finish_replay(player: Player, exit_code: int | None, exception: dict[str, st
     """Afterwards `player.divergence` is final."""
     with suppress(Divergence):
         player.finish()
-    with suppress(Divergence), context.live():
+    with suppress(Divergence), context.passthrough():
         player.ended(exit_code, exception)
     if player.journal is not None:  # one that was stopped has no end, and so is incomplete
         if player.divergence is not None:

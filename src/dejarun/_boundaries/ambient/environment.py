@@ -86,20 +86,20 @@ def chosen(run: Run) -> set[str]:
 
 def is_unknown(run: Run, name: str) -> bool:
     """Whether, in a replay, a variable was set in the recording to a value that the tape does not hold."""
-    is_known = run.shadow is None or name in run.facts("env") or name in written(run)
+    is_known = not run.replaying or name in run.facts("env") or name in written(run)
     return not is_known and name in run.facts(_NAMES).get("listed", ())
 
 
 def is_inherited(run: Run, name: str, value: str) -> bool:
     """Whether, in a replay, this is the value that a copy of all the variables has."""
-    if run.shadow is None or name in written(run):
+    if not run.replaying or name in written(run):
         return False
     return value == (_UNKNOWN if is_unknown(run, name) else run.facts("env").get(name))
 
 
 def _listed(run: Run, present: set[str]) -> set[str]:
     """The names that a read of all the variables gives, before the run's own changes."""
-    if run.shadow is not None and "listed" not in run.facts(_NAMES):
+    if run.replaying and "listed" not in run.facts(_NAMES):
         return present
     listed = set(run.fact(_NAMES, "listed", lambda: sorted(present)))
     # What a fork does for real needs the real variables, unless the program sends them all and so depends on the list.
@@ -108,9 +108,9 @@ def _listed(run: Run, present: set[str]) -> set[str]:
 
 def _in_bulk(run: Run, name: str, now: str | None, reader: str) -> str | None:
     """The value of a variable in a copy of them all. `now` is its real value."""
-    if run.shadow is None:
+    if not run.replaying:
         if now is not None and reader != _FINDS_PROXIES:
-            with context.live():
+            with context.passthrough():
                 held_values.hold(name, now)
         return now
     if name in run.facts("env"):
@@ -164,7 +164,7 @@ def install(module: ModuleType) -> None:
             return self.decodevalue(os.fsencode(value))
         if _is_of_the_tools(name):
             return get(self, key)
-        is_missing = run.shadow is not None and not run.goes_live and name not in run.facts("env")
+        is_missing = run.replaying and not run.goes_live and name not in run.facts("env")
         if is_missing and real(name) is not None and callers.caller().file is not None:
             run.drift(f"{run.site()} reads ${name}, which the tape does not hold, so it has its present value")
         if (
@@ -180,7 +180,7 @@ def install(module: ModuleType) -> None:
             run.state(_Environment).written.add(name := os.fsdecode(key))
             if not callers.importing() and not _is_of_the_tools(name):
                 chosen(run).add(name)
-            with context.live():
+            with context.passthrough():
                 run.redactor.learn(os.fsdecode(key), os.fsdecode(value))
 
     @wrap(cls, "__delitem__")
@@ -196,7 +196,7 @@ def install(module: ModuleType) -> None:
         state, taped = run.state(_Environment), run.facts("env")
         state.bulk_readers.add(reader := _reader())
         mentions = run.set_up().state(_Mentions)
-        with context.live():
+        with context.passthrough():
             mentions.study_the_project()
         present, own = set(), set()
         for name in names(os.environ):

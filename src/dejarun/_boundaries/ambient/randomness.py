@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any
 
-from dejarun._engine.context import call_live, here
+from dejarun._engine.context import call_through, here
 from dejarun._engine.run import Run
 from dejarun._engine.seam import PLAIN, TYPED, Codec
 from dejarun._patching.patch import replace, wrap
@@ -94,7 +94,7 @@ def _patch_object_ids(cls: Any) -> None:
     @wrap(cls, "__init__")
     def _(self: Any, oid: Any = None) -> None:
         if oid is None and (lane := here()) is not None and lane.run.rules >= 2:
-            oid = lane.value("object id", lambda: call_live(cls).binary)
+            oid = lane.value("object id", lambda: call_through(cls).binary)
         initialize(self, oid)
 
 

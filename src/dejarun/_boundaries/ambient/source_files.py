@@ -45,7 +45,7 @@ def _sort_constant_sets(code: CodeType) -> None:
         if type(constant) is CodeType:
             _sort_constant_sets(constant)
         elif type(constant) is frozenset and any(type(member) is str for member in constant):
-            with context.live():
+            with context.passthrough():
                 import ctypes
 
             rebuilt = frozenset(sorted(constant, key=repr))

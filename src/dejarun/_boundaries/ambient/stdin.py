@@ -31,7 +31,7 @@ def _read(lane: Lane, name: str, live: Callable[[], Any], prompt: str = "") -> A
         return typed
 
     if lane.run.imported:
-        with context.live():
+        with context.passthrough():
             return live()
     return lane.cross(Call("input", name, {"from": name, "extra": {"prompt": prompt}}), answer, PLAIN)
 
@@ -147,7 +147,7 @@ def _from_terminal(lane: Lane, prompt: str, ask: Callable[[str], str]) -> str:
     answer: str = _read(lane, "terminal", lambda: asked.append(prompt) or ask(prompt), prompt)  # type: ignore[func-returns-value]
     if not asked:  # show what the terminal showed
         sys.stdout.flush()
-        with context.live():
+        with context.passthrough():
             os.write(1, f"{prompt}{answer}\n".encode(errors="replace"))
     return answer
 

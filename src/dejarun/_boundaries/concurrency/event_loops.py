@@ -71,7 +71,7 @@ def _lane_for(callback: Any, given: Context | None) -> Lane | None:
         return None if lane is None or lane.run.finished or getattr(task, AWAY, False) else lane
     if given is None or not LIVE.get():
         return here()
-    with context.live(False):  # the live side has completed one of the program's futures
+    with context.passthrough(False):  # the live side has completed one of the program's futures
         return here()
 
 
@@ -156,7 +156,7 @@ def _patch_timer(cls: Any, name: str, delay_of: Callable[[Any, float], float]) -
 
 
 def _set(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    with context.live():  # it reads the clock, and may call its twin
+    with context.passthrough():  # it reads the clock, and may call its twin
         return real(*args, **kwargs)
 
 
@@ -215,7 +215,7 @@ def _patch_eager_factory() -> None:
 
     @wrap(asyncio, "eager_task_factory")
     def _(loop: Any, coro: Any, **kwargs: Any) -> Any:
-        if (parent := here()) is None or (context.process_lane() is not None and parent.run.unfinished is None):
+        if (parent := here()) is None or (context.process_lane() is not None and not parent.run.is_request):
             return real(loop, coro, **kwargs)
         lane, thread = parent.child(label_of(coro)), context.thread
         previous = thread.lane, thread.starting

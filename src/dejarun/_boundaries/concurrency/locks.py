@@ -135,7 +135,7 @@ def _patch_condition() -> None:
 
         def take_lock_back() -> None:
             nonlocal held
-            with context.live():
+            with context.passthrough():
                 self._acquire_restore(saved)
             held = True
 
@@ -189,7 +189,7 @@ def _patch_simple_queue(queue: Any) -> None:
             return got.pop()
 
         def _pick(self, wanted: int, into: list[Any]) -> int:
-            with context.live(), self._putting:
+            with context.passthrough(), self._putting:
                 passed: list[Any] = []
                 with suppress(queue.Empty):
                     while not into or passed:  # if it is not the first, all go round once, to keep their order

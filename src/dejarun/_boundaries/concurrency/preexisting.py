@@ -27,7 +27,7 @@ _ADOPTED = "queued work"
 def guard(run: Run) -> None:
     patch_once()
     older.guard_block(run)
-    if run.shadow is not None:
+    if run.replaying:
         _patch_simple_queue()
     if "sqlite3" in sys.modules:
         _guard_databases(run)
@@ -134,7 +134,7 @@ def _patch_ends(cls: Any) -> None:
             lane = lanes.popleft() if lanes else None
             if not lanes:
                 queued.pop(id(item), None)
-            if not context.LIVE.get() and ((current := here()) is None or current.label == _ADOPTED):
+            if not context.PASSTHROUGH.get() and ((current := here()) is None or current.label == _ADOPTED):
                 context.enter(lane)
         return item
 

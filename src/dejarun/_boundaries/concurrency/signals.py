@@ -19,7 +19,7 @@ class _Handler:
     def __call__(self, number: int, frame: FrameType | None) -> Any:
         if self.run.finished or context.forked(self.run):
             return self.handler(number, frame)
-        with context.live(False):  # it may have interrupted the live side of a boundary
+        with context.passthrough(False):  # it may have interrupted the live side of a boundary
             self.run.turn(self.run.root, "signal", lambda: number, lambda recorded: recorded)
             return self.handler(number, frame)
 

@@ -62,7 +62,7 @@ def _patch_threads() -> None:
     @wrap(thread_class, "__init__")
     def _(self: Any, *args: Any, **kwargs: Any) -> None:
         initialize(self, *args, **kwargs)
-        with context.live():
+        with context.passthrough():
             self._started = threading.Event()  # not an ordered one: this handshake is no part of the run
 
     @wrap(thread_class, "start")
@@ -97,7 +97,7 @@ def _patch_threads() -> None:
         try:
             bootstrap(self)
         finally:
-            lane.run.rest()
+            lane.run.release_turn()
 
     def ends(thread: Any, wait: Callable[[], None]) -> bool:
         """Whether the thread had ended after `wait`."""
@@ -147,7 +147,7 @@ def _patch_pool(pool_class: Any) -> None:
         if (lane := here()) is None or context.process_lane() is not None:
             return adjust(self)  # type: ignore[no-any-return]
         maker = getattr(self, "_dejarun_maker", None)
-        with context.live(lane.value("pool", lambda: maker is None or maker() is not lane.run)):
+        with context.passthrough(lane.value("pool", lambda: maker is None or maker() is not lane.run)):
             adjust(self)
 
 
@@ -169,11 +169,11 @@ def _patch_jobs(job_class: Any) -> None:
         if lane is None and getattr(self, "_dejarun_is_sealed", False):
             bystanders.run_sealed(run, self, *args)
         elif lane is None:
-            with context.live():  # whoever started this worker, the job is not theirs
+            with context.passthrough():  # whoever started this worker, the job is not theirs
                 run(self, *args)
         else:
             try:
                 run_in(lane, lambda: run(self, *args))
             finally:
                 if here() is None:  # a worker from before the run, whose next wait is no event
-                    lane.run.rest()
+                    lane.run.release_turn()

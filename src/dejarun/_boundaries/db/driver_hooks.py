@@ -82,8 +82,8 @@ def _note(name: str, args: tuple[Any, ...], options: dict[str, Any], is_the_prog
     """What a library sets up by itself is left out, unless it passes on the program's code."""
     if (lane := here()) is None:
         return
-    is_run = lane.run.shadow is None or lane.run.is_live(lane, "db")
-    with context.live():
+    is_run = not lane.run.replaying or lane.run.is_live(lane, "db")
+    with context.passthrough():
         from dejarun._engine import unrun_code
 
         functions = [each for each in _callables([*args, *options.values()]) if unrun_code.is_the_projects(each)]

@@ -66,7 +66,7 @@ class Change(NamedTuple):
         if self.replaces:
             for place, was_there in list(zip(places, existed, strict=True))[self.op == "link" :]:
                 files.wrote(place, was_there)
-            with context.live():
+            with context.passthrough():
                 self._mirror(files, places)
         return None
 

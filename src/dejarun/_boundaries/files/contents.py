@@ -53,7 +53,7 @@ def record(
     remaining, offset, is_archive = pieces(fd), 0, False
     fresh: dict[object, Data] = {}
     while True:
-        with context.live():
+        with context.passthrough():
             piece = next(remaining, b"")
             if offset == 0:
                 secret_files.learn(files.run.redactor, place.portable, piece)
@@ -87,7 +87,7 @@ def replay(lane: Lane, files: Files, crossing: Crossing, place: Place, fd: int, 
         shared = isinstance(piece, int)
         if shared:
             piece = lane.cross(_piece_call(place, piece), bytes, PLAIN)
-        with context.live():
+        with context.passthrough():
             if not isinstance(piece, bytes):
                 piece = _earlier_piece(files, place, *piece)
             elif len(piece) >= _SMALL and not shared:
@@ -98,7 +98,7 @@ def replay(lane: Lane, files: Files, crossing: Crossing, place: Place, fd: int, 
                     kept.write(piece)
             os.pwrite(fd, _as_written(files, place, piece, offset), offset)
         offset += len(piece)
-    with context.live():
+    with context.passthrough():
         os.ftruncate(fd, offset)
 
 
@@ -122,7 +122,7 @@ def _earlier_piece(files: Files, place: Place, version: int, offset: int, length
 
 def note_source(files: Files, place: Place, fd: int) -> None:
     """Tell the run of a project file that is read live. A large one goes by its digest."""
-    with context.live():
+    with context.passthrough():
         digest, content, whole = sha256(), b"", os.fstat(fd).st_size <= 16 * PIECE
         for n, piece in enumerate(pieces(fd)):
             if n == 0:

@@ -90,14 +90,14 @@ class Handle:
                 files.run.declare("file.changed", key, version)
                 contents.record(lane, files, self._begin(lane, "reread", key), self.place, self.fd, version)
         elif self.copy and key in files.recorded["file.changed"]:
-            with context.live():
+            with context.passthrough():
                 fd = os.open(self.copy + ".open", os.O_WRONLY)
             try:
                 version = files.recorded["file.changed"][key]
                 contents.replay(lane, files, self._begin(lane, "reread", key), self.place, fd, version)
                 self._expected = signature(_fstat(self.fd))
             finally:
-                with context.live():
+                with context.passthrough():
                     os.close(fd)
 
     def _begin(self, lane: Lane, op: str, key: str) -> Crossing:
@@ -175,7 +175,7 @@ class Handle:
                 if files.recorded.get("file.log", {}).get(str(self.number), self._checksum) != self._checksum:
                     files.run.drift(f"other lines were logged to {self.place.portable}")
             if self.copy:
-                with context.live(), suppress(OSError):
+                with context.passthrough(), suppress(OSError):
                     os.unlink(self.copy + ".open")
         self._closed = True
 
@@ -186,7 +186,7 @@ class Handle:
         self._notice_others()
         if not self.stale:
             return
-        with context.live():
+        with context.passthrough():
             try:
                 fd = os.open(f"/proc/self/fd/{self.fd}", os.O_RDONLY | os.O_NONBLOCK)
             except OSError:
@@ -196,7 +196,7 @@ class Handle:
             for piece in contents.pieces(fd):
                 audit.send("write", piece)
         finally:
-            with context.live():
+            with context.passthrough():
                 os.close(fd)
 
 
@@ -280,7 +280,7 @@ def _writev(lane: Lane, files: Files, real: Any, fd: int, buffers: Any) -> Any:
 
 def _ftruncate(lane: Lane, files: Files, real: Any, fd: int, size: int) -> None:
     def live() -> None:
-        with context.live():
+        with context.passthrough():
             real(fd, size)
 
     handle = files.handle(fd)

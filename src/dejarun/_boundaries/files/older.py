@@ -114,7 +114,7 @@ def disconnect(fd: int, scratch: str) -> None:
 
 def guard_process(run: Run, fds: list[int], stay_real: bool = True) -> None:
     """For a run that takes up the process, and has inherited `fds`."""
-    if run.shadow is not None:  # the recording's are there again, if their numbers are free
+    if run.replaying:  # the recording's are there again, if their numbers are free
         taken = _open_now()
         missing = [fd for fd in run.facts(_FACTS).get("inherited", ()) if fd in range(3, 1024) and fd not in taken]
         for fd in [*missing, *(() if stay_real else fds)]:
@@ -227,7 +227,7 @@ def _is_kept_from_a_bystander(fd: int) -> bool:
     if on_behalf.find("") is on_behalf.Caller.LOG:
         return True
     if is_the_projects := bystanders.is_sealed(libraries_too=False):
-        bystanders.refuse(f"an attempt to write to {context.call_live(lambda: _path_of(fd))}")
+        bystanders.refuse(f"an attempt to write to {context.call_through(lambda: _path_of(fd))}")
     return is_the_projects
 
 
@@ -243,7 +243,7 @@ def change(lane: Lane, files: Files, fd: int, op: str, value: Any, really: Calla
     result = _as_if_done(op, value)
     crossing = older.crossing(lane, descriptor.name) if on_behalf.is_program(caller) else None
     if files.shadow is None:
-        with context.live():
+        with context.passthrough():
             result = really()
     if crossing is not None and (op != "write" or result):
         crossing.send(op, bytes(value)[:result] if op == "write" else value, lambda: None)
@@ -258,7 +258,7 @@ class Older:
         self.descriptors: dict[int, _Descriptor] = {}
         self._files: list[Any] = []
         self._crossings: dict[str, Crossing | None] = {}
-        self._is_compared = run.shadow is None or bool(run.facts(_FACTS).get("taped"))
+        self._is_compared = not run.replaying or bool(run.facts(_FACTS).get("taped"))
 
     def begin(self, descriptors: dict[int, _Descriptor]) -> None:
         self.descriptors = descriptors
@@ -286,19 +286,19 @@ class Older:
         return self._crossings[name]
 
     def watch(self, file: Any) -> None:
-        with context.live(), _changing:
+        with context.passthrough(), _changing:
             watch(file)
         self._files.append(file)
 
     def _finish(self) -> None:
         global _has_replayed
-        _has_replayed |= self.run.shadow is not None
+        _has_replayed |= self.run.replaying
         for file in self._files:  # a method that was looked up before the run began does not flush
             with suppress(OSError, ValueError, RuntimeError):
                 file.flush()
         self._files.clear()
         self._crossings.clear()
-        with context.live(), _changing:
+        with context.passthrough(), _changing:
             _running.remove(self)
             while _watched and not (_running or _has_replayed):
                 with suppress(OSError, ValueError):  # it has been closed

@@ -65,7 +65,7 @@ def io_open(
             else:
                 descriptors.opened(lane, file, stream)
             return stream
-        with context.live():
+        with context.passthrough():
             real(*arguments[:-1], False).close()  # only to check the arguments
             raw = FileIO(file, mode.replace("t", ""), closefd)
     else:
@@ -73,13 +73,13 @@ def io_open(
         if place is None and opener is None:
             return real(*arguments)
         try:
-            with context.live():
+            with context.passthrough():
                 return real(*arguments, _report_flags)
         except _Flags as chosen:
             flags = chosen.args[0]
         name = os.fspath(file)
         fd = opener(name, flags) if place is None or opener else _open(lane, files, place, os.open, name, flags, 0o666)
-        with context.live():
+        with context.passthrough():
             if files.handle(fd) is None:
                 return real(*arguments, lambda *_: fd)
             raw = FileIO(name, mode.replace("t", ""), opener=lambda *_: fd)
@@ -137,7 +137,7 @@ def _open(
     lane: Lane, files: Files, place: Place, real: Any, path: Any, flags: int, mode: int, dir_fd: int | None = None
 ) -> int:
     def really() -> int:
-        with context.live():
+        with context.passthrough():
             return real(path, flags, mode, dir_fd=dir_fd)  # type: ignore[no-any-return]
 
     if place.absolute == os.devnull or place.absolute in _OWN_OUTPUT:
@@ -151,7 +151,7 @@ def _open(
     if flags & _CHANGES and place.caller is Caller.HOUSEKEEPING and not files.run.imported:
         place = place._replace(given=was_given(place.absolute))
     existed = keep_before(lane, files, place)
-    live = not flags & _CHANGES and files.is_live(place)
+    live = not flags & _CHANGES and files.reads_from_disk(place)
     folder = flags & os.O_DIRECTORY or dir_fd is not None  # a walk through folders is no step
     call = _call(place, flags, is_program(place.caller) and not live and bool(flags & _CHANGES or not folder))
     if files.shadow is None:
@@ -219,7 +219,7 @@ def _record(lane: Lane, files: Files, place: Place, call: Call, really: Any, fla
 def _replay(lane: Lane, files: Files, place: Place, call: Call, path: Any, flags: int, live: bool) -> int:
     shadow = files.shadow
     assert shadow is not None
-    with context.live():
+    with context.passthrough():
         live = live and os.path.exists(place.absolute)
     try:
         crossing = lane.begin(call)
@@ -235,10 +235,10 @@ def _replay(lane: Lane, files: Files, place: Place, call: Call, path: Any, flags
         if live:
             return _open_live(files, place, flags, None)
         if not flags & _CHANGES:
-            with context.live():
+            with context.passthrough():
                 shadow.keep(place.portable, None)
         raise
-    with context.live():
+    with context.passthrough():
         if head["folder"]:
             fd = os.open(shadow.folder(place.portable, place.absolute), os.O_RDONLY)
             return Handle(files, place, fd, flags, crossing, head).fd
@@ -246,7 +246,7 @@ def _replay(lane: Lane, files: Files, place: Place, call: Call, path: Any, flags
     whole = _has_content(head, flags)
     if whole:
         _fill(lane, files, crossing, place, copy, head["number"])
-    with context.live():
+    with context.passthrough():
         if live and os.path.isfile(place.absolute):
             os.unlink(copy)
         else:
@@ -272,19 +272,19 @@ def _compare_beside(files: Files, place: Place, copy: str) -> None:
     """A tape of the first rules holds as state what is code now: a tracked file beside the project."""
     run: Any = files.run
     if files.is_tracked_beside(place) and total(run, place.absolute) not in (None, total(run, copy)):
-        requests = (entry.begin.request for entry in run.script.entries.values() if entry.begin.kind == "file")
+        requests = (entry.begin.request for entry in run.index.entries.values() if entry.begin.kind == "file")
         changes = (each for each in requests if each.get("op") in ("write", "update", "rename", "remove", "truncate"))
         if not any(place.portable in (each.get("path"), each.get("to")) for each in changes):
             run.untried(f"{files.source_name(place)} has changed, but this older tape gives it as it was recorded")
 
 
 def _fill(lane: Lane, files: Files, crossing: Crossing, place: Place, copy: str, version: int) -> None:
-    with context.live():
+    with context.passthrough():
         fd = os.open(copy, os.O_WRONLY)
     try:
         contents.replay(lane, files, crossing, place, fd, version)
     finally:
-        with context.live():
+        with context.passthrough():
             os.close(fd)
 
 
@@ -293,7 +293,7 @@ def _open_copy(copy: str, flags: int) -> int:
 
 
 def _open_live(files: Files, place: Place, flags: int, crossing: Crossing | None) -> int:
-    with context.live():
+    with context.passthrough():
         fd = os.open(place.absolute, flags)
         regular = stat.S_ISREG(os.fstat(fd).st_mode)
     if regular:
@@ -313,9 +313,9 @@ def _improvise(files: Files, place: Place, path: Any, flags: int) -> int | None:
         files.run.drift(f"{portable} was read more often than when it was recorded")
     elif place.given and files.run.is_edited():
         files.run.drift(f"a write to {portable} is new, and was not made")
-    elif place.caller is Caller.LOG and flags & _CHANGES and (files.run.unfinished is None or files.run.is_edited()):
+    elif place.caller is Caller.LOG and flags & _CHANGES and (not files.run.is_request or files.run.is_edited()):
         files.run.drift(f"the log file {portable} is new, and was not written")  # else an earlier request opened it
-    with context.live():
+    with context.passthrough():
         copy = shadow.copies.get(portable)
         if copy and flags & os.O_CREAT and flags & os.O_EXCL:
             raise answers.failure(path, errno.EEXIST)
@@ -340,7 +340,7 @@ def keep_before(lane: Lane, files: Files, place: Place) -> bool:
     """Whether a path exists. An installed file is taped before its first change, since its reads were not."""
     if not place.installed or files.shadow is not None or files.is_written(place.portable):
         return True
-    with context.live():
+    with context.passthrough():
         if not os.path.isfile(place.absolute) or not os.access(place.absolute, os.R_OK):
             return os.path.lexists(place.absolute)
         file = open(place.absolute, "rb")  # noqa: SIM115
@@ -356,7 +356,7 @@ def _installed_before(lane: Lane, files: Files, place: Place) -> str | None:
     if place.portable not in files.before:
         with suppress(NotOnTape):
             crossing = lane.begin(_before_call(place))
-            with context.live():
+            with context.passthrough():
                 copy = files.shadow.new_file()
             _fill(lane, files, crossing, place, copy, crossing.answer("result", lambda: 0, last=True))
             files.before[place.portable] = copy

@@ -29,11 +29,11 @@ def _now(_: Data, now: Data) -> Data:
 
 def _query(lane: Lane, files: Files, place: Place, path: Any, op: str, ask: Ask, merge: Merge = _now) -> Data:
     call = Call("file", f"{op} {place.portable}", {"op": op, "path": place.portable}, numbered=False, optional=True)
-    live = files.is_live(place)
+    live = files.reads_from_disk(place)
     if files.shadow is None:
         return lane.cross(call, lambda: ask(None), PLAIN)
     try:
-        with context.live():
+        with context.passthrough():
             if place.installed:
                 if files.is_new(place.portable):
                     raise answers.failure(path)
@@ -44,10 +44,10 @@ def _query(lane: Lane, files: Files, place: Place, path: Any, op: str, ask: Ask,
         except FileNotFoundError:
             if not present:
                 raise
-            with context.live():
+            with context.passthrough():
                 return ask(place.absolute)
         if present:
-            with context.live(), suppress(OSError):
+            with context.passthrough(), suppress(OSError):
                 return merge(recorded, ask(place.absolute))
         return recorded
     except OSError as error:
@@ -69,7 +69,7 @@ def _from_tape(lane: Lane, files: Files, place: Place, call: Call, ask: Ask, liv
                 raise answers.failure(place.absolute) from None
             if place.caller is Caller.USER and not live and (copy == place.absolute or op == "list"):
                 return lane.cross(call._replace(optional=False), lambda: None, PLAIN)
-            with context.live():
+            with context.passthrough():
                 return ask(copy)
     if isinstance(answer := latest[op], OSError):
         raise OSError(answer.errno, answer.strerror, answer.filename)
@@ -114,7 +114,7 @@ def _stat_fd(lane: Lane, files: Files, real: Any, fd: int) -> Any:
         recorded = lane.cross(call, lambda: answers.dump_stat(real(fd)), PLAIN)
     except NotOnTape:
         return real(fd)
-    if files.shadow is not None and files.is_live(place):
+    if files.shadow is not None and files.reads_from_disk(place):
         recorded = _merge_stat(recorded, answers.dump_stat(real(fd)))
     return answers.load_stat(recorded)
 
@@ -169,7 +169,9 @@ def _list(lane: Lane, files: Files, place: Place, path: Any) -> list[Data]:
 
     def merge(recorded: Data, now: Data) -> Data:
         known = {name for name, *_ in recorded}.union(files.recorded[LEFT].get(place.portable, ()))
-        added = [e for e in now if e[0] not in known and not is_left_by_runs(e[0]) and files.is_live(child(e[0]))]
+        added = [
+            e for e in now if e[0] not in known and not is_left_by_runs(e[0]) and files.reads_from_disk(child(e[0]))
+        ]
         if added and place.caller is Caller.USER:
             names = ", ".join(sorted(child(name).portable for name, *_ in added))
             files.run.drift(f"a listing of the project has new files: {names}")
@@ -277,7 +279,7 @@ def _chdir(lane: Lane, files: Files, real: Any, path: Any) -> None:
     reached = _query(lane, files, place, path, "chdir", ask, lambda recorded, _: recorded)
     if files.shadow is not None:
         absolute = os.path.normpath(os.path.join(files.run.paths.project, reached))
-        with context.live():
+        with context.passthrough():
             # Imports read the real folder, so a project's own is entered for real.
             ours = (place.installed or not reached.startswith("/")) and os.path.isdir(absolute)
             real(absolute if ours else files.shadow.folder(reached, absolute))

@@ -28,7 +28,7 @@ _CHANGED = {
 
 def total(run: Run, path: str) -> int | None:
     """A checksum of a file's content, if it has any that can be read."""
-    with context.live(), suppress(OSError):
+    with context.passthrough(), suppress(OSError):
         if os.path.isfile(path):
             with open(path, "rb") as file:
                 return reduce(lambda start, piece: checksum(run, piece, start), contents.pieces(file.fileno()), 0)
@@ -62,7 +62,7 @@ class Shape:
         self._places = zlib.crc32(b"%d|" % size, self._places)
 
     def add_uncompared(self, data: bytes) -> None:
-        with context.live():
+        with context.passthrough():
             self._aspects["bytes"] = checksum(self._run, data, self._aspects.get("bytes", 0))
 
     def close(self, handle: Handle, still_open: bool) -> None:

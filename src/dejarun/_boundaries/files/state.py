@@ -87,7 +87,7 @@ class Files:
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self.shadow = None if run.shadow is None else Shadow(run.shadow)
+        self.shadow = None if not run.replaying else Shadow(run.shadow)
         self.handles: dict[int, Handle] = {}
         self.numbers = itertools.count(1 << 30 if run.root.n == SET_UP else 0)
         self.latest: dict[str, dict[str, Data]] = {}  # in a replay: a path's last answer to each kind of question
@@ -159,7 +159,7 @@ class Files:
             return self.cwd()
         if handle := self.handle(dir_fd):
             return handle.place.absolute
-        with context.live():
+        with context.passthrough():
             folder = os.readlink(f"/proc/self/fd/{dir_fd}")
         return folder if self.shadow is None else self.shadow.stands_for.get(folder, folder)
 
@@ -211,18 +211,18 @@ class Files:
             return False
         if (found := self._beside.get(place.absolute)) is None:
             name = self.source_name(place)
-            with context.live():
+            with context.passthrough():
                 found = name in self.run.facts("source") or self.run.set_up().state(_rules).is_tracked_beside(name)
             self._beside[place.absolute] = found
         return found
 
-    def is_live(self, place: Place) -> bool:
+    def reads_from_disk(self, place: Place) -> bool:
         """Whether, for all that is known so far, this is a project file that the run only reads."""
         if not (place.in_project or self._is_beside(place)):
             return False
         if source_digests.is_state(self._state, portable := self.source_name(place)):
             return False
-        with context.live():
+        with context.passthrough():
             if portable not in self._by_rule:
                 self._by_rule[portable] = place.in_project and self._is_state_by_rule(portable)
             if self._by_rule[portable] or (self.shadow is None and self._has_changed(portable, place.absolute)):
@@ -234,7 +234,7 @@ class Files:
         try:
             return self.run.set_up().state(_rules).is_state(portable)
         except Exception as error:
-            self.run.lose(error)
+            self.run.abandon_tape(error)
             return True
 
     def _has_changed(self, portable: str, absolute: str) -> bool:
@@ -263,7 +263,7 @@ class Files:
     def _finish(self) -> None:
         for handle in list(self.handles.values()):
             handle.finish()
-        with context.live():
+        with context.passthrough():
             if (
                 self.shadow is None
                 and context.process_lane() is not None

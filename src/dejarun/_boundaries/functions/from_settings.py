@@ -56,7 +56,7 @@ def watch(run: Run) -> None:
 
 def _report_missing(run: Run) -> None:
     for spec in _specs(run):
-        if run.shadow is None and not _found.get(spec) and (spec in _found or not _exists(spec.module)):
+        if not run.replaying and not _found.get(spec) and (spec in _found or not _exists(spec.module)):
             missing = "function" if spec in _found else "module"
             what = f"the {'tool' if spec.setting == 'tools' else 'boundary'} {spec.text}: there is no such {missing}"
             run.uncaptured(what, f"correct `{spec.setting}` in [tool.dejarun]")
@@ -73,7 +73,7 @@ def _exists(module: str) -> bool:
             places = getattr(sys.modules[name], "__path__", None)
             continue
         try:
-            with context.live():
+            with context.passthrough():
                 found = next(filter(None, (finder.find_spec(name, places) for finder in sys.meta_path)), None)
         except Exception:  # a finder that needs the parent imported
             return True
@@ -126,7 +126,7 @@ def _patch_imported(spec: _Spec, module: types.ModuleType) -> None:
 def _patch(spec: _Spec, module: types.ModuleType) -> bool:
     """Returns whether the function is there."""
     *path, name = spec.text.partition(":")[2].split(".")
-    with context.live():
+    with context.passthrough():
         owner: Any = module
         for part in path:
             owner = getattr(owner, part, None)

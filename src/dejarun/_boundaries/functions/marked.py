@@ -26,7 +26,7 @@ _CURE = "use plain data, dataclasses or pydantic models there, or move the bound
 
 
 def note(lane: Lane, name: str, fields: dict[str, object]) -> None:
-    with context.live():
+    with context.passthrough():
         stored = {key: _readable(value) for key, value in fields.items()}
     with suppress(NotOnTape):
         call = Call("note", name, {"name": name, "values": stored}, optional=True)
@@ -89,7 +89,7 @@ class _Invocation:
         self._unstorable: dict[str, str] = {}
         self._receiver: Receiver | None = None
         request: dict[str, Data] = {"function": f"{function.module}:{function.name}"}
-        with context.live():
+        with context.passthrough():
             if (first := next(iter(self._arguments), None)) in ("self", "cls"):
                 if not isinstance(self._arguments[first], type):
                     self._receiver = Receiver(self._arguments[first])
@@ -97,8 +97,8 @@ class _Invocation:
                 self._arguments[first] = _class_name(self._arguments[first])
             self._stored = request["arguments"] = self._dump_arguments()
         self.crossing: Crossing = lane.begin(Call("call", function.name, request))
-        with context.live():
-            is_run = lane.run.shadow is None or self.crossing.is_live_in_a_replay
+        with context.passthrough():
+            is_run = not lane.run.replaying or self.crossing.is_live_in_a_replay
             unrun_code.check(lane.run, f"the boundary {request['function']}", function.body, is_run, given)
         self.codec: Codec[Any] = Codec(self._dump, self._load)
 
@@ -113,7 +113,7 @@ class _Invocation:
 
     def _dump(self, result: Any) -> Data:
         # Only a recording gets here, so `uncaptured` warns and does not raise.
-        with context.live():
+        with context.passthrough():
             now = self._dump_arguments()
             if self._receiver is not None:
                 self._receiver.body_has_run()
@@ -145,7 +145,7 @@ class _Invocation:
         if thrown is not None:
             self.crossing.send("throw", type(thrown).__qualname__)
         elif sent is not None:
-            with context.live():
+            with context.passthrough():
                 stored = [_readable(sent)]
             self.crossing.send("send", stored)
 

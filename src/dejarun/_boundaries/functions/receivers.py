@@ -25,7 +25,7 @@ _changed_by_bodies: defaultdict[type, set[str]] = defaultdict(set)
 
 
 class Receiver:
-    """The object of one call, as it was when the call began. For the live side."""
+    """The object of one call, as it was when the call began. Call it in `passthrough`."""
 
     def __init__(self, target: object) -> None:
         self._target = target

@@ -39,7 +39,9 @@ def _patch_channel(cls: Any) -> None:
 
     @wrap(cls, "__init__")
     def _(self: Any, target: str, *args: Any, **kwargs: Any) -> None:
-        with context.live(context.LIVE.get() or taping() is not None):  # its polling thread is no part of the run
+        with context.passthrough(
+            context.PASSTHROUGH.get() or taping() is not None
+        ):  # its polling thread is no part of the run
             initialize(self, target, *args, **kwargs)
         grpc_calls.note_target(self, target)
 

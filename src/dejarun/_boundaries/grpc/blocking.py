@@ -62,7 +62,7 @@ def _patch(cls: Any, name: str, start: Any, streams: bool, finish: Callable[[_Ca
         given = dict(zip(("request_iterator" if streams else "request", *_OPTIONS), args, strict=False)) | options
         request = given.pop("request_iterator" if streams else "request")
         if not streams and (raw := grpc._common.serialize(request, self._request_serializer)) is None:
-            return context.call_live(lambda: real(self, *args, **options))  # it raises, and sends nothing
+            return context.call_through(lambda: real(self, *args, **options))  # it raises, and sends nothing
         target = getattr(self, "_target", None) or calls.target_of(self._channel)
         place = grpc._common.decode(target), grpc._common.decode(self._method)
         rpc = Rpc(lane, *place, given.get("metadata"), None if streams else (request, raw), self._response_deserializer)
@@ -71,7 +71,7 @@ def _patch(cls: Any, name: str, start: Any, streams: bool, finish: Callable[[_Ca
             setattr(of_bytes, slot, None)
         call = _Call(rpc, self._response_deserializer, given.get("timeout"), is_unary=start.__name__ == "future")
         given["metadata"] = rpc.metadata
-        outbox: Queue[bytes | None] | None = context.call_live(lambda: Queue(1)) if streams else None
+        outbox: Queue[bytes | None] | None = context.call_through(lambda: Queue(1)) if streams else None
         requests = rpc.request if outbox is None else iter(outbox.get, None)
         rpc.start(lambda: setattr(call, "real", start(of_bytes, requests, **given)))
         if outbox is not None:
@@ -208,7 +208,7 @@ class _Call(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[misc,unused-
     def _error(self, blocking: bool = False) -> Any:
         """grpcio's own error for the status."""
         channel = grpc._channel
-        with context.live():
+        with context.passthrough():
             state = channel._RPCState(
                 (), self.initial_metadata(), self.trailing_metadata(), self.code(), self.details()
             )

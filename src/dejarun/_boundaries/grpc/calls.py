@@ -54,14 +54,14 @@ def patch_credentials(cls: Any) -> None:
     def _(self: Any, url: Any, method: Any, callback: Callable[[Any, Any, bytes | None], object]) -> None:
         def checked(metadata: Any, code: Any, details: bytes | None) -> object:
             try:
-                with context.live():
+                with context.passthrough():
                     for fork in [each for each in _forks if not each.finished]:
                         fork.require_keys({"url": "", "headers": pairs(metadata)})
             except Divergence:  # it sticks, and the caller is about to meet it
                 return callback(None, grpc._cython.cygrpc.StatusCode.unauthenticated, b"no key")
             return callback(metadata, code, details)
 
-        context.call_live(lambda: real(self, url, method, checked))
+        context.call_through(lambda: real(self, url, method, checked))
 
 
 def head(metadata: Any) -> dict[str, Data]:
@@ -107,7 +107,7 @@ class Rpc:
         self, lane: Lane, target: str, method: str, metadata: Any, request: tuple[Any, bytes] | None, deserializer: Any
     ) -> None:
         """`request` is the message and its bytes, or None for a stream of them."""
-        with context.live():
+        with context.passthrough():
             self._replies = messages.class_of(deserializer) if deserializer else None
             cls, self.request = (messages.class_of(request[0]), request[1]) if request else (None, b"")
             body = messages.to_line(cls, self.request).rstrip() if request else b""
@@ -157,6 +157,6 @@ class Rpc:
     def note_sent(self, message: Any, raw: bytes) -> None:
         """One message of a stream of requests."""
         if self.crossing is not None:
-            with context.live():
+            with context.passthrough():
                 line = messages.to_line(messages.class_of(message), raw)
             self.crossing.send("body", line)

@@ -44,11 +44,11 @@ class _Watcher:
 
     def __init__(self, crossing: Crossing, callback: Callable[[Any], object]) -> None:
         self._crossing, self._callback = crossing, callback
-        self._states: SimpleQueue[str | None] = context.call_live(SimpleQueue)
+        self._states: SimpleQueue[str | None] = context.call_through(SimpleQueue)
 
     def __call__(self, state: Any) -> None:
         """For the real channel to call. None ends the watch."""
-        context.call_live(lambda: self._states.put(state and state.name))
+        context.call_through(lambda: self._states.put(state and state.name))
 
     def deliver(self) -> None:
         with suppress(NotOnTape):
@@ -88,13 +88,13 @@ def patch(cls: Any) -> None:
     def _(self: Any, callback: Any) -> None:
         if (watcher := _watchers(self).pop(callback, None)) is None:
             return unsubscribe(self, callback)  # type: ignore[no-any-return]
-        context.call_live(lambda: unsubscribe(self, watcher))
+        context.call_through(lambda: unsubscribe(self, watcher))
         watcher(None)
 
     @wrap(cls, "_close")
     def _(self: Any) -> None:
         """Closing takes locks that only a real call contends for."""
-        with context.live(context.LIVE.get() or taping() is not None):
+        with context.passthrough(context.PASSTHROUGH.get() or taping() is not None):
             close(self)
         while _watchers(self):
             _watchers(self).popitem()[1](None)

@@ -82,10 +82,10 @@ class _Relay(asyncio.Protocol):
     def close(self, abort: bool) -> None:
         self._exchange = None
         if self._connecting is not None:
-            with context.live(), suppress(RuntimeError):  # the loop is closed
+            with context.passthrough(), suppress(RuntimeError):  # the loop is closed
                 self._connecting.cancel()
         if self.transport is not None:
-            with context.live():  # nobody waits for this, so TLS is not shut down politely
+            with context.passthrough():  # nobody waits for this, so TLS is not shut down politely
                 self.transport.abort() if abort or self.transport.get_extra_info(
                     "sslcontext"
                 ) else self.transport.close()
@@ -173,12 +173,12 @@ class _Transport(asyncio.Transport):
 
     def pause_reading(self) -> None:
         if self._relay.transport is not None:
-            with context.live():
+            with context.passthrough():
                 self._relay.transport.pause_reading()
 
     def resume_reading(self) -> None:
         if self._relay.transport is not None:
-            with context.live():
+            with context.passthrough():
                 self._relay.transport.resume_reading()
 
 

@@ -35,7 +35,7 @@ def _patch(cls: Any) -> None:
 
 
 def signed_again(run: Run, request: dict[str, Any]) -> dict[str, Any] | None:
-    """The request with a signature made now, or None if botocore did not sign it. For the live side."""
+    """The request with a signature made now, or None if botocore did not sign it. Call it in `passthrough`."""
     signature = next((value for name, value in request["headers"] if name.lower() == "authorization"), "")
     if (found := _signers.get(run, {}).get(signature)) is None:
         return None

@@ -24,13 +24,13 @@ def begin(lane: Lane, client: str, method: str, url: str, headers: list[list[str
     name = f"{method} {origin.rpartition('@')[2]}/{path}"
     request = {"method": method, "url": url, "headers": headers, "body": body, "extra": {"client": client}}
     if method == "POST" and is_model_endpoint(f"/{path}", body) and _may_offer_tools(body):
-        with context.live():
+        with context.passthrough():
             from dejarun._boundaries.functions.tools import offered
         offered.note_request(lane, body)
     ignored = is_ignored(url, lane.run.settings.ignore_hosts)
     crossing = lane.begin(Call("http", name, request, numbered=not ignored, optional=ignored))
     if crossing.is_live_in_a_replay:
-        with context.live():
+        with context.passthrough():
             from dejarun._boundaries.http.aws_signatures import signed_again
 
             crossing.outgoing = signed_again(lane.run, crossing.outgoing or request) or crossing.outgoing

@@ -62,7 +62,7 @@ def patch(transport: Any) -> None:
         is_usual = type(self) is transport and not args and all(options.get(k, v) is v for k, v in _USUAL.items())
         if (lane := here()) is None or not is_usual or process_lane() is None:  # a block's may be used after it
             make()
-        elif (run := lane.run).shadow is None:
+        elif not (run := lane.run).replaying:
             making, steps = run.state(_Making), getattr(run, "steps", None)
             was_quiet, making.is_quiet = making.is_quiet, False
             make()

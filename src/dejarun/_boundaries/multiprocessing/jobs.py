@@ -106,7 +106,7 @@ def describe(run: Run, thing: Any, depth: int = 0) -> Data:
 
 def _stored(thing: Any, otherwise: Data) -> Data:
     try:
-        with context.live():
+        with context.passthrough():
             return values.dump(thing)
     except values.Unstorable:
         return otherwise

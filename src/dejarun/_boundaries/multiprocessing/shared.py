@@ -123,8 +123,8 @@ def _install_synchronize(module: Any) -> None:
     def _(self: Any, *args: Any, ctx: Any) -> None:
         if (lane := here()) is None:
             return initialize(self, *args, ctx=ctx)  # type: ignore[no-any-return]
-        replaying = lane.run.shadow is not None
-        with context.live():  # other start methods would start a process to track the semaphore
+        replaying = lane.run.replaying
+        with context.passthrough():  # other start methods would start a process to track the semaphore
             initialize(self, *args, ctx=multiprocessing.get_context("fork") if replaying else ctx)
         jobs.give_name(lane, self)
         if not isinstance(self, module.Semaphore):
@@ -182,7 +182,7 @@ def _install_heap(module: Any) -> None:
 
     @wrap(module.BufferWrapper, "__init__")
     def _(self: Any, size: int) -> None:
-        with context.live():  # its file is only memory
+        with context.passthrough():  # its file is only memory
             real(self, size)
 
 
@@ -193,7 +193,7 @@ def _install_shared_memory(module: Any) -> None:
     def _(self: Any, *args: Any, **kwargs: Any) -> None:
         if (lane := here()) is not None:
             lane.run.uncaptured("a block of `multiprocessing.shared_memory`", WRAP)
-        with context.live():
+        with context.passthrough():
             real(self, *args, **kwargs)
 
 

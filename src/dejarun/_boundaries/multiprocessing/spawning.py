@@ -137,5 +137,5 @@ def _patch_finalizers(cls: Any) -> None:
 
     @wrap(cls, "__call__")
     def _(self: Any, *args: Any, **kwargs: Any) -> Any:
-        with context.live(getattr(self, "_dejarun_live", False) or context.LIVE.get()):
+        with context.passthrough(getattr(self, "_dejarun_live", False) or context.PASSTHROUGH.get()):
             return call(self, *args, **kwargs)

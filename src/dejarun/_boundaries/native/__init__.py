@@ -87,19 +87,19 @@ class Watch:
         self._why_not: str | None = None
         if not kernel.can_ask_a_watcher():
             self._why_not = "that takes Linux 5.9 or later, on x86_64 or aarch64"
-        elif run.shadow is not None and run.facts(NATIVE).get("files"):
+        elif run.replaying and run.facts(NATIVE).get("files"):
             self._prepared = self._make()  # the seal would forbid setting the times of the copies
 
     def begin(self) -> None:
         global watch
         run = self.run
-        if run.shadow is None and not run.settings.max_native_mb:
+        if not run.replaying and not run.settings.max_native_mb:
             return
         run.at_finish(self._finish)
         if self._why_not is not None:
             return unfenced.notice_c_calls()
         watch = self
-        if run.shadow is None:
+        if not run.replaying:
             run.declare(NATIVE, "watched", True)
         # A live fork has no other fence, and Python's own extension modules can write too.
         if run.goes_live or any(native_modules.may_do_io(name) for name in native_modules.loaded()):
@@ -128,9 +128,9 @@ class Watch:
         self._undo.append(lambda: handlers.pop(event) if previous is None else audit.watch(event, previous))
 
     def _make(self) -> Hearing:
-        with context.live():
+        with context.passthrough():
             os.mkdir(folder := os.path.join(self.scratch, "native"))
-            if self.run.shadow is None:
+            if not self.run.replaying:
                 from dejarun._boundaries.native.recording import Recording
 
                 return Recording(self, folder)
@@ -144,7 +144,7 @@ class Watch:
             undo()
         if self.run.finished or context.forked(self.run):
             return
-        with context.live():
+        with context.passthrough():
             try:
                 if len(os.listdir("/proc/self/task")) > 1:
                     raise OSError("the process had threads before the run began")
@@ -153,7 +153,7 @@ class Watch:
                 hearing.tools_changed()
             except Exception as error:
                 self._why_not = getattr(error, "strerror", None) or str(error) or repr(error)
-        if self._why_not is not None and self.run.shadow is None:
+        if self._why_not is not None and not self.run.replaying:
             self.run.declare(NATIVE, "watched", False)
 
     @property
@@ -184,12 +184,12 @@ class Watch:
             return self._hearing.finish()
         if why is None:
             return
-        with context.live():
+        with context.passthrough():
             modules = filter(native_modules.may_do_io, native_modules.loaded())
             packages = ", ".join(sorted({name.partition(".")[0] for name in modules}))
-        if run.shadow is None and packages:
+        if not run.replaying and packages:
             what = f"whatever the native code of {packages} reads or reaches. It could not be watched: {why}"
             cure = "if it does such things, make a boundary of each function that uses it"
             run.declare("uncaptured", what, {"site": None, "what": what, "cure": cure})
-        elif run.shadow is not None and (run.facts(NATIVE).get("files") or (packages and "pydevd" not in sys.modules)):
+        elif run.replaying and (run.facts(NATIVE).get("files") or (packages and "pydevd" not in sys.modules)):
             run.drift(f"native code may have read the disk, and not the tape. It could not be watched: {why}")

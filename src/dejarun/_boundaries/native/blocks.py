@@ -40,7 +40,7 @@ def raise_before_threads(project: str, new_folder: Callable[[], str], remove: Ca
 def raise_fence(project: str, new_folder: Callable[[], str], remove: Callable[[str], object]) -> bool:
     """Start the watcher, once in a process. Returns whether there is one."""
     global _fence, _has_tried, _generation
-    with _lock, context.live():
+    with _lock, context.passthrough():
         if not _has_tried and kernel.can_ask_a_watcher() and context.process_lane() is None:
             _has_tried, _generation = True, context.generation
             with suppress(OSError, ValueError):  # the system forbids it, or the process has a watcher already
@@ -78,7 +78,7 @@ def tell_what_is_spared() -> None:
 
 def tell(name: str, paths: list[str]) -> None:
     if _fence is not None and _generation == context.generation:
-        with _lock, context.live():
+        with _lock, context.passthrough():
             with open(draft := os.path.join(_fence.folder, f"{name}.new"), "w") as file:
                 json.dump(paths, file)
             os.replace(draft, os.path.join(_fence.folder, name))
@@ -109,7 +109,7 @@ class Shift:
             return
         from dejarun._native.watcher import FENCED, TOLD
 
-        with _lock, context.live():
+        with _lock, context.passthrough():
             if on:
                 tell_what_is_spared()
                 tell("connections", _connections())
@@ -134,7 +134,7 @@ class Shift:
     def refused(self) -> tuple[str, list[Frame]] | None:
         """The first thing that native code was refused, and the frames that asked for it."""
         if _fence is not None and self in _shifts:
-            with _lock, context.live():
+            with _lock, context.passthrough():
                 self._hear(_fence)
         for event in self._events[:1]:
             what = event["what"] if event["event"] == "fenced" else f"a call that could not be judged ({event['what']})"

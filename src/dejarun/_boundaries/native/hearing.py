@@ -37,7 +37,7 @@ class Hearing(ABC):
     def start(self) -> None:
         """Start the watcher. Raises `OSError` where the system forbids that."""
         run, numbers = self.run, self.watcher.shared.numbers
-        starts_children = run.shadow is None or run.goes_live
+        starts_children = not run.replaying or run.goes_live
         self.watcher.start(sparing.start_unfiltered_thread if starts_children else object)
         sparing.spare_python(lambda: numbers.__setitem__(FORKED, 1))
         begin = run.begin
@@ -52,7 +52,7 @@ class Hearing(ABC):
     def hear(self) -> None:
         if context.forked(self.run):
             return
-        with context.live(), self._lock:
+        with context.passthrough(), self._lock:
             start, self._heard = self._heard, self.watcher.shared.numbers[TOLD]
             if start == self._heard:
                 return
@@ -63,7 +63,7 @@ class Hearing(ABC):
                     event["frames"] = [Frame(*frame) for frame in event["frames"]]
                     self.take(event)
             except Exception as error:
-                self.run.lose(error)
+                self.run.abandon_tape(error)
 
     @abstractmethod
     def take(self, event: Event) -> None: ...

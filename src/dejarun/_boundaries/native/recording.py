@@ -108,7 +108,7 @@ class Recording(Hearing):
     def tools_changed(self, ended: Scope | None = None) -> None:
         """A client that keeps its connection makes no call that the watcher sees, so ask the socket what has passed."""
         super().tools_changed()
-        with context.live(), self._lock:
+        with context.passthrough(), self._lock:
             traffic = {fd: _traffic(fd, inode) for fd, (inode, _) in self._connections.items()}
             for id in list(self.watch.tools):
                 self._at_start.setdefault(id, traffic)

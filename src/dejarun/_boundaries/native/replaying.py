@@ -83,7 +83,7 @@ class Replay(Hearing):
 
     def _tell_folders(self, *_: object) -> None:
         """A replay's working folder may be a stand-in, and native code names paths from there."""
-        with context.live(), suppress(OSError):
+        with context.passthrough(), suppress(OSError):
             shadow = self.run.state(Files).shadow
             with open(draft := os.path.join(self.folder, "folders.new"), "w") as file:
                 json.dump({} if shadow is None else shadow.stands_for, file)
@@ -149,7 +149,7 @@ class Replay(Hearing):
             self._refuse(["dejarun failed to answer a call of native code"])
         with suppress(Divergence):
             self.hear()
-        with context.live():
+        with context.passthrough():
             self._note_edits()
 
     def _note_edits(self) -> None:
@@ -169,7 +169,7 @@ class Replay(Hearing):
             if any(is_within(path, folder) for folder in folders) or not _differs(path, entry):
                 continue
             files = run.state(Files)
-            if (place := files.locate(path)) is not None and files.is_live(place):
+            if (place := files.locate(path)) is not None and files.reads_from_disk(place):
                 run.drift(f"{place.portable} has changed, but native code read it as it was recorded")
 
 

@@ -121,7 +121,7 @@ def start_unfiltered_thread() -> None:
 
     def serve() -> None:
         context.thread.outside = True
-        context.LIVE.set(True)
+        context.PASSTHROUGH.set(True)
         while True:
             _jobs.get()()
 
@@ -135,7 +135,7 @@ def start_unfiltered_thread() -> None:
 def _excuse_our_thread() -> None:
     """Python warns of a fork beside other threads. Ours only waits, so it should not count."""
     filters: Any = warnings.filters
-    with context.live(), suppress(OSError):
+    with context.passthrough(), suppress(OSError):
         if _FORK_WARNING in filters:
             filters.remove(_FORK_WARNING)
         if _unfiltered and _unfiltered[1] == context.generation and len(posix.listdir("/proc/self/task")) == 2:
@@ -164,7 +164,7 @@ def _moved(function: Callable[..., Any], takes_long: bool = False) -> Callable[.
         def within_the_run() -> Any:
             previous, token = context.enter(lane), culprits.ON_BEHALF_OF.set(caller)
             try:
-                with context.live(lane is None):
+                with context.passthrough(lane is None):
                     return function(*args, **kwargs)
             finally:
                 culprits.ON_BEHALF_OF.reset(token)
@@ -210,7 +210,7 @@ def unfiltered(action: Callable[[], Any], takes_long: bool = False) -> Any:
             posix.setpriority(os.PRIO_PROCESS, 0, priority)
         blocked = _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
         try:
-            outcome[:] = context.call_live(action), None
+            outcome[:] = context.call_through(action), None
         except BaseException as error:
             outcome[:] = None, error
         _signal.pthread_sigmask(_signal.SIG_SETMASK, blocked)

@@ -58,7 +58,7 @@ def _objection(player: Player, name: str, file: Any) -> DejarunError | None:
     package = name.partition(".")[0]
     if native_modules.is_known(name) or package in player.settings.harmless_native:
         return None
-    with context.live():
+    with context.passthrough():
         from dejarun._native.symbols import why_it_may_act
 
         if (why := why_it_may_act(file)) is None:
@@ -80,7 +80,7 @@ def _judge_later_loads() -> None:
         if previous is not None:
             previous(name, file, *_)
         loader: Any = native_modules.is_one(name, file) and name if is_an_import else _loader_of(name)
-        for player in list(_unwatched) if loader and not context.LIVE.get() else ():
+        for player in list(_unwatched) if loader and not context.PASSTHROUGH.get() else ():
             if problem := _objection(player, loader, file or name):
                 player.problem = player.problem or problem
                 raise player.diverged([str(problem)])

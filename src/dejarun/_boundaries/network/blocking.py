@@ -55,7 +55,7 @@ def detach(sock: Any, _attached: dict[int, Any] = _attached) -> None:
 
 
 def new_connection(address: Any) -> Connection:
-    with context.live():  # most programs have none, and need not import all this
+    with context.passthrough():  # most programs have none, and need not import all this
         from dejarun._boundaries.network.connection import Connection
 
     return Connection(address)
@@ -71,7 +71,7 @@ def unreachable() -> OSError:
 
 
 def link_up(connection: Connection, exchange: Any, sock: Any) -> dict[str, Any]:
-    """Make a connected socket the link, or in a fork connect one of our own. For the live side."""
+    """Make a connected socket the link, or in a fork connect one of our own. Call it in `passthrough`."""
     from dejarun._boundaries.network import links
 
     if connection.in_a_fork:
@@ -190,7 +190,7 @@ def _receive(connection: Connection, sock: Any, size: int, flags: int) -> bytes:
 
 
 def _is_readable(connection: Connection, sock: Any) -> bool:
-    with context.live():
+    with context.passthrough():
         return connection.is_real and connection.link is not None and connection.link.is_readable()
 
 
@@ -278,7 +278,7 @@ def _patch_closing(cls: Any) -> None:
         if how != socket.SHUT_WR:
             connection.shut()
         if connection.link is not None:
-            with context.live(), suppress(OSError):
+            with context.passthrough(), suppress(OSError):
                 connection.link.socket.shutdown(how)  # type: ignore[attr-defined]
 
     @_patch(cls, "detach")
@@ -298,7 +298,7 @@ def _patch_closing(cls: Any) -> None:
 
 
 def secure(connection: Connection, tls: Any, own: Callable[[], Any]) -> dict[str, Any]:
-    """Start TLS on a fork's link, or else take it from `own`. For the live side."""
+    """Start TLS on a fork's link, or else take it from `own`. Call it in `passthrough`."""
     from dejarun._boundaries.network import links
 
     if not isinstance(link := connection.link, links.ForkLink):
@@ -318,7 +318,7 @@ def _patch_tls(cls: Any) -> None:
         number, is_real = sock.fileno(), connection.is_real
         detach(sock)
         try:
-            with context.live():
+            with context.passthrough():
                 secured = create(cls, sock, server_side, False, **more)
         except BaseException:
             if sock.fileno() == number:
@@ -326,7 +326,7 @@ def _patch_tls(cls: Any) -> None:
             raise
         attach(secured, connection)
         if is_real:
-            with context.live():
+            with context.passthrough():
                 link_up(connection, None, secured)
         secured.do_handshake_on_connect = do_handshake_on_connect
         if do_handshake_on_connect:
@@ -367,4 +367,4 @@ def _patch_tls(cls: Any) -> None:
 
     @_patch(cls, "unwrap")
     def _(connection: Connection, real: Any, sock: Any) -> Any:
-        return context.call_live(lambda: real(sock)) if connection.is_real else sock
+        return context.call_through(lambda: real(sock)) if connection.is_real else sock

@@ -57,7 +57,7 @@ class Connection(Conversation):
         """Note the answer to `begin_opening`."""
         self.facts |= facts
         if exchange.kept is not None:
-            with context.live():
+            with context.passthrough():
                 exchange.keep("open", TYPED.dump(facts))
 
     def send(self, data: bytes, waits: bool = True) -> None:
@@ -81,7 +81,7 @@ class Connection(Conversation):
 
     def send_aside(self, raw: bytes, request: Request) -> None:
         if self.link is not None and (self.in_a_fork or self.exchanges[-1].is_live):
-            with context.live():
+            with context.passthrough():
                 self.link.send(raw)
 
     def _is_pushed(self) -> bool:
@@ -113,14 +113,14 @@ class Connection(Conversation):
         self.shut()
         self.on_event = None
         if self.link is not None:
-            context.call_live(self.link.close)
+            context.call_through(self.link.close)
         for exchange in list(self.exchanges):
             exchange.crossing.close()
 
     # Receiving, either way
 
     def _stored(self, data: bytes) -> list[Data]:
-        """The answers for bytes from the link. For the live side."""
+        """The answers for bytes from the link. Call it in `passthrough`."""
         if not data:
             return [END]
         unread = bytes(self.protocol.unread) if len(self.protocol.unread) < len(data) else None
@@ -190,7 +190,7 @@ class Connection(Conversation):
             return True
         if not isinstance(self.link, SocketLink):
             return self.is_left_over
-        with context.live():
+        with context.passthrough():
             return self.link.is_readable() if self.in_a_fork else self.link.has_unread
 
     def receive(self, size: int, timeout: float | None, peek: bool = False) -> bytes:
@@ -217,7 +217,7 @@ class Connection(Conversation):
                 self.has_ended = True
                 return
             try:
-                with context.live():
+                with context.passthrough():
                     while not self._arrived:
                         self._arrived += self._stored(self.link.receive())
             except BaseException as error:
@@ -275,7 +275,7 @@ class Connection(Conversation):
 
     def _linked(self) -> None:
         if self.loop is not None and self.link is not None and not self.has_ended:
-            with context.live():
+            with context.passthrough():
                 self.link.push_to(self.loop, self.on_event and self.arrived)
         self._wake()
 

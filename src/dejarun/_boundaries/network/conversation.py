@@ -81,7 +81,7 @@ class Conversation:
             self._user = lane.run
             self.protocol.change_hands()
         if type(self.protocol) is Protocol and self._writes <= _WRITES_OF_A_LOGIN and lane is not None:
-            with context.live():
+            with context.passthrough():
                 return [(data, Request("send", readable(logins.without_passwords(lane.run, data))))]
         unsent = bytes(self.protocol.unsent) if len(self.protocol.unsent) < len(data) else None
         try:
@@ -92,8 +92,8 @@ class Conversation:
     def give_up(self, error: Exception, before: bytes | None, pending: bytearray, data: bytes) -> bytes:
         """The protocol is not what it seemed. That costs the tape, and the bytes go on as they are."""
         self.protocol = Protocol()
-        if (lane := context.lane_even_if_live()) is not None:
-            lane.run.lose(ValueError(f"what passes to and from {self.address} cannot be read: {error!r}"))
+        if (lane := context.enclosing_lane()) is not None:
+            lane.run.abandon_tape(ValueError(f"what passes to and from {self.address} cannot be read: {error!r}"))
         return (bytes(pending) or data) if before is None else before + data
 
     def begin_opening(self, name: str, tls: Tls | None = None) -> Exchange:
@@ -108,7 +108,7 @@ class Conversation:
         if lane is not None and not self.is_taped_for(lane):
             audit.connecting(f"{self.address} that the program encrypts itself" if self._is_encrypted else self.address)
             lane = None
-        if lane is not None and lane.run.shadow is None and lane.run is not self._opener:
+        if lane is not None and not lane.run.replaying and lane.run is not self._opener:
             exchanges.adopt(lane.run, self.address, self._greetings)
         call = self._call(request, links or (self.in_a_fork and self.link is not None))
         exchange = Exchange(self._crossing(lane, call, request), request, None if lane is None else lane.run)
@@ -123,7 +123,7 @@ class Conversation:
                 exchange.kept = exchanges.note_greeting(self._greetings, call, exchange.run)
             if self.protocol.scrambles and isinstance(raw, bytes):
                 self._scram.sent(raw, exchange.is_live)
-        elif exchange.is_live and lane is not None and lane.run.shadow is None and lane.run.unfinished is not None:
+        elif exchange.is_live and lane is not None and not lane.run.replaying and lane.run.is_request:
             exchanges.adopt(lane.run, self.address, {})
         if self.in_a_fork and not exchange.is_live:
             self._miss(exchange, raw)
@@ -137,7 +137,7 @@ class Conversation:
 
     def _check_login(self) -> None:
         if self._opener is not None and not self._opener.set_up().finished:
-            replaying.check_login(self._opener, self.address, context.call_live(logins.has_only_a_placeholder))
+            replaying.check_login(self._opener, self.address, context.call_through(logins.has_only_a_placeholder))
 
     def question(self, what: str) -> Call:
         return self._call(Request(what, what, "chore"), linked=False)
@@ -169,7 +169,7 @@ class Conversation:
         if lane is None:
             return Untaped()
         if request.asks_model is not None:
-            with context.live():
+            with context.passthrough():
                 from dejarun._boundaries.http import common
 
             client = "websocket on a loop" if self._is_pushed() else "websocket"
@@ -189,7 +189,7 @@ class Conversation:
             self._missed.append((exchange, raw))
 
     def bytes_for(self, exchange: Exchange, raw: bytes) -> bytes:
-        """What to really send for a request, on a link that is ready for it. For the live side."""
+        """What to really send for a request, on a link that is ready for it. Call it in `passthrough`."""
         self.go_online(exchange)
         outgoing = exchange.crossing.outgoing
         if self.in_a_fork:

@@ -36,14 +36,14 @@ class Untaped(Crossing):
     def answer(self, op: str, live: Callable[[], T], codec: Codec[T] = PLAIN, **options: Any) -> T:
         if not self._is_live:
             raise NotOnTape(op)
-        return context.call_live(live)
+        return context.call_through(live)
 
     async def answer_async(
         self, op: str, live: Callable[[], Awaitable[T]], codec: Codec[T] = PLAIN, **options: Any
     ) -> T:
         if not self._is_live:
             raise NotOnTape(op)
-        with context.live():
+        with context.passthrough():
             return await live()
 
     def listen(self, op: str, loop: AbstractEventLoop, deliver: Callable[[str, Data], None]) -> Listener:
@@ -51,7 +51,7 @@ class Untaped(Crossing):
 
     def only_live(self, action: Callable[[], object]) -> None:
         if self._is_live:
-            context.call_live(action)
+            context.call_through(action)
 
     def body(self) -> None:
         """No code of the program's runs inside it."""
@@ -95,7 +95,7 @@ def begin_chore(lane: Lane, call: Call, is_needed: bool) -> Crossing:
     # Set-up may have ended amid a chore, so its own entry is not always the whole one.
     if lane.n == SET_UP and (found := replaying.again(lane, call)) is not None:
         return found
-    if lane.run.unfinished is not None:  # a request of a service
+    if lane.run.is_request:  # a request of a service
         replaying.set_aside_cut_off(lane, call)
     with suppress(NotOnTape):
         return lane.begin(call._replace(optional=True))

@@ -213,6 +213,6 @@ class ForkLink(SocketLink):
         return reply
 
     def close(self) -> None:
-        with context.live():
+        with context.passthrough():
             super().close()
             self._socket().close()

@@ -95,7 +95,7 @@ def _patch_listen(cls: Any) -> None:
         if self in _unbound:
             _refuse_if_called(lane, self.getsockname())
             return _silence(self)
-        if lane.run.shadow is not None:  # a replay whose tape does not hold the binding
+        if lane.run.replaying:  # a replay whose tape does not hold the binding
             audit.serving(self.getsockname())
         real(self, *args)
 
@@ -103,7 +103,7 @@ def _patch_listen(cls: Any) -> None:
 def _silence(sock: Any) -> None:
     """Swap in a descriptor that never becomes readable. A stream socket that is not connected always is."""
     quiet = _socket.socket(sock.family, _socket.SOCK_DGRAM)
-    with context.live():
+    with context.passthrough():
         os.dup2(quiet.fileno(), sock.fileno(), inheritable=False)
     quiet.close()
 
@@ -130,7 +130,7 @@ def _patch_accept(cls: Any) -> None:
         accepted = []
 
         def live() -> None:
-            with context.live():
+            with context.passthrough():
                 accepted.append(_nobody_calls(self) if self in _unbound else real(self))
 
         if is_a_loops:
@@ -147,7 +147,7 @@ def pair_up(sock: Any, address: Any, connect: Any) -> bool:
         return False
     for listener, (thread, callers) in list(_listening.items()):
         if thread == _thread.get_ident() and listener.fileno() >= 0 and listener.getsockname() == address:
-            with context.live():
+            with context.passthrough():
                 if listener in _unbound:
                     callers.append(_stand_in_pair(sock, address))
                     return True

@@ -55,7 +55,7 @@ def _mark_selectors() -> None:
 
 
 def _transports() -> Any:
-    with context.live():
+    with context.passthrough():
         from dejarun._boundaries.network import transports
 
     return transports
@@ -94,7 +94,7 @@ def _tls(ssl: Any, hostname: Any) -> Any:
     from dejarun._boundaries.network.links import Tls
 
     if ssl is True:
-        with context.live():
+        with context.passthrough():
             from ssl import create_default_context
 
             ssl = create_default_context()

@@ -51,8 +51,8 @@ def _begin(lane: Lane, call: Call) -> Crossing:
 
 def _noted(lane: Lane | None, call: Call, found: list[Any]) -> list[Any]:
     lookup: exchanges.Greetings = {}
-    if lane is None or lane.run.shadow is None:
-        with context.live():
+    if lane is None or not lane.run.replaying:
+        with context.passthrough():
             answers = exchanges.note_greeting(lookup, call, None if lane is None else lane.run)
             answers.append(("result", TYPED.dump(found)))
     if len(_hosts) > _MOST_KEPT:
@@ -66,8 +66,8 @@ def follows() -> bool:
     """Whether a connection that is opened here may be used in a run: a driver's threads outlive their starter."""
     if context.here() is not None:
         return taping() is not None
-    lane = context.lane_even_if_live()
-    return lane is not None and lane.run.shadow is None and not context.LIVE.get()
+    lane = context.enclosing_lane()
+    return lane is not None and not lane.run.replaying and not context.PASSTHROUGH.get()
 
 
 def install() -> None:

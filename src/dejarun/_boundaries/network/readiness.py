@@ -40,7 +40,7 @@ def _ready(wanted: list[tuple[Any, int]], timeout: float | None, real: Callable[
 
     def live() -> Ready:
         deadline = None if timeout is None else real_monotonic() + timeout
-        with context.live():
+        with context.passthrough():
             while not (found := look(None if deadline is None else max(deadline - real_monotonic(), 0))):
                 if deadline is not None and real_monotonic() >= deadline:
                     break
@@ -161,7 +161,7 @@ def _number(file: Any) -> int:
 
 def _patch_poll() -> None:
     real = select.poll
-    replace(select, "poll", lambda: real() if context.LIVE.get() else _Poll(real()))
+    replace(select, "poll", lambda: real() if context.PASSTHROUGH.get() else _Poll(real()))
 
 
 def _patch_epoll() -> None:
@@ -169,7 +169,7 @@ def _patch_epoll() -> None:
 
     def epoll(*args: Any, **kwargs: Any) -> Any:
         made = real(*args, **kwargs)
-        return made if context.LIVE.get() or _is_nested() else _Epoll(made)
+        return made if context.PASSTHROUGH.get() or _is_nested() else _Epoll(made)
 
     vars(epoll).update(fromfd=real.fromfd)
     replace(select, "epoll", epoll)

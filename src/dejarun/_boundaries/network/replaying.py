@@ -22,7 +22,7 @@ LINKED = "linked"  # a key of a chore's `extra`: a fork has a real connection fo
 
 
 def _player(run: Run) -> Player | None:
-    return None if run.shadow is None else cast("Player", run.set_up())
+    return None if not run.replaying else cast("Player", run.set_up())
 
 
 def again(lane: Lane, call: Call) -> Crossing | None:
@@ -50,7 +50,7 @@ def set_aside_cut_off(lane: Lane, call: Call) -> None:
 
 
 def _chores_like(player: Player, call: Call) -> list[Entry]:
-    with context.live(), player._state_lock:
+    with context.passthrough(), player._state_lock:
         return [entry for entry in player.matcher.alike(call.kind, call.request) if not entry.begin.numbered]
 
 
@@ -88,7 +88,7 @@ def conclude_live(lane: Lane, call: Call) -> Crossing:
     fork = cast("Fork", lane.run.set_up())
     if fork is not lane.run or not names(fork.changes.allow, call):
         return lane.begin(call)
-    with context.live(), fork._state_lock:
+    with context.passthrough(), fork._state_lock:
         entry = fork.matcher.take(lane.n, call.kind, call.request)
     return fork._go_live(lane, call, entry)
 
@@ -106,7 +106,7 @@ def check_login(run: Run, address: str, has_placeholder: bool) -> None:
         )
     flags = [what for what in (*fork.changes.live, *fork.changes.allow) if what.startswith("socket:")]
     host = address.rpartition(":")[0] or address
-    with context.live():
+    with context.passthrough():
         is_named = names(flags, Call("socket", address, {"address": address}))
         is_the_tapes = not is_named and credentials.tape_chose_host(host, fork.recording, fork._own)
     if is_the_tapes:
@@ -129,7 +129,7 @@ def waiting(run: Run, for_the_world: bool) -> Iterator[None]:
     pending.add(token := object())
     try:
         if player is not None:
-            player.rest()
+            player.release_turn()
             player.order.watch()
         yield
     finally:

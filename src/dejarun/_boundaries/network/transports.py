@@ -35,7 +35,7 @@ class Relay(asyncio.Protocol, links.Link):
         if self._early is not None:
             self._early.append(action)
         elif self._connection.link is self:
-            context.call_live(action)
+            context.call_through(action)
 
     def data_received(self, data: bytes) -> None:
         self._pass_on(lambda: self._connection.arrived(data))
@@ -113,7 +113,7 @@ class _Socket:
     def dup(self) -> Any:
         """The copy takes the connection over. That is how clients started TLS before `start_tls`."""
         connection = self._transport.connection
-        with context.live():
+        with context.passthrough():
             copy = self._inner.dup()
             if self._transport.relay is not None:
                 blocking.link_up(connection, None, copy)
@@ -145,7 +145,7 @@ class Transport(asyncio.Transport):
 
     def _really(self, method: str, *args: Any) -> Any:
         if self.relay is not None and not self.relay.is_lost:
-            with context.live(), suppress(RuntimeError):  # it is closed
+            with context.passthrough(), suppress(RuntimeError):  # it is closed
                 return getattr(self.relay.transport, method)(*args)
 
     # From the server
@@ -241,7 +241,7 @@ class Transport(asyncio.Transport):
     def write_eof(self) -> None:
         self._really("write_eof")
         if isinstance(link := self.connection.link, links.ForkLink):
-            with context.live(), suppress(OSError):
+            with context.passthrough(), suppress(OSError):
                 link.socket.shutdown(socket.SHUT_WR)
 
     def set_write_buffer_limits(self, high: int | None = None, low: int | None = None) -> None:

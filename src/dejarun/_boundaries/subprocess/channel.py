@@ -55,7 +55,7 @@ class Channel:
         _thread.start_new_thread(self._copy, ())
 
     def _copy(self) -> None:
-        context.LIVE.set(True)
+        context.PASSTHROUGH.set(True)
         poller = select.poll()
         poller.register(self._outlet, select.POLLIN)
         while self._open:

@@ -42,7 +42,7 @@ def begin(lane: Lane, args: Any, shell: bool, options: Mapping[str, Any], stream
         request["executable"] = os.fsdecode(executable)
     name = " ".join(argv if shell else [*map(os.path.basename, argv[:1]), *argv[1:]])
     # Shortened after redaction, which would not know half of a secret.
-    with context.live():
+    with context.passthrough():
         name = " ".join(lane.run.redactor.data(name).split())
     name = name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}..."
     if _is_housekeeping():
@@ -97,12 +97,12 @@ def _own_variables(lane: Lane, env: Mapping[Any, Any]) -> dict[str, Data]:
     """The entries that the child does not simply inherit. Only their counterparts in `os.environ` are taped."""
     if env is os.environ:
         return {}
-    with context.live():
+    with context.passthrough():
         given = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
         real = dict(os.environ)
     taped = lane.run.facts("env")
     # A short list may hold a constant that only happens to be this machine's value too.
-    is_hand_made = lane.run.shadow is None and 2 * len(given.keys() & real.keys()) < len(real)
+    is_hand_made = not lane.run.replaying and 2 * len(given.keys() & real.keys()) < len(real)
     own: dict[str, Data] = {}
     for name, value in sorted(given.items()):
         if environment.is_unknown(lane.run, name) and not lane.run.is_edited():
@@ -111,7 +111,7 @@ def _own_variables(lane: Lane, env: Mapping[Any, Any]) -> dict[str, Data]:
             continue
         if (is_hand_made or name in taped or value != real.get(name)) and value != os.environ.get(name):
             own[name] = value
-            with context.live():
+            with context.passthrough():
                 lane.run.redactor.learn(name, value)
     return own
 
@@ -122,7 +122,7 @@ def _setting(lane: Lane, options: Mapping[str, Any], streams: Sequence[Any]) -> 
     setting: dict[str, Data] = {name: str(value) for name, value in given.items() if value not in (None, -1)}
     setting |= {name: _stream(lane, file) for name, file in zip(_STREAMS, streams, strict=False) if file is not None}
     env, names = options.get("env"), sorted(environment.chosen(lane.run))
-    with context.live():
+    with context.passthrough():
         if env is not None and "PATH" not in map(os.fsdecode, env):
             setting["the environment"] = "its own"
         for name in names:

@@ -65,7 +65,7 @@ class Output:
 
     @property
     def _records(self) -> bool:
-        return self.run.shadow is None or (self._crossing is not None and self._crossing.is_live_in_a_replay)
+        return not self.run.replaying or (self._crossing is not None and self._crossing.is_live_in_a_replay)
 
     def _begin(self) -> None:
         with suppress(NotOnTape):
@@ -120,7 +120,7 @@ class Output:
 
     def _finish(self) -> None:
         self.release_overdue(lambda piece: piece.child in self.relays)
-        with self.lock, context.live():
+        with self.lock, context.passthrough():
             for relay in self.relays.values():
                 relay.close()
             for channel in list(self.channels):

@@ -34,13 +34,13 @@ class _Checked(set[str]):
     def __init__(self, run: Run) -> None:
         super().__init__()
         self._run = run
-        if run.shadow is None:
+        if not run.replaying:
             run.at_finish(self._forget_changed)
 
     def _forget_changed(self) -> None:
         """A file that the run changed, even through a child, is its data and not its code."""
         for path in self._run.facts(_TABLE).keys() & self:
-            with context.live(), suppress(OSError):
+            with context.passthrough(), suppress(OSError):
                 if os.stat(os.path.join(self._run.paths.project, path)).st_mtime_ns > self._run.started:
                     self._run.declare(_TABLE, path, None)
 
@@ -48,7 +48,7 @@ class _Checked(set[str]):
 def check_command(run: Run, argv: list[str], folder: str) -> None:
     """Check the scripts and modules that a command seems to run."""
     is_first, runner = True, ""
-    with context.live():
+    with context.passthrough():
         for before, word in zip(["", *argv], argv, strict=False):
             name, path = os.path.basename(word), os.path.normpath(os.path.join(folder, word))
             if name in ("pytest", "unittest") and (is_first or runner) and not any(".py" in each for each in argv):
@@ -115,7 +115,7 @@ def check_file(run: Run, path: str, cwd: str | None = None) -> None:
     has_changed = run.facts(_TABLE).get(portable) not in (None, digest)
     if has_changed and not source_digests.is_state(run.facts(STATE), portable) and not run.is_live(run.root, "process"):
         run.untried(f"{portable} has changed, but it ran in a child process, whose recorded answers stand in for it")
-    with context.live():
+    with context.passthrough():
         _follow(run, content, path, cwd or os.path.dirname(path))
 
 

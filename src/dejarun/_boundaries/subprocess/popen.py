@@ -42,7 +42,7 @@ def _patch_start(cls: Any) -> None:
     def _(self: Any, *streams: Any) -> Any:
         if here() is not None:
             self._dejarun_streams = streams
-        with context.live():
+        with context.passthrough():
             return get_handles(self, *streams)
 
     @wrap(cls, "_execute_child")
@@ -92,7 +92,7 @@ def _patch_waits(cls: Any) -> None:
         if (child := _child_of(self)) is None:
             return poll(self, _deadstate, **kwargs)
         if _deadstate is not None or child.lane() is None:  # the first is the clean-up of a dropped object
-            with context.live():
+            with context.passthrough():
                 return poll(self, _deadstate, **kwargs) if child.is_real else outside(self, child)
         if (status := child.wait(lambda: poll(self), forever=False)) is not None:
             self.returncode = status

@@ -67,7 +67,7 @@ def _is_python_script(program: str) -> bool:
 
 def _collect(child: Child, folder: str) -> None:
     """Take in what the child and its own children have written so far, and remove it."""
-    with context.live():
+    with context.passthrough():
         try:
             for name in sorted(os.listdir(folder)):
                 from dejarun._errors import TapeError

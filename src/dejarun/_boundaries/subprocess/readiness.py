@@ -28,7 +28,7 @@ def taped(live: Callable[[], Any]) -> Any:
     """Which descriptors are ready, as plain data in which each goes by its index, since its number may differ."""
 
     def wait() -> Any:
-        with context.live():
+        with context.passthrough():
             return live()
 
     lane = here()

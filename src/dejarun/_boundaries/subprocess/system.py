@@ -55,7 +55,7 @@ def _patch_system() -> None:
             return _NO_SHELL
         with ExitStack() as restore:
             # As in C, the keyboard's signals are for the child alone. Only the main thread may say so.
-            with context.live(), suppress(ValueError):
+            with context.passthrough(), suppress(ValueError):
                 for number in (_signal.SIGINT, _signal.SIGQUIT):
                     if (previous := _signal.getsignal(number)) is not None:
                         _signal.signal(number, _signal.SIG_IGN)

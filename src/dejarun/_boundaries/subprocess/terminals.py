@@ -49,7 +49,7 @@ def _patch_fork() -> None:
         if context.forked(lane.run):
             return 0, ours
         if not child.is_real:
-            with context.live():
+            with context.passthrough():
                 ours, theirs = os.openpty()
                 posix.close(theirs)
         descriptors.share_all(child)

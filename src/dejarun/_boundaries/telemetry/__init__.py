@@ -64,7 +64,7 @@ def lane_for_thread(starter: Lane, target: Any) -> Lane | None:
         return starter
     if callers.owner_of(getattr(module, "__file__", None) or "") != callers.LIBRARY:  # the project's own `agents`, say
         return starter
-    return None if starter.run.shadow is None else _aside(starter)
+    return None if not starter.run.replaying else _aside(starter)
 
 
 def is_making_a_lock(lane: Lane) -> bool:
@@ -99,8 +99,8 @@ def _is_sending(call: Call) -> bool:
 
 
 def _aside(lane: Lane) -> Lane:
-    with context.live():
+    with context.passthrough():
         from dejarun._boundaries.telemetry.aside import Sink, Untaped
 
     run = lane.run.set_up()
-    return run.state(Untaped).root if run.shadow is None else run.state(Sink).root
+    return run.state(Untaped).root if not run.replaying else run.state(Sink).root

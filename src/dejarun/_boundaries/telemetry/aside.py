@@ -56,7 +56,7 @@ class _Accepted(Crossing):
         if options.get("optional"):
             raise NotOnTape(op)
         left = self._answers.get(op)
-        with context.live():
+        with context.passthrough():
             return codec.load(left.pop(0) if left else None)
 
     async def answer_async(

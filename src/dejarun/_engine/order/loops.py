@@ -61,7 +61,7 @@ class LoopOrder(ABC):
         self._timers: dict[tuple[int, str], int] = {}
         # Scheduling with this context goes straight to the loop.
         self._direct = Context()
-        self._direct.run(context.LIVE.set, True)
+        self._direct.run(context.PASSTHROUGH.set, True)
 
     def call_soon(self, callback: Callback) -> Handle:
         handle = self.loop.call_soon(self._tick, callback, context=self._direct)

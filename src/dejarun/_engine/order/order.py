@@ -138,7 +138,7 @@ class Order:
         with self._lock:
             self._waiters.pop(_thread.get_ident(), None)
 
-    def rest(self) -> None:
+    def release_turn(self) -> None:
         """This thread will take no event for a while."""
         with self._lock:
             if self._runner == _thread.get_ident():
@@ -192,7 +192,7 @@ class Order:
             _thread.start_new_thread(self._watch, ())
 
     def _watch(self) -> None:
-        context.LIVE.set(True)
+        context.PASSTHROUGH.set(True)
         meter = idle.Meter()
         progress, since, at_rest = -1, monotonic(), 0
         worked = since

@@ -66,7 +66,7 @@ class TapedLoop(LoopOrder):
         super().__init__(lane, loop)
         self._run = run
         self._order = run.order
-        self._upcoming: deque[LoopEvent] = run.script.loop_events.get(lane.n, deque())
+        self._upcoming: deque[LoopEvent] = run.index.loop_events.get(lane.n, deque())
         self.delivered_at: Position = None  # of the latest event, for a fork's own tape
         if not self._order.is_recorded:
             self._upcoming.clear()
@@ -181,7 +181,7 @@ class TapedLoop(LoopOrder):
     def post(self, callback: Callback) -> asyncio.Handle:
         sender, lane = callback.lane, callback.lane.child("post")
         callback = callback._replace(lane=lane)
-        turn = self._run.script.loop_turns.pop((lane.n, "post", None), None)
+        turn = self._run.index.loop_turns.pop((lane.n, "post", None), None)
         handle = asyncio.Handle(callback.run, (), self.loop, self._direct)
         event = _Event(handle, callback, "post", None)
         if turn is None or self.loop.is_closed():
@@ -196,10 +196,10 @@ class TapedLoop(LoopOrder):
         key, ordinal = self._name_timer(lane)
         if run.journal is not None:
             run.journal.keep_value(lane.n, key, None)
-        turn = run.script.loop_turns.pop((lane.n, key, ordinal), None)
+        turn = run.index.loop_turns.pop((lane.n, key, ordinal), None)
         is_sleep = getattr(callback.function, "__name__", "") == "_set_result_unless_cancelled"
         # A live call takes its own time, so a time-out around it has to be a real one.
-        is_real = (turn is None and ordinal >= run.readings.count(lane.n, key)) or (run.goes_live and not is_sleep)
+        is_real = (turn is None and ordinal >= run.ambient.count(lane.n, key)) or (run.goes_live and not is_sleep)
         handle = self.loop.call_later(
             delay if is_real else _A_LONG_TIME, lambda: self._fire(event), context=self._direct
         )
@@ -212,7 +212,7 @@ class TapedLoop(LoopOrder):
         if turn is not None:
             self.expect(turn, as_recorded)
         else:
-            is_new = ordinal >= run.readings.count(lane.n, key)
+            is_new = ordinal >= run.ambient.count(lane.n, key)
             timers = self._new_timers if is_new else self._unfired_timers
             if len(timers) % 64 == 63:
                 timers[:] = [timer for timer in timers if not timer[1].handle.cancelled()]
@@ -231,7 +231,7 @@ class TapedLoop(LoopOrder):
     def has_timers(self) -> bool:
         return any(not event.handle.cancelled() for _, event in list(self._new_timers))
 
-    def hurry(self, unfired: bool) -> bool:
+    def fire_next_timer(self, unfired: bool) -> bool:
         """Fire the earliest timer that an edit added, or else that never fired in the recording. For a stall."""
         timers = self._unfired_timers if unfired else self._new_timers
         pending = [timer for timer in list(timers) if not timer[1].handle.cancelled()]
@@ -239,7 +239,7 @@ class TapedLoop(LoopOrder):
             return False
         earliest = deadline, event = min(pending, key=lambda timer: timer[0])
         timers.remove(earliest)
-        self._run.readings.skip_time(max(0.0, deadline - self._skipped_time))
+        self._run.ambient.skip_time(max(0.0, deadline - self._skipped_time))
         self._skipped_time = max(self._skipped_time, deadline)
         self._schedule(True, self._fire, event)
         return True
@@ -252,5 +252,5 @@ class TapedLoop(LoopOrder):
         return bool(stuck)
 
     def park(self) -> Parked:
-        with context.live():
+        with context.passthrough():
             return Parked(loop=self.loop)

@@ -53,14 +53,14 @@ class _LiveSide(Generic[T]):
         self.suspended_on: AbstractEventLoop | None = None
 
     def __await__(self) -> Generator[Any, Any, T]:
-        with context.live():
+        with context.passthrough():
             steps = self._live().__await__()
         task = context.current_task()
         resume: Callable[[Any], Any] = steps.send
         sent: Any = None
         while True:
             try:
-                with context.live():
+                with context.passthrough():
                     waits_for = resume(sent)
             except StopIteration as stop:
                 return stop.value  # type: ignore[no-any-return]
@@ -70,7 +70,7 @@ class _LiveSide(Generic[T]):
             try:
                 resume, sent = steps.send, (yield waits_for)
             except GeneratorExit:
-                with context.live():
+                with context.passthrough():
                     steps.close()
                 raise
             except BaseException as error:
@@ -102,7 +102,7 @@ class LiveCrossing(Crossing):
         optional: bool = False,
     ) -> T:
         try:
-            result = context.call_live(live)
+            result = context.call_through(live)
         except BaseException as error:
             self._failed(op, error, codec, last is not False, None)
             raise
@@ -138,18 +138,18 @@ class LiveCrossing(Crossing):
         return self._run.loop_order(loop).position()
 
     def _answered(self, op: str, result: T, codec: Codec[T], last: bool | Callable[[T], bool], at: Position) -> None:
-        token = context.LIVE.set(True)
+        token = context.PASSTHROUGH.set(True)
         try:
             value = codec.dump(result)
             is_last = last if isinstance(last, bool) else last(result)
         except Exception as error:
-            return self._run.lose(error)
+            return self._run.abandon_tape(error)
         finally:
-            context.LIVE.reset(token)
+            context.PASSTHROUGH.reset(token)
         self.write(op, value, None, is_last, at)
 
     def _failed(self, op: str, error: BaseException, codec: Codec[T], last: bool, at: Position) -> None:
-        with context.live():
+        with context.passthrough():
             self.write(op, None, values.dump_error(error, codec.refs), last, at)
 
     def write(self, op: str, value: Data, error: dict[str, Data] | None, last: bool, at: Position) -> None:
@@ -170,7 +170,7 @@ class LiveCrossing(Crossing):
             self.only_live(live)
 
     def listen(self, op: str, loop: AbstractEventLoop, deliver: Callable[[str, Data], None]) -> Listener:
-        with context.live(False):
+        with context.passthrough(False):
             callback = Callback.of(self._lane, deliver, (), None)
 
         def push(event: str, value: Data, last: bool) -> None:
@@ -180,7 +180,7 @@ class LiveCrossing(Crossing):
         return push
 
     def only_live(self, action: Callable[[], object]) -> None:
-        with context.live():
+        with context.passthrough():
             action()
 
     def close(self) -> None:

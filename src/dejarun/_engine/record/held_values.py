@@ -41,7 +41,7 @@ class Watcher:
         self._last_long = b""
 
     def look(self, record: Record) -> None:
-        """Put on the tape each held value that this record sends out. For the live side."""
+        """Put on the tape each held value that this record sends out. Call it in `passthrough`."""
         sent: Data
         if type(record) is Begin:
             sent = record.request

@@ -67,7 +67,7 @@ class Recorder(Run):
         """Append a record. Whatever goes wrong costs the tape, and never reaches the program."""
         if (writer := self._writer) is None or context.forked(self):
             return
-        token = context.LIVE.set(True)
+        token = context.PASSTHROUGH.set(True)
         try:
             if held_values.held:
                 self._watcher.look(record)
@@ -79,9 +79,9 @@ class Recorder(Run):
             if self.redactor.mark != self._swept:
                 self._sweep(writer, final=False)
         except Exception as error:
-            self.lose(error)
+            self.abandon_tape(error)
         finally:
-            context.LIVE.reset(token)
+            context.PASSTHROUGH.reset(token)
 
     def write_piece(self, piece: Answer) -> None:
         """As `write`, for a piece of a body. It is not even encoded until something is to be flushed."""
@@ -90,7 +90,7 @@ class Recorder(Run):
             self.write(piece)
 
     def _sweep(self, writer: Writer, final: bool) -> None:
-        """Take off the tape what has turned out to be a secret since it was written. For the live side."""
+        """Take off the tape what has turned out to be a secret since it was written. Call it in `passthrough`."""
         if self._sweeper is None:
             from dejarun._tape.late_secrets import Sweeper
 
@@ -140,18 +140,18 @@ class Recorder(Run):
             self.redactor.traces.drawn += value
         if len(self._values) >= _VALUES_IN_A_BATCH:
             try:
-                with context.live():
+                with context.passthrough():
                     self._write_values(writer)
             except Exception as error:
-                self.lose(error)
+                self.abandon_tape(error)
 
-    def lose(self, error: BaseException) -> None:
+    def abandon_tape(self, error: BaseException) -> None:
         writer, self._writer = self._writer, None
         if writer is not None:
             plain = isinstance(error, OSError | DejarunError)
             self.problem = str(error) if plain else f"{type(error).__name__}: {error} (at {self.site()})"
             try:
-                with context.live():
+                with context.passthrough():
                     writer.close()
             except Exception:  # the first problem is the one to tell
                 pass
@@ -168,7 +168,7 @@ class Recorder(Run):
             self.write(End(exit_code, self.now()), flush=True)
         if (writer := self._writer) is not None:
             try:
-                with context.live():
+                with context.passthrough():
                     with writer.paused(final=True):  # the end of a stream may show a secret
                         pass
                     if self.redactor.mark != self._swept:
@@ -176,15 +176,15 @@ class Recorder(Run):
                     writer.close()
                 self.end = writer.end
             except Exception as error:
-                self.lose(error)
+                self.abandon_tape(error)
             self._writer = None
 
     def _note_sources(self) -> None:
         for path, content in source_digests.loaded():
             if self.paths.portable(path) not in self.facts("source"):
                 self.source(self.paths.portable(path), content)
-            if self._used_a_database and context.process_lane() is None and self.unfinished is None:  # a block
-                with context.live():
+            if self._used_a_database and context.process_lane() is None and not self.is_request:  # a block
+                with context.passthrough():
                     from dejarun._engine import unrun_code
 
                     unrun_code.note_hooks(self, path)
@@ -225,12 +225,12 @@ class Recorder(Run):
         return LiveCrossing(self, lane, begin.id, numbered)
 
     def value(self, lane: Lane, source: str, live: Callable[[], T], codec: Codec[T], clock: bool) -> T:
-        result = live() if clock else context.call_live(live)
+        result = live() if clock else context.call_through(live)
         caller = callers.caller(2)
         try:
             self.keep_value(None if caller.importing else lane.n, f"{source} {caller.key}", codec.dump(result))
         except Exception as error:
-            self.lose(error)
+            self.abandon_tape(error)
         return result
 
     def turn(self, lane: Lane, key: str, live: Callable[[], T], forced: Callable[[T], T]) -> T:
@@ -251,7 +251,7 @@ class Recorder(Run):
     def fact(self, table: str, key: str, live: Callable[[], Data]) -> Data:
         known = self.facts(table)
         if key not in known:
-            with context.live():
+            with context.passthrough():
                 self.declare(table, key, live())
         return known[key]
 
@@ -268,7 +268,7 @@ class Recorder(Run):
         self.declare("source", path, source_digests.digest(content))
 
     def output(self, data: bytes) -> None:
-        with context.live():
+        with context.passthrough():
             self.cookies.printed(data)
         # A signal may end the process at any moment, so each line goes to the tape at once, unless they flood.
         period, lines = self._lines
@@ -277,9 +277,9 @@ class Recorder(Run):
         self.write(Output(data), flush=whole and self._lines[1] <= _LINES_FLUSHED)
 
     def uncaptured(self, what: str, cure: str) -> None:
-        lane = context.lane_even_if_live()
+        lane = context.enclosing_lane()
         tools = [lane.scope] if lane is not None and lane.scope is not None and lane.inside is not None else []
-        with context.live():
+        with context.passthrough():
             from dejarun._engine import culprits
 
             culprits.report(self, what, cure, culprits.stack(), tools)

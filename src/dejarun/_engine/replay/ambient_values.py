@@ -13,7 +13,7 @@ from dejarun._values import Data
 MISSING: Any = object()
 
 
-class Readings:
+class AmbientValues:
     def __init__(self, records: Iterable[Values]) -> None:
         self._queues: dict[tuple[int | None, str], deque[Data]] = {}
         self._first: dict[str, Data] = {}

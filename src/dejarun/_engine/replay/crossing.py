@@ -64,7 +64,7 @@ class TapedCrossing(Crossing):
         self._run, self._lane, self._entry, self._copy, self._stands_in = run, lane, entry, copy, stands_in
         self.id = entry.begin.id if copy is None else copy.id
         if entry.begin.kind == "http" and entry.over and _has_checksum(entry):
-            with context.live():
+            with context.passthrough():
                 from dejarun._kinds.http import checksums
 
                 checksums.fit_to_body(run, entry)
@@ -92,7 +92,7 @@ class TapedCrossing(Crossing):
         run.declare(STAND_IN, str(self.id), reached)
         if reached:
             run.drift(f"{self._entry} was not run, since it reaches {reached}: its recorded result stands in")
-        run.script.skip_inside(self._entry)
+        run.index.skip_inside(self._entry)
         return None
 
     def observe(self, op: str, value: Data, error: dict[str, Data] | None, *, last: bool) -> None:
@@ -103,7 +103,7 @@ class TapedCrossing(Crossing):
                 self._run.differs("result", self._entry, ["The tool gives more than it did."])
             return self._keep(Answer(0, op, value, error, 0, None, last), None)
         answer, event = queue.popleft()
-        with context.live():
+        with context.passthrough():
             then = _outcome(self._run, answer.op, answer.value, answer.error)
             now = _outcome(self._run, op, self._run.redactor.data(value), self._run.redactor.data(error))
         differs = then != now and not any("unstorable" in side for side in (then, now))
@@ -127,7 +127,7 @@ class TapedCrossing(Crossing):
         """A store makes ids, times and orders of its own. An edit's effect must not hide behind them."""
         if self._run.is_edited():
             return False
-        with context.live():
+        with context.passthrough():
             from dejarun._engine.replay.likely_causes import NativeCalls
 
             opened_files = str(self._entry.begin.id) in self._run.recording.facts.get(NATIVE_TOOLS, {})
@@ -163,7 +163,7 @@ class TapedCrossing(Crossing):
             return False
         self._sent.settle()
         pieces, event = queue[0]
-        is_alone = not (run.threaded or run.order.signals or run.script.loop_events)
+        is_alone = not (run.threaded or run.order.signals or run.index.loop_events)
         if not is_alone or event is None or not run.order.go_on(event, len(pieces)):
             return False
         self._row.extend(queue.popleft()[0].values())
@@ -182,7 +182,7 @@ class TapedCrossing(Crossing):
         if answer.last and event is not None:
             self._run.step_finished(self._entry, event)
         try:
-            with context.live():
+            with context.passthrough():
                 if answer.error is None:
                     return codec.load(self._given(answer))
                 error = values.load_error(answer.error, codec.refs)
@@ -193,7 +193,7 @@ class TapedCrossing(Crossing):
     def _given(self, answer: Answer) -> Data:
         value = cookies.restored(self._run, answer.op, answer.value)
         if stand_ins := self._run.recording.facts.get(GENERATED):
-            with context.live():
+            with context.passthrough():
                 from dejarun._redaction import generated
 
                 return generated.restored(value, stand_ins)
@@ -284,7 +284,7 @@ class TapedCrossing(Crossing):
         self._sent.add(op, value)
 
     def listen(self, op: str, loop: AbstractEventLoop, deliver: Callable[[str, Data], None]) -> Listener:
-        with context.live(False):
+        with context.passthrough(False):
             callback = Callback.of(self._lane, deliver, (), None)
         order = self._run.taped_loop(loop)
 
@@ -344,14 +344,14 @@ class TapedSetUp(TapedCrossing):
             self._copy.send(op, value)
 
     def listen(self, op: str, loop: AbstractEventLoop, deliver: Callable[[str, Data], None]) -> Listener:
-        with context.live(False):
+        with context.passthrough(False):
             callback = Callback.of(self._lane, deliver, (), None)
 
         def push(answer: Answer) -> None:
             self._keep(answer, None)
             callback._replace(args=(answer.op.removeprefix(f"{op}."), answer.value)).run()
 
-        with context.live():
+        with context.passthrough():
             for answer, _ in self._entry.answers:
                 if answer.op.startswith(f"{op}."):
                     loop.call_soon(push, answer)

@@ -17,7 +17,7 @@ from dejarun._engine.order.order import Order
 from dejarun._engine.order.shuffle import Reordering
 from dejarun._engine.replay import redacted_edits
 from dejarun._engine.replay.matching import Matcher
-from dejarun._engine.replay.tape_index import Entry, Script
+from dejarun._engine.replay.tape_index import Entry, TapeIndex
 from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import Call
 from dejarun._errors import DejarunError, Divergence
@@ -52,8 +52,8 @@ class Account(Run):
         self.sources_read: set[str] = set()
         self.order = Order(self) if changes.reorder is None else Reordering(self, changes.reorder)  # type: ignore[arg-type]
         self._swaps: list[str] = []
-        self.script = Script(recording, self.order, settings.ignore_hosts)
-        self.matcher = Matcher(self, recording, self.script)
+        self.index = TapeIndex(recording, self.order, settings.ignore_hosts)
+        self.matcher = Matcher(self, recording, self.index)
         self.sending: list[SentCheck] = []
         self._facts = {table: dict(facts) for table, facts in recording.facts.items()}
         self._drift: dict[str, Entry | None] = {}
@@ -73,7 +73,7 @@ class Account(Run):
     @cached_property
     def tape(self) -> Tape:
         """The tape as people see it. It takes time to read, so that waits until there is something to report."""
-        with context.live():
+        with context.passthrough():
             from dejarun._analysis import Tape
 
             return Tape(self.recording)
@@ -138,7 +138,7 @@ class Account(Run):
         self.drift(message)
 
     def uncaptured(self, what: str, cure: str) -> None:
-        with context.live():
+        with context.passthrough():
             from dejarun._engine import culprits
 
             cure = culprits.cure(self, cure, culprits.stack())[0]
@@ -147,7 +147,7 @@ class Account(Run):
     def refuse(self, message: str) -> NoReturn:
         raise self.diverged(message.splitlines())
 
-    def lose(self, error: BaseException) -> None:
+    def abandon_tape(self, error: BaseException) -> None:
         raise self.diverged([f"dejarun cannot go on: {error}"]) from error
 
     def step_finished(self, entry: Entry, event: int) -> None:
@@ -189,7 +189,7 @@ class Account(Run):
 
     def diverged(self, details: list[str], entry: Entry | None = None, call: Call | None = None) -> Divergence:
         """Make a divergence. The first one sticks, whether or not it is raised."""
-        with context.live():
+        with context.passthrough():
             from dejarun._engine.replay import likely_causes, messages
 
             site = self.site() or (entry.begin.site if entry else None)
@@ -197,12 +197,12 @@ class Account(Run):
             before = [self._title(other) for other in list(self._recent) if other is not entry][-2:]
             done = self.number(self._recent[-1]) if self._recent else 0
             where = f"at step {step} of" if step else f"after step {done} of" if done else "before the first step of"
-            headline = f"Replay diverged {where} {len(self.tape.steps)}" if self.script.steps else "Replay diverged"
+            headline = f"Replay diverged {where} {len(self.tape.steps)}" if self.index.steps else "Replay diverged"
             subject = call and f"{call.kind} {call.name}"
             if entry is not None and (subject is None or subject == str(entry)):
                 subject = self._title(entry).removeprefix(f"{step} ")
             headline += (f": {subject}" if subject else "") + (f" ({site})" if site else "")
-            if not self.recording.complete and next(self.script.unused_steps(), None) is None:
+            if not self.recording.complete and next(self.index.unused_steps(), None) is None:
                 cause = f" by {name}" if (name := self.facts("outcome").get("signal")) else ""
                 details = [*details, f"The tape is incomplete, and ends here: its recording was cut short{cause}."]
             if "each" in self.recording.header and self.recording.complete and not self.changes.is_fork:
@@ -233,7 +233,7 @@ class Account(Run):
         return messages.ways_on(what_is(self.informed(call)), step, only_reads)
 
     def _miss(self, lane: Lane, call: Call) -> Divergence:
-        with context.live():
+        with context.passthrough():
             from dejarun._engine.replay import messages
 
             now = self.matcher.essence(call.kind, call.request)
@@ -242,7 +242,7 @@ class Account(Run):
                 details = [f"The tape holds this call, but it was already used, at step {steps}. This is one more."]
                 return self.diverged(details, None, call)
             advice = ignored_hosts.advice(call.kind, call.request, callers.calling_library())
-            unused = [entry for entry in self.script.unused_steps() if entry.begin.kind == call.kind]
+            unused = [entry for entry in self.index.unused_steps() if entry.begin.kind == call.kind]
             candidates = [entry for entry in unused if entry.begin.lane == lane.n][:1] or unused[:20]
             recorded = [(self.matcher.essence(call.kind, self.recording.request(e.begin)), e) for e in candidates]
             if not recorded:
@@ -266,13 +266,13 @@ class Account(Run):
         with suppress(Divergence):
             for check in self.sending:
                 check.finish()
-        for entry in self.script.steps:
+        for entry in self.index.steps:
             if entry.is_log and not entry.used:
                 self.drift(f"other lines were logged to {entry.begin.request['path']}")
         if self._edits:
             redacted_edits.check_left_out(self, list(self._edits))
         # A daemon thread may have been cut off anywhere, so a step that it never finished need not be begun.
-        unused = [entry for entry in self.script.unused_steps() if entry.packed or entry.begin.lane == 0]
+        unused = [entry for entry in self.index.unused_steps() if entry.packed or entry.begin.lane == 0]
         if self.changes.is_fork:
             unused = [entry for entry in unused if not self.tolerates("unused", entry)]
         if unused:
@@ -307,7 +307,7 @@ class Account(Run):
                     self.drift(f"the {now} that ends the run says {message!r}; it said {then!r}")
 
     def _compare_output(self) -> None:
-        both = b"".join(self.script.output), b"".join(self._output)
+        both = b"".join(self.index.output), b"".join(self._output)
         if both[0] == both[1]:
             return
         recorded, now = (self.matcher.comparable(self.redactor.data(side), addresses=True) for side in both)
@@ -326,7 +326,7 @@ class Account(Run):
 
     def report(self) -> dict[str, Any]:
         found = self.divergence
-        with context.live():
+        with context.passthrough():
             drift = [
                 {"step": self.number(entry), "message": self.redactor.data(said), "untried": said in self._untried}
                 for said, entry in list(self._drift.items())

@@ -22,7 +22,7 @@ from dejarun._tape.records import OWN_SECRETS, Begin
 from dejarun._values import Data, values
 
 if TYPE_CHECKING:
-    from dejarun._engine.replay.tape_index import Entry, Script
+    from dejarun._engine.replay.tape_index import Entry, TapeIndex
     from dejarun._engine.run import Run
     from dejarun._tape.reader import Recording
 
@@ -50,8 +50,8 @@ def _first_unused(entries: deque[Entry] | None) -> Entry | None:
 
 
 class Matcher:
-    def __init__(self, run: Run, recording: Recording, script: Script) -> None:
-        self._run, self._recording, self._script = run, recording, script
+    def __init__(self, run: Run, recording: Recording, script: TapeIndex) -> None:
+        self._run, self._recording, self._index = run, recording, script
         self._in_lane: dict[tuple[int, str], deque[Entry]] = {}
         self._by_content: dict[str, dict[bytes, dict[int | None, deque[Entry]]]] = {}
         self._counted: dict[str, bool] = {}
@@ -86,7 +86,7 @@ class Matcher:
         """The entries with this content, by lane; under None, those of all lanes."""
         if kind not in self._by_content:  # built only when needed, as it reads every request
             index = self._by_content[kind] = {}
-            for entry in self._script.entries.values():
+            for entry in self._index.entries.values():
                 if entry.begin.kind == kind:
                     queues = index.setdefault(self._digest(kind, self._recording.request(entry.begin)), {})
                     for key in (entry.begin.lane, None, _EVERY):

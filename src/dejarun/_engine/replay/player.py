@@ -14,7 +14,7 @@ from dejarun._engine.order.order import NEVER
 from dejarun._engine.pauses import Pauses
 from dejarun._engine.record import child_steps
 from dejarun._engine.replay import redacted_edits
-from dejarun._engine.replay.ambient_values import MISSING, Readings
+from dejarun._engine.replay.ambient_values import MISSING, AmbientValues
 from dejarun._engine.replay.crossing import TapedCrossing, TapedSetUp
 from dejarun._engine.replay.findings import Account
 from dejarun._engine.replay.tape_index import Entry
@@ -69,10 +69,10 @@ class Player(Account):
         self.journal: Recorder | None = None
         self.on_step: Callable[[Entry], object] | None = None
         self.pauses = self.state(Pauses)
-        self._last_lane = max(self.script.lanes.values(), default=0)
+        self._last_lane = max(self.index.lanes.values(), default=0)
         self.id = str(recording.header.get("id"))
-        self.shadow = shadow
-        self.readings = Readings(self.script.values)
+        self.replaying, self.shadow = True, shadow
+        self.ambient = AmbientValues(self.index.values)
         self._latest_step: dict[int, int] = {}
         self._known_lanes = {0}
         self._new_lanes = itertools.count(self._last_lane + 1)
@@ -81,7 +81,7 @@ class Player(Account):
         self._given_up = 0
         self._sleepers: set[Lane] = set()
         if changes.reorder is not None:
-            self.script.forget_turns()
+            self.index.forget_turns()
         if self.order.signals:
             self.order.watch()
 
@@ -97,13 +97,13 @@ class Player(Account):
 
     def number_lane(self, parent: Lane, label: str, ordinal: int) -> int:
         # The lane of a live tool is named by an id of the new tape's, which means nothing on the old.
-        n = None if label.startswith("step ") else self.script.lanes.get((parent.n, label, ordinal))
+        n = None if label.startswith("step ") else self.index.lanes.get((parent.n, label, ordinal))
         return self._start_lane(n, parent, label, ordinal)
 
     def body_lane(self, entry: Entry, caller: Lane, id: int) -> Lane:
         """A tool call's lane goes with its step, whoever makes the call."""
         label = f"step {id}"
-        return Lane(self, self._start_lane(self.script.bodies.get(f"step {entry.begin.id}"), caller, label, 0), label)
+        return Lane(self, self._start_lane(self.index.bodies.get(f"step {entry.begin.id}"), caller, label, 0), label)
 
     def _start_lane(self, n: int | None, parent: Lane, label: str, ordinal: int) -> int:
         if n is None or n in self._known_lanes:
@@ -118,12 +118,12 @@ class Player(Account):
         return self.recording.facts.get(STAND_IN, {}).get(str(entry.begin.id))
 
     def begin(self, lane: Lane, call: Call) -> Crossing:
-        with context.live(), self._state_lock:
+        with context.passthrough(), self._state_lock:
             entry = self.matcher.take(lane.n, call.kind, call.request)
         return self._from_tape(lane, call, entry)
 
     def begin_set_up(self, lane: Lane, call: Call) -> Crossing:
-        with context.live(), self._state_lock:
+        with context.passthrough(), self._state_lock:
             alike = [entry for entry in self.matcher.alike(call.kind, call.request) if entry.begin.lane == lane.n]
         if (entry := next((each for each in alike if not each.used), alike[-1] if alike else None)) is None:
             raise NotOnTape(call.name) if call.optional or call.kind == "note" else self._miss(lane, call)
@@ -134,12 +134,12 @@ class Player(Account):
         if entry is None and (call.optional or (self.imported and call.kind == "tool")):
             raise NotOnTape(call.name)
         if entry is None:
-            with context.live(), self._state_lock:
+            with context.passthrough(), self._state_lock:
                 entry = self._stand_by(lane, call)
             if entry is None:
                 raise self._miss(lane, call)
         elif entry.is_required and self.is_edited():
-            with context.live():
+            with context.passthrough():
                 redacted_edits.check_request(self, entry, call.request)
         if entry.is_required:
             # Its function was renamed or moved. A tape that is being written already has the lane's number.
@@ -151,9 +151,9 @@ class Player(Account):
         if entry.begin.numbered and self.on_step is not None:
             self.on_step(entry)
         copy = self._copy(lane, call)
-        if self.journal is not None and copy is not None and entry.begin.id in self.script.of_children:
-            with context.live():
-                records = self.script.of_children[entry.begin.id]
+        if self.journal is not None and copy is not None and entry.begin.id in self.index.of_children:
+            with context.passthrough():
+                records = self.index.of_children[entry.begin.id]
                 child_steps.copy(self.journal, copy.id, self.recording, records, at=self.journal.now())
         return self._taped(lane, entry, copy)
 
@@ -171,7 +171,7 @@ class Player(Account):
             return housekeeping  # it may be done more often than it was
         if not self.changes.loose or what_is(self.informed(call)) != "model":  # or a message to its socket
             return None
-        unused = [entry for entry in self.script.unused_steps() if entry.begin.kind == call.kind]
+        unused = [entry for entry in self.index.unused_steps() if entry.begin.kind == call.kind]
         unused = [entry for entry in unused if entry.begin.name.split("/", 1)[-1] == call.name.split("/", 1)[-1]]
         if (
             entry := next((each for each in unused if each.begin.lane == lane.n), unused[0] if unused else None)
@@ -194,14 +194,14 @@ class Player(Account):
 
     def _value(self, lane: Lane, source: str, live: Callable[[], T], codec: Codec[T], clock: bool) -> T:
         caller = callers.caller(2)
-        taped = self.readings.take(None if caller.importing else lane.n, source, caller)
+        taped = self.ambient.take(None if caller.importing else lane.n, source, caller)
         if clock:
-            return self.readings.clock(source, taped, live)  # type: ignore[no-any-return]
+            return self.ambient.clock(source, taped, live)  # type: ignore[no-any-return]
         if taped is not MISSING:
             return codec.load(taped)
         if caller.file is not None and source != "traceback":
             self.drift(f"{self.site()} draws a value ({source}) that the tape does not hold, so it is a fresh one")
-        with context.live():
+        with context.passthrough():
             return live()
 
     def turn(self, lane: Lane, key: str, live: Callable[[], T], forced: Callable[[T], T]) -> T:
@@ -211,7 +211,7 @@ class Player(Account):
 
     def _turn(self, lane: Lane, key: str, live: Callable[[], T], forced: Callable[[T], T]) -> T:
         latest = 0 if key == "signal" else self._latest_step.get(lane.n, 0)
-        if queue := self.script.turns.get((lane.n, latest, key)):
+        if queue := self.index.turns.get((lane.n, latest, key)):
             event, result = queue.popleft()
             self.order.wait(event, lane.n)
             if isinstance(result, dict):
@@ -232,11 +232,11 @@ class Player(Account):
     def has_live_calls_pending(self) -> bool:
         return False
 
-    def rest(self) -> None:
-        self.order.rest()
+    def release_turn(self) -> None:
+        self.order.release_turn()
 
     def new_loop_order(self, lane: Lane, loop: AbstractEventLoop) -> TapedLoop:
-        with context.live():
+        with context.passthrough():
             from dejarun._engine.order.taped_loop import TapedLoop
 
         order = TapedLoop(self, lane, loop)
@@ -249,7 +249,7 @@ class Player(Account):
     def fact(self, table: str, key: str, live: Callable[[], Data]) -> Data:
         known = self.facts(table)
         if key not in known:
-            with context.live():
+            with context.passthrough():
                 known[key] = live()
         return known[key]
 
@@ -286,7 +286,7 @@ class Player(Account):
         head, count = self._hurried
         self._hurried = (self.order.head, count + 1 if head == self.order.head else 1)
         may_hurry = self._hurried[1] <= _MOST_TIMERS_HURRIED
-        if may_hurry and any(loop.hurry(unfired=False) for loop in loops):
+        if may_hurry and any(loop.fire_next_timer(unfired=False) for loop in loops):
             return True
         # Unchanged code on a whole tape needs no help: it is waiting for something real.
         if not nothing_left or (self.recording.complete and not self.is_edited() and self._hurried[1] < 50):
@@ -295,14 +295,14 @@ class Player(Account):
             return True
         self._given_up += 1
         self.order.wake_all()
-        if not self.recording.complete and next(self.script.unused_steps(), None) is None:
-            entry = next((e for e in reversed(self.script.steps) if e.used and not e.over), None)
+        if not self.recording.complete and next(self.index.unused_steps(), None) is None:
+            entry = next((e for e in reversed(self.index.steps) if e.used and not e.over), None)
             unanswered = entry is not None and all(answer.op == "sent" for answer, _ in entry.answers)
             why = "This was sent, and no answer was seen." if unanswered else "The program waits for more."
             self.diverged([why], entry)
-        return may_hurry and any(loop.hurry(unfired=True) for loop in loops)
+        return may_hurry and any(loop.fire_next_timer(unfired=True) for loop in loops)
 
     def on_deadlock(self) -> None:
         if not self._sleepers and not self.finished and sys.modules.keys().isdisjoint(_DEBUGGERS):
             waiting = ["The program has stalled: every thread waits, and nothing on the tape can wake one."]
-            self.diverged(waiting, next(self.script.unused_steps(), None))
+            self.diverged(waiting, next(self.index.unused_steps(), None))

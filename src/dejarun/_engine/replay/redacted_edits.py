@@ -33,7 +33,7 @@ _CREDENTIAL = lazy(r".*(authorization|api-?key|cookie)")
 
 
 def checksum(run: Run, data: bytes, start: int = 0) -> int:
-    """The same wherever the project is, and for text with a secret as with its placeholder. For the live side."""
+    """The same wherever the project is, and for text with a secret as with its placeholder. Call it in `passthrough`."""
     if b"\0" not in data:
         data = neutral(run.redactor.data(data).decode("latin-1")).encode("latin-1")
     for root in sorted({run.paths.project, run.paths.recorded_project}, key=len, reverse=True):
@@ -44,13 +44,13 @@ def checksum(run: Run, data: bytes, start: int = 0) -> int:
 def check_left_out(run: Account, edits: list[str]) -> None:
     """At the end of a replay of edited code."""
     if run.facts(source_digests.UNRUN) or run.recording.header.get("block"):
-        with context.live():
+        with context.passthrough():
             from dejarun._engine import unrun_code
 
             unrun_code.check_left_out(run, edits)
     if run.changes.is_fork:
         return _check_native_writers(run, edits) if run.facts(NATIVE_WRITTEN) else None
-    for entry in run.script.entries.values():
+    for entry in run.index.entries.values():
         if not entry.used and entry.begin.kind == "file" and entry.begin.lane >= 0:
             succeeded = all(answer.error is None for answer, _ in entry.answers)
             if succeeded and entry.begin.request.get("extra", {}).get(MEANT):
@@ -59,7 +59,7 @@ def check_left_out(run: Account, edits: list[str]) -> None:
 
 def _check_native_writers(run: Account, edits: list[str]) -> None:
     """Report an edit to a module that made native code write, or to any module if it is not known which did."""
-    with context.live():
+    with context.passthrough():
         from dejarun._engine.replay.likely_causes import NativeCalls
 
     ends = tuple(f"/{name.partition(':')[0].replace('.', '/')}.py" for name in run.state(NativeCalls).functions)
@@ -69,7 +69,7 @@ def _check_native_writers(run: Account, edits: list[str]) -> None:
 
 
 def check_request(run: Player, entry: Entry, request: dict[str, Data]) -> None:
-    """Report what may differ between `request` and the entry that it matched. For the live side."""
+    """Report what may differ between `request` and the entry that it matched. Call it in `passthrough`."""
     kind, recorded = entry.begin.kind, run.recording.request(entry.begin)
     now, then = (run.matcher.matched_parts(kind, side) for side in (request, recorded))
     if now != then:

@@ -35,13 +35,13 @@ class SentCheck:
         for sent in entry.sent:
             if type(sent.value) is not bytes:
                 self._values.setdefault(sent.op, deque()).append(sent.value)
-        if entry.begin.kind == "input" and "each" in run.recording.header and entry is run.script.steps[0]:
+        if entry.begin.kind == "input" and "each" in run.recording.header and entry is run.index.steps[0]:
             self._is_settled = True  # a service's response is compared at the end, as output is
         elif entry.is_required or entry.is_log:
             run.sending.append(self)
 
     def _comparable(self, value: Data) -> Any:
-        with context.live():
+        with context.passthrough():
             return self._run.matcher.comparable(self._run.redactor.data(value))
 
     def _stream(self, op: str) -> _Stream:
@@ -54,12 +54,12 @@ class SentCheck:
         if self._is_settled:
             return
         if self._run.facts(OWN_SECRETS) and (sent := next(self._recorded, None)) and sent.value != value:
-            with context.live():
+            with context.passthrough():
                 from dejarun._engine import own_secrets
 
                 own_secrets.learn_by_place(self._run, value, sent.value)
         if self._entry.begin.kind == "db":  # the rows of a COPY
-            with context.live():
+            with context.passthrough():
                 value = Replies(self._run.redactor, self._entry.begin.request).hidden(value)
         if type(value) is not bytes:
             queue = self._values.get(op)
@@ -79,7 +79,7 @@ class SentCheck:
             if not stream.recorded.startswith(text, stream.matched):
                 return False
             if self._run.is_edited() and not self._entry.is_log:
-                with context.live():
+                with context.passthrough():
                     now, recorded = stream.doubtful, [sent.value for sent in self._entry.sent]
                     redacted_edits.check(self._run, self._entry, now, self._run.redactor.data(now), recorded)
         stream.matched += len(text)

@@ -65,7 +65,7 @@ class Entry:
         return f"{self.begin.kind} {self.begin.name}"
 
 
-class Script:
+class TapeIndex:
     def __init__(self, recording: Recording, order: Order, ignored_hosts: tuple[str, ...]) -> None:
         self._ignored_hosts = ignored_hosts
         self.entries: dict[int, Entry] = {}

@@ -90,5 +90,5 @@ def fit_to_body(run: Player, entry: Entry) -> None:
 def _is_used(run: Player, etag: str) -> bool:
     """Whether the program printed this tag or passed it on, and so took it for a version, not a checksum."""
     tag = etag.strip('"')
-    requests = (run.recording.request(entry.begin) for entry in run.script.steps)
-    return tag.encode() in b"".join(run.script.output) or any(tag in repr(request) for request in requests)
+    requests = (run.recording.request(entry.begin) for entry in run.index.steps)
+    return tag.encode() in b"".join(run.index.output) or any(tag in repr(request) for request in requests)

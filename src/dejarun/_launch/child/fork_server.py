@@ -94,7 +94,7 @@ def _preload(scratch: str, tape: str, project: str, modules: dict[str, str]) -> 
     # Ours go last: a boundary that imports its own library could not patch it while it is only half imported.
     for name, file in sorted(modules.items(), key=lambda item: is_within(item[1], PACKAGE)):
         if name not in sys.modules and _may_preload(file):
-            with suppress(Exception), context.live(is_within(file, PACKAGE)):
+            with suppress(Exception), context.passthrough(is_within(file, PACKAGE)):
                 import_module(name)
     player.finished = True
     context.enter(None)

@@ -106,7 +106,7 @@ class _Process(ABC):
             context.enter_process(run.root)
 
     def _tell(self, event: str, **fields: object) -> None:
-        with context.live(), suppress(OSError):
+        with context.passthrough(), suppress(OSError):
             data = json.dumps({"event": event, **fields}).encode() + b"\n"
             if not self._holds_pipe():
                 self._pipe = os.open(self._pipe_path, os.O_WRONLY | os.O_NONBLOCK)
@@ -135,10 +135,10 @@ class _Process(ABC):
 
         def wrap_exec(real: Callable[..., None]) -> Callable[..., None]:
             def replace_process(path: Any, *args: Any, **kwargs: Any) -> None:
-                with context.live():  # `execvp` tries each folder of PATH in turn
+                with context.passthrough():  # `execvp` tries each folder of PATH in turn
                     starts = isinstance(path, int) or (os.path.isfile(path) and os.access(path, os.X_OK))
                 if not starts:
-                    with context.live():
+                    with context.passthrough():
                         os.stat(path)
                     raise PermissionError(13, os.strerror(13), path)
                 if _getpid() == self._pid and not self._run.finished:
@@ -256,7 +256,7 @@ class _Replay(_Process):
         os._exit(lifecycle.ending(error)[0])
 
     def _stops(self) -> "Stops":
-        with context.live():
+        with context.passthrough():
             from dejarun._debugger.stops import Stops
 
         return self._player.state(Stops)
@@ -282,10 +282,10 @@ class _Replay(_Process):
         # From here on, tracebacks are only echoes of the divergence.
         threading.excepthook = sys.unraisablehook = _ignore
         if logging := sys.modules.get("logging"):
-            with context.live():
+            with context.passthrough():
                 for name in ("asyncio", "concurrent.futures"):
                     logging.getLogger(name).disabled = True
-        with context.live(), suppress(Exception):  # the launcher may have to kill us
+        with context.passthrough(), suppress(Exception):  # the launcher may have to kill us
             sys.stdout.flush()
 
     def _on_uncaught(self, _hook: object, _type: object, exception: BaseException, _traceback: object) -> None:

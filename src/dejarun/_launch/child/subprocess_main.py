@@ -55,7 +55,7 @@ class _CallRecorder(Recorder):
         """No replay will ask for it."""
 
     def _open(self) -> None:
-        with context.live(), self._state_lock, suppress(OSError):  # the parent has ended, and taken the folder
+        with context.passthrough(), self._state_lock, suppress(OSError):  # the parent has ended, and taken the folder
             path, self._path = self._path, None
             if path is not None:
                 self._writer = Writer.create(path, {}, self.redactor)

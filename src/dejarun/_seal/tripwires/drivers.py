@@ -32,7 +32,7 @@ def _always(what: str) -> Describe:
 
 
 def _grpc(callable: Any) -> str | None:
-    if (lane := context.lane_even_if_live()) is not None and lane.run.rules >= 2 and not lane.run.imported:
+    if (lane := context.enclosing_lane()) is not None and lane.run.rules >= 2 and not lane.run.imported:
         return None
     method = callable._method
     return f"a gRPC call of {method.decode() if isinstance(method, bytes) else method}"

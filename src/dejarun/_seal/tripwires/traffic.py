@@ -47,7 +47,7 @@ def _of_socket(sock: Any) -> str | None:
 
 def _is_a_bystanders_own(*ends: object) -> bool:
     """Whether code that is in no run is serving, or is calling a server of its own process."""
-    lane = context.lane_even_if_live()
+    lane = context.enclosing_lane()
     return (lane is None or lane.run.finished) and any(map(bystanders.is_own_listener, ends))
 
 
@@ -74,7 +74,7 @@ def is_taped(way: Any) -> bool:
     """Whether the current run tapes what passes through a socket or a transport. It may be asked on the live side."""
     from dejarun._boundaries.network.blocking import connection_of
 
-    connection, lane = getattr(way, "_dejarun_connection", None) or connection_of(way), context.lane_even_if_live()
+    connection, lane = getattr(way, "_dejarun_connection", None) or connection_of(way), context.enclosing_lane()
     return connection is not None and lane is not None and connection.is_taped_for(lane)
 
 

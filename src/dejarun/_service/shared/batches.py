@@ -49,10 +49,10 @@ def guard(lane: Lane, call: Call) -> None:
     batch.is_sent, items = True, list(batch.items)
     others = {text for run, texts in items if run != lane.run.id for text in texts}
     others -= {text for run, texts in items if run == lane.run.id for text in texts}
-    with context.live():
+    with context.passthrough():
         is_mixed = bool(others) and any(_holds(leaf, others) for leaf in _leaves(call.request, 2 * _DEEPEST))
     if is_mixed:
-        lane.run.lose(
+        lane.run.abandon_tape(
             DejarunError(
                 "a shared worker made one call for several requests, and no tape holds another request's data. "
                 "Name the function that queues the work and waits for it under `boundaries`."

@@ -55,7 +55,7 @@ def install() -> None:
 
 def _in_a_request() -> Lane | None:
     lane = here()
-    return lane if lane is not None and lane.run.unfinished is not None else None
+    return lane if lane is not None and lane.run.is_request else None
 
 
 def _begin_wait(lane: Lane, what: str) -> Crossing | None:
@@ -70,7 +70,7 @@ async def _wait(lane: Lane, what: str, real: Callable[[], Awaitable[Any]]) -> An
     if (crossing := _begin_wait(lane, what)) is None:
         return await real()
     result = await crossing.answer_async("result", real, _NOTHING, last=True)
-    return result if lane.run.shadow is None else await _without_pause(real().__await__())
+    return result if not lane.run.replaying else await _without_pause(real().__await__())
 
 
 @coroutine
@@ -106,7 +106,7 @@ def _patch_semaphore() -> None:
 
     def take(self: Any, blocking: bool = True, timeout: float | None = None) -> bool:
         def live(*args: Any) -> bool:
-            with context.live():
+            with context.passthrough():
                 return acquire(self, *args)
 
         if _in_a_request() is None:
@@ -150,13 +150,13 @@ def _join_job(source: Any, lane: Lane, done: list[bool]) -> None:
 
 def _leave_job(source: Any) -> None:
     """A worker that comes back to its queue has done the last item."""
-    lane = context.lane_even_if_live()
+    lane = context.enclosing_lane()
     if lane is not None and (job := vars(source).get("_dejarun_jobs", {}).pop(lane, None)) is not None:
         done, own = job
         done.append(True)
         context.thread.lane = None
         context.enter(own)
-        lane.run.rest()
+        lane.run.release_turn()
 
 
 def _patch_ends(cls: Any) -> None:
@@ -214,7 +214,7 @@ def _note_put(source: Any, item: Any) -> None:
 
 
 def _note_got(source: Any, item: Any) -> Any:
-    getter = context.lane_even_if_live()
+    getter = context.enclosing_lane()
     vars(source).pop("_dejarun_job", None)
     if getter is not None and getter.run.finished:
         getter = None
@@ -225,7 +225,7 @@ def _note_got(source: Any, item: Any) -> Any:
         if not jobs:
             del queued[id(item)]
         is_a_job = getter is None or (getter.run is not lane.run and getter is not getter.run.root)
-        if lane.run.shadow is None and getattr(source, _MAKER, None) != lane.run.id:
+        if not lane.run.replaying and getattr(source, _MAKER, None) != lane.run.id:
             batches.note_taken(lane, item)
         if is_a_job and not isinstance(source, asyncio.Queue):
             _join_job(source, lane, done)
@@ -264,7 +264,7 @@ def _patch_executor(module: ModuleType) -> None:
 
     @wrap(module.ThreadPoolExecutor, "_adjust_thread_count")
     def _(self: Any) -> None:
-        with context.live():
+        with context.passthrough():
             adjust(self)
 
 
@@ -278,10 +278,10 @@ def _patch_anyio(module: ModuleType) -> None:
             return await real(func, args)
         job = _Job(lane, partial(func, *args))
         start = partial(real, job.run, ())
-        if lane.run.shadow is None:
+        if not lane.run.replaying:
             await crossing.answer_async("result", start, _NOTHING, last=True)
         else:
-            with context.live():
+            with context.passthrough():
                 task = asyncio.ensure_future(start())
             await crossing.answer_async("result", start, _NOTHING, last=True)
             await job.join(task)
@@ -304,13 +304,13 @@ class _Job:
         self._started = True
         self._lane.run.spawned(lambda: not self._running.locked())
         try:
-            with context.live(False):
+            with context.passthrough(False):
                 self._outcome.append((run_in(self._lane, self._function), None))
         except BaseException as error:
             self._outcome.append((None, error))
         finally:
             self._running.release()
-            self._lane.run.rest()
+            self._lane.run.release_turn()
 
     async def join(self, task: Awaitable[None]) -> None:
         """Its last event has passed, and the loop must not move on while it computes the rest."""
@@ -339,8 +339,8 @@ def _patch_saver(module: ModuleType) -> None:
     def _(self: Any) -> None:
         if (lane := _in_a_request()) is None:
             real(self)
-        elif lane.run.shadow is None:
-            with context.live():
+        elif not lane.run.replaying:
+            with context.passthrough():
                 real(self)
 
 

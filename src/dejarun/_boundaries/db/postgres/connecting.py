@@ -55,7 +55,7 @@ Habits = Callable[[Any], tuple[Any, tuple[str, ...]] | None]
 
 def reach(arguments: object) -> None:
     """A real connection is about to be made. The audit hook cannot see libpq do so."""
-    with context.live():
+    with context.passthrough():
         audit.connecting("PostgreSQL")
     if (lane := context.process_lane()) is not None and lane.run.goes_live and "REDACTED" in repr(arguments):
         lane.run.refuse(
@@ -104,7 +104,7 @@ async def connect(
     """
 
     def given() -> int:
-        with context.live():
+        with context.passthrough():
             return zlib.crc32(repr(settings() or None).encode())
 
     async def live() -> Any:
@@ -117,7 +117,7 @@ async def connect(
             raise
 
     def load(greeting: Answer) -> Any:
-        with context.live():
+        with context.passthrough():
             made = hollow(greeting["server"])
             _greet(locate, made, greeting)
         session = locate(made)[0]
@@ -141,7 +141,7 @@ async def connect(
         except NotOnTape:
             return load(_remembered(lane.run, driver, database()))
         made = await answer(crossing, "result", live, Codec(lambda it: _greeting(locate, it), load, hidden), is_async)
-    if not (session := locate(made)[0]).hollow and (lane is not None or not context.LIVE.get()):
+    if not (session := locate(made)[0]).hollow and (lane is not None or not context.PASSTHROUGH.get()):
         key = f"{driver} {database()}"
         with setting_up(once=f"{_SERVERS} {key}"):
             if (keeper := here()) is not None:
@@ -161,7 +161,7 @@ class Marked:
         sent: Any = None
         while True:
             try:
-                with context.live(self._is_live):
+                with context.passthrough(self._is_live):
                     waits_for = resume(sent)
             except StopIteration as stop:
                 return stop.value
@@ -195,16 +195,16 @@ async def grow(key: str, real: Live, asked_by: weakref.ref[Run] | None = None) -
     if _pooled.get() is not None:
         return await real()
     asked_by = asked_by or asker.get()
-    lane = context.lane_even_if_live()
+    lane = context.enclosing_lane()
     run = (asked_by and asked_by()) or (None if lane is None else lane.run)
-    if run is not None and run.shadow is not None:  # the hooks of a real connection are not answered from a tape
+    if run is not None and run.replaying:  # the hooks of a real connection are not answered from a tape
         run = getattr(run.set_up(), "journal", None)
         if run is None:
             return await Marked(real, True)
     previous = context.enter(lane if run is None else run.root)
     try:
         with _holding(_pooled, _REAL), setting_up(once=f"{_SERVERS} {key}"):
-            return await Marked(real, context.LIVE.get())
+            return await Marked(real, context.PASSTHROUGH.get())
     finally:
         context.enter(previous)
 
@@ -263,7 +263,7 @@ async def acquire(
     except IndexError:
         with _holding(_pooled, greeting), setting_up():
             made = await make()
-    with context.live():
+    with context.passthrough():
         _greet(locate, made, greeting)
         holder, names = marks(made)
         for name in set(names).intersection(greeting.get("habits", ())):

@@ -163,7 +163,7 @@ class Session(ABC):
         status = self.state["transaction"]
         if status == CLOSED:
             return
-        with context.live():
+        with context.passthrough():
             await self.restore(connection)
             self.hollow, self.unsettled, self.reopen = False, False, None
             settings, self.settings = self.settings, []
@@ -275,7 +275,7 @@ async def perform(
             try:
                 vars(error)[_ATTACHED] = [state(), session.dump_error(error, hidden)]
             except Exception as ours:
-                lane.run.lose(ours)
+                lane.run.abandon_tape(ours)
             raise
 
     def state() -> Answer:
@@ -306,7 +306,7 @@ async def perform(
         except NotOnTape:
             if operation.blank is None:
                 lane.run.drift(f"a new setting was not applied: {call.name}")
-            with context.live():
+            with context.passthrough():
                 return load(NO_ROWS if operation.blank is None else operation.blank)
         if operation.begun is not None:
             operation.begun(crossing)
@@ -318,7 +318,7 @@ async def perform(
     except Exception as error:
         attached = vars(error).pop(_ATTACHED, None)
         if attached is not None and not was_live:
-            with context.live():
+            with context.passthrough():
                 session.assume(connection, attached[0])
                 session.load_error(error, attached[1])
                 if operation.failed is not None:
@@ -335,7 +335,7 @@ def described(lane: Lane, describe: Callable[..., Operation | None], *args: Any,
             inspect.signature(describe).bind(*args, **kwargs)
         except TypeError:
             return None
-        lane.run.lose(error)
+        lane.run.abandon_tape(error)
         return None
 
 
@@ -392,7 +392,7 @@ def reported(cls: Any, name: str, what: str) -> None:
 
     async def body(real: Callable[..., Any], is_async: bool, /, *args: Any, **kwargs: Any) -> Any:
         uncaptured(what)
-        with context.live():
+        with context.passthrough():
             result: Awaitable[Any] = real(*args, **kwargs)
         return await result if is_async else result
 

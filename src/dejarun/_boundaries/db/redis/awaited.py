@@ -165,5 +165,5 @@ def _patch_tidying(
             if not done and unconnected is not None and getattr(self, "connection", None) is None:
                 unconnected(self)
             elif not done:
-                with context.live():
+                with context.passthrough():
                     await live()

@@ -44,7 +44,7 @@ def _patch_connecting(cls: Any) -> None:
             call = calls.housekeeping(options.get("connection_pool"), "connect")
             lane.cross(call, lambda: real(self, *args, **options), calls.NO_REPLY)
         if not hasattr(self, "response_callbacks"):
-            with context.live():
+            with context.passthrough():
                 real(self, *args, **options | {"single_connection_client": False})
 
 
@@ -133,6 +133,6 @@ def _patch_tidying(cls: Any, name: str) -> None:
     real = getattr(cls, name)
 
     @wrap(cls, name)
-    def _(*args: Any, _live: Any = context.live, **options: Any) -> Any:  # finalizers call these at exit
+    def _(*args: Any, _live: Any = context.passthrough, **options: Any) -> Any:  # finalizers call these at exit
         with _live():
             return real(*args, **options)

@@ -69,7 +69,7 @@ def begin(lane: Lane, client: Any, op: str, commands: Sequence[Command], **more:
             f"This call to {request['database']} is live, and the tape holds only a placeholder for the password.\n"
             "Set the variable that holds it."
         )
-    _check_own_parsers(lane.run, client, commands, lane.run.shadow is None or crossing.is_live_in_a_replay)
+    _check_own_parsers(lane.run, client, commands, not lane.run.replaying or crossing.is_live_in_a_replay)
     return crossing
 
 
@@ -88,7 +88,7 @@ def _check_own_parsers(run: Run, client: Any, commands: Sequence[Command], is_ru
         file = getattr(sys.modules.get(getattr(parser, "__module__", "")), "__file__", None)
         if isinstance(file, str) and callers.owner_of(file) == callers.USER:
             name = getattr(parser, "__qualname__", type(parser).__qualname__)
-            with context.live():
+            with context.passthrough():
                 from dejarun._engine import unrun_code
 
                 unrun_code.check_handed_over(run, f"parser {name}", [parser], is_run)
@@ -130,7 +130,7 @@ def _word(word: object) -> Data:
 def _line(run: Run, settings: dict[str, Any], words: Sequence[Any]) -> list[Data]:
     line: list[Data] = [*_text(_word(words[0])).upper().split(), *map(_word, words[1:])] if words else []
     if line and line[0] in _MAY_HOLD_PASSWORDS:
-        with context.live():
+        with context.passthrough():
             run.redactor.learn("password", _text(settings.get("password") or ""))  # a reply may hold it
             for at in _passwords([_text(word).lower() for word in line]):
                 run.redactor.learn("password", _text(line[at]).lstrip("<>#!"))

@@ -187,10 +187,10 @@ def _patch_engine(engine: Any) -> None:
             real = _as_live(is_async, dispose, self, *args, **kwargs)
             if not _finish(is_async, connecting.tend(lane, "close the pool", real, is_async)):
                 for record in vars(self.pool).pop("_dejarun_spare", ()):
-                    with context.live():
+                    with context.passthrough():
                         record.close()
                 self.pool._dejarun_spare = []
-                with context.live():
+                with context.passthrough():
                     dispose(self, close=False)  # for the new pool, and the `engine_disposed` event
         self.pool._dejarun_url = hash(str(self.url))
 

@@ -121,7 +121,7 @@ class Connection(_Connection):
         with suppress(NotOnTape):
             self._dejarun_cross("connect", live, housekeeping=True)
         if not opened:
-            with context.live():
+            with context.passthrough():
                 live(":memory:")
             self._dejarun_open = live
 
@@ -129,10 +129,10 @@ class Connection(_Connection):
         """Refuse to use for real a database that has gone. SQLite would make an empty one in its place."""
         path = self._dejarun_database[1]
         name = run.paths.portable(path)
-        if run.shadow is None:
+        if not run.replaying:
             run.fact(_EXISTED, name, lambda: os.path.exists(path))
         elif is_live and (run.facts(_EXISTED).get(name) or "_dejarun_open" in vars(self)):
-            with context.live():
+            with context.passthrough():
                 is_missing = not os.path.exists(path)
             if is_missing:
                 run.refuse(
@@ -143,7 +143,7 @@ class Connection(_Connection):
     def _dejarun_for_real(self) -> None:
         """A fork is making a statement live, on a connection that may only ever have been opened on the tape."""
         if "_dejarun_open" in vars(self):
-            lane = context.lane_even_if_live()
+            lane = context.enclosing_lane()
             if lane is not None and self._dejarun_database[1].startswith("/"):
                 self._dejarun_check_file(lane.run, is_live=True)
             really_open = vars(self).pop("_dejarun_open")
@@ -179,9 +179,9 @@ class Connection(_Connection):
             vars(self).setdefault("_dejarun_registered", []).append(lambda: method(self, *args, **options))
         given = [*args, *options.values()]
         if (lane := here()) is not None and (function := next(filter(callable, given), None)) is not None:
-            is_run = lane.run.shadow is None or lane.run.is_live(lane, "db")
+            is_run = not lane.run.replaying or lane.run.is_live(lane, "db")
             name = next((each for each in given if isinstance(each, str)), method.__name__)
-            with context.live():
+            with context.passthrough():
                 from dejarun._engine import unrun_code
 
                 unrun_code.check(lane.run, f"the SQL function {name}", function, is_run)

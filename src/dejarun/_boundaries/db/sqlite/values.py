@@ -114,7 +114,7 @@ def _cell(cursor: Any, cell: Data) -> Any:
 def _described(columns: tuple[str, ...]) -> sqlite3.Cursor:
     """A native cursor with these columns, since `Row` takes its names from nothing else."""
     names = ", ".join('null as "{}"'.format(name.replace('"', '""')) for name in columns)
-    with context.live(), closing(_Connection(":memory:")) as connection:
+    with context.passthrough(), closing(_Connection(":memory:")) as connection:
         cursor = connection.execute(f"select {names}")
         cursor.fetchall()
         return cursor

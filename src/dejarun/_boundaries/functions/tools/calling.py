@@ -31,7 +31,7 @@ def _stored(value: object) -> Data:
 class _Call:
     def __init__(self, lane: Lane, function: Any, name: str, arguments: dict[str, Any], extra: dict[str, Data]) -> None:
         self._run, self._function, self._name = lane.run, function, name
-        with context.live():
+        with context.passthrough():
             stored = {key: _stored(value) for key, value in arguments.items()}
         self.crossing = lane.begin(Call("tool", name, {"name": name, "arguments": stored, **extra}))
         self.body = self.crossing.body()
@@ -46,7 +46,7 @@ class _Call:
 
     def _check_code(self, is_run: bool) -> None:
         """For a tool whose recorded result stands in."""
-        with context.live():
+        with context.passthrough():
             from dejarun._engine import unrun_code
 
             unrun_code.check(self._run, f"the tool {self._name}", self._function, is_run)
@@ -55,7 +55,7 @@ class _Call:
         try:
             if native.watch is not None:
                 native.watch.tool_ends(self._scope)
-            if self._run.shadow is None and str(self._scope.id) in self._run.facts(STAND_IN):
+            if not self._run.replaying and str(self._scope.id) in self._run.facts(STAND_IN):
                 self._check_code(is_run=True)
         finally:
             self._scope.over = True
@@ -84,7 +84,7 @@ class _Call:
             raise
         except BaseException as error:
             self._end()
-            with context.live():
+            with context.passthrough():
                 dumped = values.dump_error(error)
             self.crossing.observe("result", None, dumped, last=True)
             raise
@@ -92,7 +92,7 @@ class _Call:
             context.enter(previous)
 
     def gave(self, op: str, value: Any) -> Any:
-        with context.live():
+        with context.passthrough():
             stored = _stored(value)
         if op == "result":
             self._end()
@@ -106,7 +106,7 @@ class _Call:
 def _begin(function: Any, identify: Identify, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call | None:
     if (lane := context.here()) is None:
         return None
-    with context.live():
+    with context.passthrough():
         found = identify(lane, args, kwargs)
     if found is None:
         return None

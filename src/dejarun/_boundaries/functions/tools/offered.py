@@ -41,11 +41,11 @@ def note_request(lane: Lane, body: bytes) -> None:
     state = lane.run.state(_Offered)
     if lane.scope is not None:
         lane.scope.asked_a_model = True
-    with context.live():
+    with context.passthrough():
         try:
             _look(lane.run, state, body)
         except Exception as error:
-            lane.run.lose(error)
+            lane.run.abandon_tape(error)
 
 
 def _look(run: Run, state: _Offered, body: bytes) -> None:

@@ -218,7 +218,7 @@ async def _initialize(real: Method, _: bool, pool: Any) -> Any:
         sizes = {name: getattr(pool, name) for name in ("_minsize", "_initsize") if hasattr(pool, name)}
         for name in sizes:
             setattr(pool, name, 0)
-        with context.live():
+        with context.passthrough():
             await real(pool)
         for name, size in sizes.items():
             setattr(pool, name, size)
@@ -259,7 +259,7 @@ def _patch_pool(module: Any) -> None:
         _drop_spare(pool)
 
     async def terminate(real: Method, _: bool, this: Any) -> None:
-        with context.live():
+        with context.passthrough():
             real(this)
         if isinstance(this, module.Pool):
             _drop_spare(this)

@@ -205,7 +205,7 @@ def locate(connection: Any) -> tuple[Psycopg, Any]:
 
 
 def _part(conninfo: Any, options: dict[str, Any], name: str) -> str:
-    with suppress(Exception), context.live():
+    with suppress(Exception), context.passthrough():
         return str(options.get(name) or conninfo_to_dict(conninfo).get(name, ""))
     return ""
 

@@ -243,7 +243,7 @@ def _patch_wait(cls: Any, send: Callable[..., Steps]) -> None:
             operations.uncaptured("PostgreSQL's notifications" if "notifies" in name else f"psycopg's {name}")
         elif operation := operations.described(lane, _GENERATORS[name], **steps.gi_frame.f_locals):
             return await cross(lane, connection, operation, lambda: real(connection, steps, *args, **kwargs))
-        with context.live():
+        with context.passthrough():
             return await settled(real(connection, steps, *args, **kwargs))
 
     @wrap(cls, "wait")

@@ -117,7 +117,7 @@ def install(module: ModuleType) -> None:
     finalize = module.ConnectionPool.__del__
 
     @wrap(module.ConnectionPool, "__del__")
-    def _(self: Any, live: Any = context.live) -> None:
+    def _(self: Any, live: Any = context.passthrough) -> None:
         if "_dejarun_start" not in vars(self):
             with live():
                 finalize(self)

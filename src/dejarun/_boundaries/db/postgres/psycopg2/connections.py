@@ -369,7 +369,7 @@ async def _getconn(real: Callable[..., Any], _: bool, pool: Any, key: Any = None
 
 
 async def _putconn(real: Callable[..., Any], _: bool, pool: Any, conn: Any = None, *args: Any, **kwargs: Any) -> None:
-    with context.live():
+    with context.passthrough():
         if conn not in vars(pool).get("_dejarun_lent", ()):
             return real(pool, conn, *args, **kwargs)  # type: ignore[no-any-return]
         del pool._dejarun_lent[conn]
@@ -380,7 +380,7 @@ async def _putconn(real: Callable[..., Any], _: bool, pool: Any, conn: Any = Non
 
 
 async def _closeall(real: Callable[..., Any], _: bool, pool: Any) -> None:
-    with context.live():
+    with context.passthrough():
         real(pool)
         for each in (*vars(pool).get("_dejarun_lent", ()), *vars(pool).get("_dejarun_spare", ())):
             each.close()
