@@ -307,7 +307,7 @@ class ReplayBlock(_Block):
         if self._player.divergence is None and self._shift.refused() is not None:
             self._player.diverged(["Native code reached for the world."])  # `collect` adds the rest
         while self._shift.in_caches:
-            self._player.drift(f"native code was refused {self._shift.in_caches.pop()}")
+            self._player.drift("refused", "native code", f"native code was refused {self._shift.in_caches.pop()}")
 
     def _start_player(self, project: str) -> None:
         from dejarun._fork import validate

@@ -90,6 +90,10 @@ def _patch_verifier(owner: Any, mismatch: type[Exception]) -> None:
             if not (was_valid and is_redacted and "verification failed" in str(error)):
                 raise
             if lane.run.is_edited():
-                lane.run.drift(f"{lane.run.site()} checks a token's redacted signature, so the recorded verdict stands")
+                lane.run.drift(
+                    "result",
+                    "a token",
+                    f"{lane.run.site()} checks a token's redacted signature, so the recorded verdict stands",
+                )
         else:
             lane.value("signature", lambda: True)

@@ -114,7 +114,7 @@ class Stops:
         if step is not None and step.n == self.target:
             self.target = None
         title = targets.title(self.player.tape, step) if step else f"a new step: {call.kind} {call.name}"
-        self._announce(f"stopped before {title}" + (" (live)" if crossing.is_live_in_a_replay else ""))
+        self._announce(f"stopped before {title}" + (" (live)" if crossing.origin == "live" else ""))
         if call.kind != "tool" or (body := _tool_code()) is None:
             return self._stop()
         # A body that is not going to run leaves the caller's frame to stop in.

@@ -10,7 +10,7 @@ from time import time_ns
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from dejarun._engine import callers, context
-from dejarun._engine.seam import PLAIN, TYPED, Call, Codec, Crossing
+from dejarun._engine.seam import PLAIN, TYPED, Call, Codec, Crossing, Reason
 from dejarun._values import Data
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ class Run(ABC):
         self.afterwards: Lane | None = None  # the lane of whatever is still running once it has finished
         self.generation = context.generation
         self.replaying = False  # answers come from a tape: in a replay, and in a fork
-        self.shadow: str | None = None  # the folder that takes a replay's writes
+        self.shadow = ""  # in a replay, the folder that takes its writes
         self.is_fork = False
         self.goes_live = False  # a fork that may make some calls live
         self.imported = False  # the tape came from another tool, and holds little but HTTP
@@ -214,12 +214,14 @@ class Run(ABC):
         """
 
     @abstractmethod
-    def drift(self, message: str) -> None:
-        """Report a difference that the replay tolerates. Repeats are reported once."""
+    def drift(self, reason: Reason, subject: str, summary: str, *, untried: bool = False) -> None:
+        """Report a difference that the replay tolerates. Repeats are reported once.
 
-    def untried(self, message: str) -> None:
-        """Report, as drift that no check can judge, an edit that the replay had no way to run."""
-        self.drift(message)
+        Args:
+            subject: What differs: a step, a file, a function.
+            summary: One sentence for people.
+            untried: It is an edit that the replay had no way to run, so no check can judge it.
+        """
 
     @abstractmethod
     def refuse(self, message: str) -> NoReturn:

@@ -15,8 +15,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
+from dejarun._kinds.kind import Call as Call
 from dejarun._values import Data, values
 
 if TYPE_CHECKING:
@@ -25,27 +26,8 @@ if TYPE_CHECKING:
     from dejarun._engine.run import Lane
 
 T = TypeVar("T")
-
-
-class Call(NamedTuple):
-    """What the program asked of the world.
-
-    Attributes:
-        kind: `http`, `tool`, `file`, `db`, `process`, `input`, `call` or `note`.
-        name: A short title for people, such as `GET shop.example/stock`. It plays no part in matching.
-        request: All that identifies the call. What is under the key `extra` is stored and not matched.
-        numbered: False for housekeeping, which a replay may leave unused. A call made while a library is being
-            imported is never numbered.
-        optional: If the tape has no such call, `begin` raises `NotOnTape` and the replay has not diverged.
-        settles: It commits or undoes what a fork has done live, and so is live too.
-    """
-
-    kind: str
-    name: str
-    request: dict[str, Data]
-    numbered: bool = True
-    optional: bool = False
-    settles: bool = False
+# Why a replay diverged or drifted. docs/reference.md says what each word means.
+Reason = Literal["miss", "unused", "order", "result", "ending", "stdout", "incomplete", "budget", "stall", "refused"]
 
 
 class NotOnTape(Exception):
@@ -96,8 +78,7 @@ class Crossing(ABC):
     """
 
     id: int
-    is_live_in_a_replay = False
-    is_set = False  # a fork's flag gives its answer
+    origin: Literal["live", "tape", "edited"]  # where its answers come from: the world, the tape, or a flag
     # For a live HTTP call of a fork: the request to send in place of the program's, if it was rewritten.
     outgoing: dict[str, Data] | None = None
 

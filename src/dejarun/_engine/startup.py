@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar
 from dejarun._engine import context
 from dejarun._engine.order.loops import Callback, LoopOrder
 from dejarun._engine.run import Lane, Run
-from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape
+from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape, Reason
 from dejarun._tape.records import SET_UP
 from dejarun._values import Data
 
@@ -123,8 +123,8 @@ class Episode(Run):
     def uncaptured(self, what: str, cure: str) -> None:
         self._keeper.uncaptured(what, cure)
 
-    def drift(self, message: str) -> None:
-        self._keeper.drift(message)
+    def drift(self, reason: Reason, subject: str, summary: str, *, untried: bool = False) -> None:
+        self._keeper.drift(reason, subject, summary, untried=untried)
 
     def refuse(self, message: str) -> NoReturn:
         self._keeper.refuse(message)
@@ -151,7 +151,7 @@ class Background(Episode):
     def uncaptured(self, what: str, cure: str) -> None:
         self.refuse(what)
 
-    def drift(self, message: str) -> None:
+    def drift(self, reason: Reason, subject: str, summary: str, *, untried: bool = False) -> None:
         pass
 
     def refuse(self, message: str) -> NoReturn:

@@ -76,10 +76,15 @@ def check_left_out(run: Account, edits: list[str]) -> None:
             _check(run, title, starts, is_run=False)
             is_new = {name for _, name in starts} - {name for file, name, _ in recorded if file == path}
             if is_new and path in edits and run.rules >= 2:
-                run.untried(f"{title} is new, and a replay takes its rows from the tape")
+                run.drift("unused", title, f"{title} is new, and a replay takes its rows from the tape", untried=True)
     for title in sorted(run.facts(source_digests.UNRUN).keys() - _titles(run).met):
         if title.startswith(("the SQL function", _HANDED_OVER)):
-            run.untried(f"the replay left out {title}, which the recording's statements could use")
+            run.drift(
+                "unused",
+                title,
+                f"the replay left out {title}, which the recording's statements could use",
+                untried=True,
+            )
 
 
 def check(run: Run, title: str, function: Any, is_run: bool, given: Sequence[object] = ()) -> None:
@@ -97,7 +102,7 @@ def check_handed_over(run: Run, call: str, functions: list[Any], is_run: bool) -
     """As `check`, for a call that gives a driver something to use. One that the recording lacks is an edit too."""
     _titles(run).met.add(title := _HANDED_OVER + call)
     if not is_run and run.rules >= 2 and title not in run.facts(source_digests.UNRUN) and run.is_edited():
-        run.untried(f"{title} is new, and a replay takes its rows from the tape")
+        run.drift("unused", title, f"{title} is new, and a replay takes its rows from the tape", untried=True)
     else:
         _check(run, title, list(filter(None, map(_definition_of, functions))), is_run)
 
@@ -137,7 +142,9 @@ def _check(run: Run, title: str, starts: list[_Place], is_run: bool, classes: fr
         for file in sorted({file for file, _ in starts} | {file for file, _, _ in reached}):
             _check_whole_file(run, title, file)
     elif edited := list(_edited(run, run.facts(source_digests.UNRUN)[title])):
-        run.untried(f"{title} was edited, and a replay does not run it: {', '.join(edited)}")
+        run.drift(
+            "unused", title, f"{title} was edited, and a replay does not run it: {', '.join(edited)}", untried=True
+        )
 
 
 def _check_whole_file(run: Run, title: str, file: str) -> None:
@@ -145,7 +152,12 @@ def _check_whole_file(run: Run, title: str, file: str) -> None:
     path = run.paths.portable(file)
     now = source_digests.digest(source_digests.read(file) or b"")
     if run.facts("source").get(path, now) != now:
-        run.untried(f"{title} may have been edited, and a replay does not run it: {path} has changed")
+        run.drift(
+            "unused",
+            title,
+            f"{title} may have been edited, and a replay does not run it: {path} has changed",
+            untried=True,
+        )
 
 
 def _edited(run: Run, recorded: list[list[str]]) -> Iterator[str]:

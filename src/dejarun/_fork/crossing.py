@@ -23,8 +23,6 @@ T = TypeVar("T")
 
 
 class ForkedCrossing(LiveCrossing):
-    is_live_in_a_replay = True
-
     def __init__(self, fork: Fork, begun: LiveCrossing, call: Call, outgoing: dict[str, Data] | None) -> None:
         vars(self).update(vars(begun))
         self._fork, self._call = fork, call
@@ -107,4 +105,4 @@ class ForkedCrossing(LiveCrossing):
         if reading is not None:
             fork.asked_for = {call["name"] for call in reading.tool_calls}
             if pinned and reading.model not in (None, asked):
-                fork.drift(f"the live model was asked for {asked}, and answered as {reading.model}")
+                fork.drift("miss", "", f"the live model was asked for {asked}, and answered as {reading.model}")

@@ -107,7 +107,9 @@ class Fork(Player):
             early = self._must_replay(lane, call, entry)
             value = self._set_for(lane, call, entry)
             live = (
-                of_live_tool or call.settles or (not early and (self._in_live_tool(lane) or names(changes.live, call)))
+                of_live_tool
+                or call.must_be_live
+                or (not early and (self._in_live_tool(lane) or names(changes.live, call)))
             )
         if value is not MISSING:
             return self._edited(lane, call, entry or self._nearest(lane, call, changes.steps), value)
@@ -131,7 +133,9 @@ class Fork(Player):
                     raise GoLive
                 return self._go_live(lane, call, None)
         if call.kind == "input" and entry is not None and self.departed:
-            self.drift(f"the recorded input of step {self.number(entry)} was used again, not asked for anew")
+            self.drift(
+                "miss", "", f"the recorded input of step {self.number(entry)} was used again, not asked for anew"
+            )
         return self._from_tape(lane, call, entry)
 
     def _begin_chore(self, lane: Lane, call: Call) -> Crossing:
@@ -250,7 +254,7 @@ class Fork(Player):
                 {each.get("name") for each in value.get("tool_calls") or ()} if type(value) is dict else set()
             )
         crossing = TapedCrossing(self, lane, entry, self._copy(lane, call), stands_in="")
-        crossing.is_set = True
+        crossing.origin = "edited"
         self.declare(ORIGIN, str(crossing.id), "edited")
         return crossing
 
@@ -464,7 +468,9 @@ class Fork(Player):
             self.diverged(lines)
         elif "model" in self.changes.live:
             for step in idle_changes.unread_model_calls(self)[:1]:
-                self.drift(f"step {step.n} looks like a model call that dejarun cannot read, so it was replayed")
+                self.drift(
+                    "miss", "", f"step {step.n} looks like a model call that dejarun cannot read, so it was replayed"
+                )
 
     def live_calls(self) -> list[dict[str, str]]:
         return list(self._live)

@@ -14,6 +14,7 @@ from typing import Any
 from dejarun._engine import context
 
 _IMMUTABLE = 1 << 8  # of a type's flags
+_COROUTINE = 0x80  # of a code object's flags; `inspect` is slow to import
 _replaced: dict[int, tuple[object, object]] = {}  # id of the original -> (original, replacement)
 
 
@@ -85,6 +86,34 @@ def set_on_type(owner: Any, name: str, value: object) -> None:
         ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
     else:
         setattr(owner, name, value)
+
+
+def patch_method(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+    """Replace a method, or a module's Python function, with the decorated one. Outside a run the real one is called.
+
+    The decorated function takes the current lane and the real function, and then the call's own arguments. It is
+    `async` if the real one is:
+
+        @patch_method(Client, "get")
+        def _(lane, real, self, key):
+            return lane.cross(KIND.call(f"GET {key}", {"key": key}), lambda: real(self, key))
+    """
+    real, here = getattr(owner, name), context.here
+
+    def install(in_a_run: Callable[..., Any]) -> None:
+        def blocking(*args: Any, **options: Any) -> Any:
+            if (lane := here()) is None:
+                return real(*args, **options)
+            return in_a_run(lane, real, *args, **options)
+
+        async def awaited(*args: Any, **options: Any) -> Any:
+            if (lane := here()) is None:
+                return await real(*args, **options)
+            return await in_a_run(lane, real, *args, **options)
+
+        wrap(owner, name)(awaited if in_a_run.__code__.co_flags & _COROUTINE else blocking)
+
+    return install
 
 
 def pin_hash(cls: type) -> None:

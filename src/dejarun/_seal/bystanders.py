@@ -112,7 +112,7 @@ def refuse(what: str) -> Refused:
             refusals.append(error)
         return error
     for run in list(replays):
-        run.drift(f"a thread or task from before the replay was refused {what}")
+        run.drift("refused", what, f"a thread or task from before the replay was refused {what}")
     return Refused(
         f"dejarun refused {what}: this thread or task is older than a replay that it may be working for. Start it "
         "inside the block or test, or hand it its work through a `queue.Queue`, and record again"

@@ -51,4 +51,8 @@ def compare(player: Player, handling: Handling, error: BaseException | None) -> 
         lines = messages.describe_differences(then, now)
         if not player.is_edited():
             raise player.diverged(["The response differs:", *lines])
-        player.drift(messages.printable("the response differs from the recording: " + "\n  ".join(lines)))
+        player.drift(
+            "stdout",
+            "the response",
+            messages.printable("the response differs from the recording: " + "\n  ".join(lines)),
+        )

@@ -166,7 +166,11 @@ def install(module: ModuleType) -> None:
             return get(self, key)
         is_missing = run.replaying and not run.goes_live and name not in run.facts("env")
         if is_missing and real(name) is not None and callers.caller().file is not None:
-            run.drift(f"{run.site()} reads ${name}, which the tape does not hold, so it has its present value")
+            run.drift(
+                "miss",
+                f"${name}",
+                f"{run.site()} reads ${name}, which the tape does not hold, so it has its present value",
+            )
         if (
             value := run.fact("env", name, lambda: real(name) if real(name) is not None else _dummy(run, name))
         ) is None:

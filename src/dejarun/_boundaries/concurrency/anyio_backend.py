@@ -10,7 +10,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from dejarun._boundaries.concurrency.threads import label_of, run_in
-from dejarun._engine.context import LIVE, here
+from dejarun._engine.context import PASSTHROUGH, here
 from dejarun._patching.patch import wrap
 
 Start = Callable[[Any, tuple[Any, ...]], Awaitable[Any]]
@@ -58,7 +58,7 @@ def install(module: ModuleType) -> None:
 
 async def _in_its_own_lane(start: Start, func: Any, args: tuple[Any, ...]) -> Any:
     # TLS set-up would leave behind an idle worker that the program then uses, and that a replay would not have.
-    if LIVE.get() and type(getattr(func, "__self__", None)).__name__ == "SSLContext":
+    if PASSTHROUGH.get() and type(getattr(func, "__self__", None)).__name__ == "SSLContext":
         return await asyncio.get_running_loop().run_in_executor(None, copy_context().run, func, *args)
     if (lane := here()) is not None:  # workers are shared, so the job has a lane of its own
         func = partial(run_in, lane.child(label_of(func)), func)

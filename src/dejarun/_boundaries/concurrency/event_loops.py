@@ -16,7 +16,7 @@ from typing import Any
 from dejarun._boundaries.ambient.clock import real_monotonic
 from dejarun._boundaries.concurrency.threads import label_of
 from dejarun._engine import context
-from dejarun._engine.context import LANE, LIVE, here
+from dejarun._engine.context import LANE, PASSTHROUGH, here
 from dejarun._engine.order.loops import AWAY, Callback
 from dejarun._engine.run import Lane, Run
 from dejarun._patching.patch import give_hash, pin_hash, pinned_hash, wrap
@@ -63,13 +63,13 @@ def install(module: ModuleType) -> None:
 
 def _lane_for(callback: Any, given: Context | None) -> Lane | None:
     """The lane in which a callback that is being scheduled will run, or None if it is no run's."""
-    if given is not None and given.get(LIVE):
+    if given is not None and given.get(PASSTHROUGH):
         return None
     if type(callback).__name__ == "TaskStepMethWrapper" or getattr(callback, "__name__", None) == "task_wakeup":
         task = callback.__self__
         lane: Lane | None = getattr(task, LANE, None) or _adopt(task)
         return None if lane is None or lane.run.finished or getattr(task, AWAY, False) else lane
-    if given is None or not LIVE.get():
+    if given is None or not PASSTHROUGH.get():
         return here()
     with context.passthrough(False):  # the live side has completed one of the program's futures
         return here()
@@ -139,7 +139,7 @@ def _patch_loop(cls: Any) -> None:
 
 
 def _sender(given: Context | None) -> Lane | None:
-    return None if context.collecting() or (given is not None and given.get(LIVE)) else here()
+    return None if context.collecting() or (given is not None and given.get(PASSTHROUGH)) else here()
 
 
 def _patch_timer(cls: Any, name: str, delay_of: Callable[[Any, float], float]) -> None:
@@ -242,7 +242,7 @@ def _patch_executor(cls: Any) -> None:
 
     @wrap(cls, "run_in_executor")
     def _(self: Any, executor: Any, func: Any, *args: Any) -> Any:
-        if executor is None and LIVE.get():
+        if executor is None and PASSTHROUGH.get():
             executor = live_executor(context.generation)
         return real(self, executor, func, *args)
 

@@ -52,9 +52,9 @@ class Change(NamedTuple):
             lane.cross(call, lambda: real(*args, **options), PLAIN)
         except NotOnTape:
             if places[-1].caller is Caller.LOG:
-                files.run.drift(f"a logging handler made a new change: {title}")
+                files.run.drift("miss", title, f"a logging handler made a new change: {title}")
             elif places[-1].given and files.run.is_edited():
-                files.run.drift(f"a change is new, and was not made: {title}")
+                files.run.drift("miss", title, f"a change is new, and was not made: {title}")
             if self.op == "mkdir" and _is_in_shadow(files, places[0]):
                 raise answers.failure(given["path"], errno.EEXIST) from None
         except OSError as error:
@@ -123,7 +123,7 @@ def _compare(files: Files, difference: str, now: Data, must_be_known: bool = Fal
     run, key = files.run, f"{difference} {next(files.turns[difference])}"
     run.declare(_UNSTEPPED, key, now)
     if run.is_edited() and run.facts(_UNSTEPPED).get(key, None if must_be_known and run.rules >= 2 else now) != now:
-        run.drift(difference)
+        run.drift("miss", difference, difference)
 
 
 def _is_in_shadow(files: Files, place: Place) -> bool:

@@ -173,7 +173,7 @@ class Handle:
             if self.place.caller is Caller.LOG and self.flags & os.O_ACCMODE:
                 files.run.declare("file.log", str(self.number), self._checksum)
                 if files.recorded.get("file.log", {}).get(str(self.number), self._checksum) != self._checksum:
-                    files.run.drift(f"other lines were logged to {self.place.portable}")
+                    files.run.drift("miss", self.place.portable, f"other lines were logged to {self.place.portable}")
             if self.copy:
                 with context.passthrough(), suppress(OSError):
                     os.unlink(self.copy + ".open")

@@ -275,7 +275,12 @@ def _compare_beside(files: Files, place: Place, copy: str) -> None:
         requests = (entry.begin.request for entry in run.index.entries.values() if entry.begin.kind == "file")
         changes = (each for each in requests if each.get("op") in ("write", "update", "rename", "remove", "truncate"))
         if not any(place.portable in (each.get("path"), each.get("to")) for each in changes):
-            run.untried(f"{files.source_name(place)} has changed, but this older tape gives it as it was recorded")
+            run.drift(
+                "unused",
+                files.source_name(place),
+                f"{files.source_name(place)} has changed, but this older tape gives it as it was recorded",
+                untried=True,
+            )
 
 
 def _fill(lane: Lane, files: Files, crossing: Crossing, place: Place, copy: str, version: int) -> None:
@@ -306,15 +311,17 @@ def _improvise(files: Files, place: Place, path: Any, flags: int) -> int | None:
     shadow, portable, program = files.shadow, place.portable, is_program(place.caller)
     assert shadow is not None
     if program and files.run.is_edited() and is_log(_call(place, flags, True).name):
-        files.run.drift(f"other lines were logged to {portable}")
+        files.run.drift("miss", portable, f"other lines were logged to {portable}")
     elif program and (flags & _CHANGES or portable not in shadow.copies):
         return None
     elif program:
-        files.run.drift(f"{portable} was read more often than when it was recorded")
+        files.run.drift("miss", portable, f"{portable} was read more often than when it was recorded")
     elif place.given and files.run.is_edited():
-        files.run.drift(f"a write to {portable} is new, and was not made")
+        files.run.drift("miss", portable, f"a write to {portable} is new, and was not made")
     elif place.caller is Caller.LOG and flags & _CHANGES and (not files.run.is_request or files.run.is_edited()):
-        files.run.drift(f"the log file {portable} is new, and was not written")  # else an earlier request opened it
+        files.run.drift(
+            "miss", portable, f"the log file {portable} is new, and was not written"
+        )  # else an earlier request opened it
     with context.passthrough():
         copy = shadow.copies.get(portable)
         if copy and flags & os.O_CREAT and flags & os.O_EXCL:

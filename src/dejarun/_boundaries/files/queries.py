@@ -174,7 +174,7 @@ def _list(lane: Lane, files: Files, place: Place, path: Any) -> list[Data]:
         ]
         if added and place.caller is Caller.USER:
             names = ", ".join(sorted(child(name).portable for name, *_ in added))
-            files.run.drift(f"a listing of the project has new files: {names}")
+            files.run.drift("result", "the project", f"a listing of the project has new files: {names}")
         return recorded + added
 
     if files.shadow is None and place.in_project:

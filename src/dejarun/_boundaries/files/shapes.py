@@ -77,4 +77,4 @@ class Shape:
             recorded = handle.files.recorded.get(TABLE, {}).get(str(handle.number), {})
             for name, value in aspects.items():
                 if recorded.get(name, value) != value:
-                    run.drift(_CHANGED[name].format(handle.place.portable))
+                    run.drift("miss", handle.place.portable, _CHANGED[name].format(handle.place.portable))

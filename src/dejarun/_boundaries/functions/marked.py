@@ -98,7 +98,7 @@ class _Invocation:
             self._stored = request["arguments"] = self._dump_arguments()
         self.crossing: Crossing = lane.begin(Call("call", function.name, request))
         with context.passthrough():
-            is_run = not lane.run.replaying or self.crossing.is_live_in_a_replay
+            is_run = self.crossing.origin == "live"
             unrun_code.check(lane.run, f"the boundary {request['function']}", function.body, is_run, given)
         self.codec: Codec[Any] = Codec(self._dump, self._load)
 

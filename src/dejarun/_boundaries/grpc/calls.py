@@ -116,7 +116,7 @@ class Rpc:
         self.crossing: Crossing | None = None
         with suppress(NotOnTape):
             self.crossing = common.begin(lane, "grpc", "POST", f"grpc://{_host(target)}{method}", pairs(metadata), body)
-        if self.crossing is not None and self.crossing.is_live_in_a_replay:
+        if self.crossing is not None and self.crossing.origin == "live" and lane.run.replaying:
             _forks.add(lane.run.set_up())
         if self.crossing is not None and (outgoing := self.crossing.outgoing) is not None:
             self.metadata = metadata_of(outgoing["headers"])

@@ -29,7 +29,7 @@ def begin(lane: Lane, client: str, method: str, url: str, headers: list[list[str
         offered.note_request(lane, body)
     ignored = is_ignored(url, lane.run.settings.ignore_hosts)
     crossing = lane.begin(Call("http", name, request, numbered=not ignored, optional=ignored))
-    if crossing.is_live_in_a_replay:
+    if crossing.origin == "live" and lane.run.replaying:
         with context.passthrough():
             from dejarun._boundaries.http.aws_signatures import signed_again
 

@@ -225,7 +225,7 @@ def _send_request(connection: Any, lane: Any, request: http11.Request, send: Any
     except NotOnTape:
         raise common.unreachable() from None
     connection._dejarun_exchange = current = _Exchange(crossing, request.method, connection.sock)
-    connects = crossing.is_live_in_a_replay
+    connects = crossing.origin == "live" and lane.run.replaying
 
     def transmit() -> None:
         if connects:

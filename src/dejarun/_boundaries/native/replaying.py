@@ -99,7 +99,7 @@ class Replay(Hearing):
                 functions = run.state(NativeCalls).functions
                 functions[name] = functions.pop(name, None)
         elif kind == "live":
-            run.drift(f"native code read {what} from the disk{where}, since the tape has no copy of it")
+            run.drift("miss", what, f"native code read {what} from the disk{where}, since the tape has no copy of it")
         elif kind == "uncaptured":
             if run.journal is not None:
                 what = f"{what}, made by native code"
@@ -107,7 +107,7 @@ class Replay(Hearing):
         elif kind == "broken":
             self._refuse([f"dejarun failed to answer a call of native code: {what}"])
         elif not self._was_watched or self._is_covered_by_a_result(event):
-            run.drift(f"native code was refused {what}{where}")
+            run.drift("refused", what, f"native code was refused {what}{where}")
         else:
             cure = culprits.cure(run, WRAP, event["frames"])[0]
             lines = [
@@ -156,7 +156,7 @@ class Replay(Hearing):
         """An edit that had no chance to act must not pass for a match."""
         run, folders = self.run, {os.path.dirname(path) for path in self._written} - {self.run.paths.project}
         if self._has_written and run.is_edited() and not run.changes.is_fork:
-            run.drift("what native code wrote to its files is not compared with the recording")
+            run.drift("unused", "native code", "what native code wrote to its files is not compared with the recording")
         for entry in self._files:
             path = entry["path"]
             if (
@@ -170,7 +170,11 @@ class Replay(Hearing):
                 continue
             files = run.state(Files)
             if (place := files.locate(path)) is not None and files.reads_from_disk(place):
-                run.drift(f"{place.portable} has changed, but native code read it as it was recorded")
+                run.drift(
+                    "unused",
+                    place.portable,
+                    f"{place.portable} has changed, but native code read it as it was recorded",
+                )
 
 
 def _differs(path: str, entry: dict[str, Any]) -> bool:

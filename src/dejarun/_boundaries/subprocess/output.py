@@ -65,7 +65,7 @@ class Output:
 
     @property
     def _records(self) -> bool:
-        return not self.run.replaying or (self._crossing is not None and self._crossing.is_live_in_a_replay)
+        return not self.run.replaying or (self._crossing is not None and self._crossing.origin == "live")
 
     def _begin(self) -> None:
         with suppress(NotOnTape):

@@ -114,7 +114,12 @@ def check_file(run: Run, path: str, cwd: str | None = None) -> None:
     run.declare(_TABLE, portable, digest)
     has_changed = run.facts(_TABLE).get(portable) not in (None, digest)
     if has_changed and not source_digests.is_state(run.facts(STATE), portable) and not run.is_live(run.root, "process"):
-        run.untried(f"{portable} has changed, but it ran in a child process, whose recorded answers stand in for it")
+        run.drift(
+            "unused",
+            portable,
+            f"{portable} has changed, but it ran in a child process, whose recorded answers stand in for it",
+            untried=True,
+        )
     with context.passthrough():
         _follow(run, content, path, cwd or os.path.dirname(path))
 

@@ -81,6 +81,8 @@ class _LiveSide(Generic[T]):
 
 
 class LiveCrossing(Crossing):
+    origin = "live"
+
     def __init__(self, run: Recorder, lane: Lane, id: int, numbered: bool) -> None:
         self._run, self._lane, self.id, self._numbered = run, lane, id, numbered
         self._over = False

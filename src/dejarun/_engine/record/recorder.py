@@ -14,7 +14,7 @@ from dejarun._engine import callers, context, source_digests
 from dejarun._engine.record import held_values
 from dejarun._engine.record.crossing import LiveCrossing, LiveLoop, LiveSetUp
 from dejarun._engine.run import Lane, Run
-from dejarun._engine.seam import Call, Codec
+from dejarun._engine.seam import Call, Codec, Reason
 from dejarun._errors import DejarunError, say
 from dejarun._kinds.http.cookies import Cookies
 from dejarun._tape.records import Answer, Begin, End, Fact, LaneStart, Output, Record, Turn, Values
@@ -284,7 +284,7 @@ class Recorder(Run):
 
             culprits.report(self, what, cure, culprits.stack(), tools)
 
-    def drift(self, message: str) -> None:
+    def drift(self, reason: Reason, subject: str, summary: str, *, untried: bool = False) -> None:
         """A recording has nothing to differ from."""
 
     def refuse(self, message: str) -> NoReturn:

@@ -63,6 +63,7 @@ class TapedCrossing(Crossing):
     ) -> None:
         self._run, self._lane, self._entry, self._copy, self._stands_in = run, lane, entry, copy, stands_in
         self.id = entry.begin.id if copy is None else copy.id
+        self.origin = "tape"
         if entry.begin.kind == "http" and entry.over and _has_checksum(entry):
             with context.passthrough():
                 from dejarun._kinds.http import checksums
@@ -91,7 +92,9 @@ class TapedCrossing(Crossing):
             return run.body_lane(self._entry, self._lane, self.id)
         run.declare(STAND_IN, str(self.id), reached)
         if reached:
-            run.drift(f"{self._entry} was not run, since it reaches {reached}: its recorded result stands in")
+            run.drift(
+                "miss", "", f"{self._entry} was not run, since it reaches {reached}: its recorded result stands in"
+            )
         run.index.skip_inside(self._entry)
         return None
 
@@ -109,7 +112,9 @@ class TapedCrossing(Crossing):
         differs = then != now and not any("unstorable" in side for side in (then, now))
         stands_in = differs and answer.op == op and self._is_up_to_native_code()
         if stands_in:
-            self._run.drift(f"native code gave {self._entry} another result, so its recorded result stands in")
+            self._run.drift(
+                "miss", "", f"native code gave {self._entry} another result, so its recorded result stands in"
+            )
             value, error = answer.value, answer.error
         elif differs:
             from dejarun._engine.replay import messages

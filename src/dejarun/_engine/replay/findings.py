@@ -19,7 +19,7 @@ from dejarun._engine.replay import redacted_edits
 from dejarun._engine.replay.matching import Matcher
 from dejarun._engine.replay.tape_index import Entry, TapeIndex
 from dejarun._engine.run import Lane, Run
-from dejarun._engine.seam import Call
+from dejarun._engine.seam import Call, Reason
 from dejarun._errors import DejarunError, Divergence
 from dejarun._kinds.http import ignored_hosts
 from dejarun._providers.endpoints import names_model
@@ -68,7 +68,11 @@ class Account(Run):
                 Account.source(self, path, content)
         self.sources_read.clear()  # a tape named those
         if self.imported:
-            self.drift("the tape was imported, and holds only HTTP: clocks, the environment and files are read live")
+            self.drift(
+                "miss",
+                "",
+                "the tape was imported, and holds only HTTP: clocks, the environment and files are read live",
+            )
 
     @cached_property
     def tape(self) -> Tape:
@@ -130,12 +134,10 @@ class Account(Run):
     def output(self, data: bytes) -> None:
         self._output.append(data)
 
-    def drift(self, message: str) -> None:
-        self._drift.setdefault(message, self._recent[-1] if self._recent else None)
-
-    def untried(self, message: str) -> None:
-        self._untried.add(message)
-        self.drift(message)
+    def drift(self, reason: Reason, subject: str, summary: str, *, untried: bool = False) -> None:
+        self._drift.setdefault(summary, self._recent[-1] if self._recent else None)
+        if untried:
+            self._untried.add(summary)
 
     def uncaptured(self, what: str, cure: str) -> None:
         with context.passthrough():
@@ -268,7 +270,7 @@ class Account(Run):
                 check.finish()
         for entry in self.index.steps:
             if entry.is_log and not entry.used:
-                self.drift(f"other lines were logged to {entry.begin.request['path']}")
+                self.drift("miss", "", f"other lines were logged to {entry.begin.request['path']}")
         if self._edits:
             redacted_edits.check_left_out(self, list(self._edits))
         # A daemon thread may have been cut off anywhere, so a step that it never finished need not be begun.
@@ -304,7 +306,7 @@ class Account(Run):
                 texts = (self.facts("outcome")["exception"]["message"], exception["message"])
                 then, message = (re.sub(_ADDRESS, "", self.matcher.comparable(self.redactor.data(t))) for t in texts)
                 if then != message:
-                    self.drift(f"the {now} that ends the run says {message!r}; it said {then!r}")
+                    self.drift("miss", "", f"the {now} that ends the run says {message!r}; it said {then!r}")
 
     def _compare_output(self) -> None:
         both = b"".join(self.index.output), b"".join(self._output)

@@ -62,7 +62,7 @@ class Player(Account):
         paths: Paths,
         settings: Settings,
         redactor: Redactor,
-        shadow: str | None,
+        shadow: str,
         changes: Changes,
     ) -> None:
         super().__init__(recording, paths, settings, redactor, changes)
@@ -200,7 +200,9 @@ class Player(Account):
         if taped is not MISSING:
             return codec.load(taped)
         if caller.file is not None and source != "traceback":
-            self.drift(f"{self.site()} draws a value ({source}) that the tape does not hold, so it is a fresh one")
+            self.drift(
+                "miss", "", f"{self.site()} draws a value ({source}) that the tape does not hold, so it is a fresh one"
+            )
         with context.passthrough():
             return live()
 

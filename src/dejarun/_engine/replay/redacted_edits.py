@@ -33,7 +33,7 @@ _CREDENTIAL = lazy(r".*(authorization|api-?key|cookie)")
 
 
 def checksum(run: Run, data: bytes, start: int = 0) -> int:
-    """The same wherever the project is, and for text with a secret as with its placeholder. Call it in `passthrough`."""
+    """The same wherever the project is, and for text with a secret as with its placeholder."""
     if b"\0" not in data:
         data = neutral(run.redactor.data(data).decode("latin-1")).encode("latin-1")
     for root in sorted({run.paths.project, run.paths.recorded_project}, key=len, reverse=True):
@@ -54,7 +54,7 @@ def check_left_out(run: Account, edits: list[str]) -> None:
         if not entry.used and entry.begin.kind == "file" and entry.begin.lane >= 0:
             succeeded = all(answer.error is None for answer, _ in entry.answers)
             if succeeded and entry.begin.request.get("extra", {}).get(MEANT):
-                run.drift(f"the replay left out a change that the recording made: {entry.begin.name}")
+                run.drift("miss", "", f"the replay left out a change that the recording made: {entry.begin.name}")
 
 
 def _check_native_writers(run: Account, edits: list[str]) -> None:
@@ -65,7 +65,7 @@ def _check_native_writers(run: Account, edits: list[str]) -> None:
     ends = tuple(f"/{name.partition(':')[0].replace('.', '/')}.py" for name in run.state(NativeCalls).functions)
     writers = [path for path in run.facts("source") if f"/{path}".replace("/__init__", "").endswith(ends)]
     if edited := [path for path in edits if path.endswith(".py") and path in (writers or edits)]:
-        run.drift(f"what native code wrote to its files is not compared, and {edited[0]} has changed")
+        run.drift("miss", "", f"what native code wrote to its files is not compared, and {edited[0]} has changed")
 
 
 def check_request(run: Player, entry: Entry, request: dict[str, Data]) -> None:
@@ -83,9 +83,11 @@ def check_request(run: Player, entry: Entry, request: dict[str, Data]) -> None:
     if kind == "http" and (cookies := _cookies(request)) != (earlier := _cookies(recorded)):
         redacted = run.redactor.named("cookie", cookies)
         if run.matcher.comparable(redacted) != run.matcher.comparable(earlier):
-            run.drift(f"{entry} sends other cookies than it did")
+            run.drift("miss", "", f"{entry} sends other cookies than it did")
         elif _own_lengths(run, cookies, redacted):
-            run.drift(f"{entry} sends a cookie that is redacted on the tape, so an edit to it cannot be seen")
+            run.drift(
+                "miss", "", f"{entry} sends a cookie that is redacted on the tape, so an edit to it cannot be seen"
+            )
 
 
 def _check_setting(run: Player, entry: Entry, request: dict[str, Data], recorded: dict[str, Data]) -> None:
@@ -93,20 +95,30 @@ def _check_setting(run: Player, entry: Entry, request: dict[str, Data], recorded
     if now is not None and then is not None:
         now, then = (run.matcher.comparable(run.redactor.data(side)) for side in (now, then))
         if names := sorted(name for name in now.keys() | then.keys() if now.get(name) != then.get(name)):
-            run.untried(f"{entry} is started otherwise than it was, so it might answer otherwise: {', '.join(names)}")
+            run.drift(
+                "miss",
+                "",
+                f"{entry} is started otherwise than it was, so it might answer otherwise: {', '.join(names)}",
+                untried=True,
+            )
 
 
 def _check_receiver(run: Player, entry: Entry, request: dict[str, Data], recorded: dict[str, Data]) -> None:
     now, then = (side.get("extra", {}).get(RECEIVER, {}) for side in (request, recorded))
     if paths := sorted(path for path in now.keys() & then.keys() if now[path] != then[path]):
-        run.untried(f"{entry} is called on another object, so it might answer otherwise: {', '.join(paths)}")
+        run.drift(
+            "miss",
+            "",
+            f"{entry} is called on another object, so it might answer otherwise: {', '.join(paths)}",
+            untried=True,
+        )
 
 
 def _check_headers(run: Player, entry: Entry, request: dict[str, Data], recorded: dict[str, Data]) -> None:
     now, then = (_plain_headers(run, side) for side in (request, recorded))
     for name in () if run.imported else sorted(now.keys() | then.keys()):
         if now.get(name) != then.get(name) and (name == "host" or (name in now and name in then)):
-            run.drift(f"{entry} sends another {name} header than it did")
+            run.drift("miss", "", f"{entry} sends another {name} header than it did")
 
 
 def _plain_headers(run: Player, request: dict[str, Data]) -> dict[str, str]:
@@ -133,7 +145,11 @@ def check(run: Player, entry: Entry, now: Data, redacted: Data, recorded: Data) 
     if new := own - lengths:
         details = [f"A value that was redacted as a secret has changed: it is now {min(new)} bytes long, and was not."]
         raise run.diverged(details, entry)
-    run.drift(f"{entry} holds a value that is redacted on the tape, so an edit that keeps its length cannot be seen")
+    run.drift(
+        "miss",
+        "",
+        f"{entry} holds a value that is redacted on the tape, so an edit that keeps its length cannot be seen",
+    )
 
 
 def _own_lengths(run: Player, now: Data, redacted: Data) -> Counter[int]:

@@ -109,7 +109,7 @@ class SentCheck:
 
     def _differs(self, recorded: Any, now: Any) -> None:
         if self._entry.is_log and self._run.is_edited():
-            return self._run.drift(f"other lines were logged to {self._entry.begin.request['path']}")
+            return self._run.drift("miss", "", f"other lines were logged to {self._entry.begin.request['path']}")
         from dejarun._engine.replay import messages
 
         self._run.differs(

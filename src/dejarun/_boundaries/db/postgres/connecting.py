@@ -124,7 +124,9 @@ async def connect(
         session.reopen, session.given = real, given()
         if lane is not None and greeting.get("given") not in (None, session.given) and lane.run.is_edited():
             lane.run.drift(
-                f"{database() or 'the database'} is opened with other settings, so it might answer otherwise"
+                "miss",
+                database() or "the database",
+                f"{database() or 'the database'} is opened with other settings, so it might answer otherwise",
             )
         return made
 

@@ -294,7 +294,11 @@ async def perform(
         if session.unsettled and session.state["transaction"] == IDLE:
             session.unsettled = False
             session.abandon(connection)
-            lane.run.drift("a transaction with live statements ended on the tape, so the server has rolled it back")
+            lane.run.drift(
+                "refused",
+                "a transaction",
+                "a transaction with live statements ended on the tape, so the server has rolled it back",
+            )
         session.server = answered.get("server", session.server)
         if operation.setting and session.reopen is not None:
             session.settings.append(operation.setting)
@@ -305,7 +309,7 @@ async def perform(
             crossing = lane.begin(call := _call(lane, session, connection, operation))
         except NotOnTape:
             if operation.blank is None:
-                lane.run.drift(f"a new setting was not applied: {call.name}")
+                lane.run.drift("miss", call.name, f"a new setting was not applied: {call.name}")
             with context.passthrough():
                 return load(NO_ROWS if operation.blank is None else operation.blank)
         if operation.begun is not None:

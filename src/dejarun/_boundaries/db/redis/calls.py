@@ -64,12 +64,16 @@ def begin(lane: Lane, client: Any, op: str, commands: Sequence[Command], **more:
     if form:
         request["replies"] = form
     crossing = lane.begin(Call("db", _title(op, lines), request))
-    if crossing.is_live_in_a_replay and neutral(_text(settings.get("password") or "")).startswith(_HIDDEN):
+    if (
+        lane.run.replaying
+        and crossing.origin == "live"
+        and neutral(_text(settings.get("password") or "")).startswith(_HIDDEN)
+    ):
         lane.run.refuse(
             f"This call to {request['database']} is live, and the tape holds only a placeholder for the password.\n"
             "Set the variable that holds it."
         )
-    _check_own_parsers(lane.run, client, commands, not lane.run.replaying or crossing.is_live_in_a_replay)
+    _check_own_parsers(lane.run, client, commands, crossing.origin == "live")
     return crossing
 
 
@@ -94,7 +98,11 @@ def _check_own_parsers(run: Run, client: Any, commands: Sequence[Command], is_ru
                 unrun_code.check_handed_over(run, f"parser {name}", [parser], is_run)
             has_own_values = not isfunction(given) or set(given.__code__.co_freevars) - {"__class__"}
             if has_own_values and not is_run and run.is_edited():
-                run.drift(f"{name} parsed a Redis reply and does not run in a replay, so an edit to it cannot be seen")
+                run.drift(
+                    "unused",
+                    name,
+                    f"{name} parsed a Redis reply and does not run in a replay, so an edit to it cannot be seen",
+                )
 
 
 def housekeeping(client: Any, op: str) -> Call:

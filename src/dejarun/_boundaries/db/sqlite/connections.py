@@ -381,7 +381,7 @@ class Cursor(_Cursor):
                 if key in pragmas:
                     head = pragmas[key]
                 elif "=" in sql:
-                    lane.run.drift(f"a new setting was not applied: {sql}")
+                    lane.run.drift("miss", sql, f"a new setting was not applied: {sql}")
                     head = {**self._dejarun_head, "rows": []}
                 else:
                     head = lane.cross(call._replace(optional=False), live, PLAIN)

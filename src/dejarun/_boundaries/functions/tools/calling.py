@@ -36,12 +36,12 @@ class _Call:
         self.crossing = lane.begin(Call("tool", name, {"name": name, "arguments": stored, **extra}))
         self.body = self.crossing.body()
         self.codec: Codec[Any] = Codec(_stored, self._load)
-        self._scope = Scope(self.crossing.id, name, self.crossing.is_live_in_a_replay)
+        self._scope = Scope(self.crossing.id, name, lane.run.replaying and self.crossing.origin == "live")
         if self.body is not None:
             self.body.scope = self._scope
             if native.watch is not None:
                 native.watch.tool_begins(self._scope, lane.scope)
-        elif f"the tool {name}" in lane.run.facts(source_digests.UNRUN) and not self.crossing.is_set:
+        elif f"the tool {name}" in lane.run.facts(source_digests.UNRUN) and self.crossing.origin != "edited":
             self._check_code(is_run=False)
 
     def _check_code(self, is_run: bool) -> None:

@@ -1,0 +1,55 @@
+"""Turns data into the form in which a replay compares it with the tape."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from dejarun._patterns import lazy
+from dejarun._redaction.redactor import Redactor, neutral, placeholder_spans
+from dejarun._values import Data, texts
+
+_IN_REPR = lazy(r" at 0x[0-9a-f]{8,16}(?=>)")  # <Order object at 0x7f3a5c2e1d50>
+
+
+class Comparer:
+    """One replay's rules for what makes no difference.
+
+    Attributes:
+        neutral_paths: Spells the project's and the interpreter's paths alike, wherever they are.
+        imported: The tape came from another tool.
+        counted_headers: Whether each HTTP header that has been met plays a part in matching.
+    """
+
+    def __init__(self, redactor: Redactor, neutral_paths: Callable[[str], str], imported: bool) -> None:
+        self.redactor, self.neutral_paths, self.imported = redactor, neutral_paths, imported
+        self.counted_headers: dict[str, bool] = {}
+
+    def comparable(self, value: Data, *, addresses: bool = False) -> Any:
+        """Redacted data as a JSON value in which placeholders, moved paths and addresses make no difference."""
+        if isinstance(value, bytes):
+            value = value.decode(errors="surrogateescape")
+        if isinstance(value, str):
+            return self.neutral_paths(neutral(value if addresses else _IN_REPR.sub(" at 0x...", value)))
+        if isinstance(value, dict):
+            return {self.comparable(name): self.comparable(item) for name, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.comparable(item) for item in value]
+        # A NaN differs from every NaN, but containers take the very same object for equal.
+        return math.nan if isinstance(value, float) and math.isnan(value) else value
+
+    def redacted(self, value: Data, *, addresses: bool = False) -> Any:
+        """As `comparable`, for data that may still hold secrets."""
+        return self.comparable(self.redactor.data(value), addresses=addresses)
+
+    def own_secret_lengths(self, now: Data, redacted: Data) -> Counter[int]:
+        """The lengths of the secrets in `now` that came from neither the tape nor the environment."""
+        return Counter(
+            end - start
+            for plain, hidden in zip(texts(now), texts(redacted), strict=False)
+            if plain != hidden
+            for start, end in placeholder_spans(hidden)
+            if not self.redactor.is_given(plain, start, end)
+        )

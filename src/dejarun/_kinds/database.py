@@ -1,0 +1,59 @@
+"""The kind of a database's statements and commands."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from dejarun._kinds.kind import Answers, Call, Kind, Request, first_result
+from dejarun._patterns import lazy
+from dejarun._values import Data
+
+_SQL_NOISE = lazy(r"(?s)--[^\n]*|/\*.*?\*/|'[^']*'|\"[^\"]*\"")
+_SQL_CHANGE = lazy(r"(?i)\b(insert|update|delete|replace(?!\s*\()|create|drop|alter|truncate|merge)\b")
+
+
+class Database(Kind):
+    """The base of a driver's kind. Its steps are of the kind `db`, and `--live db` covers them.
+
+    It reads a request's `sql` and `parameters`, or its Redis `commands`, where there are any.
+    """
+
+    step = "db"
+
+    def match_key(self, request: Request) -> Request:
+        if "parameters" in request:
+            request = request | {"parameters": _blobs_marked(request["parameters"])}
+        return super().match_key(request)
+
+    def writes(self, request: Request) -> bool:
+        if "commands" in request:
+            from dejarun._kinds import redis_commands
+
+            return any(map(redis_commands.writes, request["commands"]))
+        if "sql" in request:
+            return bool(_SQL_CHANGE.search(_SQL_NOISE.sub(" ", str(request["sql"]))))
+        return bool(self.name) or request.get("op") == "backup"
+
+    def edited_answers(self, request: Request, value: Any, recorded: Answers) -> Answers:
+        if self.name:
+            return super().edited_answers(request, value, recorded)
+        head = {"columns": None, "rowcount": -1, "lastrowid": None, "in_transaction": False, "total_changes": 0}
+        return [("result", head | first_result(recorded) | {"rows": value})]
+
+    def can_be_set(self, request: Request, value: Any) -> bool:
+        return isinstance(value, list) and all(isinstance(row, list) for row in value)
+
+    def only_reads(self, request: Request) -> bool:
+        return super().only_reads(request) or str(request.get("sql")).lstrip()[:6].upper() == "SELECT"
+
+    def what(self, call: Call) -> str:
+        return "db"
+
+
+def _blobs_marked(value: Data) -> Data:
+    """Tell bytes from the text that they spell, as a database does."""
+    if isinstance(value, dict):
+        return {name: _blobs_marked(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_blobs_marked(item) for item in value]
+    return {"bytes": value} if isinstance(value, bytes) else value

@@ -1,0 +1,186 @@
+"""A call, and the base class of its kind. `Kind` holds what is true of a step unless its own kind says otherwise."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+
+from dejarun._kinds import pickles
+from dejarun._values import Data, values
+
+if TYPE_CHECKING:
+    from dejarun._kinds.comparing import Comparer
+    from dejarun._redaction.redactor import Redactor
+    from dejarun._settings import Settings
+    from dejarun._tape.reader import Recording
+    from dejarun._tape.records import Answer, Begin
+
+T = TypeVar("T")
+Request = dict[str, Data]
+Answers = list[tuple[str, Data]]  # each answer's op and value
+ADAPTER = "adapter"  # a key of a request: the `name` of the kind that made it
+# Keys of a request's `extra`, which is stored and not matched.
+SETTING = "setting"  # how the call is set up, by names for people. In edited code, another value is drift.
+RECEIVER = "receiver"  # checksums of a method's object, by attribute. In edited code, another is drift.
+MEANT = "meant"  # it is no step, but the program meant it. In edited code, leaving it out is drift.
+WRITES = "writes"  # whether the call changes the world
+
+
+class Call(NamedTuple):
+    """What the program asked of the world.
+
+    Attributes:
+        kind: The step's kind on the tape, such as `http` or `db`.
+        name: A short title for people, such as `GET shop.example/stock`. It plays no part in matching.
+        request: All that identifies the call. What is under the key `extra` is stored and not matched.
+        numbered: False for housekeeping, which a replay may leave unused. A call made while a library is being
+            imported is never numbered.
+        optional: If the tape has no such call, `begin` raises `NotOnTape` and the replay has not diverged.
+        must_be_live: A fork has done something for real that this call goes on with, as a commit does.
+        adapter: The adapter's own kind, which takes the place of the built-in one.
+    """
+
+    kind: str
+    name: str
+    request: Request
+    numbered: bool = True
+    optional: bool = False
+    must_be_live: bool = False
+    adapter: Kind | None = None
+
+
+class HiddenEdit(NamedTuple):
+    """A difference in a part of a request that is not matched. `untried` says that no check can judge it."""
+
+    summary: str
+    untried: bool = False
+
+
+class AnyRun(Protocol):
+    """The part of a run that a kind may use."""
+
+    redactor: Redactor
+    output_watchers: list[Callable[[bytes], object]]
+
+    def facts(self, table: str) -> dict[str, Data]: ...
+
+    def declare(self, table: str, key: str, value: Data) -> None: ...
+
+    def state(self, factory: Callable[[Any], T]) -> T: ...
+
+
+class Kind:
+    """Says how the calls of one adapter match, which of them write, and how `--set` answers them.
+
+    An adapter overrides some of `match_key`, `writes` and `edited_answers`, and makes its calls with `call`.
+
+    Attributes:
+        name: The adapter's own word, which keeps its calls apart from those of others. Tapes hold it.
+        step: The kind that `show` gives its steps.
+    """
+
+    name = ""
+    step = "call"
+
+    def call(
+        self, title: str, request: Request, *, numbered: bool = True, optional: bool = False, must_be_live: bool = False
+    ) -> Call:
+        """Describe a call of this kind. The arguments are the fields of `Call`."""
+        if self.name:  # so that the tape can be read without the adapter
+            extra = request.get("extra", {}) | {WRITES: self.writes(request)}
+            request = {ADAPTER: self.name, **request, "extra": extra}
+        return Call(self.step, title, request, numbered, optional, must_be_live, self)
+
+    def match_key(self, request: Request) -> Request:
+        """The parts of a request that must be equal for two calls to be the same one."""
+        return {name: pickles.unshared(value) for name, value in request.items() if name != "extra"}
+
+    def writes(self, request: Request) -> bool:
+        """Whether a call changes the world. When in doubt, it does."""
+        return True
+
+    def edited_answers(self, request: Request, value: Any, recorded: Answers) -> Answers:
+        """The answers that `--set N=VALUE` gives in place of `recorded`. Raise `ValueError` if the value is no use."""
+        return [("result", values.dump(value))]
+
+    # The rest is for dejarun's own kinds.
+
+    def can_be_set(self, request: Request, value: Any) -> bool:
+        """Whether `--set` can answer a call with `value`. It is asked before anything runs."""
+        return False
+
+    def only_reads(self, request: Request) -> bool:
+        """Whether a call is certain to be harmless, so that advice may offer to make it live."""
+        return request.get("extra", {}).get(WRITES) is False
+
+    def what(self, call: Call) -> str:
+        """The WHAT that names a call in a fork's flags."""
+        return "all"
+
+    def is_named(self, whats: list[str], call: Call) -> bool:
+        """Whether any of these WHATs covers a call."""
+        return "all" in whats or self.what(call) in whats
+
+    def is_required(self, begin: Begin, settings: Settings) -> bool:
+        """Whether a replay must make the call of this step."""
+        return True
+
+    def log_path(self, request: Request) -> str | None:
+        """The file that a call appends to, if that is a log. Edited code may write other lines there."""
+        return None
+
+    def essence(self, comparer: Comparer, request: Request) -> Any:
+        """What is matched of a request, as a JSON value with no secret in it."""
+        return comparer.comparable(self.match_key(comparer.redactor.data(request)))
+
+    def is_plainly_same(self, comparer: Comparer, recording: Recording, begin: Begin, now: Request) -> bool:
+        """A quick test that spares working out `essence`. False says nothing."""
+        return repr(now) == repr(recording.request(begin))  # `==` takes 1 for True
+
+    def matched_parts(self, comparer: Comparer, request: Request, like: Request) -> list[Data]:
+        """What `essence` is made from, unparsed. A redacted copy lines up with its original, given as `like`."""
+        return [value for name, value in request.items() if name != "extra"]
+
+    def hidden_edits(self, comparer: Comparer, recorded: Request, now: Request) -> Iterator[HiddenEdit]:
+        """How two requests that match differ even so."""
+        then, present = (side.get("extra", {}) for side in (recorded, now))
+        if then.get(SETTING) is not None and present.get(SETTING) is not None:
+            old, new = (comparer.redacted(side[SETTING]) for side in (then, present))
+            if names := ", ".join(sorted(name for name in old | new if old.get(name) != new.get(name))):
+                yield HiddenEdit(f"is started otherwise than it was, so it might answer otherwise: {names}", True)
+        old, new = (side.get(RECEIVER, {}) for side in (then, present))
+        if names := ", ".join(sorted(name for name in old.keys() & new.keys() if old[name] != new[name])):
+            yield HiddenEdit(f"is called on another object, so it might answer otherwise: {names}", True)
+
+    def advice(self, request: Request, library: str | None) -> list[str]:
+        """Lines that say what to do about a call which only one of two runs made."""
+        return []
+
+    def note_answer(self, run: AnyRun, op: str, value: Data) -> None:
+        """See a live answer, before it is redacted."""
+
+    def restored_answer(self, run: AnyRun, op: str, value: Data) -> Data:
+        """A recorded answer, as the program is to get it."""
+        return value
+
+    def refitted(
+        self, first: Iterator[Answer], every: Callable[[], list[Answer]], recording: Recording
+    ) -> list[Answer]:
+        """All of a step's recorded answers, changed to fit their redaction. Empty if they need no change.
+
+        Args:
+            first: Its answers, to look at without unpacking a long stream.
+        """
+        return []
+
+
+def first_result(recorded: Answers) -> dict[str, Data]:
+    """The first result among a step's answers that is a dictionary, or an empty one."""
+    return next((value for op, value in recorded if op == "result" and isinstance(value, dict)), {})
+
+
+def as_bytes(value: Any) -> bytes:
+    """The VALUE of `--set` as the content of a file or a reply."""
+    import json
+
+    return value if isinstance(value, bytes) else (value if isinstance(value, str) else json.dumps(value)).encode()
