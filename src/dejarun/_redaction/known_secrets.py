@@ -25,6 +25,8 @@ _PREFIX = (
 )
 _PUBLIC = lazy(_PREFIX)
 _PLACEHOLDER = lazy(rb"(?:%b)?REDACTED[0-9]*x*|%b" % (_PREFIX, tokens.PLACEHOLDER.encode()))
+# Within a text. A secret of fewer than 8 bytes has only the start of the word.
+PLACEHOLDERS = lazy(rf"{tokens.PLACEHOLDER}|REDACTED[0-9]*x*|\bREDA(?:C(?:TE?)?)?\b")
 _UNRESERVED = KEY_BYTES.translate(None, b"+/=%") + b"~"
 _URL_SAFE, _STANDARD = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_", b"+/")
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t", "\b": "\\b", "\f": "\\f"}
@@ -43,6 +45,13 @@ class Needle(NamedTuple):
 
 def is_placeholder(value: bytes) -> bool:
     return WORD.startswith(value) or _PLACEHOLDER.fullmatch(value) is not None
+
+
+def has_placeholder(text: str | bytes | bytearray) -> bool:
+    """Whether a placeholder stands for a secret anywhere in `text`."""
+    if isinstance(text, str):
+        return "REDA" in text and PLACEHOLDERS.search(text) is not None
+    return b"REDA" in text and has_placeholder(text.decode("latin-1"))
 
 
 def is_projects_draw(key: str) -> bool:

@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING
 
 from dejarun._patterns import lazy
 from dejarun._redaction import columns, http, resent, secret_names, tokens
-from dejarun._redaction.known_secrets import WORD, Edit, Secrets, Traces, is_placeholder
+from dejarun._redaction.known_secrets import PLACEHOLDERS, WORD, Edit, Secrets, Traces, is_placeholder
 from dejarun._redaction.scanner import KEY_BYTES, MAX_SECRET, MOST_HELD, Found, Scan, in_value
 from dejarun._values import MAX_NESTING, Data
 
 if TYPE_CHECKING:
     from dejarun._settings import Settings
 
-_PLACEHOLDERS = lazy(rf"{tokens.PLACEHOLDER}|REDACTED[0-9]*x*|\bREDA(?:C(?:TE?)?)?\b")
 _MARGIN = 512  # how far from a change in a resent body the name or the start of a secret is looked for
 _USER_OPTIONS = ("-u", "-U", "--user", "--proxy-user")
 _SECRET_STR = "_secret_value"  # where pydantic keeps what the program itself calls a secret
@@ -57,11 +56,11 @@ def is_packed(data: bytes) -> bool:
 
 def neutral(text: str) -> str:
     """`text` with every placeholder made the same, so that a replay's requests can be compared with the tape's."""
-    return _PLACEHOLDERS.sub("REDACTED", text) if "REDA" in text else text
+    return PLACEHOLDERS.sub("REDACTED", text) if "REDA" in text else text
 
 
 def placeholder_spans(data: bytes) -> list[tuple[int, int]]:
-    return [found.span() for found in _PLACEHOLDERS.finditer(data.decode("latin-1"))] if b"REDA" in data else []
+    return [found.span() for found in PLACEHOLDERS.finditer(data.decode("latin-1"))] if b"REDA" in data else []
 
 
 def is_generated(text: str) -> bool:
