@@ -15,7 +15,7 @@ ROWS = [
     ("_experiments", "_store", "_formats"),
     ("_launch",),
     ("__init__", "_api", "_session", "_service"),
-    ("_debugger", "_boundaries", "_seal", "_fork", "_native", "_patching"),
+    ("_debugger", "_boundaries", "_seal", "_fork", "_native", "_patching", "ext"),
     ("_engine", "_analysis", "_kinds"),
     ("_providers",),
     ("_tape", "_redaction"),

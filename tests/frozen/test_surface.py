@@ -58,6 +58,10 @@ def test_the_python_names_and_their_arguments():
     assert names() == PINNED["names"]
 
 
+def test_the_names_for_adapters():
+    assert import_module("dejarun.ext").__all__ == PINNED["ext"]
+
+
 def test_the_commands_and_their_flags():
     assert flags() == PINNED["flags"]
 

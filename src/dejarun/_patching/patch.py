@@ -88,7 +88,7 @@ def set_on_type(owner: Any, name: str, value: object) -> None:
         setattr(owner, name, value)
 
 
-def patch_method(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+def patch_method(owner: Any, name: str, *, always: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Replace a method, or a module's Python function, with the decorated one. Outside a run the real one is called.
 
     The decorated function takes the current lane and the real function, and then the call's own arguments. It is
@@ -97,21 +97,25 @@ def patch_method(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
         @patch_method(Client, "get")
         def _(lane, real, self, key):
             return lane.cross(KIND.call(f"GET {key}", {"key": key}), lambda: real(self, key))
+
+    Args:
+        always: Call the decorated function outside a run too, with None for the lane.
     """
     real, here = getattr(owner, name), context.here
 
-    def install(in_a_run: Callable[..., Any]) -> None:
+    def install(in_a_run: Callable[..., Any]) -> Callable[..., Any]:
         def blocking(*args: Any, **options: Any) -> Any:
-            if (lane := here()) is None:
+            if (lane := here()) is None and not always:
                 return real(*args, **options)
             return in_a_run(lane, real, *args, **options)
 
         async def awaited(*args: Any, **options: Any) -> Any:
-            if (lane := here()) is None:
+            if (lane := here()) is None and not always:
                 return await real(*args, **options)
             return await in_a_run(lane, real, *args, **options)
 
         wrap(owner, name)(awaited if in_a_run.__code__.co_flags & _COROUTINE else blocking)
+        return in_a_run
 
     return install
 

@@ -1,0 +1,81 @@
+"""What the adapter of almost any driver needs: care for passwords, and a check on hooks that a replay does not run."""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from dejarun._engine import callers, context
+from dejarun._seal import audit
+
+if TYPE_CHECKING:
+    from dejarun._engine.run import Lane
+
+
+def learn_password(lane: Lane, password: str | bytes | None) -> None:
+    """Keep a password off the tape, wherever it turns up: in a request, a reply or an error."""
+    if password:
+        with context.passthrough():
+            text = password.decode(errors="backslashreplace") if isinstance(password, bytes) else password
+            lane.run.redactor.learn("password", text)
+
+
+def require_password(password: object, server: str = "") -> None:
+    """Stop a fork that is about to log in with a placeholder, which is all that a tape holds of a password.
+
+    Args:
+        password: The password, or anything whose `repr` shows it, such as a URL or a dictionary of options.
+        server: For the message.
+    """
+    lane = context.enclosing_lane() or context.process_lane()
+    if lane is None or lane.run.finished or not lane.run.goes_live:
+        return
+    with context.passthrough():
+        from dejarun._redaction.redactor import neutral
+
+        if "REDACTED" not in neutral(repr(password)):
+            return
+    lane.run.refuse(
+        f"This call to {server} is live, and the tape holds only a placeholder for the password.\n"
+        "Set the variable that holds it."
+        if server
+        else "A live call needs the database's password, and the tape holds only its placeholder. "
+        "Export the variable that holds it, and try again."
+    )
+
+
+def check_hook(lane: Lane, name: str, *functions: Any, is_run: bool | None = None, in_sql: bool = False) -> None:
+    """Report an edit to functions that the program hands to a driver, which calls them only on the live side.
+
+    Args:
+        name: Says which hook this is, in the same words in every run.
+        is_run: Whether they really run here. By default they do in a recording, and under `--live db`.
+        in_sql: It is one function that statements call by `name`, so a new one shows in their text.
+    """
+    if is_run is None:
+        is_run = not lane.run.replaying or lane.run.is_live(lane, "db")
+    with context.passthrough():
+        from dejarun._engine import unrun_code  # it imports `ast`
+
+        if in_sql:
+            unrun_code.check(lane.run, f"the SQL function {name}", functions[0], is_run)
+        else:
+            unrun_code.check_handed_over(lane.run, name, list(functions), is_run)
+
+
+def is_users_code(code: Any) -> bool:
+    """Whether a frame, function or class belongs to the program, and not to a library or an adapter."""
+    if isinstance(code, FrameType):
+        return callers.owner(code) == callers.USER
+    file = getattr(sys.modules.get(getattr(code, "__module__", "")), "__file__", None)
+    return isinstance(file, str) and callers.owner_of(file) == callers.USER
+
+
+def announce_statement(sql: object, file: str = "") -> None:
+    """Tell the seal that a native driver is about to run a statement outside every run. It may refuse a change.
+
+    Args:
+        file: The database's path, if it is a file.
+    """
+    audit.executing(sql, file)
