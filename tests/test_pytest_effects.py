@@ -296,6 +296,7 @@ def test_native_code_changes_only_temporary_files_in_a_marked_test(project):
 
 
 MARKED = "import pytest, shop\n@pytest.mark.dejarun\ndef test_shop():\n    pass\n"
+LIBC = "import ctypes, os, threading\nlibc = ctypes.CDLL(None)\n"
 AT_IMPORT = {
     "post": "try:\n    net.post('echo')\nexcept OSError:\n    pass",
     "pool": "import concurrent.futures\nconcurrent.futures.ThreadPoolExecutor().submit(net.post, 'echo').result()",
@@ -303,6 +304,14 @@ AT_IMPORT = {
     "append": "print(end='x', file=open('ledger', 'a'))",
     "command": "import subprocess\nsubprocess.run('printf x >> ledger', shell=True)",
     "native": "import ctypes\nctypes.CDLL(None).system(b'printf x >> ledger')",
+    "native write": f"{LIBC}libc.write(libc.open(b'ledger', os.O_WRONLY | os.O_APPEND), b'x', 1)",
+    "native write, older descriptor": f"{LIBC}libc.write((ledger := open('ledger', 'a')).fileno(), b'x', 1)",
+    "native worker": f"""{LIBC}file, thread = ctypes.c_char_p(b'ledger'), ctypes.c_ulong()
+if os.path.getsize('ledger') == 0:
+    libc.write(libc.open(file, os.O_WRONLY), b'x', 1)
+else:
+    libc.pthread_create(ctypes.byref(thread), None, libc.unlink, file)
+    threading.Event().wait(0.3)""",
     "insert": "import sqlite3\nwith sqlite3.connect('db') as db:\n    db.execute('insert into t values (1)')",
 }
 
@@ -311,7 +320,7 @@ AT_IMPORT = {
     "act", [pytest.param(act, marks=[pytest.mark.slow] * (act not in ("post", "append"))) for act in AT_IMPORT]
 )
 def test_an_effect_at_import_is_refused_and_other_tests_still_run(project, world, act):
-    if act == "native" and not kernel.can_ask_a_watcher():
+    if act.startswith("native") and not kernel.can_ask_a_watcher():
         pytest.skip("needs seccomp's listener")
     ledger = project.write("ledger", "")
     project.write("shop.py", "import net\n" + AT_IMPORT[act])
@@ -355,6 +364,7 @@ def test_an_import_may_set_things_up(project, world):
         requests.get("URL/random").raise_for_status()
         with open(os.path.join(folder := tempfile.mkdtemp(), "draft"), "w") as draft:
             draft.write("x")
+        assert __import__("ctypes").CDLL(None).creat(os.fsencode(folder + "/store"), 0o600) > 0
         atexit.register(shutil.rmtree, folder)
         atexit.register(net.post, "echo")
     """

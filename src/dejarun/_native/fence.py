@@ -23,6 +23,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from dejarun._engine import callers
+from dejarun._engine.culprits import Frame
 from dejarun._engine.paths import is_within
 from dejarun._native import kernel
 from dejarun._native.kernel import Notice, Syscall
@@ -33,6 +34,12 @@ _SCRATCH = re.compile(r"/dejarun-[0-9a-f]{16}/|/__pycache__(/|$)")
 _OWN_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/[12]")
 _VERBS = {"open": "write to", "mkdir": "make the folder", "symlink": "make the link", "attributes": "change"}
 _PATIENCE = 30.0
+
+
+def _being_imported(stack: list[Frame]) -> list[str]:
+    """The files of the modules whose top level is running, innermost first."""
+    main = getattr(sys.modules["__main__"], "__file__", None)
+    return [os.path.realpath(file) for file, function, _ in stack if function == "<module>" and file != main]
 
 
 class Fence(Watcher):
@@ -104,12 +111,21 @@ class Fence(Watcher):
         return _REFUSED
 
     def _may_import(self, caller: Caller, path: str = "") -> bool:
-        """While pytest collects, only a connection or program that the project's own import asks for is refused."""
-        if not (shared := self._told_of("imports")) or path or caller.thread is None:
-            return bool(shared)
-        stack = caller.thread.frames()
-        main = getattr(sys.modules["__main__"], "__file__", None)
-        modules = [os.path.realpath(file) for file, function, _ in stack if function == "<module>" and file != main]
+        """While pytest collects, only what an import of the project's asks for is refused, and not for unmarked tests.
+
+        Args:
+            path: The file that would be changed, or the name that `/proc` gives an older socket.
+        """
+        if not (shared := self._told_of("imports")):
+            return False
+        if path.startswith("socket:") or self._is_a_cache(path):
+            return True
+        if path and any(is_within(path, allowed) for allowed in self._told_of("imports may write")):
+            return True
+        stack = caller.thread.frames() if caller.thread else []
+        modules = _being_imported(stack)
+        if path and not modules and (main := self.stacks.find(self.pid)):  # a store's worker, which an import waits for
+            modules = _being_imported(main.frames())
         is_the_projects = modules and callers.owner_of(modules[0]) == callers.USER
         is_judged_in_python = any("/psycopg" in frame.file or "/postgres/" in frame.file for frame in stack[:1])
         return not is_the_projects or is_judged_in_python or any(module in shared for module in modules)
@@ -130,6 +146,8 @@ class Fence(Watcher):
 
     def on_file(self, notice: Notice, shape: Syscall, call: FileCall) -> int | None:
         if not call.writes or call.flags & os.O_TMPFILE == os.O_TMPFILE:
+            return None
+        if call.op == "mkdir" and self._told_of("imports"):  # an import may make a folder, as it may in Python
             return None
         for given in call.paths:
             parent, name = os.path.split(given.rstrip("/"))

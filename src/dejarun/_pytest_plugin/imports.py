@@ -33,6 +33,7 @@ _CURE = (
     "Marked tests need this import, which is on no tape, so each replay would do that again. Move the call into a "
     "fixture, or under `if __name__ == '__main__':`, and run `pytest --dejarun=record`."
 )
+_STORE_CURE = "Open an embedded store in a fixture, under `tmp_path`, or inside a function with `@dejarun.boundary`."
 _LOOK_AFTER_THEMSELVES = ("platform", "ctypes.util", "uuid", "multiprocessing.")
 _ONLY_ASKS = re.compile(r"(\S*/)?git (rev-parse|describe|status)( \S+)*|\S+ --version").fullmatch
 _CHANGES_DATA = re.compile(
@@ -51,6 +52,7 @@ class ImportSeal:
     def __init__(self, project: str, marked: set[str], shared: set[str]) -> None:
         self._paths, self._marked, self._shared = Paths(project), marked, shared
         self._refusals: list[str] = []
+        self._writable: set[str] = set()
         registry.install()
         preexisting.patch_once()
         audit.install()
@@ -66,6 +68,7 @@ class ImportSeal:
     def raised(self) -> Iterator[list[str]]:
         """Gives what was refused, even if the module swallowed the error."""
         self._refusals, previous, bystanders.imports = [], bystanders.imports, self
+        self._let_write()
         blocks.tell("imports", ["", *self._shared])
         (shift := blocks.Shift()).set(True)
         try:
@@ -75,7 +78,7 @@ class ImportSeal:
             bystanders.imports = previous
             blocks.tell("imports", [])
             if (refused := shift.refused()) is not None:
-                refusals.append(f"dejarun refused {refused[0]}, made by native code at import. {_CURE}")
+                refusals.append(f"dejarun refused {refused[0]}, made by native code at import. {_CURE} {_STORE_CURE}")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
@@ -113,7 +116,16 @@ class ImportSeal:
         if verb == "execute":
             return not _CHANGES_DATA(subject.decode(errors="replace") if isinstance(subject, bytes) else str(subject))
         is_housekeeping = not on_behalf.is_program(on_behalf.find(self._paths.portable(subject)))
+        if verb == "open the database":  # its statements are judged one by one
+            self._let_write(*(subject + suffix for suffix in ("", "-journal", "-wal", "-shm")))
+        elif verb == "write to" and is_housekeeping and not os.path.isdir(subject):
+            self._let_write(subject)
         return is_housekeeping or verb in ("make the folder", "open the database")
+
+    def _let_write(self, *paths: str) -> None:
+        """Tell the fence of files that were allowed here. It cannot tell a write of Python's from a native one."""
+        self._writable.update(paths)
+        blocks.tell("imports may write", [*self._writable])
 
     def refuse(self, what: str) -> str:
         self._refusals.append(f"dejarun refused {what} ({frames.site(self._paths)}). {_CURE}")
@@ -121,7 +133,8 @@ class ImportSeal:
 
     def _on_temporary(self, path: str | bytes) -> None:
         if bystanders.imports is self and not os.path.lexists(path):
-            bystanders.temporary.add(os.path.realpath(os.fsdecode(path)))
+            bystanders.temporary.add(real := os.path.realpath(os.fsdecode(path)))
+            self._let_write(real)
 
     def _open(self, real: Any, file: Any, mode: Any = "r", *args: Any, **kwargs: Any) -> Any:
         """Opening a file to add to it changes nothing, until it is written. A log is not emptied."""
