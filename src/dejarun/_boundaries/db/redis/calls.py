@@ -5,23 +5,29 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import cache
 from inspect import isfunction
 from typing import Any
 
-from dejarun._engine import callers, context
-from dejarun._engine.run import Lane, Run
-from dejarun._engine.seam import Call, Codec, Crossing
-from dejarun._redaction.redactor import neutral
-from dejarun._values import Data, values
+from dejarun.ext import (
+    Call,
+    Codec,
+    Crossing,
+    Data,
+    Database,
+    Lane,
+    Twin,
+    check_hook,
+    is_users_code,
+    learn_password,
+    require_password,
+    values,
+)
 
 Command = tuple[Sequence[Any], dict[str, Any]]  # as redis-py stacks them: the words, and options for the parser
 
 HOLDS_A_CONNECTION = "_dejarun_holds"  # of a pipeline, which in a replay only would hold one
-_ON_A_SCRIPTS_WAY = ("evalsha", "execute_command")
 _UNPARSED = "_dejarun_unparsed"
-_HIDDEN = "REDACTED"
 _MAY_HOLD_PASSWORDS = ("AUTH", "HELLO", "MIGRATE", "ACL", "CONFIG", "SENTINEL")
 _PASSWORD_SETTING = re.compile(r"requirepass|masterauth|.*-pass")
 _HAS_NO_KEY = (*_MAY_HOLD_PASSWORDS, "EVAL", "EVAL_RO", "SCRIPT", "FUNCTION")
@@ -38,8 +44,16 @@ _FORM = {
 _KEPT = "_dejarun_kept"  # on the error of a pipeline, while the engine stores or rebuilds it
 
 
+class _Redis(Database):
+    def edited_answers(self, request: Data, value: Any, recorded: Data) -> list[tuple[str, Data]]:
+        return [("result", REPLY.dump(value))]
+
+
+_KIND = _Redis()
+
+
 def _load(data: Data) -> Any:
-    return data["rows"] if "rows" in data else values.load(data["reply"])  # rows are what `--set` gives a query
+    return data["rows"] if "rows" in data else values.load(data["reply"])  # the tape of an older fork has `rows`
 
 
 REPLY: Codec[Any] = Codec(lambda reply: {"reply": values.dump(reply)}, _load)
@@ -51,7 +65,7 @@ NO_REPLY: Codec[Any] = Codec(lambda _: None, lambda _: None)
 def begin(lane: Lane, client: Any, op: str, commands: Sequence[Command], **more: Data) -> Crossing:
     """Start a step. `op` is `command`, `pipeline`, `transaction`, or `receive` for a subscriber's wait."""
     settings = _settings(client)
-    lines = [_line(lane.run, settings, words) for words, _ in commands]
+    lines = [_line(lane, settings, words) for words, _ in commands]
     request: dict[str, Data] = {"database": _database(client), "op": op, "commands": lines, **more}
     form = {name: str(settings[name]) for name, usual in _FORM.items() if settings.get(name, usual) != usual}
     for at, (_, options) in enumerate(commands):
@@ -63,17 +77,10 @@ def begin(lane: Lane, client: Any, op: str, commands: Sequence[Command], **more:
             form["scores"] = getattr(cast, "__qualname__", type(cast).__qualname__)
     if form:
         request["replies"] = form
-    crossing = lane.begin(Call("db", _title(op, lines), request))
-    if (
-        lane.run.replaying
-        and crossing.origin == "live"
-        and neutral(_text(settings.get("password") or "")).startswith(_HIDDEN)
-    ):
-        lane.run.refuse(
-            f"This call to {request['database']} is live, and the tape holds only a placeholder for the password.\n"
-            "Set the variable that holds it."
-        )
-    _check_own_parsers(lane.run, client, commands, crossing.origin == "live")
+    crossing = lane.begin(_KIND.call(_title(op, lines), request))
+    if crossing.origin == "live":
+        require_password(settings.get("password"), request["database"])
+    _check_own_parsers(lane, client, commands, crossing.origin == "live")
     return crossing
 
 
@@ -82,23 +89,18 @@ def _is_never_decoded(line: list[Data]) -> bool:
     return bool(line) and (line[0] in _NEVER_DECODED or "." in line[0])  # the second is a module's
 
 
-def _check_own_parsers(run: Run, client: Any, commands: Sequence[Command], is_run: bool) -> None:
-    """The program's code that the client calls as it reads a reply. The tape holds what that made."""
+def _check_own_parsers(lane: Lane, client: Any, commands: Sequence[Command], is_run: bool) -> None:
+    """Report edits to the program's code that the client calls as it reads a reply. The tape holds what that made."""
     parsers = [options.get("score_cast_func") for _, options in commands]
     if hasattr(client, "response_callbacks"):  # a subscriber's `parse_response` is above the step
         parsers.append(type(client).parse_response)
     for given in filter(None, parsers):
-        parser = getattr(given, "func", given)
-        file = getattr(sys.modules.get(getattr(parser, "__module__", "")), "__file__", None)
-        if isinstance(file, str) and callers.owner_of(file) == callers.USER:
+        if is_users_code(parser := getattr(given, "func", given)):
             name = getattr(parser, "__qualname__", type(parser).__qualname__)
-            with context.passthrough():
-                from dejarun._engine import unrun_code
-
-                unrun_code.check_handed_over(run, f"parser {name}", [parser], is_run)
+            check_hook(lane, f"parser {name}", parser, is_run=is_run)
             has_own_values = not isfunction(given) or set(given.__code__.co_freevars) - {"__class__"}
-            if has_own_values and not is_run and run.is_edited():
-                run.drift(
+            if has_own_values and not is_run and lane.run.is_edited():
+                lane.run.drift(
                     "unused",
                     name,
                     f"{name} parsed a Redis reply and does not run in a replay, so an edit to it cannot be seen",
@@ -106,7 +108,7 @@ def _check_own_parsers(run: Run, client: Any, commands: Sequence[Command], is_ru
 
 
 def housekeeping(client: Any, op: str) -> Call:
-    return Call("db", op, {"database": _database(client), "op": op}, numbered=False, optional=True)
+    return _KIND.call(op, {"database": _database(client), "op": op}, numbered=False, optional=True)
 
 
 def _settings(client: Any) -> dict[str, Any]:
@@ -125,7 +127,7 @@ def _text(word: object) -> str:
 
 
 def _word(word: object) -> Data:
-    """As Redis sees it, to which 1, "1" and b"1" are the same."""
+    """A word as Redis sees it, to which 1, "1" and b"1" are the same."""
     if isinstance(word, str):
         return str.__str__(word)
     if isinstance(word, bytes | bytearray | memoryview):
@@ -135,19 +137,18 @@ def _word(word: object) -> Data:
     return {"invalid": type(word).__qualname__}  # the client is about to refuse it
 
 
-def _line(run: Run, settings: dict[str, Any], words: Sequence[Any]) -> list[Data]:
+def _line(lane: Lane, settings: dict[str, Any], words: Sequence[Any]) -> list[Data]:
     line: list[Data] = [*_text(_word(words[0])).upper().split(), *map(_word, words[1:])] if words else []
     if line and line[0] in _MAY_HOLD_PASSWORDS:
-        with context.passthrough():
-            run.redactor.learn("password", _text(settings.get("password") or ""))  # a reply may hold it
-            for at in _passwords([_text(word).lower() for word in line]):
-                run.redactor.learn("password", _text(line[at]).lstrip("<>#!"))
-                line[at] = _HIDDEN
+        learn_password(lane, settings.get("password"))  # a reply may hold it
+        for at in _passwords([_text(word).lower() for word in line]):
+            learn_password(lane, _text(line[at]).lstrip("<>#!"))
+            line[at] = "REDACTED"
     return line
 
 
 def _passwords(words: list[str]) -> list[int]:
-    """Where a command has them."""
+    """The places of the passwords in a command."""
 
     def is_password(at: int) -> bool:
         match words[0]:
@@ -196,7 +197,7 @@ def own_callback(client: Any, command: Command) -> Callable[[Any], Any] | None:
 
 
 def _is_stock(name: str, callback: Any) -> bool:
-    """Some of redis-py's own parsers are builtins, such as `int`. So may the program's be."""
+    """Whether a parser is redis-py's. Some of those are builtins, such as `int`, and so may the program's be."""
     if str(getattr(callback, "__module__", "")).startswith("redis."):
         return True
     return any(table.get(name.upper()) is callback for table in _stock_tables())
@@ -213,81 +214,51 @@ def unparsed(options: dict[str, Any]) -> dict[str, Any]:
     return options | {_UNPARSED: True}
 
 
-def settled(reply: Any) -> Any:
-    """The order of a set depends on the order in which it was filled, which a tape does not keep."""
+def in_fixed_order(reply: Any) -> Any:
+    """Refill a set in sorted order. Its own order depends on how it was filled, which a tape does not keep."""
     return set(sorted(reply, key=repr)) if type(reply) is set else reply  # noqa: C414
 
 
-def note_watching(pipeline: Any, words: Sequence[Any]) -> None:
-    """What the client does on reading the reply, which in a replay it does not read."""
-    if words[0] == "WATCH":
-        pipeline.watching = True
-    elif words[0] in pipeline.UNWATCH_COMMANDS:
-        pipeline.watching = False
-
-
 def clear_pipeline(pipeline: Any) -> None:
-    """What the client has done by the end of a live call."""
+    """Leave a pipeline as the client does at the end of a live call."""
     vars(pipeline).update(command_stack=[], scripts=set(), watching=False, explicit_transaction=False)
     vars(pipeline).pop(HOLDS_A_CONNECTION, None)
 
 
-class Batch:
-    """The step of a pipeline that is being executed."""
+async def execute_pipeline(lane: Lane, real: Twin, pipeline: Any, raise_on_error: bool) -> Iterator[Any]:
+    """Make one step of a pipeline's commands, and give their replies. It leaves the pipeline as the live call did."""
+    commands: list[Command] = list(pipeline.command_stack)
+    parsers = [own_callback(pipeline, command) for command in commands]
+    more: dict[str, Data] = {} if raise_on_error else {"raise_on_error": False}
+    if any(parsers):
+        more["parsed"] = [parse is None for parse in parsers]
+    is_transaction = pipeline.is_transaction if real.is_async else pipeline.transaction
+    op = "transaction" if is_transaction or pipeline.explicit_transaction else "pipeline"
+    crossing = begin(lane, pipeline, op, commands, **more)
 
-    def __init__(self, lane: Lane, pipeline: Any, transaction: bool, raise_on_error: bool) -> None:
-        self._pipeline = pipeline
-        self._sent = False
-        self._commands: list[Command] = list(pipeline.command_stack)
-        self._parsers = [own_callback(pipeline, command) for command in self._commands]
-        more: dict[str, Data] = {} if raise_on_error else {"raise_on_error": False}
-        if any(self._parsers):
-            more["parsed"] = [parse is None for parse in self._parsers]
-        op = "transaction" if transaction or pipeline.explicit_transaction else "pipeline"
-        self.crossing = begin(lane, pipeline, op, self._commands, **more)
-
-    @contextmanager
-    def sending(self) -> Iterator[None]:
-        """Around the live call. A pipeline that got no connection keeps its commands, and may be executed again."""
-        self._sent = True
-        self._pipeline.command_stack = [
+    async def live() -> Any:
+        pipeline.command_stack = [
             (words, unparsed(options) if parse else options)
-            for (words, options), parse in zip(self._commands, self._parsers, strict=True)
+            for (words, options), parse in zip(commands, parsers, strict=True)
         ]
         try:
-            yield
+            return await real(pipeline, raise_on_error)
         except Exception as error:
-            if self._pipeline.command_stack:
-                self._pipeline.command_stack = self._commands
-                vars(error)[_KEPT] = True
+            if pipeline.command_stack:  # it got no connection, and may be executed again
+                pipeline.command_stack, vars(error)[_KEPT] = commands, True
             raise
 
-    @contextmanager
-    def answering(self) -> Iterator[None]:
-        """Around the wait for the answer. It leaves the pipeline as the live call did."""
-        kept = False
-        try:
-            yield
-        except Exception as error:
-            kept = vars(error).pop(_KEPT, False)
-            raise
-        finally:
-            if not self._sent and not kept:
-                clear_pipeline(self._pipeline)
-            vars(self._pipeline).pop(HOLDS_A_CONNECTION, None)
-
-    def finish(self, replies: list[Any]) -> Iterator[Any]:
-        for reply, parse in zip(replies, self._parsers, strict=False):
-            yield parse(reply) if parse and not isinstance(reply, Exception) else settled(reply)
-
-
-def runs_scripts_plainly(client: Any, module: Any) -> bool:
-    """Not a pipeline, which only stacks the call, nor a client with code of its own between a script and its reply."""
-    plain = all(getattr(type(client), name, None) is getattr(module.Redis, name) for name in _ON_A_SCRIPTS_WAY)
-    return plain and own_callback(client, (("EVALSHA",), {})) is None
-
-
-def begin_receiving(lane: Lane, subscriber: Any) -> Crossing:
-    if getattr(subscriber, "push_handler_func", None) is not None:
-        lane.run.uncaptured("a Redis subscriber's `push_handler_func`", "pass the handler to `subscribe` instead")
-    return begin(lane, subscriber, "receive", [])
+    is_kept = False
+    try:
+        replies = await real.answer(crossing, "result", live, REPLY, last=True)
+    except Exception as error:
+        is_kept = vars(error).pop(_KEPT, False)
+        raise
+    finally:
+        if crossing.origin != "live" and not is_kept:
+            clear_pipeline(pipeline)
+        vars(pipeline).pop(HOLDS_A_CONNECTION, None)
+    return (
+        parse(reply) if parse and not isinstance(reply, Exception) else in_fixed_order(reply)
+        for reply, parse in zip(replies, parsers, strict=False)
+    )

@@ -12,7 +12,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, wraps
 from sqlite3 import Connection as _Connection
 from sqlite3 import Cursor as _Cursor
 from sqlite3 import ProgrammingError
@@ -21,19 +21,38 @@ from types import FrameType, ModuleType
 from typing import Any, cast
 
 from dejarun._boundaries.db.sqlite import values
-from dejarun._engine import callers, context
-from dejarun._engine.context import here
-from dejarun._engine.replay.redacted_edits import SETTING
-from dejarun._engine.run import Run
-from dejarun._engine.seam import PLAIN, Call, Crossing, NotOnTape
-from dejarun._seal import audit
-from dejarun._values import Data
+from dejarun.ext import (
+    PLAIN,
+    Call,
+    Crossing,
+    Data,
+    Database,
+    Lane,
+    NotOnTape,
+    announce_statement,
+    check_hook,
+    here,
+    in_finalizer,
+    is_users_code,
+    passthrough,
+)
 
 _EXISTED = "db.existed"  # a fact table: whether each database was there when the run first connected to it
+_NO_RESULT: dict[str, Data] = {"columns": None, "rowcount": -1, "lastrowid": None}  # of a cursor
+_NO_CHANGES: dict[str, Data] = {"in_transaction": False, "total_changes": 0}  # of a connection
 _is_of_the_connection = re.compile(
     r"\s*PRAGMA\s+(foreign_keys|recursive_triggers|busy_timeout|query_only|case_sensitive_like)\s*[=(]", re.IGNORECASE
 ).match
 _is_transaction_control = re.compile(r"\s*(BEGIN|SAVEPOINT|RELEASE|COMMIT|END|ROLLBACK)\b", re.IGNORECASE).match
+
+
+class _Sqlite(Database):
+    def edited_answers(self, request: Data, value: Any, recorded: Data) -> list[tuple[str, Data]]:
+        head = next((answer for op, answer in recorded if op == "result" and isinstance(answer, dict)), {})
+        return [("result", _NO_RESULT | _NO_CHANGES | head | {"rows": value})]
+
+
+_KIND = _Sqlite()
 
 
 def install(module: ModuleType) -> None:
@@ -63,14 +82,14 @@ def _taped(factory: Any, ours: Any) -> Any:
     return factory
 
 
-def _pragmas(_: Run) -> dict[tuple[str, str], Data]:
+def _pragmas(_: object) -> dict[tuple[str, str], Data]:
     return {}
 
 
 def _is_cache_set_up() -> bool:
-    """diskcache runs hundreds of statements as it opens, which would bury the program's own steps."""
+    """Whether diskcache is opening. It runs hundreds of statements then, which would bury the program's own steps."""
     frame: FrameType | None = sys._getframe(1) if "diskcache" in sys.modules else None
-    while frame is not None and callers.owner(frame) != callers.USER:
+    while frame is not None and not is_users_code(frame):
         if frame.f_globals.get("__name__") == "diskcache.core" and frame.f_code.co_name in ("__init__", "_con"):
             return True
         frame = frame.f_back
@@ -84,14 +103,31 @@ def _commits_at_once(connection: _Connection) -> bool:
 
 def _on_real(method: Callable[..., Any], *args: Any, **options: Any) -> Callable[[], Data]:
     """The live side of a method that takes whole databases, which must not be the empty ones of a replay."""
+    lane = here()
 
     def live() -> Data:
         for each in args:
             if isinstance(each, Connection):
-                each._dejarun_for_real()
+                each._dejarun_for_real(lane)
         return method(*args, **options)
 
     return live
+
+
+def _registering(method: Callable[..., Any]) -> Callable[..., None]:
+    """Stand in for a method that gives SQLite a function of the program's, which only a real statement calls."""
+
+    @wraps(method)
+    def register(self: Connection, *args: Any, **options: Any) -> None:
+        method(self, *args, **options)
+        if "_dejarun_open" in vars(self):
+            vars(self).setdefault("_dejarun_registered", []).append(lambda: method(self, *args, **options))
+        given = [*args, *options.values()]
+        if (lane := here()) is not None and (function := next(filter(callable, given), None)) is not None:
+            name = next((each for each in given if isinstance(each, str)), method.__name__)
+            check_hook(lane, name, function, in_sql=True)
+
+    return register
 
 
 class Connection(_Connection):
@@ -100,39 +136,46 @@ class Connection(_Connection):
     row_factory: Any = None
     _dejarun_text: Any = str
     _dejarun_converts = False
+    create_function = _registering(_Connection.create_function)
+    create_aggregate = _registering(_Connection.create_aggregate)
+    create_window_function = _registering(_Connection.create_window_function)
+    create_collation = _registering(_Connection.create_collation)
+    set_authorizer = _registering(_Connection.set_authorizer)
 
     def __init__(self, database: Any, *args: Any, **options: Any) -> None:
         uri = args[6] if len(args) > 6 else options.get("uri", False)
         self._dejarun_database = values.locate(os.fsdecode(database), uri)
         self._dejarun_converts = bool(args[1] if len(args) > 1 else options.get("detect_types"))
-        self._dejarun_state: dict[str, Data] = {"in_transaction": False, "total_changes": 0}
+        self._dejarun_state = dict(_NO_CHANGES)
         # What the tape answered and a real connection would need to hear: its settings, and the open transaction.
         self._dejarun_settings: list[str] = []
         self._dejarun_begun: list[str] = []
-        opened = False
-        if (lane := here()) is not None and self._dejarun_database[1].startswith("/"):
-            self._dejarun_check_file(lane.run, lane.run.is_live(lane, "db"))
 
         def live(database: Any = database) -> None:
-            nonlocal opened
             _Connection.__init__(self, database, *args, **options)
-            opened = True
 
+        if (lane := here()) is None:
+            return live()
+        self._dejarun_check_file(lane, lane.run.is_live(lane, "db"))
         with suppress(NotOnTape):
-            self._dejarun_cross("connect", live, housekeeping=True)
-        if not opened:
-            with context.passthrough():
-                live(":memory:")
-            self._dejarun_open = live
+            crossing = lane.begin(self._dejarun_call(lane, "connect", {"op": "connect"}, housekeeping=True))
+            crossing.answer("result", live, last=True)
+            if crossing.origin == "live":
+                return None
+        with passthrough():
+            live(":memory:")
+        self._dejarun_open = live, lane
 
-    def _dejarun_check_file(self, run: Run, is_live: bool) -> None:
+    def _dejarun_check_file(self, lane: Lane, is_live: bool) -> None:
         """Refuse to use for real a database that has gone. SQLite would make an empty one in its place."""
-        path = self._dejarun_database[1]
+        run, path = lane.run, self._dejarun_database[1]
+        if not path.startswith("/") or run.finished:
+            return
         name = run.paths.portable(path)
         if not run.replaying:
             run.fact(_EXISTED, name, lambda: os.path.exists(path))
         elif is_live and (run.facts(_EXISTED).get(name) or "_dejarun_open" in vars(self)):
-            with context.passthrough():
+            with passthrough():
                 is_missing = not os.path.exists(path)
             if is_missing:
                 run.refuse(
@@ -140,13 +183,11 @@ class Connection(_Connection):
                     "Put the file back, or answer the statement with --set."
                 )
 
-    def _dejarun_for_real(self) -> None:
-        """A fork is making a statement live, on a connection that may only ever have been opened on the tape."""
+    def _dejarun_for_real(self, lane: Lane | None) -> None:
+        """Get ready for a fork's live statement. The connection may only ever have been opened on the tape."""
         if "_dejarun_open" in vars(self):
-            lane = context.enclosing_lane()
-            if lane is not None and self._dejarun_database[1].startswith("/"):
-                self._dejarun_check_file(lane.run, is_live=True)
-            really_open = vars(self).pop("_dejarun_open")
+            self._dejarun_check_file(lane or self._dejarun_open[1], is_live=True)
+            really_open, _ = vars(self).pop("_dejarun_open")
             ours = dict(vars(self))  # opening again clears them
             really_open()
             vars(self).update(ours)
@@ -166,54 +207,26 @@ class Connection(_Connection):
         elif _is_transaction_control(sql):
             self._dejarun_begun.append(sql)
 
-    def _dejarun_is_unsettled(self, run: Run) -> bool:
+    def _dejarun_is_unsettled(self, lane: Lane) -> bool:
         """Whether a fork has left the real connection in a transaction."""
         with suppress(ProgrammingError):
-            return run.goes_live and bool(self._dejarun_native()["in_transaction"])
+            return lane.run.goes_live and bool(self._dejarun_native()["in_transaction"])
         return False
 
-    def _dejarun_register(self, method: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> None:
-        """Give SQLite a function of the program's, which only a real statement calls."""
-        method(self, *args, **options)
-        if "_dejarun_open" in vars(self):
-            vars(self).setdefault("_dejarun_registered", []).append(lambda: method(self, *args, **options))
-        given = [*args, *options.values()]
-        if (lane := here()) is not None and (function := next(filter(callable, given), None)) is not None:
-            is_run = not lane.run.replaying or lane.run.is_live(lane, "db")
-            name = next((each for each in given if isinstance(each, str)), method.__name__)
-            with context.passthrough():
-                from dejarun._engine import unrun_code
-
-                unrun_code.check(lane.run, f"the SQL function {name}", function, is_run)
-
-    def create_function(self, *args: Any, **options: Any) -> None:
-        self._dejarun_register(_Connection.create_function, args, options)
-
-    def create_aggregate(self, *args: Any, **options: Any) -> None:
-        self._dejarun_register(_Connection.create_aggregate, args, options)
-
-    def create_window_function(self, *args: Any, **options: Any) -> None:
-        self._dejarun_register(_Connection.create_window_function, args, options)
-
-    def create_collation(self, *args: Any, **options: Any) -> None:
-        self._dejarun_register(_Connection.create_collation, args, options)
-
-    def set_authorizer(self, *args: Any, **options: Any) -> None:
-        self._dejarun_register(_Connection.set_authorizer, args, options)
-
-    def _dejarun_call(self, run: Run, title: str, request: dict[str, Data], housekeeping: bool) -> Call:
+    def _dejarun_call(self, lane: Lane, title: str, request: dict[str, Data], housekeeping: bool) -> Call:
         prefix, path, query = self._dejarun_database
-        database = prefix + (run.paths.portable(path) if path.startswith("/") else path) + query
+        database = prefix + (lane.run.paths.portable(path) if path.startswith("/") else path) + query
         numbered = not housekeeping and not _is_cache_set_up()
         ends = request["op"] in ("commit", "rollback") or bool(_is_transaction_control(request.get("sql", "")))
-        settles = ends and self._dejarun_is_unsettled(run)
-        return Call("db", title, {"database": database, **request}, numbered, housekeeping, settles)
+        settles = ends and self._dejarun_is_unsettled(lane)
+        request = {"database": database, **request}
+        return _KIND.call(title, request, numbered=numbered, optional=housekeeping, must_be_live=settles)
 
     def _dejarun_cross(self, op: str, live: Callable[[], Data], housekeeping: bool = False, **request: Data) -> Data:
         lane = here()
         if lane is None:
             return live()
-        call = self._dejarun_call(lane.run, op, {"op": op, **request}, housekeeping or context.collecting())
+        call = self._dejarun_call(lane, op, {"op": op, **request}, housekeeping or in_finalizer())
         return lane.cross(call, live, PLAIN)
 
     def _dejarun_read(self, name: str) -> Any:
@@ -300,7 +313,7 @@ class Connection(_Connection):
 class Cursor(_Cursor):
     __module__ = "sqlite3"
     row_factory: Any = None
-    _dejarun_head: Data = {"columns": None, "rowcount": -1, "lastrowid": None}  # noqa: RUF012
+    _dejarun_head: Data = _NO_RESULT
     _dejarun_crossing: Crossing | None = None
     _dejarun_more = False  # the statement may have rows that are not in `_dejarun_rows`
     _dejarun_rows: deque[Data] = deque()  # noqa: RUF012
@@ -343,16 +356,12 @@ class Cursor(_Cursor):
         ours = isinstance(connection, Connection)
         lane = here() if ours and isinstance(sql, str) else None
         if lane is None and ours and connection._dejarun_database[1].startswith("/"):
-            audit.executing(sql, connection._dejarun_database[1])
+            announce_statement(sql, connection._dejarun_database[1])
         pragma = lane is not None and op == "execute" and sql.lstrip()[:6].upper() == "PRAGMA"
 
-        was_live = False
-
         def live() -> Data:
-            nonlocal was_live
-            was_live = True
             if lane is not None:
-                connection._dejarun_for_real()
+                connection._dejarun_for_real(lane)
             if ours and connection._dejarun_converts:
                 values.defer_converters()
             execute()
@@ -370,24 +379,24 @@ class Cursor(_Cursor):
         else:
             request = {"op": op, "sql": sql, "parameters": parameters}
             if not pragma and sql.lstrip()[:6].upper() != "SELECT":
-                request["extra"] = {SETTING: {"autocommit": _commits_at_once(connection)}}
-            call = connection._dejarun_call(lane.run, " ".join(sql.split())[:80], request, pragma)
+                request["extra"] = {"setting": {"autocommit": _commits_at_once(connection)}}
+            call = connection._dejarun_call(lane, " ".join(sql.split())[:80], request, pragma)
             key, pragmas = (call.request["database"], sql), lane.run.state(_pragmas)
             try:
-                self._dejarun_crossing = lane.begin(call)
-                head = self._dejarun_crossing.answer("result", live, last=True)
+                crossing = lane.begin(call)
             except NotOnTape:
-                # A pool sets up each of its connections alike, and how many it opens is a matter of timing.
-                if key in pragmas:
-                    head = pragmas[key]
-                elif "=" in sql:
-                    lane.run.drift("miss", sql, f"a new setting was not applied: {sql}")
-                    head = {**self._dejarun_head, "rows": []}
-                else:
-                    head = lane.cross(call._replace(optional=False), live, PLAIN)
+                crossing = None if key in pragmas or "=" in sql else lane.begin(call._replace(optional=False))
+            self._dejarun_crossing = crossing
+            if crossing is not None:
+                head = crossing.answer("result", live, last=True)
+            elif key in pragmas:  # a pool sets up each connection alike, and how many it opens is a matter of timing
+                head = pragmas[key]
+            else:
+                lane.run.drift("miss", sql, f"a new setting was not applied: {sql}")
+                head = {**self._dejarun_head, "rows": []}
             if pragma:
                 pragmas[key] = head
-            if lane.run.goes_live and not was_live:
+            if lane.run.goes_live and (crossing is None or crossing.origin != "live"):
                 connection._dejarun_note_taped(sql, pragma, head)
         if ours and not pragma:
             connection._dejarun_state = {name: head[name] for name in connection._dejarun_state}

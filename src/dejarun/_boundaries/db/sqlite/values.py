@@ -12,8 +12,10 @@ from copy import copy
 from functools import lru_cache
 from typing import Any
 
-from dejarun._engine import context
-from dejarun._values import Data
+from dejarun.ext import (
+    Data,
+    passthrough,
+)
 
 _Connection = sqlite3.Connection
 _NATIVE = (type(None), int, float, str, bytes)
@@ -114,7 +116,7 @@ def _cell(cursor: Any, cell: Data) -> Any:
 def _described(columns: tuple[str, ...]) -> sqlite3.Cursor:
     """A native cursor with these columns, since `Row` takes its names from nothing else."""
     names = ", ".join('null as "{}"'.format(name.replace('"', '""')) for name in columns)
-    with context.passthrough(), closing(_Connection(":memory:")) as connection:
+    with passthrough(), closing(_Connection(":memory:")) as connection:
         cursor = connection.execute(f"select {names}")
         cursor.fetchall()
         return cursor
