@@ -36,7 +36,7 @@ _ANY_CHILD = 0x40000000  # `__WALL`: a clone is no ordinary child
 # Code of the standard library and of dejarun that calls whatever it is given, or a database written in C.
 _CALLS_OTHERS = (
     "/concurrent/", "/threading.py", "/asyncio/events.py", "/dbm/", "/shelve.py", "/functools.py", "/contextlib.py",
-    "/tools/calling.py", "/threads.py", "/loops.py",
+    "/function_kinds.py", "/threads.py", "/loops.py",
 )  # fmt: skip
 _FUNCTION_BOUNDARIES = f"{PACKAGE}/_boundaries/functions/marked.py"
 _MOST_SUCCESSORS = 8

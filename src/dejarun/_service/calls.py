@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from dejarun._engine import context
 from dejarun._engine.record.crossing import LiveCrossing
 from dejarun._engine.seam import Call, NotOnTape
+from dejarun._patching.function_kinds import Interception, Outcome, Stretch, intercept_result
 from dejarun._service.request import Handling, Host
 from dejarun._values import Data, values
 
@@ -57,85 +58,59 @@ class Function:
         """Call `function`. What it leaves to be awaited or iterated is part of the request."""
         if (handling := self.open(args, kwargs)) is None:
             return function(*args, **kwargs)
+        response = _Response(handling, self._shared)
+        with response.ending_on_error(), handling:
+            result = function(*args, **kwargs)
+        if (pending := intercept_result(result, response)) is not None:
+            return pending
+        return response.give([True, result], is_a_stream=False)[1]
+
+
+class _Response(Interception):
+    """Runs each stretch of a function in its request's run, and sends what comes of it to the tape."""
+
+    def __init__(self, handling: Handling, shared: dict[str, object]) -> None:
+        self._handling, self._shared = handling, shared
+
+    @contextmanager
+    def ending_on_error(self) -> Iterator[None]:
         try:
-            with handling:
-                result = function(*args, **kwargs)
+            yield
         except BaseException as error:
-            handling.end(error)
+            self._handling.end(error)
             raise
-        if inspect.iscoroutine(result):
-            return self._awaited(handling, result)
-        if inspect.isgenerator(result):
-            return self._iterated(handling, result)
-        if inspect.isasyncgen(result):
-            return self._streamed(handling, result)
-        self._respond(handling, result)
-        handling.end(None)
-        return result
 
-    def _respond(self, handling: Handling, result: object) -> None:
-        with context.passthrough():
-            try:
-                stored = values.dump(result, self._shared)
-            except values.Unstorable:
-                stored = {"unstorable": type(result).__qualname__}
-        handling.respond(stored)
-
-    async def _awaited(self, handling: Handling, coroutine: Any) -> Any:
-        try:
-            with handling:
-                result = await handling.cancellable(coroutine)
-        except BaseException as error:
-            handling.end(error)
-            raise
-        self._respond(handling, result)
-        handling.end(None)
-        return result
-
-    def _iterated(self, handling: Handling, items: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        resume: Callable[[Any], Any] = items.send
-        given: Any = None
-        try:
-            while True:
-                with handling:
-                    if not handling.is_wanted(not isinstance(given, GeneratorExit)):
-                        return items.close()
-                    item = resume(given)
-                self._respond(handling, item)
+    def give(self, outcome: Outcome, is_a_stream: bool) -> Outcome:
+        """Note a result or an item. What a generator returns is no part of its response."""
+        is_over, value = outcome
+        if not (is_over and is_a_stream):
+            with context.passthrough():
                 try:
-                    resume, given = items.send, (yield item)
-                except BaseException as error:
-                    resume, given = items.throw, error
-        except StopIteration as stop:
-            return stop.value
-        except BaseException as error:
-            handling.end(error)
-            raise
-        finally:
-            handling.end(None)
+                    stored = values.dump(value, self._shared)
+                except values.Unstorable:
+                    stored = {"unstorable": type(value).__qualname__}
+            with self.ending_on_error():
+                self._handling.respond(stored)
+        if is_over:
+            self._handling.end(None)
+        return outcome
 
-    async def _streamed(self, handling: Handling, items: AsyncGenerator[Any, Any]) -> AsyncGenerator[Any, Any]:
-        resume: Callable[[Any], Any] = items.asend
-        given: Any = None
-        try:
-            while True:
-                with handling:
-                    if not await _is_wanted(handling, not isinstance(given, GeneratorExit)):
-                        await items.aclose()
-                        return
-                    item = await handling.cancellable(resume(given))
-                self._respond(handling, item)
-                try:
-                    resume, given = items.asend, (yield item)
-                except BaseException as error:
-                    resume, given = items.athrow, error
-        except StopAsyncIteration:
-            return
-        except BaseException as error:
-            handling.end(error)
-            raise
-        finally:
-            handling.end(None)
+    def take(self, stretch: Stretch) -> Outcome:
+        with self.ending_on_error(), self._handling:
+            if self._handling.is_wanted(not stretch.is_closing):
+                outcome = stretch.run()
+            else:
+                outcome = [True, stretch.generator.close()]
+        return self.give(outcome, is_a_stream=True)
+
+    async def take_async(self, stretch: Stretch) -> Outcome:
+        is_a_stream = stretch.generator is not None
+        with self.ending_on_error(), self._handling:
+            if not is_a_stream or await _is_wanted(self._handling, not stretch.is_closing):
+                outcome = await self._handling.cancellable(stretch.run_async())
+            else:
+                outcome = [True, await stretch.generator.aclose()]
+        return self.give(outcome, is_a_stream)
 
 
 async def _is_wanted(handling: Handling, wanted: bool) -> bool:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import os
 import sys
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +15,7 @@ from dejarun._boundaries.functions.tools.arguments import signature_of
 from dejarun._engine import context, pauses, unrun_code
 from dejarun._engine.replay.redacted_edits import RECEIVER
 from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape
+from dejarun._patching.function_kinds import Interception, Outcome, Stretch, intercept
 from dejarun._values import Data, values
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class _Function:
         return {"args": args, "kwargs": kwargs}
 
 
-class _Invocation:
+class _Invocation(Interception):
     """One call. Each answer is `{"value": ...}`, with `"changed"` if the body changed its arguments."""
 
     def __init__(self, function: _Function, lane: Lane, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -140,14 +140,44 @@ class _Invocation:
         except values.Unloadable as error:
             self._run.refuse(f"the recorded result of {self._name} cannot be rebuilt: {error}")
 
-    def resume(self, sent: Any, thrown: BaseException | None) -> None:
+    def take(self, stretch: Stretch) -> Outcome:
+        if stretch.generator is None:
+            return [True, self.crossing.answer("result", stretch.resume, self.codec, last=True)]
+        if stretch.is_closing:
+            self.crossing.only_live(stretch.generator.close)
+            return [True, None]
+        self._note_resumption(stretch)
+        return self.crossing.answer("item", stretch.run, self.codec, last=_is_over)
+
+    async def take_async(self, stretch: Stretch) -> Outcome:
+        async def live() -> Any:
+            with native.awaiting_a_boundary():
+                return await stretch.resume()
+
+        if stretch.generator is None:
+            return [True, await self.crossing.answer_async("result", live, self.codec, last=True)]
+        if stretch.is_closing:
+            with suppress(NotOnTape):
+                await self.crossing.answer_async("close", stretch.generator.aclose, optional=True)
+            return [True, None]
+        self._note_resumption(stretch)
+        return await self.crossing.answer_async("item", stretch.run_async, self.codec, last=_is_over)
+
+    def finish_generator(self) -> None:
+        self.crossing.close()
+
+    def _note_resumption(self, stretch: Stretch) -> None:
         """Note what a generator is resumed with, unless that is nothing."""
-        if thrown is not None:
-            self.crossing.send("throw", type(thrown).__qualname__)
-        elif sent is not None:
+        if stretch.thrown is not None:
+            self.crossing.send("throw", type(stretch.thrown).__qualname__)
+        elif stretch.sent is not None:
             with context.passthrough():
-                stored = [_readable(sent)]
+                stored = [_readable(stretch.sent)]
             self.crossing.send("send", stored)
+
+
+def _is_over(outcome: Outcome) -> bool:
+    return bool(outcome[0])
 
 
 def _differ(a: Data, b: Data) -> bool:
@@ -198,116 +228,9 @@ def wrap(function: Any, wanted: Callable[[Run], bool] | None = None) -> Any:
         return function.getter(wrap(function.fget, wanted))
     if not callable(function) or isinstance(function, type):
         raise TypeError(f"a boundary must be a function or a method, not {function!r}")
-    if inspect.isasyncgenfunction(function):
-        make: Any = _async_generator
-    elif inspect.isgeneratorfunction(function):
-        make = _generator
-    else:
-        make = _coroutine if inspect.iscoroutinefunction(function) else _plain
-    wrapper = functools.wraps(function)(make(function, _Function(function, wanted)))
+    wrapper = intercept(function, _Function(function, wanted).begin)
     for name in ("cache_info", "cache_clear"):
         if hasattr(function, name):
             setattr(wrapper, name, getattr(function, name))
     setattr(wrapper, MARK, True)
     return wrapper
-
-
-def _plain(function: Any, described: _Function) -> Any:
-    def boundary(*args: Any, **kwargs: Any) -> Any:
-        if (call := described.begin(args, kwargs)) is None:
-            return function(*args, **kwargs)
-        return call.crossing.answer("result", lambda: function(*args, **kwargs), call.codec, last=True)
-
-    return boundary
-
-
-def _coroutine(function: Any, described: _Function) -> Any:
-    async def boundary(*args: Any, **kwargs: Any) -> Any:
-        if (call := described.begin(args, kwargs)) is None:
-            return await function(*args, **kwargs)
-
-        async def live() -> Any:
-            with native.awaiting_a_boundary():
-                return await function(*args, **kwargs)
-
-        return await call.crossing.answer_async("result", live, call.codec, last=True)
-
-    return boundary
-
-
-def _is_over(step: list[Any]) -> bool:
-    return bool(step[0])
-
-
-def _generator(function: Any, described: _Function) -> Any:
-    def boundary(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        inner = function(*args, **kwargs)  # runs none of the body
-        if (call := described.begin(args, kwargs)) is None:
-            return (yield from inner)
-        sent, thrown = None, None
-
-        def advance() -> list[Any]:
-            try:
-                return [False, inner.send(sent) if thrown is None else inner.throw(thrown)]
-            except StopIteration as stop:
-                return [True, stop.value]
-
-        try:
-            while True:
-                over, value = call.crossing.answer("item", advance, call.codec, last=_is_over)
-                if over:
-                    return value
-                try:
-                    sent, thrown = (yield value), None
-                except GeneratorExit:
-                    call.crossing.only_live(inner.close)
-                    raise
-                except BaseException as error:
-                    sent, thrown = None, error
-                call.resume(sent, thrown)
-        finally:
-            call.crossing.close()
-
-    return boundary
-
-
-def _async_generator(function: Any, described: _Function) -> Any:
-    async def boundary(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        inner = function(*args, **kwargs)
-        call = described.begin(args, kwargs)
-        sent, thrown = None, None
-
-        async def advance() -> list[Any]:
-            try:
-                return [False, await (inner.asend(sent) if thrown is None else inner.athrow(thrown))]
-            except StopAsyncIteration:
-                return [True, None]
-
-        try:
-            while True:
-                step = (
-                    advance()
-                    if call is None
-                    else call.crossing.answer_async("item", advance, call.codec, last=_is_over)
-                )
-                over, value = await step
-                if over:
-                    return
-                try:
-                    sent, thrown = (yield value), None
-                except GeneratorExit:
-                    if call is None:
-                        await inner.aclose()
-                    else:
-                        with suppress(NotOnTape):
-                            await call.crossing.answer_async("close", inner.aclose, optional=True)
-                    raise
-                except BaseException as error:
-                    sent, thrown = None, error
-                if call is not None:
-                    call.resume(sent, thrown)
-        finally:
-            if call is not None:
-                call.crossing.close()
-
-    return boundary

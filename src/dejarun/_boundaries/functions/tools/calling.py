@@ -1,11 +1,10 @@
-"""One call of a tool, for each kind of function."""
+"""One call of a tool: its body runs in a lane of its own and is compared, or the tape answers in its place."""
 
 from __future__ import annotations
 
-import functools
-import inspect
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from dejarun._boundaries import native
@@ -13,6 +12,7 @@ from dejarun._engine import context, source_digests
 from dejarun._engine.run import Lane, Scope
 from dejarun._engine.seam import Call, Codec, NotOnTape, StandsIn
 from dejarun._errors import Divergence
+from dejarun._patching.function_kinds import Interception, Outcome, Stretch, intercept
 from dejarun._tape.records import STAND_IN
 from dejarun._values import Data, values
 
@@ -28,7 +28,7 @@ def _stored(value: object) -> Data:
         return {"unstorable": type(value).__qualname__}
 
 
-class _Call:
+class _Call(Interception):
     def __init__(self, lane: Lane, function: Any, name: str, arguments: dict[str, Any], extra: dict[str, Data]) -> None:
         self._run, self._function, self._name = lane.run, function, name
         with context.passthrough():
@@ -60,7 +60,7 @@ class _Call:
         finally:
             self._scope.over = True
 
-    def recorded(self, outcome: StandsIn) -> Any:
+    def _recorded(self, outcome: StandsIn) -> Any:
         if outcome.error is not None:
             raise values.load_error(outcome.error) from None
         return self._load(outcome.value)
@@ -71,7 +71,7 @@ class _Call:
         return values.load(data)
 
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def _running(self) -> Iterator[None]:
         """The body runs within this. An exception from it ends the step, and may give way to `StandsIn`."""
         previous = context.enter(self.body)
         try:
@@ -91,16 +91,49 @@ class _Call:
         finally:
             context.enter(previous)
 
-    def gave(self, op: str, value: Any) -> Any:
+    def _gave(self, is_over: bool, value: Any) -> Outcome:
         with context.passthrough():
             stored = _stored(value)
-        if op == "result":
+        if is_over:
             self._end()
         try:
-            self.crossing.observe(op, stored, None, last=op == "result")
+            self.crossing.observe("result" if is_over else "item", stored, None, last=is_over)
         except StandsIn as outcome:
-            return self.recorded(outcome)
-        return value
+            value = self._recorded(outcome)
+        return [is_over, value]
+
+    def take(self, stretch: Stretch) -> Outcome:
+        if self.body is None:
+            with suppress(NotOnTape):
+                if _may_yield(stretch):
+                    return [False, self.crossing.answer("item", _never, self.codec, optional=True)]
+            return [True, self.crossing.answer("result", _never, self.codec, last=True)]
+        try:
+            with self._running():
+                given = stretch.run()
+        except StandsIn as outcome:
+            return [True, self._recorded(outcome)]
+        return self._gave(*given)
+
+    async def take_async(self, stretch: Stretch) -> Outcome:
+        if self.body is None:
+            with suppress(NotOnTape):
+                if _may_yield(stretch):
+                    return [False, await self.crossing.answer_async("item", _never, self.codec, optional=True)]
+            return [True, await self.crossing.answer_async("result", _never, self.codec, last=True)]
+        try:
+            with self._running():
+                given = await stretch.run_async()
+        except StandsIn as outcome:
+            return [True, self._recorded(outcome)]
+        return self._gave(*given)
+
+
+def _may_yield(stretch: Stretch) -> bool:
+    """Whether a tool with no body to run may give an item. What is thrown into it is raised: nothing catches it."""
+    if stretch.thrown is not None:
+        raise stretch.thrown
+    return stretch.generator is not None
 
 
 def _begin(function: Any, identify: Identify, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call | None:
@@ -121,108 +154,10 @@ def _begin(function: Any, identify: Identify, args: tuple[Any, ...], kwargs: dic
 
 def wrap(function: Any, identify: Identify) -> Any:
     """A function of the same kind, each call of which is a tool step."""
-    if inspect.isasyncgenfunction(function):
-        make: Any = _async_generator
-    elif inspect.isgeneratorfunction(function):
-        make = _generator
-    else:
-        make = _coroutine if inspect.iscoroutinefunction(function) else _plain
-    wrapper = functools.wraps(function)(make(function, identify))
+    wrapper = intercept(function, partial(_begin, function, identify))
     setattr(wrapper, MARK, True)
     return wrapper
 
 
 def _never() -> Any:
     raise AssertionError("a tool that has no body to run is answered by the tape")
-
-
-def _plain(function: Any, identify: Identify) -> Any:
-    def tool(*args: Any, **kwargs: Any) -> Any:
-        if (call := _begin(function, identify, args, kwargs)) is None:
-            return function(*args, **kwargs)
-        if call.body is None:
-            return call.crossing.answer("result", _never, call.codec, last=True)
-        try:
-            with call.running():
-                result = function(*args, **kwargs)
-        except StandsIn as outcome:
-            return call.recorded(outcome)
-        return call.gave("result", result)
-
-    return tool
-
-
-def _coroutine(function: Any, identify: Identify) -> Any:
-    async def tool(*args: Any, **kwargs: Any) -> Any:
-        if (call := _begin(function, identify, args, kwargs)) is None:
-            return await function(*args, **kwargs)
-        if call.body is None:
-            return await call.crossing.answer_async("result", _never, call.codec, last=True)
-        try:
-            with call.running():
-                result = await function(*args, **kwargs)
-        except StandsIn as outcome:
-            return call.recorded(outcome)
-        return call.gave("result", result)
-
-    return tool
-
-
-def _generator(function: Any, identify: Identify) -> Any:
-    def tool(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        inner = function(*args, **kwargs)  # runs none of the body
-        if (call := _begin(function, identify, args, kwargs)) is None:
-            return (yield from inner)
-        if call.body is None:
-            with suppress(NotOnTape):
-                while True:
-                    yield call.crossing.answer("item", _never, call.codec, optional=True)
-            return call.crossing.answer("result", _never, call.codec, last=True)
-        resume, sent = inner.send, None
-        while True:
-            try:
-                with call.running():
-                    item = resume(sent)
-            except StopIteration as stop:
-                return call.gave("result", stop.value)
-            except StandsIn as outcome:
-                return call.recorded(outcome)
-            item = call.gave("item", item)
-            try:
-                resume, sent = inner.send, (yield item)
-            except BaseException as error:
-                resume, sent = inner.throw, error
-
-    return tool
-
-
-def _async_generator(function: Any, identify: Identify) -> Any:
-    async def tool(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        inner, call = function(*args, **kwargs), _begin(function, identify, args, kwargs)
-        if call is not None and call.body is None:
-            with suppress(NotOnTape):
-                while True:
-                    yield await call.crossing.answer_async("item", _never, call.codec, optional=True)
-            await call.crossing.answer_async("result", _never, call.codec, last=True)
-            return
-        resume, sent = inner.asend, None
-        while True:
-            try:
-                with nullcontext() if call is None else call.running():
-                    item = await resume(sent)
-            except StopAsyncIteration:
-                if call is not None:
-                    call.gave("result", None)
-                return
-            except StandsIn as outcome:
-                if call is not None:
-                    call.recorded(outcome)
-                return
-            if call is not None:
-                item = call.gave("item", item)
-            try:
-                resume, sent = inner.asend, (yield item)
-            except BaseException as error:
-                resume, sent = inner.athrow, error
-
-    return tool
