@@ -122,8 +122,7 @@ class SetUpRecorder(Recorder):
 
     def learn_late(self, secrets: set[bytes], of_draws: set[bytes]) -> None:
         """A request has shown these to be secrets. Any that the set-up holds is kept off all later tapes."""
-        from dejarun._redaction import generated
-        from dejarun._tape import late_secrets
+        from dejarun._tape import generated, late_secrets
 
         traces = self.redactor.traces
         self._first_late = self._first_late if self.late else self.redactor.mark[0]

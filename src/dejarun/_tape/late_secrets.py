@@ -17,9 +17,9 @@ from os import urandom
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from dejarun._redaction import fragments, generated
+from dejarun._redaction import fragments
 from dejarun._redaction.scanner import KEY_BYTES, LONG, _long_runs
-from dejarun._tape import framing, reader
+from dejarun._tape import framing, generated, reader
 from dejarun._tape.encoding import Encoder
 from dejarun._tape.records import GENERATED, OWN_SECRETS, SET_UP, Answer, Begin, Fact, Output, Record, Sent, Values
 from dejarun._tape.writer import Writer

@@ -199,7 +199,7 @@ class TapedCrossing(Crossing):
         value = cookies.restored(self._run, answer.op, answer.value)
         if stand_ins := self._run.recording.facts.get(GENERATED):
             with context.passthrough():
-                from dejarun._redaction import generated
+                from dejarun._tape import generated
 
                 return generated.restored(value, stand_ins)
         return value
