@@ -10,6 +10,7 @@ from support.service import rows
 from dejarun import TapeError
 from dejarun._cli.commands.verify import check
 from dejarun._tape import framing, signing
+from dejarun._tape.encoding import build_frame
 
 AGENT = """
 import os, urllib.request
@@ -74,7 +75,7 @@ def _forged(rng, data):
             frames[a] = (frames[a][0], _damaged(rng, frames[a][1]))
     made, link = framing.MAGIC, framing.FIRST_LINK
     for flags, payload in frames:
-        frame, link = framing.build(link, flags, payload)
+        frame, link = build_frame(link, flags, payload)
         made += frame
     return made
 

@@ -14,6 +14,7 @@ from dejarun._formats.write import jsonl, otlp
 from dejarun._providers import reading
 from dejarun._providers.parts import Unreadable
 from dejarun._tape import framing, reader, wire
+from dejarun._tape.encoding import build_frame
 from dejarun._viewer import page
 
 FROZEN = Path(__file__).parents[1] / "frozen" / "format-1"
@@ -34,10 +35,10 @@ def _use(path, folder):
 
 def tape(data, folder):
     """`data` is the records: damage to the frames around them is caught by their checksums."""
-    header, link = framing.build(framing.FIRST_LINK, 0, wire.packer().pack({"format": 1, "min_reader": 1}))
+    header, link = build_frame(framing.FIRST_LINK, 0, wire.packer().pack({"format": 1, "min_reader": 1}))
     stream = zstandard.ZstdCompressor().compressobj()
     payload = stream.compress(data) + stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
-    frame, _ = framing.build(link, framing.NEW_STREAM | framing.NEW_WRITER, payload)
+    frame, _ = build_frame(link, framing.NEW_STREAM | framing.NEW_WRITER, payload)
     (folder / "fuzzed.tape").write_bytes(framing.MAGIC + header + frame)
     _use(folder / "fuzzed.tape", folder)
 

@@ -215,6 +215,12 @@ def test_a_stream_that_stops_anywhere_leaves_no_fragments(recorder, redactor, tm
     assert not holds(tmp_path / "t", S[:6]) and holds(tmp_path / "t", "It is ")
 
 
+def test_a_secret_that_ends_with_an_event(recorder, redactor, tmp_path):
+    redactor.learn("SHOP_API_KEY", S)
+    stream(recorder, [b"data: %b\n\n" % json.dumps({"delta": each}).encode() for each in ["It ", *cut(S, 3), " is"]])
+    assert not holds(tmp_path / "t", S[:6]) and holds(tmp_path / "t", "It REDACTED")
+
+
 def test_the_launcher_does_a_search_that_was_waiting_at_a_kill(project):
     (project.outside / "note").write_text(S)
     waits = "import dejarun._tape.late_secrets as late\nlate._ALLOWANCE = -99\nimport secrets\n"
@@ -290,7 +296,53 @@ ask("?signature=" + hashlib.sha256(b"order").hexdigest())
     assert "random draws" not in runs[0].stderr
 
 
-def test_a_bomb_is_unpacked_only_so_far(redactor, monkeypatch):
-    monkeypatch.setattr("dejarun._redaction.repacking.MOST_PACKED", 1 << 20)
-    bomb = gzip.compress(bytes(8 << 20))
-    assert redactor.data(bomb) == bomb and "more than 1 MiB was not searched" in "".join(redactor.traces.notes)
+def test_what_is_too_large_to_search_is_left_off(recorder, redactor, tmp_path, monkeypatch):
+    for module in ("unpacking", "streams"):
+        monkeypatch.setattr(f"dejarun._redaction.{module}.MOST_PACKED", 1 << 20)
+    redactor.learn("SHOP_API_KEY", S)
+    bomb = gzip.compress(bytes(8 << 20) + S.encode())
+    assert redactor.data(bomb) == bytes(len(bomb))
+    assert "more than 1 MiB cannot be searched for secrets, so it is left off" in "".join(redactor.traces.notes)
+    large = gzip.compress(random.Random(1).randbytes(3 << 19) + f" {S} ".encode() * 9)
+    stream(recorder, cut(large, 1 << 18))
+    assert b"".join(taped(tmp_path / "t")) == bytes(len(large))
+
+
+def two_members(method):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", method) as archive:
+        archive.writestr("a.txt", f"It is {S}, as it was.")
+        archive.writestr("b.txt", "No secret")
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_LZMA, zipfile.ZIP_BZIP2])
+def test_a_zip_member_is_searched_whatever_packed_it(redactor, method):
+    redactor.learn("SHOP_API_KEY", S)
+    with zipfile.ZipFile(io.BytesIO(redactor.data(two_members(method)))) as archive:
+        assert archive.read("a.txt").decode() == f"It is {redactor.data(S)}, as it was."
+        assert archive.read("b.txt") == b"No secret"
+
+
+def test_a_zip_member_that_cannot_be_unpacked_is_left_off(redactor):
+    deflate64 = bytearray(two_members(zipfile.ZIP_DEFLATED))
+    deflate64[8], size = 9, deflate64[18]
+    assert redactor.data(bytes(deflate64)) == deflate64[:35] + bytes(size) + deflate64[35 + size :]
+    assert "unusual way cannot be searched" in "".join(redactor.traces.notes)
+
+
+def test_a_secret_of_many_megabytes_in_a_stream(recorder, tmp_path):
+    secret = random.Random(1).randbytes(5 << 20).hex()
+    stream(recorder, cut(json.dumps({"private_key": secret, "again": secret}).encode(), 1 << 20))
+    body = json.loads(b"".join(taped(tmp_path / "t")))
+    assert {text.rstrip("x") for text in body.values()} == {"REDACTED1"}
+
+
+@pytest.mark.parametrize("rest", ["", " now"])
+@pytest.mark.parametrize("size", [2, 7, 30])
+@pytest.mark.parametrize(("kind", "asked"), [("call", {}), ("socket", {"protocol": "websocket"})])
+def test_items_that_stop_anywhere_leave_no_fragments(recorder, redactor, tmp_path, kind, asked, size, rest):
+    redactor.learn("SHOP_API_KEY", S)
+    text = S + rest if rest else S[:-2]
+    stream(recorder, [{"delta": each} for each in ["It", " is ", *cut(text, size)]], kind, asked, ends=False)
+    written = "".join(item["delta"] for item in taped(tmp_path / "t"))
+    assert written == (f"It is {redactor.data(S)} now" if rest else "It is " + S[:2] * (size == 2))

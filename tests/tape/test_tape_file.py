@@ -11,6 +11,7 @@ import zstandard
 
 from dejarun._errors import TapeError
 from dejarun._tape import framing, header, reader, writer
+from dejarun._tape.encoding import build_frame
 from dejarun._tape.records import Answer, Begin, End, Fact, LaneStart, Output, Sent, Turn, Values
 from dejarun._tape.writer import Writer
 
@@ -98,9 +99,9 @@ def test_any_flipped_byte_is_refused_with_its_place(write):
 
 
 def handmade(path, content=None, min_reader=1):
-    frame, link = framing.build(framing.FIRST_LINK, 0, msgpack.packb({"format": 7, "min_reader": min_reader}))
+    frame, link = build_frame(framing.FIRST_LINK, 0, msgpack.packb({"format": 7, "min_reader": min_reader}))
     if content is not None:
-        frame += framing.build(link, framing.NEW_STREAM, zstandard.compress(content))[0]
+        frame += build_frame(link, framing.NEW_STREAM, zstandard.compress(content))[0]
     path.write_bytes(framing.MAGIC + frame)
     return path
 

@@ -30,6 +30,7 @@ def names_model(path: str) -> bool:
     return bool(_MODEL_IN_PATH.search(path))
 
 
+@lru_cache(maxsize=64)
 def may_name_model(path: str) -> bool:
     """Whether model calls go to such a path, as other services' requests may too."""
     return bool(_MODEL_IN_BODY.search(path))
@@ -57,6 +58,7 @@ _FORMAT_OF_PATH = (
 )
 
 
+@lru_cache(maxsize=64)
 def host_of(url: str) -> str:
     """With its port, and without a user or a password."""
     return urlsplit(url).netloc.rpartition("@")[2]
@@ -73,12 +75,14 @@ def model_in(url: str) -> str | None:
     return unquote(path[span]) if (span := model_span(path)) else None
 
 
+@lru_cache(maxsize=64)
 def requested_in(url: str, named: str) -> str | None:
     """The model that a request asks for, given what its body names. Google's gRPC names the path of a resource."""
     is_a_resource = url.startswith("grpc:") and urlsplit(url).path.startswith("/google.")
     return (named.rpartition("/")[2] if is_a_resource else named) or model_in(url)
 
 
+@lru_cache(maxsize=64)
 def format_of(path: str) -> str | None:
     """The wire format that a request to this path is written in."""
     return next((name for pattern, name in _FORMAT_OF_PATH if re.search(pattern, path.lower())), None)

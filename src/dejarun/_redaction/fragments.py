@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import zlib
 from binascii import a2b_base64, b2a_base64
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import reduce
 from itertools import accumulate
-from operator import getitem
 from typing import TYPE_CHECKING, Any, AnyStr
 
 from dejarun._patterns import lazy
-from dejarun._redaction import http
-from dejarun._redaction.scanner import KEY_BYTES
-from dejarun._tape.records import Answer, Begin, Output, Sent
+from dejarun._redaction.scanner import KEY_BYTES, LONGEST_EVENT
 from dejarun._values import Data
 
 if TYPE_CHECKING:
     from dejarun._redaction.redactor import Redactor
 
-YIELDING = ("call", "tool")  # the kinds of crossing whose answers may be the items of a generator
 _STRING = rb'([^"\\\n]*+(?:\\.[^"\\\n]*+)*+)'
 # A field with a string, or the number of the choice or the tool call that the next strings belong to.
 _NO_TEXT = rb"id|object|model|type|role|item_id|system_fingerprint|service_tier|obfuscation"
@@ -31,13 +27,10 @@ _EVENTS = lazy(rb'(?s)\s*(?:data:|event:|id:|retry:|:|\w:["{]|[\[{].{0,300}?"(?:
 _JSON = lazy(rb"\s*(?:\{|\[\s*\{)")
 _WRAPPED = lazy(rb'(?<="bytes":")[A-Za-z0-9+/]+=*|(?<="bytes": ")[A-Za-z0-9+/]+=*')  # by Bedrock's InvokeModel
 _LINES = "the lines that are not JSON"
-_WINDOW, _TAIL, _TOKEN = 4096, 512, 32
-_LONGEST_EVENT = 64 << 10
-
-
-def has_items(begin: Begin) -> bool:
-    """Whether a crossing's answers may be a text in fragments."""
-    return begin.kind in YIELDING or (begin.kind == "socket" and begin.request.get("protocol") == "websocket")
+_WINDOW = 4096  # bytes: a longer text is no fragment
+_TAIL = 512  # bytes of a field's text that are searched again with its next fragments
+_TOKEN = 32  # bytes: a model's fragments are shorter, on average
+_BATCH = 32  # items that are searched together, unless one may hold part of a secret
 
 
 def _is_aws(data: bytes) -> bool:
@@ -50,26 +43,35 @@ def _unwrapped(text: bytes) -> bytes:
     return b""
 
 
-def _hidden(redactor: Redactor, fragments: list[bytes], are_events: bool, final: bool = True) -> bytes:
-    """The fragments joined, without secrets. The items of an ordinary list are searched only for known ones."""
+def without_secrets(redactor: Redactor, fragments: list[bytes], are_events: bool, has_ended: bool) -> list[bytes]:
+    """Redacts the fragments as one text.
+
+    Only known secrets are looked for in the items of an ordinary list, and in a last word that may still go on.
+    """
     text = b"".join(fragments)
-    end = len(text if final else text.rstrip(KEY_BYTES))
-    return redactor.joined(text[:end], are_events or len(text) < _TOKEN * len(fragments)) + text[end:]
+    end = len(text if has_ended else text.rstrip(KEY_BYTES))
+    is_one_text = are_events or len(text) < _TOKEN * len(fragments)
+    return recut(redactor.joined(text[:end], is_one_text) + redactor.joined(text[end:], False), fragments)
 
 
 class Watcher:
-    """Reads one stream as it is written, and tells the redactor when the tape holds the fragments of a secret."""
+    """Reads one stream as it is written, and tells the redactor when the tape holds the fragments of a secret.
+
+    Attributes:
+        unfinished: The fields whose text may be in the middle of a secret. Their writer waits for the rest.
+    """
 
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
         self._unread = b""
         self._is_worth_reading: bool | None = None
         self._items = 0
-        self.is_amid_a_secret = False
+        self.unfinished: set[object] = set()
         self._are_events = self._is_aws = False
         self._index = b"0"
         self._tails: dict[object, bytes] = {}
         self._groups: dict[object, list[bytes]] = {}
+        self._excess: Counter[object] = Counter()  # by how much a field's fragments are longer than a model's tokens
 
     def feed(self, piece: bytes, final: bool) -> None:
         if self._is_worth_reading is False:
@@ -83,10 +85,10 @@ class Watcher:
         self._is_worth_reading = self._is_worth_reading or self._are_events or _JSON.match(data) is not None
         end = len(data) if final else _whole_messages(data) if self._is_aws else data.rfind(b"\n") + 1
         is_one_value = data[:1] in b"[{" and not self._tails and data.find(b"\n", 0, len(data) - 1) < 0
-        if not self._is_worth_reading or (is_one_value and (final or len(data) > _LONGEST_EVENT)):
+        if not self._is_worth_reading or (is_one_value and (final or len(data) > LONGEST_EVENT)):
             self._is_worth_reading, self._unread = False, b""
             return
-        end = end or (len(data) if len(data) > _LONGEST_EVENT else 0)
+        end = end or (len(data) if len(data) > LONGEST_EVENT else 0)
         data, self._unread = data[:end], data[end:]
         if self._is_aws:
             data = _WRAPPED.sub(lambda found: b'"' + _unwrapped(found[0]) + b"\n", data).replace(b'"bytes":', b"")
@@ -100,31 +102,45 @@ class Watcher:
         if (self._are_events and data.count(b"data:") != data.count(b"data: {")) or b':"' in data[:3]:
             groups.setdefault(_LINES, []).extend(map(b"".join, _LINE.findall(data)))
         self._look(final)
+        if self._are_events:
+            self.unfinished = {key for key, tail in self._tails.items() if self._redactor._secrets.is_begun(tail)}
 
     def feed_item(self, item: Data, final: bool) -> None:
-        for path, text in _strings(item):
-            self._groups.setdefault(path, []).append(text)
+        """Reads the next item of a generator, or the next message of a WebSocket."""
+        secrets, is_due = self._redactor._secrets, final
+        for path, text in texts_by_path(item):
+            group = self._groups.setdefault(path, [])
+            group.append(text)
+            tail = b"".join([self._tails.get(path, b""), *group])[-len(text) - max(secrets.longest, _TOKEN) :]
+            is_due = is_due or path in self.unfinished or secrets.any_since(0, tail)
+            # An item that is redacted by itself holds a whole secret, and no rest of it will come.
+            if (path in self.unfinished and not text.translate(None, KEY_BYTES)) or (
+                secrets.is_begun(tail) and self._redactor.data(text) == text
+            ):
+                self.unfinished.add(path)
+            else:
+                self.unfinished.discard(path)
         self._items += 1
-        if final or self._items % _TOKEN == 0:
+        if is_due or self._items % _BATCH == 0:
             self._look(final)
 
     def _look(self, final: bool) -> None:
         groups, self._groups = self._groups, {}
-        is_begun = self._redactor._secrets.is_begun
         for key in [*groups, *(self._tails.keys() - groups.keys() if final else ())]:
             new = groups.get(key, [])
             if len(new) > 4 and len(set(new)) == 1:
                 continue  # the same in each event
-            fragments = [self._tails[key], *new] if key in self._tails else new
-            text = b"".join(fragments)
-            if len(fragments) > 1 or key in self._tails:
-                self._redactor.traces.note_joined(text, self._tails.get(key, b""))
-                hidden = _hidden(self._redactor, fragments, self._are_events, final)
-                if hidden != text and hidden != b"".join(map(self._redactor.data, fragments)):
+            tail = self._tails.get(key, b"")
+            text = b"".join([tail, *new])
+            self._excess[key] += sum(map(len, new)) - _TOKEN * len(new)
+            if len(new) > 1 or tail:
+                self._redactor.traces.note_joined(text, tail)
+                end = len(text if final else text.rstrip(KEY_BYTES))
+                hidden = self._redactor.joined(text[:end], self._are_events or self._excess[key] < 0) + text[end:]
+                if hidden != text and hidden != b"".join([tail, *map(self._redactor.data, new)]):
                     self._redactor.traces.splits += 1
                 text = hidden
             self._tails[key] = text[-max(_TAIL, self._redactor.longest) :]
-        self.is_amid_a_secret = self._are_events and not final and any(map(is_begun, self._tails.values()))
 
 
 def _whole_messages(data: bytes) -> int:
@@ -134,7 +150,7 @@ def _whole_messages(data: bytes) -> int:
     return at
 
 
-def _strings(item: Data, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], bytes]]:
+def texts_by_path(item: Data, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], bytes]]:
     if isinstance(item, str):
         if 0 < len(item) < _WINDOW:
             yield path, item.encode("utf-8", "surrogatepass")
@@ -143,7 +159,7 @@ def _strings(item: Data, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any
             yield path, item if path else item.removesuffix(b"\n")
     elif isinstance(item, dict | list) and len(item) < _TOKEN:
         for key, value in item.items() if isinstance(item, dict) else enumerate(item):
-            yield from _strings(value, (*path, key))
+            yield from texts_by_path(value, (*path, key))
 
 
 def recut(whole: AnyStr, pieces: Iterable[AnyStr]) -> list[AnyStr]:
@@ -153,7 +169,7 @@ def recut(whole: AnyStr, pieces: Iterable[AnyStr]) -> list[AnyStr]:
     return [whole[cuts[n] : cuts[n + 1]] for n in range(len(ends))]
 
 
-def _redact_events(redactor: Redactor, data: bytes, are_events: bool) -> bytes:
+def _redact_events(redactor: Redactor, data: bytes, are_events: bool, has_ended: bool) -> bytes:
     groups: dict[object, list[tuple[int, int]]] = {}
     index = b"0"
     for field in _FIELD.finditer(data):
@@ -165,22 +181,23 @@ def _redact_events(redactor: Redactor, data: bytes, are_events: bool) -> bytes:
     for spans in groups.values():
         if len(set(fragments := [data[start:end] for start, end in spans])) > 1:
             for (start, end), new in zip(
-                spans, recut(_hidden(redactor, fragments, are_events), fragments), strict=True
+                spans, without_secrets(redactor, fragments, are_events, has_ended), strict=True
             ):
                 result[start:end] = new
     return bytes(result)
 
 
-def _redact_body(redactor: Redactor, data: bytes) -> bytes:
+def redact_body(redactor: Redactor, data: bytes, has_ended: bool) -> bytes:
+    """Replaces the secrets that are spread over the events of a body."""
     if not _is_aws(data):
         are_events = _EVENTS.match(data) is not None
         is_worth_it = b"\n" in data[:-1] and (are_events or _JSON.match(data))
-        return _redact_events(redactor, data, are_events) if is_worth_it else data
+        return _redact_events(redactor, data, are_events, has_ended) if is_worth_it else data
     if inner := [_unwrapped(text) + b"\n" for text in _WRAPPED.findall(data)]:
-        events = iter(recut(_redact_events(redactor, b"".join(inner), True), inner))
+        events = iter(recut(_redact_events(redactor, b"".join(inner), True, has_ended), inner))
         again = _WRAPPED.sub(lambda old: b2a_base64(next(events)[:-1], newline=False) or old[0], data)
     else:
-        again = _redact_events(redactor, data, True)
+        again = _redact_events(redactor, data, True, has_ended)
     return data if again == data else with_checksums(again)
 
 
@@ -191,51 +208,6 @@ def with_checksums(events: bytes) -> bytes:
         mended[end - 4 : end] = zlib.crc32(mended[at : end - 4]).to_bytes(4)
         at = end
     return bytes(mended)
-
-
-def redact(records: list[Any], redactor: Redactor, unfinished: set[int]) -> None:
-    """Replace such secrets in these records. The compressed bodies of the `unfinished` crossings are left alone."""
-    streams: dict[tuple[Any, ...], list[int]] = {}
-    items: dict[tuple[Any, ...], list[tuple[int, bytes]]] = {}
-    heads, yielding = {}, set()
-    for n, record in enumerate(records):
-        if type(record) is Answer and record.id in yielding:
-            for path, text in _strings(record.value):
-                items.setdefault((record.id, record.op, *path), []).append((n, text))
-        if type(record) is Begin and has_items(record):
-            yielding.add(record.id)
-        elif type(record) is Output:
-            streams.setdefault((Output, None, ""), []).append(n)
-        elif type(record) in (Answer, Sent) and type(record.value) is bytes:
-            if record.value:
-                streams.setdefault((type(record), record.id, record.op), []).append(n)
-        elif type(record) is Answer and http.is_op(record.op, "head") and isinstance(record.value, dict):
-            heads[record.id] = n
-    for (_, _, *way), found in items.items():
-        fragments = [text for _, text in found]
-        if len(set(fragments)) > 1:
-            for (n, old), new in zip(found, recut(_hidden(redactor, fragments, False), fragments), strict=True):
-                if new != old:
-                    leaf = reduce(getitem, way, records[n].value)
-                    leaf = new + leaf[len(new) :] if isinstance(leaf, bytes) else new.decode(errors="replace")
-                    records[n] = records[n]._replace(value=with_leaf(records[n].value, way, leaf))
-    for (kind, id, _), places in streams.items():
-        field = "data" if kind is Output else "value"
-        pieces = [getattr(records[n], field) for n in places]
-        head = records[heads[id]] if kind is Answer and id in heads else None
-        headers = head and head.value.get("headers")
-        plain = http.decode_body(headers, raw := b"".join(pieces))
-        if (plain is not raw and id in unfinished) or (hidden := _redact_body(redactor, plain)) == plain:
-            continue
-        if plain is raw or head is None:
-            pieces = recut(hidden, pieces)
-        else:
-            size = -(-len(hidden) // len(pieces))
-            pieces = http.encode(http.encodings(headers), [hidden[n * size :][:size] for n in range(len(pieces))])
-            mended = head.value | {"headers": http.with_length(headers, sum(map(len, pieces)))}
-            records[heads[id]] = head._replace(value=mended)
-        for n, piece in zip(places, pieces, strict=True):
-            records[n] = records[n]._replace(**{field: piece})
 
 
 def with_leaf(data: Data, path: Sequence[Any], leaf: Data) -> Data:

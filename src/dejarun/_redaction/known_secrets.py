@@ -14,7 +14,8 @@ from dejarun._redaction import tokens
 from dejarun._redaction.scanner import KEY_BYTES, LONG, _long_runs
 
 WORD = b"REDACTED"
-MOST_PACKED = 64 << 20  # bytes of an archive, and of its content, that are searched
+MOST_PACKED = 256 << 20  # bytes of an archive, or of the content of one part, that are held in memory to be searched
+ARCHIVE_CURE = "Keep secrets out of it, or make a boundary of the function that uses it."
 _MOST_NEEDLES = 1024  # that are sought one by one. Earlier ones are found through an index.
 _MOST_JOINED, _MOST_OLDER = 4 << 20, 16 << 20
 _OWN_DRAW = lazy(r"(?:random|bits\d+|bytes\d+) (?:(?!tempfile|email)\S+ \S+ \S+ [^-]\S*|\S+ numpy\.random\S* .*)")
@@ -24,6 +25,7 @@ _PREFIX = (
     rb"|github_pat_|glpat-|xox[abeprs]-|xapp-|AKIA|ASIA|AIza|ya29\.|hf_|gsk_|xai-|pplx-|r8_|tvly-|lsv2_|pcsk_|nvapi-|npm_"
 )
 _PUBLIC = lazy(_PREFIX)
+_PUBLIC_START = lazy(rb"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%%[0-9A-F]{2}))(?:%b)" % _PREFIX)  # not the end of "task-"
 _PLACEHOLDER = lazy(rb"(?:%b)?REDACTED[0-9]*x*|%b" % (_PREFIX, tokens.PLACEHOLDER.encode()))
 # Within a text. A secret of fewer than 8 bytes has only the start of the word.
 PLACEHOLDERS = lazy(rf"{tokens.PLACEHOLDER}|REDACTED[0-9]*x*|\bREDA(?:C(?:TE?)?)?\b")
@@ -93,6 +95,9 @@ class Traces:
                 older = self.older + b" " + _long_runs(bytes(self.joined))
                 self.older = older if len(older) < _MOST_OLDER else None
             del self.joined[: -_MOST_JOINED // 4]
+
+    def note_blanked(self, what: str) -> None:
+        self.notes[f"{what} cannot be searched for secrets, so it is left off the tape. {ARCHIVE_CURE}"] = None
 
     def may_hold(self, secret: bytes) -> bool:
         if self.older is None or secret in self.joined:
@@ -189,9 +194,9 @@ class Secrets:
     def is_begun(self, text: bytes) -> bool:
         """Whether `text` may end amid a secret, or with one."""
         run = text[len(text.rstrip(KEY_BYTES)) :]
-        if _PUBLIC.search(run) or (len(run) >= 4 and any(n.text[:4] in run for n in self._long + self._other)):
+        if len(run) >= 4 and any(needle.text[:4] in run for needle in self._long + self._other):
             return True
-        return self.unfinished(text) <= len(text) - 4
+        return _PUBLIC_START.search(text, len(text) - len(run)) is not None or self.unfinished(text) <= len(text) - 4
 
     def lasting_forms(self) -> set[bytes]:
         """Every spelling of the secrets that the run was given, as opposed to those met in traffic."""
@@ -232,7 +237,7 @@ class Secrets:
             text = needle.text
             if data[-1:] in text:
                 at = data.find(text[:1], max(len(data) - len(text), 0))
-                while 0 <= at < earliest and not text.startswith(data[at:]):
+                while 0 <= at < earliest and not text.startswith(memoryview(data)[at:]):
                     at = data.find(text[:1], at + 1)
                 earliest = at if 0 <= at < earliest else earliest
         return earliest

@@ -7,7 +7,7 @@ from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dejarun._patterns import lazy
 from dejarun._redaction import columns, http, resent, secret_names, tokens
@@ -24,7 +24,8 @@ _SECRET_STR = "_secret_value"  # where pydantic keeps what the program itself ca
 _SLACK = 2  # a placeholder's end is unsure by the letters x that follow it
 # A union that is spelled out in a call is built anew each time.
 _TEXT, _NUMBER, _BINARY, _SEQUENCE = (str, bytes), (int, float), (bytes, bytearray, memoryview), (list, tuple)
-_SHORT, _MAX_CACHED = 200, 4096
+_SHORT, _LONGEST_HEADER = 200, 4096  # the longest text, and the longest value of a header, that are remembered
+_MAX_CACHED = 4096
 PACKED = (
     b"PK\3\4",
     b"\x1f\x8b\x08",
@@ -74,6 +75,12 @@ def _bytes(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")
 
 
+def _remember(cache: dict[Any, Any], key: object, value: object) -> None:
+    if len(cache) >= _MAX_CACHED:
+        cache.clear()
+    cache[key] = value
+
+
 class Redactor:
     """Learns a run's secrets, and removes them from data. Safe to use from any thread."""
 
@@ -93,13 +100,14 @@ class Redactor:
         self._strengths: dict[str, int] = {}
         self._clean: dict[str, object] = {}  # short texts, and the secrets that were known when they were found clean
         self._plain: dict[bytes, Scan] = {}  # short data in which nothing looks like a secret
+        self._headers: dict[object, tuple[object, str | bytes]] = {}  # the secrets that were known, and the result
         self._recent: resent.Recent[tuple[int, list[Edit]]] = resent.Recent()
 
     def copy(self) -> Redactor:
         """One that knows what this knows now, and learns by itself from here on."""
         twin = object.__new__(Redactor)
         vars(twin).update(
-            vars(self), _secrets=self._secrets.copy(), _recent=resent.Recent(), traces=Traces(self.traces)
+            vars(self), _secrets=self._secrets.copy(), _headers={}, _recent=resent.Recent(), traces=Traces(self.traces)
         )
         return twin
 
@@ -124,7 +132,7 @@ class Redactor:
                 with suppress(ValueError, TypeError):
                     self._secrets.assign(bytes.fromhex(text), bytes.fromhex(placeholder))
                 self._secrets.learn(bytes.fromhex(text), lasting=True)
-        self._of_environment = self._secrets.lasting_forms()
+        self._of_environment, self._headers = self._secrets.lasting_forms(), {}
 
     def joined(self, text: bytes, is_one_text: bool) -> bytes:
         """Redact the joined fragments of a stream. If they may be unrelated, only known secrets are looked for."""
@@ -201,11 +209,14 @@ class Redactor:
         """The redacted bytes of a stream from `start` on, as far as no later bytes can change them."""
         scan = self._scan(data, 0, len(data))
         end = len(data)
+        # A very long secret decides how much must be held back, so it is learned first, once it has ended.
+        long = (found for found in scan.found if found.start + MAX_SECRET < found.end < scan.unfinished)
+        self._learn(data, [found for found in long if data[found.end] not in KEY_BYTES], lasting=False)
         near = max(end - self.longest - 2 * _MARGIN, 0)
         if not final and _BREAK.search(data, max(end - 160, 0)) and (wrapped := _AMID_LINES.search(data, near)):
             whole = max(data.rfind(b'"', 0, wrapped.start()) + 1, start)
-            end = min(whole if _PACKED_RUN.match(data, whole) else wrapped.start(), scan.unfinished)
-            end = _before(max(end, start, len(data) - MOST_HELD), ((found.start, found.end) for found in scan.found))
+            is_archive = _PACKED_RUN.match(data, whole)
+            end = min(whole if is_archive else max(wrapped.start(), len(data) - MOST_HELD), scan.unfinished)
         elif not final and not (data.endswith(b"\n") and scan.unfinished == end and not self._secrets.multiline):
             tail = data[-max(MAX_SECRET, self.longest) :]
             run = end - len(tail) + len(tail.rstrip(KEY_BYTES))
@@ -216,8 +227,7 @@ class Redactor:
                 end = min(end, max(data.rfind(b"\n") + 1, len(data) - MAX_SECRET))
             if (pem := data.rfind(b"-----BEGIN ", -48)) >= 0 and b"\n" not in data[pem:]:
                 end = min(end, pem)
-            end = max(end, start, len(data) - MOST_HELD)
-            end = _before(end, ((found.start, found.end) for found in scan.found))
+        end = _before(max(end, start), ((found.start, found.end) for found in scan.found))
         edits = self._edits(data, [found for found in scan.found if start < found.end <= end], 0, len(data), scan.runs)
         edits += self._in_base64(data, edits, 0, end if _PACKED_RUN.match(data, end) else len(data), scan.runs)
         if not edits:
@@ -230,9 +240,7 @@ class Redactor:
         if level is None:
             chosen = self._chosen and self._chosen.match(name.lower().replace("-", "_"))
             level = secret_names.CHOSEN if chosen else secret_names.strength(name)
-            if len(self._strengths) >= _MAX_CACHED:
-                self._strengths.clear()
-            self._strengths[name] = level
+            _remember(self._strengths, name, level)
         return level
 
     def _walk(self, data: Data, depth: int, certain: bool = False) -> Data:
@@ -321,12 +329,19 @@ class Redactor:
         return in_value(name, level, value, certain) if level else ()
 
     def _labelled(self, name: str, value: str | bytes, certain: bool) -> str | bytes:
+        """Redacts a value that has a name. A header or a variable is remembered, since each request repeats it."""
+        known, key = self._secrets.known, (name, type(value), value)
+        if certain and (seen := self._headers.get(key)) and seen[0] is known:
+            return seen[1]
         raw = _bytes(value) if isinstance(value, str) else value
         scan = self._scan(raw, 0, len(raw))
         named = list(self._in_value(name, raw, certain))
         inner = [f for f in scan.found if not any(n.start <= f.start and f.end <= n.end for n in named)]
         redacted = _apply(raw, self._edits(raw, named + inner, 0, len(raw), scan.runs))
-        return _decoded(redacted) if isinstance(value, str) else redacted
+        result = _decoded(redacted) if isinstance(value, str) else redacted
+        if certain and len(raw) <= _LONGEST_HEADER:
+            _remember(self._headers, key, (known, result))
+        return result
 
     def _text(self, text: str) -> str:
         known = self._secrets.known
@@ -336,9 +351,7 @@ class Redactor:
         if (redacted := self._content(raw)) is not raw:
             return _decoded(redacted)
         if len(text) <= _SHORT:
-            if len(self._clean) >= _MAX_CACHED:
-                self._clean.clear()
-            self._clean[text] = known
+            _remember(self._clean, text, known)
         return text
 
     def _content(self, data: bytes) -> bytes:
@@ -422,9 +435,7 @@ class Redactor:
         if self._patterns:
             scan.found += self._matches(data, low, high)
         if is_short and not scan.found:
-            if len(self._plain) >= _MAX_CACHED:
-                self._plain.clear()
-            self._plain[data] = scan
+            _remember(self._plain, data, scan)
         return scan
 
     def _matches(self, data: bytes, low: int, high: int) -> Iterator[Found]:
@@ -450,7 +461,7 @@ class Redactor:
                     len(secret) >= 6 and not secret_names.is_ordinary(secret) and not secret_names.is_dummy(secret)
                 )
                 wanted = distinctive or (found.chosen and len(secret) >= 4)
-                if wanted and WORD not in secret and not is_placeholder(secret) and len(secret) <= MOST_HELD:
+                if wanted and WORD not in secret and not is_placeholder(secret):
                     self._secrets.learn(secret, lasting)
 
     def _edits(self, data: bytes, secrets: list[Found], low: int, high: int, runs: bytes) -> list[Edit]:

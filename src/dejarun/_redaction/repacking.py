@@ -7,30 +7,35 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 
 from dejarun._redaction import unpacking
-from dejarun._redaction.known_secrets import MOST_PACKED, Traces
+from dejarun._redaction.known_secrets import ARCHIVE_CURE, MOST_PACKED, Traces
 from dejarun._zstd.package import zstandard
 
 _DEEPEST = 4
 _WINDOW_BITS = {"gzip": 31, "zlib": 15, "deflate": -15}
-_CURE = "Keep secrets out of it, or make a boundary of the function that uses it."
-_REPACKED = f"an archive held a secret, and is packed again without it, so its own bytes differ. {_CURE}"
-_WITHHELD = f"an archive held a secret and did not fit without it, so that part is left off the tape. {_CURE}"
+_REPACKED = f"an archive held a secret, and is packed again without it, so its own bytes differ. {ARCHIVE_CURE}"
+_WITHHELD = f"an archive held a secret and did not fit without it, so that part is left off the tape. {ARCHIVE_CURE}"
 
 
 def redacted(data: bytes, hide: Callable[[bytes], bytes], traces: Traces) -> bytes:
     """`data` with `hide` applied to the content of each part. It is the same object if nothing changed."""
-    left = MOST_PACKED
-
-    def unread(what: str) -> None:
-        traces.notes[f"{what} was not searched for secrets. {_CURE}"] = None
+    left = 4 * MOST_PACKED  # bytes of the archives within archives
 
     def within(data: bytes, depth: int) -> bytes:
         nonlocal left
         result = None
-        for part in unpacking.parts(data, unread, MOST_PACKED) if depth < _DEEPEST else ():
-            if depth and (left := left - len(part.content)) < 0:
-                unread("an archive within an archive")
-                break
+        for part in unpacking.parts(data):
+            if part.method == "encrypted":
+                continue
+            left -= len(part.content) if depth else 0
+            if part.unreadable or depth >= _DEEPEST or (depth and left < 0):
+                traces.note_blanked(part.unreadable or "an archive within an archive")
+                result = result or bytearray(data)
+                # A member whose size is not given ahead of it may reach to the end.
+                end = len(data) if part.end == part.start or left < 0 else part.end
+                result[part.start : end] = bytes(end - part.start)
+                if end == len(data):
+                    break
+                continue
             content = hide(within(part.content, depth + 1))
             traces.note_joined(content)
             if content == part.content:
@@ -55,6 +60,9 @@ def _packings(method: str, content: bytes) -> Iterator[bytes]:
         yield import_module("bz2").compress(content)
     elif method == "xz":
         yield from (import_module("lzma").compress(content, check=check) for check in (-1, 0))
+    elif method == "lzma":
+        packed = import_module("lzma").compress(content, format=2)  # an .lzma file, whose head differs from zip's
+        yield b"\x09\x04\x05\x00" + packed[:5] + packed[13:]
     elif method == "zstd":
         yield from (zstandard.ZstdCompressor(level=level).compress(content) for level in (9, 19))
     else:

@@ -16,7 +16,8 @@ from dejarun._redaction.secret_names import CHOSEN, NO, STRONG, WEAK
 KEY_BYTES = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-+/=.%"
 LONG = 16  # well-known keys are runs of at least so many KEY_BYTES
 MAX_SECRET = 16 << 10  # of one that nothing has announced
-MOST_HELD = 4 << 20  # bytes of a stream that wait for the end of a secret
+LONGEST_EVENT = 64 << 10  # bytes of a stream of events that wait for the end of a line, or of a secret in fragments
+MOST_HELD = 4 << 20  # bytes of a stream that wait although nothing has marked them as a secret
 _RUNS = bytes(ord("k") if byte in KEY_BYTES else ord(" ") for byte in range(256))
 _ONLY_RUNS = bytes(byte if byte in KEY_BYTES else ord(" ") for byte in range(256))
 _LONG_RUN = b"k" * LONG

@@ -10,11 +10,11 @@ from dejarun._redaction import http
 from dejarun._redaction.fragments import Watcher
 from dejarun._redaction.known_secrets import MOST_PACKED
 from dejarun._redaction.redactor import PACKED, is_packed
+from dejarun._redaction.scanner import LONGEST_EVENT, MOST_HELD
 
 if TYPE_CHECKING:
     from dejarun._redaction.redactor import Redactor
 
-_MOST_EVENTS = 64 << 10  # bytes that wait while their fragments may be spelling a secret
 _CONTEXT = 256  # bytes of the line kept from before the held ones, where the name of a secret may be
 
 
@@ -31,7 +31,10 @@ class PlainStream:
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
         self._state = self._next = (b"", b"")  # context, held
-        self._watcher = Watcher(redactor)
+        self._watcher: Watcher | None = None
+        self._first_line = b""  # until there is a watcher
+        self._is_blanked = False
+        self._searched = 0  # how many bytes were held after the last search
         self._start = bytearray()  # all of it so far, while it may be an archive, which is searched whole
         self._started: int | None = 0  # how much of that is committed. None once it is passed on.
         self._starting: int | None = 0
@@ -53,22 +56,36 @@ class PlainStream:
             if may_be_packed and not final and len(self._start) <= MOST_PACKED:
                 return Release(b"")
             piece, self._starting = bytes(self._start), None
-            if may_be_packed and (redacted := self._redactor.unpacked(piece)) is not piece:
+            self._is_blanked = may_be_packed and not final
+            if may_be_packed and final and (redacted := self._redactor.unpacked(piece)) is not piece:
                 piece, self.changed = redacted, True
-            if may_be_packed and not final:
-                self._redactor.traces.notes[f"an archive was searched for secrets to {MOST_PACKED >> 20} MiB only."] = (
-                    None
-                )
-        self._watcher.feed(piece, final)
+        if self._is_blanked:
+            self._redactor.traces.note_blanked(f"an archive of more than {MOST_PACKED >> 20} MiB")
+            self.changed = True
+            return Release(bytes(len(piece)))
         context, held = self._state
         data = context + held + piece
-        waits = self._watcher.is_amid_a_secret and not final and len(held) < _MOST_EVENTS
+        is_amid_fragments = self._watch(piece, final) and len(held) < LONGEST_EVENT
+        # A very long secret is searched again only when it has doubled, or the time would grow with its square.
+        waits = not final and (is_amid_fragments or 2 * MOST_HELD < len(held) < 2 * self._searched)
         released = b"" if waits else self._redactor.settled(data, len(context), final)
         end = len(context) + len(released)
         self.changed = self.changed or not data.startswith(released, len(context))
         line = data.rfind(b"\n", 0, end) + 1
         self._next = data[max(end - _CONTEXT, line) : end], data[end:]
+        self._searched = self._searched if waits else len(data) - end
         return Release(released)
+
+    def _watch(self, piece: bytes, final: bool) -> bool:
+        """Looks for a secret that is spread over the events of a stream. Returns whether one may have begun."""
+        if self._watcher is None:
+            piece = self._first_line = self._first_line + piece
+            # Events come as lines, or as AWS's messages, which start with their length.
+            if b"\n" not in piece and not piece.startswith(b"\0") and len(piece) <= LONGEST_EVENT:
+                return False
+            self._watcher, self._first_line = Watcher(self._redactor), b""
+        self._watcher.feed(piece, final)
+        return bool(self._watcher.unfinished)
 
     def commit(self) -> None:
         self._state, self._started = self._next, self._starting

@@ -13,19 +13,21 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any, NamedTuple
 
+from dejarun._redaction.known_secrets import MOST_PACKED
 from dejarun._zstd.package import zstandard
 
-MOST_BYTES = 1 << 28
+_MOST_UNPACKED = 4 * MOST_PACKED  # bytes of all the parts together, which bounds the time that a bomb takes
 _CHUNK = 1 << 10
 _ZIP_MEMBER, _ZIP_HEADER = b"PK\x03\x04", 30
-_ZIP_METHODS = {0: "stored", 8: "deflate", 12: "bz2", 93: "zstd"}
+_ZIP_METHODS = {0: "stored", 8: "deflate", 12: "bz2", 14: "lzma", 93: "zstd", 95: "xz"}
 _MARKS = {b"\x1f\x8b\x08": "gzip", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "gzip": lambda: zlib.decompressobj(zlib.MAX_WBITS | 16),
     "zlib": zlib.decompressobj,
     "deflate": lambda: zlib.decompressobj(-zlib.MAX_WBITS),
-    "bz2": lambda: import_module("bz2").BZ2Decompressor(),  # a Python may be built without these two
+    "bz2": lambda: import_module("bz2").BZ2Decompressor(),  # a Python may be built without these three
     "xz": lambda: import_module("lzma").LZMADecompressor(),
+    "lzma": lambda: import_module("lzma").LZMADecompressor(),
     "zstd": lambda: zstandard.ZstdDecompressor().decompressobj(),
 }
 _PDF_STREAM = re.compile(rb"stream\r?\n(?=x)")
@@ -33,11 +35,14 @@ _PDF_KERNING = re.compile(rb"\)\s*-?[\d.]*\s*\(")
 
 
 class Part(NamedTuple):
+    """A compressed stretch. If it cannot be read whole, `unreadable` says what it is, and `content` has its start."""
+
     start: int
     end: int
     method: str
     content: bytes
     is_in_zip: bool
+    unreadable: str = ""
 
 
 def _is_zlib(data: bytes) -> bool:
@@ -48,39 +53,55 @@ def inflate(data: bytes) -> bytes | None:
     """What gzip or zlib has compressed, as far as it goes."""
     if data[:2] == b"\x1f\x8b" or _is_zlib(data):
         with suppress(zlib.error):
-            return zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, MOST_BYTES) or None
+            return zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, MOST_PACKED) or None
     return None
 
 
-def parts(data: bytes, on_unreadable: Callable[[str], object], budget: int = MOST_BYTES) -> Iterator[Part]:
-    """Each compressed part, in order. `on_unreadable` hears of those that cannot be read whole."""
-    left, done = budget, 0
-    for start, size, method in sorted(_starts(data, on_unreadable)):
+def parts(data: bytes) -> Iterator[Part]:
+    """Each compressed part, in order."""
+    left, done = _MOST_UNPACKED, 0
+    for start, size, method in sorted(_starts(data)):
         if start < done:
             continue
-        end, pieces = start, []
+        if method in ("encrypted", "unusual"):
+            what = "encrypted" if method == "encrypted" else "compressed in an unusual way"
+            yield Part(start, min(start - size, len(data)), method, b"", True, f"a zip file that is {what}")
+            continue
         if method == "stored":
-            end, pieces = start - size, [data[start : start - size]]
+            content, end, is_whole = data[start : start - size], start - size, True
         else:
-            with suppress(Exception):  # each codec has an error class of its own
-                decompressor = _DECOMPRESSORS[method]()
-                while end < len(data) and left >= 0 and not getattr(decompressor, "eof", False):
-                    chunk = data[end : end + _CHUNK]
-                    pieces.append(decompressor.decompress(chunk, *[left + 1] * (method != "zstd")))
-                    left -= len(pieces[-1])
-                    end += len(chunk) - len(getattr(decompressor, "unused_data", b""))
-                done = end if decompressor.eof else done
-        if content := b"".join(pieces):
-            done = end if method == "stored" else done
+            stop = start - size if method == "lzma" and size else len(data)  # LZMA need not mark its own end
+            content, end, is_whole = _unpack(data, start, stop, method, most := min(left, MOST_PACKED))
+            if len(content) > most:
+                too_much = f"an archive of more than {(MOST_PACKED if most < left else _MOST_UNPACKED) >> 20} MiB"
+                yield Part(start, len(data), method, content, size <= 0, too_much)
+                return
+            left -= len(content)
+        done = end if is_whole else done
+        if content:
             yield Part(start, min(end, len(data)), method, content, size <= 0)
-        if left < 0:
-            on_unreadable(f"an archive of more than {budget >> 20} MiB")
-            return
+
+
+def _unpack(data: bytes, start: int, stop: int, method: str, most: int) -> tuple[bytes, int, bool]:
+    """Returns a part's content, to just over `most` bytes; where the part ends; and whether that is its own end."""
+    end, content, is_whole = start, bytearray(), False
+    with suppress(Exception):  # each codec has an error class of its own
+        decompressor = _DECOMPRESSORS[method]()
+        if method == "lzma":  # zip has 4 bytes before the 5 of properties; an .lzma file has a size after them
+            decompressor.decompress(data[start + 4 : (end := start + 9)] + b"\xff" * 8)
+        while end < min(stop, len(data)) and len(content) <= most and not is_whole:
+            chunk = data[end : min(end + _CHUNK, stop)]
+            content += decompressor.decompress(chunk, *[most - len(content) + 1] * (method != "zstd"))
+            end += len(chunk) - len(getattr(decompressor, "unused_data", b""))
+            is_whole = decompressor.eof
+    return bytes(content), end, is_whole
 
 
 def contents(data: bytes, on_unreadable: Callable[[str], object]) -> Iterator[bytes]:
     """What is in each part. A PDF's text is also given without the spacing that cuts its words."""
-    for part in parts(data, on_unreadable):
+    for part in parts(data):
+        if part.unreadable:
+            on_unreadable(part.unreadable)
         yield part.content
         if b"TJ" in part.content and data[part.start - 1 : part.start] == b"\n":
             yield _PDF_KERNING.sub(b"", part.content)
@@ -92,7 +113,7 @@ def _places(data: bytes, mark: bytes) -> Iterator[int]:
         yield at
 
 
-def _starts(data: bytes, on_unreadable: Callable[[str], object]) -> Iterator[tuple[int, int, str]]:
+def _starts(data: bytes) -> Iterator[tuple[int, int, str]]:
     """Where each may start; for a zip file's member its size, negated so that it sorts first, else 1; its method."""
     if _is_zlib(data):
         yield 0, 1, "zlib"
@@ -107,8 +128,7 @@ def _starts(data: bytes, on_unreadable: Callable[[str], object]) -> Iterator[tup
         )
         if version > 100 or number > 100:  # those four bytes came by chance
             continue
-        if flags & 1 or number not in _ZIP_METHODS:
-            on_unreadable("a zip file that is encrypted, or compressed in an unusual way")
-        else:
-            size = high << 16 | low
-            yield at + _ZIP_HEADER + name + extra, -size if size < len(data) else 0, _ZIP_METHODS[number]
+        size, method = high << 16 | low, "encrypted" if flags & 1 else _ZIP_METHODS.get(number, "unusual")
+        if method == "unusual" and min(data[at + _ZIP_HEADER : at + _ZIP_HEADER + name], default=0) < ord(" "):
+            continue  # with no name, it is no member either
+        yield at + _ZIP_HEADER + name + extra, -size if size < len(data) else 0, method

@@ -1,1 +1,1 @@
-"""Records, writer, reader, redaction, and where tapes are kept."""
+"""Records, their writer and reader, and where tapes are kept."""

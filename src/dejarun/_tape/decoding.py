@@ -1,4 +1,4 @@
-"""The bytes inside frames to records: the inverse of `_encoding`, for input that may be malformed."""
+"""The bytes inside frames to records: the inverse of `encoding`, for input that may be malformed."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from dejarun._values import Data
 
 _NONE = type(None)
 _INT, _STR, _BOOL, _POSITION = (int,), (str,), (bool,), (list, _NONE)
-# The types of each record's fields, in the order of `_wire.RECORDS`. None allows any data.
+# The types of each record's fields, in the order of `wire.RECORDS`. None allows any data.
 _FIELDS: tuple[tuple[tuple[type, ...] | None, ...], ...] = (
     (_INT, _INT, _STR, _INT),
     (_INT, _INT, _STR, _STR, (dict,), (str, _NONE), _INT, _BOOL, (int, _NONE)),
@@ -85,7 +85,8 @@ class Bodies:
         self._remember(body, content)
         return {**request, "body": content}
 
-    def is_same(self, stored: Data, body: bytes) -> bool:
+    def has_body(self, begin: Begin, body: bytes) -> bool:
+        stored = begin.request.get("body")
         if not isinstance(stored, Delta):
             return bool(stored == body)
         if len(body) != stored.size:

@@ -1,10 +1,12 @@
-"""Records to the bytes inside frames: redacted, with times and resent bodies as differences."""
+"""Turns records into frames: redacted, with times and resent bodies as differences."""
 
 from __future__ import annotations
 
 import re
+from binascii import crc_hqx
 from collections import deque
 from collections.abc import Iterator
+from hashlib import sha256
 from itertools import groupby
 from operator import itemgetter, sub
 from typing import TYPE_CHECKING, Any
@@ -13,11 +15,11 @@ from msgpack import ExtType, packb  # type: ignore[import-untyped]
 
 from dejarun._redaction import http, resent
 from dejarun._redaction.columns import Replies
-from dejarun._redaction.fragments import Watcher, has_items
+from dejarun._redaction.fragments import Watcher
 from dejarun._redaction.known_secrets import is_projects_draw
 from dejarun._redaction.redactor import _decodings
 from dejarun._redaction.streams import EncodedStream, PlainStream, Release
-from dejarun._tape import wire
+from dejarun._tape import framing, wire
 from dejarun._tape.records import WITHHELD, Answer, Begin, End, Fact, Output, Record, Sent, Values
 from dejarun._tape.wire import CODES, Stream
 from dejarun._values import Data
@@ -29,6 +31,29 @@ _BINARY = (bytes, bytearray, memoryview)
 _NUMBERS = frozenset({int, float, bool, type(None)})
 _MOST_QUERIES = 4096
 _VALUE_AT = {CODES[Answer]: 3, CODES[Sent]: 3, CODES[Output]: 1}
+
+
+def build_frame(link: bytes, flags: int, payload: bytes) -> tuple[bytes, bytes]:
+    """Returns a frame's bytes, and the chain's next link."""
+    word = (flags | len(payload)).to_bytes(3)
+    content = word + crc_hqx(word, 0xFFFF).to_bytes(2) + payload
+    link = sha256(link + content).digest()
+    return content + link[: framing.DIGEST], link
+
+
+def beginning(header: bytes, payloads: list[bytes]) -> tuple[bytes, bytes]:
+    """The bytes of a tape that starts with this header and these payloads, and the link for its next frame."""
+    frame, link = build_frame(framing.FIRST_LINK, 0, header)
+    frames = [framing.MAGIC, frame]
+    for n, payload in enumerate(payloads):
+        frame, link = build_frame(link, 0 if n else framing.NEW_STREAM | framing.NEW_WRITER, payload)
+        frames.append(frame)
+    return b"".join(frames), link
+
+
+def has_items(begin: Begin) -> bool:
+    """Whether a crossing's answers may be a text in fragments."""
+    return begin.kind in ("call", "tool") or (begin.kind == "socket" and begin.request.get("protocol") == "websocket")
 
 
 class Encoder:
@@ -64,6 +89,11 @@ class Encoder:
     def size(self) -> int:
         """Of what has not been written."""
         return len(self.pending) + self._batched
+
+    @property
+    def is_amid_a_secret(self) -> bool:
+        """Whether the latest items of a generator or a WebSocket may be the start of a secret."""
+        return any(watcher and watcher.unfinished for watcher in self._yielding.values())
 
     def add_all(self, queue: deque[Any]) -> None:
         """Empty the queue."""

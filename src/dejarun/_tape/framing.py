@@ -18,7 +18,7 @@ MAX_PAYLOAD = (1 << 22) - 1
 MAX_CONTENT = 1 << 20  # what one payload may decompress to
 WINDOW_LOG = 22
 
-_HEAD, _DIGEST = 5, 4
+_HEAD, DIGEST = 5, 4  # bytes before a payload, and after it
 
 
 class Frame(NamedTuple):
@@ -29,17 +29,9 @@ class Frame(NamedTuple):
     link: bytes  # the hash of the tape up to the end of this frame
 
 
-def build(link: bytes, flags: int, payload: bytes) -> tuple[bytes, bytes]:
-    """A frame's bytes, and the chain's next link."""
-    word = (flags | len(payload)).to_bytes(3)
-    content = word + crc_hqx(word, 0xFFFF).to_bytes(2) + payload
-    link = sha256(link + content).digest()
-    return content + link[:_DIGEST], link
-
-
 def ends_with(fd: int, size: int, link: bytes) -> bool:
     """Whether the frame that ends at `size` has this link."""
-    return pread(fd, _DIGEST, size - _DIGEST) == link[:_DIGEST]
+    return pread(fd, DIGEST, size - DIGEST) == link[:DIGEST]
 
 
 def damaged(path: str, offset: int, why: str) -> TapeError:
@@ -67,12 +59,12 @@ def scan(path: str, read: Callable[[int], bytes]) -> Iterator[Frame]:
             raise damaged(path, start, "a frame's length fails its check")
         word = int.from_bytes(head[:3])
         size = word & MAX_PAYLOAD
-        rest = read(size + _DIGEST)
-        if len(rest) < size + _DIGEST:
+        rest = read(size + DIGEST)
+        if len(rest) < size + DIGEST:
             return
         payload = rest[:size]
         link = sha256(link + head + payload).digest()
-        if rest[size:] != link[:_DIGEST]:
+        if rest[size:] != link[:DIGEST]:
             raise damaged(path, start, "the frame that starts there fails its checksum")
         end = start + _HEAD + len(rest)
         yield Frame(start, end, word - size, payload, link)

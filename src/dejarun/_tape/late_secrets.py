@@ -17,11 +17,12 @@ from os import urandom
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from dejarun._redaction import fragments
+from dejarun import _values
 from dejarun._redaction.scanner import KEY_BYTES, LONG, _long_runs
 from dejarun._tape import framing, generated, reader
 from dejarun._tape.encoding import Encoder
 from dejarun._tape.records import GENERATED, OWN_SECRETS, SET_UP, Answer, Begin, Fact, Output, Record, Sent, Values
+from dejarun._tape.split_secrets import redact_fragments
 from dejarun._tape.writer import Writer
 from dejarun._values import Data
 
@@ -86,7 +87,7 @@ class Sweeper:
                     for each in recording.records
                     if type(each) is not Fact or each.table != "signature"
                 ]
-                writer.replace(*self._encode(recording.header, records, encoder.compressed()), in_place)
+                writer.replace(*self._encode(recording.header, records, encoder.compressed(), final), in_place)
             if final or not encoder.compressed() or mark[1] == self.mark[1]:
                 self.mark = mark
             self._redactor.traces.sent.clear()
@@ -96,7 +97,7 @@ class Sweeper:
     def cleaned(self, records: list[Record], encoder: Encoder) -> Encoder:
         """For records that are in memory, as a service's set-up is: `encoder`, which has read them, or a better one."""
         if self._search([bytes(encoder.pending)], self._redactor.mark):
-            encoder = self._encode({}, list(records), set())[1]
+            encoder = self._encode({}, list(records), set(), final=True)[1]
             encoder.end_streams()
         return encoder
 
@@ -114,7 +115,7 @@ class Sweeper:
         )
         return bool(self.found) or mark[1] != self.mark[1]
 
-    def _encode(self, header: Data, records: list[Record], unfinished: set[int]) -> tuple[Data, Encoder]:
+    def _encode(self, header: Data, records: list[Record], unfinished: set[int], final: bool) -> tuple[Data, Encoder]:
         secrets, traces = self._redactor._secrets, self._redactor.traces
         self._redrawn.update(bytes.fromhex(r.key) for r in records if type(r) is Fact and r.table == GENERATED)
         self.found -= self._redrawn
@@ -134,7 +135,7 @@ class Sweeper:
         records = [*(Fact(OWN_SECRETS, *fact) for fact in facts), *records]
         redactor = self._redactor.copy()
         redactor.traces.notes = traces.notes
-        fragments.redact(records, redactor, unfinished)
+        redact_fragments(records, redactor, unfinished, final)
         encoder = Encoder(redactor)
         stand_ins = [Fact(GENERATED, new.hex(), secrets.placeholder(old).hex()) for old, new in made.items()]
         encoder.add_all(deque([*stand_ins, *records]))
@@ -227,13 +228,8 @@ def _holders(header: Data, records: list[Record], secrets: set[bytes]) -> dict[b
 
 
 def texts(data: Data) -> Iterator[bytes]:
-    if isinstance(data, str):
-        yield data.encode("utf-8", "surrogatepass")
-    elif isinstance(data, bytes):
-        yield from (data, *_inflated(data))
-    elif isinstance(data, dict | list | tuple):
-        for item in data.values() if isinstance(data, dict) else data:
-            yield from texts(item)
+    """Each text in some data, followed by what gzip has compressed in it."""
+    return (each for text in _values.texts(data) for each in (text, *_inflated(text)))
 
 
 def _is_the_projects(holders: list[_Holder]) -> bool:

@@ -29,6 +29,7 @@ class Recording:
         end: None if the run never finished.
         complete: The run finished, and nothing after that is torn.
         facts: The latest value of each fact, by table and key.
+        has_body: Whether a `Begin` has this body. It is faster than building the whole request to compare.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Recording:
                 self.end = record
         self.complete = self.end is not None and not torn
         self._bodies = Bodies()
+        self.has_body = self._bodies.has_body
 
     @cached_property
     def records(self) -> list[Record]:
@@ -55,10 +57,6 @@ class Recording:
     def request(self, begin: Begin) -> dict[str, Data]:
         """The whole request. A resent body is built on each call, so keep few of them."""
         return self._bodies.whole(begin.request)
-
-    def has_body(self, begin: Begin, body: bytes) -> bool:
-        """Whether this is the request's body. It is faster than building that to compare."""
-        return self._bodies.is_same(begin.request.get("body"), body)
 
 
 def read(path: str | os.PathLike[str], *, spill: str | None = None, unwritten: bytes = b"") -> Recording:

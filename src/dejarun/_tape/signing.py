@@ -13,6 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from dejarun._errors import DejarunError, TapeError
 from dejarun._tape import framing, wire
+from dejarun._tape.encoding import build_frame
 from dejarun._tape.records import Fact
 
 TABLE = "signature"
@@ -37,7 +38,7 @@ class Signature(NamedTuple):
     def frame(self, link: bytes) -> bytes:
         """There is one way to write it, so that no byte of it can change unnoticed."""
         content = wire.packer().pack([wire.CODES[Fact], TABLE, "ed25519", self._asdict()])
-        return framing.build(link, _FLAGS, _ZSTD_START + (len(content) << 3).to_bytes(3, "little") + content)[0]
+        return build_frame(link, _FLAGS, _ZSTD_START + (len(content) << 3).to_bytes(3, "little") + content)[0]
 
 
 def fingerprint(key: bytes) -> str:
@@ -97,7 +98,7 @@ def _signature_in(path: str, last: deque[framing.Frame]) -> Signature | None:
     try:
         found = Signature(**wire.unpack(payload[len(_ZSTD_START) + 3 :])[3])
         Ed25519PublicKey.from_public_bytes(found.key).verify(found.signature, _message(last[0].link, found.time))
-        if found.frame(last[0].link) == framing.build(last[0].link, last[1].flags, payload)[0]:
+        if found.frame(last[0].link) == build_frame(last[0].link, last[1].flags, payload)[0]:
             return found
     except (InvalidSignature, ValueError, TypeError, LookupError, AttributeError):
         pass

@@ -17,7 +17,7 @@ from time import sleep
 from typing import TYPE_CHECKING, Any
 
 from dejarun._tape import framing, store, wire
-from dejarun._tape.encoding import Encoder
+from dejarun._tape.encoding import Encoder, beginning, build_frame
 from dejarun._tape.records import Answer, Record
 from dejarun._values import Data
 from dejarun._zstd.package import zstandard
@@ -71,7 +71,7 @@ class Writer:
         payload = wire.packer().pack(versions | redactor.data(header))
         if len(payload) > framing.MAX_PAYLOAD:
             raise OSError(errno.EFBIG, "The tape's header is larger than 4 MiB")
-        content, link = _beginning(payload, start or [])
+        content, link = beginning(payload, start or [])
         fd = open_fd(path, _FLAGS | os.O_WRONLY | os.O_CREAT, 0o600)
         is_ours = False
         try:
@@ -130,6 +130,8 @@ class Writer:
 
     def append(self, record: Record, flush: bool = True) -> None:
         """Add a record. With `flush`, it and all before it are with the operating system on return.
+
+        Only while the items of a generator or a WebSocket may be spelling a secret do records wait, for its end.
 
         A call from a signal handler or finalizer that interrupted another is completed by the interrupted one.
 
@@ -199,7 +201,7 @@ class Writer:
         A draft takes its place when it is whole. Where none can be made, the file itself is written again, and until
         that is done the `spare` holds it all, for `restore`.
         """
-        content, link = _beginning(wire.packer().pack(header), _payloads(encoder, self._compression))
+        content, link = beginning(wire.packer().pack(header), _payloads(encoder, self._compression))
         if self.spare:
             with FileIO(self.spare + store.DRAFT, "w") as draft:
                 _write_all(draft.fileno(), content)
@@ -250,7 +252,8 @@ class Writer:
                 elif self._flush_due or self._encoder.size >= _BUFFER:
                     self._flush_due = False
                     self._encoder.settle()
-                    self._write_pending()
+                    if self._encoder.size >= _BUFFER or not self._encoder.is_amid_a_secret:
+                        self._write_pending()
             finally:
                 self._busy = False
 
@@ -288,7 +291,7 @@ class Writer:
                 self._compressor = zstandard.ZstdCompressor(compression_params=self._compression).compressobj()
             payload = self._compressor.compress(pending[: framing.MAX_CONTENT])
             payload += self._compressor.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
-            frame, link = framing.build(self._link, self._flags, payload)
+            frame, link = build_frame(self._link, self._flags, payload)
             size = self._size + len(frame)
             _write_all(self._fd, frame)
             # No call from here on, so that no signal handler can run between these changes.
@@ -300,16 +303,6 @@ def restore(path: str, spare: str) -> None:
     """Finish a `replace` that a kill interrupted, if there was one."""
     with suppress(FileNotFoundError), FileIO(spare) as whole, FileIO(path, "w") as tape:
         _write_all(tape.fileno(), whole.readall())
-
-
-def _beginning(header: bytes, payloads: list[bytes]) -> tuple[bytes, bytes]:
-    """The bytes of a tape that starts with this header and these payloads, and the link for its next frame."""
-    frame, link = framing.build(framing.FIRST_LINK, 0, header)
-    frames = [framing.MAGIC, frame]
-    for n, payload in enumerate(payloads):
-        frame, link = framing.build(link, 0 if n else framing.NEW_STREAM | framing.NEW_WRITER, payload)
-        frames.append(frame)
-    return b"".join(frames), link
 
 
 def _lock(fd: int) -> None:

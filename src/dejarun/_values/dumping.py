@@ -9,7 +9,7 @@ from enum import Enum
 from typing import Any
 
 from dejarun._values import Data, classes
-from dejarun._values.values import SCALARS, TAG, Refs, StandIn, Unstorable
+from dejarun._values.forms import SCALARS, TAG, Refs, StandIn, Unstorable
 
 MAX_DEPTH = 100
 # How far into an exception's attributes we go to save what can be saved. A client's whole pool lies beyond.

@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import Any
 
 from dejarun._values import Data, classes
-from dejarun._values.values import TAG, Refs, StandIn, Unloadable
+from dejarun._values.forms import TAG, Refs, StandIn, Unloadable
 
 _SEQUENCES: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _FROM_ITEMS: dict[str, Any] = {"complex": complex, "range": range, "slice": slice}

@@ -3,7 +3,7 @@
 import struct
 
 from dejarun._values import Data
-from dejarun._values.values import TAG
+from dejarun._values.forms import TAG
 
 _NUMBERS = {"f2": "e", "f4": "f", "f8": "d", "b1": "?"}
 _NUMBERS |= {f"i{size}": code for size, code in zip((1, 2, 4, 8), "bhiq", strict=True)}

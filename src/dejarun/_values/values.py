@@ -8,35 +8,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from dejarun._values import Data
+from dejarun._values import Data, dumping, loading
+from dejarun._values.forms import SCALARS, TAG, Refs, Unloadable, Unstorable
+from dejarun._values.plain import simplify, written_out
 
-Refs = dict[str, object] | None
-TAG = "$"
-SCALARS = frozenset({type(None), bool, int, float, str, bytes})
-
-
-class Unstorable(Exception):
-    """An object cannot be put on a tape: it is a function, an open resource, or has state that Python cannot see."""
-
-
-class Unloadable(Exception):
-    """A stored object cannot be rebuilt: its type is not loaded, has changed, or is not safe to build."""
-
-
-class StandIn:
-    """What a replayed exception holds in place of an attribute that could not be stored."""
-
-    __slots__ = ("_repr", "_str")
-
-    def __init__(self, as_repr: str, as_str: str) -> None:
-        self._repr = as_repr
-        self._str = as_str
-
-    def __repr__(self) -> str:
-        return self._repr
-
-    def __str__(self) -> str:
-        return self._str
+__all__ = ["SCALARS", "TAG", "Refs", "Unloadable", "Unstorable", "dump", "dump_error", "load", "load_error", "plain"]
 
 
 def dump(obj: Any, refs: Refs = None) -> Data:
@@ -94,13 +70,7 @@ def load_error(stored: dict[str, Data], refs: Refs = None) -> BaseException:
 
 def plain(data: Data) -> Data:
     """Stored data as a person would write it in JSON, with no type looked up. Bytes stay bytes."""
-    from dejarun._values.plain import simplify, written_out
-
     try:
         return simplify(written_out(data))
     except (LookupError, TypeError, ValueError, AttributeError):
         return data  # not made by `dump`: it only happens to have the key
-
-
-# Last, as both need the names above. Not lazy: an import in a finalizer or at exit can fail.
-from dejarun._values import dumping, loading  # noqa: E402
