@@ -35,12 +35,6 @@ COMMANDS = {
 class _Parser(argparse.ArgumentParser):
     trouble = 2
 
-    def _get_formatter(self) -> argparse.HelpFormatter:
-        """Each argument makes one. Left to find the width itself, that imports `shutil` and three compressors."""
-        columns = os.environ.get("COLUMNS", "")
-        width = int(columns) if columns.isdecimal() else os.get_terminal_size(1).columns if os.isatty(1) else 0
-        return self.formatter_class(prog=self.prog, width=(width or 80) - 2)  # type: ignore[call-arg]
-
     def error(self, message: str) -> NoReturn:
         self.print_usage(sys.stderr)
         self.exit(self.trouble, f"{self.prog}: {message}\n")

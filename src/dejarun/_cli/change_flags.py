@@ -1,6 +1,8 @@
 """The CHANGES, as flags."""
 
 import argparse
+import io
+import json
 from typing import Any
 
 from dejarun._errors import DejarunError
@@ -67,13 +69,12 @@ def _pairs(flag: str, words: list[str]) -> dict[str, Any]:
 
 
 def _value(text: str) -> Any:
-    import json
-
     json_file = text[1:] if text.startswith("@") and text.lower().endswith(".json") else None
     if text.startswith("@"):
         try:
-            with open(text[1:], encoding="utf-8-sig") as file:
-                text = file.read()
+            with open(text[1:], "rb") as file:
+                content = file.read()
+            text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
         except (OSError, UnicodeError) as error:
             raise DejarunError(f"cannot read the value in {text[1:]}: {getattr(error, 'strerror', error)}") from None
     try:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from dejarun._providers.catalog import BASE_URL_VARIABLES, is_providers_own
 from dejarun._providers.endpoints import host_of
 from dejarun._tape.records import Answer
 from dejarun._values import Data
@@ -15,16 +16,9 @@ if TYPE_CHECKING:
     from dejarun._tape.reader import Recording
 
 # Without one of these an SDK has a default, which is what a caller who has not set it expects.
-_ROUTES = re.compile(
-    r"(?i)(OPENAI|ANTHROPIC|GOOGLE|GEMINI|GROQ|MISTRAL|OPENROUTER|DEEPSEEK|AWS)_\w*(BASE_URL|API_BASE|ENDPOINT_URL\w*)"
-    r"|OLLAMA_HOST|\w+_proxy|SSL_CERT_\w+|\w+_CA_BUNDLE"
-)
+_ROUTES = re.compile(rf"(?i){BASE_URL_VARIABLES}|\w+_proxy|SSL_CERT_\w+|\w+_CA_BUNDLE")
 _NO_MODEL = re.compile(r"(?i)\w+_proxy|AWS_(?!\w*BEDROCK)\w+")
 _PLACES = re.compile(r"(?i)\w*(URL|URI|DSN|ENDPOINT|API_BASE|_HOST)|AWS_\w+|OPENAI_(ORG|PROJECT)_ID")
-_PROVIDERS = re.compile(
-    r"api\.(openai|anthropic|groq|deepseek)\.com|api\.(mistral|x)\.ai|openrouter\.ai"
-    r"|(generativelanguage|([\w-]+-)?aiplatform)\.googleapis\.com|bedrock-runtime\.[\w-]+\.amazonaws\.com"
-)
 
 
 def from_caller(taped: Mapping[str, Data], caller: Mapping[str, str]) -> dict[str, str | None]:
@@ -39,7 +33,7 @@ def from_caller(taped: Mapping[str, Data], caller: Mapping[str, str]) -> dict[st
 def is_model_host(host: str, caller: Mapping[str, str]) -> bool:
     """Whether a host, with its port, is a provider's, or the one that the caller names in a provider's place."""
     named = (value for name, value in caller.items() if _ROUTES.fullmatch(name) and not _NO_MODEL.fullmatch(name))
-    return bool(_PROVIDERS.fullmatch(host)) or any(host in (value, urlsplit(value).netloc) for value in named)
+    return is_providers_own(host) or any(host in (value, urlsplit(value).netloc) for value in named)
 
 
 def _sent_in_the_clear(request: dict[str, Data]) -> str:
@@ -69,7 +63,7 @@ def tape_chose(url: str, recording: Recording, vouched: str) -> bool:
 
 
 def tape_chose_host(host: str, recording: Recording, vouched: str) -> bool:
-    if _PROVIDERS.fullmatch(host) or re.search(rf"(?<![\w.-]){re.escape(host)}(?![\w.-])", vouched):
+    if is_providers_own(host) or re.search(rf"(?<![\w.-]){re.escape(host)}(?![\w.-])", vouched):
         return False
     answers = (record.value for record in recording.records if isinstance(record, Answer))
     given = (*answers, *recording.facts.get("env", {}).values(), recording.header.get("argv"))

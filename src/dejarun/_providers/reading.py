@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from dejarun._providers import endpoints, framing, parts
+from dejarun._providers.catalog import PROVIDERS
 from dejarun._providers.formats import (
     anthropic,
     bedrock_converse,
@@ -37,13 +38,6 @@ _FORMATS: dict[str, Any] = {
     "invoke": bedrock_invoke,
 }
 _LONG = 16 << 10  # from this size on, a request's history is worth remembering
-_PROVIDER_OF_HOST = {
-    "openai.azure.com": "azure", "ai.azure.com": "azure", "cognitiveservices.azure.com": "azure",
-    "aiplatform.googleapis.com": "vertex", "generativelanguage.googleapis.com": "gemini", "bedrock": "bedrock",
-    "api.openai.com": "openai", "api.anthropic.com": "anthropic", "mistral.ai": "mistral", "groq.com": "groq",
-    "deepseek.com": "deepseek", "openrouter.ai": "openrouter", "api.together.": "together", "api.x.ai": "xai",
-    "fireworks.ai": "fireworks", "cerebras.ai": "cerebras", "perplexity.ai": "perplexity",
-}  # fmt: skip
 _PROVIDER_OF_PATH = {
     "/publishers/": "vertex", "/google.cloud.aiplatform.": "vertex", "/model/": "bedrock",
     "/openai/deployments/": "azure",
@@ -203,7 +197,7 @@ def _counted_by_bedrock(headers: Any, events: list[Json]) -> Json | None:
 
 
 def _provider(host: str, path: str, format: str) -> str:
-    if known := next((name for part, name in _PROVIDER_OF_HOST.items() if part in host), None):
+    if known := next((name for name, each in PROVIDERS.items() for mark in each.marks if mark in host), None):
         return known
     if known := next((name for part, name in _PROVIDER_OF_PATH.items() if part in path), None):
         return known

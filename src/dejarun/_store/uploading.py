@@ -38,19 +38,14 @@ class Uploader:
         self._spool, self._bucket = self._archive.folder, self._archive.bucket
         self._awaits_signature = bool(_settings.load(project).sign_key)
         self._rows = summaries.Appender(self._spool.path)
-        self._said: set[str] = set()
+        self._is_out_of_reach = False  # which is said once, until a sweep has worked again
         self._refused: dict[str, float] = {}  # when each file that the bucket refused is to be tried again
-
-    def _warn(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            say(message)
 
     def sweep(self, is_last: bool, with_summaries: bool = True) -> int:
         """Returns how many tapes went. Only the last sweep waits for another uploader of this spool."""
         sent = 0
         if is_last:
-            self._refused.clear()
+            self._refused = dict.fromkeys(self._refused, 0.0)
         try:
             with open(os.open(os.path.join(self._spool.path, ".uploading"), os.O_CREAT | os.O_RDWR, 0o600)) as lock:
                 flock(lock, LOCK_EX if is_last else LOCK_EX | LOCK_NB)
@@ -59,12 +54,13 @@ class Uploader:
                         sent += self._send_tape(run_id)
                 if with_summaries:
                     self._send_summaries()
-            self._said = {message for message in self._said if "is not uploaded" in message}
+            self._is_out_of_reach = False
         except BlockingIOError:
             pass
         except (DejarunError, OSError) as error:
-            if not any(message.startswith("nothing is lost") for message in self._said):
-                self._warn(f"nothing is lost, and tapes wait in {self._spool.path}, but {error}")
+            if not self._is_out_of_reach:
+                say(f"nothing is lost, and tapes wait in {self._spool.path}, but {error}")
+            self._is_out_of_reach = True
         return sent
 
     def _send_tape(self, run_id: str) -> bool:
@@ -105,7 +101,7 @@ class Uploader:
 
     def _pass_over(self, name: str, why: str) -> None:
         if name not in self._refused:
-            self._warn(f"{self._spool.file(name)} is not uploaded: {why}")
+            say(f"{self._spool.file(name)} is not uploaded: {why}")
         self._refused[name] = time.monotonic() + _TRY_AGAIN
 
     def _send_summaries(self) -> None:

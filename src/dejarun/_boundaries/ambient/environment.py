@@ -21,6 +21,7 @@ from dejarun._engine.record import held_values
 from dejarun._engine.run import Run
 from dejarun._fork import variables
 from dejarun._patching.patch import wrap
+from dejarun._providers.catalog import REQUIRED_KEYS
 
 # These steer the interpreter and the tools around it. `PYTHON_ENV` and its like are the program's own.
 _is_of_the_tools = re.compile(
@@ -121,8 +122,7 @@ def _in_bulk(run: Run, name: str, now: str | None, reader: str) -> str | None:
 
 def _dummy(run: Run, name: str) -> str | None:
     """An imported tape has no placeholder for the key without which an SDK will not start."""
-    wanted = run.imported and re.fullmatch(r"(OPENAI|ANTHROPIC|GEMINI|GROQ|MISTRAL|OPENROUTER|DEEPSEEK)_API_KEY", name)
-    return "REDACTED" if wanted else None
+    return "REDACTED" if run.imported and name in REQUIRED_KEYS else None
 
 
 def _reader() -> tuple[str, int]:

@@ -7,7 +7,6 @@ import json
 import math
 import os
 import shlex
-import sys
 import tempfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +17,7 @@ from urllib.parse import urlsplit
 from dejarun import _settings
 from dejarun._analysis import ModelStep, Step, Tape
 from dejarun._cli import change_flags
+from dejarun._cli.render.progress import progress
 from dejarun._cli.render.terminal import inert
 from dejarun._errors import DejarunError, say
 from dejarun._experiments import blame
@@ -119,16 +119,16 @@ class _Prober:
         trials = passed = stopped = 0
         pool = ThreadPoolExecutor(1 if alone else min(4, os.cpu_count() or 1))
         try:
-            for done in filter(None, pool.map(partial(self._trial, n), range(self._args.trials))):
-                trials, stopped = trials + 1, stopped + done.stopped
-                if done.stopped:
-                    lines = done.report["divergence"]["message"].splitlines()
-                    self.hints.update([next((line for line in lines if "Carry on" in line), lines[0]).strip()])
-                else:
-                    assert done.tape is not None
-                    passed += self._check(self._tape, Tape(done.tape))
-                if sys.stderr.isatty():
-                    print(f"\rlive from step {n}: run {trials} of {self._args.trials}", end="\r", file=sys.stderr)
+            with progress() as show:
+                for done in filter(None, pool.map(partial(self._trial, n), range(self._args.trials))):
+                    trials, stopped = trials + 1, stopped + done.stopped
+                    if done.stopped:
+                        lines = done.report["divergence"]["message"].splitlines()
+                        self.hints.update([next((line for line in lines if "Carry on" in line), lines[0]).strip()])
+                    else:
+                        assert done.tape is not None
+                        passed += self._check(self._tape, Tape(done.tape))
+                    show(f"live from step {n}: run {trials} of {self._args.trials}")
         finally:
             pool.shutdown(cancel_futures=True)
         if not trials:

@@ -7,11 +7,12 @@ import json
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING
 
 from dejarun._analysis.labels import counted
+from dejarun._cli.render.progress import progress
 from dejarun._cli.render.terminal import Line, Terminal, inert
 from dejarun._errors import DejarunError, say
 
@@ -54,7 +55,8 @@ def run(args: argparse.Namespace) -> int:
     _announce(work, args.trials)
     interrupted = False
     try:
-        work.run(_progress(work.planned))
+        with progress() as show:
+            work.run(lambda over: show(f"{over:,} of {work.planned:,} trials"))
     except KeyboardInterrupt:
         interrupted = True
     if args.json:
@@ -82,20 +84,6 @@ def _announce(work: Resampling, trials: int) -> None:
     )
     if work.planned < steps * trials:
         say(f"--max-calls leaves out {steps * trials - work.planned:,} of the {steps * trials:,} trials")
-
-
-def _progress(total: int) -> Callable[[int], None]:
-    """One line that is rewritten on a terminal, and otherwise a line for each tenth."""
-    on_terminal = os.isatty(2)
-
-    def show(over: int) -> None:
-        text = f"{over:,} of {total:,} trials"
-        if on_terminal:
-            os.write(2, b"\r\x1b[K" + (text.encode() if over < total else b""))
-        elif over * 10 // total > (over - 1) * 10 // total:
-            say(text)
-
-    return show
 
 
 def _report(work: Resampling) -> Iterator[Line]:

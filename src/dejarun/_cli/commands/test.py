@@ -7,10 +7,9 @@ import json
 import math
 import os
 import sys
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -20,6 +19,7 @@ from dejarun._analysis.diff import LEVELS
 from dejarun._analysis.labels import counted
 from dejarun._cli import change_flags
 from dejarun._cli.render import test_reports
+from dejarun._cli.render.progress import progress
 from dejarun._cli.render.terminal import Terminal, inert
 from dejarun._errors import DejarunError, say
 from dejarun._experiments.suite import jobs, local, planning, totals
@@ -30,7 +30,6 @@ from dejarun._session import lifecycle
 from dejarun._tape import store
 
 _TIMEOUT = 300
-_QUIET_SECONDS = 15  # between lines of progress in a log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -72,8 +71,10 @@ def run(args: argparse.Namespace) -> int:
         _announce(request, plan, running, folder, args.max_calls)
         interrupted = False
         try:
-            with _progress(running, len(plan.jobs)) as progress:
-                running.run(_scheduler(args, request.job()), progress)
+            with progress() as show:
+                advance = partial(show, partial(_done_so_far, running, len(plan.jobs)))
+                advance()
+                running.run(_scheduler(args, request.job()), advance)
         except KeyboardInterrupt:
             interrupted = True
     results = totals.gather(request, plan, running, change_flags.as_words(args))
@@ -143,30 +144,11 @@ def _announce(
         say(inert(note))
 
 
-@contextmanager
-def _progress(running: Running, total: int) -> Iterator[Callable[[], None]]:
-    is_tty = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
-    due = time.monotonic() + (0 if is_tty else _QUIET_SECONDS)
-
-    def show() -> None:
-        nonlocal due
-        if time.monotonic() < due:
-            return
-        due = time.monotonic() + (0.1 if is_tty else _QUIET_SECONDS)
-        counts = Counter(run.result.verdict.name for run in running.runs.values())
-        parts = [f"{counts[name]:,} {name}" for name in totals.VERDICTS if counts[name]]
-        parts += [counted(running.calls, "live call")] * bool(running.calls)
-        line = ", ".join([f"{len(running.runs):,} of {counted(total, 'run')}", *parts])
-        print(
-            f"\r{line}\x1b[K" if is_tty else f"dejarun: {line}", end="" if is_tty else "\n", file=sys.stderr, flush=True
-        )
-
-    show()
-    try:
-        yield show
-    finally:
-        if is_tty:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+def _done_so_far(running: Running, total: int) -> str:
+    counts = Counter(run.result.verdict.name for run in running.runs.values())
+    parts = [f"{counts[name]:,} {name}" for name in totals.VERDICTS if counts[name]]
+    parts += [counted(running.calls, "live call")] * bool(running.calls)
+    return ", ".join([f"{len(running.runs):,} of {counted(total, 'run')}", *parts])
 
 
 def _print(results: dict[str, Any], as_json: bool) -> None:

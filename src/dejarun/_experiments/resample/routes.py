@@ -6,6 +6,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from dejarun._errors import DejarunError
+from dejarun._providers.catalog import PROVIDERS
 from dejarun._providers.endpoints import host_of
 
 
@@ -15,49 +16,13 @@ class Route(NamedTuple):
     key: str = ""
 
 
-class _Service(NamedTuple):
-    """`home` is its own address, `bases` are the variables that give another, and `keys` those that hold its key."""
-
-    home: str | None
-    keys: tuple[str, ...]
-    bases: tuple[str, ...] = ()
-    header: str = "Authorization"
-
-
-_BY_FORMAT = {
-    "openai": _Service("https://api.openai.com/v1", ("OPENAI_API_KEY",), ("OPENAI_BASE_URL", "OPENAI_API_BASE")),
-    "azure": _Service(None, ("AZURE_OPENAI_API_KEY",), ("AZURE_OPENAI_ENDPOINT",), "api-key"),
-    "anthropic": _Service(
-        "https://api.anthropic.com", ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"), ("ANTHROPIC_BASE_URL",), "x-api-key"
-    ),
-    "gemini": _Service(
-        "https://generativelanguage.googleapis.com",
-        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-        ("GOOGLE_GEMINI_BASE_URL",),
-        "x-goog-api-key",
-    ),
-    "ollama": _Service("http://127.0.0.1:11434", (), ("OLLAMA_HOST",)),
-    "converse": _Service(None, ("AWS_BEARER_TOKEN_BEDROCK",), ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AWS_ENDPOINT_URL")),
-}
-_LIKE_OPENAI = {
-    "groq": _Service("https://api.groq.com/openai/v1", ("GROQ_API_KEY",)),
-    "mistral": _Service("https://api.mistral.ai/v1", ("MISTRAL_API_KEY",)),
-    "deepseek": _Service("https://api.deepseek.com/v1", ("DEEPSEEK_API_KEY",)),
-    "openrouter": _Service("https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",)),
-    "together": _Service("https://api.together.xyz/v1", ("TOGETHER_API_KEY",)),
-    "xai": _Service("https://api.x.ai/v1", ("XAI_API_KEY",)),
-}
-_BEDROCK = re.compile(r"bedrock-runtime\.[a-z]{2}(-[a-z]+)+-\d\.amazonaws\.com")
-
-
 def home_of(provider: str) -> str:
     """The address of a provider that a trace names, or an empty string."""
-    service = (_BY_FORMAT | _LIKE_OPENAI).get(provider)
-    return (service and service.home) or ""
+    return PROVIDERS[provider].home if provider in PROVIDERS else ""
 
 
-def _host(url: str | None) -> str:
-    return host_of(url or "").replace("localhost:", "127.0.0.1:")
+def _host(url: str) -> str:
+    return host_of(url).replace("localhost:", "127.0.0.1:")
 
 
 def _first(names: tuple[str, ...], environment: Mapping[str, str]) -> tuple[str, str]:
@@ -82,15 +47,16 @@ def route(kind: str, recorded: str, had_key: bool, base_url: str | None, environ
         recorded: The URL that the call went to.
         had_key: Whether it carried a key.
     """
-    service = _BY_FORMAT[kind]
-    if kind == "converse" and _BEDROCK.fullmatch(_host(base_url or recorded)):
+    service = PROVIDERS["bedrock" if kind == "converse" else kind]
+    if kind == "converse" and re.fullmatch(service.hosts, _host(base_url or recorded)):
         service = service._replace(home=f"https://{_host(base_url or recorded)}")
     source, base = ("--base-url", base_url) if base_url else _first(service.bases, environment)
     if source == "OLLAMA_HOST" and "://" not in base:
         base = f"http://{base}" + ("" if ":" in base else ":11434")
     if base:
         check_base(source, base)
-    for other in _LIKE_OPENAI.values() if kind == "openai" else ():
+    like_openai = (each for each in PROVIDERS.values() if each.format == "openai" and each.home and not each.bases)
+    for other in like_openai if kind == "openai" else ():
         has_key = bool(_first(other.keys, environment)[1])
         if _host(other.home) == _host(base_url or recorded) and (has_key or not base):
             service, base = other, base_url or ""
@@ -113,7 +79,7 @@ def route(kind: str, recorded: str, had_key: bool, base_url: str | None, environ
         base = re.sub(r"/(openai|v1|v1beta)$", "", base)
     is_bearer = service.header == "Authorization" or name.endswith("_AUTH_TOKEN")
     headers = {} if not key else {"Authorization": f"Bearer {key}"} if is_bearer else {service.header: key}
-    if service is _BY_FORMAT["openai"]:
+    if service is PROVIDERS["openai"]:
         for header, variable in (("OpenAI-Organization", "OPENAI_ORG_ID"), ("OpenAI-Project", "OPENAI_PROJECT_ID")):
             if value := environment.get(variable, "").strip():
                 headers[header] = value

@@ -3,7 +3,7 @@
 from dejarun._analysis.labels import counted
 from dejarun._formats.read import messages
 from dejarun._formats.read.coerce import as_text, first, parsed, scalars
-from dejarun._formats.read.load_file import BadSource
+from dejarun._formats.read.errors import BadSource
 from dejarun._formats.read.runs import ONLY_READABLE, Crossing, Run, model_step, tool_step
 from dejarun._providers.parts import listed, mapping
 from dejarun._tape.records import Fact

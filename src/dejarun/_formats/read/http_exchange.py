@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 from dejarun._analysis.labels import counted
 from dejarun._formats.read.coerce import as_text, is_cut, parsed
-from dejarun._formats.read.load_file import BadSource
+from dejarun._formats.read.errors import BadSource
 from dejarun._formats.read.runs import Crossing, Run
 from dejarun._providers.parts import listed
 from dejarun._redaction import http

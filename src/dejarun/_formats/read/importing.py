@@ -10,7 +10,7 @@ from dejarun import __version__, _settings
 from dejarun._analysis.jsonable import moment
 from dejarun._errors import DejarunError
 from dejarun._formats.read import cassettes, chats, har, langfuse, load_file, traces
-from dejarun._formats.read.load_file import BadSource
+from dejarun._formats.read.errors import BadSource
 from dejarun._formats.read.runs import Run
 from dejarun._formats.write import jsonl
 from dejarun._redaction.redactor import Redactor

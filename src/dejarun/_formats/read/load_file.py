@@ -1,6 +1,5 @@
 """A foreign file as plain data, whatever its compression, encoding and syntax."""
 
-import codecs
 import gzip
 import io
 import json
@@ -8,28 +7,14 @@ import re
 import zlib
 from contextlib import suppress
 
-from dejarun._analysis.jsonable import MAX_DEPTH, fits
-from dejarun._errors import DejarunError
+from dejarun._analysis.jsonable import fits
+from dejarun._formats.read.errors import BadSource, too_deep
 from dejarun._values import Data
 
 MAX_BYTES = 256 << 20
 _SPACE = re.compile(r"[\s\ufeff\x1e]*")
 _PRINTED = re.compile(r'^\{\r?\n    "(?:name|body)": ', re.MULTILINE)
 _FENCE = re.compile(r"^(?:```|~~~)", re.MULTILINE)
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
-
-class BadSource(DejarunError):
-    """A file cannot be imported. The message is a sentence that leaves the file's name to the caller."""
-
-
-def too_deep() -> BadSource:
-    return BadSource(f"its data is nested more than {MAX_DEPTH} levels deep, which is the limit.")
 
 
 def load(raw: io.BufferedIOBase) -> Data:
@@ -65,10 +50,8 @@ def _unpack(raw: io.BufferedIOBase) -> bytes:
 
 
 def _decode(content: bytes) -> str:
-    guess = "utf-16-be" if content[:1] == b"\0" else "utf-16-le" if content[1:2] == b"\0" else "utf-8-sig"
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), guess)
     try:
-        return content.decode(encoding)
+        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise BadSource(

@@ -5,7 +5,7 @@ from typing import Any
 import yaml
 
 from dejarun._analysis.jsonable import MAX_DEPTH
-from dejarun._formats.read.load_file import BadSource, too_deep
+from dejarun._formats.read.errors import BadSource, too_deep
 from dejarun._values import Data
 
 MAX_ALIASED = 16 << 20  # what aliases may repeat, in characters; a node counts as `_NODE` more

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from dejarun._analysis.labels import counted
 from dejarun._formats.read import conventions, spans
 from dejarun._formats.read.coerce import as_text, integer, parsed
-from dejarun._formats.read.load_file import BadSource
+from dejarun._formats.read.errors import BadSource
 from dejarun._formats.read.runs import ONLY_READABLE, Crossing, Run, model_step, tool_step
 from dejarun._formats.read.spans import Span
 from dejarun._formats.write import jsonl
