@@ -11,6 +11,7 @@ import os
 
 DIVERGED = 123
 TROUBLE = 125
+USE_A_BOUNDARY = "put `@dejarun.boundary` on the function that does this"  # the cure for what is not captured
 
 
 class DejarunError(Exception):

@@ -6,22 +6,21 @@ import atexit
 import sys
 import threading
 import weakref
-from collections import deque
 from contextlib import suppress
 from functools import cache, partial, partialmethod
 from typing import Any
 
+from dejarun._boundaries.concurrency import queued
 from dejarun._boundaries.files import older
 from dejarun._engine import callers, context
 from dejarun._engine.context import here
-from dejarun._engine.run import Run
-from dejarun._errors import Divergence
+from dejarun._engine.run import Lane, Run
+from dejarun._errors import USE_A_BOUNDARY, Divergence
 from dejarun._patching.import_hook import when_imported
 from dejarun._patching.patch import live_objects, replace, set_on_type, wrap
 from dejarun._seal import bystanders, leftovers
 
-_WRAP = "put `@dejarun.boundary` on the function that does this"
-_ADOPTED = "queued work"
+_LANES: queued.Tags[Lane] = queued.Tags("_dejarun_lanes")
 
 
 def guard(run: Run) -> None:
@@ -37,8 +36,8 @@ def guard(run: Run) -> None:
 def patch_once() -> None:
     _patch_exit()
     when_imported("logging.handlers", lambda module: _patch_log_buffer(module.BufferingHandler))
-    when_imported("queue", lambda module: _patch_queue(module.Queue))
-    when_imported("asyncio", lambda module: _patch_queue(module.Queue))
+    for name in ("queue", "asyncio"):
+        when_imported(name, lambda module: queued.watch_ends(module.Queue, _note_put, _join_the_putter))
 
 
 class _AtExit(partial[Any]):
@@ -109,34 +108,18 @@ def _patch_simple_queue() -> None:
         set_on_type(SimpleQueue, name, partialmethod(put if "put" in name else get, getattr(SimpleQueue, name)))
 
 
-def _patch_queue(cls: Any) -> None:
+def _note_put(queue: Any, item: Any) -> None:
+    if (lane := here()) is not None and callers.caller().file is not None:
+        lane.run.threaded |= hasattr(queue, "mutex")
+        _LANES.add(queue, item, lane.child(queued.LANE_LABEL))
+
+
+def _join_the_putter(queue: Any, item: Any) -> None:
     """A worker from before the block joins it for as long as it works on an item that the block queued."""
-    for each in (cls, *cls.__subclasses__()):
-        if "_put" in vars(each) and "_get" in vars(each):
-            _patch_ends(each)
-
-
-def _patch_ends(cls: Any) -> None:
-    put, get = cls._put, cls._get
-
-    @wrap(cls, "_put")
-    def _(self: Any, item: Any) -> None:
-        put(self, item)
-        if (lane := here()) is not None and callers.caller().file is not None:
-            lane.run.threaded |= hasattr(self, "mutex")
-            vars(self).setdefault("_dejarun_lanes", {}).setdefault(id(item), deque()).append(lane.child(_ADOPTED))
-
-    @wrap(cls, "_get")
-    def _(self: Any) -> Any:
-        item = get(self)
-        if (queued := vars(self).get("_dejarun_lanes")) is not None:
-            lanes = queued.get(id(item))
-            lane = lanes.popleft() if lanes else None
-            if not lanes:
-                queued.pop(id(item), None)
-            if not context.PASSTHROUGH.get() and ((current := here()) is None or current.label == _ADOPTED):
-                context.enter(lane)
-        return item
+    if _LANES.are_used_on(queue):
+        lane = _LANES.take(queue, item)
+        if not context.PASSTHROUGH.get() and ((current := here()) is None or current.label == queued.LANE_LABEL):
+            context.enter(lane)
 
 
 def _guard_databases(run: Run) -> None:
@@ -147,7 +130,7 @@ def _guard_databases(run: Run) -> None:
         try:
             if (lane := here()) is not None:
                 lane.run.uncaptured(
-                    "a sqlite connection from before the block", f"connect inside the block, or {_WRAP}"
+                    "a sqlite connection from before the block", f"connect inside the block, or {USE_A_BOUNDARY}"
                 )
         except Divergence:
             return sqlite3.SQLITE_DENY
