@@ -24,12 +24,11 @@ import pytest
 
 from dejarun import _api
 from dejarun._boundaries.native import blocks
-from dejarun._boundaries.native.unfenced import WRAP
 from dejarun._engine import context
 from dejarun._engine.record.recorder import Recorder
 from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import Call, Crossing
-from dejarun._errors import DejarunError, Divergence, TapeError
+from dejarun._errors import USE_A_BOUNDARY, DejarunError, Divergence, TapeError
 from dejarun._pytest_plugin import FOLDER, is_taped, names, project_of
 from dejarun._seal import audit, bystanders
 from dejarun._session import lifecycle
@@ -279,7 +278,7 @@ def _sealed(instance: Instance, item: pytest.Item, why: str) -> Iterator[None]:
         if refusals:
             raise pytest.fail.Exception(str(refusals[0]), pytrace=False) from None
         if refused is not None:
-            cure = f"Keep the store under `tmp_path_factory`, or {WRAP} and record again."
+            cure = f"Keep the store under `tmp_path_factory`, or {USE_A_BOUNDARY} and record again."
             pytest.fail(f"dejarun refused {refused[0]}, made by native code in a fixture. {cure}", pytrace=False)
 
 

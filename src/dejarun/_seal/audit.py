@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 from dejarun._engine import callers, context, pauses
 from dejarun._engine.paths import is_within
+from dejarun._errors import USE_A_BOUNDARY
 from dejarun._seal import bystanders
 
 if TYPE_CHECKING:
     from dejarun._engine.run import Run
 
-_WRAP = "put `@dejarun.boundary` on the function that does this, or name it under `boundaries` in [tool.dejarun]"
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx")
 
@@ -85,7 +85,7 @@ def _audit(
 def _stop(run: Run, what: str) -> None:
     if run.finished:  # a finalizer or a daemon thread, after the verdict
         raise PermissionError(f"dejarun refused {what}: the replay is over")
-    run.uncaptured(what, _WRAP)
+    run.uncaptured(what, f"{USE_A_BOUNDARY}, or name it under `boundaries` in [tool.dejarun]")
 
 
 def _reach(what: Callable[[], str], is_harmless_beside: Callable[[], bool] = bool) -> None:

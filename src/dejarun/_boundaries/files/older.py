@@ -20,7 +20,7 @@ from dejarun._boundaries.files import on_behalf
 from dejarun._boundaries.files.patching import Patch
 from dejarun._engine import context
 from dejarun._engine.seam import Call, Crossing, NotOnTape
-from dejarun._errors import Divergence
+from dejarun._errors import USE_A_BOUNDARY, Divergence
 from dejarun._patching.patch import live_objects
 from dejarun._seal import audit, bystanders
 from dejarun._values import Data
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 _Identity = tuple[int, int]
 _FACTS = "file.older"
-_WRAP = "open it inside the block, or put `@dejarun.boundary` on the function that does this"
 _BUFFERS = (io.BufferedWriter, io.BufferedRandom)
 _fstat = os.fstat
 _left_open: dict[_Identity, str] = {}  # the files that earlier runs opened -> the paths that they gave
@@ -238,7 +237,9 @@ def change(lane: Lane, files: Files, fd: int, op: str, value: Any, really: Calla
         return really()
     caller = on_behalf.find(descriptor.name)
     if descriptor.answers and on_behalf.is_program(caller):
-        lane.run.uncaptured(f"a write to {descriptor.name} from before the block", _WRAP)
+        lane.run.uncaptured(
+            f"a write to {descriptor.name} from before the block", f"open it inside the block, or {USE_A_BOUNDARY}"
+        )
         return really()
     result = _as_if_done(op, value)
     crossing = older.crossing(lane, descriptor.name) if on_behalf.is_program(caller) else None

@@ -11,11 +11,11 @@ from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 from dejarun._boundaries.subprocess import own_code
-from dejarun._boundaries.subprocess.child import WRAP
 from dejarun._boundaries.subprocess.output import Relay
 from dejarun._engine import context
 from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import Call, Codec
+from dejarun._errors import USE_A_BOUNDARY
 from dejarun._values import Data, values
 
 NAME = "_dejarun_name"  # the attribute that names an object shared with children
@@ -42,7 +42,9 @@ class Sharing:
         self._has_raw_memory |= raw_memory
         if self._has_children and self._has_raw_memory:
             self._has_raw_memory = False
-            self._run.uncaptured("raw memory shared with a child", f"use a `Value` or `Array` with its lock, or {WRAP}")
+            self._run.uncaptured(
+                "raw memory shared with a child", f"use a `Value` or `Array` with its lock, or {USE_A_BOUNDARY}"
+            )
 
 
 def give_name(lane: Lane, thing: Any, kind: str | None = None) -> None:
@@ -61,7 +63,7 @@ def report_foreign(thing: Any) -> None:
     """The program uses something that no boundary saw being made."""
     if (lane := context.here()) is not None:
         what = f"a {type(thing).__name__} of `multiprocessing` that was made outside the run"
-        lane.run.uncaptured(what, f"make it inside the run, or {WRAP}")
+        lane.run.uncaptured(what, f"make it inside the run, or {USE_A_BOUNDARY}")
 
 
 def function_name(function: Any) -> str:

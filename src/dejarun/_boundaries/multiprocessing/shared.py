@@ -14,11 +14,11 @@ from typing import Any
 from dejarun._boundaries.concurrency.locks import in_order
 from dejarun._boundaries.multiprocessing import jobs
 from dejarun._boundaries.subprocess import readiness
-from dejarun._boundaries.subprocess.child import WRAP
 from dejarun._engine import context
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import Call, Codec
+from dejarun._errors import USE_A_BOUNDARY
 from dejarun._patching.patch import wrap
 
 # Methods that are steps, then those that are polled and so have no number.
@@ -192,7 +192,7 @@ def _install_shared_memory(module: Any) -> None:
     @wrap(module.SharedMemory, "__init__")
     def _(self: Any, *args: Any, **kwargs: Any) -> None:
         if (lane := here()) is not None:
-            lane.run.uncaptured("a block of `multiprocessing.shared_memory`", WRAP)
+            lane.run.uncaptured("a block of `multiprocessing.shared_memory`", USE_A_BOUNDARY)
         with context.passthrough():
             real(self, *args, **kwargs)
 

@@ -12,9 +12,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from dejarun._boundaries.native.unfenced import WRAP
 from dejarun._engine import context, culprits
 from dejarun._engine.culprits import Frame
+from dejarun._errors import USE_A_BOUNDARY
 from dejarun._seal import bystanders, kernel
 
 if TYPE_CHECKING:
@@ -150,5 +150,5 @@ class Shift:
         return [
             f"Refused: {what.replace(run.paths.project + '/', '')}, made by native code{where}",
             "The tape of a block or a test cannot answer this, and a replay may not do it.",
-            f"Cure: {culprits.cure(run, WRAP, frames)[0]}, and record again",
+            f"Cure: {culprits.cure(run, USE_A_BOUNDARY, frames)[0]}, and record again",
         ]

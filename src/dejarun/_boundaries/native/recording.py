@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from dejarun._boundaries.files import secret_files
 from dejarun._boundaries.native.hearing import Event, Hearing
-from dejarun._boundaries.native.unfenced import WRAP
 from dejarun._engine import context, culprits
+from dejarun._errors import USE_A_BOUNDARY
 from dejarun._native.copying import Copier
 from dejarun._native.watcher import BROKEN, ENDED
 from dejarun._tape.records import NATIVE, NATIVE_ERAS, NATIVE_FILES, NATIVE_TOOLS, NATIVE_WRITTEN, STAND_IN, Fact
@@ -75,7 +75,7 @@ class Recording(Hearing):
                 from dejarun._engine.replay import likely_causes
 
                 frames = likely_causes.awaiting(self.run, frames)
-        culprits.report(self.run, what, WRAP, frames, scopes)
+        culprits.report(self.run, what, USE_A_BOUNDARY, frames, scopes)
         if event.get("socket") is not None:
             fd, inode = event["socket"]
             self._connections[fd] = inode, what

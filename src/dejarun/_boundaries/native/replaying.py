@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from dejarun._boundaries.files.state import Files
 from dejarun._boundaries.native.hearing import Event, Hearing
-from dejarun._boundaries.native.unfenced import WRAP
 from dejarun._engine import context, culprits
 from dejarun._engine.paths import is_within
 from dejarun._engine.replay.likely_causes import NativeCalls
-from dejarun._errors import Divergence, TapeError
+from dejarun._errors import USE_A_BOUNDARY, Divergence, TapeError
 from dejarun._native.overlay import Era, Overlay, Rules
 from dejarun._native.watcher import BROKEN, ENDED
 from dejarun._seal import audit
@@ -103,13 +102,13 @@ class Replay(Hearing):
         elif kind == "uncaptured":
             if run.journal is not None:
                 what = f"{what}, made by native code"
-                culprits.report(run.journal, what, WRAP, event["frames"], self.tools_of(event))
+                culprits.report(run.journal, what, USE_A_BOUNDARY, event["frames"], self.tools_of(event))
         elif kind == "broken":
             self._refuse([f"dejarun failed to answer a call of native code: {what}"])
         elif not self._was_watched or self._is_covered_by_a_result(event):
             run.drift("refused", what, f"native code was refused {what}{where}")
         else:
-            cure = culprits.cure(run, WRAP, event["frames"])[0]
+            cure = culprits.cure(run, USE_A_BOUNDARY, event["frames"])[0]
             lines = [
                 f"Refused: {what}, made by native code{where}",
                 "The tape cannot answer this, and a replay may not do it.",

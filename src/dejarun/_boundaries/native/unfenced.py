@@ -8,14 +8,13 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from dejarun._engine import callers, context, native_modules
-from dejarun._errors import DejarunError
+from dejarun._errors import USE_A_BOUNDARY, DejarunError
 from dejarun._seal import audit
 from dejarun._tape.records import NATIVE, NATIVE_FILES, NATIVE_WRITTEN
 
 if TYPE_CHECKING:
     from dejarun._engine.replay.player import Player
 
-WRAP = "put `@dejarun.boundary` on the function that does this"
 _BY_NATIVE_CODE = ", made by native code"
 # Functions of the C library that reach the world by themselves.
 _ACTS = frozenset({
@@ -43,7 +42,7 @@ def refuse_native_io(player: Player, fences: dict[str, str]) -> None:
     if shown:
         raise DejarunError(
             f"the tape was not replayed. It shows {shown[0]}, and here the kernel has no fence to keep that from "
-            f"really happening again. Replay it on Linux 5.19 or later, or {WRAP} and record again."
+            f"really happening again. Replay it on Linux 5.19 or later, or {USE_A_BOUNDARY} and record again."
         )
     if "hook" in fences.values() and not player.facts(NATIVE).get("watched"):
         for name in native_modules.loaded():
@@ -107,6 +106,6 @@ def notice_c_calls() -> None:
 
     def looked_up(_library: object, name: object) -> None:
         if name in _ACTS and (lane := context.here()) is not None:
-            lane.run.uncaptured(f"a call of the C function `{name}`{_BY_NATIVE_CODE}", WRAP)
+            lane.run.uncaptured(f"a call of the C function `{name}`{_BY_NATIVE_CODE}", USE_A_BOUNDARY)
 
     audit.watch("ctypes.dlsym", looked_up)

@@ -12,8 +12,6 @@ from dejarun._engine.context import here
 from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import PLAIN, Call, Codec, NotOnTape
 
-WRAP = "put `@dejarun.boundary` on the function that does this"
-
 
 class Child:
     """A step that lasts as long as the process.

@@ -15,9 +15,10 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
-from dejarun._boundaries.subprocess.child import WRAP, Child, Children, Pair, Pipe, pipe_at
+from dejarun._boundaries.subprocess.child import Child, Children, Pair, Pipe, pipe_at
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
+from dejarun._errors import USE_A_BOUNDARY
 from dejarun._patching.patch import replace
 
 _BLOCK = 1 << 16
@@ -85,7 +86,7 @@ def check(lane: Lane, given: Iterable[Any]) -> None:
             continue
         if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or (mode and os.isatty(fd)):
             what = "a connection, or a copied descriptor, that the program gave to a child"
-            lane.run.uncaptured(what, f"use `os.pipe` or `subprocess.PIPE`, or {WRAP}")
+            lane.run.uncaptured(what, f"use `os.pipe` or `subprocess.PIPE`, or {USE_A_BOUNDARY}")
 
 
 def give(child: Child, given: Iterable[Any]) -> None:

@@ -14,15 +14,14 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from dejarun._engine import context
 from dejarun._engine.run import Run
 from dejarun._engine.seam import Call, Crossing, NotOnTape
 
-if TYPE_CHECKING:
-    from dejarun._boundaries.subprocess.channel import Channel
-
+_MOST_READS = 64  # at one go; more than a channel holds, so that an endless writer cannot hold up the program
+_INPUT_MODES = (0, 3, 6)  # of `tcgetattr`: input flags, local flags, special characters
 _CALL = Call("process", "output of children", {"output": "inherited"}, numbered=False, optional=True)
 
 
@@ -53,7 +52,7 @@ class Output:
         self.relays: dict[str, Relay] = {}
         self._written = {1: 0, 2: 0}
         self._taped: dict[int, deque[_Piece]] = {1: deque(), 2: deque()}
-        self._crossing: Crossing | None = None
+        self._live: Crossing | None = None  # takes what real children write, if that is recorded
 
     def join(self, relay: Relay) -> None:
         with self.lock:
@@ -63,14 +62,11 @@ class Output:
             self.relays[relay.name] = relay
             self._release()
 
-    @property
-    def _records(self) -> bool:
-        return not self.run.replaying or (self._crossing is not None and self._crossing.origin == "live")
-
     def _begin(self) -> None:
         with suppress(NotOnTape):
-            crossing = self._crossing = self.run.root.begin(_CALL)
-            while not self._records:
+            crossing = self.run.root.begin(_CALL)
+            self._live = crossing if crossing.origin == "live" else None
+            while self._live is None:
                 place: list[Any] = crossing.answer("place", list, optional=True)
                 child, fd, after, epoch = place
                 data = crossing.answer(f"{child}.{fd}", bytes, optional=True)
@@ -78,9 +74,9 @@ class Output:
 
     def copy(self, relay: Relay, fd: int, data: bytes) -> None:
         """Pass on what a real child wrote. The caller holds the lock."""
-        if self._crossing is not None and self._records:
-            self._crossing.answer("place", lambda: [relay.name, fd, self._written[fd], relay.epoch])
-            self._crossing.answer(f"{relay.name}.{fd}", lambda: data)
+        if self._live is not None:
+            self._live.answer("place", lambda: [relay.name, fd, self._written[fd], relay.epoch])
+            self._live.answer(f"{relay.name}.{fd}", lambda: data)
         write_all(fd, data)
 
     def write(self, fd: int, write: Callable[[Any], int | None], data: Any) -> int | None:
@@ -125,8 +121,8 @@ class Output:
                 relay.close()
             for channel in list(self.channels):
                 channel.hand_over()
-            if self._crossing is not None and self._records:
-                self._crossing.answer("end", lambda: None, last=True)
+            if self._live is not None:
+                self._live.answer("end", lambda: None, last=True)
 
 
 class Relay:
@@ -140,8 +136,6 @@ class Relay:
 
     def instead_of(self, fd: int) -> int:
         """On the live side: the descriptor to give a child in place of `fd`, which is 1 or 2."""
-        from dejarun._boundaries.subprocess.channel import Channel
-
         try:
             identity = posix.fstat(fd)
         except OSError:
@@ -169,6 +163,105 @@ class Relay:
             self.output.drain()
             self.epoch += 1
         self.output.release_overdue(lambda piece: piece.child == self.name and piece.epoch < self.epoch)
+
+
+class Channel:
+    """The pipe, or pseudo-terminal, between a real child and a stream that it inherits."""
+
+    def __init__(self, relay: Relay, target: int) -> None:
+        import select  # importing it brings the socket boundary, which a program with no child can do without
+
+        self._relay, self._target = relay, target
+        self._modes: list[Any] | None = None
+        self._open = True
+        if os.isatty(target):
+            self._open_terminal()
+        if self._modes is None:
+            self._outlet, self.inlet = os.pipe()
+        os.set_blocking(self._outlet, False)
+        self._poller = select.poll()
+        self._poller.register(self._outlet, select.POLLIN)
+        self._started = False
+
+    def _open_terminal(self) -> None:
+        import termios
+
+        with suppress(OSError, termios.error):
+            modes, size = termios.tcgetattr(self._target), termios.tcgetwinsize(self._target)
+            self._outlet, self.inlet = os.openpty()
+            modes[1] &= ~termios.OPOST  # the real terminal translates line ends
+            termios.tcsetattr(self.inlet, termios.TCSANOW, modes)
+            termios.tcsetwinsize(self.inlet, size)
+            self._modes = termios.tcgetattr(self.inlet)
+
+    def close_inlet(self) -> None:
+        inlet, self.inlet = self.inlet, -1
+        if inlet >= 0:
+            posix.close(inlet)
+
+    def __del__(self) -> None:
+        if not self._started:  # the child could not be started
+            posix.close(self._outlet)
+
+    def start(self) -> None:
+        self._started = True
+        self._relay.output.channels.append(self)
+        _thread.start_new_thread(self._copy, ())
+
+    def _copy(self) -> None:
+        context.PASSTHROUGH.set(True)
+        while self._open:
+            self._poller.poll()
+            with self._relay.output.lock:
+                self.drain()
+        posix.close(self._outlet)
+
+    def drain(self) -> None:
+        """Copy what has come so far. The caller holds the lock."""
+        for _ in range(_MOST_READS):
+            if not self._open:
+                return
+            try:
+                data = posix.read(self._outlet, 1 << 16)
+                self._mirror_modes()
+                self._relay.output.copy(self._relay, self._target, data) if data else self._end()
+            except BlockingIOError:
+                return
+            except OSError:  # a terminal's end of file; or nobody reads our stream, which the child learns in turn
+                self._mirror_modes()
+                self._end()
+
+    def _mirror_modes(self) -> None:
+        """Copy changed input modes to the real terminal. An editor sets up the keyboard through its output."""
+        if self._modes is None:
+            return
+        import termios
+
+        with suppress(termios.error):
+            if (now := termios.tcgetattr(self._outlet)) != self._modes:
+                self._modes, real = now, termios.tcgetattr(self._target)
+                for index in _INPUT_MODES:
+                    real[index] = now[index]
+                termios.tcsetattr(self._target, termios.TCSANOW, real)
+
+    def _end(self) -> None:
+        if self._open:
+            self._open = False
+            self._relay.output.channels.remove(self)
+
+    def hand_over(self) -> None:
+        """The run is ending. A child that lives on would die of a broken pipe, so `cat` takes over the copying."""
+        self.drain()
+        if self._open:
+            self._end()
+            os.set_blocking(self._outlet, True)
+            actions = [
+                (os.POSIX_SPAWN_DUP2, self._outlet, 0),
+                (os.POSIX_SPAWN_DUP2, self._target, 1),
+                (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
+            ]
+            with suppress(OSError):  # a group of its own, since conda's Pythons have no `setsid` here
+                os.posix_spawnp("cat", ["cat"], {}, file_actions=actions, setpgroup=0)
 
 
 def install(module: ModuleType) -> None:

@@ -10,10 +10,11 @@ from types import ModuleType
 from typing import Any
 
 from dejarun._boundaries.ambient.identity import real_id
-from dejarun._boundaries.subprocess.child import WRAP, Child, Children, pipe_at
+from dejarun._boundaries.subprocess.child import Child, Children, pipe_at
 from dejarun._engine import context
 from dejarun._engine.context import here
 from dejarun._engine.seam import TYPED
+from dejarun._errors import USE_A_BOUNDARY
 from dejarun._patching.patch import replace
 
 _NO_SHELL = 127 << 8  # what C's `system` returns if the shell cannot be started
@@ -72,7 +73,7 @@ def _patch_fork_exec(module: ModuleType) -> None:
 
     def fork_exec(*args: Any) -> Any:
         if (lane := here()) is not None:
-            cure = f'{WRAP}; with joblib, `backend="threading"` is captured'
+            cure = f'{USE_A_BOUNDARY}; with joblib, `backend="threading"` is captured'
             lane.run.uncaptured("a process started by a library's own means", cure)
         return real(*args)
 
@@ -158,4 +159,6 @@ def _patch_other_wait(name: str) -> None:
 
 def _report_wait(name: str) -> None:
     if (lane := here()) is not None and any(c.status is None for c in list(lane.run.state(Children).by_pid.values())):
-        lane.run.uncaptured(f"a wait for a child by `os.{name}`", f"wait with the child's own methods, or {WRAP}")
+        lane.run.uncaptured(
+            f"a wait for a child by `os.{name}`", f"wait with the child's own methods, or {USE_A_BOUNDARY}"
+        )

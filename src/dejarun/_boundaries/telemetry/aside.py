@@ -39,7 +39,7 @@ class Sink(Background):
 class _Accepted(Crossing):
     """An HTTP request that is answered with 200 and an empty message."""
 
-    id = -1
+    id, origin = -1, "tape"
 
     def __init__(self, call: Call) -> None:
         is_protobuf = any(
