@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from dejarun._debugger.stops import Stops
     from dejarun._engine.record.recorder import Recorder
     from dejarun._engine.replay.player import Player
+    from dejarun._engine.replay.report import Report
     from dejarun._engine.run import Lane, Run
 
 F = TypeVar("F")
@@ -255,7 +256,7 @@ class ReplayBlock(_Block):
         return open(self._output or self.path)
 
     @property
-    def report(self) -> dict[str, Any]:
+    def report(self) -> Report:
         """What `dejarun replay --report` writes. It is final once the block has ended."""
         return self._player.report() | {"seal": {"files": "hook", "network": "hook"}}
 
@@ -272,7 +273,7 @@ class ReplayBlock(_Block):
                 lifecycle.prepare(self._player)
                 self._fence_native_code()
                 if self.is_set_up:
-                    vars(self._player).update(output=lambda data: None, ended=lambda *ending: None)
+                    self._player.ignores_output, self._player.judges_ending = True, False
                 if self._break is not None:
                     self._stops().plan(self._break)
             except BaseException:
@@ -304,8 +305,11 @@ class ReplayBlock(_Block):
 
     def notice_native_code(self) -> None:
         """Diverge if native code was refused something, however the program dealt with its error."""
-        if self._player.divergence is None and self._shift.refused() is not None:
-            self._player.diverged(["Native code reached for the world."])  # `collect` adds the rest
+        from dejarun._engine.replay.findings import Observed
+
+        if self._player.findings.divergence is None and self._shift.refused() is not None:
+            # `collect` adds the rest.
+            self._player.findings.diverge(Observed("refused", "Native code reached for the world.", "native code"))
         while self._shift.in_caches:
             self._player.drift("refused", "native code", f"native code was refused {self._shift.in_caches.pop()}")
 
@@ -356,8 +360,8 @@ class ReplayBlock(_Block):
                 lifecycle.remove_scratch(self._shadow)
                 if self._output:
                     lifecycle.sign(self._output, self._player.paths.project, self._player.settings)
-        divergence = None if self._player.pauses.quit else self._player.divergence
-        if self._player.problem is not None:
-            raise self._player.problem from None
+        divergence = None if self._player.pauses.quit else self._player.findings.divergence
+        if self._player.findings.problem is not None:
+            raise self._player.findings.problem from None
         if divergence is not None and divergence is not error:
             raise divergence from (None if isinstance(error, Divergence) else error)

@@ -26,14 +26,23 @@ class Divergence(BaseException):
     """A replay left its tape.
 
     It is no `Exception`, so that the retry loops of SDKs and agents let it pass. One that is swallowed anyway
-    is raised again when the replay ends.
+    is raised again when the replay ends. docs/reference.md describes its attributes, with those of a report.
     """
 
-    def __init__(self, message: str, step: int | None = None, site: str | None = None) -> None:
+    FIELDS = ("message", "step", "site", "reason", "subject", "differences")
+
+    def __init__(
+        self,
+        message: str,
+        step: int | None = None,
+        site: str | None = None,
+        reason: str = "refused",
+        subject: str = "",
+        differences: list[dict[str, object]] | None = None,
+    ) -> None:
         super().__init__(message)
-        self.message = message
-        self.step = step
-        self.site = site
+        self.message, self.step, self.site = message, step, site
+        self.reason, self.subject, self.differences = reason, subject, differences or []
 
 
 def say(text: str, prefix: bool = True) -> None:

@@ -6,10 +6,11 @@ import random
 import pytest
 
 from dejarun._engine.replay.messages import describe_differences
+from dejarun._kinds.comparing import differences
 
 
 def sides(recorded, now):
-    text = "\n".join(describe_differences({"value": recorded}, {"value": now}))
+    text = "\n".join(describe_differences([*differences({"value": recorded}, {"value": now})]))
     before, _, after = text.partition("recorded ")[2].partition(" now ")
     return before.strip(), after.strip()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from dataclasses import replace
+from urllib.parse import urlsplit
 
 from dejarun._analysis.steps import Step
 from dejarun._providers import parts, reading
@@ -163,3 +164,14 @@ def _stored(step: Step) -> reading.Answered:
         finish_reason=string(result.get("finish_reason")) or None,
     )
     return reading.Answered(string(step._begin.request.get("provider")), step.name, "", reply)
+
+
+def model_endpoints(steps: list[Step]) -> dict[str, bool]:
+    """Whether a model answers there, by the path of each endpoint that has answered a POST."""
+    found: dict[str, bool] = {}
+    for step in steps:
+        request = step._begin.request
+        if request.get("method") == "POST" and (step.kind == "model" or (step.answered and not step._refused)):
+            path = urlsplit(request["url"]).path
+            found[path] = found.get(path, False) or step.kind == "model"
+    return found

@@ -108,10 +108,10 @@ class Debugger(pdb.Pdb):
         if (stops := self._for_command(arg, takes_number=True)) is None:
             return False
         if not arg:
-            self.error(f"Give a step from 1 to {len(stops.player.tape.steps)}.")
+            self.error(f"Give a step from 1 to {len(stops.player.index.tape.steps)}.")
             return False
         try:
-            n = int(targets.resolve(stops.player.tape, arg, "goto"))
+            n = int(targets.resolve(stops.player.index.tape, arg, "goto"))
         except DejarunError as error:
             self.error(str(error))
             return False
@@ -137,7 +137,7 @@ class Debugger(pdb.Pdb):
         """
         if (stops := self._for_command(arg, takes_number=True)) is None:
             return False
-        tape = stops.player.tape
+        tape = stops.player.index.tape
         n = int(arg) if arg else getattr(stops.current, "n", 1)
         if not 1 <= n <= len(tape.steps):
             self.error(f"The tape's steps are 1 to {len(tape.steps)}." if tape.steps else "The tape has no steps.")

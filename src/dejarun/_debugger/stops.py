@@ -12,11 +12,12 @@ from dejarun._debugger import stack, suspend_run, targets
 from dejarun._debugger.console import Curtain
 from dejarun._engine import callers, context
 from dejarun._errors import Divergence, say
+from dejarun._kinds import KINDS
 
 if TYPE_CHECKING:
     from dejarun._analysis import Step
+    from dejarun._engine.replay.matching import Entry
     from dejarun._engine.replay.player import Player
-    from dejarun._engine.replay.tape_index import Entry
     from dejarun._engine.run import Lane, Run
     from dejarun._engine.seam import Call, Crossing
 
@@ -45,11 +46,11 @@ class Stops:
         self._curtain: Curtain | None = None
         self._taped: dict[int, Entry] = {}  # by thread
         self._has_stopped = False
-        self._begin, self._on_divergence = player.begin, player.on_divergence
-        player.on_step = lambda entry: self._taped.__setitem__(_thread.get_ident(), entry)
-        player.on_divergence = self._diverged
+        self._on_divergence = player.findings.on_divergence
+        player.policy.on_step = lambda entry: self._taped.__setitem__(_thread.get_ident(), entry)
+        player.findings.on_divergence = self._diverged
         player.at_finish(self._finish)
-        vars(player)["begin"] = self._begin_step  # a fork's edited and live steps pass only here
+        player.after_beginning.append(self._step_begun)  # a fork's edited and live steps pass only here
 
     def plan(self, where: int | str, carried: dict[str, Any] | None = None) -> None:
         """`where` is what `targets.resolve` gave. With `carried`, the user has seen all that comes before it."""
@@ -58,7 +59,7 @@ class Stops:
         if start.chosen() == "none":
             return say("PYTHONBREAKPOINT is 0, so --break does not stop")
         self.on_error = where == "error" or bool(carried and carried["on_error"])
-        self.target = where if isinstance(where, int) else targets.failed_step(self.player.tape)
+        self.target = where if isinstance(where, int) else targets.failed_step(self.player.index.tape)
         if carried is not None:
             self.carried, self._curtain = carried, Curtain()
         return None
@@ -78,17 +79,16 @@ class Stops:
         return earlier[-1] if earlier else None
 
     def has_begun(self, n: int) -> bool:
-        return any(self.player.number(entry) == n for entry in self.begun)
+        return any(self.player.index.number(entry) == n for entry in self.begun)
 
     def _step(self, entry: Entry | None) -> Step | None:
-        n = self.player.number(entry)
-        return None if n is None else self.player.tape.steps[n - 1]
+        n = self.player.index.number(entry)
+        return None if n is None else self.player.index.tape.steps[n - 1]
 
-    def _begin_step(self, lane: Lane, call: Call) -> Crossing:
-        crossing = self._begin(lane, call)
+    def _step_begun(self, lane: Lane, call: Call, crossing: Crossing) -> None:
         entry = self._taped.pop(_thread.get_ident(), None)
         if context.collecting() or (entry is None and (not call.numbered or callers.importing())):
-            return crossing
+            return
         with self.prompt:  # while one thread has the debugger, the others wait at their next step
             with context.passthrough():
                 if (entry := entry or self._replaced_by(call)) is not None:
@@ -96,7 +96,6 @@ class Stops:
                 step = self._step(entry)
             if self.at_next or (step is not None and step.n == self.target):
                 self._arrive(step, call, crossing)
-        return crossing
 
     def _replaced_by(self, call: Call) -> Entry | None:
         """The recorded step in whose place a fork makes this call."""
@@ -104,7 +103,7 @@ class Stops:
             return None
         begun = set(self.begun)
         left = [each for each in self.player.index.steps if each not in begun and each.begin.kind == call.kind]
-        alike = [each for each in left if each.begin.name.split("/", 1)[-1] == call.name.split("/", 1)[-1]]
+        alike = [each for each in left if KINDS[call.kind].has_same_target(each.begin, call)]
         return next((each for each in alike if each.used), alike[0] if alike else None)
 
     def _arrive(self, step: Step | None, call: Call, crossing: Crossing) -> None:
@@ -113,7 +112,7 @@ class Stops:
         self.at, self.at_next = step, False
         if step is not None and step.n == self.target:
             self.target = None
-        title = targets.title(self.player.tape, step) if step else f"a new step: {call.kind} {call.name}"
+        title = targets.title(self.player.index.tape, step) if step else f"a new step: {call.kind} {call.name}"
         self._announce(f"stopped before {title}" + (" (live)" if crossing.origin == "live" else ""))
         if call.kind != "tool" or (body := _tool_code()) is None:
             return self._stop()
@@ -162,16 +161,18 @@ class Stops:
         """The program is ending with this exception."""
         from dejarun._debugger import start
 
-        if not self.on_error or self.player.divergence is not None or not isinstance(error, Exception):
+        if not self.on_error or self.player.findings.divergence is not None or not isinstance(error, Exception):
             return
         with context.passthrough():
             from dejarun._analysis.failures import first_failure
             from dejarun._analysis.request_step import RequestStep
 
-            failed = first_failure(self.player.tape)
+            failed = first_failure(self.player.index.tape)
             is_earlier = failed and not isinstance(failed, RequestStep)
             hint = (
-                f"\n  Before it, {targets.title(self.player.tape, failed)} had failed." if failed and is_earlier else ""
+                f"\n  Before it, {targets.title(self.player.index.tape, failed)} had failed."
+                if failed and is_earlier
+                else ""
             )
             self.at = None
             self._announce(f"post-mortem of {type(error).__name__}: {error}{hint}")

@@ -51,7 +51,7 @@ def paused(run: Run) -> Iterator[None]:
 
 def _tell_launcher(run: Run, event: str) -> None:
     """It sets a deadline only after a divergence."""
-    if (tell := run.state(Pauses).tell) is not None and isinstance(run, Player) and run.divergence is not None:
+    if (tell := run.state(Pauses).tell) is not None and isinstance(run, Player) and run.findings.divergence is not None:
         tell(event)
 
 
@@ -72,7 +72,7 @@ def flush() -> None:
 def leave(player: Player, event: str = "quit", **fields: object) -> NoReturn:
     """End a replay where it stands. Under the launcher none of the program runs again, not even its clean-up."""
     pauses = player.state(Pauses)
-    pauses.quit = player.divergence is None
+    pauses.quit = player.findings.divergence is None
     if pauses.tell is None:
         raise SystemExit(1)
     flush()

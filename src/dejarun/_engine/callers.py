@@ -97,8 +97,12 @@ def user_frame() -> FrameType | None:
 
 
 def site(paths: Paths) -> str | None:
-    frame = user_frame()
-    return frame and f"{paths.portable(os.path.normpath(frame.f_code.co_filename))}:{frame.f_lineno}"
+    """`"path:line"` of the innermost frame of the user's own code."""
+    if (frame := user_frame()) is None:
+        return None
+    if (file := frame.f_code.co_filename) not in paths.of_code:
+        paths.of_code[file] = paths.portable(os.path.normpath(file))
+    return f"{paths.of_code[file]}:{frame.f_lineno}"
 
 
 def user_function() -> str | None:

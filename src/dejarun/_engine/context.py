@@ -1,8 +1,8 @@
 """Which lane is running now.
 
 A lane is kept on its task or thread, not in a context variable: frameworks run jobs in copies of their parent's
-context, and several tasks may share one. Only the mark that says "this is the live side of a boundary" is a
-context variable, so that all that the live side starts inherits it.
+context, and several tasks may share one. Only the mark that says "pass through to the real thing" is a
+context variable, so that all that the live side of a boundary starts inherits it.
 """
 
 from __future__ import annotations
@@ -10,16 +10,20 @@ from __future__ import annotations
 import _thread
 import gc
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Generator
 from contextvars import ContextVar, Token
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 if TYPE_CHECKING:
-    from dejarun._engine.run import Lane, Run
+    from asyncio import AbstractEventLoop
+
+    from dejarun._engine.run import Run
+    from dejarun._engine.seam import Lane
 
 T = TypeVar("T")
 PASSTHROUGH: ContextVar[bool] = ContextVar("dejarun.passthrough", default=False)
 IN_LIVE_TOOL: ContextVar[bool] = ContextVar("dejarun.in_live_tool", default=False)  # for the watcher to read
+AWAY = "_dejarun_away"  # set on a task while it waits for the live side of a boundary
 LANE = "_dejarun_lane"  # the attribute of a task that holds its lane
 
 
@@ -56,6 +60,7 @@ def here() -> Lane | None:
 
 
 def enclosing_lane() -> Lane | None:
+    """The lane of this thread or task, even in `passthrough`."""
     lane: Lane | None = getattr(current_task(), LANE, None) or thread.lane
     return lane
 
@@ -140,3 +145,41 @@ def _leave_in_child() -> None:
     generation += 1
     enter(None)
     thread.lane = None
+
+
+class PassingThrough(Generic[T]):
+    """Makes an awaitable and awaits it in `passthrough`. `suspended_on` is its loop, if it ever suspended.
+
+    The mark is set around each resumption, not across suspensions, since other tasks may share this context.
+    """
+
+    def __init__(self, start: Callable[[], Awaitable[T]]) -> None:
+        self._start = start
+        self.suspended_on: AbstractEventLoop | None = None
+
+    def __await__(self) -> Generator[Any, Any, T]:
+        with passthrough():
+            steps = self._start().__await__()
+        task = current_task()
+        resume: Callable[[Any], Any] = steps.send
+        sent: Any = None
+        while True:
+            try:
+                with passthrough():
+                    waits_for = resume(sent)
+            except StopIteration as stop:
+                return stop.value  # type: ignore[no-any-return]
+            if task is not None:
+                self.suspended_on = task.get_loop()
+                setattr(task, AWAY, True)
+            try:
+                resume, sent = steps.send, (yield waits_for)
+            except GeneratorExit:
+                with passthrough():
+                    steps.close()
+                raise
+            except BaseException as error:
+                resume, sent = steps.throw, error
+            finally:
+                if task is not None:
+                    setattr(task, AWAY, False)

@@ -55,6 +55,7 @@ class Paths:
     def __init__(self, project: str, recorded_project: str | None = None, recorded_python: str | None = None) -> None:
         self.project = project
         self._folders: list[tuple[str, str]] = []
+        self.of_code: dict[str, str] = {}  # the portable path of each source file that has made a call
         self.recorded_project = recorded_project or project
         pairs = {"python": (sys.executable, recorded_python), "project": (project, recorded_project)}
         moved = [(path, f"<{name}>") for name, pair in pairs.items() if pair[1] not in (None, pair[0]) for path in pair]
@@ -69,6 +70,7 @@ class Paths:
 
     def treat_as(self, now: str, then: str) -> None:
         """A folder outside the project has another name in each run. It may lie in another such folder."""
+        self.of_code.clear()
         if now != then and os.path.isabs(then) and (now, then) not in self._folders:
             self._folders.append((now, then))
             self.treat_alike(now, then)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import _thread
-import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from time import time_ns
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from dejarun._engine import callers, context
-from dejarun._engine.seam import PLAIN, TYPED, Call, Codec, Crossing, Reason
+from dejarun._engine.seam import Call, Codec, Crossing, Reason
+from dejarun._engine.seam import Lane as Lane
+from dejarun._engine.seam import Scope as Scope
+from dejarun._engine.seam import diversions as diversions
 from dejarun._values import Data
 
 if TYPE_CHECKING:
@@ -24,78 +26,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 RULES = 2  # the version of the rules for matching and order, under which new tapes are recorded
-# Each may take a call off the tape, by giving a crossing of its own for it.
-diversions: list[Callable[[Lane, Call], Crossing | None]] = []
-
-
-class Scope:
-    """A tool call, as the lanes that work for it see it."""
-
-    def __init__(self, id: int, name: str, live: bool) -> None:
-        self.id, self.name, self.live = id, name, live
-        self.over = False  # a task that it started may live on
-        self.asked_a_model = False
-
-
-class Lane:
-    """A logical thread of work: a thread, a task, a pool job. `context.here()` gives the current one."""
-
-    __slots__ = ("_children", "_hashes", "label", "n", "run", "scope")
-
-    def __init__(self, run: Run, n: int, label: str, scope: Scope | None = None) -> None:
-        self.run = run
-        self.scope = scope
-        self.n = n
-        self.label = label
-        self._children: dict[str, itertools.count[int]] = {}
-        self._hashes = itertools.count()
-
-    def new_hash(self) -> int:
-        """A hash for a new object, the same in every replay, so that sets of such objects keep their order."""
-        return hash((self.n, next(self._hashes)))
-
-    def child(self, label: str) -> Lane:
-        """A new lane, known by its parent, its label and how many such came before it."""
-        if context.collecting():
-            label = "finalizer"
-        ordinal = next(self._children.setdefault(label, itertools.count()))
-        return Lane(self.run, self.run.number_lane(self, label, ordinal), label, self.scope)
-
-    @property
-    def inside(self) -> int | None:
-        """The id of the tool step that this lane is working for."""
-        return None if self.scope is None or self.scope.over else self.scope.id
-
-    def begin(self, call: Call) -> Crossing:
-        """Start a crossing. When this returns, the intent is on disk."""
-        for divert in diversions:
-            if (crossing := divert(self, call)) is not None:
-                return crossing
-        if self.run.threaded and call.numbered and context.current_task() is None:
-            callers.on_return_to_user(self._returned)
-        return self.run.begin(self, call)
-
-    def _returned(self) -> None:
-        """Threads may overtake each other while an SDK parses a reply, and then append it to a list with no lock."""
-        if context.here() is self and not context.collecting():
-            self.run.turn(self, "return", lambda: None, lambda _: None)
-
-    def cross(self, call: Call, live: Callable[[], T], codec: Codec[T] = TYPED) -> T:
-        """A crossing with one answer."""
-        return self.begin(call).answer("result", live, codec, last=True)
-
-    async def cross_async(self, call: Call, live: Callable[[], Awaitable[T]], codec: Codec[T] = TYPED) -> T:
-        return await self.begin(call).answer_async("result", live, codec, last=True)
-
-    def value(self, source: str, live: Callable[[], T], codec: Codec[T] = PLAIN, *, clock: bool = False) -> T:
-        """A harmless read that changes from run to run, keyed by lane, `source` and the code that asks.
-
-        It is no step, and no place in the order. Where the tape has none, a clock (a number) runs on from its
-        last value, and any other source is read live.
-        """
-        if context.thread.collecting:
-            return live()
-        return self.run.value(self, source, live, codec, clock)
 
 
 class Run(ABC):
@@ -109,7 +39,8 @@ class Run(ABC):
         self.threaded = False  # locks and prints are ordered once a second thread has joined the run
         self.started = time_ns()
         self.finished = False
-        self.afterwards: Lane | None = None  # the lane of whatever is still running once it has finished
+        # What `here()` gives to its threads and tasks once it has finished. The seal sets it, to hold them back.
+        self.afterwards: Lane | None = None
         self.generation = context.generation
         self.replaying = False  # answers come from a tape: in a replay, and in a fork
         self.shadow = ""  # in a replay, the folder that takes its writes
@@ -123,15 +54,19 @@ class Run(ABC):
         self.unfinished: list[Callable[[], object]] = []
         self.episodes: set[Run] = set()  # of set-up, that are under way
         self.set_up_done: set[str] = set()  # the keys of `setting_up(once=...)`
+        self.ignores_output = False  # what it prints is neither taped nor compared
+        self.output_watchers: list[Callable[[bytes], object]] = []  # each sees what a recording prints
+        self.before_calls: list[Callable[[Lane, Call], object]] = []  # each sees a call before the run does
+        self.after_beginning: list[Callable[[Lane, Call, Crossing], object]] = []
         self._state: dict[Callable[[Run], Any], Any] = {}
-        self._state_lock = _thread.RLock()
+        self.lock = _thread.RLock()  # held while state is made, or an entry of the tape is chosen
         self._at_finish: list[Callable[[], object]] = []
 
     def state(self, factory: Callable[[Run], T]) -> T:
         """A boundary's own state for this run, made by `factory` on first use."""
         found: T | None = self._state.get(factory)
         if found is None:
-            with context.passthrough(), self._state_lock:
+            with context.passthrough(), self.lock:
                 if (found := self._state.get(factory)) is None:
                     found = self._state[factory] = factory(self)
         return found
@@ -158,12 +93,12 @@ class Run(ABC):
         return order
 
     def spawned(self, has_ended: Callable[[], object]) -> None:
-        """The run has started work that may outlive the function that started it."""
+        """Note that the run has started work that may outlive the function that started it."""
         if self.is_request:
             self.unfinished.append(has_ended)
 
     def set_up(self) -> Run:
-        """The run whose tape takes what `setup.setting_up` records."""
+        """The run whose tape takes what `startup.setting_up` records."""
         return self
 
     def is_live(self, lane: Lane, kind: str) -> bool:
@@ -174,12 +109,13 @@ class Run(ABC):
         """Put what a real child recorded on this run's tape, inside the step whose id is `process`."""
 
     def release_turn(self) -> None:  # noqa: B027
-        """This thread has done its part, and others need not wait for it."""
+        """Let the next waiting thread take its event. A replay runs one thread at a time between events."""
 
     def edited(self, why: str) -> None:  # noqa: B027
-        """The code or its surroundings are not the recording's, so other output is to be expected."""
+        """Note that the code or its surroundings are not the recording's, so other output is to be expected."""
 
     def is_edited(self) -> bool:
+        """Whether a replay has a known cause to differ from its tape."""
         return False
 
     def site(self) -> str | None:
@@ -208,7 +144,7 @@ class Run(ABC):
 
     @abstractmethod
     def uncaptured(self, what: str, cure: str) -> None:
-        """The program is about to reach the world in a way that no boundary covers.
+        """Note that the program is about to reach the world in a way that no boundary covers.
 
         A recording reports it at its end, with the line of code. A replay diverges.
         """
@@ -229,7 +165,7 @@ class Run(ABC):
 
     @abstractmethod
     def abandon_tape(self, error: BaseException) -> None:
-        """A boundary failed at its own work. A recording gives up its tape, and the program goes on."""
+        """Give up the tape, since a boundary failed at its own work. A recording's program goes on."""
 
     @abstractmethod
     def turn(self, lane: Lane, key: str, live: Callable[[], T], forced: Callable[[T], T]) -> T:

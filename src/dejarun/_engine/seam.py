@@ -13,17 +13,19 @@ While `live` runs, `here()` is None in its thread or task, and in all that they 
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
+from dejarun._engine import callers, context
 from dejarun._kinds.kind import Call as Call
 from dejarun._values import Data, values
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-    from dejarun._engine.run import Lane
+    from dejarun._engine.run import Run
 
 T = TypeVar("T")
 # Why a replay diverged or drifted. docs/reference.md says what each word means.
@@ -160,3 +162,84 @@ class Crossing(ABC):
 
 
 Listener = Callable[[str, Data, bool], None]
+BODY = "step "  # how the label of a tool call's lane begins. The id of the call follows.
+# Each may take a call off the tape, by giving a crossing of its own for it.
+diversions: list[Callable[[Lane, Call], Crossing | None]] = []
+
+
+class Scope:
+    """A tool call, as the lanes that work for it see it."""
+
+    def __init__(self, id: int, name: str, live: bool) -> None:
+        self.id, self.name, self.live = id, name, live
+        self.over = False  # a task that it started may live on
+        self.asked_a_model = False
+
+
+class Lane:
+    """A logical thread of work: a thread, a task, a pool job. `context.here()` gives the current one."""
+
+    __slots__ = ("_children", "_hashes", "label", "n", "run", "scope")
+
+    def __init__(self, run: Run, n: int, label: str, scope: Scope | None = None) -> None:
+        self.run = run
+        self.scope = scope
+        self.n = n
+        self.label = label
+        self._children: dict[str, itertools.count[int]] = {}
+        self._hashes = itertools.count()
+
+    def new_hash(self) -> int:
+        """A hash for a new object, the same in every replay, so that sets of such objects keep their order."""
+        return hash((self.n, next(self._hashes)))
+
+    def child(self, label: str) -> Lane:
+        """A new lane, known by its parent, its label and how many such came before it."""
+        if context.collecting():
+            label = "finalizer"
+        ordinal = next(self._children.setdefault(label, itertools.count()))
+        return Lane(self.run, self.run.number_lane(self, label, ordinal), label, self.scope)
+
+    @property
+    def inside(self) -> int | None:
+        """The id of the tool step that this lane is working for."""
+        return None if self.scope is None or self.scope.over else self.scope.id
+
+    def begin(self, call: Call) -> Crossing:
+        """Start a crossing. When this returns, the intent is on disk."""
+        for divert in diversions:
+            if (crossing := divert(self, call)) is not None:
+                return crossing
+        if self.run.threaded and call.numbered and context.current_task() is None:
+            callers.on_return_to_user(self._returned)
+        for notice in self.run.before_calls:
+            notice(self, call)
+        crossing = self.run.begin(self, call)
+        for notice_begun in self.run.after_beginning:
+            notice_begun(self, call, crossing)
+        return crossing
+
+    def _returned(self) -> None:
+        """Take a place in the order as an SDK returns.
+
+        Threads may overtake each other while an SDK parses a reply, and then append it to a list with no lock.
+        """
+        if context.here() is self and not context.collecting():
+            self.run.turn(self, "return", lambda: None, lambda _: None)
+
+    def cross(self, call: Call, live: Callable[[], T], codec: Codec[T] = TYPED) -> T:
+        """A crossing with one answer."""
+        return self.begin(call).answer("result", live, codec, last=True)
+
+    async def cross_async(self, call: Call, live: Callable[[], Awaitable[T]], codec: Codec[T] = TYPED) -> T:
+        return await self.begin(call).answer_async("result", live, codec, last=True)
+
+    def value(self, source: str, live: Callable[[], T], codec: Codec[T] = PLAIN, *, clock: bool = False) -> T:
+        """A harmless read that changes from run to run, keyed by lane, `source` and the code that asks.
+
+        It is no step, and no place in the order. Where the tape has none, a clock (a number) runs on from its
+        last value, and any other source is read live.
+        """
+        if context.thread.collecting:
+            return live()
+        return self.run.value(self, source, live, codec, clock)

@@ -56,7 +56,7 @@ class Episode(Run):
         self._keeper = keeper
         self.root.n, self.id, self.rules = SET_UP, keeper.id, keeper.rules
         self.started, self.shadow, self.goes_live = keeper.started, keeper.shadow, keeper.goes_live
-        self.replaying = keeper.replaying
+        self.replaying, self.before_calls = keeper.replaying, keeper.before_calls
 
     @contextmanager
     def entered(self) -> Iterator[None]:

@@ -19,9 +19,11 @@ from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from dejarun._engine import callers, source_digests
+from dejarun._kinds import KINDS
+from dejarun._kinds.database import Database
 
 if TYPE_CHECKING:
-    from dejarun._engine.replay.findings import Account
+    from dejarun._engine.replay.player import Player
     from dejarun._engine.run import Run
 
 _HANDED_OVER = "the driver's "
@@ -64,10 +66,12 @@ def _hooks_in(file: str) -> list[_Place]:
     return [(file, name) for name in names if name.endswith(_HOOKS)]
 
 
-def check_left_out(run: Account, edits: list[str]) -> None:
+def check_left_out(run: Player, edits: list[str]) -> None:
     """Report the SQL functions and the drivers' hooks that edited code no longer provides, or provides unseen."""
     entries = (entry for entry in run.index.entries.values() if entry.used or not run.changes.is_fork)
-    if run.is_live(run.root, "db") or not any(entry.begin.kind == "db" and entry.begin.lane >= 0 for entry in entries):
+    if run.is_live(run.root, Database.step) or not any(
+        KINDS[entry.begin.kind].takes_hooks and entry.begin.lane >= 0 for entry in entries
+    ):
         return
     if run.recording.header.get("block"):
         for path in (path for path in {*edits, *run.facts("source")} if path.endswith(".py")):

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from dejarun._providers.catalog import BASE_URL_VARIABLES, is_providers_own
-from dejarun._providers.endpoints import host_of
 from dejarun._tape.records import Answer
 from dejarun._values import Data
 
@@ -36,19 +35,11 @@ def is_model_host(host: str, caller: Mapping[str, str]) -> bool:
     return is_providers_own(host) or any(host in (value, urlsplit(value).netloc) for value in named)
 
 
-def _sent_in_the_clear(request: dict[str, Data]) -> str:
-    return " ".join([request["url"], *(value for name, value in request["headers"] if name.lower() != "cookie")])
-
-
 def missing_for(request: dict[str, Data], taped: Mapping[str, Data], caller: Mapping[str, str]) -> list[str]:
     """The variables whose placeholders a request holds, and that the caller has not set."""
-    text = _sent_in_the_clear(request)
+    text = " ".join([request["url"], *(value for name, value in request["headers"] if name.lower() != "cookie")])
     held = (name for name, value in taped.items() if value and "REDACTED" in value and value in text)
     return [name for name in held if not caller.get(name)]
-
-
-def holds_placeholder(request: dict[str, Data]) -> bool:
-    return "REDACTED" in _sent_in_the_clear(request)
 
 
 def missing_message(names: list[str]) -> str:
@@ -57,12 +48,8 @@ def missing_message(names: list[str]) -> str:
     return f"a live call needs {' or '.join(names)}, which is not set. A tape holds no keys: export it, and try again."
 
 
-def tape_chose(url: str, recording: Recording, vouched: str) -> bool:
-    """Whether a request's host came from the tape, and from nothing in `vouched`: the caller's environment and code."""
-    return tape_chose_host(host_of(url), recording, vouched)
-
-
-def tape_chose_host(host: str, recording: Recording, vouched: str) -> bool:
+def tape_chose(host: str, recording: Recording, vouched: str) -> bool:
+    """Whether a host came from the tape, and from nothing in `vouched`: the caller's environment and code."""
     if is_providers_own(host) or re.search(rf"(?<![\w.-]){re.escape(host)}(?![\w.-])", vouched):
         return False
     answers = (record.value for record in recording.records if isinstance(record, Answer))

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from dejarun._engine import context
 from dejarun._engine.replay.crossing import TapedCrossing
 from dejarun._engine.seam import PLAIN, Codec
-from dejarun._fork.mcp_traffic import parsed, with_id
+from dejarun._fork.mcp_messages import parsed, with_id
 from dejarun._tape.records import Answer
 from dejarun._values import Data
 
 if TYPE_CHECKING:
     from dejarun._engine.record.crossing import LiveCrossing
-    from dejarun._engine.replay.tape_index import Entry
+    from dejarun._engine.replay.matching import Entry
+    from dejarun._engine.replay.player import Player
     from dejarun._engine.run import Lane
-    from dejarun._fork.policy import Fork
 
 T = TypeVar("T")
 _STDOUT = "child.stdout"
@@ -34,7 +34,7 @@ def is_server(entry: Entry) -> bool:
 
 
 class ChildCrossing(TapedCrossing):
-    def __init__(self, run: Fork, lane: Lane, entry: Entry, copy: LiveCrossing | None) -> None:
+    def __init__(self, run: Player, lane: Lane, entry: Entry, copy: LiveCrossing | None) -> None:
         super().__init__(run, lane, entry, copy)
         self._is_free = self._input_has_ended = False
         self._unused = _written(entry)
@@ -66,7 +66,7 @@ class ChildCrossing(TapedCrossing):
             return
         self._is_free = True
         self._sent.waive()
-        self._run.index.skip(self._entry)
+        self._run.matcher.skip(self.entry)
         line_end = self._said.find(b"\n", self._heard - 1) + 1 if self._heard else 0
         self._say(self._said[self._heard : line_end])
         self._say(b"".join(self._replies(request, line_end) for request in self._used))
@@ -88,7 +88,7 @@ class ChildCrossing(TapedCrossing):
     def _essence(self, line: bytes) -> Any:
         message = parsed(line)
         data = json.dumps(message | {"id": None}, sort_keys=True).encode() if message else line
-        return self._run.matcher.comparable(self._run.redactor.data(data))
+        return self._run.comparer.redacted(data)
 
     def _answer_by_content(self, line: bytes) -> None:
         now, message = self._essence(line), parsed(line)
@@ -99,7 +99,7 @@ class ChildCrossing(TapedCrossing):
             found = next((each for each in reversed(self._used) if self._essence(each) == now), None)
         if found is None:
             what = message.get("method", "message")
-            self._run.differs("sent", self._entry, [f"The tape has no answer of this MCP server to that {what}."])
+            self._run.findings.differs("sent", self.entry, f"The tape has no answer of this MCP server to that {what}.")
         elif message:
             self._say(with_id(self._replies(found), parsed(found)["id"], message["id"]))
 

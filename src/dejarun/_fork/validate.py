@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from dejarun._analysis import ModelStep
 from dejarun._analysis.request_step import RequestStep
-from dejarun._engine.changes import Changes, hosted_in
+from dejarun._engine.changes import Changes
 from dejarun._errors import DejarunError
 from dejarun._fork import credentials
+from dejarun._fork.http_calls import hosted_in
+from dejarun._kinds import KINDS
 from dejarun._providers import rewrite
 from dejarun._tape.records import TOOLS
 from dejarun._values import Data, values
@@ -154,10 +156,7 @@ def _check_editable(step: Step, value: object) -> None:
         raise DejarunError(f"--set {step.n}: that is the request itself. Name a step that answered it.")
     if step.kind == "model":
         rewrite.check_reply(step.request["url"], value)
-    elif step.kind not in ("tool", "http", "input", "call") and not (
-        (step.kind == "file" and step.request.get("op") == "read")
-        or (step.kind == "db" and isinstance(value, list) and all(isinstance(row, list) for row in value))
-    ):
+    elif not KINDS[step.kind].can_be_set(step._begin.request, value):
         raise DejarunError(
             f"--set {step.n}: this {step.kind} step cannot be given that answer. A model, tool, http, input or call "
             "step can, a file that is read can, and so can a query, with a list of rows."

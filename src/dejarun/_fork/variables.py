@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from traceback import walk_stack
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
@@ -54,18 +54,19 @@ def set_otherwise(taped: Mapping[str, Data], caller: Mapping[str, str]) -> list[
     return sorted(name for name in chosen if name.isidentifier() and not _AMBIENT.fullmatch(name))
 
 
-def steering(
-    request: Data, taped: Mapping[str, Data], caller: Mapping[str, str], reads: Reads, code: Callable[[], str]
-) -> list[str]:
-    """Those of `set_otherwise` that may have shaped a request that is being made, or with None, any request.
+def read_otherwise(taped: Mapping[str, Data], caller: Mapping[str, str], reads: Reads) -> dict[str, Data]:
+    """Those of `set_otherwise` that the program has read, with their taped values."""
+    taped = dict.fromkeys(reads.by_the_project) | dict(taped)
+    return {name: taped[name] for name in set_otherwise(taped, caller) if name in reads.by_anyone}
+
+
+def steering(taped: dict[str, Data], request: Data, reads: Reads, code: str) -> list[str]:
+    """Those of `read_otherwise` that may have shaped a request that is being made, or with None, any request.
 
     That is each that the project has read, or has named in its `code` for a library to read; each of a library that is
     making the request, but for its display; and any other that the request holds.
     """
-    taped = dict.fromkeys(reads.by_the_project) | dict(taped)
-    if not (names := [name for name in set_otherwise(taped, caller) if name in reads.by_anyone]):
-        return []
-    quoted = set(re.findall(r"(?<=[\"'])\w*[A-Z]\w*?(?=_?[\"'])", code()))
+    quoted = set(re.findall(r"(?<=[\"'])\w*[A-Z]\w*?(?=_?[\"'])", code))
     stack = (frame for frame, _ in walk_stack(sys._getframe()) if callers.owner(frame) == callers.LIBRARY)
     senders = tuple(f"{str(frame.f_globals.get('__name__')).partition('.')[0].upper()}_" for frame in stack)
     prefixes = (*(f"{word}_" for word in quoted), *(senders if request else ()))
@@ -75,7 +76,7 @@ def steering(
     sent = "\n".join(_texts(request or ""))
     return [
         name
-        for name in names
+        for name in taped
         if name in reads.by_the_project
         or name in quoted
         or (name.startswith(prefixes) and not _OF_DISPLAY.search(name))

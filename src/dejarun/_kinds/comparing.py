@@ -4,14 +4,37 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from itertools import zip_longest
+from typing import Any, NotRequired, TypedDict
 
 from dejarun._patterns import lazy
 from dejarun._redaction.redactor import Redactor, neutral, placeholder_spans
 from dejarun._values import Data, texts
 
+ABSENT: Any = object()
 _IN_REPR = lazy(r" at 0x[0-9a-f]{8,16}(?=>)")  # <Order object at 0x7f3a5c2e1d50>
+
+
+class Difference(TypedDict):
+    """A place where two values differ. A side that has nothing there is left out."""
+
+    path: str
+    recorded: NotRequired[Any]
+    now: NotRequired[Any]
+
+
+def differences(recorded: Any, now: Any, path: str = "$") -> Iterator[Difference]:
+    """Each place where two JSON values differ."""
+    if isinstance(recorded, dict) and isinstance(now, dict):
+        for name in recorded | now:
+            yield from differences(recorded.get(name, ABSENT), now.get(name, ABSENT), f"{path}.{name}")
+    elif isinstance(recorded, list) and isinstance(now, list):
+        for index, (old, new) in enumerate(zip_longest(recorded, now, fillvalue=ABSENT)):
+            yield from differences(old, new, f"{path}[{index}]")
+    elif type(recorded) is not type(now) or (recorded != now and repr(recorded) != repr(now)):  # NaN is NaN
+        sides: Any = {side: value for side, value in (("recorded", recorded), ("now", now)) if value is not ABSENT}
+        yield Difference(path=path) | sides
 
 
 class Comparer:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from dejarun._kinds.kind import Answers, Call, Kind, Request, first_result
+from dejarun._kinds.kind import ADAPTER, Answers, Call, Kind, Request, first_result
 from dejarun._patterns import lazy
+from dejarun._redaction.columns import Replies
+from dejarun._redaction.redactor import Redactor
 from dejarun._values import Data
 
 _SQL_NOISE = lazy(r"(?s)--[^\n]*|/\*.*?\*/|'[^']*'|\"[^\"]*\"")
@@ -19,6 +21,7 @@ class Database(Kind):
     """
 
     step = "db"
+    takes_hooks = True
 
     def match_key(self, request: Request) -> Request:
         if "parameters" in request:
@@ -41,13 +44,16 @@ class Database(Kind):
         return [("result", head | first_result(recorded) | {"rows": value})]
 
     def can_be_set(self, request: Request, value: Any) -> bool:
-        return isinstance(value, list) and all(isinstance(row, list) for row in value)
+        return ADAPTER in request or (isinstance(value, list) and all(isinstance(row, list) for row in value))
 
     def only_reads(self, request: Request) -> bool:
         return super().only_reads(request) or str(request.get("sql")).lstrip()[:6].upper() == "SELECT"
 
     def what(self, call: Call) -> str:
         return "db"
+
+    def hidden_input(self, redactor: Redactor, request: Request, value: Data) -> Data:
+        return Replies(redactor, request).hidden(value)  # the rows of a COPY
 
 
 def _blobs_marked(value: Data) -> Data:

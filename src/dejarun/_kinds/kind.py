@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from dejarun._kinds import pickles
+from dejarun._kinds.comparing import Comparer, Difference, differences
 from dejarun._values import Data, values
 
 if TYPE_CHECKING:
-    from dejarun._kinds.comparing import Comparer
     from dejarun._redaction.redactor import Redactor
     from dejarun._settings import Settings
     from dejarun._tape.reader import Recording
-    from dejarun._tape.records import Answer, Begin
+    from dejarun._tape.records import Begin
 
 T = TypeVar("T")
 Request = dict[str, Data]
@@ -23,6 +23,7 @@ ADAPTER = "adapter"  # a key of a request: the `name` of the kind that made it
 SETTING = "setting"  # how the call is set up, by names for people. In edited code, another value is drift.
 RECEIVER = "receiver"  # checksums of a method's object, by attribute. In edited code, another is drift.
 MEANT = "meant"  # it is no step, but the program meant it. In edited code, leaving it out is drift.
+LINKED = "linked"  # a fork has a real connection for a socket's housekeeping, or is to make one
 WRITES = "writes"  # whether the call changes the world
 
 
@@ -69,6 +70,13 @@ class AnyRun(Protocol):
     def state(self, factory: Callable[[Any], T]) -> T: ...
 
 
+class AnyTape(Protocol):
+    """The part of a replay's tape that a kind may use."""
+
+    @property
+    def model_endpoints(self) -> dict[str, bool]: ...
+
+
 class Kind:
     """Says how the calls of one adapter match, which of them write, and how `--set` answers them.
 
@@ -105,9 +113,14 @@ class Kind:
 
     # The rest is for dejarun's own kinds.
 
+    has_body = False  # its work is the program's own code, which a replay runs again
+    is_compared = True  # if not, a replay may make any calls of this kind
+    takes_hooks = False  # the program may have handed its library some code that a replay does not run
+    opening_op = ""  # an answer that others soon follow, so that it need not be flushed by itself
+
     def can_be_set(self, request: Request, value: Any) -> bool:
         """Whether `--set` can answer a call with `value`. It is asked before anything runs."""
-        return False
+        return ADAPTER in request
 
     def only_reads(self, request: Request) -> bool:
         """Whether a call is certain to be harmless, so that advice may offer to make it live."""
@@ -120,6 +133,10 @@ class Kind:
     def is_named(self, whats: list[str], call: Call) -> bool:
         """Whether any of these WHATs covers a call."""
         return "all" in whats or self.what(call) in whats
+
+    def informed(self, call: Call, tape: AnyTape) -> Call:
+        """The call, with whatever `what` needs to know of the tape."""
+        return call
 
     def is_required(self, begin: Begin, settings: Settings) -> bool:
         """Whether a replay must make the call of this step."""
@@ -152,8 +169,16 @@ class Kind:
         if names := ", ".join(sorted(name for name in old.keys() & new.keys() if old[name] != new[name])):
             yield HiddenEdit(f"is called on another object, so it might answer otherwise: {names}", True)
 
-    def advice(self, request: Request, library: str | None) -> list[str]:
-        """Lines that say what to do about a call which only one of two runs made."""
+    def differences(self, recorded: Any, now: Any) -> list[Difference]:
+        """Where the `essence` of two requests differs."""
+        return list(differences(recorded, now))
+
+    def has_same_target(self, begin: Begin, call: Call) -> bool:
+        """Whether a recorded call went to the same place as a new one, whatever it said there."""
+        return begin.name == call.name
+
+    def advice(self, request: Request, library: str | None, nearest: Request | None = None) -> list[str]:
+        """Lines that say what to do about a call which only one of two runs made. `nearest` is the other's."""
         return []
 
     def note_answer(self, run: AnyRun, op: str, value: Data) -> None:
@@ -163,15 +188,13 @@ class Kind:
         """A recorded answer, as the program is to get it."""
         return value
 
-    def refitted(
-        self, first: Iterator[Answer], every: Callable[[], list[Answer]], recording: Recording
-    ) -> list[Answer]:
-        """All of a step's recorded answers, changed to fit their redaction. Empty if they need no change.
+    def refitted(self, answers: list[Any], recording: Recording) -> list[Any]:
+        """A whole step's recorded answers and rows of pieces, changed where their redaction calls for that."""
+        return answers
 
-        Args:
-            first: Its answers, to look at without unpacking a long stream.
-        """
-        return []
+    def hidden_input(self, redactor: Redactor, request: Request, value: Data) -> Data:
+        """More input to a call, without the secrets that only its request shows to be such."""
+        return value
 
 
 def first_result(recorded: Answers) -> dict[str, Data]:

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from dejarun import _settings
+from dejarun._engine.replay.report import Finding, plain_finding
 from dejarun._errors import DIVERGED, DejarunError, say
 from dejarun._launch import commands, record, restarts, serving, start, vouching
 from dejarun._launch.supervise import shell_code
@@ -153,25 +154,31 @@ def judge(outcome: start.Outcome, is_fork: bool) -> Replayed:
         return Replayed(1, report, "the debugger was quit, so the rest of the tape was not replayed")
     last = closed or outcome.heard.get("diverged") or started
     report, text = last["report"] | {"seal": started["seal"]}, last.get("text", "")
-    if report["verdict"] != "diverged" and (why := _ending_differs(outcome, is_fork)):
-        report |= {"verdict": "diverged", "divergence": {"step": None, "site": None, "message": why}}
-        text = f"Replay diverged at its end: {why}" + ("" if is_fork else "\n\nNothing was called live.")
-    if "hook" in started["seal"].values() and report["verdict"] == "diverged":
-        text = text.replace("Nothing was called live.", f"Python code called nothing live. {lifecycle.UNFENCED}")
+    if report["verdict"] != "diverged" and (finding := _ending_differs(outcome, is_fork)):
+        from dejarun._engine.replay import messages
+
+        report |= {"verdict": "diverged", "divergence": finding}
+        text = messages.of_late_divergence(finding, is_fork, is_fenced="hook" not in started["seal"].values())
     interrupted = -outcome.code in outcome.signals
     return Replayed(DIVERGED if report["verdict"] == "diverged" and not interrupted else outcome.code, report, text)
 
 
-def _ending_differs(outcome: start.Outcome, is_fork: bool) -> str | None:
-    """What only the launcher can see."""
+def _ending_differs(outcome: start.Outcome, is_fork: bool) -> Finding | None:
+    """The divergence that only the launcher can see, if there is one."""
     recorded, code = outcome.heard["started"]["exit_code"], shell_code(outcome.code)
     if outcome.others:
-        return f"the command started a second Python, which is not on the tape and was not run: {outcome.others[0]}"
+        summary = f"the command started a second Python, which is not on the tape and was not run: {outcome.others[0]}"
+        return plain_finding("ending", "a second Python", summary)
     if "closed" not in outcome.heard:
         how = f"was killed ({signal.strsignal(-outcome.code)})" if outcome.code < 0 else f"exited with {code}"
         name = outcome.heard["started"]["signal"]
         cause = f". The tape is incomplete: its recording was cut short by {name}" if name else ""
-        return f"the program {how} before the replay was over{cause}"
-    if code != recorded and recorded is not None and not is_fork:
-        return f"the program exited with {code}, and the recording with {recorded}"
-    return None
+        summary = f"the program {how} before the replay was over{cause}"
+        return plain_finding("incomplete" if name else "ending", "the end", summary)
+    if code == recorded or recorded is None or is_fork:
+        return None
+    finding = plain_finding(
+        "ending", "the exit code", f"the program exited with {code}, and the recording with {recorded}"
+    )
+    finding["differences"].append({"path": "exit code", "recorded": recorded, "now": code})
+    return finding

@@ -16,9 +16,9 @@ from typing import Any
 from dejarun._engine import callers, context
 from dejarun._engine.order.order import Order
 from dejarun._engine.record.recorder import Recorder
-from dejarun._engine.replay.matching import Matcher
+from dejarun._engine.replay.matching import Entry
 from dejarun._engine.replay.player import Player
-from dejarun._engine.replay.tape_index import Entry, TapeIndex, unpacked
+from dejarun._engine.replay.tape_index import TapeIndex
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import Call, Crossing
 from dejarun._errors import TapeError
@@ -57,13 +57,11 @@ def _stores(frame: FrameType | None) -> list[tuple[dict[str, Any], str, int]]:
 
 def watch(recorder: Recorder, test: str) -> None:
     """Mark the loads after which a module of the library that made them holds more than it did."""
-    begin, loads = recorder.begin, {}
+    loads = {}
 
-    def watched(lane: Lane, call: Call) -> Crossing:
-        crossing = begin(lane, call)
+    def watch_call(lane: Lane, call: Call, crossing: Crossing) -> None:
         if _only_loads(call) and context.current_task() is None:
             loads[crossing.id] = _stores(sys._getframe(1))
-        return crossing
 
     def mark() -> None:
         for id, stores in list(loads.items()):
@@ -74,7 +72,7 @@ def watch(recorder: Recorder, test: str) -> None:
         if recorder.facts(_STEPS):
             _recorded.append(test)
 
-    vars(recorder).update(begin=watched)
+    recorder.after_beginning.append(watch_call)
     recorder.at_finish(mark)
 
 
@@ -83,16 +81,15 @@ class _Lender:
 
     def __init__(self, player: Player, recording: Recording) -> None:
         self._player, self._steps = player, recording.facts.get(_STEPS, {})
-        self._index = TapeIndex(recording, Order(player), player.settings.ignore_hosts)
-        self._matcher = Matcher(player, recording, self._index)
+        self._index = TapeIndex(recording, Order(player.stalls), player.settings, player.comparer)
         self._lent: set[str] = set()
 
     def lend(self, call: Call, calling: set[str]) -> Entry | None:
-        for entry in self._matcher.alike(call.kind, call.request):
+        for entry in self._index.matcher.alike(call):
             modules = set(self._steps.get(str(entry.begin.id), ()))
             if modules & calling and not (entry.used and entry.begin.numbered):
                 entry.used, entry.is_required = True, False
-                entry.answers = [(answer, None) for answer, _ in unpacked(entry.packed)]
+                entry.packed = [(answer, None) for answer, _ in entry.answers]
                 packages = {module.partition(".")[0] for module in modules}
                 self._player.ambient.borrow(self._index.values, packages - self._lent)
                 self._lent |= packages
@@ -110,15 +107,14 @@ class Borrower:
         self._player, self._own = player, player.recording.facts.get(_STEPS, {})
         self._earlier = tuple(player.facts(_EARLIER[0]).get(_EARLIER[1], ()))
         if self._earlier:
-            answer = player._from_tape
-            vars(player).update(_from_tape=lambda lane, call, entry: answer(lane, call, entry or self._borrow(call)))
+            player.policy.borrow = self._borrow
         player.at_finish(self._note_filled)
 
     def excuse(self) -> None:
         """Pass over the first uses that the test has not made, if an earlier replay has."""
         for entry in self._player.index.unused_steps():
             if (modules := self._own.get(str(entry.begin.id))) and _filled.issuperset(modules):
-                self._player.index.skip(entry)
+                self._player.matcher.skip(entry)
 
     def _note_filled(self) -> None:
         self.excuse()
@@ -137,7 +133,7 @@ class Borrower:
         if not _only_loads(call) or not (calling := {names["__name__"] for names, _, _ in _stores(sys._getframe(1))}):
             return None
         with context.passthrough():
-            if self._player.matcher.alike(call.kind, call.request):  # its own tape has the last word
+            if self._player.matcher.alike(call):  # its own tape has the last word
                 return None
             return next(filter(None, (lender.lend(call, calling) for lender in self._lenders)), None)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import os
-import re
 import shlex
 import shutil
 import time
@@ -27,7 +26,9 @@ from dejarun._tape.records import Fact
 
 if TYPE_CHECKING:
     from dejarun._analysis import Tape
-    from dejarun._engine.replay.tape_index import Entry
+    from dejarun._engine.replay.findings import Aspect
+    from dejarun._engine.replay.matching import Entry
+    from dejarun._engine.replay.messages import Flag
 
 _FACTS = "pytest"
 
@@ -48,19 +49,10 @@ def _changes_of(item: pytest.Item) -> dict[str, Any]:
     return found
 
 
-def _as_keywords(text: str) -> str:
-    """A divergence advises flags of `dejarun replay`. A test takes them as keywords of its marker."""
-
-    def keyword(found: re.Match[str]) -> str:
-        start, flag, word = found.groups()
-        word = "".join(shlex.split(word or ""))
-        name, is_pair, value = word.rpartition("=")
-        value = f"{{{name!r}: {value}}}" if is_pair else repr([word]) if word else "True"
-        return f"{start}@pytest.mark.dejarun({flag}={value})"
-
-    return re.sub(
-        r"(?m)^(  (?:Carry on: add|or add) +)--(allow|default|set|loose)(?: (\S.*?))?(?=   \()", keyword, text
-    )
+def _as_keyword(flag: Flag) -> str:
+    """Spell a flag that a divergence advises as a keyword of the test's marker."""
+    value = f"{{{flag.target!r}: VALUE}}" if flag.takes_a_value else repr([flag.target]) if flag.target else "True"
+    return f"@pytest.mark.dejarun({flag.name}={value})"
 
 
 class TapedTest:
@@ -120,14 +112,15 @@ class TapedTest:
         self._seal_the_rest(False)
         assert lane is not None
         self._lane, self.run = lane, lane.run
-        vars(self.run).update(output=lambda data: None)  # what reaches stdout depends on pytest's capture mode
+        self.run.ignores_output = True  # what reaches stdout depends on pytest's capture mode
         if isinstance(self.run, Recorder):
             first_use.watch(self.run, self._item.nodeid)
         elif isinstance(self.run, Player):
             self._borrower = first_use.Borrower(self.run, self._item.config.rootpath)
-            vars(self.run).update(ended=lambda *ending: None)  # the test's assertions judge how it ends
+            self.run.judges_ending = False  # the test's assertions do
+            self.run.findings.spell_flag, self.run.findings.tape_name = _as_keyword, self.shown
             if self._is_named:
-                _let_failed_tools_be_fixed(self.run)
+                self.run.findings.tolerances.append(_is_a_fixed_crash)
             for name in outside_tests.keys.names - os.environ.keys():  # an earlier test made the client, when recording
                 self.run.facts("env").setdefault(name, outside_tests.STAND_IN)
             self._undo.callback(_reset_timezone)
@@ -144,7 +137,6 @@ class TapedTest:
             self._block.notice_native_code()
 
     def _record_command(self) -> str:
-        import shlex
 
         _, separator, name = self._item.nodeid.partition("::")
         file = os.path.relpath(self._item.path, self._item.config.invocation_params.dir)
@@ -184,15 +176,15 @@ class TapedTest:
             for entry in self.run.index.steps[: self.run.facts(_FACTS).get("steps before teardown", 0)]:
                 if entry.is_required and not entry.used and entry.begin.lane == 0:
                     with suppress(Divergence):
-                        self.run.differs("unused", entry, ["The recording made this call. The test did not."])
+                        self.run.findings.differs("unused", entry, "The recording made this call. The test did not.")
 
     @property
     def divergence(self) -> str | None:
-        if not isinstance(self.run, Player) or self.run.divergence is None or self.run.pauses.quit:
+        if not isinstance(self.run, Player) or self.run.findings.divergence is None or self.run.pauses.quit:
             return None
-        if self.run.problem is not None:
-            return f"dejarun: {self.run.problem}"
-        text = _as_keywords(str(self.run.divergence).replace(str(self.path), self.shown))
+        if self.run.findings.problem is not None:
+            return f"dejarun: {self.run.findings.problem}"
+        text = str(self.run.findings.divergence)
         first = "delete the tape, then " if self._is_named else ""
         lines = [text, f"  Record anew:   {first}{self._record_command()}"]
         seed = self.run.recording.header.get("hash_seed")
@@ -219,10 +211,10 @@ class TapedTest:
             if isinstance(self.run, Recorder):
                 self._keep(self.run, outcome)
             elif isinstance(self.run, Player):
-                if self.run.live_calls():
+                if self.run.findings.live:
                     from dejarun._engine.replay.messages import live_summary
 
-                    self.said.append(live_summary(self.run.live_calls()))
+                    self.said.append(live_summary(self.run.findings.live))
                 if outcome == "passed":
                     self.said += [f"drift: {each['message']}" for each in self.run.report()["drift"]]
                 if outcome == "failed" and self.run.changes.is_fork:
@@ -249,15 +241,9 @@ class TapedTest:
         self.said.append(lifecycle.recording_summary(self.shown, recorder.steps, None, uncaptured))
 
 
-def _let_failed_tools_be_fixed(player: Player) -> None:
-    """Another result from a tool that raised in the recording is drift: that is what the fix of a crash looks like."""
-    usually = player.tolerates
-
-    def tolerates(difference: str, entry: Entry) -> bool:
-        raised = difference == "result" and any(answer.error for answer, _ in entry.answers)
-        return raised or usually(difference, entry)
-
-    vars(player).update(tolerates=tolerates)
+def _is_a_fixed_crash(aspect: Aspect, entry: Entry) -> bool:
+    """Whether a tool that raised in the recording now gives another result, as it does once the crash is fixed."""
+    return aspect == "result" and any(answer.error for answer, _ in entry.answers)
 
 
 def _reset_timezone() -> None:

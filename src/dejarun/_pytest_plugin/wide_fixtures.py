@@ -27,7 +27,7 @@ from dejarun._boundaries.native import blocks
 from dejarun._engine import context
 from dejarun._engine.record.recorder import Recorder
 from dejarun._engine.run import Lane, Run
-from dejarun._engine.seam import Call, Crossing
+from dejarun._engine.seam import Call
 from dejarun._errors import USE_A_BOUNDARY, DejarunError, Divergence, TapeError
 from dejarun._pytest_plugin import FOLDER, is_taped, names, project_of
 from dejarun._seal import audit, bystanders
@@ -319,15 +319,14 @@ def _recording(path: str, instance: Instance, item: pytest.Item) -> Iterator[Non
         if (lane := context.here()) is None or not isinstance(recorder := lane.run, Recorder):
             yield
             return
-        begin = recorder.begin
 
-        def watched(lane: Lane, call: Call) -> Crossing:
+        def watch_call(lane: Lane, call: Call) -> None:
             instance.serves |= "bind" in call.request
             with context.passthrough():
                 instance.acts = instance.acts or _reaches_the_world(call, recorder)
-            return begin(lane, call)
 
-        vars(recorder).update(begin=watched, output=lambda data: None)
+        recorder.before_calls.append(watch_call)
+        recorder.ignores_output = True
         yield
     instance.acts |= bool(recorder.facts("uncaptured")) and not instance.serves
     if recorder.problem:

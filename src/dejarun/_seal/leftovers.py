@@ -29,7 +29,7 @@ def fence_at_finish(player: Player, are_shared: bool = False) -> None:
         context.enter(None)  # the block's own thread is no leftover
         player.afterwards = None if are_shared else _Leftovers(player).root
         player.order.ends_with_the_run = True
-        for order in list(player._loops):  # a loop may serve others later, and its tasks have lanes of their own
+        for order in list(player.stalls.loops):  # a loop may serve others later, and its tasks have lanes of their own
             with suppress(RuntimeError):  # it is closed
                 order.loop.call_soon_threadsafe(leave)
 

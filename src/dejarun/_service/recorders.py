@@ -11,10 +11,10 @@ from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 from dejarun._engine import context, source_digests
-from dejarun._engine.changes import is_model
 from dejarun._engine.record.recorder import Recorder
 from dejarun._engine.run import Lane, Run
 from dejarun._errors import DejarunError
+from dejarun._kinds.http.kind import is_model
 from dejarun._service.request import trace_id
 from dejarun._session import process_info
 from dejarun._tape.records import Answer, Begin, Fact, Record
@@ -76,7 +76,7 @@ class SetUpRecorder(Recorder):
 
     def _carry_on(self) -> None:
         self.generation = context.generation
-        self._lock, self._batching, self._state_lock = _thread.RLock(), _thread.RLock(), _thread.RLock()
+        self._lock, self._batching, self.lock = _thread.RLock(), _thread.RLock(), _thread.RLock()
         self.episodes.clear()
 
     def uncaptured(self, what: str, cure: str) -> None:

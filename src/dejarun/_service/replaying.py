@@ -157,7 +157,7 @@ class Replay:
                 args = [values.load(each, attached.shared) for each in self._call.request["args"]]
                 kwargs = {k: values.load(each, attached.shared) for k, each in self._call.request["kwargs"].items()}
         except values.Unloadable as why:
-            raise self._player.diverged([f"The arguments cannot be rebuilt: {why}"]) from None
+            self._player.refuse(f"The arguments cannot be rebuilt: {why}")
         with context.passthrough():
             celery_tasks.restore(attached.found, self._call.request.get("celery"))
         try:
@@ -171,14 +171,14 @@ class Replay:
 
     def _is_over(self) -> bool:
         player, now = self._player, time.monotonic()
-        if player.order.head != self._progress[0] or not self._progress[1] or player.is_paused():
+        if player.order.head != self._progress[0] or not self._progress[1] or player.stalls.is_paused():
             self._progress, self._worked = (player.order.head, now), time.process_time()
         # A worker that is started on first use waits for ever, and a warm recording knew nothing of it.
         is_idle = time.process_time() - self._worked < _IDLE_SHARE * (now - self._progress[1])
         may_be_left = player.facts("outcome").get("left running") or is_idle
         was_left = may_be_left and not next(player.index.unused_steps(), None)
         is_stuck = now - self._progress[1] > (_QUIET if was_left else background_work.LONGEST)
-        return player.divergence is not None or background_work.is_over(player) or is_stuck
+        return player.findings.divergence is not None or background_work.is_over(player) or is_stuck
 
 
 def _is_the_projects(function: Any) -> bool:

@@ -7,7 +7,9 @@ import sys
 from typing import Any
 
 from dejarun._engine.replay import messages
+from dejarun._engine.replay.findings import Observed
 from dejarun._engine.replay.player import Player
+from dejarun._kinds.comparing import differences
 from dejarun._service.request import Handling
 from dejarun._tape.records import RESPONSE_HEAD
 from dejarun._values import Data, values
@@ -36,23 +38,18 @@ def compare(player: Player, handling: Handling, error: BaseException | None) -> 
     """Another status is another ending. Another exception is left to the comparison of those."""
     if handling.status is not None:
         player.declare("outcome", "status", handling.status)
-    if player.changes.is_fork or player.divergence is not None or not player.recording.complete:
+    if player.changes.is_fork or player.findings.divergence is not None or not player.recording.complete:
         return
     if (error is None) != (player.facts("outcome").get("exception") is None):
         return
     entry = player.index.steps[0]
     both = _gather([(sent.op, sent.value) for sent in entry.sent]), _gather(handling.responded or [])
-    then, now = (player.matcher.comparable(player.redactor.data(side), addresses=True) for side in both)
+    then, now = (player.comparer.redacted(side, addresses=True) for side in both)
+    seen = Observed("stdout", "The response differs:", "the response", differences=[*differences(then, now)])
     if then.get("status") != now.get("status"):
-        raise player.diverged(
-            [f"The recording answered with {then.get('status')}; the replay with {now.get('status')}."]
-        )
-    if then != now:
-        lines = messages.describe_differences(then, now)
-        if not player.is_edited():
-            raise player.diverged(["The response differs:", *lines])
-        player.drift(
-            "stdout",
-            "the response",
-            messages.printable("the response differs from the recording: " + "\n  ".join(lines)),
-        )
+        summary = f"The recording answered with {then.get('status')}; the replay with {now.get('status')}."
+        raise player.findings.diverge(seen._replace(reason="ending", summary=summary))
+    if seen.differences and not player.is_edited():
+        raise player.findings.diverge(seen)
+    if seen.differences:
+        player.findings.drift(seen._replace(summary="the response differs from the recording"))

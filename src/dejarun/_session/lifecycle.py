@@ -12,7 +12,7 @@ from dejarun import __version__, _settings
 from dejarun._engine import context
 from dejarun._engine.paths import Paths
 from dejarun._engine.run import RULES
-from dejarun._errors import DejarunError, Divergence, TapeError, say
+from dejarun._errors import DejarunError, TapeError, say
 from dejarun._session import process_info
 from dejarun._tape.records import GENERATED, OWN_SECRETS, TOOLS, WRITING_TOOLS
 
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from dejarun._redaction.redactor import Redactor
     from dejarun._tape.reader import Recording
 
-UNFENCED = "The kernel has no fence here, so what native code did is not known."
 _preparing = _thread.allocate_lock()  # a second thread's block must not start among half the patches
 
 
@@ -157,6 +156,7 @@ def start_replay(path: str, project: str, shadow: str, changes: dict[str, Any]) 
     """`changes` has the fields of `Changes`."""
     from dejarun._engine.changes import Changes
     from dejarun._engine.replay.player import Player
+    from dejarun._engine.replay.policy import Policy
     from dejarun._tape.reader import read
 
     recording, settings = read(path, spill=shadow), _settings.load(project)
@@ -165,15 +165,15 @@ def start_replay(path: str, project: str, shadow: str, changes: dict[str, Any]) 
         raise TapeError(f"{path} was recorded under rules that this dejarun does not know. Upgrade dejarun.")
     then, python = (value if isinstance(value := header.get(key), str) else None for key in ("project", "executable"))
     wanted = Changes(**changes)
-    kind: type[Player] = Player
+    policy: type[Policy] = Policy
     if wanted.is_fork:
         from dejarun._fork.policy import Fork
 
-        kind = Fork
+        policy = Fork
     redactor: Any = new_redactor(settings) if wanted.is_fork else _LaterRedactor(settings)
     if stand_ins := recording.facts.get(GENERATED):
         redactor.learn_stand_ins(stand_ins)
-    player = kind(recording, Paths(project, then, python), settings, redactor, shadow, wanted)
+    player = Player(recording, Paths(project, then, python), settings, redactor, shadow, wanted, policy)
     if own := recording.facts.get(OWN_SECRETS):
         from dejarun._engine import own_secrets
 
@@ -208,7 +208,7 @@ def note_writing_tools(player: Player) -> None:
     with context.passthrough():
         from dejarun._analysis.declined import writing_tools
 
-        for name, known in (writing_tools(player.tape.steps) | facts.get(WRITING_TOOLS, {})).items():
+        for name, known in (writing_tools(player.index.tape.steps) | facts.get(WRITING_TOOLS, {})).items():
             player.declare(WRITING_TOOLS, name, known)
 
 
@@ -286,16 +286,13 @@ def finish_recording(recorder: Recorder, exception: dict[str, str] | None, exit_
 
 
 def finish_replay(player: Player, exit_code: int | None, exception: dict[str, str] | None) -> None:
-    """Afterwards `player.divergence` is final."""
-    with suppress(Divergence):
-        player.finish()
-    with suppress(Divergence), context.passthrough():
-        player.ended(exit_code, exception)
+    """Judge a replay, and close its own tape if it has one."""
+    player.finish(exit_code, exception)
     if player.journal is not None:  # one that was stopped has no end, and so is incomplete
-        if player.divergence is not None:
-            player.journal.declare("outcome", "divergence", {"message": str(player.divergence)})
+        if player.findings.divergence is not None:
+            player.journal.declare("outcome", "divergence", {"message": str(player.findings.divergence)})
         note_writing_tools(player)
-        finish_recording(player.journal, exception, None if player.divergence else exit_code)
+        finish_recording(player.journal, exception, None if player.findings.divergence else exit_code)
 
 
 def uncaptured_summary(uncaptured: list[dict[str, Any]]) -> str:
@@ -309,28 +306,3 @@ def recording_summary(name: str, steps: int, problem: str | None, uncaptured: li
         return f"the tape {name} was lost: {problem}\n  The program itself was not disturbed."
     summary = f"recorded {steps} step{'s' * (steps != 1)} to {name}"
     return f"{summary}\n{uncaptured_summary(uncaptured)}" if uncaptured else summary
-
-
-def replay_summary(player: Player, is_fenced: bool = True) -> str:
-    text = _replay_summary(player)
-    if is_fenced or player.divergence is not None or "all" in player.changes.live:
-        return text
-    first, *rest = text.split("\n")
-    first = first.replace("nothing was called live", "Python code called nothing live")
-    first = first.replace("Nothing was called live", "Python code called nothing live")
-    return "\n".join([f"{first.rstrip('.')}. {UNFENCED}", *rest])
-
-
-def _replay_summary(player: Player) -> str:
-    if player.divergence is not None:
-        return str(player.divergence)
-    drift = player.report()["drift"]
-    if not drift and not player.changes.is_fork:
-        swapped = "" if player.order.is_recorded else ", which has no steps that could finish in another order"
-        return f"reproduced the recording{swapped}; nothing was called live"
-    lines = [f"\n  {'step ' + str(each['step']) + ': ' if each['step'] else ''}{each['message']}" for each in drift]
-    if player.changes.is_fork:
-        from dejarun._engine.replay.messages import live_summary
-
-        return f"the fork ran to its end. {live_summary(player.live_calls())}{''.join(lines)}"
-    return f"replayed to the end, with drift; nothing was called live{''.join(lines)}"

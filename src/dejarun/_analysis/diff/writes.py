@@ -8,7 +8,8 @@ from dejarun._analysis.model_steps import ModelStep
 from dejarun._analysis.steps import Step
 from dejarun._analysis.tape import Tape
 from dejarun._analysis.tool_steps import ToolStep
-from dejarun._kinds import redis_commands
+from dejarun._kinds import KINDS
+from dejarun._kinds.kind import ADAPTER, WRITES
 
 _READING = re.compile(
     r"get|list|search|find|look|lookup|read|fetch|query|retrieve|check|view|show|describe|inspect|count|browse|grep|glob"
@@ -17,8 +18,6 @@ _READING = re.compile(
 _WRITING = re.compile(
     r"create|add|insert|update|set|edit|write|save|delete|remove|cancel|send|post|put|book|pay|refund|charge|run|execute"
 )
-_SQL_NOISE = re.compile(r"--[^\n]*|/\*.*?\*/|'[^']*'|\"[^\"]*\"", re.DOTALL)
-_SQL_CHANGE = re.compile(r"\b(insert|update|delete|replace(?!\s*\()|create|drop|alter|truncate|merge)\b", re.IGNORECASE)
 _REFUSAL = re.compile(r"\s*error\b", re.IGNORECASE)
 
 
@@ -109,20 +108,14 @@ def is_rpc(step: Step) -> bool:
 
 
 def is_write(step: Step) -> bool:
+    """Whether a step changed the world, going by its request and by whether it failed."""
     request = step._begin.request
-    if step.kind == "socket" and isinstance(extra := request.get("extra"), dict):
-        return extra.get("writes", False) is not False
+    if ADAPTER in request:
+        return bool(request["extra"][WRITES]) and not step.error
     if step.kind == "http" and str(request.get("url")).startswith("grpc:"):
         return not only_reads(request["url"].rpartition("/")[2])
-    if step.kind == "http":
-        return str(request.get("method")).upper() not in ("GET", "HEAD", "OPTIONS") and not step.warning
-    if step.kind == "file":
-        return request.get("op") != "read" and not step.error
-    if step.kind == "db" and "commands" in request:
-        # A pipeline that fails may have done a part of its work, unless a watched key stopped it.
-        refused = step.error and (request.get("op") == "command" or "WatchError" in str(step.error))
-        return any(map(redis_commands.writes, request["commands"])) and not refused
-    if step.kind == "db":
-        changes = request.get("op") == "backup" or _SQL_CHANGE.search(_SQL_NOISE.sub(" ", str(request.get("sql"))))
-        return bool(changes) and not step.error
-    return step.kind == "process"
+    if step.kind not in ("http", "file", "db", "socket", "process") or not KINDS[step.kind].writes(request):
+        return False
+    if "commands" in request:  # a Redis pipeline that fails may have done a part, unless a watched key stopped it
+        return not (step.error and (request.get("op") == "command" or "WatchError" in step.error["type"]))
+    return not (step.warning if step.kind == "http" else step.kind in ("file", "db") and step.error)

@@ -16,8 +16,8 @@ from typing import Any
 from dejarun._boundaries.ambient.clock import real_monotonic
 from dejarun._boundaries.concurrency.threads import label_of
 from dejarun._engine import context
-from dejarun._engine.context import LANE, PASSTHROUGH, here
-from dejarun._engine.order.loops import AWAY, Callback
+from dejarun._engine.context import AWAY, LANE, PASSTHROUGH, here
+from dejarun._engine.order.loops import Callback
 from dejarun._engine.run import Lane, Run
 from dejarun._patching.patch import give_hash, pin_hash, pinned_hash, wrap
 

@@ -11,9 +11,9 @@ from dejarun._boundaries.files.on_behalf import Caller, is_program, was_given
 from dejarun._boundaries.files.opening import keep_before
 from dejarun._boundaries.files.state import Files, Place
 from dejarun._engine import callers, context
-from dejarun._engine.replay.redacted_edits import MEANT
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import PLAIN, Call, NotOnTape
+from dejarun._kinds.kind import MEANT
 from dejarun._values import Data
 
 

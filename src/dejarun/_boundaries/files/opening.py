@@ -19,10 +19,10 @@ from dejarun._boundaries.files.shapes import Shape, total
 from dejarun._boundaries.files.state import Files, Place
 from dejarun._boundaries.subprocess import descriptors
 from dejarun._engine import context
-from dejarun._engine.replay.redacted_edits import MEANT
-from dejarun._engine.replay.tape_index import is_log
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import Call, Crossing, NotOnTape
+from dejarun._kinds import FILE
+from dejarun._kinds.kind import MEANT
 from dejarun._values import Data
 
 _TMPFILE = getattr(os, "O_TMPFILE", -1)
@@ -310,7 +310,7 @@ def _improvise(files: Files, place: Place, path: Any, flags: int) -> int | None:
     """A harmless answer to an open that the tape lacks, or None if it must be a divergence."""
     shadow, portable, program = files.shadow, place.portable, is_program(place.caller)
     assert shadow is not None
-    if program and files.run.is_edited() and is_log(_call(place, flags, True).name):
+    if program and files.run.is_edited() and FILE.log_path(_call(place, flags, True).request):
         files.run.drift("miss", portable, f"other lines were logged to {portable}")
     elif program and (flags & _CHANGES or portable not in shadow.copies):
         return None

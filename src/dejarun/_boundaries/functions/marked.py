@@ -13,8 +13,8 @@ from dejarun._boundaries import native
 from dejarun._boundaries.functions.receivers import Receiver
 from dejarun._boundaries.functions.tools.arguments import signature_of
 from dejarun._engine import context, pauses, unrun_code
-from dejarun._engine.replay.redacted_edits import RECEIVER
 from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape
+from dejarun._kinds.kind import RECEIVER
 from dejarun._patching.function_kinds import Interception, Outcome, Stretch, intercept
 from dejarun._values import Data, values
 

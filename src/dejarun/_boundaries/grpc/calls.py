@@ -56,7 +56,7 @@ def patch_credentials(cls: Any) -> None:
             try:
                 with context.passthrough():
                     for fork in [each for each in _forks if not each.finished]:
-                        fork.require_keys({"url": "", "headers": pairs(metadata)})
+                        fork.policy.live_calls.require_keys({"url": "", "headers": pairs(metadata)})
             except Divergence:  # it sticks, and the caller is about to meet it
                 return callback(None, grpc._cython.cygrpc.StatusCode.unauthenticated, b"no key")
             return callback(metadata, code, details)

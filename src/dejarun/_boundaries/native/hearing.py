@@ -19,8 +19,7 @@ from dejarun._native.watcher import FORKED, LIVE_TOOLS, TOLD, TOOLS_BEGUN, Watch
 
 if TYPE_CHECKING:
     from dejarun._boundaries.native import Watch
-    from dejarun._engine.run import Lane, Scope
-    from dejarun._engine.seam import Call, Crossing
+    from dejarun._engine.run import Scope
 
 Event = dict[str, Any]
 
@@ -40,14 +39,7 @@ class Hearing(ABC):
         starts_children = not run.replaying or run.goes_live
         self.watcher.start(sparing.start_unfiltered_thread if starts_children else object)
         sparing.spare_python(lambda: numbers.__setitem__(FORKED, 1))
-        begin = run.begin
-
-        def hear_and_begin(lane: Lane, call: Call) -> Crossing:
-            if numbers[TOLD] != self._heard:
-                self.hear()
-            return begin(lane, call)
-
-        vars(run)["begin"] = hear_and_begin
+        run.before_calls.append(lambda lane, call: self.hear() if numbers[TOLD] != self._heard else None)
 
     def hear(self) -> None:
         if context.forked(self.run):

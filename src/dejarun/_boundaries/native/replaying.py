@@ -128,9 +128,9 @@ class Replay(Hearing):
 
     def hear(self) -> None:
         super().hear()
-        if self._refused and not self._is_explaining and self.run.divergence is None:
+        if self._refused and not self._is_explaining and self.run.findings.divergence is None:
             lines, self._refused = self._refused, []
-            raise self.run.diverged(lines)
+            self.run.refuse("\n".join(lines))
 
     def _explain(self) -> list[str]:
         """For a divergence that showed before the watcher was heard."""
@@ -139,7 +139,7 @@ class Replay(Hearing):
             self.hear()
         finally:
             self._is_explaining = False
-        return self._refused if self.run.divergence is None else []
+        return self._refused if self.run.findings.divergence is None else []
 
     def finish(self) -> None:
         self.watcher.shared.numbers[ENDED] = 1

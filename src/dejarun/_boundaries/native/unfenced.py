@@ -81,8 +81,7 @@ def _judge_later_loads() -> None:
         loader: Any = native_modules.is_one(name, file) and name if is_an_import else _loader_of(name)
         for player in list(_unwatched) if loader and not context.PASSTHROUGH.get() else ():
             if problem := _objection(player, loader, file or name):
-                player.problem = player.problem or problem
-                raise player.diverged([str(problem)])
+                raise player.findings.give_up(str(problem))
 
     audit.watch("import", partial(judge, audit._HANDLERS.get("import"), True))
     audit.watch("ctypes.dlopen", partial(judge, None, False))

@@ -16,6 +16,7 @@ from dejarun._engine import context
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import Call, Crossing
 from dejarun._kinds.http.ignored_hosts import is_ignored
+from dejarun._kinds.kind import LINKED
 from dejarun._providers import protocols
 from dejarun._providers.protocols.base import Protocol, Request, readable
 from dejarun._seal import audit
@@ -153,7 +154,7 @@ class Conversation:
         extra: dict[str, Data] = {"what": protocol.what}
         if not is_step:
             asked["tls"] = "version" in self.facts
-            extra |= {replaying.LINKED: True} if linked else {}
+            extra |= {LINKED: True} if linked else {}
         elif protocol.database:
             asked["database"] = protocol.database
         if is_step:

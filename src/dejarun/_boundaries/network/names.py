@@ -7,10 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from dejarun._boundaries.network import exchanges, replaying
+from dejarun._boundaries.network import exchanges
 from dejarun._engine import context
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import TYPED, Call, Crossing, NotOnTape
+from dejarun._kinds.kind import LINKED
 from dejarun._patching.patch import replace, wrap
 from dejarun._seal import audit
 
@@ -45,7 +46,7 @@ def _call(function: str, host: Any, *more: Any) -> Call:
 def _begin(lane: Lane, call: Call) -> Crossing:
     crossing = exchanges.begin_chore(lane, call, is_needed=False)
     if isinstance(crossing, exchanges.Untaped) and lane.run.goes_live:
-        return lane.begin(call._replace(request=call.request | {"extra": {replaying.LINKED: True}}))
+        return lane.begin(call._replace(request=call.request | {"extra": {LINKED: True}}))
     return crossing
 
 

@@ -20,6 +20,7 @@ from dejarun._engine import callers, context
 from dejarun._engine.replay import redacted_edits
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import Call, NotOnTape
+from dejarun._kinds.kind import SETTING
 from dejarun._values import Data
 
 _ASK_ABOUT_THE_SYSTEM = ("platform", "uuid", "ctypes.util", "distro", "distro.distro", "_osx_support")
@@ -51,7 +52,7 @@ def begin(lane: Lane, args: Any, shell: bool, options: Mapping[str, Any], stream
     request["cwd"] = lane.run.paths.portable(folder)
     request["env"] = _own_variables(lane, env) if env else {}
     _use_recorded_numbers(lane, request, options.get("pass_fds") or ())
-    request["extra"] = {redacted_edits.SETTING: _setting(lane, options, streams)}
+    request["extra"] = {SETTING: _setting(lane, options, streams)}
     child = Child(lane, Call("process", name, request))
     own_code.check_command(lane.run, ["sh", "-c", *argv[:1]] if shell else argv, folder)
     return child

@@ -4,6 +4,10 @@ A loop runs callbacks first in, first out, so a program's own callbacks follow o
 Only *events* differ: a crossing that resumes its task, a timer, a call from another thread. So the run's own callbacks
 (*ticks*) are counted, and each event is placed by the ticks since the one before, and by whether any were waiting.
 Callbacks of a boundary's live side are not ticks, and neither are those of other runs on the same loop.
+
+Say that task A awaits a reply while task B runs three callbacks in a row, and that the reply comes after B's second.
+The tape then places the reply at 2 ticks, with callbacks waiting. A replay has the reply at hand from the start, but
+holds it back until it has counted B's two callbacks. So A resumes before B's third, as it did.
 """
 
 from __future__ import annotations
@@ -21,8 +25,6 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Handle, TimerHandle
 
     from dejarun._engine.run import Lane
-
-AWAY = "_dejarun_away"  # set on a task while it waits for the live side of a boundary
 
 
 class Callback(NamedTuple):

@@ -3,6 +3,10 @@
 Events are numbered by their place on the tape. One is released when all before it have been, and when the thread that
 took the last one (the *runner*) is waiting again: so threads run one at a time between events. An edit can leave events
 that nobody will ask for. Once the whole process is at rest, they are passed over.
+
+Say that threads A and B each ask a model and then append to a list under a lock. The tape holds: 0 B's reply, 1 B's
+lock, 2 A's reply, 3 A's lock. In a replay A may ask first, but it waits for event 2. B takes 0 and 1 and appends, and
+only when B waits or ends does A get its reply. So the list is in the recorded order.
 """
 
 from __future__ import annotations
@@ -35,8 +39,11 @@ class Waiter(NamedTuple):
 class Program(Protocol):
     """What the order needs to know of the replay."""
 
-    threaded: bool
-    finished: bool
+    @property
+    def threaded(self) -> bool: ...
+
+    @property
+    def finished(self) -> bool: ...
 
     def is_paused(self) -> bool: ...
 
@@ -139,15 +146,17 @@ class Order:
             self._waiters.pop(_thread.get_ident(), None)
 
     def release_turn(self) -> None:
-        """This thread will take no event for a while."""
+        """Let others take events, since this thread will take none for a while."""
         with self._lock:
             if self._runner == _thread.get_ident():
                 self._runner = None
                 self._wake_next()
 
-    def drop(self, event: int) -> None:
-        """Nobody needs to wait for this event."""
+    def drop(self, event: int, count: int = 1) -> None:
+        """Pass over an event, or several in a row, so that nobody waits for it."""
         with self._lock:
+            if count > 1:
+                self._done[event : event + count] = b"\1" * count
             self._mark(event)
             self._wake_next()
 

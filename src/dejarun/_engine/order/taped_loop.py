@@ -206,7 +206,7 @@ class TapedLoop(LoopOrder):
         event: _Event = _Event(handle, callback, key, ordinal)
 
         def as_recorded() -> None:
-            if not (is_real and run.has_live_calls_pending()):
+            if not (is_real and run.policy.in_flight):
                 self._fire(event, self.delivered_at)
 
         if turn is not None:

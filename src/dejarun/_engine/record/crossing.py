@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable
 from time import time_ns
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from dejarun._engine import context
-from dejarun._engine.order.loops import AWAY, Callback, LoopOrder
-from dejarun._engine.seam import PLAIN, Codec, Crossing, Listener
-from dejarun._tape.records import Answer, Position, Sent, Turn
+from dejarun._engine.order.loops import Callback, LoopOrder
+from dejarun._engine.seam import BODY, PLAIN, Codec, Crossing, Listener
+from dejarun._kinds import KINDS
+from dejarun._tape.pieces import Pieces
+from dejarun._tape.records import Answer, Begin, Position, Sent, Turn
 from dejarun._values import Data, values
 
 if TYPE_CHECKING:
@@ -42,54 +44,17 @@ class LiveLoop(LoopOrder):
         return self.loop.call_soon_threadsafe(self._event, lane, "post", None, callback, context=self._direct)
 
 
-class _LiveSide(Generic[T]):
-    """Drives an awaitable outside the run, and notes whether it suspended.
-
-    The mark is set around each resumption, not across suspensions, since other tasks may share this context.
-    """
-
-    def __init__(self, live: Callable[[], Awaitable[T]]) -> None:
-        self._live = live
-        self.suspended_on: AbstractEventLoop | None = None
-
-    def __await__(self) -> Generator[Any, Any, T]:
-        with context.passthrough():
-            steps = self._live().__await__()
-        task = context.current_task()
-        resume: Callable[[Any], Any] = steps.send
-        sent: Any = None
-        while True:
-            try:
-                with context.passthrough():
-                    waits_for = resume(sent)
-            except StopIteration as stop:
-                return stop.value  # type: ignore[no-any-return]
-            if task is not None:
-                self.suspended_on = task.get_loop()
-                setattr(task, AWAY, True)
-            try:
-                resume, sent = steps.send, (yield waits_for)
-            except GeneratorExit:
-                with context.passthrough():
-                    steps.close()
-                raise
-            except BaseException as error:
-                resume, sent = steps.throw, error
-            finally:
-                if task is not None:
-                    setattr(task, AWAY, False)
-
-
 class LiveCrossing(Crossing):
     origin = "live"
 
-    def __init__(self, run: Recorder, lane: Lane, id: int, numbered: bool) -> None:
-        self._run, self._lane, self.id, self._numbered = run, lane, id, numbered
+    def __init__(self, run: Recorder, lane: Lane, begun: Begin) -> None:
+        self._run, self._lane, self.begun = run, lane, begun
+        self.id, self._numbered, self._kind = begun.id, begun.numbered, KINDS[begun.kind]
         self._over = False
         self._first_piece = 0
 
     def body(self) -> Lane | None:
-        return self._lane.child(f"step {self.id}")
+        return self._lane.child(f"{BODY}{self.id}")
 
     def observe(self, op: str, value: Data, error: dict[str, Data] | None, *, last: bool) -> None:
         self.write(op, value, error, last, None)
@@ -108,10 +73,7 @@ class LiveCrossing(Crossing):
         except BaseException as error:
             self._failed(op, error, codec, last is not False, None)
             raise
-        if op == "body" and type(result) is bytes and codec.dump is PLAIN.dump and callable(last):
-            self.write(op, result, None, last(result), None)  # most answers are these, and need no codec
-        else:
-            self._answered(op, result, codec, last, None)
+        self._answered(op, result, codec, last, None)
         return result
 
     async def answer_async(
@@ -123,7 +85,7 @@ class LiveCrossing(Crossing):
         last: bool | Callable[[T], bool] = False,
         optional: bool = False,
     ) -> T:
-        side = _LiveSide(live)
+        side = context.PassingThrough(live)
         try:
             result = await side
         except GeneratorExit:
@@ -137,7 +99,7 @@ class LiveCrossing(Crossing):
     def _position(self, loop: AbstractEventLoop | None) -> Position:
         if loop is None or self._run.finished:
             return None
-        return self._run.loop_order(loop).position()
+        return self._run.owner.loop_order(loop).position()
 
     def _answered(self, op: str, result: T, codec: Codec[T], last: bool | Callable[[T], bool], at: Position) -> None:
         token = context.PASSTHROUGH.set(True)
@@ -156,14 +118,14 @@ class LiveCrossing(Crossing):
 
     def write(self, op: str, value: Data, error: dict[str, Data] | None, last: bool, at: Position) -> None:
         run, is_piece, now = self._run, type(value) is bytes and not last, time_ns() // 1000
-        if is_piece and op == "body":
+        if is_piece and op == Pieces.op:
             self._first_piece = self._first_piece or now
             now -= (now - self._first_piece) % 1000  # microseconds would be a tenth of a streamed run's tape
             return run.write_piece(tuple.__new__(Answer, (self.id, op, value, error, now, at, last)))
         self._over |= last
-        run.cookies.answered(op, value)
+        self._kind.note_answer(run, op, value)
         # The head and the pieces of a stream share writes; the step's end puts them all on disk.
-        can_wait = is_piece or (op == "head" and not last and error is None)
+        can_wait = is_piece or (op == self._kind.opening_op and not last and error is None)
         run.write(Answer(self.id, op, value, error, now, at, last), self._numbered and not can_wait)
 
     def send(self, op: str, value: Data, live: Callable[[], object] | None = None) -> None:

@@ -7,11 +7,10 @@ tape anyway, and a replay needs it to make that request again.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from dejarun._tape.records import Begin, Output, Record, Sent
-from dejarun._values import Data
+from dejarun._values import Data, texts
 
 if TYPE_CHECKING:
     from dejarun._engine.run import Run
@@ -30,7 +29,7 @@ def hold(name: str, value: str) -> None:
 
             forms |= {json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]}
             forms |= {spell(value, safe="", errors="surrogateescape") for spell in (quote, quote_plus)}
-        held[name] = value, {_bytes(form) for form in forms}
+        held[name] = value, {form.encode("utf-8", "surrogatepass") for form in forms}
 
 
 class Watcher:
@@ -51,7 +50,7 @@ class Watcher:
             sent = record.data
         else:
             return
-        text, taped = b"\0".join(map(self._new_part, _texts(sent))), self._run.facts("env")
+        text, taped = b"\0".join(map(self._new_part, texts(sent))), self._run.facts("env")
         for name, (value, forms) in list(held.items()):
             if name not in taped and any(form in text for form in forms) and os.environ.get(name) == value:
                 self._run.declare("env", name, value)
@@ -65,17 +64,3 @@ class Watcher:
             if text.startswith(memoryview(earlier)[same : same + step], same):
                 same += step
         return text[max(0, same - _LONG) :]
-
-
-def _bytes(text: str) -> bytes:
-    return text.encode("utf-8", "backslashreplace")
-
-
-def _texts(data: Data) -> Iterator[bytes]:
-    if isinstance(data, str):
-        yield _bytes(data)
-    elif isinstance(data, bytes):
-        yield data
-    elif isinstance(data, dict | list | tuple):
-        for item in data.values() if isinstance(data, dict) else data:
-            yield from _texts(item)

@@ -16,7 +16,7 @@ from dejarun._engine.record.crossing import LiveCrossing, LiveLoop, LiveSetUp
 from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import Call, Codec, Reason
 from dejarun._errors import DejarunError, say
-from dejarun._kinds.http.cookies import Cookies
+from dejarun._kinds import KINDS
 from dejarun._tape.records import Answer, Begin, End, Fact, LaneStart, Output, Record, Turn, Values
 from dejarun._values import Data, values
 
@@ -43,7 +43,7 @@ class Recorder(Run):
         self.problem: str | None = None
         self.steps = 0
         self.end: tuple[int, str] | None = None  # of the tape, once it is closed
-        self.cookies = Cookies(self)
+        self.owner: Run = self  # whose lanes and loops the tape describes: a replay's, if this is its journal
         self._writer: Writer | None = writer
         self._watcher = held_values.Watcher(self)
         self._flushed = self.now()
@@ -57,7 +57,7 @@ class Recorder(Run):
         self.is_sealed = False  # its process may write to the tape, and make no other file
         self._swept = redactor.mark if writer is not None else (0, 0)
         self._sweeper: Sweeper | None = None
-        self._used_a_database = False
+        self._may_have_hooks = False
 
     @staticmethod
     def now() -> int:
@@ -183,13 +183,15 @@ class Recorder(Run):
         for path, content in source_digests.loaded():
             if self.paths.portable(path) not in self.facts("source"):
                 self.source(self.paths.portable(path), content)
-            if self._used_a_database and context.process_lane() is None and not self.is_request:  # a block
+            if self._may_have_hooks and context.process_lane() is None and not self.is_request:  # a block
                 with context.passthrough():
                     from dejarun._engine import unrun_code
 
                     unrun_code.note_hooks(self, path)
 
     def number_lane(self, parent: Lane, label: str, ordinal: int) -> int:
+        if self.owner is not self:
+            return self.owner.number_lane(parent, label, ordinal)
         n = next(self._lanes)
         self.write(LaneStart(n, parent.n, label, ordinal))
         return n
@@ -204,25 +206,29 @@ class Recorder(Run):
         child_steps.copy(self, process, tape, tape.records)
 
     def begin_set_up(self, lane: Lane, call: Call) -> LiveCrossing:
-        return LiveSetUp(self, lane, self.begin(lane, call._replace(numbered=False)).id, False)
+        return LiveSetUp(self, lane, self.begin(lane, call._replace(numbered=False)).begun)
 
     def begin(self, lane: Lane, call: Call) -> LiveCrossing:
+        return LiveCrossing(self, lane, self.write_intent(lane, call))
+
+    def write_intent(self, lane: Lane, call: Call) -> Begin:
+        """Put a call on the tape, before it is made."""
         numbered = call.numbered and not callers.importing()
         self.steps += numbered
-        self._used_a_database |= call.kind == "db"
+        self._may_have_hooks |= KINDS[call.kind].takes_hooks
         begin = Begin(
             next(self._crossings),
             lane.n,
             call.kind,
             call.name,
             call.request,
-            self.site(),
+            callers.site(self.paths),
             self.now(),
             numbered,
             lane.inside,
         )
         self.write(begin, flush=numbered)
-        return LiveCrossing(self, lane, begin.id, numbered)
+        return begin
 
     def value(self, lane: Lane, source: str, live: Callable[[], T], codec: Codec[T], clock: bool) -> T:
         result = live() if clock else context.call_through(live)
@@ -268,8 +274,11 @@ class Recorder(Run):
         self.declare("source", path, source_digests.digest(content))
 
     def output(self, data: bytes) -> None:
+        if self.ignores_output:
+            return
         with context.passthrough():
-            self.cookies.printed(data)
+            for watcher in self.output_watchers:
+                watcher(data)
         # A signal may end the process at any moment, so each line goes to the tape at once, unless they flood.
         period, lines = self._lines
         now, whole = self.now() // _LONGEST_UNFLUSHED, b"\n" in data

@@ -19,11 +19,11 @@ from dejarun._engine.culprits import Frame
 from dejarun._tape.records import WITHHELD
 
 if TYPE_CHECKING:
-    from dejarun._engine.replay.findings import Account
+    from dejarun._engine.replay.player import Player
     from dejarun._engine.run import Run
+    from dejarun._engine.seam import Reason
 
 _MOST = 3
-_OTHER_CAUSES = ("Refused", "The program has stalled")
 _CALLS_BACK = ("/asyncio/events.py", "/_engine/order/loops.py", "/asyncio/runners.py")
 _COROUTINE = 0x80  # of a code object's flags
 
@@ -37,14 +37,14 @@ class NativeCalls:
         self.has_a_store_open: Callable[[], bool] = bool
 
 
-def explain(run: Account, details: list[str]) -> list[str]:
-    """Further lines for a divergence, of which `details` are told already."""
+def explain(run: Player, reason: Reason) -> list[str]:
+    """Further lines for a divergence."""
     calls = run.state(NativeCalls)
     if refused := calls.collect():
         return ["", *refused]
     if withheld := run.facts(WITHHELD):
         return ["", *(f"A possible cause: {note}" for note in withheld)]
-    has_a_cause = run.is_edited() or run.changes.is_fork or any(line.startswith(_OTHER_CAUSES) for line in details)
+    has_a_cause = run.is_edited() or run.changes.is_fork or reason in ("refused", "stall")
     if has_a_cause or run.imported or not run.recording.complete:
         return []
     with suppress(Exception):  # a guess must not hide the divergence

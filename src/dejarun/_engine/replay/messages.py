@@ -1,4 +1,4 @@
-"""The words of a divergence: where, what differs, and what to do next."""
+"""Puts a replay's findings into words: where, what differs, and what to do next. Nothing reads these words back."""
 
 from __future__ import annotations
 
@@ -8,30 +8,24 @@ import re
 import shlex
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from difflib import SequenceMatcher
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+if TYPE_CHECKING:
+    from dejarun._engine.replay.findings import Observed
+    from dejarun._engine.replay.report import Finding, LiveCall, Report
+    from dejarun._kinds.comparing import Difference
+
+NO_SUCH_CALL = "The tape holds no such call:"
+_UNFENCED = "The kernel has no fence here, so what native code did is not known."
 _ABSENT: Any = object()
 _MOST_DIFFERENCES = 6
 _CONTEXT = 40  # characters on each side of changed words
 _LONGEST = 200
 _ACTIVE = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 _PICKLE_OWN = ("PROTO", "FRAME", "PUT", "BINPUT", "LONG_BINPUT")  # opcodes whose arguments are no part of the value
-
-
-def differences(recorded: Any, now: Any, path: str = "$") -> Iterator[tuple[str, Any, Any]]:
-    """Each place where two JSON values differ."""
-    if isinstance(recorded, dict) and isinstance(now, dict):
-        for name in {**recorded, **now}:
-            yield from differences(recorded.get(name, _ABSENT), now.get(name, _ABSENT), f"{path}.{name}")
-    elif isinstance(recorded, list) and isinstance(now, list):
-        for index in range(max(len(recorded), len(now))):
-            pair = (side[index] if index < len(side) else _ABSENT for side in (recorded, now))
-            yield from differences(*pair, f"{path}[{index}]")  # type: ignore[call-arg]
-    elif type(recorded) is not type(now) or (recorded != now and repr(recorded) != repr(now)):  # NaN is NaN
-        yield path, recorded, now
 
 
 def _shorten(text: str) -> str:
@@ -93,13 +87,11 @@ def _changed_words(recorded: str, now: str) -> Iterator[tuple[str, str]]:
         yield before + "".join(old[a:b]) + "…" * (b < len(old)), before + "".join(new[c:d]) + "…" * (d < len(new))
 
 
-def describe_differences(recorded: Any, now: Any) -> list[str]:
-    """Lines that show how two JSON values differ. An HTTP body is the root of its own paths."""
+def describe_differences(found: Sequence[Difference]) -> list[str]:
+    """Lines that show the first few differences."""
     lines: list[str] = []
-    found = list(differences(recorded, now))
-    for path, old, new in found[:_MOST_DIFFERENCES]:
-        if isinstance(recorded, dict) and "method" in recorded:
-            path = "$" + path[6:] if path.startswith("$.body") else path[2:]
+    for each in found[:_MOST_DIFFERENCES]:
+        path, old, new = each["path"], each.get("recorded", _ABSENT), each.get("now", _ABSENT)
         if isinstance(old, str) and isinstance(new, str) and len(old) + len(new) > _CONTEXT:
             lines.append(path)
             if _readable(old) != _readable(new):
@@ -124,19 +116,13 @@ def describe_request(request: Any) -> list[str]:
     return [f"{name}   {_show(value)}" for name, value in request.items() if value and name != "headers"]
 
 
-def first_different_line(recorded: str, now: str) -> list[str]:
-    old, new = recorded.splitlines(True), now.splitlines(True)
-    at = next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
-    return describe_differences(*({f"line {at + 1}": side[at] if at < len(side) else _ABSENT} for side in (old, new)))
-
-
 def printable(text: str) -> str:
-    """Text from a tape cannot send codes to the terminal, or reorder a line."""
+    """Spell out the characters with which text from a tape could send codes to a terminal, or reorder a line."""
     return re.sub(_ACTIVE, lambda found: ascii(found[0])[1:-1], text)
 
 
 def pasteable(word: str) -> str:
-    """One word of a shell's command, on one line."""
+    """Quote a word for a shell's command, on one line."""
     if not re.search(f"{_ACTIVE}|\n", word):
         return shlex.quote(word)
     data = word.encode(errors="backslashreplace")
@@ -147,26 +133,33 @@ def pasteable(word: str) -> str:
     )
 
 
-class Surroundings(NamedTuple):
-    edits: list[str]
-    live: list[dict[str, str]]
-    tape: str
-    ways_on: list[str]
+class Flag(NamedTuple):
+    """One of the CHANGES, as advice: `--allow model`, or with `takes_a_value`, `--set 3=VALUE`."""
+
+    name: str
+    target: str | None = None
+    takes_a_value: bool = False
 
 
-def ways_on(what: str, step: int | None, only_reads: bool) -> list[str]:
+def _on_a_command_line(flag: Flag) -> str:
+    return f"--{flag.name}" + (f" {pasteable(flag.target)}{'=VALUE' * flag.takes_a_value}" if flag.target else "")
+
+
+def ways_on(what: str, step: int | None, only_reads: bool, spell: Callable[[Flag], str] | None = None) -> list[str]:
     """Lines of advice to get a replay past a call that the tape cannot answer. What may write is never first.
 
     Args:
         step: The recorded step that the call stands in the place of, if `--set` can answer that.
     """
-    allow = f"--allow {pasteable(what)}"
+    spell = spell or _on_a_command_line
+    allow = spell(Flag("allow", what))
     if what == "model":
-        safe, acting = ["--allow model   (ask the model)", "--loose   (keep the recorded reply)"], None
+        safe, acting = [f"{allow}   (ask the model)", f"{spell(Flag('loose'))}   (keep the recorded reply)"], None
     elif what.startswith("tool:"):
-        safe, acting = [f"--default {pasteable(what)}=VALUE   (answer it yourself)"], f"{allow}   (really run it)"
+        safe, acting = [f"{spell(Flag('default', what, True))}   (answer it yourself)"], f"{allow}   (really run it)"
     else:
-        safe = [f"--set {step}=VALUE   (answer it yourself)"] * bool(step) + [f"{allow}   (really ask)"] * only_reads
+        safe = [f"{spell(Flag('set', str(step), True))}   (answer it yourself)"] * bool(step)
+        safe += [f"{allow}   (really ask)"] * only_reads
         acting = None if only_reads else f"{allow}   (really do it, even if the recording already has)"
     lines = [f"{'or add' if index else 'Carry on: add':<14} {way}" for index, way in enumerate(safe)]
     if not lines:
@@ -174,11 +167,24 @@ def ways_on(what: str, step: int | None, only_reads: bool) -> list[str]:
     return lines if acting is None else [*lines, f"{'or add':<14} {acting}"]
 
 
-def live_summary(live: list[dict[str, str]]) -> str:
+def other_input(kind: str) -> list[str]:
+    """Advice for a fork that gives a recorded step other input."""
+    again = f"Or add --live {kind}, which really does every {kind} step, the recorded ones too."
+    return ["", "To go on, undo the change that led to this.", again]
+
+
+def cut_short(signal: str | None) -> str:
+    return f"The tape is incomplete, and ends here: its recording was cut short{f' by {signal}' if signal else ''}."
+
+
+def live_summary(live: list[LiveCall], is_fenced: bool = True) -> str:
+    """A sentence that lists what was called live."""
     calls = Counter("model" if each["kind"] == "model" else f"{each['kind']} {each['name']}" for each in live)
     named = [f"{name} ({count} times)" if count > 1 else name for name, count in calls.items()]
     rest = f", and {len(named) - 8} more" if len(named) > 8 else ""
-    return printable(f"Called live: {', '.join(named[:8])}{rest}.") if live else "Nothing was called live."
+    nothing = "Nothing was called live." if is_fenced else "Python code called nothing live."
+    said = printable(f"Called live: {', '.join(named[:8])}{rest}.") if live else nothing
+    return said if is_fenced else f"{said} {_UNFENCED}"
 
 
 def earlier_requests(edits: list[str], function: str | None) -> list[str]:
@@ -195,14 +201,68 @@ def earlier_requests(edits: list[str], function: str | None) -> list[str]:
     ]
 
 
-def report(headline: str, after: list[str], details: list[str], step: int | None, around: Surroundings) -> str:
-    lines = [headline]
-    if after:
-        lines.append(f"  after {', '.join(after)}")
-    lines += ["", *(f"  {line}".rstrip() for line in details), ""]
+class Surroundings(NamedTuple):
+    """What a divergence's message tells of the run around it.
+
+    Attributes:
+        steps: How many the tape has, if any.
+        after: The titles of the latest steps.
+        live: What `live_summary` says.
+    """
+
+    steps: int | None
+    last_step: int | None
+    after: list[str]
+    notes: list[str]
+    edits: list[str]
+    live: str
+    tape: str
+    ways_on: list[str]
+
+
+def _details(seen: Observed) -> list[str]:
+    sentence = seen.summary if seen.sentence is None else seen.sentence
+    shown = () if seen.reason == "ending" else seen.differences  # its sentence gives both sides
+    return [*[sentence] * bool(sentence), *describe_differences(shown), *seen.advice]
+
+
+def of_divergence(finding: Finding, seen: Observed, around: Surroundings) -> str:
+    step, site, last = finding["step"], finding["site"], around.last_step
+    where = f"at step {step} of" if step else f"after step {last} of" if last else "before the first step of"
+    headline = "Replay diverged" + (f" {where} {around.steps}" if around.steps is not None else "")
+    lines = [headline + (f": {finding['subject']}" if finding["kind"] else "") + (f" ({site})" if site else "")]
+    if around.after:
+        lines.append(f"  after {', '.join(around.after)}")
+    lines += ["", *(f"  {line}".rstrip() for line in (*_details(seen), *around.notes)), ""]
     if around.edits:
         lines.append(f"Changed since the recording: {', '.join(around.edits)}.")
-    lines.append(live_summary(around.live))
+    lines.append(around.live)
     lines.append(f"  Inspect it:    dejarun show {pasteable(around.tape)}" + (f" --step {step}" if step else ""))
-    lines += [f"  {way}" for way in around.ways_on]
-    return printable("\n".join(lines))
+    return printable("\n".join([*lines, *(f"  {way}" for way in around.ways_on)]))
+
+
+def of_late_divergence(finding: Finding, is_fork: bool, is_fenced: bool) -> str:
+    """The message of a divergence that the launcher found, after the program had gone."""
+    said = f"Replay diverged at its end: {finding['summary']}"
+    return said if is_fork else f"{said}\n\n{live_summary([], is_fenced)}"
+
+
+def of_drift(seen: Observed) -> str:
+    first, *rest = _details(seen)
+    return printable(f"{first}: " + "\n  ".join(rest) if seen.reason == "stdout" else "\n    ".join([first, *rest]))
+
+
+def of_report(report: Report, is_fenced: bool, was_reordered: bool) -> str:
+    """What to tell people when a replay has ended."""
+    if report["divergence"] is not None:
+        return report["divergence"]["message"]
+    nothing = "nothing was called live" if is_fenced else f"Python code called nothing live. {_UNFENCED}"
+    if report["verdict"] == "forked":
+        opening = f"the fork ran to its end. {live_summary(report['live'], is_fenced)}"
+    elif report["drift"]:
+        opening = f"replayed to the end, with drift; {nothing}"
+    else:
+        no_swaps = ", which has no steps that could finish in another order" * was_reordered
+        opening = f"reproduced the recording{no_swaps}; {nothing}"
+    drift = (f"step {each['step']}: " * bool(each["step"]) + each["message"] for each in report["drift"])
+    return "\n  ".join([opening, *drift])

@@ -1,60 +1,61 @@
-"""Answers every call from a tape, in the recorded order."""
+"""A replay, as boundaries see it. It holds the parts of a replay together, and hands each question to one of them."""
 
 from __future__ import annotations
 
-import itertools
-import sys
-import weakref
+import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from dejarun._engine import callers, context, source_digests
-from dejarun._engine.changes import Changes, what_is
-from dejarun._engine.order.order import NEVER
+from dejarun._engine.order.order import Order
+from dejarun._engine.order.shuffle import Reordering
 from dejarun._engine.pauses import Pauses
-from dejarun._engine.record import child_steps
-from dejarun._engine.replay import redacted_edits
+from dejarun._engine.replay import endings
 from dejarun._engine.replay.ambient_values import MISSING, AmbientValues
-from dejarun._engine.replay.crossing import TapedCrossing, TapedSetUp
-from dejarun._engine.replay.findings import Account
-from dejarun._engine.replay.tape_index import Entry
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape
-from dejarun._tape.records import NATIVE_TOOLS, ORIGIN, SCRUBBED, STAND_IN, LaneStart
+from dejarun._engine.replay.findings import Findings, Observed
+from dejarun._engine.replay.lanes import Lanes
+from dejarun._engine.replay.policy import Policy
+from dejarun._engine.replay.stalls import Stalls
+from dejarun._engine.replay.tape_index import TapeIndex
+from dejarun._engine.run import Run
+from dejarun._engine.seam import Call, Codec, Crossing, Lane, Reason
+from dejarun._errors import Divergence
+from dejarun._kinds.comparing import Comparer
+from dejarun._tape.records import NATIVE_TOOLS, ORIGIN, OWN_SECRETS, SCRUBBED, STAND_IN
 from dejarun._values import Data, values
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from dejarun._engine.changes import Changes
     from dejarun._engine.order.taped_loop import TapedLoop
     from dejarun._engine.paths import Paths
-    from dejarun._engine.record.crossing import LiveCrossing
     from dejarun._engine.record.recorder import Recorder
+    from dejarun._engine.replay.report import Report
+    from dejarun._engine.replay.sent_data import SentCheck
     from dejarun._redaction.redactor import Redactor
     from dejarun._settings import Settings
     from dejarun._tape.reader import Recording
 
 T = TypeVar("T")
+# The fact tables that describe one run, so that a replay's own tape does not take them from its parent.
 _NOT_INHERITED = (
-    "outcome",
-    "source",
-    source_digests.RAN,
-    "package",
-    "uncaptured",
-    "waiting",
-    "flag",
-    "signature",
-    SCRUBBED,
-    STAND_IN,
-    NATIVE_TOOLS,
-    ORIGIN,
-)
-_DEBUGGERS = ("bdb", "pydevd")  # a pause in one is no stall
-_MOST_TIMERS_HURRIED = 200  # in a row; a new timer that repeats must not hold off the end of a stall
+    "outcome", "source", "package", "uncaptured", "waiting", "flag", "signature",
+    source_digests.RAN, SCRUBBED, STAND_IN, NATIVE_TOOLS, ORIGIN,
+)  # fmt: skip
 
 
-class Player(Account):
-    """Attributes: `journal`, which writes the replay as a tape of its own; `on_step`, called as each step begins."""
+class Player(Run):
+    """A replay or a fork. Its `policy` says which.
+
+    Attributes:
+        journal: Writes the replay as a tape of its own.
+        judges_ending: How the program ends, and what it prints, is compared with the tape.
+        facts_read: The facts that the program has asked for, by table and key.
+        sources_read: The project's files that it has read live.
+    """
 
     def __init__(
         self,
@@ -64,135 +65,91 @@ class Player(Account):
         redactor: Redactor,
         shadow: str,
         changes: Changes,
+        policy: Callable[[Player], Policy] = Policy,
     ) -> None:
-        super().__init__(recording, paths, settings, redactor, changes)
+        super().__init__(paths, settings, redactor)
+        self.recording, self.changes, self.shadow = recording, changes, shadow
+        self.replaying, self.is_fork, self.goes_live = True, changes.is_fork, changes.goes_live
+        self.id, self.imported = str(recording.header.get("id")), "imported" in recording.header
+        self.rules = recording.header.get("rules", self.rules)
         self.journal: Recorder | None = None
-        self.on_step: Callable[[Entry], object] | None = None
-        self.pauses = self.state(Pauses)
-        self._last_lane = max(self.index.lanes.values(), default=0)
-        self.id = str(recording.header.get("id"))
-        self.replaying, self.shadow = True, shadow
+        self.judges_ending = True
+        self.facts_read: dict[tuple[str, str], Data] = {}
+        self.sources_read: set[str] = set()
+        self.sending: list[SentCheck] = []
+        self.printed: list[bytes] = []
+        self._facts = {table: dict(facts) for table, facts in recording.facts.items()}
+
+        self.pauses, self.stalls = self.state(Pauses), Stalls(self)
+        self.order = Order(self.stalls) if changes.reorder is None else Reordering(self.stalls, changes.reorder)
+        self.comparer = Comparer(redactor, paths.neutral, self.imported)
+        self.index = TapeIndex(recording, self.order, settings, self.comparer)
+        self.matcher, self.lanes = self.index.matcher, Lanes(self.index)
         self.ambient = AmbientValues(self.index.values)
-        self._latest_step: dict[int, int] = {}
-        self._known_lanes = {0}
-        self._new_lanes = itertools.count(self._last_lane + 1)
-        self._loops: weakref.WeakSet[TapedLoop] = weakref.WeakSet()
-        self._hurried = (0, 0)  # the head of the order, and how many timers were hurried there
-        self._given_up = 0
-        self._sleepers: set[Lane] = set()
+        self.findings = Findings(self.index, changes, paths, redactor)
+        self.findings.likely_causes = self._likely_causes
+        self.policy = policy(self)
+
+        self._find_edits()
+        if self.facts(OWN_SECRETS):
+            from dejarun._engine import own_secrets
+
+            self.matcher.on_mismatch = partial(own_secrets.learn_by_place, self)
         if changes.reorder is not None:
             self.index.forget_turns()
         if self.order.signals:
             self.order.watch()
 
+    def _find_edits(self) -> None:
+        for path in self.facts("source"):
+            is_code = path.endswith(".py") and not source_digests.is_data(self._facts, path)
+            if is_code and (content := source_digests.read(os.path.join(self.paths.project, path))) is not None:
+                self.source(path, content)
+        self.sources_read.clear()  # a tape's paths are not trusted, so these files must not vouch for a host
+        if self.imported:
+            summary = "the tape was imported, and holds only HTTP: clocks, the environment and files are read live"
+            self.drift("incomplete", "the tape", summary)
+
+    def _likely_causes(self, reason: Reason) -> list[str]:
+        from dejarun._engine.replay import likely_causes
+
+        return likely_causes.explain(self, reason)
+
     def write_to(self, journal: Recorder) -> None:
         """Have this replay written as a tape that replays by itself."""
-        self.journal = journal
-        vars(journal).update(loop_order=self.loop_order, number_lane=self.number_lane)  # there is one run, not two
+        self.journal = self.lanes.journal = journal
+        journal.owner = self
         for table, facts in self._facts.items():
             for key, value in list(facts.items()) if table not in _NOT_INHERITED else ():
                 journal.declare(table, key, value)
 
-    # Answering
+    # Calls, values and waits
 
     def number_lane(self, parent: Lane, label: str, ordinal: int) -> int:
-        # The lane of a live tool is named by an id of the new tape's, which means nothing on the old.
-        n = None if label.startswith("step ") else self.index.lanes.get((parent.n, label, ordinal))
-        return self._start_lane(n, parent, label, ordinal)
-
-    def body_lane(self, entry: Entry, caller: Lane, id: int) -> Lane:
-        """A tool call's lane goes with its step, whoever makes the call."""
-        label = f"step {id}"
-        return Lane(self, self._start_lane(self.index.bodies.get(f"step {entry.begin.id}"), caller, label, 0), label)
-
-    def _start_lane(self, n: int | None, parent: Lane, label: str, ordinal: int) -> int:
-        if n is None or n in self._known_lanes:
-            n = next(self._new_lanes)
-        self._known_lanes.add(n)
-        if self.journal is not None:
-            self.journal.write(LaneStart(n, parent.n, label, ordinal))
-        return n
-
-    def stands_in(self, entry: Entry) -> str | None:
-        """Why a tool's body cannot run: what it reaches, or nothing if its result was edited. None if it can."""
-        return self.recording.facts.get(STAND_IN, {}).get(str(entry.begin.id))
+        return self.lanes.number(parent, label, ordinal)
 
     def begin(self, lane: Lane, call: Call) -> Crossing:
-        with context.passthrough(), self._state_lock:
-            entry = self.matcher.take(lane.n, call.kind, call.request)
-        return self._from_tape(lane, call, entry)
+        return self.policy.begin(lane, call)
 
     def begin_set_up(self, lane: Lane, call: Call) -> Crossing:
-        with context.passthrough(), self._state_lock:
-            alike = [entry for entry in self.matcher.alike(call.kind, call.request) if entry.begin.lane == lane.n]
-        if (entry := next((each for each in alike if not each.used), alike[-1] if alike else None)) is None:
-            raise NotOnTape(call.name) if call.optional or call.kind == "note" else self._miss(lane, call)
-        entry.used = True
-        return TapedSetUp(self, lane, entry, None if self.journal is None else self.journal.begin_set_up(lane, call))
+        return self.policy.begin_set_up(lane, call)
 
-    def _from_tape(self, lane: Lane, call: Call, entry: Entry | None) -> Crossing:
-        if entry is None and (call.optional or (self.imported and call.kind == "tool")):
-            raise NotOnTape(call.name)
-        if entry is None:
-            with context.passthrough(), self._state_lock:
-                entry = self._stand_by(lane, call)
-            if entry is None:
-                raise self._miss(lane, call)
-        elif entry.is_required and self.is_edited():
-            with context.passthrough():
-                redacted_edits.check_request(self, entry, call.request)
-        if entry.is_required:
-            # Its function was renamed or moved. A tape that is being written already has the lane's number.
-            if lane.n > self._last_lane and entry.begin.lane not in self._known_lanes and self.journal is None:
-                lane.n = entry.begin.lane
-                self._known_lanes.add(lane.n)
-            self._latest_step[lane.n] = entry.begin.id
-            self._recent.append(entry)
-        if entry.begin.numbered and self.on_step is not None:
-            self.on_step(entry)
-        copy = self._copy(lane, call)
-        if self.journal is not None and copy is not None and entry.begin.id in self.index.of_children:
-            with context.passthrough():
-                records = self.index.of_children[entry.begin.id]
-                child_steps.copy(self.journal, copy.id, self.recording, records, at=self.journal.now())
-        return self._taped(lane, entry, copy)
+    def is_live(self, lane: Lane, kind: str) -> bool:
+        return self.policy.is_live(lane, kind)
 
     def keep_child_steps(self, process: int, tape: Recording) -> None:
         if self.journal is not None:
             self.journal.keep_child_steps(process, tape)
 
-    def _taped(self, lane: Lane, entry: Entry, copy: LiveCrossing | None) -> Crossing:
-        return TapedCrossing(self, lane, entry, copy)
-
-    def _stand_by(self, lane: Lane, call: Call) -> Entry | None:
-        """What may answer a call that matches nothing unused."""
-        alike = self.matcher.alike(call.kind, call.request)
-        if housekeeping := next((entry for entry in reversed(alike) if not entry.begin.numbered), None):
-            return housekeeping  # it may be done more often than it was
-        if not self.changes.loose or what_is(self.informed(call)) != "model":  # or a message to its socket
-            return None
-        unused = [entry for entry in self.index.unused_steps() if entry.begin.kind == call.kind]
-        unused = [entry for entry in unused if entry.begin.name.split("/", 1)[-1] == call.name.split("/", 1)[-1]]
-        if (
-            entry := next((each for each in unused if each.begin.lane == lane.n), unused[0] if unused else None)
-        ) is None:
-            return None
-        from dejarun._engine.replay import messages
-
-        entry.used = True
-        sides = (self.matcher.essence(call.kind, side) for side in (self.recording.request(entry.begin), call.request))
-        self.differs("request", entry, ["The request has changed.", *messages.describe_differences(*sides)])
-        return entry
-
-    def _copy(self, lane: Lane, call: Call) -> LiveCrossing | None:
-        return None if self.journal is None else self.journal.begin(lane, call)
-
     def value(self, lane: Lane, source: str, live: Callable[[], T], codec: Codec[T], clock: bool) -> T:
         if self.journal is None:
-            return self._value(lane, source, live, codec, clock)
-        return self.journal.value(lane, source, lambda: self._value(lane, source, live, codec, clock), codec, clock)
+            return self._taped_value(lane, source, live, codec, clock)
+        read = self.policy.fresh_value(lane, source, live) or partial(
+            self._taped_value, lane, source, live, codec, clock
+        )
+        return self.journal.value(lane, source, read, codec, clock)
 
-    def _value(self, lane: Lane, source: str, live: Callable[[], T], codec: Codec[T], clock: bool) -> T:
+    def _taped_value(self, lane: Lane, source: str, live: Callable[[], T], codec: Codec[T], clock: bool) -> T:
         caller = callers.caller(2)
         taped = self.ambient.take(None if caller.importing else lane.n, source, caller)
         if clock:
@@ -200,19 +157,17 @@ class Player(Account):
         if taped is not MISSING:
             return codec.load(taped)
         if caller.file is not None and source != "traceback":
-            self.drift(
-                "miss", "", f"{self.site()} draws a value ({source}) that the tape does not hold, so it is a fresh one"
-            )
-        with context.passthrough():
-            return live()
+            summary = f"{self.site()} draws a value ({source}) that the tape does not hold, so it is a fresh one"
+            self.drift("miss", source, summary)
+        return context.call_through(live)
 
     def turn(self, lane: Lane, key: str, live: Callable[[], T], forced: Callable[[T], T]) -> T:
         if self.journal is None:
-            return self._turn(lane, key, live, forced)
-        return self.journal.turn(lane, key, lambda: self._turn(lane, key, live, forced), forced)
+            return self._taped_turn(lane, key, live, forced)
+        return self.journal.turn(lane, key, lambda: self._taped_turn(lane, key, live, forced), forced)
 
-    def _turn(self, lane: Lane, key: str, live: Callable[[], T], forced: Callable[[T], T]) -> T:
-        latest = 0 if key == "signal" else self._latest_step.get(lane.n, 0)
+    def _taped_turn(self, lane: Lane, key: str, live: Callable[[], T], forced: Callable[[T], T]) -> T:
+        latest = 0 if key == "signal" else self.lanes.latest_step.get(lane.n, 0)
         if queue := self.index.turns.get((lane.n, latest, key)):
             event, result = queue.popleft()
             self.order.wait(event, lane.n)
@@ -221,18 +176,11 @@ class Player(Account):
             return forced(result)
         if self.facts("waiting").get(str(lane.n)) == key and not self.is_edited():
             # An idle pool worker outlives a block: later work, or the pool's shutdown, needs it.
-            self.wait_for_ever(until_finished=key.startswith("get ") and bool(self.recording.header.get("block")))
-        if not key.startswith("sleep"):
-            self.order.watch()
-            return live()
-        self._sleepers.add(lane)
-        try:
-            return live()
-        finally:
-            self._sleepers.discard(lane)
-
-    def has_live_calls_pending(self) -> bool:
-        return False
+            self.stalls.wait_for_ever(key.startswith("get ") and bool(self.recording.header.get("block")))
+        if key.startswith("sleep"):
+            return self.stalls.sleep(live)
+        self.order.watch()
+        return live()
 
     def release_turn(self) -> None:
         self.order.release_turn()
@@ -241,70 +189,85 @@ class Player(Account):
         with context.passthrough():
             from dejarun._engine.order.taped_loop import TapedLoop
 
-        order = TapedLoop(self, lane, loop)
-        self._loops.add(order)
+        self.stalls.loops.add(order := TapedLoop(self, lane, loop))
         return order
 
-    def taped_loop(self, loop: AbstractEventLoop) -> TapedLoop:
-        return self.loop_order(loop)  # type: ignore[return-value]
+    # Facts, sources and output
 
     def fact(self, table: str, key: str, live: Callable[[], Data]) -> Data:
         known = self.facts(table)
         if key not in known:
-            with context.passthrough():
-                known[key] = live()
+            known[key] = context.call_through(live)
+        self.facts_read[table, key] = known[key]
+        if self.is_fork:
+            self.declare(table, key, known[key])
         return known[key]
+
+    def facts(self, table: str) -> dict[str, Data]:
+        return self._facts.setdefault(table, {})
 
     def declare(self, table: str, key: str, value: Data) -> None:
         if self.journal is not None:
             self.journal.declare(table, key, value)
 
     def source(self, path: str, content: bytes) -> None:
-        super().source(path, content)
-        if self.journal is not None:
-            self.declare("source", path, source_digests.digest(content))
+        self.sources_read.add(path)
+        recorded, now = self.facts("source").get(path), source_digests.digest(content)
+        if recorded != now and (recorded is not None or (self.recording.complete and not self.imported)):
+            self.edited(path)
+        self.declare("source", path, now)
 
     def output(self, data: bytes) -> None:
-        super().output(data)
-        if self.journal is not None:
-            self.journal.output(data)
+        if not self.ignores_output:
+            self.printed.append(data)
+            if self.journal is not None:
+                self.journal.output(data)
 
-    def report(self) -> dict[str, Any]:
-        report = super().report()
+    # Findings
+
+    def edited(self, why: str) -> None:
+        self.findings.edits[why] = None
+
+    def is_edited(self) -> bool:
+        findings, changes = self.findings, self.changes
+        return bool(findings.edits or findings.divergence or self.policy.departed or changes.env) or (
+            changes.reorder is not None
+        )
+
+    def drift(self, reason: Reason, subject: str, summary: str, *, untried: bool = False) -> None:
+        self.findings.drift(Observed(reason, summary, subject, untried=untried))
+
+    def uncaptured(self, what: str, cure: str) -> None:
+        if self.journal is not None and self.policy.may_reach_the_world(context.enclosing_lane()):
+            return self.journal.uncaptured(what, cure)
+        with context.passthrough():
+            from dejarun._engine import culprits
+
+            advice = ["The tape cannot answer this, and a replay may not do it."]
+            advice.append(culprits.cure(self, cure, culprits.stack())[0])
+        raise self.findings.diverge(Observed("refused", f"Refused: {what}", what, advice=advice))
+
+    def refuse(self, message: str) -> NoReturn:
+        summary, *advice = message.splitlines()
+        raise self.findings.diverge(Observed("refused", summary, advice=advice))
+
+    def abandon_tape(self, error: BaseException) -> None:
+        raise self.findings.diverge(Observed("refused", f"dejarun cannot go on: {error}")) from error
+
+    def finish(self, exit_code: int | None = None, exception: dict[str, Data] | None = None) -> None:
+        """End the replay, and judge it. Afterwards its findings are final."""
+        if not self.finished:
+            with suppress(Divergence):
+                super().finish()
+            self.finished = True
+            self.order.wake_all()
+            with suppress(Divergence):
+                if self.findings.divergence is None:
+                    endings.check_undone(self)
+        with suppress(Divergence), context.passthrough():
+            if self.findings.divergence is None and self.judges_ending:
+                self.policy.check_ending(exit_code, exception)
+
+    def report(self) -> Report:
+        report = self.findings.report()
         return report | {"verdict": "stopped", "divergence": None} if self.pauses.quit else report
-
-    # Stalls
-
-    def is_paused(self) -> bool:
-        return self.pauses.held > 0
-
-    def wait_for_ever(self, until_finished: bool = False) -> None:
-        """Wait as the recording did when it ended. Returns only if the replay cannot end without this thread."""
-        given_up = self._given_up
-        self.order.wait(NEVER, None, until=lambda: self._given_up != given_up or (until_finished and self.finished))
-
-    def on_stall(self, nothing_left: bool) -> bool:
-        loops = list(self._loops)
-        head, count = self._hurried
-        self._hurried = (self.order.head, count + 1 if head == self.order.head else 1)
-        may_hurry = self._hurried[1] <= _MOST_TIMERS_HURRIED
-        if may_hurry and any(loop.fire_next_timer(unfired=False) for loop in loops):
-            return True
-        # Unchanged code on a whole tape needs no help: it is waiting for something real.
-        if not nothing_left or (self.recording.complete and not self.is_edited() and self._hurried[1] < 50):
-            return False
-        if any([loop.release_stuck() for loop in loops]):  # noqa: C419
-            return True
-        self._given_up += 1
-        self.order.wake_all()
-        if not self.recording.complete and next(self.index.unused_steps(), None) is None:
-            entry = next((e for e in reversed(self.index.steps) if e.used and not e.over), None)
-            unanswered = entry is not None and all(answer.op == "sent" for answer, _ in entry.answers)
-            why = "This was sent, and no answer was seen." if unanswered else "The program waits for more."
-            self.diverged([why], entry)
-        return may_hurry and any(loop.fire_next_timer(unfired=True) for loop in loops)
-
-    def on_deadlock(self) -> None:
-        if not self._sleepers and not self.finished and sys.modules.keys().isdisjoint(_DEBUGGERS):
-            waiting = ["The program has stalled: every thread waits, and nothing on the tape can wake one."]
-            self.diverged(waiting, next(self.index.unused_steps(), None))

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from dejarun._engine import context
 from dejarun._engine.replay import redacted_edits
-from dejarun._redaction.columns import Replies
+from dejarun._kinds import KINDS
+from dejarun._kinds.comparing import differences
 from dejarun._tape.records import OWN_SECRETS
 from dejarun._values import Data
 
 if TYPE_CHECKING:
+    from dejarun._engine.replay.matching import Entry
     from dejarun._engine.replay.player import Player
-    from dejarun._engine.replay.tape_index import Entry
 
 _LONGEST_DOUBT = 4096  # bytes that may be the start of a secret or of a moved path, and so are not judged yet
 
@@ -35,19 +36,19 @@ class SentCheck:
         for sent in entry.sent:
             if type(sent.value) is not bytes:
                 self._values.setdefault(sent.op, deque()).append(sent.value)
-        if entry.begin.kind == "input" and "each" in run.recording.header and entry is run.index.steps[0]:
+        if run.is_request and entry is run.index.steps[0]:
             self._is_settled = True  # a service's response is compared at the end, as output is
-        elif entry.is_required or entry.is_log:
+        elif entry.is_required or entry.log:
             run.sending.append(self)
 
     def _comparable(self, value: Data) -> Any:
         with context.passthrough():
-            return self._run.matcher.comparable(self._run.redactor.data(value))
+            return self._run.comparer.redacted(value)
 
     def _stream(self, op: str) -> _Stream:
         if op not in self._streams:
             pieces = (sent.value for sent in self._entry.sent if sent.op == op and type(sent.value) is bytes)
-            self._streams[op] = _Stream(self._run.matcher.comparable(b"".join(pieces)))
+            self._streams[op] = _Stream(self._run.comparer.comparable(b"".join(pieces)))
         return self._streams[op]
 
     def add(self, op: str, value: Data) -> None:
@@ -58,9 +59,8 @@ class SentCheck:
                 from dejarun._engine import own_secrets
 
                 own_secrets.learn_by_place(self._run, value, sent.value)
-        if self._entry.begin.kind == "db":  # the rows of a COPY
-            with context.passthrough():
-                value = Replies(self._run.redactor, self._entry.begin.request).hidden(value)
+        with context.passthrough():
+            value = KINDS[self._entry.begin.kind].hidden_input(self._run.redactor, self._entry.begin.request, value)
         if type(value) is not bytes:
             queue = self._values.get(op)
             recorded = {op: self._comparable(queue.popleft())} if queue else {}
@@ -73,12 +73,12 @@ class SentCheck:
             self.settle()
 
     def _accept(self, stream: _Stream) -> bool:
-        text = self._run.matcher.comparable(stream.doubtful)
+        text = self._run.comparer.comparable(stream.doubtful)
         if not stream.recorded.startswith(text, stream.matched):
             text = self._comparable(stream.doubtful)
             if not stream.recorded.startswith(text, stream.matched):
                 return False
-            if self._run.is_edited() and not self._entry.is_log:
+            if self._run.is_edited() and not self._entry.log:
                 with context.passthrough():
                     now, recorded = stream.doubtful, [sent.value for sent in self._entry.sent]
                     redacted_edits.check(self._run, self._entry, now, self._run.redactor.data(now), recorded)
@@ -108,11 +108,7 @@ class SentCheck:
                 self._differs({op: rest}, {})
 
     def _differs(self, recorded: Any, now: Any) -> None:
-        if self._entry.is_log and self._run.is_edited():
-            return self._run.drift("miss", "", f"other lines were logged to {self._entry.begin.request['path']}")
-        from dejarun._engine.replay import messages
-
-        self._run.differs(
-            "sent", self._entry, ["It is given other data.", *messages.describe_differences(recorded, now)]
-        )
+        if (log := self._entry.log) and self._run.is_edited():
+            return self._run.drift("miss", log, f"other lines were logged to {log}")
+        self._run.findings.differs("sent", self._entry, "It is given other data.", [*differences(recorded, now)])
         self._is_settled = True

@@ -122,7 +122,7 @@ def _strictly(job: Job, runner: Runner) -> Result | None:
     """Most replays need no new tape. None for one that drifted, which does."""
     report = runner.run(job.tape, job.command, {}, None).report
     if report["verdict"] == "diverged":
-        return Result(job.number, verdicts.diverged(report, has_changes=False))
+        return Result(job.number, verdicts.diverged(report["divergence"], has_changes=False))
     return Result(job.number, Verdict(SAME)) if report["verdict"] == "reproduced" else None
 
 
@@ -165,7 +165,7 @@ def _readable(path: str) -> Tape | None:
 
 def _judge(job: Job, report: dict[str, Any], recorded: Tape, new: Tape | None) -> Verdict:
     if report["verdict"] == "diverged" or new is None:
-        verdict = verdicts.diverged(report, has_changes=bool(job.changes))
+        verdict = verdicts.diverged(report["divergence"], has_changes=bool(job.changes))
         if new is None or verdict.name == CUT:
             return verdict
         return verdicts.outage(new, stopped=True) or verdicts.stopped(verdict, recorded, new, _volatile())

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 from dejarun._analysis import ModelStep, Tape
 from dejarun._analysis.diff import Change, compare
 from dejarun._analysis.diff.outcome import ending_changes
+from dejarun._engine.replay.report import Finding
 
 SAME, CHANGED, UNKNOWN, ERROR = "same", "changed", "unknown", "error"
 CUT = "cut"  # by --max-calls, which says nothing of the run
-_OVER_BUDGET = re.compile(r"^  Stopped: this would be more than \d+ live model calls", re.MULTILINE)
-_ANOTHER_ENDING = re.compile(r"^(Replay diverged at its end|  The recording (ended|exited) with|  Standard o)", re.M)
 _OUTAGES = (401, 402, 403, 404, 408, 429)
 
 
@@ -43,26 +42,22 @@ def _of(name: str, change: Change) -> Verdict:
     return Verdict(name, change.summary, change.message, change.a)
 
 
-def diverged(report: dict[str, Any], has_changes: bool) -> Verdict:
-    message, step = report["divergence"]["message"], report["divergence"]["step"]
-    if _OVER_BUDGET.search(message):
+def diverged(finding: Finding, has_changes: bool) -> Verdict:
+    reason, said = finding["reason"], finding["summary"]
+    message, step = finding["message"], finding["step"]
+    if reason == "budget":
         return Verdict(CUT)
-    if "The tape is incomplete" in message:
+    if reason == "incomplete":
         return Verdict(UNKNOWN, "reaches the end of an incomplete tape", message, step, stopped=True)
-    if idle := re.search(r"^  (.* had no chance to act):", message, re.MULTILINE):
-        return Verdict(UNKNOWN, idle[1], message, step)
-    headline, _, rest = message.partition("\n\n")
-    subject = headline.partition("\n")[0].partition(": ")[2]
-    detail = rest.strip().partition("\n")[0]
-    if _ANOTHER_ENDING.search(message):
-        what = subject or re.sub(r"(; the replay with [\w.]+): .*", r"\1", detail).rstrip(".:")
-        return Verdict(CHANGED, f"ends differently: {what[:1].lower()}{what[1:]}", message, step)
-    subject = re.sub(r" \([^()]*:\d+\)$", "", subject)
-    subject = re.sub(r"(?<=/)(?!v\d)[^/ ]*\d[^/ ]*", "*", subject)  # an id in a path
-    if "The replay ended without making" in detail:
+    if finding["untried"]:
+        return Verdict(UNKNOWN, said, message, step)
+    if reason in ("ending", "stdout"):
+        return Verdict(CHANGED, f"ends differently: {said[:1].lower()}{said[1:].rstrip('.:')}", message, step)
+    subject = re.sub(r"(?<=/)(?!v\d)[^/ ]*\d[^/ ]*", "*", finding["subject"])  # calls that differ in an id are alike
+    if reason == "unused":
         return Verdict(CHANGED, f"ends without {subject}", message, step)
-    where = f", in {re.split(r'   ', detail)[0]}" if detail.startswith("$") else ""
-    summary = f"leaves the tape at {subject}{where}" if subject else f"leaves the tape: {detail}"
+    paths = [each["path"] for each in finding["differences"][:1] if reason == "miss" and each["path"].startswith("$")]
+    summary = ", in ".join([f"leaves the tape at {subject}", *paths]) if finding["kind"] else f"leaves the tape: {said}"
     return Verdict(UNKNOWN if has_changes else CHANGED, summary, message, step, stopped=True)
 
 
@@ -89,9 +84,9 @@ def compared(report: dict[str, Any], recorded: Tape, new: Tape, level: str, vola
     return Verdict(UNKNOWN, f"cannot be compared at the {level} level", " ".join(diff.notes))
 
 
-def drifted(drift: list[dict[str, Any]]) -> Verdict:
-    summary = re.sub(r"\bsteps? \d+ ", "", drift[0]["message"].partition("\n")[0].partition(": ")[0])
-    return Verdict(UNKNOWN, f"drifts: {summary}", "\n".join(each["message"] for each in drift), drift[0]["step"])
+def drifted(drift: list[Finding]) -> Verdict:
+    message = "\n".join(each["message"] for each in drift)
+    return Verdict(UNKNOWN, f"drifts: {drift[0]['summary']}", message, drift[0]["step"])
 
 
 def failed_check(recorded: Tape, new: Tape, volatile: tuple[str, ...]) -> Verdict:

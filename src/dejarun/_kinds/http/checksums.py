@@ -8,14 +8,13 @@ import zlib
 from binascii import b2a_base64
 from collections.abc import Callable
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import Any
 
 from dejarun._redaction import http
 from dejarun._redaction.redactor import placeholder_spans
-
-if TYPE_CHECKING:
-    from dejarun._engine.replay.player import Player
-    from dejarun._engine.replay.tape_index import Entry
+from dejarun._tape.pieces import Pieces
+from dejarun._tape.reader import Recording
+from dejarun._tape.records import Begin, Output
 
 _IN_BASE64 = (b"UkVEQUNURU", b"JFREFDVEVE", b"SRURBQ1RFR")  # the word of a placeholder, at each offset
 _LISTED = re.compile(r"([\w-]+)=(:?)([\w+/]+=*)")  # `crc32c=AAAA==, md5=...` and `sha-256=:...:`
@@ -71,24 +70,25 @@ def refitted(name: str, value: str, body: bytes) -> str:
     return _like(value, name.rpartition("-")[2], body)
 
 
-def fit_to_body(run: Player, entry: Entry) -> None:
-    """Change the checksums in the head of a recorded response, if its body holds a placeholder."""
-    answers = entry.answers
-    heads = [n for n, (answer, _) in enumerate(answers) if http.is_op(answer.op, "head") and answer.value]
-    head, event = answers[heads[-1]]
-    pieces = (answer.value for answer, _ in answers if http.is_op(answer.op, "body"))
+def fitted_to_body(answers: list[Any], recording: Recording) -> list[Any]:
+    """A response's answers and rows of pieces. If its body holds a placeholder, its head has other checksums."""
+    head = [each for each in answers if http.is_op(each.op, "head") and each.value][-1]
+    rows = (each for each in answers if http.is_op(each.op, "body"))
+    pieces = (piece for row in rows for piece in (row.values() if type(row) is Pieces else [row.value]))
     body = b"".join(piece for piece in pieces if isinstance(piece, bytes))
     decoded = http.decode_body(head.value["headers"], body)
-    if placeholder_spans(decoded) or any(word in decoded for word in _IN_BASE64):
-        headers = [
-            [name, value if name.lower() == "etag" and _is_used(run, value) else refitted(name, value, body)]
-            for name, value in head.value["headers"]
-        ]
-        answers[heads[-1]] = head._replace(value=head.value | {"headers": headers}), event
+    if not (placeholder_spans(decoded) or any(word in decoded for word in _IN_BASE64)):
+        return answers
+    headers = [
+        [name, value if name.lower() == "etag" and _is_used(recording, value) else refitted(name, value, body)]
+        for name, value in head.value["headers"]
+    ]
+    return [each._replace(value=head.value | {"headers": headers}) if each is head else each for each in answers]
 
 
-def _is_used(run: Player, etag: str) -> bool:
+def _is_used(recording: Recording, etag: str) -> bool:
     """Whether the program printed this tag or passed it on, and so took it for a version, not a checksum."""
     tag = etag.strip('"')
-    requests = (run.recording.request(entry.begin) for entry in run.index.steps)
-    return tag.encode() in b"".join(run.index.output) or any(tag in repr(request) for request in requests)
+    output = b"".join(record.data for record in recording.packed if type(record) is Output)
+    requests = (recording.request(record) for record in recording.packed if type(record) is Begin and record.numbered)
+    return tag.encode() in output or any(tag in repr(request) for request in requests)

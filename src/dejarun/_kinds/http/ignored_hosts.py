@@ -16,9 +16,10 @@ def is_ignored(url: str, patterns: tuple[str, ...]) -> bool:
     return any(fnmatch(name, pattern) for name in names for pattern in patterns)
 
 
-def advice(kind: str, request: dict[str, Data], library: str | None) -> list[str]:
-    """What to do about a call that only one of the two runs made."""
-    if kind != "http" or is_model_endpoint(urlsplit(request["url"]).path, request["body"]):
+def advice(request: dict[str, Data], library: str | None, nearest: dict[str, Data] | None) -> list[str]:
+    """What to do about a request that only one of the two runs made, and that goes elsewhere than the `nearest`."""
+    is_edited = nearest is not None and nearest["url"].partition("?")[0] == request["url"].partition("?")[0]
+    if is_edited or is_model_endpoint(urlsplit(request["url"]).path, request["body"]):
         return []
     through = f" (it came through {library})" if library else ""
     return [

@@ -80,16 +80,6 @@ def _preload(scratch: str, tape: str, project: str, modules: dict[str, str]) -> 
     process_info.restore_timezone(recording.header)
     lifecycle.prepare(player)
     kernel.enforce(scratch)
-    env: dict[str, Data] = {}
-    fact = player.fact
-
-    def noting(table: str, key: str, live: Any) -> Data:
-        value = fact(table, key, live)
-        if table == "env":
-            env[key] = value
-        return value
-
-    vars(player)["fact"] = noting
     context.enter(player.root)
     # Ours go last: a boundary that imports its own library could not patch it while it is only half imported.
     for name, file in sorted(modules.items(), key=lambda item: is_within(item[1], PACKAGE)):
@@ -98,12 +88,13 @@ def _preload(scratch: str, tape: str, project: str, modules: dict[str, str]) -> 
                 import_module(name)
     player.finished = True
     context.enter(None)
+    env = {name: value for (table, name), value in player.facts_read.items() if table == "env"}
     strays = [
         file
         for name, file in loaded().items()
         if name not in before and not (_may_preload(file) and modules.get(name, file) == file)
     ]
-    if strays or player.divergence is not None or threading.active_count() > 1:
+    if strays or player.findings.divergence is not None or threading.active_count() > 1:
         _exit(1)
     kept: list[Any] = [item for item in sys.modules.items() if item[0] not in ("sys", "builtins", "__main__")]
     kept.append(kept)

@@ -210,14 +210,14 @@ class _Replay(_Process):
             of_a_request, self._is_trusted = self, plan.get("trusted", False)
         for why in process_info.launch_changes(recording.header, player, plan["hash_seed"]):
             player.edited(why)
-        player.on_divergence = self._on_divergence
+        player.findings.on_divergence = self._on_divergence
         if plan["fork"]:
             lifecycle.write_replay(player, plan["fork"], _header(plan), plan["spare"])
             player.redactor.traces.tell = lambda told: self._tell("secrets", **told)
         player.pauses.tell = self._tell
         for fd in held:
             os.close(fd)
-        named = (*player.changes.live, *player.changes.allow)
+        named = player.changes.named
         may_write = any(what in ("file", "all") or what.startswith("tool:") for what in named)
         older.guard_process(player, self._inherited, stay_real=may_write)
         watch = native.Watch(player, plan["scratch"])
@@ -232,7 +232,7 @@ class _Replay(_Process):
         if watch.is_watching and player.goes_live and "all" not in player.changes.live:
             fences = dict.fromkeys(fences, "kernel")  # it asks the watcher about each call
         unfenced.refuse_native_io(player, fences)
-        self._is_fenced = "hook" not in fences.values()
+        player.findings.is_fenced = "hook" not in fences.values() or "all" in player.changes.live
         self._enter(player, seal=fences, exit_code=exit_code, signal=ended_by, report=player.report())
 
     def replay_request(self) -> NoReturn:
@@ -273,11 +273,11 @@ class _Replay(_Process):
         return editors.serve(self._player, plan["debugpy"], raise_fences)
 
     def _on_divergence(self, divergence: Divergence) -> None:
-        debugging = self._player.is_paused() or (sys.gettrace() is not None and "bdb" in sys.modules)
+        debugging = self._player.stalls.is_paused() or (sys.gettrace() is not None and "bdb" in sys.modules)
         debugging |= "pydevd" in sys.modules
         report = self._player.report()
-        if self._player.problem is not None:
-            self._tell("trouble", message=str(self._player.problem))
+        if self._player.findings.problem is not None:
+            self._tell("trouble", message=str(self._player.findings.problem))
         self._tell("diverged", report=report, text=str(divergence), debugging=debugging)
         # From here on, tracebacks are only echoes of the divergence.
         threading.excepthook = sys.unraisablehook = _ignore
@@ -290,17 +290,20 @@ class _Replay(_Process):
 
     def _on_uncaught(self, _hook: object, _type: object, exception: BaseException, _traceback: object) -> None:
         self._exception = exception
-        if self._player.on_step is not None:
+        if self._player.policy.on_step is not None:
             self._stops().uncaught(exception)
-        if self._player.divergence is not None:
+        if self._player.findings.divergence is not None:
             raise RuntimeError  # from an audit hook, this keeps the traceback from being printed
 
     def _close(self, exception: dict[str, str] | None) -> dict[str, object]:
         # The real exit code is not known until this process has gone, so the launcher compares it.
         lifecycle.finish_replay(self._player, None, exception)
         lost = self._player.journal and self._player.journal.problem
-        text = lifecycle.replay_summary(self._player, self._is_fenced)
-        closed = {"report": self._player.report(), "text": text, "lost": lost}
+        with context.passthrough():
+            from dejarun._engine.replay import messages
+        report, was_reordered = self._player.report(), self._player.changes.reorder is not None
+        text = messages.of_report(report, self._player.findings.is_fenced, was_reordered)
+        closed: dict[str, object] = {"report": report, "text": text, "lost": lost}
         if self._learns:
             from dejarun._launch.child import fork_server
 

@@ -14,9 +14,9 @@ from typing import Any
 from dejarun import _settings
 from dejarun._boundaries.registry import REGISTRY
 from dejarun._engine import context
-from dejarun._engine.changes import is_model
 from dejarun._engine.paths import Paths
 from dejarun._engine.record.recorder import Recorder
+from dejarun._kinds.http.kind import is_model
 from dejarun._patching import import_hook
 from dejarun._patching.patch import wrap
 from dejarun._session import lifecycle
@@ -55,7 +55,7 @@ class _CallRecorder(Recorder):
         """No replay will ask for it."""
 
     def _open(self) -> None:
-        with context.passthrough(), self._state_lock, suppress(OSError):  # the parent has ended, and taken the folder
+        with context.passthrough(), self.lock, suppress(OSError):  # the parent has ended, and taken the folder
             path, self._path = self._path, None
             if path is not None:
                 self._writer = Writer.create(path, {}, self.redactor)

@@ -17,9 +17,9 @@ from typing import Any, TypeVar
 from dejarun._boundaries.db.postgres import columns
 from dejarun._engine import context
 from dejarun._engine.context import here
-from dejarun._engine.replay.redacted_edits import SETTING
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape
+from dejarun._kinds.kind import SETTING
 from dejarun._patching.patch import wrap
 from dejarun._seal import audit
 from dejarun._tape.records import SET_UP

@@ -1,0 +1,204 @@
+"""What a fork does with HTTP requests, and above all with live model calls."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from dejarun._engine import context
+from dejarun._engine.replay import messages
+from dejarun._engine.replay.crossing import TapedCrossing
+from dejarun._engine.replay.findings import Observed
+from dejarun._engine.seam import Call, Crossing, Lane
+from dejarun._fork.handlers import Handler
+from dejarun._fork.live_calls import ForkedCrossing
+from dejarun._kinds import KINDS
+from dejarun._kinds.http.kind import is_model
+from dejarun._kinds.kind import Request
+from dejarun._providers import hosted_tools, rewrite, stored_conversations
+from dejarun._providers.endpoints import format_of
+from dejarun._redaction import http
+from dejarun._values import Data
+
+if TYPE_CHECKING:
+    from dejarun._engine.replay.matching import Entry
+    from dejarun._fork.policy import Fork
+
+_MOST_UNREAD = 8  # replies that are held, with their requests, before they are read
+
+
+def hosted_in(body: Data) -> list[list[str]]:
+    """The WHATs that name each tool which acts, and which a model request lets the provider run."""
+    try:
+        body = json.loads(body) if isinstance(body, bytes) else body
+    except ValueError:
+        return []
+    return [[f"tool:{name}" for name in each] for each in hosted_tools.acting(body if isinstance(body, dict) else {})]
+
+
+class _Reply:
+    """Gathers the reply to an HTTP call, live or taped. `on_end` is called in `passthrough` when a live one is whole."""
+
+    def __init__(self, crossing: Crossing, on_end: Callable[[_Reply], object] | None = None) -> None:
+        self.head: dict[str, Data] = {}
+        self._pieces: list[bytes] = []
+        self._on_end = on_end
+        if isinstance(crossing, ForkedCrossing):
+            crossing.watchers.append(self._add)
+        elif isinstance(crossing, TapedCrossing):
+            for answer, _ in crossing.entry.answers:
+                self._add(answer.op, answer.value, False)
+
+    def _add(self, op: str, value: Data, last: bool) -> None:
+        if http.is_op(op, "head") and isinstance(value, dict):
+            self.head = value
+        elif isinstance(value, bytes):
+            self._pieces.append(value)
+        if last and (on_end := self._on_end) is not None:
+            self._on_end = None
+            with context.passthrough():
+                on_end(self)
+
+    def body(self) -> bytes:
+        return http.decode_body(self.head.get("headers"), b"".join(self._pieces))
+
+
+class HttpCalls(Handler):
+    def __init__(self, fork: Fork) -> None:
+        super().__init__(fork)
+        self.models = LiveModelCalls(fork)
+
+    def begin(self, lane: Lane, call: Call) -> Crossing:
+        with context.passthrough():
+            call = KINDS["http"].informed(call, self.player.index)
+        body = call.request["body"]
+        is_rpc = isinstance(body, bytes) and b'"jsonrpc"' in body
+        call, entry = self.fork.tools.take_request(lane, call) if is_rpc else (call, self.fork.take(lane, call))
+        crossing = self.fork.choose(self, lane, call, entry)
+        with context.passthrough():
+            self.models.watch(call, crossing)
+        return crossing
+
+    def is_live(self, call: Call, is_named: bool) -> bool:
+        if call.must_be_live:
+            self.fork.tools.check_session(call)
+        return is_named
+
+    def may_be_allowed(self, call: Call) -> bool:
+        return True  # a host in `ignore_hosts` too
+
+    def before_going_live(self, call: Call, replaced: Entry | None) -> tuple[Call, Request | None]:
+        self.fork.live_calls.check_keys(call.request)
+        return self.models.prepare(call, replaced) if is_model(call.kind, call.request) else (call, None)
+
+
+class LiveModelCalls:
+    """Counts and rewrites a fork's live model calls, keeps them from acting at the provider, and reads their replies.
+
+    Attributes:
+        has_generated: A live model was asked for more than embeddings.
+    """
+
+    def __init__(self, fork: Fork) -> None:
+        self._changes, self._findings = fork.changes, fork.findings
+        self.has_generated = False
+        self._count = 0
+        self._conversations = stored_conversations.Conversations()
+        self._unread: list[tuple[Request, _Reply, str | None]] = []  # each with the snapshot that it asked for
+        self._tools_asked_for: set[str] = set()
+
+    def prepare(self, call: Call, replaced: Entry | None) -> tuple[Call, Request | None]:
+        """The call as the new tape keeps it, and the request to send if that is another."""
+        changes, request, format = self._changes, call.request, format_of(urlsplit(call.request["url"]).path)
+        self._count += 1
+        self.has_generated |= format != "embeddings"
+        if changes.max_calls is not None and self._count > changes.max_calls:
+            summary = f"Stopped: this would be more than {changes.max_calls} live model calls."
+            raise self._findings.diverge(Observed("budget", summary, "--max-calls"))
+        model = changes.model or self._snapshot_for(request)
+        outgoing = rewrite.rewrite(request, model, changes.params) if model or changes.params else None
+        rewritten: dict[str, Data] = {"model": model, "params": changes.params} if outgoing else {}
+        may_be_stored = format == "responses" and "all" not in changes.live
+        if may_be_stored and (conversation := stored_conversations.conversation_of(request)):
+            outgoing = self._without_conversation(outgoing or request, conversation, replaced)
+            rewritten["conversation"] = conversation
+        self.check_hosted_tools(outgoing or request, replaced)
+        if rewritten:
+            call = call._replace(request=request | {"extra": request["extra"] | {"rewritten": rewritten}})
+        return call, outgoing
+
+    def _snapshot_for(self, request: Request) -> str | None:
+        """The snapshot that answered in the recording for the model that a request names."""
+        snapshots = {} if self._changes.model else self._changes.snapshots
+        return snapshots.get(rewrite.requested_model(request) or "") if snapshots else None
+
+    def _without_conversation(self, request: Request, name: str, replaced: Entry | None) -> Request | None:
+        try:
+            return self._conversations.detached(request)
+        except stored_conversations.NotOnTheTape:
+            why = f"This request was not sent: it would add to the real conversation {name}, which the provider keeps."
+            cure = "The tape does not hold all its items. Answer the step with --set, or fork a run that began it."
+            raise self._findings.diverge(Observed("refused", why, name, replaced, advice=[cure])) from None
+
+    def check_hosted_tools(self, request: Request, replaced: Entry | None) -> None:
+        """Stop before a request lets the provider run a tool that can act, and that no flag names."""
+        named = set(self._changes.named)
+        offered = () if "all" in named else hosted_in(http.decode_body(request["headers"], request["body"]))
+        if barred := sorted({whats[0] for whats in offered if named.isdisjoint(whats)}):
+            flags = " ".join(f"--allow {messages.pasteable(what)}" for what in barred)
+            why = "This request was not sent: it lets the provider run a tool that can act, and no tape can stop that."
+            raise self._findings.diverge(
+                Observed("refused", why, barred[0], replaced, advice=[f"To let it, add {flags}"])
+            )
+
+    def watch(self, call: Call, crossing: Crossing) -> None:
+        """Follow the reply to an HTTP call, if it is a live model's or belongs to a stored conversation."""
+        request, path = call.request, urlsplit(call.request["url"]).path
+        may_be_stored = self._changes.goes_live and ("/conversations" in path or format_of(path) == "responses")
+        if may_be_stored and stored_conversations.is_concerned(request):
+            self._conversations.note(request, _Reply(crossing).body)
+        if crossing.origin == "live" and is_model(call.kind, request):
+            _Reply(crossing, lambda reply: self._replied(request, crossing.outgoing or request, reply))
+
+    def _replied(self, asked: Request, sent: Request, reply: _Reply) -> None:
+        pinned = None if self._changes.model else set(self._changes.snapshots.values())
+        snapshot = name if pinned and (name := rewrite.requested_model(sent)) in pinned else None
+        if snapshot and rewrite.is_unknown_model(reply.head.get("status"), reply.body()):
+            alias = rewrite.requested_model(asked)
+            self._findings.give_up(
+                f"the provider no longer offers {snapshot}, the snapshot that answered in the recording. Choose "
+                f"another, as in --model {alias if alias != snapshot else 'NAME'}. An exact replay is not affected."
+            )
+            return
+        self._unread.append((sent, reply, snapshot))
+        if len(self._unread) > _MOST_UNREAD:
+            self.read_replies()
+
+    def read_replies(self) -> None:
+        """Read the live replies that have come. It waits until something depends on them, to keep calls quick."""
+        unread, self._unread = self._unread, []
+        for sent, reply, snapshot in unread:
+            from dejarun._providers import parts, reading
+
+            with suppress(parts.Unreadable):
+                body, head = http.decode_body(sent["headers"], sent["body"]), reply.head
+                if said := reading.read(sent["url"], body, head.get("status"), head.get("headers"), reply.body()):
+                    self._tools_asked_for = {call["name"] for call in said.tool_calls}
+                    if snapshot and said.model not in (None, snapshot):
+                        summary = f"the live model was asked for {snapshot}, and answered as {said.model}"
+                        self._findings.drift(Observed("result", summary, snapshot))
+
+    def note_set_reply(self, value: Data) -> None:
+        """Note the reply that `--set` gave a model step."""
+        self.read_replies()
+        calls = value.get("tool_calls") or () if type(value) is dict else ()
+        self._tools_asked_for = {each.get("name") for each in calls}
+
+    def tools_asked_for(self) -> set[str]:
+        """The tools that the model's latest new reply called."""
+        with context.passthrough():
+            self.read_replies()
+        return self._tools_asked_for

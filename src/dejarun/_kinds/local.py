@@ -1,0 +1,154 @@
+"""The kinds of step that need few rules: files, processes, sockets, input, notes, tools and boundary functions."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from fnmatch import fnmatch
+from typing import TYPE_CHECKING, Any
+
+from dejarun._kinds.kind import WRITES, Answers, Call, Kind, Request, as_bytes, first_result
+from dejarun._patterns import lazy
+from dejarun._values import Data, values
+
+if TYPE_CHECKING:
+    from dejarun._settings import Settings
+    from dejarun._tape.records import Begin
+
+# Temporary files are often named after a thread or an object, whose id is its address on a 64-bit machine.
+_ADDRESS = lazy(r"(?<!\d)(?:1[234]\d|281)\d{12}(?!\d)")
+
+
+class File(Kind):
+    step = "file"
+
+    def match_key(self, request: Request) -> Request:
+        paths = {key: _ADDRESS.sub(_without_address, request[key]) for key in ("path", "to") if key in request}
+        return super().match_key(request | paths)
+
+    def writes(self, request: Request) -> bool:
+        return request.get("op") != "read"
+
+    def only_reads(self, request: Request) -> bool:
+        return not self.writes(request)
+
+    def can_be_set(self, request: Request, value: Any) -> bool:
+        return self.only_reads(request)
+
+    def edited_answers(self, request: Request, value: Any, recorded: Answers) -> Answers:
+        content = as_bytes(value)
+        head = {"number": -1, "block": 4096, "folder": False, "stream": False, "seekable": True, "terminal": False}
+        head |= first_result(recorded) | {"size": len(content)}
+        return [("result", head), ("content", content), ("content", None)]
+
+    def what(self, call: Call) -> str:
+        return "file"
+
+    def log_path(self, request: Request) -> str | None:
+        path = str(request.get("path"))
+        return path if "append" in request.get("flags", ()) and path.endswith(".log") else None
+
+
+def _without_address(number: re.Match[str]) -> str:
+    return number[0] if int(number[0]) % 16 else "<address>"  # objects are aligned to 16 bytes
+
+
+class Process(Kind):
+    step = "process"
+
+    def what(self, call: Call) -> str:
+        return "process"
+
+
+class Socket(Kind):
+    step = "socket"
+
+    def writes(self, request: Request) -> bool:
+        return request.get("extra", {}).get(WRITES, False) is not False
+
+    def only_reads(self, request: Request) -> bool:
+        return False
+
+    def what(self, call: Call) -> str:
+        if "address" not in call.request:
+            return "all"
+        what = call.request.get("extra", {}).get("what")  # the protocol may be a database's or a model's
+        return str(what) if what in ("db", "model") else f"socket:{call.request['address']}"
+
+    def is_named(self, whats: list[str], call: Call) -> bool:
+        if super().is_named(whats, call):
+            return True
+        if self.what(call) in ("all", "model"):
+            return False
+        address = call.request["address"]
+        places = (f"socket:{address}", f"socket:{address.rpartition(':')[0] or address}")
+        return any(fnmatch(place, each) for each in whats if each.startswith("socket:") for place in places)
+
+
+class Input(Kind):
+    step = "input"
+
+    def can_be_set(self, request: Request, value: Any) -> bool:
+        return True
+
+    def edited_answers(self, request: Request, value: Any, recorded: Answers) -> Answers:
+        line = as_bytes(value).removesuffix(b"\n")
+        forms = {"stdin": line + b"\n", "terminal": line.decode()}
+        return [("result", forms.get(request["from"], {"password": line.decode()}))]
+
+
+class Note(Kind):
+    step = "note"
+    is_compared = False
+
+    def is_required(self, begin: Begin, settings: Settings) -> bool:
+        return False
+
+
+class Function(Kind):
+    """A call of a function that is marked as a boundary."""
+
+    def can_be_set(self, request: Request, value: Any) -> bool:
+        return True
+
+    def edited_answers(self, request: Request, value: Any, recorded: Answers) -> Answers:
+        return [("result", {"value": values.dump(_shaped_like(value, first_result(recorded).get("value")))})]
+
+
+class Tool(Function):
+    step = "tool"
+    has_body = True
+
+    def match_key(self, request: Request) -> Request:
+        return {**values.plain(request["arguments"]), "(tool)": request["name"]}
+
+    def edited_answers(self, request: Request, value: Any, recorded: Answers) -> Answers:
+        if any(op == "item" for op, _ in recorded):
+            items = value if isinstance(value, list) else [value]
+            return [*(("item", values.dump(item)) for item in items), ("result", None)]
+        sample = next((result for op, result in recorded if op == "result"), None)
+        return [("result", values.dump(_shaped_like(value, sample)))]
+
+    def what(self, call: Call) -> str:
+        return f"tool:{call.request['name']}"
+
+
+def _shaped_like(value: Any, sample: Data) -> Any:
+    """Turn JSON from a command line into the model or dataclass that the code expects, going by a recorded result."""
+    import dataclasses
+
+    like: Any = None
+    with suppress(values.Unloadable):
+        like = values.load(sample)
+    if type(value) not in (dict, list, str, int, float, bool):
+        return value
+    if type(like).__name__ == "CallToolResult" and not (isinstance(value, dict) and "content" in value):  # of MCP
+        structured = value if isinstance(value, dict) else {"result": value}
+        value = {"content": [{"type": "text", "text": as_bytes(value).decode()}], "structuredContent": structured}
+        return like.model_validate(value)
+    if isinstance(value, dict):
+        if hasattr(like, "model_validate"):
+            return like.model_validate(dict(like) | value)
+        if dataclasses.is_dataclass(like) and not isinstance(like, type):
+            return dataclasses.replace(like, **value)
+    return value
