@@ -40,7 +40,7 @@ def hosted_in(body: Data) -> list[list[str]]:
 
 
 class _Reply:
-    """Gathers the reply to an HTTP call, live or taped. `on_end` is called in `passthrough` when a live one is whole."""
+    """Gathers the reply to an HTTP call, live or taped. `on_end` is called, in `passthrough`, at a live one's end."""
 
     def __init__(self, crossing: Crossing, on_end: Callable[[_Reply], object] | None = None) -> None:
         self.head: dict[str, Data] = {}

@@ -17,7 +17,7 @@ from dejarun._fork import credentials, variables
 from dejarun._kinds import KINDS
 from dejarun._kinds.http.kind import is_model
 from dejarun._kinds.kind import Request
-from dejarun._redaction.redactor import has_placeholder
+from dejarun._redaction.known_secrets import has_placeholder
 from dejarun._tape.records import ORIGIN, Position
 from dejarun._values import Data
 

@@ -180,7 +180,8 @@ class Findings:
         finding = plain_finding(seen.reason, *self._redactor.data([subject, seen.summary]))
         found = json.loads(json.dumps(list(seen.differences)), parse_constant=str)  # NaN and the like become text
         site = site or (entry.begin.site if entry else None)
-        return finding | {"kind": kind, "differences": found, "untried": seen.untried, "step": step, "site": site}
+        finding.update({"kind": kind, "differences": found, "untried": seen.untried, "step": step, "site": site})
+        return finding
 
     def _notes(self, seen: Observed, is_past_the_end: bool) -> list[str]:
         """What is known of the run as a whole that may explain a divergence."""
