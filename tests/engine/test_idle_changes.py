@@ -120,7 +120,7 @@ def test_a_variable_is_carried_only_as_a_whole_value(taped, body, is_carried):
     reads = variables.Reads(None)
     reads.by_anyone.add("X")
     request = {"url": "http://host/", "headers": [], "body": body}
-    assert variables.steering(request, {"X": taped}, {"X": "other"}, reads, str) == ["X"] * is_carried
+    assert variables.steering({"X": taped}, request, reads, "") == ["X"] * is_carried
 
 
 STEERED = """

@@ -26,7 +26,7 @@ class Handler:
         self.fork, self.player, self.changes = fork, fork.player, fork.changes
 
     def begin(self, lane: Lane, call: Call) -> Crossing:
-        return self.fork.choose(self, lane, call, self.fork.take(lane, call))
+        return self.fork.choose(self, lane, call, self.player.take(lane, call))
 
     def is_live(self, call: Call, is_named: bool) -> bool:
         """Whether a call is live, given whether the flags say so."""
@@ -52,7 +52,7 @@ class _AlwaysTaped(Handler):
     """Notes and waits, which reach nothing."""
 
     def begin(self, lane: Lane, call: Call) -> Crossing:
-        return self.fork.from_tape(lane, call, self.fork.take(lane, call))
+        return self.fork.from_tape(lane, call, self.player.take(lane, call))
 
 
 class _Connecting(_AlwaysTaped):
@@ -95,7 +95,7 @@ class _Sockets(Handler):
             return super().begin(lane, call)
         is_of_a_listener = "bind" in call.request or "serve" in call.request
         is_live = self.fork.is_live(lane, "socket") if is_of_a_listener else call.request.get("extra", {}).get(LINKED)
-        entry = self.fork.take(lane, call)
+        entry = self.player.take(lane, call)
         return self.fork.live_calls.begin(self, lane, call, entry) if is_live else self.from_tape(lane, call, entry)
 
     def before_going_live(self, call: Call, replaced: Entry | None) -> tuple[Call, Request | None]:

@@ -76,7 +76,7 @@ class HttpCalls(Handler):
             call = KINDS["http"].informed(call, self.player.index)
         body = call.request["body"]
         is_rpc = isinstance(body, bytes) and b'"jsonrpc"' in body
-        call, entry = self.fork.tools.take_request(lane, call) if is_rpc else (call, self.fork.take(lane, call))
+        call, entry = self.fork.tools.take_request(lane, call) if is_rpc else (call, self.player.take(lane, call))
         crossing = self.fork.choose(self, lane, call, entry)
         with context.passthrough():
             self.models.watch(call, crossing)
@@ -104,6 +104,7 @@ class LiveModelCalls:
 
     def __init__(self, fork: Fork) -> None:
         self._changes, self._findings = fork.changes, fork.findings
+        self._named = set(fork.changes.named)
         self.has_generated = False
         self._count = 0
         self._conversations = stored_conversations.Conversations()
@@ -145,7 +146,7 @@ class LiveModelCalls:
 
     def check_hosted_tools(self, request: Request, replaced: Entry | None) -> None:
         """Stop before a request lets the provider run a tool that can act, and that no flag names."""
-        named = set(self._changes.named)
+        named = self._named
         offered = () if "all" in named else hosted_in(http.decode_body(request["headers"], request["body"]))
         if barred := sorted({whats[0] for whats in offered if named.isdisjoint(whats)}):
             flags = " ".join(f"--allow {messages.pasteable(what)}" for what in barred)
@@ -157,7 +158,7 @@ class LiveModelCalls:
     def watch(self, call: Call, crossing: Crossing) -> None:
         """Follow the reply to an HTTP call, if it is a live model's or belongs to a stored conversation."""
         request, path = call.request, urlsplit(call.request["url"]).path
-        may_be_stored = self._changes.goes_live and ("/conversations" in path or format_of(path) == "responses")
+        may_be_stored = bool(self._named) and ("/conversations" in path or format_of(path) == "responses")
         if may_be_stored and stored_conversations.is_concerned(request):
             self._conversations.note(request, _Reply(crossing).body)
         if crossing.origin == "live" and is_model(call.kind, request):

@@ -99,7 +99,7 @@ class Tools(Handler):
             if (tool := tool_called(message)) is not None and tool in self._live_calls:
                 self._live_calls.remove(tool)
                 call = call._replace(must_be_live=True)
-            return call, self._renumbered(call, message) if message and self.fork.departed else self.fork.take(
+            return call, self._renumbered(call, message) if message and self.fork.departed else self.player.take(
                 lane, call
             )
 

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from dejarun._engine.order.taped_loop import TapedLoop
     from dejarun._engine.paths import Paths
     from dejarun._engine.record.recorder import Recorder
+    from dejarun._engine.replay.matching import Entry
     from dejarun._engine.replay.report import Report
     from dejarun._engine.replay.sent_data import SentCheck
     from dejarun._redaction.redactor import Redactor
@@ -130,6 +131,11 @@ class Player(Run):
 
     def begin(self, lane: Lane, call: Call) -> Crossing:
         return self.policy.begin(lane, call)
+
+    def take(self, lane: Lane, call: Call) -> Entry | None:
+        """Use up the recorded call that matches."""
+        with context.passthrough(), self.lock:
+            return self.matcher.take(lane.n, call)
 
     def begin_set_up(self, lane: Lane, call: Call) -> Crossing:
         return self.policy.begin_set_up(lane, call)

@@ -45,12 +45,7 @@ class Policy:
         self.findings.tolerances.append(self.tolerates)
 
     def begin(self, lane: Lane, call: Call) -> Crossing:
-        return self.from_tape(lane, call, self.take(lane, call))
-
-    def take(self, lane: Lane, call: Call) -> Entry | None:
-        """Use up the recorded call that matches."""
-        with context.passthrough(), self.player.lock:
-            return self.player.matcher.take(lane.n, call)
+        return self.from_tape(lane, call, self.player.take(lane, call))
 
     def begin_set_up(self, lane: Lane, call: Call) -> Crossing:
         """Answer a call of set-up, which may be made more often than it was."""
