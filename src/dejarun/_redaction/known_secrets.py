@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from _thread import RLock
 from binascii import a2b_base64, b2a_base64
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -253,6 +254,42 @@ class Secrets:
                 text = _base64(decoded[:shift] + placeholder + decoded[shift + len(placeholder) :])[: len(encoded)]
                 return start, text.translate(_URL_SAFE) if encoded.translate(_STANDARD) != encoded else text
         return at, _core(placeholder, shift)
+
+
+def apply(data: bytes, edits: list[Edit]) -> bytes:
+    """Returns `data` with the edits written over it. It is the same object if there are none."""
+    if not edits:
+        return data
+    result = bytearray(data)
+    # Where edits overlap, the longest is written last, and so stays a whole placeholder.
+    for at, text in sorted(edits, key=lambda edit: len(edit[1])):
+        result[at : at + len(text)] = text
+    return bytes(result)
+
+
+def outside(position: int, spans: Iterable[tuple[int, int]]) -> int:
+    """The nearest place at or before `position` that is inside none of the spans."""
+    for start, end in sorted(spans, reverse=True):
+        if start < position < end:
+            position = start
+    return position
+
+
+def decodings(value: bytes, before: bytes) -> Iterator[bytes]:
+    """What a secret stands for, if it was found in an encoded form."""
+    if b"%" in value:
+        yield re.sub(rb"%([0-9A-Fa-f]{2})", lambda match: bytes([int(match[1], 16)]), value)
+    try:
+        if b"\\" in value:
+            import json
+
+            yield json.loads(b'"%b"' % value).encode("utf-8", "surrogatepass")
+        if before.lower() == b"basic ":
+            user, colon, password = a2b_base64(value, strict_mode=True).partition(b":")
+            if colon:
+                yield password or user
+    except ValueError:
+        return
 
 
 def _is_long(text: bytes) -> bool:

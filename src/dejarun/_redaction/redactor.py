@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 import re
-from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from dejarun._patterns import lazy
-from dejarun._redaction import columns, http, resent, secret_names, tokens
-from dejarun._redaction.known_secrets import PLACEHOLDERS, WORD, Edit, Secrets, Traces, is_placeholder
+from dejarun._redaction import base64_text, columns, http, resent, secret_names, tokens
+from dejarun._redaction.base64_text import AMID_LINES, BREAK, PACKED_RUN
+from dejarun._redaction.known_secrets import (
+    PLACEHOLDERS,
+    WORD,
+    Edit,
+    Secrets,
+    Traces,
+    apply,
+    decodings,
+    is_placeholder,
+    outside,
+)
 from dejarun._redaction.scanner import KEY_BYTES, MAX_SECRET, MOST_HELD, Found, Scan, in_value
 from dejarun._values import MAX_NESTING, Data
 
@@ -21,33 +30,15 @@ if TYPE_CHECKING:
 _MARGIN = 512  # how far from a change in a resent body the name or the start of a secret is looked for
 _USER_OPTIONS = ("-u", "-U", "--user", "--proxy-user")
 _SECRET_STR = "_secret_value"  # where pydantic keeps what the program itself calls a secret
+_SHORTEST_BASE64 = 22  # characters of an archive: the two that mark it, and 20 more
 _SLACK = 2  # a placeholder's end is unsure by the letters x that follow it
 # A union that is spelled out in a call is built anew each time.
 _TEXT, _NUMBER, _BINARY, _SEQUENCE = (str, bytes), (int, float), (bytes, bytearray, memoryview), (list, tuple)
 _SHORT, _LONGEST_HEADER = 200, 4096  # the longest text, and the longest value of a header, that are remembered
 _MAX_CACHED = 4096
-PACKED = (
-    b"PK\3\4",
-    b"\x1f\x8b\x08",
-    b"BZh",
-    b"\xfd7zXZ\0",
-    b"\x28\xb5\x2f\xfd",
-    b"%PDF-",
-    b"x\1",
-    b"x^",
-    b"x\x9c",
-    b"x\xda",
-)
-_LINE_OF_BASE64 = 56  # at the least; MIME's have 76 characters, and PEM's 64
-_BREAK = lazy(
-    rb"[\r\n\\](?<=[A-Za-z0-9+/]{%d}[\r\n\\])(?:(?<=\\)\\*(?:r\\+)?n|(?<=\r)\n|(?<=\n))[ \t]*" % _LINE_OF_BASE64
-)
-_AMID_LINES = lazy(
-    rb"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{%d,128}+[\r\n\\](?:[A-Za-z0-9+/\\\r\n]|(?<=\s) )*+\Z" % _LINE_OF_BASE64
-)
-_LONG_RUN = lazy(rb" [^ ]{%d}" % _LINE_OF_BASE64)
-_PACKED_BASE64 = rb"(?:UEsDB|H4sI|QlpoO|/Td6WFo|KLUv/|JVBERi|eJ|eN)[A-Za-z0-9+/]{20,}+=*"
-_PACKED_RUN, _STARTS_PACKED = lazy(_PACKED_BASE64), lazy(b" " + _PACKED_BASE64)
+# How they begin: zip, gzip, bz2, xz, zstd and PDF, and zlib at each of its levels.
+PACKED: tuple[bytes, ...] = (b"PK\3\4", b"\x1f\x8b\x08", b"BZh", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd", b"%PDF-")
+PACKED += (b"x\1", b"x^", b"x\x9c", b"x\xda")
 
 
 def is_packed(data: bytes) -> bool:
@@ -137,8 +128,8 @@ class Redactor:
     def joined(self, text: bytes, is_one_text: bool) -> bytes:
         """Redact the joined fragments of a stream. If they may be unrelated, only known secrets are looked for."""
         if is_one_text:
-            return _apply(text, self._search(text, 0, len(text)))
-        return _apply(text, self._edits(text, [], 0, len(text), text))
+            return apply(text, self._search(text, 0, len(text)))
+        return apply(text, self._edits(text, [], 0, len(text), text))
 
     def is_secret_name(self, name: str) -> bool:
         """Whether a header, field or variable of this name may hold a secret."""
@@ -203,7 +194,7 @@ class Redactor:
             return data
         from dejarun._redaction import repacking
 
-        return repacking.redacted(data, lambda part: _apply(part, self._search(part, 0, len(part))), self.traces)
+        return repacking.redacted(data, lambda part: apply(part, self._search(part, 0, len(part))), self.traces)
 
     def settled(self, data: bytes, start: int, final: bool) -> bytes:
         """The redacted bytes of a stream from `start` on, as far as no later bytes can change them."""
@@ -213,27 +204,27 @@ class Redactor:
         long = (found for found in scan.found if found.start + MAX_SECRET < found.end < scan.unfinished)
         self._learn(data, [found for found in long if data[found.end] not in KEY_BYTES], lasting=False)
         near = max(end - self.longest - 2 * _MARGIN, 0)
-        if not final and _BREAK.search(data, max(end - 160, 0)) and (wrapped := _AMID_LINES.search(data, near)):
+        if not final and BREAK.search(data, max(end - 160, 0)) and (wrapped := AMID_LINES.search(data, near)):
             whole = max(data.rfind(b'"', 0, wrapped.start()) + 1, start)
-            is_archive = _PACKED_RUN.match(data, whole)
+            is_archive = PACKED_RUN.match(data, whole)
             end = min(whole if is_archive else max(wrapped.start(), len(data) - MOST_HELD), scan.unfinished)
         elif not final and not (data.endswith(b"\n") and scan.unfinished == end and not self._secrets.multiline):
             tail = data[-max(MAX_SECRET, self.longest) :]
             run = end - len(tail) + len(tail.rstrip(KEY_BYTES))
-            if end - run == len(tail) and _PACKED_RUN.match(data, whole := len(data.rstrip(KEY_BYTES))):
+            if end - run == len(tail) and PACKED_RUN.match(data, whole := len(data.rstrip(KEY_BYTES))):
                 run = whole
             end = min(scan.unfinished, run, self._secrets.unfinished(data))
             if self._patterns:
                 end = min(end, max(data.rfind(b"\n") + 1, len(data) - MAX_SECRET))
             if (pem := data.rfind(b"-----BEGIN ", -48)) >= 0 and b"\n" not in data[pem:]:
                 end = min(end, pem)
-        end = _before(max(end, start), ((found.start, found.end) for found in scan.found))
+        end = outside(max(end, start), ((found.start, found.end) for found in scan.found))
         edits = self._edits(data, [found for found in scan.found if start < found.end <= end], 0, len(data), scan.runs)
-        edits += self._in_base64(data, edits, 0, end if _PACKED_RUN.match(data, end) else len(data), scan.runs)
+        edits += self._in_base64(data, edits, 0, end if PACKED_RUN.match(data, end) else len(data), scan.runs)
         if not edits:
             return data[start:end]
-        end = max(_before(end, ((at, at + len(text)) for at, text in edits)), start)
-        return _apply(data, edits)[start:end]
+        end = max(outside(end, ((at, at + len(text)) for at, text in edits)), start)
+        return apply(data, edits)[start:end]
 
     def _strength(self, name: str) -> int:
         level = self._strengths.get(name)
@@ -337,7 +328,7 @@ class Redactor:
         scan = self._scan(raw, 0, len(raw))
         named = list(self._in_value(name, raw, certain))
         inner = [f for f in scan.found if not any(n.start <= f.start and f.end <= n.end for n in named)]
-        redacted = _apply(raw, self._edits(raw, named + inner, 0, len(raw), scan.runs))
+        redacted = apply(raw, self._edits(raw, named + inner, 0, len(raw), scan.runs))
         result = _decoded(redacted) if isinstance(value, str) else redacted
         if certain and len(raw) <= _LONGEST_HEADER:
             _remember(self._headers, key, (known, result))
@@ -357,15 +348,15 @@ class Redactor:
     def _content(self, data: bytes) -> bytes:
         """Of a body that repeats an earlier one, only what is new is searched."""
         if len(data) < 4 * _MARGIN:
-            return _apply(data, self._search(data, 0, len(data)))
+            return apply(data, self._search(data, 0, len(data)))
         serial, overlap, edits = self._secrets.serial, self._recent.closest(data), None
         if overlap:
             searched_at, earlier = overlap.note
             margin = _MARGIN + self._secrets.longest
             shift = len(data) - len(overlap.base)
             spans = [(at - _MARGIN, at + len(text) + _MARGIN) for at, text in earlier]
-            low = max(_before(overlap.prefix - margin, spans), 0)
-            high = -_before(-(len(overlap.base) - overlap.suffix + margin), ((-b, -a) for a, b in spans)) + shift
+            low = max(outside(overlap.prefix - margin, spans), 0)
+            high = -outside(-(len(overlap.base) - overlap.suffix + margin), ((-b, -a) for a, b in spans)) + shift
             low, high = self._widened(data, low, min(high, len(data)))
             edits = [edit for edit in earlier if edit[0] < low]
             edits += self._search(data, low, high)
@@ -375,7 +366,7 @@ class Redactor:
         if edits is None:
             edits = self._search(data, 0, len(data))
         self._recent.add(data, (serial, edits), overlap)
-        return _apply(data, edits)
+        return apply(data, edits)
 
     def _widened(self, data: bytes, low: int, high: int) -> tuple[int, int]:
         """The window, grown so that it cuts no run of key characters."""
@@ -389,43 +380,7 @@ class Redactor:
 
     def _in_base64(self, data: bytes, edits: list[Edit], low: int, high: int, runs: bytes) -> list[Edit]:
         """Further edits, for known secrets across the line breaks of base64, and for archives in base64."""
-        if len(runs) < 22:
-            return []
-        runs = b" " + runs
-        is_wrapped = _LONG_RUN.search(runs) and max(data.find(b"\n", low, high), data.find(b"\\", low, high)) >= 0
-        breaks = [found.span() for found in _BREAK.finditer(data, low, high)] if is_wrapped else []
-        has_packed = _STARTS_PACKED.search(runs)
-        if not has_packed and not breaks:
-            return []
-        data = _apply(data, edits)
-        bounds = [low, *(at for span in breaks for at in span), high]
-        lines = list(zip(bounds[::2], bounds[1::2], strict=True))
-        text = b"".join(data[start:end] for start, end in lines)
-        new = _apply(text, list(self._secrets.edits(text, 0, len(text), text, self._placeholder))) if breaks else text
-        if has_packed:
-            new = _PACKED_RUN.sub(self._packed_run, new)
-        if breaks:
-            self.traces.note_joined(new)
-        if new == text:
-            return []
-        # One edit spans all the lines that changed, so that a stream is not cut between them.
-        parts: list[bytes] = []
-        at = 0
-        for (start, end), following in zip(lines, [*bounds[2::2], high], strict=True):
-            parts += (new[at : (at := at + end - start)], data[end:following])
-        whole, old = b"".join(parts), data[low:high]
-        first, last = (resent._shared(whole, old, len(old), from_end) for from_end in (False, True))
-        spans = [(at, at + len(each)) for at, each in edits]
-        start, end = _before(low + first, spans), -_before(last - high, ((-b, -a) for a, b in spans))
-        return [(start, data[start : low + first] + whole[first : len(whole) - last] + data[high - last : end])]
-
-    def _packed_run(self, run: re.Match[bytes]) -> bytes:
-        if run.string[run.start() - 1 : run.start()].isalnum() and run.string[run.start() - 2] != ord("\\"):
-            return run[0]
-        with suppress(ValueError):
-            if (redacted := self.unpacked(raw := a2b_base64(run[0] + b"=="))) is not raw:
-                return b2a_base64(redacted, newline=False)[: len(run[0])].ljust(len(run[0]), b"=")
-        return run[0]
+        return base64_text.edits(self, data, edits, low, high, runs) if len(runs) >= _SHORTEST_BASE64 else []
 
     def _scan(self, data: bytes, low: int, high: int) -> Scan:
         is_short = low == 0 and high == len(data) <= _SHORT and type(data) is bytes
@@ -456,7 +411,7 @@ class Redactor:
             value = data[found.start : found.end]
             if not found.spreads or is_placeholder(value):
                 continue
-            for secret in (value, *_decodings(value, data[max(found.start - 6, 0) : found.start])):
+            for secret in (value, *decodings(value, data[max(found.start - 6, 0) : found.start])):
                 distinctive = (
                     len(secret) >= 6 and not secret_names.is_ordinary(secret) and not secret_names.is_dummy(secret)
                 )
@@ -475,7 +430,7 @@ class Redactor:
 
     def _placeholder(self, secret: bytes) -> bytes:
         placeholder = self._secrets.placeholder(secret)
-        return tokens.readable(secret, placeholder, lambda part: _apply(part, self._search(part, 0, len(part))))
+        return tokens.readable(secret, placeholder, lambda part: apply(part, self._search(part, 0, len(part))))
 
 
 def _password_lead(program: Data, previous: str, item: str) -> str:
@@ -492,52 +447,6 @@ def _is_option(previous: str, item: str) -> bool:
 def _within_placeholder(data: bytes, start: int, end: int) -> bool:
     at = data.rfind(WORD, max(start - MAX_SECRET, 0), start + len(WORD))
     return at >= 0 and is_placeholder(data[at:end])
-
-
-def _decodings(value: bytes, before: bytes) -> Iterator[bytes]:
-    """What a secret stands for, if it was found in an encoded form."""
-    if b"%" in value:
-        yield re.sub(rb"%([0-9A-Fa-f]{2})", lambda match: bytes([int(match[1], 16)]), value)
-    try:
-        if b"\\" in value:
-            import json
-
-            yield _bytes(json.loads(b'"%b"' % value))
-        if before.lower() == b"basic ":
-            user, colon, password = a2b_base64(value, strict_mode=True).partition(b":")
-            if colon:
-                yield password or user
-    except ValueError:
-        return
-
-
-def _before(position: int, spans: Iterable[tuple[int, int]]) -> int:
-    """The nearest place at or before `position` that is inside none of the spans."""
-    for start, end in sorted(spans, reverse=True):
-        if start < position < end:
-            position = start
-    return position
-
-
-def _apply(data: bytes, edits: list[Edit]) -> bytes:
-    if not edits:
-        return data
-    parts: list[bytes | memoryview] = []
-    view, done = memoryview(data), 0
-    for at, text in sorted(set(edits)):
-        if at < done:
-            return _apply_overlapping(data, edits)
-        parts += (view[done:at], text)
-        done = at + len(text)
-    return b"".join([*parts, view[done:]])
-
-
-def _apply_overlapping(data: bytes, edits: list[Edit]) -> bytes:
-    result = bytearray(data)
-    # The longest is written last, and so stays a whole placeholder.
-    for at, text in sorted(edits, key=lambda edit: len(edit[1])):
-        result[at : at + len(text)] = text
-    return bytes(result)
 
 
 def _decoded(data: bytes) -> str:

@@ -171,10 +171,10 @@ class Scan:
         looks = [look for look in _LOOKS if gist.find(look[0]) >= 0]
         lowered = window.lower() if len(gist) != len(window) and (present or looks) else gist
         for anchor in present:
-            for at in _places(lowered, anchor):
+            for at in places(lowered, anchor):
                 self._named(low + at, low + at + len(anchor))
         for word, look in looks:
-            for at in _places(lowered, word):
+            for at in places(lowered, word):
                 look(self, low + at)
 
     def _end(self, pattern: re.Pattern[bytes], at: int) -> int:
@@ -412,7 +412,7 @@ def _is_key(text: bytes) -> bool:
     return not text.startswith(b"sk-") or not re.fullmatch(rb"(?:[a-z]{1,14}[-_]?){1,12}+", text) or len(text) > 60
 
 
-def _places(text: bytes, word: bytes) -> Iterator[int]:
+def places(text: bytes, word: bytes) -> Iterator[int]:
     at = text.find(word)
     while at >= 0:
         yield at

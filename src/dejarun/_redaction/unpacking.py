@@ -14,6 +14,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from dejarun._redaction.known_secrets import MOST_PACKED
+from dejarun._redaction.scanner import places
 from dejarun._zstd.package import zstandard
 
 _MOST_UNPACKED = 4 * MOST_PACKED  # bytes of all the parts together, which bounds the time that a bomb takes
@@ -107,22 +108,16 @@ def contents(data: bytes, on_unreadable: Callable[[str], object]) -> Iterator[by
             yield _PDF_KERNING.sub(b"", part.content)
 
 
-def _places(data: bytes, mark: bytes) -> Iterator[int]:
-    at = -1
-    while (at := data.find(mark, at + 1)) >= 0:
-        yield at
-
-
 def _starts(data: bytes) -> Iterator[tuple[int, int, str]]:
     """Where each may start; for a zip file's member its size, negated so that it sorts first, else 1; its method."""
     if _is_zlib(data):
         yield 0, 1, "zlib"
-    yield from ((at - 4, 1, "bz2") for at in _places(data, b"1AY&SY") if at >= 4 and data.startswith(b"BZh", at - 4))
+    yield from ((at - 4, 1, "bz2") for at in places(data, b"1AY&SY") if at >= 4 and data.startswith(b"BZh", at - 4))
     for mark, method in _MARKS.items():
-        yield from ((at, 1, method) for at in _places(data, mark))
+        yield from ((at, 1, method) for at in places(data, mark))
     if b"%PDF-" in data:
         yield from ((found.end(), 1, "zlib") for found in _PDF_STREAM.finditer(data))
-    for at in _places(data, _ZIP_MEMBER):
+    for at in places(data, _ZIP_MEMBER):
         version, flags, number, low, high, name, extra = (
             int.from_bytes(data[at + field : at + field + 2], "little") for field in (4, 6, 8, 18, 20, 26, 28)
         )

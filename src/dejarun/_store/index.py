@@ -7,6 +7,7 @@ import os
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
+from sqlite3 import SQLITE_BUSY, SQLITE_FULL, SQLITE_IOERR, SQLITE_LOCKED, SQLITE_READONLY
 from typing import Any, NamedTuple
 
 from dejarun._errors import DejarunError, TapeError, say
@@ -17,6 +18,7 @@ from dejarun._tape.header import holds_no_run
 
 Row = dict[str, Any]
 _FOLDER, _FILE = "index", "runs-1.sqlite"
+_CANNOT_WRITE = (SQLITE_BUSY, SQLITE_LOCKED, SQLITE_READONLY, SQLITE_IOERR, SQLITE_FULL)
 _SCHEMA = """
 pragma secure_delete = on;
 create table if not exists sources (name text primary key, stamp text not null, done integer not null);
@@ -65,7 +67,7 @@ def runs(archive: Archive, query: Query, tapes: dict[str, Place]) -> list[Row]:
     try:
         return _ask(path, archive, query, tapes)
     except sqlite3.OperationalError as error:
-        if "locked" in str(error) or "disk" in str(error) or "readonly" in str(error):
+        if error.sqlite_errorcode & 0xFF in _CANNOT_WRITE:
             return _ask(":memory:", archive, query, tapes)
         problem: Exception = error
     except (sqlite3.DatabaseError, ValueError) as error:

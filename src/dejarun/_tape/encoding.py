@@ -16,8 +16,7 @@ from msgpack import ExtType, packb  # type: ignore[import-untyped]
 from dejarun._redaction import http, resent
 from dejarun._redaction.columns import Replies
 from dejarun._redaction.fragments import Watcher
-from dejarun._redaction.known_secrets import is_projects_draw
-from dejarun._redaction.redactor import _decodings
+from dejarun._redaction.known_secrets import decodings, is_projects_draw
 from dejarun._redaction.streams import EncodedStream, PlainStream, Release
 from dejarun._tape import framing, wire
 from dejarun._tape.records import WITHHELD, Answer, Begin, End, Fact, Output, Record, Sent, Values
@@ -120,7 +119,7 @@ class Encoder:
         new, self._serial = self._redactor._secrets.learned_since(self._serial), self._redactor.mark[0]
         if isinstance(record, Sent | Output) or (type(record) is Begin and record.kind not in ("file", "input")):
             signatures = re.findall(r"(?i:sig(?:nature)?=|basic )([\w%+/=.-]+)", repr(record))
-            computed = {form for each in map(str.encode, signatures) for form in (each, *_decodings(each, b""))}
+            computed = {form for each in map(str.encode, signatures) for form in (each, *decodings(each, b""))}
             keys = (each for each in new if b" " not in each and not each.startswith(b"eyJ"))
             self._redactor.traces.sent.update(each for each in keys if each not in computed)
 

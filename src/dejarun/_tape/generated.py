@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from os import urandom
 
+from dejarun._redaction.known_secrets import WORD, has_placeholder
 from dejarun._tape.records import Record, Values
 from dejarun._values import Data
 
@@ -116,13 +117,13 @@ def restored(value: Data, stand_ins: dict[str, Data]) -> Data:
         return {key: restored(item, stand_ins) for key, item in value.items()}
     if isinstance(value, list):
         return [restored(item, stand_ins) for item in value]
-    if isinstance(value, str) and "REDACTED" in value:
+    if isinstance(value, str) and has_placeholder(value):
         return restored(value.encode("utf-8", "surrogatepass"), stand_ins).decode("utf-8", "surrogatepass")
-    if isinstance(value, bytes) and b"REDACTED" in value:
+    if isinstance(value, bytes) and has_placeholder(value):
         for stand_in, placeholder in stand_ins.items():
             with suppress(ValueError, TypeError):
                 old, new = bytes.fromhex(placeholder), bytes.fromhex(stand_in)
-                if len(old) == len(new) and old in value and not old.endswith(b"REDACTED") and new.isascii():
+                if len(old) == len(new) and old in value and not old.endswith(WORD) and new.isascii():
                     value = re.sub(re.escape(old) + rb"(?![x0-9])", new.replace(b"\\", b"\\\\"), value)
     return value
 

@@ -15,32 +15,32 @@ _OF_A_STORE = ("db", "file")  # frameworks keep checkpoints and logs there, more
 
 
 class Effects(NamedTuple):
-    """A run's writes, by their titles.
+    """A run's writes, by their kinds and titles.
 
     Attributes:
         contents: What was sent by those that were made outside any tool call.
         is_whole: No tool's body was skipped, so all that the run would have written is here.
     """
 
-    counts: Counter[str]
-    contents: dict[str, list[str]]
+    counts: Counter[tuple[str, str]]
+    contents: dict[tuple[str, str], list[str]]
     is_whole: bool
 
 
 def of(tape: Tape, found: Writes, cleaner: Cleaner) -> Effects:
     loose, writing = set(found.loose), {call.n for call in found.seen}
-    counts: Counter[str] = Counter()
+    counts: Counter[tuple[str, str]] = Counter()
     contents = defaultdict(list)
     for step in tape.steps:
         if step.kind in ("model", "tool") or step.retry_of or step._refused or not is_write(step) or is_rpc(step):
             continue
         if step in loose or step.inside in writing or step.inside is None:
-            title = _ID_IN_PATH.sub("*", f"{step.kind} {cleaner.text(step.name)}")
-            counts[title] += 1
+            key = step.kind, _ID_IN_PATH.sub("*", f"{step.kind} {cleaner.text(step.name)}")
+            counts[key] += 1
             if step in loose and step.kind not in _OF_A_STORE:
-                contents[title].append(_content(step, cleaner))
+                contents[key].append(_content(step, cleaner))
     is_whole = not any(step.kind == "tool" and step.origin == "edited" for step in tape.steps)
-    return Effects(counts, {title: sorted(sent) for title, sent in contents.items()}, is_whole)
+    return Effects(counts, {key: sorted(sent) for key, sent in contents.items()}, is_whole)
 
 
 def _content(step: Step, cleaner: Cleaner) -> str:
@@ -56,14 +56,15 @@ def compare(old: Effects, new: Effects, found: Findings) -> None:
     """Add what the tool calls that were compared do not already account for."""
     if found.changes:
         return
-    for title in {**old.counts, **new.counts}:
-        before, now = old.counts[title], new.counts[title]
+    for key in {**old.counts, **new.counts}:
+        kind, title = key
+        before, now = old.counts[key], new.counts[key]
         if before != now and (old.is_whole if now > before else new.is_whole):
             message = f"{cut(title, 80)}: {times(before)} in A, {times(now)} in B"
-            if title.startswith(_OF_A_STORE):
+            if kind in _OF_A_STORE:
                 found.doubts.append(f"The runs wrote differently, which may be bookkeeping. {message}.")
             else:
                 summary = f"makes {title} {'more' if now > before else 'less'} often"
                 found.changes.append(Change(None, None, message, summary, writes=True))
-        elif old.contents.get(title) != new.contents.get(title):
+        elif old.contents.get(key) != new.contents.get(key):
             found.doubts.append(f"Outside any tool call, the runs sent other data with {cut(title, 80)}.")

@@ -13,6 +13,7 @@ from dejarun._errors import DejarunError
 from dejarun._experiments.suite.jobs import BASELINE_ARM, Job
 from dejarun._fork import validate
 from dejarun._launch import serving, vouching
+from dejarun._redaction.known_secrets import has_placeholder
 from dejarun._tape.records import TOOLS
 
 _BYTES_PER_TOKEN = 4
@@ -133,9 +134,8 @@ def _baseline(changed: _Arm, tape: Tape, project: str, notes: dict[str, None]) -
         changes = {name: value for name, value in job.changes.items() if name not in flags}
         if "env" in flags:  # else a caller who has also set the variable would be asked which is meant
             taped = tape.facts.get("env", {})
-            changes["env"] = {
-                name: taped[name] for name in job.changes["env"] if "REDA" not in str(taped.get(name, "REDA"))
-            }
+            known = (name for name in job.changes["env"] if name in taped)
+            changes["env"] = {name: taped[name] for name in known if not has_placeholder(str(taped[name]))}
         return changed._replace(job=job._replace(changes=changes | {"live": sorted(job.live)}))
     facts = tape.facts
     code = {path: was for path, was in facts.get("source", {}).items() if not source_digests.is_data(facts, path)}
