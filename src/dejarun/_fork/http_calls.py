@@ -147,7 +147,8 @@ class LiveModelCalls:
     def check_hosted_tools(self, request: Request, replaced: Entry | None) -> None:
         """Stop before a request lets the provider run a tool that can act, and that no flag names."""
         named = self._named
-        offered = () if "all" in named else hosted_in(http.decode_body(request["headers"], request["body"]))
+        body = http.decode_body(request["headers"], request["body"])
+        offered = hosted_in(body) if "all" not in named and hosted_tools.MAY_BRING_ANY.search(body) else ()
         if barred := sorted({whats[0] for whats in offered if named.isdisjoint(whats)}):
             flags = " ".join(f"--allow {messages.pasteable(what)}" for what in barred)
             why = "This request was not sent: it lets the provider run a tool that can act, and no tape can stop that."

@@ -12,6 +12,8 @@ _HARMLESS = re.compile(
     r"|(web|file|google|tool|browser|enterpriseweb|parallelai|exaai)search|(retrieval|googlemaps|clock|videoread)$"
     r"|(x|collections|attachment)search$|advisor\d"
 )
+# Every request for which `acting` finds anything holds one of these words, or hides a letter behind an escape.
+MAY_BRING_ANY = re.compile(rb"tool|mcp|prompt|thread|agent|environment|cache|compound|\\u00[67]|\0")
 _LABELS = ("server_label", "serverLabel", "mcp_server_name", "name")
 _ADDING_TOOLS = {"additional_tools": "tools", "tool_search_output": "tools", "system_input": "added_tools"}
 
