@@ -205,11 +205,12 @@ class RecordBlock(_Block):
             return
         from dejarun import _settings
         from dejarun._session import lifecycle, process_info
+        from dejarun._session.output_paths import check_output
         from dejarun._tape import store
 
         with context.passthrough():
             project = self.project or _settings.find_project()
-            if lifecycle.check_output(self.path):
+            if check_output(self.path):
                 say(f"replacing the tape {self.path}")
             seed = os.environ.get("PYTHONHASHSEED", "")
             header = {"id": store.new_id(), "command": sys.orig_argv, "block": True, "labels": {}}
@@ -223,6 +224,7 @@ class RecordBlock(_Block):
         if (recorder := self._recorder) is None:
             return
         from dejarun._session import lifecycle
+        from dejarun._session.summaries import recording_summary
 
         with context.passthrough():
             if os.getpid() != self._pid:  # a forked child leaves the block too
@@ -236,7 +238,7 @@ class RecordBlock(_Block):
             lifecycle.sign(self._file, recorder.paths.project, recorder.settings)
         uncaptured = list(recorder.facts("uncaptured").values())
         if (recorder.problem or uncaptured) and not self.is_quiet:
-            say(lifecycle.recording_summary(self.path, recorder.steps, recorder.problem, uncaptured))
+            say(recording_summary(self.path, recorder.steps, recorder.problem, uncaptured))
 
 
 class ReplayBlock(_Block):
@@ -265,8 +267,9 @@ class ReplayBlock(_Block):
             from dejarun import _settings
             from dejarun._seal import leftovers
             from dejarun._session import lifecycle
+            from dejarun._session.scratch import make_scratch, remove_scratch
 
-            self._shadow = lifecycle.make_scratch()
+            self._shadow = make_scratch()
             try:
                 self._start_player(self.project or _settings.find_project())
                 leftovers.fence_at_finish(self._player, are_shared=self.is_set_up)
@@ -277,7 +280,7 @@ class ReplayBlock(_Block):
                 if self._break is not None:
                     self._stops().plan(self._break)
             except BaseException:
-                lifecycle.remove_scratch(self._shadow)
+                remove_scratch(self._shadow)
                 raise
         self._enter(self._player)
         self.seal_the_rest(True)
@@ -295,10 +298,10 @@ class ReplayBlock(_Block):
     def _fence_native_code(self) -> None:
         from dejarun._boundaries.native import blocks, unfenced
         from dejarun._engine.replay.likely_causes import NativeCalls
-        from dejarun._session import lifecycle
+        from dejarun._session.scratch import make_scratch, remove_scratch
 
         player, self._shift = self._player, blocks.Shift()
-        is_fenced = blocks.raise_fence(player.paths.project, lifecycle.make_scratch, lifecycle.remove_scratch)
+        is_fenced = blocks.raise_fence(player.paths.project, make_scratch, remove_scratch)
         if not is_fenced and context.process_lane() is None:  # else the run around it has seen to that
             unfenced.refuse_native_io(player, {"files": "hook", "network": "hook"})
         player.state(NativeCalls).collect = lambda: self._shift.explain(player)
@@ -316,6 +319,7 @@ class ReplayBlock(_Block):
     def _start_player(self, project: str) -> None:
         from dejarun._fork import validate
         from dejarun._session import lifecycle, process_info
+        from dejarun._session.output_paths import check_output
         from dejarun._tape import store
 
         if self._break is not None:
@@ -326,7 +330,7 @@ class ReplayBlock(_Block):
         self._player, _ = lifecycle.start_replay(self.path, project, self._shadow, changes)
         if self._output or self._player.changes.is_fork:
             run_id = store.new_id()
-            if self._output and lifecycle.check_output(self._output):
+            if self._output and check_output(self._output):
                 say(f"replacing the tape {self._output}")
             self._output = os.path.abspath(self._output or store.path_for(project, run_id))
             header = {"id": run_id, "command": sys.orig_argv, "block": True, **process_info.revision(project)}
@@ -340,6 +344,7 @@ class ReplayBlock(_Block):
 
     def _finish(self, error: BaseException | None) -> None:
         from dejarun._session import lifecycle
+        from dejarun._session.scratch import remove_scratch
 
         try:
             if self._break is not None and error is not None:
@@ -357,7 +362,7 @@ class ReplayBlock(_Block):
                     idle.wait_for_rest(0.25)
             self.seal_the_rest(False)
             with context.passthrough():
-                lifecycle.remove_scratch(self._shadow)
+                remove_scratch(self._shadow)
                 if self._output:
                     lifecycle.sign(self._output, self._player.paths.project, self._player.settings)
         divergence = None if self._player.pauses.quit else self._player.findings.divergence

@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def keywords(args: argparse.Namespace) -> dict[str, Any]:
-    """The flags that were given, as the keywords of `requested.resolve`."""
+    """The flags that were given, as the keywords of `validate.resolve`."""
     given = {name: getattr(args, name) for name in ("live", "from_", "model", "allow", "loose", "reorder")}
     given |= {name: _pairs(f"--{name}", getattr(args, name)) for name in ("set", "param", "default")}
     given["env"] = _pairs("--env", args.env)

@@ -11,6 +11,8 @@ from dejarun._errors import DejarunError, say
 from dejarun._launch import claims, commands, start, vouching
 from dejarun._launch.supervise import shell_code
 from dejarun._session import lifecycle, process_info
+from dejarun._session.output_paths import check_output
+from dejarun._session.summaries import recording_summary
 from dejarun._tape import store
 from dejarun._tape.header import holds_no_run, read_header
 
@@ -39,7 +41,7 @@ def _record(command: list[str], output: str | None, labels: dict[str, str]) -> i
     )
     name = output or os.path.relpath(tape)
     # An earlier tape waits under another name until the new one is sure to be worth having.
-    earlier = f"{tape}.{run_id}.old" if output and lifecycle.check_output(output) else None
+    earlier = f"{tape}.{run_id}.old" if output and check_output(output) else None
 
     env = start.caller_environment()
     seed = hash_seed(env)
@@ -72,7 +74,7 @@ def _record(command: list[str], output: str | None, labels: dict[str, str]) -> i
             with suppress(OSError):
                 os.unlink(earlier)
         if closed:
-            say(lifecycle.recording_summary(name, closed["steps"], problem, closed["uncaptured"] + others))
+            say(recording_summary(name, closed["steps"], problem, closed["uncaptured"] + others))
         else:
             mend_after_a_kill(tape, settings, env, outcome)
             cause = f" by {ending}" if (ending := _note_signal(tape, settings, outcome)) else ""

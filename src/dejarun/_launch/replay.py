@@ -12,6 +12,7 @@ from dejarun._errors import DIVERGED, DejarunError, say
 from dejarun._launch import commands, record, restarts, serving, start, vouching
 from dejarun._launch.supervise import shell_code
 from dejarun._session import lifecycle, process_info
+from dejarun._session.output_paths import check_output
 from dejarun._tape import store
 from dejarun._tape.header import read_header
 
@@ -36,7 +37,7 @@ def replay(
     """Replay a tape with `command`, or with the recorded one if that is empty.
 
     Args:
-        changes: The keywords of `requested.resolve`. A fork is written to `output`, or else to the store.
+        changes: The keywords of `validate.resolve`. A fork is written to `output`, or else to the store.
         break_: The step at which the debugger opens, or "error".
         debugpy: The port on which to wait for an editor.
     """
@@ -114,7 +115,7 @@ def _set_by_command(tape: str, command: list[str]) -> dict[str, str | None]:
 
 
 def _place_for_fork(parent: str, output: str) -> str:
-    if lifecycle.check_output(output):
+    if check_output(output):
         if os.path.samefile(parent, output):
             raise DejarunError(f"{output} is the tape that is being replayed. Give -o another file.")
         say(f"replacing the tape {output}")

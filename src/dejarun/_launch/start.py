@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Protocol
 from dejarun._engine.paths import HOOK, libraries
 from dejarun._errors import DejarunError
 from dejarun._launch.supervise import Child
-from dejarun._session.lifecycle import make_scratch, remove_scratch
+from dejarun._session.scratch import make_scratch, remove_scratch
 
 _GRACE = 3.0  # seconds that a program may go on after its first divergence
 

@@ -19,7 +19,7 @@ class TimedOut(DejarunError):
 
 
 class Unattended(ABC):
-    """What `hooking` needs of a child. It is killed when the block ends."""
+    """What `start.launch` needs of a child. It is killed when the block ends."""
 
     def __init__(self, timeout: float | None) -> None:
         self.signals: set[int] = set()

@@ -11,7 +11,7 @@ from typing import Any
 
 from dejarun._launch import commands, start
 from dejarun._launch.unattended import Unattended, spawn
-from dejarun._session.lifecycle import make_scratch, remove_scratch
+from dejarun._session.scratch import make_scratch, remove_scratch
 
 _PATIENCE = 120.0  # seconds for the libraries to be imported
 
@@ -93,7 +93,7 @@ class Parent:
         cwd: str | None,
         _prepare: object,
     ) -> Iterator[start.Outcome]:
-        """As `hooking.launch`. Raises `Unfit`."""
+        """As `start.launch`. Raises `Unfit`."""
         if self.broken:
             raise Unfit
         # The parent is fenced, so its children can write only within its folder.

@@ -22,12 +22,11 @@ from dejarun._boundaries import registry
 from dejarun._boundaries.concurrency import preexisting
 from dejarun._boundaries.files import older, on_behalf
 from dejarun._boundaries.native import blocks
-from dejarun._engine import callers as frames
-from dejarun._engine import context
+from dejarun._engine import callers, context
 from dejarun._engine.paths import Paths
 from dejarun._patching.import_hook import when_imported
 from dejarun._seal import audit, bystanders
-from dejarun._session import lifecycle
+from dejarun._session.scratch import make_scratch, remove_scratch
 
 _CURE = (
     "Marked tests need this import, which is on no tape, so each replay would do that again. Move the call into a "
@@ -56,7 +55,7 @@ class ImportSeal:
         registry.install()
         preexisting.patch_once()
         audit.install()
-        blocks.raise_before_threads(project, lifecycle.make_scratch, lifecycle.remove_scratch)
+        blocks.raise_before_threads(project, make_scratch, remove_scratch)
         tempfile.gettempdir()  # the first call writes a file, to try the folder
         for event in ("tempfile.mkdtemp", "tempfile.mkstemp"):
             audit.watch(event, self._on_temporary)
@@ -99,7 +98,7 @@ class ImportSeal:
         while frame is not None:
             name = str(frame.f_globals.get("__name__"))
             is_a_module = frame.f_code.co_name == "<module>" and frame.f_code.co_filename[:1] != "<"
-            if is_a_module and name != "__main__" and frames.owner(frame) == frames.USER:
+            if is_a_module and name != "__main__" and callers.owner(frame) == callers.USER:
                 if context.call_through(partial(os.path.realpath, frame.f_code.co_filename)) in self._shared:
                     return False
                 is_found = True
@@ -128,7 +127,7 @@ class ImportSeal:
         blocks.tell("imports may write", [*self._writable])
 
     def refuse(self, what: str) -> str:
-        self._refusals.append(f"dejarun refused {what} ({frames.site(self._paths)}). {_CURE}")
+        self._refusals.append(f"dejarun refused {what} ({callers.site(self._paths)}). {_CURE}")
         return self._refusals[-1]
 
     def _on_temporary(self, path: str | bytes) -> None:

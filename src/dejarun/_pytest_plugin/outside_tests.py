@@ -16,7 +16,7 @@ from dejarun._boundaries.native import blocks
 from dejarun._engine import callers, context
 from dejarun._errors import TapeError
 from dejarun._patching.patch import wrap
-from dejarun._session import lifecycle
+from dejarun._session.scratch import make_scratch, remove_scratch
 from dejarun._tape.header import read_header
 
 STAND_IN = "REDACTED"
@@ -51,7 +51,7 @@ def prepare(folders: list[Path], project: str) -> None:
         keys.folders, keys.offered = folders, True
         vars(keys).pop("names", None)
         _offer_keys()
-        blocks.raise_before_threads(project, lifecycle.make_scratch, lifecycle.remove_scratch)
+        blocks.raise_before_threads(project, make_scratch, remove_scratch)
 
 
 @cache

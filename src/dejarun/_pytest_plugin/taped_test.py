@@ -20,7 +20,10 @@ from dejarun._engine.record.recorder import Recorder
 from dejarun._engine.replay.player import Player
 from dejarun._errors import DejarunError, Divergence
 from dejarun._pytest_plugin import first_use, names, outside_tests, project_of, wide_fixtures, wrapping
-from dejarun._session import lifecycle, process_info
+from dejarun._session import process_info
+from dejarun._session.output_paths import check_output
+from dejarun._session.scratch import make_scratch, remove_scratch
+from dejarun._session.summaries import recording_summary
 from dejarun._tape import store
 from dejarun._tape.records import Fact
 
@@ -71,8 +74,8 @@ class TapedTest:
         self.has_teardown = self.is_running = self.is_reported = self.finished = False
         self._depth = 0
         self._undo = ExitStack()
-        self._scratch = lifecycle.make_scratch()
-        self._undo.callback(lifecycle.remove_scratch, self._scratch)
+        self._scratch = make_scratch()
+        self._undo.callback(remove_scratch, self._scratch)
         self._written = os.path.join(self._scratch, "run.tape")
         try:
             self._start()
@@ -233,12 +236,12 @@ class TapedTest:
                 self.said.append(f"it failed, so {self.shown} is kept. The failed run is in {self._store()}")
                 return
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            lifecycle.check_output(str(self.path))
+            check_output(str(self.path))
             os.replace(shutil.move(self._written, f"{self.path}.{os.getpid()}.new"), self.path)
         except OSError as error:
             raise DejarunError(f"cannot write the tape {self.shown}: {error.strerror}") from error
         uncaptured = list(recorder.facts("uncaptured").values())
-        self.said.append(lifecycle.recording_summary(self.shown, recorder.steps, None, uncaptured))
+        self.said.append(recording_summary(self.shown, recorder.steps, None, uncaptured))
 
 
 def _is_a_fixed_crash(aspect: Aspect, entry: Entry) -> bool:

@@ -31,7 +31,7 @@ from dejarun._engine.seam import Call
 from dejarun._errors import USE_A_BOUNDARY, DejarunError, Divergence, TapeError
 from dejarun._pytest_plugin import FOLDER, is_taped, names, project_of
 from dejarun._seal import audit, bystanders
-from dejarun._session import lifecycle
+from dejarun._session.scratch import make_scratch, remove_scratch
 from dejarun._tape.header import read_header
 
 TOKEN = "pytest_fixtures"  # a field of a test's header
@@ -119,7 +119,7 @@ class WideFixtures:
             return instance if is_taped(item) and not is_unsealed else None
         if not (is_taped(item) or definition in self._needed):
             return None
-        self._scratch = self._scratch or lifecycle.make_scratch()
+        self._scratch = self._scratch or make_scratch()
         instance.tapes = Path(self._scratch, str(len(self._recorded)))
         instance.acts = any(each.acts for each in self._active() if each.definition.argname in definition.argnames)
         instance.folders.update([_folder_of(item)] * (definition.scope == "function"))  # it ends before `after`
@@ -257,14 +257,14 @@ class WideFixtures:
                 if tape.name.split(".")[-3] not in named:
                     tape.unlink(missing_ok=True)
         if self._scratch is not None:
-            lifecycle.remove_scratch(self._scratch)
+            remove_scratch(self._scratch)
 
 
 @contextmanager
 def _sealed(instance: Instance, item: pytest.Item, why: str) -> Iterator[None]:
     """A refusal fails the fixture, even if it swallows the error."""
     __tracebackhide__ = True
-    blocks.raise_fence(project_of(item), lifecycle.make_scratch, lifecycle.remove_scratch)
+    blocks.raise_fence(project_of(item), make_scratch, remove_scratch)
     tempfile.gettempdir()  # the first call writes a file, to try the folder
     (shift := blocks.Shift()).set(True)
     refusals: list[bystanders.Refused] = []

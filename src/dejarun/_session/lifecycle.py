@@ -5,7 +5,6 @@ from __future__ import annotations
 import _thread
 import os
 import time
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from dejarun import __version__, _settings
@@ -26,67 +25,6 @@ if TYPE_CHECKING:
     from dejarun._tape.reader import Recording
 
 _preparing = _thread.allocate_lock()  # a second thread's block must not start among half the patches
-
-
-def make_scratch() -> str:
-    """A new private folder. `tempfile` is slow to import, and would remember what it found for the program."""
-    for parent in filter(None, (os.environ.get("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm")):
-        folder = os.path.join(os.path.realpath(parent), f"dejarun-{os.urandom(8).hex()}")
-        with suppress(OSError):
-            os.mkdir(folder, 0o700)
-            return folder
-    raise DejarunError("cannot make a temporary folder. Set TMPDIR to one that can be written.")
-
-
-def remove_scratch(folder: str) -> None:
-    """Remove a folder, whatever modes the program gave to what is in it. Links are not followed."""
-    with suppress(OSError):
-        os.chmod(folder, 0o700)
-        with os.scandir(folder) as entries:
-            for entry in list(entries):
-                if entry.is_dir(follow_symlinks=False):
-                    remove_scratch(entry.path)
-                else:
-                    os.unlink(entry.path)
-        os.rmdir(folder)
-
-
-def check_writable(path: str, what: str) -> None:
-    folder = os.path.dirname(os.path.realpath(path))
-    if os.path.isdir(path) or path.endswith(os.sep):
-        raise DejarunError(f"cannot write {what} to {path}: it is a folder")
-    if not os.path.exists(path) and not os.path.isdir(folder):
-        raise DejarunError(f"cannot write {what} to {path}: there is no folder {folder}")
-    if not os.access(path if os.path.exists(path) else folder, os.W_OK):
-        raise DejarunError(f"cannot write {what} to {path}: permission denied")
-
-
-def is_tape(path: str) -> bool:
-    """Whether a file begins as a tape does, damaged or not."""
-    from dejarun._tape.framing import MAGIC
-
-    if not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        return file.read(len(MAGIC)) == MAGIC
-
-
-def check_report(path: str, flag: str) -> None:
-    check_writable(path, "the report")
-    if is_tape(path):
-        raise DejarunError(f"{path} is a tape, and the report would destroy it. Give {flag} another file.")
-
-
-def check_output(path: str) -> bool:
-    """Refuse a place where a tape cannot or must not go. Returns whether a tape is there already."""
-    check_writable(path, "the tape")
-    if is_tape(path):
-        from dejarun._tape.writer import is_being_written
-
-        return not is_being_written(path)  # that one is not going to be replaced
-    if os.path.isfile(path) and os.path.getsize(path):
-        raise DejarunError(f"{path} exists and is not a tape. Remove it, or choose another name.")
-    return False
 
 
 def new_redactor(settings: _settings.Settings, environment: Mapping[str, str] = os.environ) -> Redactor:
@@ -293,16 +231,3 @@ def finish_replay(player: Player, exit_code: int | None, exception: dict[str, st
             player.journal.declare("outcome", "divergence", {"message": str(player.findings.divergence)})
         note_writing_tools(player)
         finish_recording(player.journal, exception, None if player.findings.divergence else exit_code)
-
-
-def uncaptured_summary(uncaptured: list[dict[str, Any]]) -> str:
-    from dejarun._engine import culprits
-
-    return "\n".join(["Not captured, so a replay may stop there:", *culprits.summary(uncaptured)])
-
-
-def recording_summary(name: str, steps: int, problem: str | None, uncaptured: list[dict[str, Any]]) -> str:
-    if problem:
-        return f"the tape {name} was lost: {problem}\n  The program itself was not disturbed."
-    summary = f"recorded {steps} step{'s' * (steps != 1)} to {name}"
-    return f"{summary}\n{uncaptured_summary(uncaptured)}" if uncaptured else summary

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from dejarun._errors import DejarunError
-from dejarun._session.lifecycle import is_tape
+from dejarun._session.output_paths import is_tape
 from dejarun._store.archive import CACHE, ERASED, PINS, RECEIPTS, SUITES, Archive
 from dejarun._store.backends import Folder, Place
 from dejarun._tape import store, summaries

@@ -19,8 +19,8 @@ from dejarun._store.backends import Bucket, Place
 from dejarun._store.candidates import Candidate
 from dejarun._store.grepping import searched
 from dejarun._store.search import Search
-from dejarun._tape import header as opening
 from dejarun._tape import reader, store, summaries
+from dejarun._tape.header import holds_no_run, read_header
 from dejarun._tape.writer import is_being_written
 
 
@@ -122,11 +122,11 @@ def _search(found: Plan, criterion: Criterion, known: set[str]) -> tuple[set[str
                 matching.discard(key)
                 continue
             files[key] = path
-            if opening.holds_no_run(path):
+            if holds_no_run(path):
                 if criterion.fits_bytes(place.read(name)):
                     matching.add(key)
                 continue
-            header = opening.read_header(path)
+            header = read_header(path)
             parents[key], found.own_ids[key] = header.get("parent"), header.get("id")
             if key in matching or criterion.fits_tape(reader.read(path)):
                 matching.add(key)

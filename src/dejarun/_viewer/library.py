@@ -12,8 +12,7 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from dejarun import _settings
-from dejarun._analysis import Step, Tape
-from dejarun._analysis import labels as words
+from dejarun._analysis import Step, Tape, labels
 from dejarun._errors import DejarunError, TapeError
 from dejarun._experiments.suite.folder import RESULTS
 from dejarun._providers.parts import Json
@@ -92,7 +91,7 @@ class Library:
 
     def _outline(self, query: Query) -> Json:
         tape, key = self._asked(query).tape, query["run"]
-        name = words.path(tape.path) if key in self._named else key
+        name = labels.path(tape.path) if key in self._named else key
         return outline(tape, name) | {"parent_key": self._parent(tape)}
 
     def _parent(self, tape: Tape) -> str | None:
@@ -114,10 +113,10 @@ class Library:
         return comparison(a, b, query.get("level", "decision"), _settings.load(self._project).volatile)
 
     def _runs(self, query: Query) -> Json:
-        labels = tuple((pair.partition("=")[0], pair.partition("=")[2]) for pair in query.get("label", "").split())
+        pairs = tuple((pair.partition("=")[0], pair.partition("=")[2]) for pair in query.get("label", "").split())
         hours, tapes = _number(query, "hours"), self._archive.tapes()
         since = (datetime.now(UTC) - timedelta(hours=hours)).strftime("%Y-%m-%dT%H:%M:%S") if hours else None
-        wanted = index.Query(labels, "failed" in query, query.get("model"), query.get("tool"), since)
+        wanted = index.Query(pairs, "failed" in query, query.get("model"), query.get("tool"), since)
         rows = index.runs(self._archive, wanted, tapes)
         if text := query.get("text"):
             rows = grepping.holding(text, rows, tapes)

@@ -30,12 +30,12 @@ def run(args: argparse.Namespace) -> int:
 
     from dejarun import _settings
     from dejarun._launch import claims, replay, supervise
-    from dejarun._session import lifecycle
+    from dejarun._session.output_paths import check_report
     from dejarun._store.archive import resolve
 
     tape = resolve(args.tape, _settings.find_project())
     if args.report:
-        lifecycle.check_report(args.report, "--report")
+        check_report(args.report, "--report")
     changes = change_flags.keywords(args)
     with claims.claimed(args.output):
         replayed = replay.replay(tape, args.command, changes, args.output, break_=args.break_, debugpy=args.debugpy)

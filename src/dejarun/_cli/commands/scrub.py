@@ -17,12 +17,13 @@ def run(args: argparse.Namespace) -> int:
     from dejarun import _settings
     from dejarun._engine import source_digests
     from dejarun._session import lifecycle
+    from dejarun._session.output_paths import check_output
     from dejarun._store import scrubbing
     from dejarun._store.archive import resolve
 
     project = _settings.find_project()
     source = resolve(args.tape, project)
-    if lifecycle.check_output(args.output) and os.path.samefile(source, args.output):
+    if check_output(args.output) and os.path.samefile(source, args.output):
         raise DejarunError(f"{args.output} is the tape that is being scrubbed. Give -o another file.")
     texts = list(dict.fromkeys(args.text))
     copy = scrubbing.scrub(source, texts, args.output, settings := _settings.load(project))

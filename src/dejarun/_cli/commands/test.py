@@ -26,7 +26,7 @@ from dejarun._experiments.suite import jobs, local, planning, totals
 from dejarun._experiments.suite.folder import Folder
 from dejarun._experiments.suite.running import Running
 from dejarun._experiments.tape_paths import find_tapes
-from dejarun._session import lifecycle
+from dejarun._session.output_paths import check_report
 from dejarun._tape import store
 
 _TIMEOUT = 300
@@ -100,7 +100,7 @@ def _check_arguments(args: argparse.Namespace) -> None:
         if path := getattr(args, flag):
             if not os.path.lexists(parent := os.path.dirname(os.path.abspath(path))):
                 os.makedirs(parent)
-            lifecycle.check_report(path, f"--{flag}")
+            check_report(path, f"--{flag}")
 
 
 def _request(args: argparse.Namespace, project: str) -> planning.Request:

@@ -34,7 +34,7 @@ class Job(NamedTuple):
     Attributes:
         number: Its place in the suite. Its result carries the same.
         command: Empty for the recorded one.
-        changes: The keywords of `requested.resolve`.
+        changes: The keywords of `validate.resolve`.
         check: `FILE.py:FUNC`.
         max_calls: The most live model calls.
         as_recorded: The code that made the tape is gone, so its recorded prompts, or the recording, stand for it.

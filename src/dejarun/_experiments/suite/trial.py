@@ -6,8 +6,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from dejarun._launch import replay, warm
-from dejarun._launch import start as hooking
+from dejarun._launch import replay, start, warm
 from dejarun._launch.unattended import Fresh
 from dejarun._launch.unattended import TimedOut as TimedOut
 
@@ -60,12 +59,12 @@ class Runner:
     def _launch(
         self,
         command: list[str],
-        plan: hooking.Message,
+        plan: start.Message,
         env: dict[str, str],
         hidden: dict[str, str],
         cwd: str | None,
         prepare: Callable[[str], object] | None,
-    ) -> Iterator[hooking.Outcome]:
+    ) -> Iterator[start.Outcome]:
         hidden = hidden | {"PYTHONBREAKPOINT": "0"}
         plan = plan | {"unattended": True}
         is_plain = not any(value for name, value in plan["changes_wanted"].items() if name != "loose")
@@ -92,8 +91,8 @@ class Runner:
         if tried is not None and plan["fork"]:
             with suppress(FileNotFoundError):
                 os.unlink(plan["fork"])
-        start = partial(Fresh, self._timeout)
-        with hooking.launch(command, plan | {"learn": key is not None}, env, hidden, cwd, prepare, start) as outcome:
+        fresh = partial(Fresh, self._timeout)
+        with start.launch(command, plan | {"learn": key is not None}, env, hidden, cwd, prepare, fresh) as outcome:
             if key is not None and _is_reproduced(outcome):
                 self._learn(key, tried, warm.Parent(plan, outcome.heard["closed"]["modules"]))
             yield outcome
@@ -114,5 +113,5 @@ class Runner:
         self._parents = kept
 
 
-def _is_reproduced(outcome: hooking.Outcome) -> bool:
+def _is_reproduced(outcome: start.Outcome) -> bool:
     return "started" in outcome.heard and replay.judge(outcome, False).report["verdict"] == "reproduced"

@@ -14,7 +14,8 @@ from dejarun._formats.read.errors import BadSource
 from dejarun._formats.read.runs import Run
 from dejarun._formats.write import jsonl
 from dejarun._redaction.redactor import Redactor
-from dejarun._session.lifecycle import check_output, is_tape, sign
+from dejarun._session.lifecycle import sign
+from dejarun._session.output_paths import check_output, is_tape
 from dejarun._tape import store
 from dejarun._tape.writer import Writer
 from dejarun._values import Data
