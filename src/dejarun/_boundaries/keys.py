@@ -2,6 +2,7 @@
 
 A redacted private key loads as a new, throwaway key of the same kind. A token whose signature was redacted passes the
 check that it passed in the recording. The tape gains the kind of key and the verdict, and nothing else.
+PyJWT's private `_verify_signature` was checked against version 2.15.
 """
 
 from __future__ import annotations
@@ -12,9 +13,15 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-from dejarun._engine import context
-from dejarun._engine.context import here
-from dejarun._patching.patch import replace, wrap
+from dejarun.ext import (
+    Lane,
+    here,
+    passthrough,
+    patch_method,
+)
+from dejarun.ext._internal import (
+    replace,
+)
 
 _REDACTED = b"REDACTED"
 _REDACTED_SIGNATURE = a2b_base64(_REDACTED)
@@ -43,7 +50,7 @@ def _patch_loader(serialization: ModuleType, name: str) -> None:
             kind = lane.value("keykind", lambda: None)
             if kind is None or not isinstance(data, bytes | bytearray) or _REDACTED not in data:
                 raise
-            with context.passthrough():
+            with passthrough():
                 return _throwaway_key(bytes(data), *kind)
         lane.value("keykind", lambda: _kind_of(key))
         return key
@@ -60,7 +67,7 @@ def _kind_of(key: Any) -> list[Any] | None:
 
 @cache
 def _throwaway_key(placeholder: bytes, name: str, size: Any) -> Any:
-    """One placeholder always gives the same key."""
+    """A new key of this kind. One placeholder always gives the same one."""
     from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa, x25519
 
     makers: dict[str, Callable[[], Any]] = {
@@ -76,11 +83,9 @@ def _throwaway_key(placeholder: bytes, name: str, size: Any) -> Any:
 
 
 def _patch_verifier(owner: Any, mismatch: type[Exception]) -> None:
-    real = owner._verify_signature
-
-    @wrap(owner, "_verify_signature")
-    def _(*args: Any, **kwargs: Any) -> None:
-        if (lane := here()) is None or lane.run.rules < 2:
+    @patch_method(owner, "_verify_signature")
+    def _(lane: Lane, real: Any, /, *args: Any, **kwargs: Any) -> None:
+        if lane.run.rules < 2:
             return real(*args, **kwargs)  # type: ignore[no-any-return]
         try:
             real(*args, **kwargs)

@@ -13,12 +13,19 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any, TypeVar
 
-from dejarun._boundaries.subprocess import watching
-from dejarun._engine import context
-from dejarun._engine.context import here
-from dejarun._engine.run import Lane, Run
-from dejarun._engine.seam import Call, Codec, Crossing
-from dejarun._patching.patch import wrap
+from dejarun.ext import (
+    Call,
+    Codec,
+    Crossing,
+    Lane,
+    passthrough,
+    patch_method,
+)
+from dejarun.ext._internal import (
+    call_through,
+    enclosing_lane,
+)
+from dejarun.ext._sockets import named_by_libraries
 
 T = TypeVar("T")
 _SEND_MORE, _RECEIVE_MORE, _DESCRIPTOR, _EVENTS, _LAST_ENDPOINT = 2, 13, 14, 15, 32  # from zmq.h
@@ -45,47 +52,45 @@ class _Line:
         return Call("socket", f"ZeroMQ {verb} {self.address}", {"zeromq": self.address, verb: True} | request, numbered)
 
 
-def _lines(_: Run) -> dict[int, _Line]:
+def _lines(_: object) -> dict[int, _Line]:
     """A run's taped sockets, by their native address."""
     return {}
 
 
-def _found(sock: Any) -> tuple[Lane, _Line] | None:
-    if (lane := here()) is None or not isinstance(sock, sys.modules["zmq.sugar.socket"].Socket):
-        return None
-    line = lane.run.state(_lines).get(sock.underlying)
-    return None if line is None else (lane, line)
+def _line_of(lane: Lane, sock: Any) -> _Line | None:
+    is_zeromq = isinstance(sock, sys.modules["zmq.sugar.socket"].Socket)
+    return lane.run.state(_lines).get(sock.underlying) if is_zeromq else None
 
 
 def is_taped(sock: Any) -> bool:
     """Whether this boundary answers for a socket. It may be asked from the live side."""
-    lane = context.enclosing_lane()
+    lane = enclosing_lane()
     return lane is not None and sock.underlying in lane.run.state(_lines)
 
 
 def install(module: ModuleType) -> None:
     if module.__name__ == "zmq.sugar.poll":
-        return _patch_poll(module)
+        patch_method(module, "zmq_poll")(_poll)
+        return
+    cls = module.Socket
     for verb in ("bind", "connect", "unbind", "disconnect"):
-        _patch_address(module.Socket, verb)
-    _patch_sending(module.Socket)
-    _patch_receiving(module.Socket)
-    _patch_options(module.Socket)
-    _patch_closing(module.Socket)
+        _patch_address(cls, verb)
+    patch_method(cls, "send")(_send)
+    _patch_receiving(cls)
+    patch_method(cls, "get")(_get_option)
+    cls.getsockopt = cls.get
+    patch_method(cls, "close")(_close)
 
 
 def _patch_address(cls: Any, verb: str) -> None:
-    real = getattr(cls, verb)
-
-    @wrap(cls, verb)
-    def _(self: Any, addr: Any) -> Any:
-        lane = here()
-        if lane is None or lane.run.rules < 2 or not isinstance(addr, str) or addr.startswith("inproc:") or self.closed:
+    @patch_method(cls, verb)
+    def _(lane: Lane, real: Any, self: Any, addr: Any) -> Any:
+        if lane.run.rules < 2 or not isinstance(addr, str) or addr.startswith("inproc:") or self.closed:
             return real(self, addr)
         lines = lane.run.state(_lines)
         if (line := lines.get(self.underlying)) is None:
             line = lines[self.underlying] = _Line(addr, self.get(_DESCRIPTOR))
-            lane.run.state(watching.named_by_libraries)[line.descriptor] = f"ZeroMQ {addr}"
+            lane.run.state(named_by_libraries)[line.descriptor] = f"ZeroMQ {addr}"
         line.put_off.append(action := lambda: real(self, addr))
         try:
             lane.cross(line.call(verb, at=addr), lambda: line.really(lambda: None))
@@ -97,36 +102,33 @@ def _patch_address(cls: Any, verb: str) -> None:
         return leaving and leaving(addr)
 
 
-def _patch_sending(cls: Any) -> None:
-    real = cls.send
+def _send(
+    lane: Lane, real: Any, self: Any, data: Any, flags: int = 0, copy: bool = True, track: bool = False, **more: Any
+) -> Any:
+    def live() -> Any:
+        return real(self, data, flags, copy, track, **more)
 
-    @wrap(cls, "send")
-    def _(self: Any, data: Any, flags: int = 0, copy: bool = True, track: bool = False, **more: Any) -> Any:
-        def live() -> Any:
-            return real(self, data, flags, copy, track, **more)
+    if (line := _line_of(lane, self)) is None or isinstance(data, str):  # pyzmq refuses text
+        return live()
+    tracker = Codec(lambda _: None, lambda _: None if copy else sys.modules["zmq"].MessageTracker())
+    frames, unsent = [*line.frames, bytes(memoryview(data))], [*line.unsent, live]
+    line.frames, line.unsent = [], []  # a failure drops the message
 
-        if (found := _found(self)) is None or isinstance(data, str):  # pyzmq refuses text
-            return live()
-        lane, line = found
-        tracker = Codec(lambda _: None, lambda _: None if copy else sys.modules["zmq"].MessageTracker())
-        frames, unsent = [*line.frames, bytes(memoryview(data))], [*line.unsent, live]
-        line.frames, line.unsent = [], []  # a failure drops the message
+    def flush() -> Any:
+        results = [line.really(send) for send in unsent]
+        unsent.clear()
+        return results[-1]
 
-        def flush() -> Any:
-            results = [line.really(send) for send in unsent]
-            unsent.clear()
-            return results[-1]
-
-        if not flags & _SEND_MORE:
-            line.latest = lane.begin(line.call("send", numbered=True, frames=frames))
-            return line.latest.answer("sent", flush, tracker, last=True)
-        # Nothing leaves before the last frame, and only the first can be refused.
-        if len(frames) == 1:
-            sent = lane.cross(line.call("start"), flush, tracker)
-        else:
-            sent = context.call_through(flush) if len(unsent) == 1 else tracker.load(None)
-        line.frames, line.unsent = frames, unsent
-        return sent
+    if not flags & _SEND_MORE:
+        line.latest = lane.begin(line.call("send", numbered=True, frames=frames))
+        return line.latest.answer("sent", flush, tracker, last=True)
+    # Nothing leaves before the last frame, and only the first can be refused.
+    if len(frames) == 1:
+        sent = lane.cross(line.call("start"), flush, tracker)
+    else:
+        sent = call_through(flush) if len(unsent) == 1 else tracker.load(None)
+    line.frames, line.unsent = frames, unsent
+    return sent
 
 
 def _patch_receiving(cls: Any) -> None:
@@ -142,69 +144,52 @@ def _patch_receiving(cls: Any) -> None:
         frame, line.has_more = line.latest.answer("received", live, last=lambda result: not result[1])
         return frame  # type: ignore[no-any-return]
 
-    @wrap(cls, "recv")
-    def _(self: Any, flags: int = 0, copy: bool = True, track: bool = False) -> Any:
-        if (found := _found(self)) is None:
+    @patch_method(cls, "recv")
+    def _(lane: Lane, real: Any, self: Any, flags: int = 0, copy: bool = True, track: bool = False) -> Any:
+        if (line := _line_of(lane, self)) is None:
             return real(self, flags, copy, track)
-        content = receive(self, *found, flags, track)
+        content = receive(self, lane, line, flags, track)
         if copy:
             return content
         frame = sys.modules["zmq"].Frame(content, track=track)
-        frame.more = found[1].has_more
+        frame.more = line.has_more
         return frame
 
-    if (real_into := getattr(cls, "recv_into", None)) is not None:
+    if hasattr(cls, "recv_into"):
 
-        @wrap(cls, "recv_into")
-        def _(self: Any, buffer: Any, /, *, nbytes: int = 0, flags: int = 0) -> int:
-            if (found := _found(self)) is None:
+        @patch_method(cls, "recv_into")
+        def _(lane: Lane, real_into: Any, self: Any, buffer: Any, /, *, nbytes: int = 0, flags: int = 0) -> int:
+            if (line := _line_of(lane, self)) is None:
                 return real_into(self, buffer, nbytes=nbytes, flags=flags)  # type: ignore[no-any-return]
-            content, target = receive(self, *found, flags, False), memoryview(buffer).cast("B")
+            content, target = receive(self, lane, line, flags, False), memoryview(buffer).cast("B")
             size = min(nbytes or len(target), len(content))
             target[:size] = content[:size]
             return len(content)
 
 
-def _patch_options(cls: Any) -> None:
-    real = cls.get
-
-    def get(self: Any, option: int) -> Any:
-        if option not in (_RECEIVE_MORE, _EVENTS, _LAST_ENDPOINT) or self.closed or (found := _found(self)) is None:
-            return real(self, option)
-        lane, line = found
-        if option == _RECEIVE_MORE:
-            return int(line.has_more)
-        return lane.value(f"ZeroMQ option {int(option)}", lambda: real(self, option))
-
-    cls.get = cls.getsockopt = get
+def _get_option(lane: Lane, real: Any, self: Any, option: int) -> Any:
+    if option not in (_RECEIVE_MORE, _EVENTS, _LAST_ENDPOINT) or self.closed or (line := _line_of(lane, self)) is None:
+        return real(self, option)
+    if option == _RECEIVE_MORE:
+        return int(line.has_more)
+    return lane.value(f"ZeroMQ option {int(option)}", lambda: real(self, option))
 
 
-def _patch_closing(cls: Any) -> None:
-    real = cls.close
-
-    @wrap(cls, "close")
-    def _(self: Any, linger: int | None = None) -> None:
-        if (found := _found(self)) is not None:
-            lane, line = found
-            del lane.run.state(_lines)[self.underlying]
-            lane.run.state(watching.named_by_libraries).pop(line.descriptor, None)
-        real(self, linger)
+def _close(lane: Lane, real: Any, self: Any, linger: int | None = None) -> None:
+    if (line := _line_of(lane, self)) is not None:
+        del lane.run.state(_lines)[self.underlying]
+        lane.run.state(named_by_libraries).pop(line.descriptor, None)
+    real(self, linger)
 
 
-def _patch_poll(module: ModuleType) -> None:
-    real = module.zmq_poll
+def _poll(lane: Lane, real: Any, sockets: list[tuple[Any, int]], timeout: int = -1) -> Any:
+    if not any(_line_of(lane, sock) for sock, _ in sockets):
+        return real(sockets, timeout)
+    # It gives a ZeroMQ socket back as it came, and any other file as its descriptor.
+    names = [s if isinstance(s, int) or hasattr(s, "underlying") else s.fileno() for s, _ in sockets]
 
-    def zmq_poll(sockets: list[tuple[Any, int]], timeout: int = -1) -> list[tuple[Any, int]]:
-        if (found := next(filter(None, (_found(sock) for sock, _ in sockets)), None)) is None:
-            return real(sockets, timeout)  # type: ignore[no-any-return]
-        # It gives a ZeroMQ socket back as it came, and any other file as its descriptor.
-        names = [s if isinstance(s, int) or hasattr(s, "underlying") else s.fileno() for s, _ in sockets]
+    def live() -> list[list[int]]:
+        with passthrough():
+            return [[names.index(ready), int(events)] for ready, events in real(sockets, timeout)]
 
-        def live() -> list[list[int]]:
-            with context.passthrough():
-                return [[names.index(ready), int(events)] for ready, events in real(sockets, timeout)]
-
-        lane = found[0]
-        return [(names[index], events) for index, events in lane.run.turn(lane, "ZeroMQ ready", live, lambda r: r)]
-
-    vars(module)["zmq_poll"] = zmq_poll
+    return [(names[index], events) for index, events in lane.run.turn(lane, "ZeroMQ ready", live, lambda r: r)]

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Awaitable, Callable, Generator
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from dejarun._engine import callers, context
+from dejarun._engine.startup import setting_up
 from dejarun._seal import audit
 
 if TYPE_CHECKING:
-    from dejarun._engine.run import Lane
+    from dejarun._engine.run import Lane, Run
 
 
 def learn_password(lane: Lane, password: str | bytes | None) -> None:
@@ -32,9 +34,9 @@ def require_password(password: object, server: str = "") -> None:
     if lane is None or lane.run.finished or not lane.run.goes_live:
         return
     with context.passthrough():
-        from dejarun._redaction.redactor import neutral
+        from dejarun._redaction.known_secrets import has_placeholder
 
-        if "REDACTED" not in neutral(repr(password)):
+        if not has_placeholder(repr(password)):
             return
     lane.run.refuse(
         f"This call to {server} is live, and the tape holds only a placeholder for the password.\n"
@@ -79,3 +81,61 @@ def announce_statement(sql: object, file: str = "") -> None:
         file: The database's path, if it is a file.
     """
     audit.executing(sql, file)
+
+
+def announce_connection(server: str) -> None:
+    """Tell the seal that native code is about to connect, which no audit event shows."""
+    with context.passthrough():
+        audit.connecting(server)
+
+
+def is_defined_in_project(function: Any) -> bool:
+    """Whether `check_hook` can find a function's source among the project's files."""
+    with context.passthrough():
+        from dejarun._engine import unrun_code
+
+        return unrun_code.is_the_projects(function)
+
+
+async def record_as_set_up(once: str, work: Callable[[], Awaitable[Any]], run: Run | None) -> Any:
+    """Do what a pool does for a new, real connection, and record it as set-up the first time.
+
+    Args:
+        run: The one that it is for, if not the run of this thread or task.
+    """
+    lane = context.enclosing_lane()
+    run = run or (None if lane is None else lane.run)
+    # The hooks of a real connection are not answered from a tape. A fork records them on its own.
+    if run is not None and run.replaying and (run := getattr(run.set_up(), "journal", None)) is None:
+        return await PassingThrough(work)
+    previous = context.enter(lane if run is None else run.root)
+    try:
+        with setting_up(once):
+            return await PassingThrough(work, context.PASSTHROUGH.get())
+    finally:
+        context.enter(previous)
+
+
+class PassingThrough:
+    """Runs a coroutine on the live side, or off it. An outer live side sets that mark anew at each resumption."""
+
+    def __init__(self, start: Callable[[], Awaitable[Any]], is_live: bool = True) -> None:
+        self._start, self._is_live = start, is_live
+
+    def __await__(self) -> Generator[Any, Any, Any]:
+        steps = self._start().__await__()
+        resume: Callable[[Any], Any] = steps.send
+        sent: Any = None
+        while True:
+            try:
+                with context.passthrough(self._is_live):
+                    waits_for = resume(sent)
+            except StopIteration as stop:
+                return stop.value
+            try:
+                resume, sent = steps.send, (yield waits_for)
+            except GeneratorExit:
+                steps.close()
+                raise
+            except BaseException as error:
+                resume, sent = steps.throw, error

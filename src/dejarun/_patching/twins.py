@@ -6,7 +6,7 @@ The body is a coroutine. For the blocking twin nothing that it awaits suspends, 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine, Generator
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from dejarun._engine import context
 from dejarun._engine.seam import PLAIN, TYPED, Call, Codec, Crossing
@@ -29,11 +29,11 @@ def run_sync(steps: Coroutine[Any, Any, T] | Generator[Any, Any, T]) -> T:
     raise RuntimeError("the patch of a blocking method awaited something that suspends: this is a bug in its adapter")
 
 
-class Twin(NamedTuple):
+class Twin:
     """A library's real method, blocking or async. Either way, calling it and its two methods gives an awaitable."""
 
-    function: Callable[..., Any]
-    is_async: bool
+    def __init__(self, function: Callable[..., Any], is_async: bool) -> None:
+        self.function, self.is_async = function, is_async
 
     async def __call__(self, /, *args: Any, **options: Any) -> Any:
         result = self.function(*args, **options)

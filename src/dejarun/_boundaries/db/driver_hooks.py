@@ -5,16 +5,24 @@ The tape holds the rows that these made, so a replay does not run them, and an e
 
 from __future__ import annotations
 
-import inspect
 import sys
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
 from types import ModuleType
 from typing import Any
 
-from dejarun._engine import callers, context
-from dejarun._engine.context import here
-from dejarun._patching.patch import wrap
+from dejarun.ext import (
+    Lane,
+    Twin,
+    check_hook,
+    is_users_code,
+    passthrough,
+    patch_method,
+    patch_twin,
+)
+from dejarun.ext._internal import (
+    is_defined_in_project,
+)
 
 _POOL_HOOKS = ("check", "reset", "setup")
 _POOL_EVENTS = ("checkout", "checkin", "reset")
@@ -38,57 +46,46 @@ _WATCHED: dict[str, dict[str, tuple[str, ...]]] = {
 
 def install(module: ModuleType) -> None:
     if module.__name__ == "sqlalchemy.dialects.postgresql":
-        _watch_pool_events(sys.modules["sqlalchemy.event.registry"]._EventKey)
+        patch_method(sys.modules["sqlalchemy.event.registry"]._EventKey, "listen")(_watch_pool_event)
     for path, keywords in _WATCHED.get(module.__name__, {}).items():
         *owners, name = path.split(".")
-        owner = module
-        for each in owners:
-            owner = getattr(owner, each)
+        owner = reduce(getattr, owners, module)
         _watch(owner, name, keywords)
 
 
 def _watch(owner: Any, name: str, keywords: tuple[str, ...]) -> None:
-    real, title = getattr(owner, name), owner.__name__ if name == "__init__" else name
+    title = owner.__name__ if name == "__init__" else name
 
-    def note(args: tuple[Any, ...], options: dict[str, Any]) -> None:
-        if keywords:
-            args, options = (), {key: options[key] for key in keywords if options.get(key) is not None}
-        if options or not keywords:
-            is_the_programs = bool(keywords) or callers.owner(sys._getframe(2)) == callers.USER
-            _note(title, args[isinstance(owner, type) :], options, is_the_programs)
-
-    def called(*args: Any, **options: Any) -> Any:
-        note(args, options)
-        return real(*args, **options)
-
-    async def awaited(*args: Any, **options: Any) -> Any:
-        note(args, options)
+    @patch_twin(owner, name)
+    async def _(lane: Lane, real: Twin, /, *args: Any, **options: Any) -> Any:
+        if not keywords:
+            _note(lane, title, args[isinstance(owner, type) :], options, is_users_code(_caller()))
+        elif hooks := {key: options[key] for key in keywords if options.get(key) is not None}:
+            _note(lane, title, (), hooks, True)
         return await real(*args, **options)
 
-    wrap(owner, name)(awaited if inspect.iscoroutinefunction(real) else called)
+
+def _caller() -> Any:
+    """The innermost frame that is not dejarun's."""
+    frame: Any = sys._getframe(1)
+    while frame.f_back is not None and str(frame.f_globals.get("__name__")).startswith("dejarun."):
+        frame = frame.f_back
+    return frame
 
 
-def _watch_pool_events(event_key: Any) -> None:
-    listen = event_key.listen
-
-    @wrap(event_key, "listen")
-    def _(self: Any, *args: Any, **options: Any) -> Any:
-        if self.identifier in _POOL_EVENTS:
-            _note("listen", (self.identifier, self.fn), {}, False)
-        return listen(self, *args, **options)
+def _watch_pool_event(lane: Lane, real: Any, self: Any, *args: Any, **options: Any) -> Any:
+    if self.identifier in _POOL_EVENTS:
+        _note(lane, "listen", (self.identifier, self.fn), {}, False)
+    return real(self, *args, **options)
 
 
-def _note(name: str, args: tuple[Any, ...], options: dict[str, Any], is_the_programs: bool) -> None:
-    """What a library sets up by itself is left out, unless it passes on the program's code."""
-    if (lane := here()) is None:
-        return
-    is_run = not lane.run.replaying or lane.run.is_live(lane, "db")
-    with context.passthrough():
-        from dejarun._engine import unrun_code
-
-        functions = [each for each in _callables([*args, *options.values()]) if unrun_code.is_the_projects(each)]
-        if functions or is_the_programs:
-            unrun_code.check_handed_over(lane.run, f"{name}({_arguments(args, options)})", functions, is_run)
+def _note(lane: Lane, name: str, args: tuple[Any, ...], options: dict[str, Any], is_the_programs: bool) -> None:
+    """Check a call's hooks. What a library sets up by itself is left out, unless it passes on the program's code."""
+    with passthrough():
+        functions = list(filter(is_defined_in_project, _callables([*args, *options.values()])))
+        title = f"{name}({_arguments(args, options)})" if functions or is_the_programs else None
+    if title is not None:
+        check_hook(lane, title, *functions)
 
 
 def _callables(values: list[Any]) -> Iterator[Callable[..., Any]]:

@@ -1,7 +1,4 @@
-"""`grpc.aio`, cut below its call objects: each is given a stand-in for its native call.
-
-The private names were checked against grpcio 1.86.
-"""
+"""`grpc.aio`, cut below its call objects: each is given a stand-in for its native call."""
 
 from __future__ import annotations
 
@@ -18,13 +15,20 @@ from typing import Any
 import grpc  # type: ignore[import-untyped,unused-ignore]
 
 from dejarun._boundaries.grpc import calls as grpc_calls
-from dejarun._boundaries.grpc.calls import Rpc, begin_chore
-from dejarun._boundaries.network.names import taping
-from dejarun._engine import context
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import TYPED, NotOnTape
-from dejarun._patching.patch import wrap
-from dejarun._values import Data
+from dejarun._boundaries.grpc.calls import Rpc, begin_housekeeping, patch_taped
+from dejarun.ext import (
+    TYPED,
+    Data,
+    Lane,
+    NotOnTape,
+    here,
+    passthrough,
+    patch_method,
+)
+from dejarun.ext._internal import (
+    PASSTHROUGH,
+)
+from dejarun.ext._sockets import taping
 
 
 def install(module: ModuleType) -> None:
@@ -35,49 +39,35 @@ def install(module: ModuleType) -> None:
 
 
 def _patch_channel(cls: Any) -> None:
-    initialize, get_state = cls.__init__, cls.get_state
-
-    @wrap(cls, "__init__")
-    def _(self: Any, target: str, *args: Any, **kwargs: Any) -> None:
-        with context.passthrough(
-            context.PASSTHROUGH.get() or taping() is not None
-        ):  # its polling thread is no part of the run
+    @patch_method(cls, "__init__", always=True)
+    def _(lane: Lane | None, initialize: Any, self: Any, target: str, *args: Any, **kwargs: Any) -> None:
+        with passthrough(PASSTHROUGH.get() or taping() is not None):  # its polling thread is no part of the run
             initialize(self, target, *args, **kwargs)
         grpc_calls.note_target(self, target)
 
-    @wrap(cls, "get_state")
-    def _(self: Any, try_to_connect: bool = False) -> Any:
-        if (lane := taping()) is None:
-            return get_state(self, try_to_connect)
+    @patch_taped(cls, "get_state")
+    def _(lane: Lane, get_state: Any, self: Any, try_to_connect: bool = False) -> Any:
         with suppress(NotOnTape):
-            chore = begin_chore(lane, "state")
-            state = chore.answer("result", lambda: get_state(self, try_to_connect).name, last=True)
+            crossing = begin_housekeeping(lane, "state")
+            state = crossing.answer("result", lambda: get_state(self, try_to_connect).name, last=True)
             return grpc.ChannelConnectivity[state]
         return grpc.ChannelConnectivity.READY
 
-    def patch_wait(name: str) -> None:
-        real = getattr(cls, name)
-
-        @wrap(cls, name)
-        async def _(self: Any, *args: Any, **kwargs: Any) -> None:
-            if (lane := taping()) is None:
-                return await real(self, *args, **kwargs)  # type: ignore[no-any-return]
-            with suppress(NotOnTape):
-                chore = begin_chore(lane, name)
-                await chore.answer_async("result", lambda: real(self, *args, **kwargs), TYPED, last=True)
-
-    patch_wait("channel_ready")
-    patch_wait("wait_for_state_change")
+    @patch_method(cls, "channel_ready")
+    @patch_method(cls, "wait_for_state_change")
+    async def _(lane: Lane, real: Any, *args: Any, **kwargs: Any) -> Any:
+        if taping() is None:
+            return await real(*args, **kwargs)
+        with suppress(NotOnTape):
+            crossing = begin_housekeeping(lane, real.__name__)
+            await crossing.answer_async("result", lambda: real(*args, **kwargs), TYPED, last=True)
 
 
 def _patch_call(cls: Any) -> None:
-    real = cls.__init__
-    signature = inspect.signature(real)
+    signature = inspect.signature(cls.__init__)
 
-    @wrap(cls, "__init__")
-    def _(*args: Any, **kwargs: Any) -> None:
-        if (lane := taping()) is None:
-            return real(*args, **kwargs)  # type: ignore[no-any-return]
+    @patch_taped(cls, "__init__")
+    def _(lane: Lane, real: Any, *args: Any, **kwargs: Any) -> None:
         bound = signature.bind(*args, **kwargs)
         given = bound.arguments
         native = NativeCall(lane, *(given[name] for name in ("channel", "method", "response_deserializer", "deadline")))
@@ -119,7 +109,7 @@ class NativeCall:
 
     def _begin(self, metadata: Any, request: bytes | None) -> Rpc:
         target, sent = grpc_calls.target_of(self._channel), None if request is None else (self.message, request)
-        lane = context.here() or self._lane
+        lane = here() or self._lane
         try:
             rpc = self._rpc = Rpc(lane, target, self._method, metadata, sent, self._deserializer)
         finally:

@@ -15,14 +15,19 @@ from typing import Any
 
 import grpc  # type: ignore[import-untyped,unused-ignore]
 
+from dejarun import Divergence
 from dejarun._boundaries.grpc import calls, connectivity
 from dejarun._boundaries.grpc.calls import Rpc
-from dejarun._boundaries.network.names import taping
-from dejarun._engine import context
-from dejarun._engine.seam import NotOnTape
-from dejarun._errors import Divergence
-from dejarun._patching.patch import wrap
-from dejarun._values import Data
+from dejarun.ext import (
+    Data,
+    Lane,
+    NotOnTape,
+    passthrough,
+    patch_method,
+)
+from dejarun.ext._internal import (
+    call_through,
+)
 
 _OPTIONS = ("timeout", "metadata", "credentials", "wait_for_ready", "compression")
 _SLICE = 0.05  # seconds between looks at whether a call still takes requests
@@ -37,10 +42,9 @@ def install(module: ModuleType) -> None:
         cls = getattr(module, name)
         _patch(cls, "__call__", cls.__call__, name.startswith("_Stream"), lambda call: call)
     connectivity.patch(module.Channel)
-    initialize = module.Channel.__init__
 
-    @wrap(module.Channel, "__init__")
-    def _(self: Any, target: str, *args: Any, **kwargs: Any) -> None:
+    @patch_method(module.Channel, "__init__", always=True)
+    def _(lane: Lane | None, initialize: Any, self: Any, target: str, *args: Any, **kwargs: Any) -> None:
         initialize(self, target, *args, **kwargs)
         calls.note_target(self, target)
 
@@ -53,16 +57,12 @@ def _patch_unary(cls: Any, streams: bool) -> None:
 
 
 def _patch(cls: Any, name: str, start: Any, streams: bool, finish: Callable[[_Call], Any]) -> None:
-    real = getattr(cls, name)
-
-    @wrap(cls, name)
-    def _(self: Any, *args: Any, **options: Any) -> Any:
-        if (lane := taping()) is None:
-            return real(self, *args, **options)
+    @calls.patch_taped(cls, name)
+    def _(lane: Lane, real: Any, self: Any, *args: Any, **options: Any) -> Any:
         given = dict(zip(("request_iterator" if streams else "request", *_OPTIONS), args, strict=False)) | options
         request = given.pop("request_iterator" if streams else "request")
         if not streams and (raw := grpc._common.serialize(request, self._request_serializer)) is None:
-            return context.call_through(lambda: real(self, *args, **options))  # it raises, and sends nothing
+            return call_through(lambda: real(self, *args, **options))  # it raises, and sends nothing
         target = getattr(self, "_target", None) or calls.target_of(self._channel)
         place = grpc._common.decode(target), grpc._common.decode(self._method)
         rpc = Rpc(lane, *place, given.get("metadata"), None if streams else (request, raw), self._response_deserializer)
@@ -71,7 +71,7 @@ def _patch(cls: Any, name: str, start: Any, streams: bool, finish: Callable[[_Ca
             setattr(of_bytes, slot, None)
         call = _Call(rpc, self._response_deserializer, given.get("timeout"), is_unary=start.__name__ == "future")
         given["metadata"] = rpc.metadata
-        outbox: Queue[bytes | None] | None = context.call_through(lambda: Queue(1)) if streams else None
+        outbox: Queue[bytes | None] | None = call_through(lambda: Queue(1)) if streams else None
         requests = rpc.request if outbox is None else iter(outbox.get, None)
         rpc.start(lambda: setattr(call, "real", start(of_bytes, requests, **given)))
         if outbox is not None:
@@ -208,7 +208,7 @@ class _Call(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[misc,unused-
     def _error(self, blocking: bool = False) -> Any:
         """grpcio's own error for the status."""
         channel = grpc._channel
-        with context.passthrough():
+        with passthrough():
             state = channel._RPCState(
                 (), self.initial_metadata(), self.trailing_metadata(), self.code(), self.details()
             )

@@ -1,6 +1,7 @@
 """What the two gRPC boundaries share. A call is taped as the HTTP request that it is, with its messages in JSON.
 
 Its answers are a `head`, a `body` for each message, and a `status`.
+The private names that this package uses were checked against grpcio 1.86.
 """
 
 from __future__ import annotations
@@ -9,21 +10,31 @@ import weakref
 from base64 import b64encode
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
 import grpc  # type: ignore[import-untyped,unused-ignore]
 
+from dejarun import Divergence
 from dejarun._boundaries.grpc import messages
-from dejarun._boundaries.http import common
-from dejarun._boundaries.network import exchanges
-from dejarun._engine import context
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape
-from dejarun._errors import Divergence
-from dejarun._patching.patch import wrap
-from dejarun._providers.endpoints import names_model
-from dejarun._values import Data, values
+from dejarun.ext import (
+    Call,
+    Codec,
+    Crossing,
+    Data,
+    Lane,
+    NotOnTape,
+    http,
+    passthrough,
+    patch_method,
+    values,
+)
+from dejarun.ext._internal import (
+    call_through,
+    names_model,
+)
+from dejarun.ext._sockets import begin_chore, taping
 
 Metadata = tuple[tuple[str, Any], ...]
 OK: dict[str, Data] = {"code": "OK", "details": "", "trailers": [], "debug": ""}
@@ -31,6 +42,13 @@ CANCELLED = OK | {"code": "CANCELLED", "details": "Locally cancelled by applicat
 IGNORED = OK | {"code": "UNAVAILABLE", "details": "Connection refused (a host in ignore_hosts, during a replay)"}
 _targets: dict[int, str] = {}  # by the id of a native channel
 _forks: weakref.WeakSet[Any] = weakref.WeakSet()  # those that have made a live call
+
+
+def patch_taped(owner: Any, name: str) -> Callable[[Callable[..., Any]], object]:
+    """As `patch_method`. The real method is also called where the tape is from before gRPC was captured."""
+    return lambda body: patch_method(owner, name)(
+        lambda lane, real, /, *args, **options: (partial(body, lane, real) if taping() else real)(*args, **options)
+    )
 
 
 def pairs(metadata: Iterable[Any] | None) -> list[list[str]]:
@@ -47,21 +65,20 @@ def metadata_of(stored: list[list[str]]) -> Metadata:
 
 
 def patch_credentials(cls: Any) -> None:
-    """grpcio asks a channel's credentials for a token in a thread of its own, and only for a real call."""
-    real = cls.__call__
+    """Keep a placeholder out of a channel's token. grpcio asks for that in its own thread, and only for a real call."""
 
-    @wrap(cls, "__call__")
-    def _(self: Any, url: Any, method: Any, callback: Callable[[Any, Any, bytes | None], object]) -> None:
+    @patch_method(cls, "__call__", always=True)
+    def _(lane: Lane | None, real: Any, self: Any, url: Any, method: Any, callback: Callable[..., object]) -> None:
         def checked(metadata: Any, code: Any, details: bytes | None) -> object:
             try:
-                with context.passthrough():
+                with passthrough():
                     for fork in [each for each in _forks if not each.finished]:
                         fork.policy.live_calls.require_keys({"url": "", "headers": pairs(metadata)})
             except Divergence:  # it sticks, and the caller is about to meet it
                 return callback(None, grpc._cython.cygrpc.StatusCode.unauthenticated, b"no key")
             return callback(metadata, code, details)
 
-        context.call_through(lambda: real(self, url, method, checked))
+        call_through(lambda: real(self, url, method, checked))
 
 
 def head(metadata: Any) -> dict[str, Data]:
@@ -78,12 +95,12 @@ def status(code: str, details: str | None, trailers: Any, debug: str | None) -> 
     raise error
 
 
-def begin_chore(lane: Lane, what: str) -> Crossing:
-    return exchanges.begin_chore(lane, Call("socket", f"gRPC {what}", {"grpc": what}, False), is_needed=False)
+def begin_housekeeping(lane: Lane, what: str) -> Crossing:
+    return begin_chore(lane, Call("socket", f"gRPC {what}", {"grpc": what}, False), is_needed=False)
 
 
 def note_target(channel: Any, target: str) -> None:
-    """A native channel crashes if it is asked for this once closed, and may outlive `channel`.
+    """Remember a channel's target. A native channel crashes if asked for it once closed, and may outlive `channel`.
 
     So nothing is forgotten here: a later channel with the same id takes the place.
     """
@@ -107,7 +124,7 @@ class Rpc:
         self, lane: Lane, target: str, method: str, metadata: Any, request: tuple[Any, bytes] | None, deserializer: Any
     ) -> None:
         """`request` is the message and its bytes, or None for a stream of them."""
-        with context.passthrough():
+        with passthrough():
             self._replies = messages.class_of(deserializer) if deserializer else None
             cls, self.request = (messages.class_of(request[0]), request[1]) if request else (None, b"")
             body = messages.to_line(cls, self.request).rstrip() if request else b""
@@ -115,8 +132,8 @@ class Rpc:
         self.metadata, self._is_model = metadata, names_model(method)
         self.crossing: Crossing | None = None
         with suppress(NotOnTape):
-            self.crossing = common.begin(lane, "grpc", "POST", f"grpc://{_host(target)}{method}", pairs(metadata), body)
-        if self.crossing is not None and self.crossing.origin == "live" and lane.run.replaying:
+            self.crossing = http.begin(lane, "grpc", "POST", f"grpc://{_host(target)}{method}", pairs(metadata), body)
+        if self.crossing is not None and self.crossing.origin == "live" and lane.run.goes_live:
             _forks.add(lane.run.set_up())
         if self.crossing is not None and (outgoing := self.crossing.outgoing) is not None:
             self.metadata = metadata_of(outgoing["headers"])
@@ -157,6 +174,6 @@ class Rpc:
     def note_sent(self, message: Any, raw: bytes) -> None:
         """One message of a stream of requests."""
         if self.crossing is not None:
-            with context.passthrough():
+            with passthrough():
                 line = messages.to_line(messages.class_of(message), raw)
             self.crossing.send("body", line)

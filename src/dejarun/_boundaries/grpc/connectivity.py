@@ -1,4 +1,4 @@
-"""What a program asks about the state of a blocking gRPC channel. These are chores, and no steps."""
+"""What a program asks about the state of a blocking gRPC channel. This is housekeeping, and no steps."""
 
 from __future__ import annotations
 
@@ -10,12 +10,20 @@ from typing import Any
 
 import grpc  # type: ignore[import-untyped,unused-ignore]
 
-from dejarun._boundaries.concurrency.locks import in_order
-from dejarun._boundaries.grpc.calls import begin_chore
-from dejarun._boundaries.network.names import taping
-from dejarun._engine import context
-from dejarun._engine.seam import TYPED, Crossing, NotOnTape
-from dejarun._patching.patch import wrap
+from dejarun._boundaries.grpc.calls import begin_housekeeping, patch_taped
+from dejarun.ext import (
+    TYPED,
+    Crossing,
+    Lane,
+    NotOnTape,
+    passthrough,
+    patch_method,
+)
+from dejarun.ext._internal import (
+    PASSTHROUGH,
+    call_through,
+)
+from dejarun.ext._sockets import in_order, taping
 
 
 class _Ready:
@@ -44,11 +52,11 @@ class _Watcher:
 
     def __init__(self, crossing: Crossing, callback: Callable[[Any], object]) -> None:
         self._crossing, self._callback = crossing, callback
-        self._states: SimpleQueue[str | None] = context.call_through(SimpleQueue)
+        self._states: SimpleQueue[str | None] = call_through(SimpleQueue)
 
     def __call__(self, state: Any) -> None:
         """For the real channel to call. None ends the watch."""
-        context.call_through(lambda: self._states.put(state and state.name))
+        call_through(lambda: self._states.put(state and state.name))
 
     def deliver(self) -> None:
         with suppress(NotOnTape):
@@ -67,34 +75,28 @@ def _watchers(channel: Any) -> dict[Any, _Watcher]:
 def patch(cls: Any) -> None:
     from grpc import _utilities
 
-    ready, subscribe, unsubscribe, close = _utilities.channel_ready_future, cls.subscribe, cls.unsubscribe, cls._close
+    @patch_taped(_utilities, "channel_ready_future")
+    def _(lane: Lane, ready: Any, channel: Any) -> Any:
+        return _Ready(begin_housekeeping(lane, "ready"), lambda: ready(channel))
 
-    @wrap(_utilities, "channel_ready_future")
-    def _(channel: Any) -> Any:
-        if (lane := taping()) is None:
-            return ready(channel)
-        return _Ready(begin_chore(lane, "ready"), lambda: ready(channel))
-
-    @wrap(cls, "subscribe")
-    def _(self: Any, callback: Any, try_to_connect: bool | None = None) -> None:
-        if (lane := taping()) is None:
-            return subscribe(self, callback, try_to_connect)  # type: ignore[no-any-return]
-        crossing = begin_chore(lane, "subscribe")
+    @patch_taped(cls, "subscribe")
+    def _(lane: Lane, subscribe: Any, self: Any, callback: Any, try_to_connect: bool | None = None) -> None:
+        crossing = begin_housekeeping(lane, "subscribe")
         watcher = _watchers(self)[callback] = _Watcher(crossing, callback)
         crossing.only_live(lambda: subscribe(self, watcher, try_to_connect))
         threading.Thread(target=watcher.deliver, daemon=True).start()
 
-    @wrap(cls, "unsubscribe")
-    def _(self: Any, callback: Any) -> None:
+    @patch_method(cls, "unsubscribe", always=True)
+    def _(lane: Lane | None, unsubscribe: Any, self: Any, callback: Any) -> None:
         if (watcher := _watchers(self).pop(callback, None)) is None:
             return unsubscribe(self, callback)  # type: ignore[no-any-return]
-        context.call_through(lambda: unsubscribe(self, watcher))
+        call_through(lambda: unsubscribe(self, watcher))
         watcher(None)
 
-    @wrap(cls, "_close")
-    def _(self: Any) -> None:
+    @patch_method(cls, "_close", always=True)
+    def _(lane: Lane | None, close: Any, self: Any) -> None:
         """Closing takes locks that only a real call contends for."""
-        with context.passthrough(context.PASSTHROUGH.get() or taping() is not None):
+        with passthrough(PASSTHROUGH.get() or taping() is not None):
             close(self)
         while _watchers(self):
             _watchers(self).popitem()[1](None)

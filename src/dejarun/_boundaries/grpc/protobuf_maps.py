@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from dejarun._engine.context import here
+from dejarun.ext import (
+    Lane,
+    patch_method,
+)
 
 _MAPS = ("ScalarMapContainer", "MessageMapContainer")
 
@@ -14,14 +16,8 @@ _MAPS = ("ScalarMapContainer", "MessageMapContainer")
 def install(module: ModuleType) -> None:
     for cls in object.__subclasses__():  # the module has no names for them
         if cls.__name__ in _MAPS and cls.__module__ == module.__name__:
-            _patch(cls)
+            patch_method(cls, "__iter__")(_keys)
 
 
-def _patch(cls: Any) -> None:
-    real = cls.__iter__
-
-    def keys(self: Any) -> Iterator[Any]:
-        found: Iterator[Any] = real(self)
-        return found if (lane := here()) is None or lane.run.rules < 2 else iter(sorted(found))
-
-    cls.__iter__ = keys
+def _keys(lane: Lane, real: Any, self: Any) -> Any:
+    return real(self) if lane.run.rules < 2 else iter(sorted(real(self)))

@@ -1,4 +1,7 @@
-"""aiohttp's client. Its protocol object talks to a transport of ours, and parses responses as ever."""
+"""aiohttp's client. Its protocol object talks to a transport of ours, and parses responses as ever.
+
+Its private names were checked against aiohttp 3.8.3 and 3.14.
+"""
 
 from __future__ import annotations
 
@@ -6,19 +9,26 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import wraps
 from types import ModuleType
 from typing import Any
 
-from dejarun._boundaries.http import common, http11
-from dejarun._boundaries.network.names import taping
-from dejarun._engine import context
-from dejarun._engine.context import here
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import PLAIN, TYPED, Crossing, Listener, NotOnTape
-from dejarun._errors import Divergence
-from dejarun._values import values
+from dejarun import Divergence
+from dejarun._boundaries.http import http11
+from dejarun.ext import (
+    PLAIN,
+    TYPED,
+    Crossing,
+    Lane,
+    NotOnTape,
+    here,
+    http,
+    passthrough,
+    patch_method,
+    values,
+)
+from dejarun.ext._sockets import taping
 
+_Push = Callable[[str, Any, bool], None]  # what `Crossing.listen` gives
 _CLIENT = "aiohttp"
 _FOR_A_WEBSOCKET = ContextVar("dejarun.websocket", default=False)  # its connection is taped as any other socket is
 
@@ -31,14 +41,14 @@ class _Relay(asyncio.Protocol):
         self.refs = refs
         self._connect = connect
         self._connecting: asyncio.Task[None] | None = None  # for one live request of a fork
-        self._exchange: tuple[http11.ResponseReader, Listener] | None = None
+        self._exchange: tuple[http11.ResponseReader, _Push] | None = None
         self._lost: list[Exception | None] = []
 
     async def connect(self) -> None:
         self.transport = (await self._connect()).transport
         self.transport.set_protocol(self)
 
-    async def _connect_and_write(self, request: http11.Request, push: Listener) -> None:
+    async def _connect_and_write(self, request: http11.Request, push: _Push) -> None:
         try:
             await self.connect()
         except Exception as error:
@@ -53,7 +63,7 @@ class _Relay(asyncio.Protocol):
         self.close(abort=False)
         return _Relay(self._connect, self.refs)
 
-    def start(self, request: http11.Request, push: Listener) -> None:
+    def start(self, request: http11.Request, push: _Push) -> None:
         self._exchange = http11.ResponseReader(request.method), push
         if self.transport is None:  # the connection was made on the tape
             self._connecting = asyncio.get_running_loop().create_task(self._connect_and_write(request, push))
@@ -82,13 +92,12 @@ class _Relay(asyncio.Protocol):
     def close(self, abort: bool) -> None:
         self._exchange = None
         if self._connecting is not None:
-            with context.passthrough(), suppress(RuntimeError):  # the loop is closed
+            with passthrough(), suppress(RuntimeError):  # the loop is closed
                 self._connecting.cancel()
         if self.transport is not None:
-            with context.passthrough():  # nobody waits for this, so TLS is not shut down politely
-                self.transport.abort() if abort or self.transport.get_extra_info(
-                    "sslcontext"
-                ) else self.transport.close()
+            with passthrough():  # nobody waits for this, so TLS is not shut down politely
+                abort = abort or self.transport.get_extra_info("sslcontext")
+                self.transport.abort() if abort else self.transport.close()
 
 
 class _Transport(asyncio.Transport):
@@ -118,9 +127,9 @@ class _Transport(asyncio.Transport):
     def _send(self, request: http11.Request) -> None:
         url, lane = request.url(self._origin), here() or self._lane
         try:
-            crossing = common.begin(lane, _CLIENT, request.method, url, request.headers, request.body)
+            crossing = http.begin(lane, _CLIENT, request.method, url, request.headers, request.body)
         except NotOnTape:
-            return self._end(common.unreachable())
+            return self._end(http.unreachable())
         self._crossing, writer = crossing, http11.ResponseWriter(request.method)
         self._relay = self._relay.renewed()
 
@@ -173,17 +182,17 @@ class _Transport(asyncio.Transport):
 
     def pause_reading(self) -> None:
         if self._relay.transport is not None:
-            with context.passthrough():
+            with passthrough():
                 self._relay.transport.pause_reading()
 
     def resume_reading(self) -> None:
         if self._relay.transport is not None:
-            with context.passthrough():
+            with passthrough():
                 self._relay.transport.resume_reading()
 
 
 def _fail_malformed_body(protocol: Any) -> None:
-    """aiohttp's native parser raises for one that comes with its head. Given it later, as here, the reader hangs."""
+    """Fail the reader of a malformed body. aiohttp's native parser does so only for one that comes with its head."""
     from aiohttp import ClientPayloadError
 
     error, payload = protocol.exception(), protocol._payload
@@ -192,37 +201,26 @@ def _fail_malformed_body(protocol: Any) -> None:
 
 
 def install(module: ModuleType) -> None:
-    for connector in (module.TCPConnector, module.UnixConnector):
-        _patch_connector(connector)
-    reuse, connect = module.BaseConnector._get, module.BaseConnector.connect
-
-    @wraps(connect)
-    async def connect_for(self: Any, req: Any, *args: Any, **kwargs: Any) -> Any:
+    @patch_method(module.BaseConnector, "connect", always=True)
+    async def _(lane: Lane | None, real: Any, self: Any, req: Any, *args: Any, **kwargs: Any) -> Any:
         token = _FOR_A_WEBSOCKET.set(taping() is not None and req.headers.get("Upgrade", "").lower() == "websocket")
         try:
-            return await connect(self, req, *args, **kwargs)
+            return await real(self, req, *args, **kwargs)
         finally:
             _FOR_A_WEBSOCKET.reset(token)
 
-    module.BaseConnector.connect = connect_for
-
-    @wraps(reuse)
-    def get(self: Any, key: Any, *args: Any) -> Any:
+    @patch_method(module.BaseConnector, "_get", always=True)
+    def _(lane: Lane | None, real: Any, self: Any, key: Any, *args: Any) -> Any:
         # A pooled connection from outside the run would pass the tape by, and one of ours is for the run alone.
         for protocol, _ in list(self._conns.get(key, ())):
-            if _FOR_A_WEBSOCKET.get() or (type(protocol.transport) is _Transport) != (here() is not None):
+            if _FOR_A_WEBSOCKET.get() or (type(protocol.transport) is _Transport) != (lane is not None):
                 protocol.close()
-        return reuse(self, key, *args)
+        return real(self, key, *args)
 
-    module.BaseConnector._get = get
-
-
-def _patch_connector(cls: Any) -> None:
-    real = cls._create_connection
-
-    @wraps(real)
-    async def create_connection(self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
-        if (lane := here()) is None or _FOR_A_WEBSOCKET.get():
+    @patch_method(module.TCPConnector, "_create_connection")
+    @patch_method(module.UnixConnector, "_create_connection")
+    async def _(lane: Lane, real: Any, self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
+        if _FOR_A_WEBSOCKET.get():
             return await real(self, request, *args, **kwargs)
         origin = str(request.url.origin())
         relay = _Relay(lambda: real(self, request, *args, **kwargs), {"key": request.connection_key})
@@ -236,10 +234,8 @@ def _patch_connector(cls: Any) -> None:
             return {"failed": bool(failure)}
 
         with suppress(NotOnTape):
-            if (await lane.cross_async(common.connecting(origin), attempt, PLAIN))["failed"]:
-                common.fail_to_connect(lane, _CLIENT, origin, failure, relay.refs)
+            if (await lane.cross_async(http.connecting(origin), attempt, PLAIN))["failed"]:
+                http.fail_to_connect(lane, _CLIENT, origin, failure, relay.refs)
         protocol = self._factory()
         protocol.connection_made(_Transport(lane, origin, protocol, relay))
         return protocol
-
-    cls._create_connection = create_connection

@@ -6,26 +6,27 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from dejarun._engine import context
-from dejarun._engine.seam import PLAIN, Call, NotOnTape
+from dejarun.ext import (
+    PLAIN,
+    Call,
+    Lane,
+    NotOnTape,
+    patch_method,
+)
+from dejarun.ext._internal import process_lane
 
 
 def install(ssl: ModuleType) -> None:
     for name in ("load_verify_locations", "load_cert_chain", "set_default_verify_paths"):
-        _patch(ssl.SSLContext, name)
+        patch_method(ssl.SSLContext, name)(_loader(name))
 
 
-def _patch(cls: type, name: str) -> None:
-    real = getattr(cls, name)
-
-    def load(self: Any, *args: Any, **kwargs: Any) -> None:
-        lane = context.here()
-        if lane is None or lane.run.goes_live or context.process_lane() is None:  # a block's may be used after it
-            real(self, *args, **kwargs)
-            return
+def _loader(name: str) -> Any:
+    def load(lane: Lane, real: Any, *args: Any, **kwargs: Any) -> Any:
+        if lane.run.goes_live or process_lane() is None:  # a block's context may be used after the block
+            return real(*args, **kwargs)
         with suppress(NotOnTape):
             call = Call("connect", name, {"load": name}, numbered=False, optional=True)
-            lane.cross(call, lambda: real(self, *args, **kwargs), PLAIN)
+            lane.cross(call, lambda: real(*args, **kwargs), PLAIN)
 
-    load.__name__ = name
-    setattr(cls, name, load)
+    return load

@@ -1,8 +1,8 @@
-"""What the HTTP boundaries share: how a request begins, and how connecting is recorded."""
+"""How a request begins and how connecting is recorded, for every HTTP client. `dejarun.ext.http` exports it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import Any
 
 from dejarun._engine import context
@@ -11,29 +11,30 @@ from dejarun._engine.seam import PLAIN, Call, Crossing
 from dejarun._kinds.http.ignored_hosts import is_ignored
 from dejarun._providers.endpoints import is_model_endpoint
 
-_TAIL = 1 << 15
+_TAIL = 1 << 15  # bytes at the end of a body: room for a long list of tools
 
 
-def text_headers(headers: Iterable[tuple[bytes, bytes]]) -> list[list[str]]:
-    return [[name.decode("latin-1"), value.decode("latin-1")] for name, value in headers]
+def signers(_: object) -> dict[str, Callable[[dict[str, Any]], dict[str, Any]]]:
+    """A fork's ways to sign a live request again, each by the Authorization header that it replaces."""
+    return {}
 
 
 def begin(lane: Lane, client: str, method: str, url: str, headers: list[list[str]], body: bytes) -> Crossing:
-    """Raises `NotOnTape` for a host in `ignore_hosts`, which is to look unreachable then."""
+    """Start the step of a request. Raises `NotOnTape` for a host in `ignore_hosts`, which is to look unreachable."""
     origin, _, path = url.partition("://")[2].partition("?")[0].partition("/")
     name = f"{method} {origin.rpartition('@')[2]}/{path}"
     request = {"method": method, "url": url, "headers": headers, "body": body, "extra": {"client": client}}
-    if method == "POST" and is_model_endpoint(f"/{path}", body) and _may_offer_tools(body):
+    if method == "POST" and _may_offer_tools(body) and is_model_endpoint(f"/{path}", body):
         with context.passthrough():
             from dejarun._boundaries.functions.tools import offered
         offered.note_request(lane, body)
-    ignored = is_ignored(url, lane.run.settings.ignore_hosts)
+    ignored = bool(patterns := lane.run.settings.ignore_hosts) and is_ignored(url, patterns)
     crossing = lane.begin(Call("http", name, request, numbered=not ignored, optional=ignored))
-    if crossing.origin == "live" and lane.run.replaying:
-        with context.passthrough():
-            from dejarun._boundaries.http.aws_signatures import signed_again
-
-            crossing.outgoing = signed_again(lane.run, crossing.outgoing or request) or crossing.outgoing
+    if lane.run.goes_live and crossing.origin == "live":
+        signature = next((value for name, value in headers if name.lower() == "authorization"), "")
+        if (sign := lane.run.state(signers).get(signature)) is not None:
+            with context.passthrough():
+                crossing.outgoing = sign(crossing.outgoing or request)
     return crossing
 
 
@@ -43,7 +44,7 @@ def _may_offer_tools(body: bytes) -> bool:
 
 
 def connecting(origin: str) -> Call:
-    """Housekeeping: a replay needs no connection. Its answer says whether it failed, which is then a step."""
+    """Describe connecting, which is housekeeping. Its answer says whether it failed, which is then a step."""
     return Call("connect", origin, {"origin": origin}, numbered=False, optional=True)
 
 
@@ -62,4 +63,5 @@ def fail_to_connect(lane: Lane, client: str, origin: str, failure: list[Exceptio
 
 
 def unreachable() -> OSError:
+    """The error for a request whose `begin` raised `NotOnTape`."""
     return ConnectionRefusedError(111, "Connection refused (a host in ignore_hosts, during a replay)")

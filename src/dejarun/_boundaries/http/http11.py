@@ -9,11 +9,9 @@ import re
 from collections import deque
 from typing import Any, NamedTuple
 
-from dejarun._patterns import lazy
-
-_HEAD_END = lazy(rb"\r?\n\r?\n")
-_STATUS = lazy(r"(HTTP/\d\.\d) +(\d{3})(?: (.*))?")
-_CHUNK_SIZE = lazy(rb"([0-9a-fA-F]+)[ \t]*(?:;[^\n]*?)?\r?\n")
+_HEAD_END = re.compile(rb"\r?\n\r?\n")
+_STATUS = re.compile(r"(HTTP/\d\.\d) +(\d{3})(?: (.*))?")
+_CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]+)[ \t]*(?:;[^\n]*?)?\r?\n")
 _LONGEST_HEAD = 1 << 20
 _UNTIL_CLOSED = -1
 

@@ -1,25 +1,33 @@
 """`http.client`, and so urllib, urllib3, requests, botocore and httplib2.
 
 The cut is below the connection's own parsing, so responses and errors are made by the client in a replay too.
+Its private names were checked against CPython 3.11 to 3.14, urllib3 1.26.5 and 2.8, and botocore from 1.34.
 """
 
 from __future__ import annotations
 
 import errno
 import io
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import wraps
 from types import ModuleType
 from typing import Any, NoReturn
 
-from dejarun._boundaries.http import common, http11
-from dejarun._engine.context import here
-from dejarun._engine.seam import PLAIN, Crossing, NotOnTape
-from dejarun._patching.patch import wrap
+from dejarun._boundaries.http import http11
+from dejarun.ext import (
+    PLAIN,
+    Crossing,
+    Lane,
+    NotOnTape,
+    here,
+    http,
+    patch_method,
+)
 
 _CLIENT = "http.client"
 _READ_SIZE = 1 << 16
+_FLAGS = ("is_verified", "proxy_is_verified", "_has_connected_to_proxy")  # what urllib3 learns by connecting
 
 
 class _NoSocket:
@@ -116,9 +124,9 @@ def install(module: ModuleType) -> None:
         return _patch_dropped(module)
     connection = module.HTTPConnection
     _patch_connects(connection)
-    connection.__init_subclass__ = classmethod(lambda cls, **_: _patch_connect(cls))
+    connection.__init_subclass__ = classmethod(lambda cls, **_: _patch_connects(cls))
     _patch_send(connection, module.NotConnected)
-    _patch_response(connection)
+    patch_method(connection, "getresponse", always=True)(_get_response)
 
 
 def _origin(connection: Any) -> str:
@@ -131,53 +139,42 @@ def _origin(connection: Any) -> str:
 
 
 def _patch_connects(cls: Any) -> None:
-    _patch_connect(cls)
+    """Patch a class and its subclasses. Each connects in a way of its own: through TLS, a proxy or a Unix socket."""
+    if vars(cls).get("connect") is not None:
+        patch_method(cls, "connect")(_connect)
     for subclass in cls.__subclasses__():
         _patch_connects(subclass)
 
 
-def _patch_connect(cls: Any) -> None:
-    """Each subclass connects in a way of its own: through TLS, a proxy or a Unix socket."""
-    if (real := vars(cls).get("connect")) is None:
-        return
+def _connect(lane: Lane, real: Any, self: Any) -> None:
+    failure: list[Exception] = []
+    origin = _origin(self)  # urllib3 forgets its tunnel when that fails
 
-    @wraps(real)
-    def connect(self: Any) -> None:
-        if (lane := here()) is None:
-            return real(self)  # type: ignore[no-any-return]
-        failure: list[Exception] = []
-        origin = _origin(self)  # urllib3 forgets its tunnel when that fails
-
-        def attempt() -> dict[str, Any]:
-            try:
-                real(self)
-            except Exception as error:
-                failure.append(error)
-            flags = {name: getattr(self, name) for name in _FLAGS if hasattr(self, name)}
-            return {"failed": bool(failure), "flags": flags, "peer": _peer(self.sock)}
-
+    def attempt() -> dict[str, Any]:
         try:
-            outcome = lane.cross(common.connecting(origin), attempt, PLAIN)
-        except NotOnTape:
-            outcome = {"failed": False, "flags": {"is_verified": True}}
-        vars(self).update((name, value) for name, value in outcome["flags"].items() if name in _FLAGS)
-        if outcome["failed"]:
-            try:
-                common.fail_to_connect(lane, _CLIENT, origin, failure, {"connection": self})
-            except NotOnTape:
-                raise common.unreachable() from None
-        if self.sock is None:
-            self.sock = _NoSocket(outcome.get("peer"))
+            real(self)
+        except Exception as error:
+            failure.append(error)
+        flags = {name: getattr(self, name) for name in _FLAGS if hasattr(self, name)}
+        return {"failed": bool(failure), "flags": flags, "peer": _peer(self.sock)}
 
-    cls.connect = connect
+    try:
+        outcome = lane.cross(http.connecting(origin), attempt, PLAIN)
+    except NotOnTape:
+        outcome = {"failed": False, "flags": {"is_verified": True}}
+    vars(self).update((name, value) for name, value in outcome["flags"].items() if name in _FLAGS)
+    if outcome["failed"]:
+        try:
+            http.fail_to_connect(lane, _CLIENT, origin, failure, {"connection": self})
+        except NotOnTape:
+            raise http.unreachable() from None
+    if self.sock is None:
+        self.sock = _NoSocket(outcome.get("peer"))
 
 
 def _peer(socket: Any) -> Any:
     with suppress(AttributeError, OSError):
         return list(peer) if isinstance(peer := socket.getpeername(), tuple) else peer
-
-
-_FLAGS = ("is_verified", "proxy_is_verified", "_has_connected_to_proxy")  # what urllib3 learns by connecting
 
 
 def _blocks(connection: Any, data: Any) -> Iterator[bytes]:
@@ -192,16 +189,14 @@ def _blocks(connection: Any, data: Any) -> Iterator[bytes]:
 
 
 def _patch_send(cls: Any, not_connected: type[Exception]) -> None:
-    real, put_request = cls.send, cls.putrequest
-
-    @wrap(cls, "putrequest")
-    def _(self: Any, *args: Any, **kwargs: Any) -> None:
-        put_request(self, *args, **kwargs)
+    @patch_method(cls, "putrequest", always=True)
+    def _(lane: Lane | None, real: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+        real(self, *args, **kwargs)
         self._dejarun_request, self._dejarun_exchange = http11.RequestReader(), None
 
-    @wrap(cls, "send")
-    def _(self: Any, data: Any) -> None:
-        lane, reader = here(), getattr(self, "_dejarun_request", None)
+    @patch_method(cls, "send", always=True)
+    def _(lane: Lane | None, real: Any, self: Any, data: Any) -> None:
+        reader = getattr(self, "_dejarun_request", None)
         if lane is None or reader is None:
             if type(self.sock) is _NoSocket:  # left over from a replay
                 self.sock = None
@@ -218,14 +213,14 @@ def _patch_send(cls: Any, not_connected: type[Exception]) -> None:
                 _send_request(self, lane, request, real)
 
 
-def _send_request(connection: Any, lane: Any, request: http11.Request, send: Any) -> None:
+def _send_request(connection: Any, lane: Lane, request: http11.Request, send: Any) -> None:
     url = request.url(_origin(connection))
     try:
-        crossing = common.begin(lane, _CLIENT, request.method, url, request.headers, request.body)
+        crossing = http.begin(lane, _CLIENT, request.method, url, request.headers, request.body)
     except NotOnTape:
-        raise common.unreachable() from None
+        raise http.unreachable() from None
     connection._dejarun_exchange = current = _Exchange(crossing, request.method, connection.sock)
-    connects = crossing.origin == "live" and lane.run.replaying
+    connects = crossing.origin == "live" and lane.run.goes_live  # in a fork
 
     def transmit() -> None:
         if connects:
@@ -243,7 +238,7 @@ def _never(_: object) -> bool:
 
 
 def _connect_afresh(connection: Any) -> Any:
-    """In a fork the tape says whether a connection was made and is still open, so none that it holds is trusted."""
+    """Connect for a fork's live request. The tape says whether a connection is open, so the old one is not trusted."""
     old, connection.sock = connection.sock, None
     try:
         connection.connect()
@@ -260,37 +255,33 @@ def _connect_afresh(connection: Any) -> Any:
     return connection.sock
 
 
-def _patch_response(cls: Any) -> None:
-    real = cls.getresponse
-
-    @wrap(cls, "getresponse")
-    def _(self: Any) -> Any:
-        current, reader = getattr(self, "_dejarun_exchange", None), getattr(self, "_dejarun_request", None)
-        if current is None and reader is not None and (lane := here()) is not None and (request := reader.rest()):
-            _send_request(self, lane, request, cls.send)  # shorter than it said it was
-            current = self._dejarun_exchange
-        if current is None:
-            return real(self)
-        self._dejarun_request = self._dejarun_exchange = None
-        own, make = vars(self).get("response_class"), self.response_class
-        self.response_class = lambda socket, *args, **kwargs: make(current, *args, **kwargs)
-        try:
-            return real(self)
-        finally:
-            del self.response_class
-            if own is not None:
-                self.response_class = own
+def _get_response(lane: Lane | None, real: Any, self: Any) -> Any:
+    current, reader = getattr(self, "_dejarun_exchange", None), getattr(self, "_dejarun_request", None)
+    if current is None and reader is not None and lane is not None and (request := reader.rest()):
+        _send_request(self, lane, request, sys.modules["http.client"].HTTPConnection.send)  # shorter than it said
+        current = self._dejarun_exchange
+    if current is None:
+        return real(self)
+    self._dejarun_request = self._dejarun_exchange = None
+    own, make = vars(self).get("response_class"), self.response_class
+    self.response_class = lambda socket, *args, **kwargs: make(current, *args, **kwargs)
+    try:
+        return real(self)
+    finally:
+        del self.response_class
+        if own is not None:
+            self.response_class = own
 
 
 def _patch_liveness(cls: Any) -> None:
-    """urllib3 asks the socket whether the server has hung up."""
+    """Tape whether the server has hung up, which urllib3 asks the socket."""
     if hasattr(cls, "is_connected"):
         real = cls.is_connected.fget
         cls.is_connected = property(lambda self: _is_connected(self, real))
 
 
 def _patch_dropped(pools: Any) -> None:
-    """The same in urllib3 1.x, where it is the pool that asks."""
+    """As `_patch_liveness`, for urllib3 1.x, where it is the pool that asks."""
     if not hasattr(pools.HTTPConnection, "is_connected"):
         dropped = pools.is_connection_dropped
         pools.is_connection_dropped = lambda connection: not _is_connected(connection, lambda c: not dropped(c))

@@ -1,17 +1,46 @@
-"""httpx and httpx2, at their network transports. Redirects, auth flows and decoding happen above, and run again."""
+"""httpx and httpx2, at their network transports. Redirects, auth flows and decoding happen above, and run again.
+
+Checked against httpx 0.23 and 0.29, and httpx2 2.18.
+"""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
-from dejarun._boundaries.http import common, httpcore_mocks, httpx_pools
-from dejarun._engine.context import here
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import PLAIN, Call, Codec, Crossing, NotOnTape
-from dejarun._patching.patch import wrap
+from dejarun.ext import (
+    PLAIN,
+    Call,
+    Codec,
+    Crossing,
+    Lane,
+    NotOnTape,
+    http,
+    patch_method,
+)
+
+_POOLS = {"handle_request": "ConnectionPool", "handle_async_request": "AsyncConnectionPool"}
+# For `httpcore_mocks.py`, while a transport calls a mocked pool: the library, the transport and its `cross`.
+above_a_mock: ContextVar[Any] = ContextVar("dejarun.httpx_above_a_mock", default=None)
+
+
+def is_mocked(httpcore: Any, method: str) -> bool:
+    """Whether a method of httpcore's pools has been replaced, by something other than dejarun."""
+    function = getattr(getattr(httpcore, _POOLS[method], None), method, None)
+    home = getattr(function, "__globals__", {}).get("__name__", "")
+    return function is not None and not home.startswith((f"{httpcore.__name__}.", "dejarun._patching."))
+
+
+def _text_headers(headers: Any) -> list[list[str]]:
+    return [[name.decode("latin-1"), value.decode("latin-1")] for name, value in headers.raw]
+
+
+def _raw_headers(headers: list[list[str]]) -> list[tuple[bytes, bytes]]:
+    return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers]
 
 
 def _is_end(piece: bytes | None) -> bool:
@@ -82,22 +111,20 @@ def install(httpx: ModuleType) -> None:
     sync_body = type("ResponseStream", (_SyncBody, httpx.SyncByteStream), {})
     async_body = type("AsyncResponseStream", (_AsyncBody, httpx.AsyncByteStream), {})
     handle, handle_async = httpx.HTTPTransport.handle_request, httpx.AsyncHTTPTransport.handle_async_request
+    httpcore = httpx.__name__.replace("httpx", "httpcore")
 
     def begin(lane: Lane, request: Any, content: bytes) -> Crossing:
-        headers = common.text_headers(request.headers.raw)
+        headers = _text_headers(request.headers)
         try:
-            return common.begin(lane, httpx.__name__, request.method, str(request.url), headers, content)
+            return http.begin(lane, httpx.__name__, request.method, str(request.url), headers, content)
         except NotOnTape:
-            raise httpx.ConnectError(str(common.unreachable())) from None
+            raise httpx.ConnectError(str(http.unreachable())) from None
 
     def outgoing(crossing: Crossing, request: Any) -> Any:
         if (other := crossing.outgoing) is None:
             return request
-        headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in other["headers"]]
-        stream = httpx.ByteStream(other["body"])
-        return httpx.Request(
-            request.method, other["url"], headers=headers, stream=stream, extensions=request.extensions
-        )
+        parts = {"headers": _raw_headers(other["headers"]), "stream": httpx.ByteStream(other["body"])}
+        return httpx.Request(request.method, other["url"], extensions=request.extensions, **parts)
 
     def head(body: _Body) -> Codec[Any]:
         return Codec(_dump_head, lambda taped: _load_head(httpx, taped, body), body._codec.refs)
@@ -109,14 +136,15 @@ def install(httpx: ModuleType) -> None:
             body._stream, response.stream = response.stream, body
         return response
 
-    @wrap(httpx.HTTPTransport, "handle_request")
-    def _(self: Any, request: Any) -> Any:
-        if (lane := here()) is None:
-            return handle(self, request)
-        if not httpcore_mocks.is_mocked(lane, httpx, "handle_request"):
+    @patch_method(httpx.HTTPTransport, "handle_request")
+    def _(lane: Lane, real: Any, self: Any, request: Any) -> Any:
+        if lane.run.rules < 2 or not is_mocked(sys.modules.get(httpcore), "handle_request"):
             return cross(lane, self, request)
-        with httpcore_mocks.below_the_mock(httpcore_mocks.Cut(httpx, self, cross)):
-            return handle(self, request)
+        token = above_a_mock.set((httpx, self, cross))
+        try:
+            return real(self, request)
+        finally:
+            above_a_mock.reset(token)
 
     def cross(lane: Lane, self: Any, request: Any) -> Any:
         crossing = begin(lane, request, request.read())
@@ -124,14 +152,15 @@ def install(httpx: ModuleType) -> None:
         response = crossing.answer("head", lambda: handle(self, outgoing(crossing, request)), head(body), last=_never)
         return with_body(lane, response, body)
 
-    @wrap(httpx.AsyncHTTPTransport, "handle_async_request")
-    async def _(self: Any, request: Any) -> Any:
-        if (lane := here()) is None:
-            return await handle_async(self, request)
-        if not httpcore_mocks.is_mocked(lane, httpx, "handle_async_request"):
+    @patch_method(httpx.AsyncHTTPTransport, "handle_async_request")
+    async def _(lane: Lane, real: Any, self: Any, request: Any) -> Any:
+        if lane.run.rules < 2 or not is_mocked(sys.modules.get(httpcore), "handle_async_request"):
             return await cross_async(lane, self, request)
-        with httpcore_mocks.below_the_mock(httpcore_mocks.Cut(httpx, self, cross_async)):
-            return await handle_async(self, request)
+        token = above_a_mock.set((httpx, self, cross_async))
+        try:
+            return await real(self, request)
+        finally:
+            above_a_mock.reset(token)
 
     async def cross_async(lane: Lane, self: Any, request: Any) -> Any:
         crossing = begin(lane, request, await request.aread())
@@ -141,19 +170,10 @@ def install(httpx: ModuleType) -> None:
         )
         return with_body(lane, response, body)
 
-    for name in ("aclose", "__aexit__"):
-        _patch_closing(httpx.AsyncHTTPTransport, name)
-    httpx_pools.patch(httpx.HTTPTransport)
-
-
-def _patch_closing(transport: type, name: str) -> None:
-    """Closing a pool lets other tasks run, for as long as it has connections. A replay's has none."""
-    real = getattr(transport, name)
-
-    @wrap(transport, name)
-    async def _(self: Any, *args: Any) -> None:
-        if (lane := here()) is None:
-            return await real(self, *args)  # type: ignore[no-any-return]
+    @patch_method(httpx.AsyncHTTPTransport, "aclose")
+    @patch_method(httpx.AsyncHTTPTransport, "__aexit__")
+    async def _(lane: Lane, real: Any, self: Any, *args: Any) -> None:
+        """Closing a pool lets other tasks run, for as long as it has connections. A replay's has none."""
         with suppress(NotOnTape):
             call = Call("connect", "close", {"close": "pool"}, numbered=False, optional=True)
             await lane.cross_async(call, lambda: real(self, *args), PLAIN)
@@ -170,7 +190,7 @@ def _dump_head(response: Any) -> dict[str, Any]:
     return {
         "status": response.status_code,
         **{key: None if text is None else text.decode("latin-1") for key, text in texts.items()},
-        "headers": common.text_headers(response.headers.raw),
+        "headers": _text_headers(response.headers),
     }
 
 
@@ -178,7 +198,7 @@ def _load_head(httpx: ModuleType, head: dict[str, Any], body: _Body) -> Any:
     texts = {"reason_phrase": head["reason"], "http_version": head["version"]}
     return httpx.Response(
         head["status"],
-        headers=[(name.encode("latin-1"), value.encode("latin-1")) for name, value in head["headers"]],
+        headers=_raw_headers(head["headers"]),
         stream=body,
         extensions={name: text.encode("latin-1") for name, text in texts.items() if text is not None},
     )

@@ -1,4 +1,7 @@
-"""lm15, the HTTP client inside DSPy, which speaks to sockets itself. It hands over bodies already decoded."""
+"""lm15, the HTTP client inside DSPy, which speaks to sockets itself. It hands over bodies already decoded.
+
+Its private names were checked against DSPy 3.5.
+"""
 
 from __future__ import annotations
 
@@ -7,23 +10,38 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from dejarun._boundaries.http import common
-from dejarun._engine.context import here
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import Codec, Crossing, NotOnTape
-from dejarun._patching.patch import wrap
+from dejarun.ext import (
+    Codec,
+    Crossing,
+    Lane,
+    NotOnTape,
+    Twin,
+    http,
+    patch_twin,
+)
 
 
 def install(module: ModuleType) -> None:
-    (_patch_async if hasattr(module, "StdlibAsyncTransport") else _patch_sync)(module)
+    is_async = hasattr(module, "StdlibAsyncTransport")
+    head = _head(module.AsyncTransportResponse if is_async else module.TransportResponse)
 
+    async def send(lane: Lane, real: Twin, self: Any, request: Any) -> Any:
+        if self._closed:
+            return await real(self, request)
+        headers = [list(header) for header in request.headers]
+        try:
+            crossing = http.begin(lane, "lm15", request.method, request.url, headers, request.body or b"")
+        except NotOnTape:
+            raise module.ConnectError(str(http.unreachable())) from None
+        response = await real.answer(
+            crossing, "head", lambda: real(self, _outgoing(crossing, request)), head, last=_is_none
+        )
+        taped_body = _async_body if is_async else _blocking_body
+        response._chunks, response._release = taped_body(crossing, response._chunks, response._release)
+        return response
 
-def _begin(lane: Lane, module: ModuleType, request: Any) -> Crossing:
-    headers = [list(header) for header in request.headers]
-    try:
-        return common.begin(lane, "lm15", request.method, request.url, headers, request.body or b"")
-    except NotOnTape:
-        raise module.ConnectError(str(common.unreachable())) from None
+    owner, name = (module.StdlibAsyncTransport, "_do_stream") if is_async else (module.StdlibTransport, "stream")
+    patch_twin(owner, name)(send)
 
 
 def _outgoing(crossing: Crossing, request: Any) -> Any:
@@ -51,59 +69,33 @@ def _is_none(answer: object) -> bool:
     return answer is None
 
 
-def _patch_sync(module: ModuleType) -> None:
-    real = module.StdlibTransport.stream
+def _blocking_body(crossing: Crossing, live_chunks: Any, live_release: Any) -> tuple[Any, Any]:
+    def chunks() -> Iterator[bytes]:
+        while (piece := crossing.answer("body", lambda: next(live_chunks, None), last=_is_none)) is not None:
+            yield piece
 
-    @wrap(module.StdlibTransport, "stream")
-    def _(self: Any, request: Any) -> Any:
-        if (lane := here()) is None or self._closed:
-            return real(self, request)
-        crossing = _begin(lane, module, request)
-        response = crossing.answer(
-            "head", lambda: real(self, _outgoing(crossing, request)), _head(module.TransportResponse), last=_is_none
-        )
-        live_chunks, live_release = response._chunks, response._release
+    def release(consumed: bool) -> None:
+        crossing.close()
+        crossing.only_live(lambda: (live_release(consumed), live_chunks.close()))
 
-        def chunks() -> Iterator[bytes]:
-            while (piece := crossing.answer("body", lambda: next(live_chunks, None), last=_is_none)) is not None:
-                yield piece
-
-        def release(consumed: bool) -> None:
-            crossing.close()
-            crossing.only_live(lambda: (live_release(consumed), live_chunks.close()))
-
-        response._chunks, response._release = chunks(), release
-        return response
+    return chunks(), release
 
 
-def _patch_async(module: ModuleType) -> None:
-    real, head = module.StdlibAsyncTransport._do_stream, _head(module.AsyncTransportResponse)
+def _async_body(crossing: Crossing, live_chunks: Any, live_release: Any) -> tuple[Any, Any]:
+    def read() -> Any:
+        return anext(live_chunks, None)
 
-    @wrap(module.StdlibAsyncTransport, "_do_stream")
-    async def _(self: Any, request: Any) -> Any:
-        if (lane := here()) is None or self._closed:
-            return await real(self, request)
-        crossing = _begin(lane, module, request)
-        response = await crossing.answer_async(
-            "head", lambda: real(self, _outgoing(crossing, request)), head, last=_is_none
-        )
-        live_chunks, live_release = response._chunks, response._release
+    async def chunks() -> AsyncIterator[bytes]:
+        while (piece := await crossing.answer_async("body", read, last=_is_none)) is not None:
+            yield piece
 
-        def read() -> Any:
-            return anext(live_chunks, None)
+    async def release(consumed: bool) -> None:
+        async def close() -> None:
+            await live_release(consumed)
+            await live_chunks.aclose()
 
-        async def chunks() -> AsyncIterator[bytes]:
-            while (piece := await crossing.answer_async("body", read, last=_is_none)) is not None:
-                yield piece
+        crossing.close()
+        with suppress(NotOnTape):
+            await crossing.answer_async("close", close, optional=True)
 
-        async def release(consumed: bool) -> None:
-            async def close() -> None:
-                await live_release(consumed)
-                await live_chunks.aclose()
-
-            crossing.close()
-            with suppress(NotOnTape):
-                await crossing.answer_async("close", close, optional=True)
-
-        response._chunks, response._release = chunks(), release
-        return response
+    return chunks(), release

@@ -8,9 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from typing import Any
 
-from dejarun._values import Data, values
-from dejarun._values.values import SCALARS, TAG
+from dejarun.ext import (
+    Data,
+    values,
+)
 
+SCALARS, TAG = values.SCALARS, values.TAG
 _naming_a_class = _thread.allocate_lock()
 
 

@@ -8,20 +8,33 @@ from __future__ import annotations
 
 import weakref
 import zlib
-from collections.abc import Awaitable, Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from dejarun._boundaries.db.postgres import columns
-from dejarun._boundaries.db.postgres.operations import IDLE, Answer, Live, Session, answer, settled
-from dejarun._engine import context
-from dejarun._engine.context import here
-from dejarun._engine.run import Lane, Run
-from dejarun._engine.seam import TYPED, Call, Codec, NotOnTape
-from dejarun._engine.startup import setting_up
-from dejarun._patching.patch import wrap
-from dejarun._seal import audit
+from dejarun._boundaries.db.postgres.operations import IDLE, Answer, Live, Session, answer, result_of
+from dejarun.ext import (
+    PLAIN,
+    TYPED,
+    Call,
+    Codec,
+    Lane,
+    NotOnTape,
+    here,
+    in_finalizer,
+    passthrough,
+    patch_method,
+    require_password,
+    setting_up,
+)
+from dejarun.ext._internal import (
+    PASSTHROUGH,
+    PassingThrough,
+    announce_connection,
+    record_as_set_up,
+)
 
 _SERVERS = "postgres"  # a table of facts, for a replay that connects where the recording had no need to
 _A_SERVER: Answer = {
@@ -48,41 +61,36 @@ _REAL: Answer = {"real": True}
 # While a pool makes a connection: `_REAL`, or else what the tape knows of it.
 _pooled: ContextVar[Answer | None] = ContextVar("dejarun.postgres.pooled", default=None)
 # On a pool's live side, and in the tasks that it starts: the run that asked.
-asker: ContextVar[weakref.ref[Run] | None] = ContextVar("dejarun.postgres.asker", default=None)
+asker: ContextVar[weakref.ref[Any] | None] = ContextVar("dejarun.postgres.asker", default=None)
 Locate = Callable[[Any], tuple[Session, Any]]
-Habits = Callable[[Any], tuple[Any, tuple[str, ...]] | None]
+Kept = Callable[[Any], tuple[Any, tuple[str, ...]] | None]
 
 
-def reach(arguments: object) -> None:
-    """A real connection is about to be made. The audit hook cannot see libpq do so."""
-    with context.passthrough():
-        audit.connecting("PostgreSQL")
-    if (lane := context.process_lane()) is not None and lane.run.goes_live and "REDACTED" in repr(arguments):
-        lane.run.refuse(
-            "A live call needs the database's password, and the tape holds only its placeholder. "
-            "Export the variable that holds it, and try again."
-        )
+def check_connecting(arguments: object) -> None:
+    """Check that libpq may connect, and that its arguments hold no placeholder for a password."""
+    announce_connection("PostgreSQL")
+    require_password(arguments)
 
 
-def _greeting(locate: Locate, made: Any) -> Answer:
+def _dump_connection(locate: Locate, made: Any) -> Answer:
     session, connection = locate(made)
     if not isinstance(session, Session):  # a native connection from before the patch
         return {}
     if session.hollow:
         return {"server": session.server, "connection": session.state, "given": session.given}
     session.before(connection)
-    session.server = session.introduce(connection)
+    session.server = session.describe_server(connection)
     return {"server": session.server, "connection": session.observe(connection), "given": session.given}
 
 
-def _greet(locate: Locate, made: Any, greeting: Answer) -> None:
+def _load_connection(locate: Locate, made: Any, taped: Answer) -> None:
     session, connection = locate(made)
-    session.server = greeting.get("server", session.server)
-    session.assume(connection, greeting.get("connection", {"transaction": IDLE}))
+    session.server = taped.get("server", session.server)
+    session.apply_taped_state(connection, taped.get("connection", {"transaction": IDLE}))
 
 
-def _remembered(run: Run, driver: str, database: str) -> Answer:
-    server = run.facts(_SERVERS).get(f"{driver} {database}") or _A_SERVER | {"database": database}
+def _remembered(lane: Lane, driver: str, database: str) -> Answer:
+    server = lane.run.facts(_SERVERS).get(f"{driver} {database}") or _A_SERVER | {"database": database}
     return {"server": server}
 
 
@@ -95,7 +103,7 @@ async def connect(
     locate: Locate,
     is_async: bool,
 ) -> Any:
-    """A driver's `connect`.
+    """Do the work of a driver's `connect`.
 
     Args:
         database: The name that the program gave. The rest of a DSN is not matched.
@@ -104,25 +112,25 @@ async def connect(
     """
 
     def given() -> int:
-        with context.passthrough():
+        with passthrough():
             return zlib.crc32(repr(settings() or None).encode())
 
     async def live() -> Any:
         try:
-            made = await settled(real())
+            made = await result_of(real())
             locate(made)[0].given = given()
             return made
         except BaseException as error:
             hidden["first"] = vars(error).get("pgconn")  # it holds the password
             raise
 
-    def load(greeting: Answer) -> Any:
-        with context.passthrough():
-            made = hollow(greeting["server"])
-            _greet(locate, made, greeting)
+    def load(taped: Answer) -> Any:
+        with passthrough():
+            made = hollow(taped["server"])
+            _load_connection(locate, made, taped)
         session = locate(made)[0]
         session.reopen, session.given = real, given()
-        if lane is not None and greeting.get("given") not in (None, session.given) and lane.run.is_edited():
+        if lane is not None and taped.get("given") not in (None, session.given) and lane.run.is_edited():
             lane.run.drift(
                 "miss",
                 database() or "the database",
@@ -133,47 +141,24 @@ async def connect(
     hidden: dict[str, object] = {"first": None}
     lane, pooled = here(), _pooled.get()
     if lane is None or pooled is _REAL:
-        made = await Marked(live, True)
+        made = await PassingThrough(live)
     elif pooled is not None:
-        return load(pooled or _remembered(lane.run, driver, database()))
+        return load(pooled or _remembered(lane, driver, database()))
     else:
         call = Call("db", "connect", {"op": "connect", "database": database()}, numbered=False, optional=True)
         try:
             crossing = lane.begin(call)
         except NotOnTape:
-            return load(_remembered(lane.run, driver, database()))
-        made = await answer(crossing, "result", live, Codec(lambda it: _greeting(locate, it), load, hidden), is_async)
-    if not (session := locate(made)[0]).hollow and (lane is not None or not context.PASSTHROUGH.get()):
+            return load(_remembered(lane, driver, database()))
+        made = await answer(
+            crossing, "result", live, Codec(lambda it: _dump_connection(locate, it), load, hidden), is_async
+        )
+    if not (session := locate(made)[0]).hollow and (lane is not None or not PASSTHROUGH.get()):
         key = f"{driver} {database()}"
         with setting_up(once=f"{_SERVERS} {key}"):
             if (keeper := here()) is not None:
                 keeper.run.declare(_SERVERS, key, session.server)
     return made
-
-
-class Marked:
-    """Runs a coroutine on the live side, or off it. An outer live side sets that mark anew at each resumption."""
-
-    def __init__(self, start: Callable[[], Awaitable[Any]], is_live: bool) -> None:
-        self._start, self._is_live = start, is_live
-
-    def __await__(self) -> Generator[Any, Any, Any]:
-        steps = self._start().__await__()
-        resume: Callable[[Any], Any] = steps.send
-        sent: Any = None
-        while True:
-            try:
-                with context.passthrough(self._is_live):
-                    waits_for = resume(sent)
-            except StopIteration as stop:
-                return stop.value
-            try:
-                resume, sent = steps.send, (yield waits_for)
-            except GeneratorExit:
-                steps.close()
-                raise
-            except BaseException as error:
-                resume, sent = steps.throw, error
 
 
 @contextmanager
@@ -192,57 +177,55 @@ def name_of(hook: Any) -> str:
     return f"{getattr(hook, '__module__', '')}.{getattr(hook, '__qualname__', type(hook).__qualname__)}:{line}"
 
 
-async def grow(key: str, real: Live, asked_by: weakref.ref[Run] | None = None) -> Any:
-    """A pool makes a connection and runs its hooks. The first time for each `key`, that is recorded as set-up."""
+async def open_pool_connection(key: str, real: Live, asked_by: weakref.ref[Any] | None = None) -> Any:
+    """Let a pool make a connection and run its hooks. The first time for each `key`, that is recorded as set-up."""
     if _pooled.get() is not None:
         return await real()
     asked_by = asked_by or asker.get()
-    lane = context.enclosing_lane()
-    run = (asked_by and asked_by()) or (None if lane is None else lane.run)
-    if run is not None and run.replaying:  # the hooks of a real connection are not answered from a tape
-        run = getattr(run.set_up(), "journal", None)
-        if run is None:
-            return await Marked(real, True)
-    previous = context.enter(lane if run is None else run.root)
-    try:
-        with _holding(_pooled, _REAL), setting_up(once=f"{_SERVERS} {key}"):
-            return await Marked(real, context.PASSTHROUGH.get())
-    finally:
-        context.enter(previous)
+    with _holding(_pooled, _REAL):
+        return await record_as_set_up(f"{_SERVERS} {key}", real, asked_by() if asked_by else None)
 
 
-async def tend(lane: Lane, op: str, real: Live, is_async: bool) -> bool:
-    """Housekeeping of a pool, which may wait or fail. Says whether it was done for real."""
+async def pool_housekeeping(lane: Lane, op: str, real: Live, is_async: bool) -> bool:
+    """Tape work of a pool that is no step, and may wait or fail. Says whether it was done for real."""
 
-    async def live() -> bool:
+    async def live() -> None:
         with _holding(asker, weakref.ref(lane.run)):
             await real()
-        return True
 
     try:
         crossing = lane.begin(Call("db", op, {"op": op}, numbered=False, optional=True))
     except NotOnTape:
         return False
-    return bool(await answer(crossing, "result", live, Codec(lambda _: None, lambda _: False), is_async))
+    await answer(crossing, "result", live, PLAIN, is_async)
+    return crossing.origin == "live"
 
 
 async def acquire(
-    lane: Lane, real: Live, make: Live, spare: list[Any], locate: Locate, is_async: bool, habits: Habits | None = None
+    lane: Lane,
+    real: Live,
+    make: Live,
+    spare: list[Any],
+    locate: Locate,
+    is_async: bool,
+    kept_attributes: Kept | None = None,
 ) -> Any:
     """Take a connection from a pool. On the tape's side it is a `spare` one, or else `make` makes it.
 
     Args:
-        habits: Where earlier borrowers left their mark, if not in the session's `habits`.
+        kept_attributes: Finds the attributes that outlast a loan, and their object, if they are not the session's.
     """
     hidden: dict[str, object] = {"first": None}
 
-    def marks(made: Any) -> tuple[Any, tuple[str, ...]]:
+    def holder_and_names(made: Any) -> tuple[Any, tuple[str, ...]]:
         session, connection = locate(made)
-        return (habits and habits(made)) or (connection, session.habits)
+        return (kept_attributes and kept_attributes(made)) or (connection, session.kept_attributes)
 
     def dump(made: Any) -> Answer:
-        holder, names = marks(made)
-        return _greeting(locate, made) | {"habits": {name: columns.dump(getattr(holder, name)) for name in names}}
+        holder, names = holder_and_names(made)
+        return _dump_connection(locate, made) | {
+            "habits": {name: columns.dump(getattr(holder, name)) for name in names}
+        }
 
     async def live() -> Any:
         try:
@@ -255,29 +238,30 @@ async def acquire(
     try:
         crossing = lane.begin(Call("db", "take from the pool", {"op": "acquire"}, numbered=False, optional=True))
     except NotOnTape:
-        greeting = {}
+        taped = {}
     else:
         codec: Codec[Any] = Codec(dump, dict, hidden)
-        if type(greeting := await answer(crossing, "result", live, codec, is_async)) is not dict:
-            return greeting
+        taped = await answer(crossing, "result", live, codec, is_async)
+        if crossing.origin == "live":
+            return taped  # the connection itself
     try:
         made = spare.pop()
     except IndexError:
-        with _holding(_pooled, greeting), setting_up():
+        with _holding(_pooled, taped), setting_up():
             made = await make()
-    with context.passthrough():
-        _greet(locate, made, greeting)
-        holder, names = marks(made)
-        for name in set(names).intersection(greeting.get("habits", ())):
-            setattr(holder, name, columns.load(greeting["habits"][name]))
+    with passthrough():
+        _load_connection(locate, made, taped)
+        holder, names = holder_and_names(made)
+        for name in set(names).intersection(taped.get("habits", ())):
+            setattr(holder, name, columns.load(taped["habits"][name]))
     return made
 
 
 async def release(real: Live, is_async: bool) -> None:
     """Give a connection back. `real` is run either way, and does not wait if the connection is hollow."""
     lane = here()
-    if lane is None or not is_async or context.collecting() or not await tend(lane, "release", real, True):
-        await Marked(real, True)
+    if lane is None or not is_async or in_finalizer() or not await pool_housekeeping(lane, "release", real, True):
+        await PassingThrough(real)
 
 
 def is_spare(session: Session, connection: Any) -> bool:
@@ -286,10 +270,5 @@ def is_spare(session: Session, connection: Any) -> bool:
 
 
 def tape_reading(cls: Any, name: str) -> None:
-    """A count of a pool's connections, which is another in a replay."""
-    real = getattr(cls, name)
-
-    @wrap(cls, name)
-    def _(self: Any) -> Any:
-        lane = here()
-        return real(self) if lane is None else lane.value(f"pool.{name}", lambda: real(self), TYPED)
+    """Tape a count of a pool's connections, which is another in a replay."""
+    patch_method(cls, name)(lambda lane, real, self: lane.value(f"pool.{name}", lambda: real(self), TYPED))

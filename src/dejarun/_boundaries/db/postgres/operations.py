@@ -1,7 +1,6 @@
 """How a method of any driver becomes a crossing.
 
-The drivers have sync and async twins. What they share is written once, as a coroutine, which `now` runs to its end
-for the sync twin.
+The drivers have sync and async twins. What they share is written once, as a coroutine: see `patch_twin`.
 """
 
 from __future__ import annotations
@@ -10,22 +9,30 @@ import inspect
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from dejarun._boundaries.db.postgres import columns
-from dejarun._engine import context
-from dejarun._engine.context import here
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape
-from dejarun._kinds.kind import SETTING
-from dejarun._patching.patch import wrap
-from dejarun._seal import audit
-from dejarun._tape.records import SET_UP
-from dejarun._values import Data
+from dejarun.ext import (
+    Call,
+    Codec,
+    Crossing,
+    Data,
+    Lane,
+    NotOnTape,
+    Twin,
+    announce_statement,
+    here,
+    in_finalizer,
+    passthrough,
+    patch_twin,
+)
+from dejarun.ext._internal import (
+    SET_UP,
+    run_sync,
+)
 
-T = TypeVar("T")
 Answer = dict[str, Data]
 Live = Callable[[], Coroutine[Any, Any, Any]]
 
@@ -39,39 +46,17 @@ _ends_transaction = re.compile(r"\s*(COMMIT|END|ROLLBACK|ABORT)\b(?!\s+(TO|PREPA
 _is_setting = re.compile(r"\s*(SET|RESET)\s+(?!LOCAL|TRANSACTION|CONSTRAINTS)[^;]*;?\s*\Z", re.IGNORECASE).match
 
 
-def now(steps: Coroutine[Any, Any, T] | Generator[Any, Any, T]) -> T:
-    """The result of a coroutine or generator that does not suspend."""
-    try:
-        steps.send(None)
-    except StopIteration as stop:
-        return stop.value  # type: ignore[no-any-return]
-    steps.close()
-    raise RuntimeError("dejarun did not expect the database driver to wait here: this is a bug")
-
-
-async def settled(result: Any) -> Any:
-    """The result of either twin."""
+async def result_of(result: Any) -> Any:
+    """The result of a call to a blocking or an async method."""
     return await result if inspect.iscoroutine(result) else result
 
 
-def replace_method(cls: Any, name: str, body: Callable[..., Coroutine[Any, Any, Any]]) -> None:
-    """Replace a method of either twin by `body(real, is_async, self, ...)`."""
-    real = getattr(cls, name)
-
-    async def awaited(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return await body(real, True, self, *args, **kwargs)
-
-    def called(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return now(body(real, False, self, *args, **kwargs))
-
-    wrap(cls, name)(awaited if inspect.iscoroutinefunction(real) else called)
-
-
 async def answer(crossing: Crossing, op: str, live: Live, codec: Codec[Any], is_async: bool, last: bool = True) -> Any:
+    """As `Twin.answer`, with replayed errors of psycopg2's own classes."""
     try:
         if is_async:
             return await crossing.answer_async(op, live, codec, last=last)
-        return crossing.answer(op, lambda: now(live()), codec, last=last)
+        return crossing.answer(op, lambda: run_sync(live()), codec, last=last)
     except Exception as error:
         # psycopg2's errors are native, so a tape rebuilds only a namesake. Its module has the real class.
         cls = type(error)
@@ -100,7 +85,7 @@ class Session(ABC):
         settings: What the tape answered and a real connection would need to hear, such as `SET search_path`.
     """
 
-    habits: tuple[str, ...] = ()  # attributes that stay with a pooled connection from one borrower to the next
+    kept_attributes: tuple[str, ...] = ()  # attributes that stay with a pooled connection from one borrower to the next
 
     def __init__(self) -> None:
         self.server: Answer = {"database": ""}
@@ -115,27 +100,27 @@ class Session(ABC):
         """The status of the real connection."""
 
     @abstractmethod
-    def introduce(self, connection: Any) -> Answer:
-        """`server`, from the real connection."""
+    def describe_server(self, connection: Any) -> Answer:
+        """Read `server` from the real connection."""
 
     @abstractmethod
     async def restore(self, connection: Any) -> None:
         """Put the real connection back under a hollow one. If it has none, make one with `reopen`."""
 
     @abstractmethod
-    def abandon(self, connection: Any) -> None:
+    def roll_back_real(self, connection: Any) -> None:
         """Roll back the real connection under a hollow one, before anything more is sent on it."""
 
     def observe(self, connection: Any) -> Answer:
-        """`state`, from the real connection."""
+        """Read `state` from the real connection."""
         return {"transaction": self.transaction(connection)}
 
-    def manner(self, connection: Any) -> Answer | None:
+    def transaction_options(self, connection: Any) -> Answer | None:
         """How the driver begins a transaction, if it does so unasked. Only what is not the default."""
         return None
 
-    def assume(self, connection: Any, state: Answer) -> None:
-        """Be hollow, and as the tape says."""
+    def apply_taped_state(self, connection: Any, state: Answer) -> None:
+        """Make the connection hollow, in the state that the tape gives."""
         self.hollow, self.state = True, self.state | state
 
     def before(self, connection: Any) -> None:  # noqa: B027
@@ -146,7 +131,7 @@ class Session(ABC):
         return None
 
     def load_error(self, error: Any, data: Data) -> None:  # noqa: B027
-        """The reverse."""
+        """Put back on a replayed error what `dump_error` took from it."""
 
     async def begin(self, connection: Any) -> None:  # noqa: B027
         """Start the transaction that the program believes it is in, unless the driver will."""
@@ -158,17 +143,17 @@ class Session(ABC):
         """Whether the real connection is in a transaction."""
         return self.unsettled if self.hollow else self.transaction(connection) in (IN_TRANSACTION, FAILED)
 
-    async def wake(self, connection: Any) -> None:
-        """A hollow connection is about to be used for real: in a fork, or after a replayed block."""
+    async def make_real(self, connection: Any) -> None:
+        """Get a hollow connection ready to be used for real: in a fork, or after a replayed block."""
         status = self.state["transaction"]
         if status == CLOSED:
             return
-        with context.passthrough():
+        with passthrough():
             await self.restore(connection)
             self.hollow, self.unsettled, self.reopen = False, False, None
             settings, self.settings = self.settings, []
             for setting in settings:
-                await settled(setting(connection))
+                await result_of(setting(connection))
             if settings and self.transaction(connection) != IDLE:
                 await self.keep_settings(connection)
             if status != IDLE and self.transaction(connection) == IDLE:
@@ -229,13 +214,13 @@ def statement(
 
 
 def ending(op: str, status: int, **parts: Any) -> Operation:
-    """A commit or a rollback. With no transaction it does nothing, and is no step."""
+    """Describe a commit or a rollback. With no transaction it does nothing, and is no step."""
     blank = None if status == CLOSED else {"connection": {"transaction": IDLE}}
     return Operation({"op": op}, step=status != IDLE, blank=blank, needs_server=False, **parts)
 
 
-def chore(op: str, after: int | None = None, **parts: Any) -> Operation:
-    """Housekeeping, such as closing, and the status in which it leaves a connection."""
+def housekeeping(op: str, after: int | None = None, **parts: Any) -> Operation:
+    """Describe a call that is no step, such as closing, and the status in which it leaves a connection."""
     blank = {} if after is None else {"connection": {"transaction": after}}
     return Operation({"op": op}, step=False, blank=blank, needs_server=False, **parts)
 
@@ -245,10 +230,10 @@ def _call(lane: Lane, session: Session, connection: Any, operation: Operation) -
     title = " ".join(request["sql"][:400].split())[:80] if "sql" in request else request["op"]
     if "sql" in request and request["op"] not in ("execute", "executemany", "copy"):
         title = f"{request['op']}: {title}"
-    step = operation.step and not context.collecting()
+    step = operation.step and not in_finalizer()
     optional = (operation.blank is not None and not step) or (bool(operation.setting) and lane.n == SET_UP)
-    if step and "sql" in request and (manner := session.manner(connection)) is not None:
-        request = request | {"extra": {SETTING: manner}}
+    if step and "sql" in request and (manner := session.transaction_options(connection)) is not None:
+        request = request | {"extra": {"setting": manner}}
     ends = request["op"] in ("commit", "rollback") or bool(_ends_transaction(request.get("sql", "")))
     settles = ends and lane.run.goes_live and session.has_live_statements(connection)
     return Call("db", title, {"database": session.server["database"], **request}, step, optional, settles)
@@ -258,17 +243,14 @@ async def perform(
     lane: Lane, session: Session, connection: Any, operation: Operation, real: Live, is_async: bool
 ) -> Any:
     """Make an operation a crossing."""
-    was_live = False
     hidden: dict[str, object] = {"first": None, "second": None}
 
     async def live() -> Any:
-        nonlocal was_live
-        was_live = True
         try:
             if session.hollow and not operation.needs_server and session.reopen is not None:
                 return load(operation.blank or {})
             if session.hollow:
-                await session.wake(connection)
+                await session.make_real(connection)
             session.before(connection)
             return await real()
         except Exception as error:
@@ -284,16 +266,16 @@ async def perform(
     def dump(result: Any) -> Data:
         answered = operation.dump(result) | {"connection": state()}
         if operation.setting and not session.hollow:
-            answered["server"] = session.server = session.introduce(connection)
+            answered["server"] = session.server = session.describe_server(connection)
         return answered
 
     def load(answered: Answer) -> Any:
         if lane.run.goes_live and not session.hollow:
             session.unsettled = session.transaction(connection) in (IN_TRANSACTION, FAILED)
-        session.assume(connection, answered.get("connection", {}))
+        session.apply_taped_state(connection, answered.get("connection", {}))
         if session.unsettled and session.state["transaction"] == IDLE:
             session.unsettled = False
-            session.abandon(connection)
+            session.roll_back_real(connection)
             lane.run.drift(
                 "refused",
                 "a transaction",
@@ -310,7 +292,7 @@ async def perform(
         except NotOnTape:
             if operation.blank is None:
                 lane.run.drift("miss", call.name, f"a new setting was not applied: {call.name}")
-            with context.passthrough():
+            with passthrough():
                 return load(NO_ROWS if operation.blank is None else operation.blank)
         if operation.begun is not None:
             operation.begun(crossing)
@@ -321,9 +303,9 @@ async def perform(
         return await answer(crossing, op, live, Codec(dump, load, hidden), is_async, operation.within is None)
     except Exception as error:
         attached = vars(error).pop(_ATTACHED, None)
-        if attached is not None and not was_live:
-            with context.passthrough():
-                session.assume(connection, attached[0])
+        if attached is not None and crossing.origin != "live":
+            with passthrough():
+                session.apply_taped_state(connection, attached[0])
                 session.load_error(error, attached[1])
                 if operation.failed is not None:
                     operation.failed()
@@ -331,7 +313,7 @@ async def perform(
 
 
 def described(lane: Lane, describe: Callable[..., Operation | None], *args: Any, **kwargs: Any) -> Operation | None:
-    """Arguments that do not fit are left for the driver to refuse. A fault of ours costs the tape."""
+    """Call `describe`. Arguments that do not fit are left for the driver to refuse. A fault of ours costs the tape."""
     try:
         return describe(*args, **kwargs)
     except Exception as error:
@@ -343,7 +325,7 @@ def described(lane: Lane, describe: Callable[..., Operation | None], *args: Any,
         return None
 
 
-def cut(
+def tape_method(
     cls: Any, name: str, locate: Callable[[Any], tuple[Session, Any]], describe: Callable[..., Operation | None]
 ) -> None:
     """Make a method a crossing.
@@ -352,52 +334,36 @@ def cut(
         locate: Finds the session and the connection, from the method's `self`.
         describe: Takes the method's arguments. It gives None for a call that does not reach the server by itself.
     """
-    real = getattr(cls, name)
-    is_async = inspect.iscoroutinefunction(real)
 
-    async def crossed(lane: Lane | None, self: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    @patch_twin(cls, name, always=True)
+    async def _(lane: Lane | None, real: Twin, self: Any, /, *args: Any, **kwargs: Any) -> Any:
         session, connection = locate(self)
+        operation = None
 
-        async def call() -> Any:
-            if operation is None or operation.arguments is None:
-                result = real(self, *args, **kwargs)
-            else:
-                result = real(self, *operation.arguments[0], **operation.arguments[1])
-            return await result if is_async else result
+        def call() -> Any:
+            given, options = (operation and operation.arguments) or (args, kwargs)
+            return real(self, *given, **options)
 
-        if lane is None:
-            operation = describe(self, *args, **kwargs)
-            if operation is not None and not operation.needs_server and session.reopen is not None:
-                session.assume(connection, (operation.blank or {}).get("connection", {}))
+        if lane is not None:
+            if (operation := described(lane, describe, self, *args, **kwargs)) is not None:
+                return await perform(lane, session, connection, operation, call, real.is_async)
+        elif not session.hollow:
+            if name.startswith("execute") and args and not real.is_async:
+                announce_statement(args[0])
+        elif (operation := describe(self, *args, **kwargs)) is not None:
+            if not operation.needs_server and session.reopen is not None:
+                session.apply_taped_state(connection, (operation.blank or {}).get("connection", {}))
                 return operation.load(operation.blank or {})
-            if operation is not None:
-                await session.wake(connection)
-        elif (operation := described(lane, describe, self, *args, **kwargs)) is not None:
-            return await perform(lane, session, connection, operation, call, is_async)
+            await session.make_real(connection)
         return await call()
-
-    async def awaited(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if (lane := here()) is None and not locate(self)[0].hollow:
-            return await real(self, *args, **kwargs)
-        return await crossed(lane, self, args, kwargs)
-
-    def called(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if (lane := here()) is None and not locate(self)[0].hollow:
-            if name.startswith("execute") and args:
-                audit.executing(args[0])
-            return real(self, *args, **kwargs)
-        return now(crossed(lane, self, args, kwargs))
-
-    wrap(cls, name)(awaited if is_async else called)
 
 
 def reported(cls: Any, name: str, what: str) -> None:
     """Report a method as one that is not captured."""
 
-    async def body(real: Callable[..., Any], is_async: bool, /, *args: Any, **kwargs: Any) -> Any:
+    @patch_twin(cls, name)
+    async def _(lane: Lane, real: Twin, /, *args: Any, **kwargs: Any) -> Any:
         uncaptured(what)
-        with context.passthrough():
-            result: Awaitable[Any] = real(*args, **kwargs)
-        return await result if is_async else result
-
-    replace_method(cls, name, body)
+        with passthrough():
+            result = real.function(*args, **kwargs)
+        return await result if real.is_async else result

@@ -1,4 +1,7 @@
-"""SQLAlchemy's pools, where they hold PostgreSQL connections, and its cache of asyncpg's prepared statements."""
+"""SQLAlchemy's pools, where they hold PostgreSQL connections, and its cache of asyncpg's prepared statements.
+
+Its private names were checked against SQLAlchemy 1.4.46 and 2.1.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +14,18 @@ from typing import Any
 from sqlalchemy import util
 
 from dejarun._boundaries.db.postgres import connecting
-from dejarun._boundaries.db.postgres.operations import Live, Session, now, replace_method, settled
+from dejarun._boundaries.db.postgres.operations import Live, Session, result_of
 from dejarun._boundaries.db.postgres.psycopg2.preexisting import EARLIER
-from dejarun._engine import context
-from dejarun._engine.context import here
-from dejarun._patching.patch import wrap
+from dejarun.ext import (
+    Lane,
+    Twin,
+    passthrough,
+    patch_method,
+    patch_twin,
+)
+from dejarun.ext._internal import (
+    run_sync,
+)
 
 _DRIVERS = ("psycopg", "psycopg2", "asyncpg")
 
@@ -43,7 +53,7 @@ def _as_live(is_async: bool, function: Callable[..., Any], *args: Any, **kwargs:
 
 
 def _finish(is_async: bool, steps: Any) -> Any:
-    return util.await_only(steps) if is_async else now(steps)
+    return util.await_only(steps) if is_async else run_sync(steps)
 
 
 def _locate(fairy: Any) -> tuple[Session, Any]:
@@ -59,8 +69,8 @@ def _locate(fairy: Any) -> tuple[Session, Any]:
     return getattr(connection, "_dejarun_session", EARLIER), connection
 
 
-def _habits(fairy: Any) -> tuple[Any, tuple[str, ...]] | None:
-    """For asyncpg, it is SQLAlchemy's adapter that words `BEGIN`."""
+def _kept_attributes(fairy: Any) -> tuple[Any, tuple[str, ...]] | None:
+    """The attributes that outlast a loan, for asyncpg: there it is SQLAlchemy's adapter that words `BEGIN`."""
     if fairy._pool._dialect.driver != "asyncpg":
         return None
     return fairy.dbapi_connection, ("isolation_level", "_isolation_setting", "readonly", "deferrable")
@@ -96,11 +106,11 @@ def _take_back(pool: Any, record: Any, fairy: Any) -> None:
     elif hasattr(record.driver_connection, "terminate"):
         record.driver_connection.terminate()
     else:
-        now(settled(record.driver_connection.close()))
+        run_sync(result_of(record.driver_connection.close()))
 
 
 def _join_transaction(adapter: Any, connection: Any) -> None:
-    """A `checkout` hook, or the ping of SQLAlchemy 1.4, may have begun one. A replay does not run those."""
+    """Join a transaction that a `checkout` hook, or the ping of SQLAlchemy 1.4, began. A replay does not run those."""
     if connection.is_in_transaction() and adapter._transaction is None:
         transaction = connection.transaction(isolation=adapter.isolation_level)
         transaction._state = type(transaction._state).STARTED
@@ -110,8 +120,6 @@ def _join_transaction(adapter: Any, connection: Any) -> None:
 
 
 def _patch_checkout(base: Any) -> None:
-    connect = base.Pool.connect
-
     def lend(pool: Any) -> Any:
         try:
             record = pool._dejarun_spare.pop()
@@ -123,25 +131,23 @@ def _patch_checkout(base: Any) -> None:
         record._dejarun_session = _locate(fairy)[0]
         return fairy
 
-    @wrap(base.Pool, "connect")
-    def _(self: Any) -> Any:
-        if (lane := here()) is None or not _is_ours(self):
+    @patch_method(base.Pool, "connect")
+    def _(lane: Lane, connect: Any, self: Any) -> Any:
+        if not _is_ours(self):
             return connect(self)
         vars(self).setdefault("_dejarun_spare", [])
         is_async = _is_async(self)
         real, make = _as_live(is_async, connect, self), _as_live(is_async, lend, self)
-        fairy = _finish(is_async, connecting.acquire(lane, real, make, [], _locate, is_async, _habits))
+        fairy = _finish(is_async, connecting.acquire(lane, real, make, [], _locate, is_async, _kept_attributes))
         if self._dialect.driver == "asyncpg" and type(fairy._pool) is _Lender:
             _join_transaction(fairy.dbapi_connection, fairy.driver_connection)
         return fairy
 
 
 def _patch_checkin(base: Any) -> None:
-    finalize = base._finalize_fairy
-
-    @wrap(base, "_finalize_fairy")
-    def _(connection: Any, record: Any, pool: Any, *args: Any, **kwargs: Any) -> None:
-        if not _is_ours(pool) or (here() is None and type(pool) is not _Lender):
+    @patch_method(base, "_finalize_fairy", always=True)
+    def _(lane: Lane | None, finalize: Any, connection: Any, record: Any, pool: Any, *args: Any, **kwargs: Any) -> None:
+        if not _is_ours(pool) or (lane is None and type(pool) is not _Lender):
             return finalize(connection, record, pool, *args, **kwargs)  # type: ignore[no-any-return]
         fairy = kwargs.get("fairy")
         is_async = fairy is not None and _is_async(pool)
@@ -154,11 +160,9 @@ def _patch_checkin(base: Any) -> None:
         _finish(is_async, connecting.release(put, is_async))
 
 
-def _patch_growth(record: Any) -> None:
-    connect = record._ConnectionRecord__connect
-
-    @wrap(record, "_ConnectionRecord__connect")
-    def _(self: Any) -> None:
+def _patch_new_connections(record: Any) -> None:
+    @patch_method(record, "_ConnectionRecord__connect", always=True)
+    def _(lane: Lane | None, connect: Any, self: Any) -> None:
         if not _is_ours(pool := self._ConnectionRecord__pool):
             return connect(self)  # type: ignore[no-any-return]
         dialect, is_async = pool._dialect, _is_async(pool)
@@ -167,38 +171,37 @@ def _patch_growth(record: Any) -> None:
         ]
         # Only an engine's first connection initializes its dialect, and a replay's first has to.
         key = f"{connecting.name_of(type(dialect))} {hooks} {getattr(pool, '_dejarun_url', None)}"
-        _finish(is_async, connecting.grow(key, _as_live(is_async, connect, self)))
+        _finish(is_async, connecting.open_pool_connection(key, _as_live(is_async, connect, self)))
 
 
 def _patch_engine(engine: Any) -> None:
-    initialize, dispose = engine.__init__, engine.dispose
-
-    @wrap(engine, "__init__")
-    def _(self: Any, *args: Any, **kwargs: Any) -> None:
+    @patch_method(engine, "__init__", always=True)
+    def _(lane: Lane | None, initialize: Any, self: Any, *args: Any, **kwargs: Any) -> None:
         initialize(self, *args, **kwargs)
         self.pool._dejarun_url = hash(str(self.url))
 
-    @wrap(engine, "dispose")
-    def _(self: Any, *args: Any, **kwargs: Any) -> None:
-        if (lane := here()) is None or not _is_ours(self.pool):
+    @patch_method(engine, "dispose", always=True)
+    def _(lane: Lane | None, dispose: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+        if lane is None or not _is_ours(self.pool):
             dispose(self, *args, **kwargs)
         else:
             is_async = _is_async(self.pool)
             real = _as_live(is_async, dispose, self, *args, **kwargs)
-            if not _finish(is_async, connecting.tend(lane, "close the pool", real, is_async)):
+            if not _finish(is_async, connecting.pool_housekeeping(lane, "close the pool", real, is_async)):
                 for record in vars(self.pool).pop("_dejarun_spare", ()):
-                    with context.passthrough():
+                    with passthrough():
                         record.close()
                 self.pool._dejarun_spare = []
-                with context.passthrough():
+                with passthrough():
                     dispose(self, close=False)  # for the new pool, and the `engine_disposed` event
         self.pool._dejarun_url = hash(str(self.url))
 
 
 def _patch_statement_cache(adapter: Any) -> None:
-    """Whether a statement is in it depends on the connection, so each look in it is a crossing."""
+    """Make each look in the cache a crossing, since whether a statement is in it depends on the connection."""
 
-    async def prepare(real: Callable[..., Any], _: bool, self: Any, operation: str, *args: Any) -> Any:
+    @patch_twin(adapter, "_prepare", always=True)
+    async def _(lane: Lane | None, real: Twin, self: Any, operation: str, *args: Any) -> Any:
         from asyncpg import Record
         from asyncpg.prepared_stmt import PreparedStatement
 
@@ -210,19 +213,17 @@ def _patch_statement_cache(adapter: Any) -> None:
 
         connection = getattr(self._connection, "_con", self._connection)
         dump = lambda result: statements.dump_prepared(result[0]._state)  # noqa: E731
-        return await statements.prepare(connection, operation, lambda: real(self, operation, *args), dump, load)
-
-    replace_method(adapter, "_prepare", prepare)
+        return await statements.prepare(lane, connection, operation, lambda: real(self, operation, *args), dump, load)
 
 
 def install(module: ModuleType) -> None:
-    """When the dialect is imported, so that other databases' pools are left as they are until then."""
+    """Patch when the dialect is imported, so that other databases' pools are left as they are until then."""
     from sqlalchemy.engine import Engine
     from sqlalchemy.pool import QueuePool, base
 
     _patch_checkout(base)
     _patch_checkin(base)
-    _patch_growth(base._ConnectionRecord)
+    _patch_new_connections(base._ConnectionRecord)
     _patch_engine(Engine)
     _patch_statement_cache(module.asyncpg.AsyncAdapt_asyncpg_connection)
     for name in ("checkedin", "checkedout", "overflow"):

@@ -1,17 +1,17 @@
-"""SQLAlchemy creates a table's indexes in the order of a set, which follows their addresses in memory."""
+"""Keeps a table's indexes in order. SQLAlchemy 1.4 to 2.1 keep them in a set, which follows their addresses."""
 
 from types import ModuleType
 from typing import Any
 
-from dejarun._engine.context import here
-from dejarun._patching.patch import wrap
+from dejarun.ext import (
+    Lane,
+    patch_method,
+)
 
 
 def install(schema: ModuleType) -> None:
-    attach = schema.Index._set_parent
-
-    @wrap(schema.Index, "_set_parent")
-    def _(self: Any, parent: Any, **options: Any) -> None:
-        if here() is not None and type(getattr(parent, "indexes", None)) is set:
+    @patch_method(schema.Index, "_set_parent")
+    def _(lane: Lane, real: Any, self: Any, parent: Any, **options: Any) -> None:
+        if type(getattr(parent, "indexes", None)) is set:
             parent.indexes = schema.util.OrderedSet(parent.indexes)
-        attach(self, parent, **options)
+        real(self, parent, **options)

@@ -383,7 +383,7 @@ class Cursor(_Cursor):
             call = connection._dejarun_call(lane, " ".join(sql.split())[:80], request, pragma)
             key, pragmas = (call.request["database"], sql), lane.run.state(_pragmas)
             try:
-                crossing = lane.begin(call)
+                crossing: Crossing | None = lane.begin(call)
             except NotOnTape:
                 crossing = None if key in pragmas or "=" in sql else lane.begin(call._replace(optional=False))
             self._dejarun_crossing = crossing

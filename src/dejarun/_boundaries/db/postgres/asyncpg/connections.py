@@ -1,4 +1,7 @@
-"""asyncpg's connections and pool. A hollow connection has a stand-in for its protocol."""
+"""asyncpg's connections and pool. A hollow connection has a stand-in for its protocol.
+
+Its private names were checked against asyncpg 0.27 and 0.32.
+"""
 
 from __future__ import annotations
 
@@ -18,12 +21,16 @@ from dejarun._boundaries.db.postgres.operations import (
     Answer,
     Operation,
     Session,
-    chore,
-    cut,
+    housekeeping,
+    tape_method,
 )
-from dejarun._engine import context
-from dejarun._engine.context import here
-from dejarun._patching.patch import wrap
+from dejarun.ext import (
+    Lane,
+    Twin,
+    passthrough,
+    patch_method,
+    patch_twin,
+)
 
 Method = Callable[..., Any]
 _NOT_SETTINGS = ("host", "port", "user", "pass", "ssl", "application_name")
@@ -87,7 +94,7 @@ class Asyncpg(Session):
             return CLOSED
         return IN_TRANSACTION if connection._protocol.is_in_transaction() else IDLE
 
-    def introduce(self, connection: Any) -> Answer:
+    def describe_server(self, connection: Any) -> Answer:
         if connection.is_closed():
             return self.server
         settings = connection.get_settings()
@@ -95,10 +102,10 @@ class Asyncpg(Session):
         parameters = {name: value for name, value in told.items() if value is not None}
         return {"database": connection._params.database, "pid": connection.get_server_pid(), "parameters": parameters}
 
-    def assume(self, connection: Any, state: Answer) -> None:
+    def apply_taped_state(self, connection: Any, state: Answer) -> None:
         if not self.hollow and (real := connection._protocol) is not None:
             self.real, connection._protocol = real, Hollow(self, real.get_record_class())
-        super().assume(connection, state)
+        super().apply_taped_state(connection, state)
         if self.state["transaction"] == CLOSED:
             connection.terminate()
 
@@ -115,7 +122,7 @@ class Asyncpg(Session):
             self._abandoned = False
             await connection._protocol.query("ROLLBACK", None)
 
-    def abandon(self, connection: Any) -> None:
+    def roll_back_real(self, connection: Any) -> None:
         self._abandoned = True
 
     async def begin(self, connection: Any) -> None:
@@ -125,7 +132,7 @@ class Asyncpg(Session):
 def locate(connection: Any) -> tuple[Asyncpg, Any]:
     if (session := _sessions.get(connection)) is None:
         session = _sessions[connection] = Asyncpg()
-        session.server = session.introduce(connection)
+        session.server = session.describe_server(connection)
     return session, connection
 
 
@@ -142,12 +149,10 @@ def _server_settings(options: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def _patch_connect(utils: Any) -> None:
-    real = utils._connect
-
-    @wrap(utils, "_connect")
-    async def _(**options: Any) -> Any:
+    @patch_method(utils, "_connect", always=True)
+    async def _(lane: Lane | None, real: Any, /, **options: Any) -> Any:
         def for_real() -> Any:
-            connecting.reach((options.get("dsn"), options.get("password")))
+            connecting.check_connecting((options.get("dsn"), options.get("password")))
             return real(**options)
 
         def hollow(server: Answer) -> Any:
@@ -166,7 +171,7 @@ def _patch_connect(utils: Any) -> None:
 
 
 def _close(connection: Any, **_: Any) -> Operation | None:
-    return None if connection.is_closed() else chore("close", CLOSED)
+    return None if connection.is_closed() else housekeeping("close", CLOSED)
 
 
 # The pool
@@ -211,38 +216,38 @@ def _drop_spare(pool: Any) -> None:
         spare.pop().terminate()
 
 
-async def _initialize(real: Method, _: bool, pool: Any) -> Any:
-    if (lane := here()) is None or pool._initialized or pool._initializing or pool._closed:
+async def _initialize(lane: Lane | None, real: Twin, pool: Any) -> Any:
+    if lane is None or pool._initialized or pool._initializing or pool._closed:
         return await real(pool)
-    if not await connecting.tend(lane, "open the pool", lambda: real(pool), True):
+    if not await connecting.pool_housekeeping(lane, "open the pool", lambda: real(pool), True):
         sizes = {name: getattr(pool, name) for name in ("_minsize", "_initsize") if hasattr(pool, name)}
         for name in sizes:
             setattr(pool, name, 0)
-        with context.passthrough():
+        with passthrough():
             await real(pool)
         for name, size in sizes.items():
             setattr(pool, name, size)
     return pool
 
 
-async def _new_connection(real: Method, _: bool, pool: Any) -> Any:
+async def _new_connection(lane: Lane | None, real: Twin, pool: Any) -> Any:
     where = hash(repr((pool._connect_args, pool._connect_kwargs.get("database"))))
     connect = getattr(pool, "_connect", None)  # from asyncpg 0.30
     key = f"asyncpg {connecting.name_of(connect)} {connecting.name_of(pool._init)} {where}"
-    return await connecting.grow(key, lambda: real(pool))
+    return await connecting.open_pool_connection(key, lambda: real(pool))
 
 
 def _patch_pool(module: Any) -> None:
-    async def acquire(real: Method, _: bool, pool: Any, timeout: Any) -> Any:
+    async def acquire(lane: Lane | None, real: Twin, pool: Any, timeout: Any) -> Any:
         async def make() -> Any:
             connection = spare.pop() if (spare := _spare(pool)) else await pool._get_new_connection()
             return _Lender(pool, connection, module.PoolConnectionProxy).proxy
 
-        if (lane := here()) is None:
+        if lane is None:
             return await real(pool, timeout)
         return await connecting.acquire(lane, lambda: real(pool, timeout), make, [], lambda it: locate(it._con), True)
 
-    async def release(real: Method, _: bool, pool: Any, connection: Any, **options: Any) -> None:
+    async def release(lane: Lane | None, real: Twin, pool: Any, connection: Any, **options: Any) -> None:
         async def put() -> None:
             if type(getattr(connection, "_holder", None)) is not _Lender:
                 await real(pool, connection, **options)
@@ -251,34 +256,31 @@ def _patch_pool(module: Any) -> None:
 
         await connecting.release(put, True)
 
-    async def close(real: Method, _: bool, pool: Any) -> None:
-        if (lane := here()) is None:
+    async def close(lane: Lane | None, real: Twin, pool: Any) -> None:
+        if lane is None:
             await real(pool)
-        elif not await connecting.tend(lane, "close the pool", lambda: real(pool), True):
+        elif not await connecting.pool_housekeeping(lane, "close the pool", lambda: real(pool), True):
             pool.terminate()
         _drop_spare(pool)
 
-    async def terminate(real: Method, _: bool, this: Any) -> None:
-        with context.passthrough():
-            real(this)
+    async def terminate(lane: Lane | None, real: Twin, this: Any) -> None:
+        with passthrough():
+            await real(this)
         if isinstance(this, module.Pool):
             _drop_spare(this)
 
     bodies: dict[str, Method] = {"_async__init__": _initialize, "_get_new_connection": _new_connection}
     bodies |= {"_acquire": acquire, "release": release, "close": close, "terminate": terminate}
     for name, body in bodies.items():
-        operations.replace_method(module.Pool, name, body)
-    operations.replace_method(module.connection.Connection, "terminate", terminate)
+        patch_twin(module.Pool, name, always=True)(body)
+    patch_twin(module.connection.Connection, "terminate", always=True)(terminate)
     for name in ("get_size", "get_idle_size"):
         connecting.tape_reading(module.Pool, name)
 
 
-def install(module: ModuleType) -> None:
-    from dejarun._boundaries.db.postgres.asyncpg import statements
-
+def patch(module: ModuleType) -> None:
     _patch_connect(module.connect_utils)
-    cut(module.Connection, "close", locate, _close)
+    tape_method(module.Connection, "close", locate, _close)
     operations.reported(module.Connection, "add_listener", "PostgreSQL's notifications")
     operations.reported(module.Connection, "add_log_listener", "a listener for PostgreSQL's log messages")
-    statements.install(module)
     _patch_pool(module.pool)

@@ -1,6 +1,7 @@
 """asyncpg's statements, prepared statements, cursors and COPY.
 
 Each is cut above the connection's caches of statements and types, so it is one crossing, warm or cold.
+Its private names were checked against asyncpg 0.27 and 0.32.
 """
 
 from __future__ import annotations
@@ -14,19 +15,24 @@ from typing import Any
 from asyncpg import types
 
 from dejarun._boundaries.db.postgres import columns
+from dejarun._boundaries.db.postgres.asyncpg import connections
 from dejarun._boundaries.db.postgres.asyncpg.connections import Asyncpg, locate
 from dejarun._boundaries.db.postgres.operations import (
     IDLE,
     Answer,
     Operation,
-    chore,
-    cut,
+    housekeeping,
     perform,
-    replace_method,
     statement,
+    tape_method,
 )
-from dejarun._engine.context import here
-from dejarun._engine.seam import Call
+from dejarun.ext import (
+    Call,
+    Lane,
+    Twin,
+    here,
+    patch_twin,
+)
 
 Method = Callable[..., Any]
 _RECEIVED = "_dejarun_received"  # on the error of a COPY, while the engine stores or rebuilds it
@@ -125,13 +131,11 @@ def dump_prepared(state: Any) -> Answer:
     }
 
 
-async def prepare(connection: Any, query: str, real: Method, dump: Method, load: Method) -> Any:
-    """Preparing is no step, unless it fails: then that is all that is seen of the statement."""
+async def prepare(lane: Lane | None, connection: Any, query: str, real: Method, dump: Method, load: Method) -> Any:
+    """Prepare a statement. That is no step, unless it fails: then that is all that is seen of the statement."""
+    if lane is None:
+        return await _outside(lambda _: real(), connection)
     session = locate(connection)[0]
-    if (lane := here()) is None:
-        if session.hollow:
-            await session.wake(connection)
-        return await real()
     operation = statement("prepare", query, None, dump=dump, load=load, step=False)
     try:
         return await perform(lane, session, connection, operation, real, True)
@@ -144,19 +148,21 @@ async def prepare(connection: Any, query: str, real: Method, dump: Method, load:
         return lane.cross(Call("db", " ".join(columns.text(query).split())[:80], request), fail)
 
 
-async def _get_statement(real: Method, _: bool, connection: Any, query: str, *args: Any, **options: Any) -> Any:
+async def _get_statement(lane: Lane | None, real: Twin, connection: Any, query: str, *args: Any, **options: Any) -> Any:
     def load(answer: Answer) -> Prepared:
         return Prepared(query, options.get("record_class") or connection._protocol.get_record_class(), answer)
 
-    return await prepare(connection, query, lambda: real(connection, query, *args, **options), dump_prepared, load)
+    return await prepare(
+        lane, connection, query, lambda: real(connection, query, *args, **options), dump_prepared, load
+    )
 
 
 def _owner(resource: Any) -> tuple[Asyncpg, Any]:
     return locate(resource._connection)
 
 
-async def _prepared_for_real(real: Method, _: bool, resource: Any, *args: Any, **kwargs: Any) -> Any:
-    """On the live side of a fork, for a statement that was prepared on the tape."""
+async def _prepared_for_real(lane: Lane | None, real: Twin, resource: Any, *args: Any, **kwargs: Any) -> Any:
+    """Really prepare a statement that was prepared on the tape, on the live side of a fork."""
     if type(state := resource._state) is Prepared and not resource._connection.is_closed():
         resource._state = await resource._connection._get_statement(
             state.query, None, named=True, use_cache=False, record_class=state.record_class
@@ -233,7 +239,7 @@ async def _failing(gathered: Iterable[Any], error: Exception) -> AsyncIterator[A
 
 async def _outside(real: Method, connection: Any, *args: Any, **kwargs: Any) -> Any:
     if (session := locate(connection)[0]).hollow:
-        await session.wake(connection)
+        await session.make_real(connection)
     return await real(connection, *args, **kwargs)
 
 
@@ -245,7 +251,7 @@ class _Ends:
         self.copy_in, self.copy_out = copy_in, copy_out
 
 
-async def _copy_through(real: Method, _: bool, connection: Any, *args: Any) -> Any:
+async def _copy_through(lane: Lane | None, real: Twin, connection: Any, *args: Any) -> Any:
     async def copy_in(sql: str, reader: Any, data: Any, *rest: Any) -> Any:
         pieces, error = ([bytes(data)], None) if reader is None else await _gather(reader, bytes)
         sent = b"".join(pieces)
@@ -275,15 +281,15 @@ async def _copy_through(real: Method, _: bool, connection: Any, *args: Any) -> A
             await writer(piece)
         return status
 
-    if here() is None:
+    if lane is None:
         return await _outside(real, connection, *args)
     return await real(_Ends(connection, copy_in, copy_out), *args)
 
 
 async def _copy_records(
-    real: Method, _: bool, connection: Any, table_name: str, *, records: Any, **options: Any
+    lane: Lane | None, real: Twin, connection: Any, table_name: str, *, records: Any, **options: Any
 ) -> Any:
-    if here() is None:
+    if lane is None:
         return await _outside(real, connection, table_name, records=records, **options)
     rows, error = await _gather(records, columns.snapshot) if isinstance(records, AsyncIterable) else (records, None)
     batch = columns.Batch(rows)
@@ -301,21 +307,22 @@ def _codec(name: str, connection: Any, *args: Any, **options: Any) -> Operation:
 
 
 def _reset(connection: Any, **_: Any) -> Operation:
-    return chore("reset", IDLE, load=lambda _: setattr(connection, "_top_xact", None))
+    return housekeeping("reset", IDLE, load=lambda _: setattr(connection, "_top_xact", None))
 
 
 def install(module: ModuleType) -> None:
+    connections.patch(module)
     connection, prepared, cursor = module.Connection, module.prepared_stmt.PreparedStatement, module.cursor
-    cut(connection, "execute", locate, _simple)
-    cut(connection, "_execute", locate, _execute)
-    cut(connection, "_executemany", locate, _executemany)
-    cut(connection, "reset", locate, _reset)
+    tape_method(connection, "execute", locate, _simple)
+    tape_method(connection, "_execute", locate, _execute)
+    tape_method(connection, "_executemany", locate, _executemany)
+    tape_method(connection, "reset", locate, _reset)
     for name in ("set_type_codec", "reset_type_codec", "set_builtin_type_codec"):
-        cut(connection, name, locate, partial(_codec, name))
-    replace_method(connection, "_get_statement", _get_statement)
-    replace_method(connection, "_copy_in", _copy_through)
-    replace_method(connection, "_copy_out", _copy_through)
-    replace_method(connection, "copy_records_to_table", _copy_records)
+        tape_method(connection, name, locate, partial(_codec, name))
+    patch_twin(connection, "_get_statement", always=True)(_get_statement)
+    patch_twin(connection, "_copy_in", always=True)(_copy_through)
+    patch_twin(connection, "_copy_out", always=True)(_copy_through)
+    patch_twin(connection, "copy_records_to_table", always=True)(_copy_records)
     portal = {"_bind_exec": "fetch", "_bind": "declare", "_exec": "fetch", "_close_portal": "close"}
     cuts: list[tuple[Any, str, Method]] = [
         (prepared, "_PreparedStatement__bind_execute", _bind_execute),
@@ -327,12 +334,12 @@ def install(module: ModuleType) -> None:
     for cls, name, describe in cuts:
         if (real := getattr(cls, name, None)) is not None:
             setattr(cls, name, _awaiting(real))
-            replace_method(cls, name, _prepared_for_real)
-            cut(cls, name, _owner, describe)
+            patch_twin(cls, name, always=True)(_prepared_for_real)
+            tape_method(cls, name, _owner, describe)
 
 
 def _awaiting(method: Method) -> Method:
-    """asyncpg's guards are plain functions that return a coroutine."""
+    """Make an async function of one of asyncpg's guards, which are plain functions that return a coroutine."""
 
     async def call(*args: Any, **kwargs: Any) -> Any:
         return await method(*args, **kwargs)

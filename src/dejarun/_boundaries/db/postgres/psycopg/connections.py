@@ -1,4 +1,4 @@
-"""psycopg 3's connections, sync and async."""
+"""psycopg 3's connections, sync and async. Private names were checked against psycopg 3.1.18 and 3.3."""
 
 from __future__ import annotations
 
@@ -20,16 +20,20 @@ from dejarun._boundaries.db.postgres.operations import (
     Answer,
     Operation,
     Session,
-    chore,
-    cut,
     ending,
-    now,
-    settled,
+    housekeeping,
+    result_of,
+    tape_method,
 )
 from dejarun._boundaries.db.postgres.psycopg import results
-from dejarun._engine import context
-from dejarun._patching.patch import note_replacement
-from dejarun._values import Data
+from dejarun.ext import (
+    Data,
+    passthrough,
+)
+from dejarun.ext._internal import (
+    note_replacement,
+    run_sync,
+)
 
 _ADDRESS = ("host", "hostaddr", "port", "user", "options")
 
@@ -90,7 +94,7 @@ class Hollow:
 class Psycopg(Session):
     """Attributes: `queued`, the cursors whose results a pipeline may yet bring, each with what was last seen of it."""
 
-    habits = ("_autocommit", "_isolation_level", "_read_only", "_deferrable", "_begin_statement")
+    kept_attributes = ("_autocommit", "_isolation_level", "_read_only", "_deferrable", "_begin_statement")
 
     def __init__(self) -> None:
         super().__init__()
@@ -103,7 +107,7 @@ class Psycopg(Session):
     def transaction(self, connection: Any) -> int:
         return int(connection.pgconn.transaction_status)
 
-    def introduce(self, connection: Any) -> Answer:
+    def describe_server(self, connection: Any) -> Answer:
         pgconn = connection.pgconn
         if pgconn.status != pq.ConnStatus.OK:
             return self.server
@@ -137,14 +141,14 @@ class Psycopg(Session):
                 state["drained"], self.queued = True, {}
         return state
 
-    def manner(self, connection: Any) -> Answer:
+    def transaction_options(self, connection: Any) -> Answer:
         names = ("autocommit", "isolation_level", "read_only", "deferrable")
         return {name: int(value) for name in names if (value := getattr(connection, name))}
 
-    def assume(self, connection: Any, state: Answer) -> None:
+    def apply_taped_state(self, connection: Any, state: Answer) -> None:
         if not self.hollow:
             self.real, connection.pgconn = connection.pgconn, Hollow(self)
-        super().assume(connection, {"transaction": state["transaction"]} if state else {})
+        super().apply_taped_state(connection, {"transaction": state["transaction"]} if state else {})
         cursors = list(self.queued)
         for index, answer in state.get("results", ()):
             results.load_cursor(cursors[index], answer)
@@ -160,7 +164,7 @@ class Psycopg(Session):
     async def restore(self, connection: Any) -> None:
         hollow = connection.pgconn
         if self.real is None and self.reopen is not None:
-            other = await settled(self.reopen())
+            other = await result_of(self.reopen())
             self.real = other.pgconn
             del other.pgconn
             self.real.notice_handler, self.real.notify_handler = hollow.notice_handler, hollow.notify_handler
@@ -168,12 +172,12 @@ class Psycopg(Session):
         if hollow.pipeline_status and not connection.pgconn.pipeline_status:
             connection.pgconn.enter_pipeline_mode()
 
-    def abandon(self, connection: Any) -> None:
+    def roll_back_real(self, connection: Any) -> None:
         if not self.real.pipeline_status:
             self.real.exec_(b"ROLLBACK")
 
     async def begin(self, connection: Any) -> None:
-        await settled(command(connection, connection._get_tx_start_command()))
+        await result_of(command(connection, connection._get_tx_start_command()))
 
     def dump_error(self, error: Any, hidden: dict[str, object]) -> Data:
         if not isinstance(error, errors.Error):
@@ -193,7 +197,7 @@ def command(connection: Any, sql: Any) -> Any:
 def locate(connection: Any) -> tuple[Psycopg, Any]:
     if (session := vars(connection).get("_dejarun_session")) is None:
         session = connection._dejarun_session = Psycopg()
-        session.server = session.introduce(connection)
+        session.server = session.describe_server(connection)
         if (notify := connection.pgconn.notice_handler) is not None:
 
             def on_notice(result: Any) -> None:
@@ -205,7 +209,7 @@ def locate(connection: Any) -> tuple[Psycopg, Any]:
 
 
 def _part(conninfo: Any, options: dict[str, Any], name: str) -> str:
-    with suppress(Exception), context.passthrough():
+    with suppress(Exception), passthrough():
         return str(options.get(name) or conninfo_to_dict(conninfo).get(name, ""))
     return ""
 
@@ -229,7 +233,7 @@ def _patch_connect(base: Any, is_async: bool) -> None:
 
     async def connect(cls: Any, conninfo: Any = "", **options: Any) -> Any:
         def for_real() -> Any:
-            connecting.reach((conninfo, options.get("password")))
+            connecting.check_connecting((conninfo, options.get("password")))
             return real(cls, conninfo, **options)
 
         return await connecting.connect(
@@ -242,10 +246,10 @@ def _patch_connect(base: Any, is_async: bool) -> None:
             is_async,
         )
 
-    def connect_now(cls: Any, conninfo: Any = "", **options: Any) -> Any:
-        return now(connect(cls, conninfo, **options))
+    def connect_blocking(cls: Any, conninfo: Any = "", **options: Any) -> Any:
+        return run_sync(connect(cls, conninfo, **options))
 
-    replacement: Callable[..., Any] = connect if is_async else connect_now
+    replacement: Callable[..., Any] = connect if is_async else connect_blocking
     base.connect = classmethod(update_wrapper(replacement, real))
 
 
@@ -256,7 +260,7 @@ def _ending(op: str) -> Callable[[Any], Operation]:
 def _close(connection: Any) -> Operation | None:
     if connection.closed or getattr(getattr(connection, "_pool", None), "close_returns", False):
         return None
-    return chore("close", CLOSED, load=lambda _: setattr(connection, "_closed", True))
+    return housekeeping("close", CLOSED, load=lambda _: setattr(connection, "_closed", True))
 
 
 def _two_phase(op: str) -> Callable[..., Operation]:
@@ -266,22 +270,19 @@ def _two_phase(op: str) -> Callable[..., Operation]:
     return describe
 
 
-def install(module: ModuleType) -> None:
-    from dejarun._boundaries.db.postgres.psycopg import cursors as psycopg_cursors
-
+def patch(module: ModuleType) -> None:
     for cls in (module.Connection, module.AsyncConnection):
         _patch_connect(cls, cls is module.AsyncConnection)
         for op in ("commit", "rollback"):
-            cut(cls, op, locate, _ending(op))
+            tape_method(cls, op, locate, _ending(op))
         for op in ("tpc_begin", "tpc_prepare", "tpc_commit", "tpc_rollback"):
-            cut(cls, op, locate, _two_phase(op))
-        cut(cls, "close", locate, _close)
+            tape_method(cls, op, locate, _two_phase(op))
+        tape_method(cls, "close", locate, _close)
         for name in ("cancel_safe", "_try_cancel"):
             if name in vars(cls):  # from psycopg 3.2
-                cut(cls, name, locate, lambda connection, **_: chore("cancel"))
+                tape_method(cls, name, locate, lambda connection, **_: housekeeping("cancel"))
     base = module.BaseConnection
-    cut(base, "cancel", locate, lambda connection: chore("cancel"))
+    tape_method(base, "cancel", locate, lambda connection: housekeeping("cancel"))
     operations.reported(base, "add_notify_handler", "a handler for PostgreSQL's notifications")
     note_replacement(module.connect, connect := module.Connection.connect)
     vars(module)["connect"] = connect
-    psycopg_cursors.install(module)

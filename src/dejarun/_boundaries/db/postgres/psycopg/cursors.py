@@ -2,6 +2,7 @@
 
 Statements are cut at the cursor. The rest is cut at `Connection.wait`, to which psycopg hands each piece of work as a
 generator. One that we do not know is reported before it starts, so nothing reaches libpq unseen.
+The generators' names and locals were checked against psycopg 3.1.18 and 3.3.
 """
 
 from __future__ import annotations
@@ -16,12 +17,25 @@ from psycopg import _preparing, sql
 from psycopg.client_cursor import ClientCursorMixin
 
 from dejarun._boundaries.db.postgres import columns, operations
-from dejarun._boundaries.db.postgres.operations import Answer, Operation, chore, cut, perform, settled, statement
+from dejarun._boundaries.db.postgres.operations import (
+    Answer,
+    Operation,
+    housekeeping,
+    perform,
+    statement,
+    tape_method,
+)
 from dejarun._boundaries.db.postgres.psycopg import connections, results
-from dejarun._engine import context
-from dejarun._engine.context import here
-from dejarun._engine.run import Lane
-from dejarun._patching.patch import wrap
+from dejarun.ext import (
+    Lane,
+    Twin,
+    passthrough,
+    patch_method,
+    patch_twin,
+)
+from dejarun.ext._internal import (
+    run_sync,
+)
 
 Steps = Generator[Any, Any, Any]
 # These only keep psycopg's own books, and send their SQL through `_exec_command`.
@@ -156,7 +170,7 @@ _GENERATORS: dict[str, Callable[..., Operation | None]] = {
     "ServerCursorMixin._declare_gen": _declare,
     "ServerCursorMixin._fetch_gen": _fetch,
     "ServerCursorMixin._scroll_gen": _scroll,
-    "ServerCursorMixin._close_gen": lambda **_: chore("close a cursor"),
+    "ServerCursorMixin._close_gen": lambda **_: housekeeping("close a cursor"),
     "BaseCursor._stream_send_gen": lambda self, query, params, **_: _start("stream", self, query, params),
     "BaseCursor._stream_fetchone_gen": _next_of_stream,
     "BaseCursor._start_copy_gen": lambda self, statement, params, **_: _start("copy", self, statement, params),
@@ -175,10 +189,7 @@ def _patch_maintenance(manager: Any) -> Callable[[Any], Steps]:
     """Prepared statements are dropped on the live side alone, by the generator that this returns."""
     name = "maintain_gen" if hasattr(manager, "maintain_gen") else "get_maintenance_commands"
     real = getattr(manager, name)
-
-    @wrap(manager, name)
-    def _(self: Any, *args: Any) -> Any:
-        return real(self, *args) if here() is None else ()
+    patch_method(manager, name)(lambda *_: ())
 
     def maintain(connection: Any) -> Steps:
         if name == "maintain_gen":
@@ -196,9 +207,7 @@ def _patch_commands(base: Any) -> Callable[..., Steps]:
     def asked_for(text: bytes) -> Steps:
         yield _Command(text)
 
-    @wrap(base, "_exec_command")
-    def _(self: Any, command: Any, *args: Any, **kwargs: Any) -> Any:
-        return send(self, command, *args, **kwargs) if here() is None else asked_for(command)
+    patch_method(base, "_exec_command")(lambda lane, real, self, command, *args, **kwargs: asked_for(command))
 
     def sent(connection: Any, text: bytes) -> Steps:
         yield from send(connection, text)
@@ -210,13 +219,10 @@ def _patch_commands(base: Any) -> Callable[..., Steps]:
 
 
 def _patch_wait(cls: Any, send: Callable[..., Steps]) -> None:
-    real, is_async = cls.wait, cls.__name__.startswith("Async")
+    async def cross(lane: Lane, real: Twin, connection: Any, operation: Operation, wait: Callable[[], Any]) -> Any:
+        return await perform(lane, *connections.locate(connection), operation, wait, real.is_async)
 
-    async def cross(lane: Lane, connection: Any, operation: Operation, wait: Callable[[], Any]) -> Any:
-        session = connections.locate(connection)[0]
-        return await perform(lane, session, connection, operation, lambda: settled(wait()), is_async)
-
-    async def keep_books(lane: Lane, connection: Any, steps: Steps) -> Any:
+    async def keep_books(lane: Lane, real: Twin, connection: Any, steps: Steps) -> Any:
         resume: Callable[[], Any] = steps.__next__
         while True:
             try:
@@ -225,84 +231,76 @@ def _patch_wait(cls: Any, send: Callable[..., Steps]) -> None:
                 return stop.value
             operation = statement("execute", text, None)
             try:
-                await cross(lane, connection, operation, lambda: real(connection, send(connection, text)))  # noqa: B023
+                await cross(lane, real, connection, operation, lambda: real(connection, send(connection, text)))  # noqa: B023
                 resume = steps.__next__
             except Exception as error:
                 resume = partial(steps.throw, error)
 
-    async def wait(connection: Any, steps: Any, *args: Any, **kwargs: Any) -> Any:
-        lane, name = here(), getattr(steps, "__qualname__", "")
+    @patch_twin(cls, "wait", always=True)
+    async def _(lane: Lane | None, real: Twin, connection: Any, gen: Any, *args: Any, **kwargs: Any) -> Any:
+        if lane is None and type(connection.pgconn) is not connections.Hollow:
+            return await real(connection, gen, *args, **kwargs)
+        name = getattr(gen, "__qualname__", "")
         is_setter = name.startswith(_BOOKKEEPING[1])
         if lane is None:
             if is_setter:
-                return operations.now(steps)
-            await connections.locate(connection)[0].wake(connection)
+                return run_sync(gen)
+            await connections.locate(connection)[0].make_real(connection)
         elif name.startswith(_BOOKKEEPING) and not (is_setter and connection._pipeline):
-            return await keep_books(lane, connection, steps)
+            return await keep_books(lane, real, connection, gen)
         elif name not in _GENERATORS:
             operations.uncaptured("PostgreSQL's notifications" if "notifies" in name else f"psycopg's {name}")
-        elif operation := operations.described(lane, _GENERATORS[name], **steps.gi_frame.f_locals):
-            return await cross(lane, connection, operation, lambda: real(connection, steps, *args, **kwargs))
-        with context.passthrough():
-            return await settled(real(connection, steps, *args, **kwargs))
-
-    @wrap(cls, "wait")
-    def _(self: Any, gen: Any, *args: Any, **kwargs: Any) -> Any:
-        if here() is None and type(self.pgconn) is not connections.Hollow:
-            return real(self, gen, *args, **kwargs)
-        waiting = wait(self, gen, *args, **kwargs)
-        return waiting if is_async else operations.now(waiting)
+        elif operation := operations.described(lane, _GENERATORS[name], **gen.gi_frame.f_locals):
+            return await cross(lane, real, connection, operation, lambda: real(connection, gen, *args, **kwargs))
+        with passthrough():
+            return await real(connection, gen, *args, **kwargs)
 
 
-def _patch_quoting() -> None:
-    name, literal = sql.Identifier.as_bytes, sql.Literal.as_bytes
+def _quote_name(lane: Lane | None, real: Any, self: Any, context: Any = None) -> Any:
+    connection = context and context.connection
+    if connection and type(connection.pgconn) is connections.Hollow:
+        return columns.text(self).encode(connection.pgconn._encoding)
+    return real(self, context)
 
-    @wrap(sql.Identifier, "as_bytes")
-    def _(self: Any, context: Any = None) -> Any:
-        connection = context and context.connection
-        if connection and type(connection.pgconn) is connections.Hollow:
-            return columns.text(self).encode(connection.pgconn._encoding)
-        return name(self, context)
 
-    @wrap(sql.Literal, "as_bytes")
-    def _(self: Any, context: Any = None) -> Any:
-        if not (connection := context and context.connection):
-            return literal(self, context)
-        session = connections.locate(connection)[0]
-        if (lane := here()) is None:
-            return literal(self, None if session.hollow else context)
-
-        async def live() -> Any:
-            return literal(self, context)
-
-        return operations.now(perform(lane, session, connection, _rendering("quote", self, None), live, False))
+async def _quote_value(lane: Lane | None, real: Twin, self: Any, context: Any = None) -> Any:
+    if not (connection := context and context.connection):
+        return await real(self, context)
+    session = connections.locate(connection)[0]
+    if lane is None:
+        return await real(self, None if session.hollow else context)
+    return await perform(lane, session, connection, _rendering("quote", self, None), lambda: real(self, context), False)
 
 
 def _follow_pgconn(cls: Any, name: str, connection: str) -> None:
-    """These keep their connection's `PGconn`, which is exchanged when it becomes hollow or real."""
+    """Make an attribute follow its connection's `PGconn`, which is exchanged when it becomes hollow or real."""
     setattr(cls, name, property(lambda self: getattr(self, connection).pgconn, lambda self, _: None))
 
 
 def install(module: ModuleType) -> None:
+    connections.patch(module)
     send = _patch_commands(module.BaseConnection)
     for cls in (module.Connection, module.AsyncConnection):
         _patch_wait(cls, send)
     for cls in (module.Cursor, module.AsyncCursor):
-        cut(cls, "execute", _locate, _execute)
-        cut(cls, "executemany", _locate, _executemany)
-    cut(ClientCursorMixin, "mogrify", _locate, lambda _, query, params=None: _rendering("mogrify", query, params))
+        tape_method(cls, "execute", _locate, _execute)
+        tape_method(cls, "executemany", _locate, _executemany)
+    tape_method(
+        ClientCursorMixin, "mogrify", _locate, lambda _, query, params=None: _rendering("mogrify", query, params)
+    )
     for cls in (module.Copy, module.AsyncCopy):
         locate = lambda copy: _locate(copy.cursor)  # noqa: E731
-        cut(cls, "read", locate, lambda copy: _copying(copy, "read"))
-        cut(cls, "read_row", locate, lambda copy: _copying(copy, "read"))
-        cut(cls, "write", locate, _write)
-        cut(cls, "write_row", locate, lambda copy, row: _copying(copy, "row", [columns.parameter(row)]))
-        cut(cls, "finish", locate, lambda copy, exc: _copying(copy, "finish"))
+        tape_method(cls, "read", locate, lambda copy: _copying(copy, "read"))
+        tape_method(cls, "read_row", locate, lambda copy: _copying(copy, "read"))
+        tape_method(cls, "write", locate, _write)
+        tape_method(cls, "write_row", locate, lambda copy, row: _copying(copy, "row", [columns.parameter(row)]))
+        tape_method(cls, "finish", locate, lambda copy, exc: _copying(copy, "finish"))
     base_cursor = module.Cursor.__base__
     _follow_pgconn(base_cursor, "_pgconn", "_conn")
     _follow_pgconn(module.Transaction.__base__, "pgconn", "_conn")
     _follow_pgconn(module.Pipeline.__base__, "pgconn", "_conn")
-    _patch_quoting()
+    patch_method(sql.Identifier, "as_bytes", always=True)(_quote_name)
+    patch_twin(sql.Literal, "as_bytes", always=True)(_quote_value)
     with suppress(AttributeError):  # from psycopg 3.3
         changed = base_cursor._loaders_changed
         base_cursor._loaders_changed = staticmethod(

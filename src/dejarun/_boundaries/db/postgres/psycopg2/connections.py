@@ -1,4 +1,7 @@
-"""psycopg2's connection and pools. A hollow connection is a native one that was never initialized."""
+"""psycopg2's connection and pools. A hollow connection is a native one that was never initialized.
+
+Its private names were checked against psycopg2 2.9.5 and 2.9.13.
+"""
 
 from __future__ import annotations
 
@@ -18,20 +21,24 @@ from dejarun._boundaries.db.postgres.operations import (
     Answer,
     Operation,
     Session,
-    chore,
-    cut,
     ending,
-    now,
-    replace_method,
-    settled,
+    housekeeping,
     statement,
+    tape_method,
 )
 from dejarun._boundaries.db.postgres.psycopg2 import cursors, preexisting
 from dejarun._boundaries.db.postgres.psycopg2.cursors import cursor, taped_or_native
-from dejarun._engine import context
-from dejarun._engine.context import here
-from dejarun._patching.patch import note_replacement, wrap
-from dejarun._values import Data
+from dejarun.ext import (
+    Data,
+    Lane,
+    Twin,
+    passthrough,
+    patch_twin,
+)
+from dejarun.ext._internal import (
+    note_replacement,
+    run_sync,
+)
 
 Native: Any = native.connection
 _READY, _BEGUN = 1, 2
@@ -53,7 +60,7 @@ class Psycopg2(Session):
     def transaction(self, connection: Any) -> int:
         return CLOSED if _native(connection, "closed") else int(Native.get_transaction_status(connection))
 
-    def introduce(self, connection: Any) -> Answer:
+    def describe_server(self, connection: Any) -> Answer:
         if _native(connection, "closed"):
             return self.server
         info = _native(connection, "info")
@@ -79,15 +86,15 @@ class Psycopg2(Session):
             state["notices"] = [notice for notice in connection.notices if id(notice) not in old]
         return state
 
-    def manner(self, connection: Any) -> Answer:
-        now = self.state if self.hollow else {name: _native(connection, name) for name in _SETTINGS}
-        return {name: now[name] for name in _SETTINGS if now[name]}
+    def transaction_options(self, connection: Any) -> Answer:
+        present = self.state if self.hollow else {name: _native(connection, name) for name in _SETTINGS}
+        return {name: present[name] for name in _SETTINGS if present[name]}
 
-    def assume(self, connection: Any, state: Answer) -> None:
+    def apply_taped_state(self, connection: Any, state: Answer) -> None:
         if not self.hollow:
             self.state = self.observe(connection)
         implied = {IDLE: {"status": _READY}, CLOSED: {"closed": 1}}.get(state.get("transaction", -1), {})
-        super().assume(connection, implied | state | {"notices": ()})
+        super().apply_taped_state(connection, implied | state | {"notices": ()})
         for notice in state.get("notices", ()):
             connection.notices.append(notice)
         if type(connection.notices) is list:
@@ -104,7 +111,7 @@ class Psycopg2(Session):
                 if self.state[name] != usual:
                     vars(Native)[name].__set__(connection, self.state[name])
 
-    def abandon(self, connection: Any) -> None:
+    def roll_back_real(self, connection: Any) -> None:
         Native.rollback(connection)
 
     async def keep_settings(self, connection: Any) -> None:
@@ -167,10 +174,10 @@ class connection(Native):  # type: ignore[misc]
         weak = weakref.ref(self)
 
         def for_real() -> Any:
-            connecting.reach(dsn)
+            connecting.check_connecting(dsn)
             Native.__init__(made := weak(), dsn, *args, **kwargs)
             if not any((*args, *kwargs.values())):
-                session.server = session.introduce(made)
+                session.server = session.describe_server(made)
             return made
 
         def hollow(server: Answer) -> Any:
@@ -182,7 +189,7 @@ class connection(Native):  # type: ignore[misc]
             for_real()
         else:
             database, settings = partial(_part, dsn, "dbname"), partial(_part, dsn, "options")
-            now(connecting.connect("psycopg2", database, settings, for_real, hollow, locate, False))
+            run_sync(connecting.connect("psycopg2", database, settings, for_real, hollow, locate, False))
 
     def cursor(
         self, name: Any = None, cursor_factory: Any = None, withhold: bool = False, scrollable: Any = None
@@ -270,13 +277,13 @@ def _patch_connection() -> None:
         setter = lambda self, value, name=name: self._dejarun_set(name, value)  # noqa: E731
         setattr(connection, name, taped_or_native(Native, name, _taped).setter(setter))
     for op in ("_dejarun_set", "set_session", "set_isolation_level", "set_client_encoding", "reset"):
-        cut(connection, op, locate, partial(_setting, op))
+        tape_method(connection, op, locate, partial(_setting, op))
     for op in ("commit", "rollback"):
-        cut(connection, op, locate, partial(_ending, op))
+        tape_method(connection, op, locate, partial(_ending, op))
     for op in ("tpc_begin", "tpc_prepare", "tpc_commit", "tpc_rollback"):
-        cut(connection, op, locate, partial(_two_phase, op))
-    cut(connection, "close", locate, lambda self: None if self.closed else chore("close", CLOSED))
-    cut(connection, "cancel", locate, lambda self: chore("cancel"))
+        tape_method(connection, op, locate, partial(_two_phase, op))
+    tape_method(connection, "close", locate, lambda self: None if self.closed else housekeeping("close", CLOSED))
+    tape_method(connection, "cancel", locate, lambda self: housekeeping("cancel"))
     operations.reported(connection, "lobject", "a large object of psycopg2")
     operations.reported(connection, "tpc_recover", "psycopg2's tpc_recover")
     for name in ("poll", "fileno"):
@@ -294,34 +301,24 @@ def _patch_errors() -> None:
             setattr(cls, name, property(read))
 
 
-def _patch_literal(cls: Any) -> None:
-    """libpq quotes values by the settings of the server."""
-    real = cls.as_string
+async def _quote_value(lane: Lane, real: Twin, self: Any, context: Any) -> Any:
+    """Tape `Literal.as_string`, since libpq quotes values by the settings of the server."""
+    if not isinstance(owner := getattr(context, "connection", context), connection):
+        return await real(self, context)
 
-    def quoting(self: Any, context: Any) -> Operation:
-        def load(answer: Answer) -> Any:
-            return answer["text"] if "text" in answer else real(self, context)
+    def load(answer: Answer) -> Any:
+        return answer["text"] if "text" in answer else real.function(self, context)
 
-        parts: Any = {"dump": lambda text: {"text": text}, "load": load, "blank": {}}
-        return statement("quote", self, None, step=False, **parts)
-
-    @wrap(cls, "as_string")
-    def _(self: Any, context: Any) -> Any:
-        owner = getattr(context, "connection", context)
-        if (lane := here()) is None or not isinstance(owner, connection):
-            return real(self, context)
-
-        async def live() -> Any:
-            return real(self, context)
-
-        return now(operations.perform(lane, *locate(owner), quoting(self, context), live, False))
+    operation = statement("quote", self, None, step=False, dump=lambda text: {"text": text}, load=load, blank={})
+    return await operations.perform(lane, *locate(owner), operation, lambda: real(self, context), False)
 
 
 def install(module: ModuleType) -> None:
     if module.__name__ == "psycopg2.pool":
         return _patch_pools(module)
     if module.__name__ == "psycopg2.sql":
-        return _patch_literal(module.Literal)
+        patch_twin(module.Literal, "as_string")(_quote_value)
+        return None
     cursors.patch()
     _patch_connection()
     _patch_errors()
@@ -347,31 +344,31 @@ def install(module: ModuleType) -> None:
 # Pools
 
 
-async def _connect(real: Callable[..., Any], _: bool, pool: Any, *args: Any) -> Any:
+async def _connect(lane: Lane | None, real: Twin, pool: Any, *args: Any) -> Any:
     factory = connecting.name_of(pool._kwargs.get("connection_factory"))
-    return await connecting.grow(f"psycopg2 {factory}", lambda: settled(real(pool, *args)))
+    return await connecting.open_pool_connection(f"psycopg2 {factory}", lambda: real(pool, *args))
 
 
-async def _getconn(real: Callable[..., Any], _: bool, pool: Any, key: Any = None) -> Any:
+async def _getconn(lane: Lane | None, real: Twin, pool: Any, key: Any = None) -> Any:
     async def make() -> Any:
         import psycopg2
 
         return psycopg2.connect(*pool._args, **pool._kwargs)
 
-    if (lane := here()) is None:
-        return real(pool, key)
+    if lane is None:
+        return await real(pool, key)
     lent, spare = vars(pool).setdefault("_dejarun_lent", {}), vars(pool).setdefault("_dejarun_spare", [])
     held = [each for each, its_key in list(lent.items()) if key is not None and its_key == key]
-    made = await connecting.acquire(lane, lambda: settled(real(pool, key)), make, held or spare, locate, False)
+    made = await connecting.acquire(lane, lambda: real(pool, key), make, held or spare, locate, False)
     if id(made) not in pool._rused:
         lent[made] = key
     return made
 
 
-async def _putconn(real: Callable[..., Any], _: bool, pool: Any, conn: Any = None, *args: Any, **kwargs: Any) -> None:
-    with context.passthrough():
+async def _putconn(lane: Lane | None, real: Twin, pool: Any, conn: Any = None, *args: Any, **kwargs: Any) -> None:
+    with passthrough():
         if conn not in vars(pool).get("_dejarun_lent", ()):
-            return real(pool, conn, *args, **kwargs)  # type: ignore[no-any-return]
+            return await real(pool, conn, *args, **kwargs)  # type: ignore[no-any-return]
         del pool._dejarun_lent[conn]
         if connecting.is_spare(*locate(conn)) and not (any(args[1:]) or kwargs.get("close")):
             pool._dejarun_spare.append(conn)
@@ -379,29 +376,25 @@ async def _putconn(real: Callable[..., Any], _: bool, pool: Any, conn: Any = Non
             conn.close()
 
 
-async def _closeall(real: Callable[..., Any], _: bool, pool: Any) -> None:
-    with context.passthrough():
-        real(pool)
+async def _closeall(lane: Lane | None, real: Twin, pool: Any) -> None:
+    with passthrough():
+        await real(pool)
         for each in (*vars(pool).get("_dejarun_lent", ()), *vars(pool).get("_dejarun_spare", ())):
             each.close()
 
 
 def _patch_pools(module: ModuleType) -> None:
     base = module.AbstractConnectionPool
-    initialize = base.__init__
 
-    @wrap(base, "__init__")
-    def _(self: Any, minconn: Any, maxconn: Any, *args: Any, **kwargs: Any) -> None:
-        async def live() -> None:
-            initialize(self, minconn, maxconn, *args, **kwargs)
-
-        if (lane := here()) is None:
-            now(live())
-        elif not now(connecting.tend(lane, "open the pool", live, False)):
-            initialize(self, 0, maxconn, *args, **kwargs)
+    @patch_twin(base, "__init__")
+    async def _(lane: Lane, real: Twin, self: Any, minconn: Any, maxconn: Any, *args: Any, **kwargs: Any) -> None:
+        live = partial(real, self, minconn, maxconn, *args, **kwargs)
+        if not await connecting.pool_housekeeping(lane, "open the pool", live, False):
+            await real(self, 0, maxconn, *args, **kwargs)
             self.minconn = int(minconn)
 
-    replace_method(base, "_connect", _connect)
+    patch_twin(base, "_connect", always=True)(_connect)
     for cls in (module.SimpleConnectionPool, module.ThreadedConnectionPool):
-        for name, body in {"getconn": _getconn, "putconn": _putconn, "closeall": _closeall}.items():
-            replace_method(cls, name, body)  # type: ignore[arg-type]
+        patch_twin(cls, "getconn", always=True)(_getconn)
+        patch_twin(cls, "putconn", always=True)(_putconn)
+        patch_twin(cls, "closeall", always=True)(_closeall)

@@ -8,9 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 from dejarun._boundaries.db.postgres import columns
-from dejarun._boundaries.db.postgres.operations import Answer, Session, now, perform, statement
+from dejarun._boundaries.db.postgres.operations import Answer, Session, perform, statement
 from dejarun._boundaries.db.postgres.psycopg2.preexisting import is_earlier
-from dejarun._engine.context import here
+from dejarun.ext import (
+    here,
+)
+from dejarun.ext._internal import (
+    run_sync,
+)
 
 _reads_a_file = re.compile(r"\bFROM\s+STDIN\b", re.IGNORECASE).search
 
@@ -36,7 +41,7 @@ def copying(
         given = dict(zip(order, args, strict=False)) | {key: kwargs[key] for key in order if key in kwargs}
         if (lane := here()) is None or len(given) < len(order) or self.closed or is_earlier(session):
             if session.hollow:
-                now(session.wake(connection))
+                run_sync(session.make_real(connection))
             return real(self, *args, **kwargs)
         file, options = given["file"], {key: value for key, value in kwargs.items() if key not in order}
         sql = columns.text(given["sql"]) if name == "copy_expert" else ""
@@ -60,7 +65,7 @@ def copying(
             dump=lambda data: dump_head(self) | {"data": data},
             load=load,
         )
-        data = now(perform(lane, session, connection, operation, live, False))
+        data = run_sync(perform(lane, session, connection, operation, live, False))
         for line in io.StringIO(data or "", newline="\n") if is_text else io.BytesIO(data or b""):
             file.write(line)
         return None

@@ -12,11 +12,13 @@ from typing import Any
 from psycopg2 import _psycopg as native
 
 from dejarun._boundaries.db.postgres import columns
-from dejarun._boundaries.db.postgres.operations import Answer, Operation, Session, chore, cut, statement
+from dejarun._boundaries.db.postgres.operations import Answer, Operation, Session, housekeeping, statement, tape_method
 from dejarun._boundaries.db.postgres.psycopg2 import copying
 from dejarun._boundaries.db.postgres.psycopg2.preexisting import EARLIER, is_earlier
-from dejarun._engine.context import here
-from dejarun._values import Data
+from dejarun.ext import (
+    Data,
+    here,
+)
 
 Native: Any = native.cursor
 _COLUMN = ("type_code", "display_size", "internal_size", "precision", "scale", "null_ok", "table_oid", "table_column")
@@ -254,7 +256,7 @@ def _scroll(self: Any, value: int, mode: str = "relative") -> Operation | None:
 def _close(self: Any) -> Operation | None:
     if self.name is None or self.closed:
         return None
-    return chore("close a cursor", load=lambda _: setattr(self, "_dejarun_closed", True))
+    return housekeeping("close a cursor", load=lambda _: setattr(self, "_dejarun_closed", True))
 
 
 def _forgetting(name: str) -> Callable[..., Any]:
@@ -279,10 +281,10 @@ def patch() -> None:
         setattr(cursor, name, taped_or_native(Native, name, lambda self: self._dejarun_head))
     for name, describe in {"execute": _execute, "executemany": _executemany, "callproc": _callproc}.items():
         setattr(cursor, name, _forgetting(name))
-        cut(cursor, name, locate, partial(_if_ours, describe))
-    cut(cursor, "mogrify", locate, partial(_if_ours, _mogrify))
-    cut(cursor, "_dejarun_fetch", locate, partial(_if_ours, _fetch))
-    cut(cursor, "scroll", locate, partial(_if_ours, _scroll))
-    cut(cursor, "close", locate, partial(_if_ours, _close))
+        tape_method(cursor, name, locate, partial(_if_ours, describe))
+    tape_method(cursor, "mogrify", locate, partial(_if_ours, _mogrify))
+    tape_method(cursor, "_dejarun_fetch", locate, partial(_if_ours, _fetch))
+    tape_method(cursor, "scroll", locate, partial(_if_ours, _scroll))
+    tape_method(cursor, "close", locate, partial(_if_ours, _close))
     for name in ("copy_from", "copy_to", "copy_expert"):
         setattr(cursor, name, copying.copying(name, _forgetting(name), locate, _dump_head, _load))

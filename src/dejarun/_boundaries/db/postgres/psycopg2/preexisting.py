@@ -6,10 +6,14 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from dejarun._engine.context import here
-from dejarun._patching.patch import live_objects
+from dejarun.ext import (
+    here,
+)
+from dejarun.ext._internal import (
+    live_objects,
+)
 
-EARLIER: Any = SimpleNamespace(hollow=False, habits=())  # in place of a session
+EARLIER: Any = SimpleNamespace(hollow=False, kept_attributes=())  # in place of a session
 
 
 def is_earlier(session: object) -> bool:

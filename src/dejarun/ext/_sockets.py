@@ -1,0 +1,8 @@
+"""What dejarun's adapters for gRPC, ZeroMQ and aiohttp share with its capture of sockets and locks. Not public."""
+
+from dejarun._boundaries.concurrency.locks import in_order
+from dejarun._boundaries.network.exchanges import begin_chore
+from dejarun._boundaries.network.names import taping
+from dejarun._boundaries.subprocess.watching import named_by_libraries
+
+__all__ = ["begin_chore", "in_order", "named_by_libraries", "taping"]
