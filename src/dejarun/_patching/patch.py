@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial, update_wrapper
 from itertools import chain, compress, tee
 from operator import is_not
@@ -114,10 +115,22 @@ def patch_method(owner: Any, name: str, *, always: bool = False) -> Callable[[Ca
                 return await real(*args, **options)
             return await in_a_run(lane, real, *args, **options)
 
-        wrap(owner, name)(awaited if in_a_run.__code__.co_flags & _COROUTINE else blocking)
+        put_in_place(owner, name, awaited if in_a_run.__code__.co_flags & _COROUTINE else blocking)
         return in_a_run
 
     return install
+
+
+def put_in_place(owner: Any, name: str, replacement: Any) -> None:
+    """As `wrap`, for a replacement that takes `*args`. Mocks such as respx read a library's signatures."""
+    real = getattr(owner, name)
+    wrap(owner, name)(replacement)
+    is_standard = str(getattr(real, "__module__", None) or "builtins").partition(".")[0] in sys.stdlib_module_names
+    if not is_standard:
+        import inspect
+
+        with suppress(Exception):  # a native function may have none
+            replacement.__signature__ = inspect.signature(real)
 
 
 def pin_hash(cls: type) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from dejarun._engine import context
 from dejarun._engine.seam import PLAIN, TYPED, Call, Codec, Crossing
-from dejarun._patching.patch import wrap
+from dejarun._patching.patch import put_in_place
 
 if TYPE_CHECKING:
     from dejarun._engine.run import Lane
@@ -76,7 +76,7 @@ def patch_twin(owner: Any, name: str, *, always: bool = False) -> Callable[[Body
                 return await function(*args, **options)
             return await body(lane, real, *args, **options)
 
-        wrap(owner, name)(awaited if real.is_async else blocking)
+        put_in_place(owner, name, awaited if real.is_async else blocking)
         return body
 
     return install
