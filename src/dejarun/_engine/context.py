@@ -153,19 +153,20 @@ class PassingThrough(Generic[T]):
     The mark is set around each resumption, not across suspensions, since other tasks may share this context.
     """
 
-    def __init__(self, start: Callable[[], Awaitable[T]]) -> None:
-        self._start = start
+    def __init__(self, start: Callable[[], Awaitable[T]], on: bool = True) -> None:
+        """With `on` false it returns to the run at each resumption, as `passthrough(False)` does once."""
+        self._start, self._on = start, on
         self.suspended_on: AbstractEventLoop | None = None
 
     def __await__(self) -> Generator[Any, Any, T]:
-        with passthrough():
+        with passthrough(self._on):
             steps = self._start().__await__()
-        task = current_task()
+        task = current_task() if self._on else None
         resume: Callable[[Any], Any] = steps.send
         sent: Any = None
         while True:
             try:
-                with passthrough():
+                with passthrough(self._on):
                     waits_for = resume(sent)
             except StopIteration as stop:
                 return stop.value  # type: ignore[no-any-return]
@@ -175,7 +176,7 @@ class PassingThrough(Generic[T]):
             try:
                 resume, sent = steps.send, (yield waits_for)
             except GeneratorExit:
-                with passthrough():
+                with passthrough(self._on):
                     steps.close()
                 raise
             except BaseException as error:

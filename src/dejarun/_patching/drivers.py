@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -107,35 +107,10 @@ async def record_as_set_up(once: str, work: Callable[[], Awaitable[Any]], run: R
     run = run or (None if lane is None else lane.run)
     # The hooks of a real connection are not answered from a tape. A fork records them on its own.
     if run is not None and run.replaying and (run := getattr(run.set_up(), "journal", None)) is None:
-        return await PassingThrough(work)
+        return await context.PassingThrough(work)
     previous = context.enter(lane if run is None else run.root)
     try:
         with setting_up(once):
-            return await PassingThrough(work, context.PASSTHROUGH.get())
+            return await context.PassingThrough(work, context.PASSTHROUGH.get())
     finally:
         context.enter(previous)
-
-
-class PassingThrough:
-    """Runs a coroutine on the live side, or off it. An outer live side sets that mark anew at each resumption."""
-
-    def __init__(self, start: Callable[[], Awaitable[Any]], is_live: bool = True) -> None:
-        self._start, self._is_live = start, is_live
-
-    def __await__(self) -> Generator[Any, Any, Any]:
-        steps = self._start().__await__()
-        resume: Callable[[Any], Any] = steps.send
-        sent: Any = None
-        while True:
-            try:
-                with context.passthrough(self._is_live):
-                    waits_for = resume(sent)
-            except StopIteration as stop:
-                return stop.value
-            try:
-                resume, sent = steps.send, (yield waits_for)
-            except GeneratorExit:
-                steps.close()
-                raise
-            except BaseException as error:
-                resume, sent = steps.throw, error
