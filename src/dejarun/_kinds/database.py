@@ -40,8 +40,7 @@ class Database(Kind):
     def edited_answers(self, request: Request, value: Any, recorded: Answers) -> Answers:
         if self.name:
             return super().edited_answers(request, value, recorded)
-        head = {"columns": None, "rowcount": -1, "lastrowid": None, "in_transaction": False, "total_changes": 0}
-        return [("result", head | first_result(recorded) | {"rows": value})]
+        return [("result", {"columns": None, "rowcount": -1} | first_result(recorded) | {"rows": value})]
 
     def can_be_set(self, request: Request, value: Any) -> bool:
         return ADAPTER in request or (isinstance(value, list) and all(isinstance(row, list) for row in value))

@@ -8,6 +8,7 @@ from dejarun._engine.context import here, passthrough
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import PLAIN, TYPED, Codec, Crossing, NotOnTape
 from dejarun._engine.startup import setting_up
+from dejarun._errors import Divergence
 from dejarun._kinds.database import Database
 from dejarun._kinds.kind import Call, Kind
 from dejarun._patching.drivers import announce_statement, check_hook, is_users_code, learn_password, require_password
@@ -23,6 +24,7 @@ __all__ = [
     "Crossing",
     "Data",
     "Database",
+    "Divergence",
     "Kind",
     "Lane",
     "NotOnTape",

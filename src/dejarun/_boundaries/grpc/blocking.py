@@ -15,11 +15,11 @@ from typing import Any
 
 import grpc  # type: ignore[import-untyped,unused-ignore]
 
-from dejarun import Divergence
 from dejarun._boundaries.grpc import calls, connectivity
 from dejarun._boundaries.grpc.calls import Rpc
 from dejarun.ext import (
     Data,
+    Divergence,
     Lane,
     NotOnTape,
     passthrough,

@@ -16,13 +16,13 @@ from urllib.parse import quote
 
 import grpc  # type: ignore[import-untyped,unused-ignore]
 
-from dejarun import Divergence
 from dejarun._boundaries.grpc import messages
 from dejarun.ext import (
     Call,
     Codec,
     Crossing,
     Data,
+    Divergence,
     Lane,
     NotOnTape,
     http,

@@ -12,12 +12,12 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
-from dejarun import Divergence
 from dejarun._boundaries.http import http11
 from dejarun.ext import (
     PLAIN,
     TYPED,
     Crossing,
+    Divergence,
     Lane,
     NotOnTape,
     here,

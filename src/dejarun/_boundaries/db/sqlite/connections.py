@@ -48,8 +48,7 @@ _is_transaction_control = re.compile(r"\s*(BEGIN|SAVEPOINT|RELEASE|COMMIT|END|RO
 
 class _Sqlite(Database):
     def edited_answers(self, request: Data, value: Any, recorded: Data) -> list[tuple[str, Data]]:
-        head = next((answer for op, answer in recorded if op == "result" and isinstance(answer, dict)), {})
-        return [("result", _NO_RESULT | _NO_CHANGES | head | {"rows": value})]
+        return [(op, _NO_RESULT | _NO_CHANGES | head) for op, head in super().edited_answers(request, value, recorded)]
 
 
 _KIND = _Sqlite()
