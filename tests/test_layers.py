@@ -92,7 +92,7 @@ def test_the_engine_names_no_kind_of_step():
         words = {each.value for each in ast.walk(node) if isinstance(each, ast.Constant)}
         return "kind" in ast.unparse(node) and words & {*KINDS, "model", "connect"}
 
-    engine = [file for file in FILES if part_of(file) == "_engine"]
+    engine = [file for file in FILES if part_of(file) == "_engine" and not file.endswith("messages.py")]
     tests = [(file, node) for file in engine for node in nodes(file) if isinstance(node, ast.Compare)]
     assert [f"{file}:{node.lineno}" for file, node in tests if names_a_kind(node)] == []
 

@@ -338,9 +338,9 @@ class ReplayBlock(_Block):
             lifecycle.note_writing_tools(self._player)  # a test may read its tape before the end
 
     def _stops(self) -> Stops:
-        from dejarun._debugger.stops import Stops
+        from dejarun._debugger import start
 
-        return self._player.state(Stops)
+        return start.stops_of(self._player)
 
     def _finish(self, error: BaseException | None) -> None:
         from dejarun._session import lifecycle

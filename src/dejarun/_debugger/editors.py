@@ -12,7 +12,7 @@ from importlib import import_module
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
-from dejarun._debugger import stack, suspend_run, take_breakpoints
+from dejarun._debugger import stack, suspend_run
 from dejarun._engine.paths import PACKAGE
 from dejarun._engine.replay.player import Player
 from dejarun._errors import DejarunError, say
@@ -51,6 +51,8 @@ def suspend(frame: FrameType) -> None:
 def serve(player: Player, port: int, seal: Callable[[], dict[str, str]]) -> dict[str, str]:
     """Wait for an editor on a loopback port. Calls `seal`, and returns the fences that hold for every thread.
 
+    It leaves `sys.breakpointhook` as it was before dejarun took it.
+
     The kernel binds only the threads that start after its fence is raised, and forbids new connections. So it is
     raised between pydevd's connecting to debugpy's adapter, which is another process, and its starting any thread.
     """
@@ -79,7 +81,6 @@ def serve(player: Player, port: int, seal: Callable[[], dict[str, str]]) -> dict
     api.terminate_process = lambda *_: suspend_run.leave(player)
     _hide_our_frames(attached())
     sys.breakpointhook = hook.__wrapped__  # type: ignore[attr-defined]
-    take_breakpoints()
     say(f"waiting for a debugger to attach to 127.0.0.1:{port}")
     debugpy.wait_for_client()
     return fences

@@ -14,7 +14,6 @@ from dejarun._debugger import console, stack, suspend_run, targets
 from dejarun._debugger.stops import Stops
 from dejarun._engine.pauses import Pauses
 from dejarun._engine.replay.messages import printable
-from dejarun._engine.replay.player import Player
 from dejarun._engine.run import Run
 from dejarun._errors import DejarunError
 
@@ -28,10 +27,10 @@ _SHOWN = {
 class Debugger(pdb.Pdb):
     """One is made for each stop. Breakpoints are the process's, and so are shared."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, stops: Stops | None) -> None:
         super().__init__(nosigint=True)  # its handler would count as one of the program's
         self._run, self._is_post_mortem = run, False
-        self._stops = run.state(Stops) if isinstance(run, Player) else None
+        self._stops = stops
         self._choose_streams()
         if self._stops is not None:
             vars(self).update(self._stops.carried.get("settings", {}))

@@ -13,6 +13,8 @@ from dejarun._engine import callers, context
 if TYPE_CHECKING:
     from dejarun._engine.replay.player import Player
 
+MARK = "__dejarun_debugger__"  # on `pdb.set_trace`, where it is ours
+
 
 def is_relay(code: CodeType) -> bool:
     """What stands in for an intercepted function has that function's name and file, and no columns."""

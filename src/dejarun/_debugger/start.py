@@ -8,8 +8,8 @@ import sys
 from types import FrameType
 from typing import Any
 
-from dejarun._debugger import editors, stack, suspend_run, tracers
-from dejarun._debugger.stops import Stops
+from dejarun._debugger import editors, stack, suspend_run
+from dejarun._debugger.stops import Opener, Stops
 from dejarun._engine import context
 from dejarun._engine.replay.player import Player
 from dejarun._engine.run import Run
@@ -27,11 +27,20 @@ def chosen() -> str:
             return "hook"
         import pdb
 
-        return "pdb" if hasattr(pdb.set_trace, tracers.MARK) else "hook"
+        return "pdb" if hasattr(pdb.set_trace, stack.MARK) else "hook"
+
+
+def stops_of(player: Player) -> Stops:
+    """Where a replay is to stop. They are made on first use."""
+    return player.state(_new_stops)
+
+
+def _new_stops(player: Any) -> Stops:
+    return Stops(player, Opener(chosen, stop_in, enter_body, post_mortem))
 
 
 def _is_passing_by(run: Run) -> bool:
-    return isinstance(run, Player) and run.state(Stops).is_returning
+    return isinstance(run, Player) and stops_of(run).is_returning
 
 
 def at_breakpoint(run: Run, frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -54,7 +63,7 @@ def at_set_trace(run: Run, frame: FrameType, header: str | None) -> None:
 def _new_pdb(run: Run) -> Any:
     from dejarun._debugger.prompt import Debugger
 
-    return Debugger(run)
+    return Debugger(run, stops_of(run) if isinstance(run, Player) else None)
 
 
 def stop_in(run: Run, frame: FrameType, /, *args: Any, **kwargs: Any) -> None:

@@ -5,12 +5,16 @@ from __future__ import annotations
 import _thread
 import inspect
 import sys
-from types import CodeType
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from dejarun._analysis.failures import first_failure
+from dejarun._analysis.request_step import RequestStep
 from dejarun._debugger import stack, suspend_run, targets
 from dejarun._debugger.console import Curtain
 from dejarun._engine import callers, context
+from dejarun._engine.replay.messages import printable
 from dejarun._errors import Divergence, say
 from dejarun._kinds import KINDS
 
@@ -24,8 +28,17 @@ if TYPE_CHECKING:
 _ANSWERING = ("answer", "answer_async", "observe")
 
 
+class Opener(NamedTuple):
+    """The functions of `start.py` that open the debugger."""
+
+    chosen: Callable[[], str]
+    stop_in: Callable[[Run, FrameType], None]
+    enter_body: Callable[[Run, FrameType], None]
+    post_mortem: Callable[[Run, BaseException], None]
+
+
 class Stops:
-    """Get it with `player.state(Stops)`.
+    """The stops of one replay. Get it with `start.stops_of`.
 
     Attributes:
         target: The number of the step to stop at.
@@ -35,8 +48,8 @@ class Stops:
         prompt: Held by the thread that has the debugger.
     """
 
-    def __init__(self, run: Run) -> None:
-        self.player = player = cast("Player", run)
+    def __init__(self, player: Player, opener: Opener) -> None:
+        self.player, self._opener = player, opener
         self.target: int | None = None
         self.at_next = self.on_error = False
         self.at: Step | None = None
@@ -54,9 +67,7 @@ class Stops:
 
     def plan(self, where: int | str, carried: dict[str, Any] | None = None) -> None:
         """`where` is what `targets.resolve` gave. With `carried`, the user has seen all that comes before it."""
-        from dejarun._debugger import start
-
-        if start.chosen() == "none":
+        if self._opener.chosen() == "none":
             return say("PYTHONBREAKPOINT is 0, so --break does not stop")
         self.on_error = where == "error" or bool(carried and carried["on_error"])
         self.target = where if isinstance(where, int) else targets.failed_step(self.player.index.tape)
@@ -107,37 +118,31 @@ class Stops:
         return next((each for each in alike if each.used), alike[0] if alike else None)
 
     def _arrive(self, step: Step | None, call: Call, crossing: Crossing) -> None:
-        from dejarun._debugger import start
-
         self.at, self.at_next = step, False
         if step is not None and step.n == self.target:
             self.target = None
         title = targets.title(self.player.index.tape, step) if step else f"a new step: {call.kind} {call.name}"
         self._announce(f"stopped before {title}" + (" (live)" if crossing.origin == "live" else ""))
-        if call.kind != "tool" or (body := _tool_code()) is None:
+        if not KINDS[call.kind].has_body or (body := _tool_code()) is None:
             return self._stop()
         # A body that is not going to run leaves the caller's frame to stop in.
         return stack.on_call(
             lambda frame: (
                 (frame.f_code is body) or (frame.f_code.co_name in _ANSWERING and callers.owner(frame) == callers.OURS)
             ),
-            lambda frame: start.enter_body(self.player, frame) if frame.f_code is body else self._stop(),
+            lambda frame: self._opener.enter_body(self.player, frame) if frame.f_code is body else self._stop(),
         )
 
     def _stop(self) -> None:
-        from dejarun._debugger import start
-
         with context.passthrough():
             frame = stack.responsible(self.player)
         if frame is None:
             say("none of the project's code is running, so there is no frame to stop in")
         else:
-            start.stop_in(self.player, frame)
+            self._opener.stop_in(self.player, frame)
 
     def _announce(self, text: str, prefix: bool = True) -> None:
         with context.passthrough():
-            from dejarun._engine.replay.messages import printable
-
             self._has_stopped = True
             self._lift()
             suspend_run.flush()
@@ -159,24 +164,15 @@ class Stops:
 
     def uncaught(self, error: BaseException) -> None:
         """The program is ending with this exception."""
-        from dejarun._debugger import start
-
         if not self.on_error or self.player.findings.divergence is not None or not isinstance(error, Exception):
             return
         with context.passthrough():
-            from dejarun._analysis.failures import first_failure
-            from dejarun._analysis.request_step import RequestStep
-
-            failed = first_failure(self.player.index.tape)
+            failed = first_failure(tape := self.player.index.tape)
             is_earlier = failed and not isinstance(failed, RequestStep)
-            hint = (
-                f"\n  Before it, {targets.title(self.player.index.tape, failed)} had failed."
-                if failed and is_earlier
-                else ""
-            )
+            hint = f"\n  Before it, {targets.title(tape, failed)} had failed." if failed and is_earlier else ""
             self.at = None
             self._announce(f"post-mortem of {type(error).__name__}: {error}{hint}")
-        start.post_mortem(self.player, error)
+        self._opener.post_mortem(self.player, error)
 
     def _finish(self) -> None:
         """Say so if a stop that was asked for never came."""

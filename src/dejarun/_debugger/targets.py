@@ -1,13 +1,10 @@
 """What `--break` and `goto` name, checked against the tape."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from dejarun._analysis import Step, Tape
+from dejarun._analysis.failures import first_failure
+from dejarun._engine.replay.messages import printable
 from dejarun._errors import DejarunError, say
-
-if TYPE_CHECKING:
-    from dejarun._analysis import Step, Tape
+from dejarun._fork.validate import step_of
 
 
 def resolve(tape: Tape, where: int | str, flag: str = "--break") -> int | str:
@@ -16,8 +13,6 @@ def resolve(tape: Tape, where: int | str, flag: str = "--break") -> int | str:
     Raises:
         DejarunError: The tape has no such step.
     """
-    from dejarun._fork.validate import step_of
-
     if where == "error":
         return where
     try:
@@ -36,14 +31,10 @@ def resolve(tape: Tape, where: int | str, flag: str = "--break") -> int | str:
 
 
 def title(tape: Tape, step: Step) -> str:
-    from dejarun._engine.replay.messages import printable
-
     return printable(f"step {step.n} of {len(tape.steps)}: {step.kind} {step.name}")
 
 
 def failed_step(tape: Tape) -> int | None:
     """The step that explains a run's failure. None where an uncaught exception, which comes with its frames, does."""
-    from dejarun._analysis.failures import first_failure
-
     step = None if tape.outcome.exception else first_failure(tape)
     return None if step is None else step.n

@@ -12,8 +12,6 @@ from dejarun._engine import context
 from dejarun._engine.replay.player import Player
 from dejarun._patching.patch import wrap
 
-MARK = "__dejarun_debugger__"
-
 
 def patch_bdb(bdb: ModuleType) -> None:
     cls = bdb.Bdb
@@ -68,4 +66,4 @@ def patch_pdb(pdb: ModuleType) -> None:
 
         return start.at_set_trace(lane.run, sys._getframe(1), options.get("header"))
 
-    setattr(pdb.set_trace, MARK, True)
+    setattr(pdb.set_trace, stack.MARK, True)

@@ -130,6 +130,9 @@ class Kind:
         """The WHAT that names a call in a fork's flags."""
         return "all"
 
+    def asks_a_model(self, call: Call) -> bool:
+        return self.what(call) == "model"
+
     def is_named(self, whats: list[str], call: Call) -> bool:
         """Whether any of these WHATs covers a call."""
         return "all" in whats or self.what(call) in whats

@@ -1,4 +1,4 @@
-"""The pytest plugin. Every pytest run loads this file, and only one that has to do with tapes loads the rest."""
+"""The pytest plugin. Every pytest run loads this file and `names.py`. Only one with tapes loads the rest."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from dejarun._pytest_plugin.names import FOLDER, is_taped, python_files, source_of
+
 if TYPE_CHECKING:
     from dejarun._pytest_plugin.taped_test import TapeSoFar
 
-FOLDER = "tapes"  # beside a test file; it holds a folder with that file's name
-_NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__", "build", "dist")
 
 # Tapes need pytest 7 and pluggy 1.2. This file must load under older ones too, for runs that have no tapes.
 _HAS_WRAPPERS = "wrapper" in inspect.signature(pytest.hookimpl).parameters
@@ -74,12 +74,6 @@ def _seal_imports(config: pytest.Config, files: list[Path], has_tapes: bool) -> 
     return None
 
 
-def source_of(file: Path) -> bytes:
-    with suppress(OSError):
-        return file.read_bytes()
-    return b""
-
-
 def _files_to_collect(config: pytest.Config) -> list[Path]:
     start = config.invocation_params.dir
     given = [start / word.partition("::")[0] for word in config.known_args_namespace.file_or_dir]
@@ -87,13 +81,6 @@ def _files_to_collect(config: pytest.Config) -> list[Path]:
     if not named and start == config.rootpath:
         named = [start / word for word in config.getini("testpaths") if os.path.exists(start / word)]
     return [file for path in named or [start] for file in (python_files(path) if path.is_dir() else [path])]
-
-
-def python_files(top: Path) -> Iterator[Path]:
-    for parent, folders, files in os.walk(top):
-        yield from (Path(parent, name) for name in files if name.endswith(".py"))
-        is_searched = "pyvenv.cfg" not in files and "conda-meta" not in folders
-        folders[:] = [name for name in folders if is_searched and name[0] != "." and name not in _NOT_SEARCHED]
 
 
 def _pin_hash_seed(config: pytest.Config) -> None:
@@ -132,17 +119,6 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
         items[:] = tape_files.without_claimed(items)
 
 
-def project_of(item: pytest.Item) -> str:
-    """The folder of the `pyproject.toml` nearest to a test, else the one in which pytest was started."""
-    marked = (folder for folder in item.path.parents if (folder / "pyproject.toml").is_file())
-    return os.path.realpath(next(marked, item.config.invocation_params.dir))
-
-
-def is_taped(item: pytest.Item) -> bool:
-    asked = item.get_closest_marker("dejarun") or "dejarun_tape" in getattr(item, "fixturenames", ())
-    return bool(asked) and not (_HAS_PATHS and item.path.suffix == ".tape")
-
-
 def pytest_collection_finish(session: pytest.Session) -> None:
     if any(map(is_taped, session.items)):
         if not (_HAS_WRAPPERS and _HAS_PATHS):
@@ -154,8 +130,8 @@ def pytest_collection_finish(session: pytest.Session) -> None:
         if not session.config.pluginmanager.is_registered(hooks):
             session.config.pluginmanager.register(hooks, "dejarun-taping")
         session.config.stash[hooks.FIXTURES] = hooks.WideFixtures(session)
-    if (setting_up := sys.modules.get(f"{__name__}.setting_up")) is not None:
-        setting_up.keys.offered = False
+    if (outside_tests := sys.modules.get(f"{__name__}.outside_tests")) is not None:
+        outside_tests.keys.offered = False
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:

@@ -22,7 +22,7 @@ from dejarun._engine.replay.tape_index import TapeIndex
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import Call, Crossing
 from dejarun._errors import TapeError
-from dejarun._pytest_plugin import FOLDER
+from dejarun._pytest_plugin.names import FOLDER
 from dejarun._tape.header import read_header
 from dejarun._tape.reader import Recording, read
 

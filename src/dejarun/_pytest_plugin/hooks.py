@@ -13,7 +13,8 @@ import pytest
 
 from dejarun._engine import callers, context
 from dejarun._errors import DejarunError
-from dejarun._pytest_plugin import is_taped, outside_tests
+from dejarun._pytest_plugin import outside_tests
+from dejarun._pytest_plugin.names import is_taped
 from dejarun._pytest_plugin.taped_test import TapedTest
 from dejarun._pytest_plugin.wide_fixtures import WideFixtures as WideFixtures
 from dejarun._pytest_plugin.wrapping import wrap

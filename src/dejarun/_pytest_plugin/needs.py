@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from dejarun._pytest_plugin import FOLDER, python_files, source_of
+from dejarun._pytest_plugin.names import FOLDER, python_files, source_of
 
 _IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+[.\w]+[ \t]+)?import[ \t]+(?:\([^)]*\)|.*)", re.MULTILINE)
 _MARKER = re.compile(r"[\w.]*mark\.dejarun\b").match

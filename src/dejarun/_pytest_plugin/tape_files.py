@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 from dejarun._errors import DejarunError
-from dejarun._pytest_plugin import project_of
+from dejarun._pytest_plugin.names import project_of
 from dejarun._tape.header import read_header
 
 _RUNNER = pytest.StashKey[Any]()

@@ -19,7 +19,8 @@ from dejarun._engine import context
 from dejarun._engine.record.recorder import Recorder
 from dejarun._engine.replay.player import Player
 from dejarun._errors import DejarunError, Divergence
-from dejarun._pytest_plugin import first_use, names, outside_tests, project_of, wide_fixtures, wrapping
+from dejarun._pytest_plugin import first_use, names, outside_tests, wide_fixtures, wrapping
+from dejarun._pytest_plugin.names import project_of
 from dejarun._session import process_info
 from dejarun._session.output_paths import check_output
 from dejarun._session.scratch import make_scratch, remove_scratch

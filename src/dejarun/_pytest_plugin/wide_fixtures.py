@@ -29,7 +29,8 @@ from dejarun._engine.record.recorder import Recorder
 from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import Call
 from dejarun._errors import USE_A_BOUNDARY, DejarunError, Divergence, TapeError
-from dejarun._pytest_plugin import FOLDER, is_taped, names, project_of
+from dejarun._pytest_plugin import names
+from dejarun._pytest_plugin.names import FOLDER, is_taped, project_of
 from dejarun._seal import audit, bystanders
 from dejarun._session.scratch import make_scratch, remove_scratch
 from dejarun._tape.header import read_header

@@ -95,7 +95,7 @@ class Policy:
         matcher, kind = self.player.matcher, call.adapter or KINDS[call.kind]
         if housekeeping := next((entry for entry in reversed(matcher.alike(call)) if not entry.begin.numbered), None):
             return housekeeping
-        if not self.changes.loose or kind.what(kind.informed(call, self.player.index)) != "model":
+        if not self.changes.loose or not kind.asks_a_model(kind.informed(call, self.player.index)):
             return None
         unused = [entry for entry in matcher.unused_like(call) if kind.has_same_target(entry.begin, call)]
         if entry := next((each for each in unused if each.begin.lane == lane.n), unused[0] if unused else None):

@@ -257,9 +257,9 @@ class _Replay(_Process):
 
     def _stops(self) -> "Stops":
         with context.passthrough():
-            from dejarun._debugger.stops import Stops
+            from dejarun._debugger import start
 
-        return self._player.state(Stops)
+        return start.stops_of(self._player)
 
     def _seal(self, plan: dict[str, Any]) -> dict[str, str]:
         def raise_fences() -> dict[str, str]:
@@ -268,9 +268,11 @@ class _Replay(_Process):
         if plan.get("debugpy") is None:
             return raise_fences()
         lifecycle.prepare(self._player)
-        from dejarun._debugger import editors
+        from dejarun._debugger import editors, take_breakpoints
 
-        return editors.serve(self._player, plan["debugpy"], raise_fences)
+        fences = editors.serve(self._player, plan["debugpy"], raise_fences)
+        take_breakpoints()
+        return fences
 
     def _on_divergence(self, divergence: Divergence) -> None:
         debugging = self._player.stalls.is_paused() or (sys.gettrace() is not None and "bdb" in sys.modules)
