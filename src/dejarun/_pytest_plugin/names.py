@@ -49,7 +49,7 @@ def file_name(test: str) -> str:
 
 
 def tape_of(item: pytest.Item, project: str) -> Path:
-    """The path of a test's tape. It is not made from the node id, which changes with the root folder and with xdist's groups."""
+    """The path of a test's tape. A node id would change with the root folder, and with xdist's groups."""
     classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
     test = "::".join([*classes, item.name]).replace(f"{project}/", "<project>/")
     return item.path.parent / FOLDER / item.path.stem / file_name(test)
