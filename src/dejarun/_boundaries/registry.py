@@ -53,7 +53,8 @@ REGISTRY: list[tuple[str, str]] = [
     ("pdb", "_debugger"),
     ("pydevd", "_debugger"),
     # Sockets and HTTP
-    ("socket", "_seal.tripwires.sockets"),
+    ("socket", "_boundaries.network.listeners"),
+    ("uvloop", "_boundaries.network.listeners"),
     ("uvloop", "_seal.tripwires.sockets"),
     ("socket", "_seal.tripwires.traffic"),
     ("ssl", "_seal.tripwires.traffic"),

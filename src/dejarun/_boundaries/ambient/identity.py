@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import posix
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -12,6 +11,7 @@ from typing import Any
 from dejarun._engine import callers
 from dejarun._engine.context import here
 from dejarun._patching.patch import replace
+from dejarun._seal.tripwires.processes import real_id
 
 # These pass the id to the kernel, or use it to notice a fork.
 _NEED_THE_REAL_ID = ("multiprocessing", "asyncio", "concurrent", "tempfile", "psutil", "coverage", "debugpy", "pydevd")
@@ -39,12 +39,6 @@ def _patch_fact(
         return load(value) if load else value
 
     replace(module, name, read)
-
-
-def real_id(pid: int) -> int:
-    """A replay knows itself by the recording's id, which may be another process's by now."""
-    lane = here()
-    return posix.getpid() if lane is not None and pid == lane.run.facts("machine").get("getpid") else pid
 
 
 def _patch_process_id() -> None:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
 from dejarun._engine import callers, context
 from dejarun._engine.context import here
-from dejarun._engine.seam import Call, Codec, NotOnTape
-from dejarun._patching.patch import replace, wrap
+from dejarun._engine.seam import Call, Codec, Lane, NotOnTape
+from dejarun._patching.patch import patch_method, replace
 
 # Module -> function -> the type of its result: a name in that module, or None for plain data.
 _QUESTIONS: dict[str, dict[str, str | None]] = {
@@ -31,8 +30,7 @@ _QUESTIONS: dict[str, dict[str, str | None]] = {
 
 def install(module: ModuleType) -> None:
     if module.__name__ == "logging":
-        _patch_log_records(module)
-        return
+        return patch_method(module.LogRecord, "__init__")(_make_log_record)
     for name, kind in _QUESTIONS[module.__name__].items():
         if hasattr(module, name):
             _patch(module, name, kind and ({"tuple": tuple, "set": set}.get(kind) or getattr(module, kind)))
@@ -62,12 +60,7 @@ def _patch(module: ModuleType, name: str, kind: Any) -> None:
     replace(module, name, ask)
 
 
-def _patch_log_records(logging: ModuleType) -> None:
-    """A thread's id is an address. The program keeps the real one, and a log line shows the recorded one."""
-    initialize: Callable[..., None] = logging.LogRecord.__init__
-
-    @wrap(logging.LogRecord, "__init__")
-    def _(self: Any, *args: Any, **kwargs: Any) -> None:
-        initialize(self, *args, **kwargs)
-        if (lane := here()) is not None:
-            self.thread = lane.value("thread", lambda: self.thread)
+def _make_log_record(lane: Lane, real: Any, self: Any, /, *args: Any, **kwargs: Any) -> None:
+    """Give a log line the recorded id of its thread. That is an address, and the program keeps the real one."""
+    real(self, *args, **kwargs)
+    self.thread = lane.value("thread", lambda: self.thread)

@@ -14,8 +14,8 @@ from typing import Any
 
 from dejarun._engine.context import call_through, here
 from dejarun._engine.run import Run
-from dejarun._engine.seam import PLAIN, TYPED, Codec
-from dejarun._patching.patch import replace, wrap
+from dejarun._engine.seam import PLAIN, TYPED, Codec, Lane
+from dejarun._patching.patch import patch_method, replace, wrap
 
 _NATIVE_IDS = ("uuid1", "uuid4", "uuid6", "uuid7", "uuid8")
 
@@ -36,7 +36,7 @@ def install(module: ModuleType) -> None:
     elif name == "bson.objectid":
         _patch_object_ids(module.ObjectId)
     elif name == "tempfile":
-        _patch_temporary_names(module._RandomNameSequence)
+        patch_method(module._RandomNameSequence, "__next__")(_temporary_name)
     else:  # a library that makes ids in native code
         _patch_ids(module, [name for name in _NATIVE_IDS if hasattr(module, name)], module.UUID)
         for name in filter(vars(module).__contains__, ("_uuid4_int", "_uuid7_int")):
@@ -89,11 +89,10 @@ def _patch_ids(module: ModuleType, names: list[str], uuid: Callable[[str], Any])
 
 def _patch_object_ids(cls: Any) -> None:
     """An id ends in a counter that all of a process's threads and requests share."""
-    initialize = cls.__init__
 
-    @wrap(cls, "__init__")
-    def _(self: Any, oid: Any = None) -> None:
-        if oid is None and (lane := here()) is not None and lane.run.rules >= 2:
+    @patch_method(cls, "__init__")
+    def _(lane: Lane, initialize: Any, self: Any, oid: Any = None) -> None:
+        if oid is None and lane.run.rules >= 2:
             oid = lane.value("object id", lambda: call_through(cls).binary)
         initialize(self, oid)
 
@@ -143,10 +142,5 @@ def _patch_random(random: ModuleType) -> None:
     vars(random).update(seed=shared.seed, getstate=shared.getstate, setstate=shared.setstate)
 
 
-def _patch_temporary_names(names: Any) -> None:
-    real = names.__next__
-
-    @wrap(names, "__next__")
-    def _(self: Any) -> Any:
-        lane = here()
-        return real(self) if lane is None else lane.value("tempname", lambda: real(self))
+def _temporary_name(lane: Lane, real: Any, self: Any) -> Any:
+    return lane.value("tempname", lambda: real(self))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import marshal
 import os
+import sys
 from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any
@@ -15,6 +16,9 @@ from typing import Any
 from dejarun._boundaries.files.imports import is_generated
 from dejarun._engine import callers, context, source_digests
 from dejarun._seal import audit
+
+# Builds whose tuples end in an array of plain pointers. A free-threaded one shares constants between code objects.
+_HAS_KNOWN_TUPLES = sys.implementation.name == "cpython" and sys.version_info < (3, 15) and "t" not in sys.abiflags
 
 
 def install(module: ModuleType) -> None:
@@ -31,7 +35,8 @@ def _on_exec(code: object) -> None:
     if type(code) is CodeType and (lane := context.here()) is not None:
         file = code.co_filename
         if not file.startswith("<") and callers.owner_of(file) == callers.USER:
-            _sort_constant_sets(code)
+            if _HAS_KNOWN_TUPLES:
+                _sort_constant_sets(code)
             file = os.path.abspath(file)
             if not is_generated(file) and (content := source_digests.read(file)) is not None:
                 source_digests.executed.add(file)
@@ -39,7 +44,11 @@ def _on_exec(code: object) -> None:
 
 
 def _sort_constant_sets(code: CodeType) -> None:
-    """In place: the interpreter compiles the main script itself, and offers no way to give it other code."""
+    """Rebuild each constant set of texts in sorted order, by writing to the memory of the tuple that holds it.
+
+    The interpreter compiles the main script itself, and offers no way to give it other code. The layout was checked
+    against CPython 3.11 to 3.14.
+    """
     constants = code.co_consts
     for index, constant in enumerate(constants):
         if type(constant) is CodeType:
@@ -48,7 +57,8 @@ def _sort_constant_sets(code: CodeType) -> None:
             with context.passthrough():
                 import ctypes
 
-            rebuilt = frozenset(sorted(constant, key=repr))
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(rebuilt))  # the tuple's reference; the old set is never freed
-            slot = id(constants) + tuple.__basicsize__ + index * tuple.__itemsize__
-            ctypes.c_void_p.from_address(slot).value = id(rebuilt)
+            slot = ctypes.c_void_p.from_address(id(constants) + tuple.__basicsize__ + index * tuple.__itemsize__)
+            if slot.value == id(constant):  # else this build lays a tuple out in another way
+                rebuilt = frozenset(sorted(constant, key=repr))
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(rebuilt))  # for the tuple; the old set is never freed
+                slot.value = id(rebuilt)

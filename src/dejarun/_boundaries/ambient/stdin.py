@@ -15,7 +15,8 @@ from dejarun._engine import context
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import PLAIN, Call, NotOnTape
-from dejarun._patching.patch import replace, wrap
+from dejarun._patching.patch import patch_method, replace
+from dejarun._patching.stand_ins import patch_builtin
 
 _LINES_AS_STEPS = 1000  # past these it is data, not a conversation, and goes in blocks
 _prompt = ContextVar("prompt", default="")  # of the `input` call that is reading
@@ -42,13 +43,13 @@ def _is_terminal(lane: Lane, descriptor: int) -> bool:
 
 def install(module: ModuleType) -> None:
     if module.__name__ == "getpass":
-        return _patch_getpass(module)
+        return patch_method(module, "getpass")(_getpass)
     if module.__name__ == "select":
-        return _patch_select(module)
+        return patch_builtin(module, "select")(_select)
     if sys.__stdin__ is not None and not sys.__stdin__.closed:
         tap(sys.__stdin__)
         _patch_input()
-        _patch_descriptor()
+        patch_builtin(os, "read")(_read_descriptor)
 
 
 def tap(stream: Any) -> None:
@@ -109,15 +110,8 @@ def tap(stream: Any) -> None:
     raw.isatty = lambda: is_terminal() if (lane := here()) is None else _is_terminal(lane, 0)
 
 
-def _patch_descriptor() -> None:
-    real = os.read
-
-    def read(descriptor: int, size: int, /) -> bytes:
-        if descriptor != 0 or (lane := here()) is None:
-            return real(descriptor, size)
-        return _read(lane, "stdin", lambda: real(0, size))  # type: ignore[no-any-return]
-
-    replace(os, "read", read)
+def _read_descriptor(lane: Lane, real: Any, descriptor: int, size: int, /) -> Any:
+    return real(descriptor, size) if descriptor != 0 else _read(lane, "stdin", lambda: real(0, size))
 
 
 def _patch_input() -> None:
@@ -152,31 +146,18 @@ def _from_terminal(lane: Lane, prompt: str, ask: Callable[[str], str]) -> str:
     return answer
 
 
-def _patch_getpass(module: ModuleType) -> None:
-    real = module.getpass
+def _getpass(lane: Lane, real: Any, prompt: str = "Password: ", *args: Any, **kwargs: Any) -> Any:
+    def ask() -> dict[str, str]:
+        secret = real(prompt, *args, **kwargs)
+        lane.run.redactor.learn("password", secret)
+        return {"password": secret}
 
-    @wrap(module, "getpass")
-    def _(prompt: str = "Password: ", *args: Any, **kwargs: Any) -> Any:
-        if (lane := here()) is None:
-            return real(prompt, *args, **kwargs)
-
-        def ask() -> dict[str, str]:
-            secret = real(prompt, *args, **kwargs)
-            lane.run.redactor.learn("password", secret)
-            return {"password": secret}
-
-        return _read(lane, "password", ask, prompt)["password"]
+    return _read(lane, "password", ask, prompt)["password"]
 
 
-def _patch_select(module: ModuleType) -> None:
-    """The usual way to ask with a time-out."""
-    real = module.select
-
-    def select(readers: Any, writers: Any, errors: Any, timeout: float | None = None, /) -> Any:
-        lane = here()
-        if lane is None or writers or errors or list(readers := list(readers)) not in ([0], [sys.__stdin__]):
-            return real(readers, writers, errors, timeout)
-        ready = lane.run.turn(lane, "stdin ready", lambda: bool(real(readers, [], [], timeout)[0]), lambda was: was)
-        return readers if ready else [], [], []
-
-    replace(module, "select", select)
+def _select(lane: Lane, real: Any, readers: Any, writers: Any, errors: Any, timeout: float | None = None, /) -> Any:
+    """Tape a wait for standard input alone, which is the usual way to ask with a time-out."""
+    if writers or errors or list(readers := list(readers)) not in ([0], [sys.__stdin__]):
+        return real(readers, writers, errors, timeout)
+    ready = lane.run.turn(lane, "stdin ready", lambda: bool(real(readers, [], [], timeout)[0]), lambda was: was)
+    return readers if ready else [], [], []

@@ -10,9 +10,9 @@ from itertools import pairwise
 from types import ModuleType
 from typing import Any
 
-from dejarun._engine.context import here
 from dejarun._engine.paths import PACKAGE
-from dejarun._patching.patch import wrap
+from dejarun._engine.seam import Lane
+from dejarun._patching.patch import patch_method
 
 
 def _drop_our_frames(error: Any) -> bool:
@@ -31,12 +31,9 @@ def _drop_our_frames(error: Any) -> bool:
 
 
 def install(module: ModuleType) -> None:
-    real = module.TracebackException.format
-
-    @wrap(module.TracebackException, "format")
-    def _(self: Any, **options: Any) -> Iterator[str]:
-        lane = here()
-        if lane is None or not _drop_our_frames(self):
+    @patch_method(module.TracebackException, "format")
+    def _(lane: Lane, real: Any, self: Any, **options: Any) -> Iterator[str]:
+        if not _drop_our_frames(self):
             return real(self, **options)  # type: ignore[no-any-return]
         lines, summary = list(real(self, **options)), "".join(self.format_exception_only())
         taped_summary, taped_lines = lane.value("traceback", lambda: [summary, lines])

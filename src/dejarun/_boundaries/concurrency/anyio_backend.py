@@ -1,4 +1,4 @@
-"""What anyio does on asyncio in an order of its own."""
+"""Fixes the order of what anyio does on asyncio. Its private names were checked against anyio 3.5 and 4.16."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from typing import Any
 
 from dejarun._boundaries.concurrency.threads import label_of, run_in
 from dejarun._engine.context import PASSTHROUGH, here
-from dejarun._patching.patch import wrap
+from dejarun._engine.seam import Lane
+from dejarun._patching.patch import patch_method, wrap
 
 Start = Callable[[Any, tuple[Any, ...]], Awaitable[Any]]
 
@@ -44,14 +45,11 @@ class _Tasks(set[object]):
 
 
 def install(module: ModuleType) -> None:
-    initialize = module.CancelScope.__init__
-
-    @wrap(module.CancelScope, "__init__")
-    def _(self: Any, *args: Any, **kwargs: Any) -> None:
+    @patch_method(module.CancelScope, "__init__")
+    def _(lane: Lane, initialize: Any, self: Any, *args: Any, **kwargs: Any) -> None:
         initialize(self, *args, **kwargs)
-        if here() is not None:
-            self._child_scopes = _OrderedSet()  # they were cancelled in the order of their addresses
-            self._tasks = _Tasks(self._child_scopes)
+        self._child_scopes = _OrderedSet()  # they were cancelled in the order of their addresses
+        self._tasks = _Tasks(self._child_scopes)
 
     around_jobs(module, _in_its_own_lane)
 

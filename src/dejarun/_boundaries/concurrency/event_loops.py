@@ -19,7 +19,7 @@ from dejarun._engine import context
 from dejarun._engine.context import AWAY, LANE, PASSTHROUGH, here
 from dejarun._engine.order.loops import Callback
 from dejarun._engine.run import Lane, Run
-from dejarun._patching.patch import give_hash, pin_hash, pinned_hash, wrap
+from dejarun._patching.patch import give_hash, patch_method, pin_hash, pinned_hash, wrap
 
 
 class Task(asyncio.Task[Any]):
@@ -58,7 +58,7 @@ def install(module: ModuleType) -> None:
     pin_hash(asyncio.tasks._GatheringFuture)  # type: ignore[attr-defined]
     _patch_as_completed()
     if hasattr(asyncio, "eager_task_factory"):
-        _patch_eager_factory()
+        patch_method(asyncio, "eager_task_factory")(_start_eagerly)
 
 
 def _lane_for(callback: Any, given: Context | None) -> Lane | None:
@@ -98,18 +98,12 @@ def _is_new(task: Any) -> bool:
 
 
 def _patch_loop(cls: Any) -> None:
-    initialize, call_soon, threadsafe, run_forever = (
-        cls.__init__,
-        cls.call_soon,
-        cls.call_soon_threadsafe,
-        cls.run_forever,
-    )
+    call_soon, threadsafe, run_forever = cls.call_soon, cls.call_soon_threadsafe, cls.run_forever
 
-    @wrap(cls, "__init__")
-    def _(self: Any, *args: Any, **kwargs: Any) -> None:
+    @patch_method(cls, "__init__")
+    def _(lane: Lane, initialize: Any, self: Any, *args: Any, **kwargs: Any) -> None:
         initialize(self, *args, **kwargs)
-        if (lane := here()) is not None:
-            lane.run.loop_order(self, lane)  # named by its maker: threads may race to be the first to use it
+        lane.run.loop_order(self, lane)  # named by its maker: threads may race to be the first to use it
 
     @wrap(cls, "call_soon")
     def _(self: Any, callback: Any, *args: Any, context: Context | None = None) -> Any:
@@ -176,57 +170,42 @@ def _settle_lane(task: Any, lane: Lane | None) -> None:
         setattr(task, LANE, lane)
 
 
+def _start_task(parent: Lane, coro: Any, make: Callable[[], Any]) -> Any:
+    """Make a task that has a new lane."""
+    lane, thread = parent.child(label_of(coro)), context.thread
+    previous = thread.lane, thread.starting
+    thread.lane = thread.starting = lane  # a task is scheduled, or even started, before it is returned
+    try:
+        task = make()
+    finally:
+        thread.lane, thread.starting = previous
+    _settle_lane(task, lane)
+    parent.run.spawned(task.done)
+    return task
+
+
 def _patch_creation(cls: Any) -> None:
-    create_task, create_future = cls.create_task, cls.create_future
+    create_task = cls.create_task
 
     @wrap(cls, "create_task")
     def _(self: Any, coro: Any, *, name: Any = None, **kwargs: Any) -> Any:
         if (parent := here()) is None or self.is_closed():
-            task = create_task(self, coro, name=name, **kwargs)
-            _settle_lane(task, None)
+            _settle_lane(task := create_task(self, coro, name=name, **kwargs), None)
             return task
-        lane, thread = parent.child(label_of(coro)), context.thread
         name = f"Task-{next(parent.run.state(_task_numbers))}" if name is None else name
-        previous = thread.lane, thread.starting
-        thread.lane = thread.starting = lane  # a task is scheduled, or even started, before it is returned
-        try:
-            if self.get_task_factory() is None:
-                task = Task(coro, loop=self, name=name, **kwargs)
-            else:
-                task = create_task(self, coro, name=name, **kwargs)
-        finally:
-            thread.lane, thread.starting = previous
-        _settle_lane(task, lane)
-        parent.run.spawned(task.done)
-        return task
+        make = partial(Task, loop=self) if self.get_task_factory() is None else partial(create_task, self)
+        return _start_task(parent, coro, partial(make, coro, name=name, **kwargs))
 
-    @wrap(cls, "create_future")
-    def _(self: Any) -> Any:
-        if here() is None:
-            return create_future(self)
-        future = Future(loop=self)
-        give_hash(future)
+    @patch_method(cls, "create_future")
+    def _(lane: Lane, real: Any, self: Any) -> Any:
+        give_hash(future := Future(loop=self))
         return future
 
 
-def _patch_eager_factory() -> None:
-    """LangGraph calls it directly. Its task has begun when the loop first sees it, too late to tell whose it is."""
-    real = vars(asyncio)["eager_task_factory"]
-
-    @wrap(asyncio, "eager_task_factory")
-    def _(loop: Any, coro: Any, **kwargs: Any) -> Any:
-        if (parent := here()) is None or (context.process_lane() is not None and not parent.run.is_request):
-            return real(loop, coro, **kwargs)
-        lane, thread = parent.child(label_of(coro)), context.thread
-        previous = thread.lane, thread.starting
-        thread.lane = thread.starting = lane
-        try:
-            task = real(loop, coro, **kwargs)
-        finally:
-            thread.lane, thread.starting = previous
-        _settle_lane(task, lane)
-        parent.run.spawned(task.done)
-        return task
+def _start_eagerly(parent: Lane, real: Any, loop: Any, coro: Any, **kwargs: Any) -> Any:
+    """`eager_task_factory`, which LangGraph calls directly. The loop sees its task too late to tell whose it is."""
+    make = partial(real, loop, coro, **kwargs)
+    return _start_task(parent, coro, make) if context.process_lane() is None or parent.run.is_request else make()
 
 
 @cache

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from functools import partial
 from types import FrameType, ModuleType
 from typing import Any
 
 from dejarun._engine import context
 from dejarun._engine.context import here
 from dejarun._engine.run import Run
-from dejarun._engine.seam import TYPED, Call, NotOnTape
-from dejarun._patching.patch import replace, wrap
+from dejarun._engine.seam import TYPED, Call, Lane, NotOnTape
+from dejarun._patching.patch import wrap
+from dejarun._patching.stand_ins import patch_builtin
 
 
 class _Handler:
@@ -44,20 +47,12 @@ def install(module: ModuleType) -> None:
         return _unwrapped(get_handler(signalnum))
 
     for name in ("alarm", "setitimer"):
-        _patch_alarm(module, name)
+        patch_builtin(module, name)(partial(_set_alarm, name))
 
 
-def _patch_alarm(module: ModuleType, name: str) -> None:
+def _set_alarm(name: str, lane: Lane, real: Any, *args: Any) -> Any:
     """A replay sets no alarm that the tape knows: the tape says whether it rang."""
-    real = getattr(module, name)
-
-    def set_alarm(*args: Any) -> Any:
-        if (lane := here()) is not None:
-            call = Call("call", f"signal.{name}", {name: [float(n) for n in args]}, numbered=False, optional=True)
-            try:
-                return lane.cross(call, lambda: real(*args), TYPED)
-            except NotOnTape:
-                pass
-        return real(*args)
-
-    replace(module, name, set_alarm)
+    call = Call("call", f"signal.{name}", {name: [float(n) for n in args]}, numbered=False, optional=True)
+    with suppress(NotOnTape):
+        return lane.cross(call, lambda: real(*args), TYPED)
+    return real(*args)

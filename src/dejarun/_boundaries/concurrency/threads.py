@@ -15,7 +15,8 @@ from dejarun._boundaries.concurrency.locks import in_order
 from dejarun._engine import callers, context
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
-from dejarun._patching.patch import pin_hash, wrap
+from dejarun._engine.seam import Lane
+from dejarun._patching.patch import patch_method, pin_hash, wrap
 from dejarun._seal import bystanders, leftovers
 
 
@@ -52,12 +53,11 @@ callers.add_root(run_in)
 def _patch_threads() -> None:
     thread_class: Any = threading.Thread
     initialize, start, bootstrap = thread_class.__init__, thread_class.start, thread_class._bootstrap_inner
-    join, is_alive, new_name = thread_class.join, thread_class.is_alive, threading._newname  # type: ignore[attr-defined]
+    join, is_alive = thread_class.join, thread_class.is_alive
 
-    @wrap(threading, "_newname")  # the live sides of boundaries use up numbers too
-    def _(template: str) -> Any:
-        lane = here()
-        return new_name(template) if lane is None else lane.value("threadname", lambda: new_name(template))
+    @patch_method(threading, "_newname")  # the live sides of boundaries use up numbers too
+    def _(lane: Lane, new_name: Any, template: str) -> Any:
+        return lane.value("threadname", lambda: new_name(template))
 
     @wrap(thread_class, "__init__")
     def _(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -135,17 +135,16 @@ def _patch_futures(futures: Any) -> None:
 
 def _patch_pool(pool_class: Any) -> None:
     """A pool that is older than a block may have threads already, or not. So its threads belong to no run."""
-    initialize, adjust = pool_class.__init__, pool_class._adjust_thread_count
 
-    @wrap(pool_class, "__init__")
-    def _(self: Any, *args: Any, **kwargs: Any) -> None:
+    @patch_method(pool_class, "__init__")
+    def _(lane: Lane, initialize: Any, self: Any, *args: Any, **kwargs: Any) -> None:
         initialize(self, *args, **kwargs)
-        self._dejarun_maker = (lane := here()) and weakref.ref(lane.run)
+        self._dejarun_maker = weakref.ref(lane.run)
 
-    @wrap(pool_class, "_adjust_thread_count")
-    def _(self: Any) -> None:
-        if (lane := here()) is None or context.process_lane() is not None:
-            return adjust(self)  # type: ignore[no-any-return]
+    @patch_method(pool_class, "_adjust_thread_count")
+    def _(lane: Lane, adjust: Any, self: Any) -> Any:
+        if context.process_lane() is not None:
+            return adjust(self)
         maker = getattr(self, "_dejarun_maker", None)
         with context.passthrough(lane.value("pool", lambda: maker is None or maker() is not lane.run)):
             adjust(self)

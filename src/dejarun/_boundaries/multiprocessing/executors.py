@@ -13,7 +13,8 @@ from dejarun._boundaries.multiprocessing import jobs
 from dejarun._boundaries.multiprocessing.workers import Workers
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
-from dejarun._patching.patch import wrap
+from dejarun._engine.seam import Lane
+from dejarun._patching.patch import patch_method, wrap
 
 
 class _StandIn:
@@ -34,10 +35,10 @@ def install(module: ModuleType) -> None:
 
 
 def _patch_start(cls: Any) -> None:
-    real = cls.__init__
-
-    @wrap(cls, "__init__")
+    @patch_method(cls, "__init__")
     def _(
+        lane: Lane,
+        real: Any,
         self: Any,
         max_workers: Any = None,
         mp_context: Any = None,
@@ -45,14 +46,11 @@ def _patch_start(cls: Any) -> None:
         initargs: Any = (),
         **more: Any,
     ) -> None:
-        initialize = functools.partial(real, self, max_workers, mp_context, initializer, initargs, **more)
-        if (lane := here()) is None:
-            return initialize()  # type: ignore[no-any-return]
         workers = Workers(lane, "ProcessPoolExecutor", {"initializer": initializer, "initargs": initargs})
         self._broken, self._processes = False, {}
 
         def start() -> Any:
-            initialize()
+            real(self, max_workers, mp_context, initializer, initargs, **more)
             self._mp_context = workers.redirecting(self._mp_context)
             return self._max_workers
 

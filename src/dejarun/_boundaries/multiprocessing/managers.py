@@ -11,8 +11,8 @@ from dejarun._boundaries.multiprocessing import jobs, shared
 from dejarun._boundaries.multiprocessing.workers import Workers
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
-from dejarun._engine.seam import Codec
-from dejarun._patching.patch import wrap
+from dejarun._engine.seam import Codec, Lane
+from dejarun._patching.patch import patch_method, wrap
 from dejarun._values import Data
 
 _PROXY = "$proxy"
@@ -20,7 +20,7 @@ _managers: Any = managers
 
 
 def install(module: ModuleType) -> None:
-    _patch_start(module.BaseManager)
+    patch_method(module.BaseManager, "start")(_start)
     _patch_register(module.BaseManager)
     for cls in (module.SyncManager, getattr(module, "SharedMemoryManager", module.BaseManager)):
         for typeid in cls._registry:
@@ -28,30 +28,24 @@ def install(module: ModuleType) -> None:
     _patch_calls(module.BaseProxy)
 
 
-def _patch_start(cls: Any) -> None:
-    real = cls.start
+def _start(lane: Lane, real: Any, self: Any, initializer: Any = None, initargs: Any = ()) -> None:
+    served = [entry[0] for entry in self._registry.values() if entry[0] is not None]
+    jobs.describe(lane.run, served)  # their code runs in the server
+    jobs.flush_streams()
+    workers = Workers(lane, "Manager", {"initializer": initializer, "initargs": initargs})
+    stop: list[Callable[[], object]] = []
 
-    @wrap(cls, "start")
-    def _(self: Any, initializer: Any = None, initargs: Any = ()) -> None:
-        if (lane := here()) is None:
-            return real(self, initializer, initargs)  # type: ignore[no-any-return]
-        served = [entry[0] for entry in self._registry.values() if entry[0] is not None]
-        jobs.describe(lane.run, served)  # their code runs in the server
-        jobs.flush_streams()
-        workers = Workers(lane, "Manager", {"initializer": initializer, "initargs": initargs})
-        stop: list[Callable[[], object]] = []
+    def start() -> Any:
+        self._ctx = workers.redirecting(self._ctx)
+        real(self, initializer, initargs)
+        stop.append(self.shutdown)
+        return self._address
 
-        def start() -> Any:
-            self._ctx = workers.redirecting(self._ctx)
-            real(self, initializer, initargs)
-            stop.append(self.shutdown)
-            return self._address
-
-        self._process = None
-        self._address = workers.start(start)
-        self._state.value = _managers.State.STARTED
-        jobs.give_name(lane, self, "Manager")
-        self.shutdown = util.Finalize(self, _shut_down, (workers, stop, self._state), exitpriority=1)
+    self._process = None
+    self._address = workers.start(start)
+    self._state.value = _managers.State.STARTED
+    jobs.give_name(lane, self, "Manager")
+    self.shutdown = util.Finalize(self, _shut_down, (workers, stop, self._state), exitpriority=1)
 
 
 def _shut_down(workers: Workers, stop: list[Callable[[], object]], state: Any) -> None:

@@ -17,9 +17,9 @@ from dejarun._boundaries.subprocess import readiness
 from dejarun._engine import context
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
-from dejarun._engine.seam import Call, Codec
+from dejarun._engine.seam import Call, Codec, Lane
 from dejarun._errors import USE_A_BOUNDARY
-from dejarun._patching.patch import wrap
+from dejarun._patching.patch import patch_method, wrap
 
 # Methods that are steps, then those that are polled and so have no number.
 _METHODS = {
@@ -71,15 +71,12 @@ def _taped(real: Callable[..., Any], method: str, numbered: bool) -> Callable[..
 
 
 def _name_instances(*classes: Any) -> None:
-    def patch(cls: Any, initialize: Callable[..., None]) -> None:
-        @wrap(cls, "__init__")
-        def _(self: Any, *args: Any, **kwargs: Any) -> None:
-            initialize(self, *args, **kwargs)
-            if (lane := here()) is not None:
-                jobs.give_name(lane, self)
+    def initialize(lane: Lane, real: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+        real(self, *args, **kwargs)
+        jobs.give_name(lane, self)
 
     for cls in classes:
-        patch(cls, cls.__init__)
+        patch_method(cls, "__init__")(initialize)
 
 
 def _install_queues(module: Any) -> None:
@@ -87,29 +84,23 @@ def _install_queues(module: Any) -> None:
 
 
 def _install_connection(module: Any) -> None:
-    pipe, wait, read_into = module.Pipe, module.wait, module.Connection.recv_bytes_into
-
-    @wrap(module, "Pipe")
-    def _(duplex: bool = True) -> Any:
-        ends = pipe(duplex)
-        if (lane := here()) is not None:
-            for end in ends:
-                jobs.give_name(lane, end)
+    @patch_method(module, "Pipe")
+    def _(lane: Lane, pipe: Any, duplex: bool = True) -> Any:
+        for end in (ends := pipe(duplex)):
+            jobs.give_name(lane, end)
         return ends
 
-    @wrap(module, "wait")
-    def _(object_list: Any, timeout: float | None = None) -> Any:
-        if (lane := here()) is None:
-            return wait(object_list, timeout)
+    @patch_method(module, "wait")
+    def _(lane: Lane, wait: Any, object_list: Any, timeout: float | None = None) -> Any:
         waited, sentinels = list(object_list), lane.run.state(jobs.Sharing).sentinels
         if not any(each in sentinels if type(each) is int else jobs.name_of(each) for each in waited):
             return wait(waited, timeout)
         ready = readiness.taped(lambda: list(map(waited.index, wait(waited, timeout))))
         return [waited[index] for index in ready if index < len(waited)]
 
-    @wrap(module.Connection, "recv_bytes_into")
-    def _(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if jobs.name_of(self) and (lane := here()) is not None:
+    @patch_method(module.Connection, "recv_bytes_into")
+    def _(lane: Lane, read_into: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+        if jobs.name_of(self):
             lane.run.uncaptured("`recv_bytes_into` on a pipe to a child", "use `recv_bytes`")
         return read_into(self, *args, **kwargs)
 
@@ -117,12 +108,9 @@ def _install_connection(module: Any) -> None:
 def _install_synchronize(module: Any) -> None:
     _name_instances(module.Event, module.Condition, module.Barrier)
     cls = module.SemLock
-    initialize = cls.__init__
 
-    @wrap(cls, "__init__")
-    def _(self: Any, *args: Any, ctx: Any) -> None:
-        if (lane := here()) is None:
-            return initialize(self, *args, ctx=ctx)  # type: ignore[no-any-return]
+    @patch_method(cls, "__init__")
+    def _(lane: Lane, initialize: Any, self: Any, *args: Any, ctx: Any) -> None:
         replaying = lane.run.replaying
         with context.passthrough():  # other start methods would start a process to track the semaphore
             initialize(self, *args, ctx=multiprocessing.get_context("fork") if replaying else ctx)

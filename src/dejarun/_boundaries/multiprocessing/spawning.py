@@ -14,7 +14,8 @@ from dejarun._boundaries.subprocess.child import Child
 from dejarun._engine import context
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
-from dejarun._patching.patch import pin_hash, wrap
+from dejarun._engine.seam import Lane
+from dejarun._patching.patch import patch_method, pin_hash, wrap
 
 _OF_EVERY_PROCESS = (
     "_identity", "_config", "_parent_pid", "_parent_name", "_popen", "_closed", "_target", "_args", "_kwargs", "_name",
@@ -94,18 +95,16 @@ def install(module: ModuleType) -> None:
 
 def _patch_process(cls: Any) -> None:
     pin_hash(cls)
-    initialize, start, bootstrap = cls.__init__, cls.start, cls._bootstrap
+    bootstrap = cls._bootstrap
 
-    @wrap(cls, "__init__")
-    def _(self: Any, *args: Any, **kwargs: Any) -> None:
+    @patch_method(cls, "__init__")
+    def _(lane: Lane, initialize: Any, self: Any, *args: Any, **kwargs: Any) -> None:
         initialize(self, *args, **kwargs)
-        if (lane := here()) is not None and self._name.endswith(f"-{self._identity[-1]}"):
+        if self._name.endswith(f"-{self._identity[-1]}"):
             self._name = lane.value("process name", lambda: self._name)  # the workers of pools use up numbers too
 
-    @wrap(cls, "start")
-    def _(self: Any) -> None:
-        if (lane := here()) is None:
-            return start(self)  # type: ignore[no-any-return]
+    @patch_method(cls, "start")
+    def _(lane: Lane, start: Any, self: Any) -> None:
         launch = self._Popen
 
         def make_handle(process: Any) -> _Handle:

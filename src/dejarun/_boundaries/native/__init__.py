@@ -63,16 +63,6 @@ def unwatched_on(loop: AbstractEventLoop, starting: Awaitable[T]) -> Awaitable[T
     return starting if sparing is None or loop.get_debug() else sparing.begun_unfiltered(starting)
 
 
-def despite_signals(connect: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """A socket's `connect` or `connect_ex`, which is not lost if a signal comes while it waits for the watcher."""
-
-    def repeating(sock: Any, address: Any) -> Any:
-        sparing = sys.modules.get(f"{__name__}.sparing")
-        return connect(sock, address) if sparing is None else sparing.connect_until_begun(connect, sock, address)
-
-    return repeating
-
-
 class Watch:
     """Watches a run that takes up the whole process. Make it before the seal is raised, and `begin` it afterwards."""
 

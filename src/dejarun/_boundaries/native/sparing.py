@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import _io
 import _signal  # type: ignore[import-not-found]
-import _socket
 import _thread
-import errno
 import os
 import posix
 import re
@@ -23,6 +21,7 @@ from typing import Any
 
 from dejarun._boundaries.files import queries
 from dejarun._boundaries.files.patching import Patch
+from dejarun._boundaries.native.interrupted import repeated, watchers
 from dejarun._engine import context, culprits
 from dejarun._native.kernel import UNWATCHED
 from dejarun._patching.import_hook import when_imported
@@ -41,6 +40,7 @@ def spare_python(on_fork: Callable[[], object]) -> None:
     """`on_fork` is called when Python makes a child that inherits the filter."""
     _spare_imports()
     _spare_os()
+    watchers.append(os.getpid())
     os.register_at_fork(before=on_fork)
     if _unfiltered is not None:
         os.register_at_fork(before=_excuse_our_thread)
@@ -68,51 +68,18 @@ def _spare_imports() -> None:
     machinery._path_stat, machinery.FileLoader.get_data = path_stat, read
 
 
-def _repeated(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """A signal may interrupt a call that waits for the watcher. Python expects that only of `open`."""
-    while True:
-        try:
-            return function(*args, **kwargs)
-        except InterruptedError:
-            pass
-
-
-def connect_until_begun(connect: Callable[[Any, Any], Any], sock: Any, address: Any) -> Any:
-    """Python expects an interrupted `connect` to go on by itself, and reports success. One that was interrupted while
-    it waited for the watcher has not begun, so it is made again."""
-    result = _repeated(connect, sock, address)
-    while result == errno.EINTR or (not result and _lacks_its_peer(sock, address)):
-        try:
-            result = _repeated(connect, sock, address)
-        except OSError as error:
-            if error.errno != errno.EISCONN:  # it had connected, and the peer has hung up already
-                raise
-            return None
-    return 0 if result == errno.EISCONN and _lacks_its_peer(sock, address) else result
-
-
-def _lacks_its_peer(sock: Any, address: Any) -> bool:
-    """A datagram socket may be connected to port 0, and then never has one."""
-    if sock.family == _socket.AF_UNIX or (sock.family in (_socket.AF_INET, _socket.AF_INET6) and address[1]):
-        try:
-            _socket.socket.getpeername(sock)
-        except OSError as error:
-            return error.errno == errno.ENOTCONN
-    return False
-
-
 def _spare_os() -> None:
     real = posix.stat
 
     def stat(path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> os.stat_result:
         if dir_fd is None and type(path) is not int and str(path)[:1] == "/":
             return real(path, dir_fd=UNWATCHED, follow_symlinks=follow_symlinks)
-        return _repeated(real, path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)  # type: ignore[no-any-return]
+        return repeated(real, path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)  # type: ignore[no-any-return]
 
-    vars(queries).update(_stat=stat, _scandir=partial(_repeated, posix.scandir))
+    vars(queries).update(_stat=stat, _scandir=partial(repeated, posix.scandir))
     for name in ("stat", "lstat", *_INTERRUPTIBLE):
         if isinstance(patch := getattr(os, name), Patch):
-            patch.call = stat if name == "stat" else partial(_repeated, patch.call)
+            patch.call = stat if name == "stat" else partial(repeated, patch.call)
 
 
 def start_unfiltered_thread() -> None:

@@ -13,12 +13,13 @@ from contextlib import suppress
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from dejarun._boundaries import native
+from dejarun._boundaries.native import interrupted
 from dejarun._boundaries.network import listeners, names
 from dejarun._engine import context
 from dejarun._engine.seam import TYPED, NotOnTape
-from dejarun._patching.patch import wrap
+from dejarun._patching.stand_ins import patch_unless_passing_through
 from dejarun._seal import audit
+from dejarun._seal.tripwires import traffic
 
 if TYPE_CHECKING:
     from dejarun._boundaries.network.connection import Connection
@@ -44,6 +45,11 @@ def connection_of(file: Any, _attached: dict[int, Any] = _attached) -> Connectio
         return None
     sock = reference()
     return connection if sock is not None and sock.fileno() == number else None
+
+
+def _is_taped(way: Any) -> bool:
+    connection, lane = getattr(way, "_dejarun_connection", None) or connection_of(way), context.enclosing_lane()
+    return connection is not None and lane is not None and connection.is_taped_for(lane)
 
 
 def attach(sock: Any, connection: Connection) -> None:
@@ -85,6 +91,8 @@ def install(module: ModuleType) -> None:
         _patch_traffic(module.SSLSocket)
         return _patch_tls(module.SSLSocket)
     names.install()
+    traffic.taped_by_boundaries.append(_is_taped)
+    interrupted.patch_connecting(socket.socket)
     _patch_connecting(socket.socket)
     _patch_traffic(socket.socket)
     _patch_questions(socket.socket)
@@ -95,10 +103,10 @@ def _patch(cls: Any, name: str) -> Callable[[Callable[..., Any]], None]:
     """Decorates what a method does on a taped socket. It is given the connection and the real method first."""
 
     def install(taped: Callable[..., Any]) -> None:
-        real, find = getattr(cls, name), connection_of  # at exit, this module's names may be gone
+        find = connection_of  # at exit, this module's names may be gone
 
-        @wrap(cls, name)
-        def _(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        @patch_unless_passing_through(cls, name, _attached)
+        def _(real: Any, self: Any, /, *args: Any, **kwargs: Any) -> Any:
             if (connection := find(self)) is None:
                 return real(self, *args, **kwargs)
             return taped(connection, real, self, *args, **kwargs)
@@ -107,7 +115,7 @@ def _patch(cls: Any, name: str) -> Callable[[Callable[..., Any]], None]:
 
 
 def _patch_connecting(cls: Any) -> None:
-    connect, connect_ex = native.despite_signals(cls.connect), native.despite_signals(cls.connect_ex)
+    connect = cls.connect
 
     def taped(sock: Any, address: Any) -> None:
         connection = new_connection(address)
@@ -133,16 +141,16 @@ def _patch_connecting(cls: Any) -> None:
             connection.is_connecting = True
             raise BlockingIOError(errno.EINPROGRESS, os.strerror(errno.EINPROGRESS))
 
-    @wrap(cls, "connect")
-    def _(self: Any, address: Any, /) -> Any:
+    @patch_unless_passing_through(cls, "connect", _attached)
+    def _(connect: Any, self: Any, address: Any, /) -> Any:
         if connection_of(self) is not None:  # asked again, to learn whether it has connected
             return _ask(self, "connect", lambda: connect(self, address)) or None
         if not may_tape(self, address):
             return connect(self, address)
         return None if listeners.pair_up(self, address, connect) else taped(self, address)
 
-    @wrap(cls, "connect_ex")
-    def _(self: Any, address: Any, /) -> Any:
+    @patch_unless_passing_through(cls, "connect_ex", _attached)
+    def _(connect_ex: Any, self: Any, address: Any, /) -> Any:
         if connection_of(self) is not None:
             return _ask(self, "connect_ex", lambda: connect_ex(self, address))
         if not may_tape(self, address):

@@ -19,12 +19,13 @@ from dejarun._engine import context
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import TYPED, Call, NotOnTape
-from dejarun._patching.patch import wrap
+from dejarun._patching.patch import patch_method, wrap
+from dejarun._patching.stand_ins import patch_unless_passing_through
 from dejarun._seal import audit
+from dejarun._seal.tripwires.traffic import pairs
 
 _CALLED = "called listener"  # a table of facts: the addresses at which the recording accepted a connection
 _unbound: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # in a replay: a socket -> its recorded address
-pairs: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # each end of a pair -> in a replay, its peer's address
 
 
 class _Listening(NamedTuple):
@@ -41,37 +42,32 @@ def install(module: ModuleType) -> None:
     if module.__name__ == "uvloop":
         for name in ("create_server", "create_unix_server"):
             _patch_native_server(module.Loop, name)
-    else:
-        _patch_bind(module.socket)
-        _patch_listen(module.socket)
-        _patch_accept(module.socket)
-        _patch_pairs(module.socket)
+        return
+    cls = module.socket
+    _patch_bind(cls)
+    patch_method(cls, "listen")(_listen)
+    _patch_accept(cls)
+    _patch_stand_ins(cls)
 
 
 def _patch_bind(cls: Any) -> None:
-    bind, getsockname = cls.bind, cls.getsockname
+    getsockname = cls.getsockname
 
-    @wrap(cls, "bind")
-    def _(self: Any, address: Any) -> None:
-        if (lane := here()) is None or self.type != _socket.SOCK_STREAM:
-            return bind(self, address)  # type: ignore[no-any-return]
-
+    @patch_method(cls, "bind")
+    def _(lane: Lane, bind: Any, self: Any, address: Any) -> Any:
         def live() -> Any:
             bind(self, address)
             return getsockname(self)
 
+        if self.type != _socket.SOCK_STREAM:
+            return bind(self, address)
         place = audit.address_text(address)
         try:
             bound = lane.cross(Call("socket", f"bind {place}", {"bind": place}, numbered=False, optional=True), live)
         except NotOnTape:
-            return bind(self, address)  # type: ignore[no-any-return]
+            return bind(self, address)
         if bound != getsockname(self):
             _unbound[self] = bound
-
-    @wrap(cls, "getsockname")
-    def _(self: Any) -> Any:
-        real = getsockname(self)
-        return _unbound.get(self, real)
 
 
 def _refuse_if_called(lane: Lane, address: Any) -> None:
@@ -84,20 +80,14 @@ def _note_call(lane: Lane, address: Any) -> None:
     audit.serving(address)
 
 
-def _patch_listen(cls: Any) -> None:
-    real = cls.listen
-
-    @wrap(cls, "listen")
-    def _(self: Any, *args: Any) -> None:
-        if (lane := here()) is None:
-            return real(self, *args)  # type: ignore[no-any-return]
-        _listening[self] = _Listening(_thread.get_ident(), [])
-        if self in _unbound:
-            _refuse_if_called(lane, self.getsockname())
-            return _silence(self)
-        if lane.run.replaying:  # a replay whose tape does not hold the binding
-            audit.serving(self.getsockname())
-        real(self, *args)
+def _listen(lane: Lane, real: Any, self: Any, *args: Any) -> None:
+    _listening[self] = _Listening(_thread.get_ident(), [])
+    if self in _unbound:
+        _refuse_if_called(lane, self.getsockname())
+        return _silence(self)
+    if lane.run.replaying:  # a replay whose tape does not hold the binding
+        audit.serving(self.getsockname())
+    real(self, *args)
 
 
 def _silence(sock: Any) -> None:
@@ -173,18 +163,22 @@ def _stand_in_pair(sock: Any, address: Any) -> Any:
     return far
 
 
-def _patch_pairs(cls: Any) -> None:
-    getpeername, setsockopt = cls.getpeername, cls.setsockopt
+def _patch_stand_ins(cls: Any) -> None:
+    """Make a replay's unbound sockets and pairs answer as the recorded ones did."""
 
-    @wrap(cls, "getpeername")
-    def _(self: Any, pairs: Any = pairs) -> Any:
-        real = getpeername(self)
-        return pairs.get(self) or real
+    @patch_unless_passing_through(cls, "getsockname", _unbound)
+    def _(real: Any, self: Any, unbound: Any = _unbound) -> Any:
+        return unbound.get(self, real(self))
 
-    @wrap(cls, "setsockopt")
-    def _(self: Any, level: int, /, *args: Any) -> None:
+    @patch_unless_passing_through(cls, "getpeername", pairs)
+    def _(real: Any, self: Any, pairs: Any = pairs) -> Any:
+        peer = real(self)
+        return pairs.get(self) or peer
+
+    @patch_unless_passing_through(cls, "setsockopt", pairs)
+    def _(real: Any, self: Any, level: int, /, *args: Any) -> None:
         if level != _socket.IPPROTO_TCP or not pairs.get(self):
-            setsockopt(self, level, *args)
+            real(self, level, *args)
 
 
 def _nobody_calls(sock: Any) -> Any:
@@ -195,15 +189,10 @@ def _nobody_calls(sock: Any) -> Any:
 
 def _patch_native_server(cls: Any, name: str) -> None:
     """uvloop listens and accepts in native code."""
-    real = getattr(cls, name)
 
-    @wrap(cls, name)
-    async def _(self: Any, protocol_factory: Any, *args: Any, **options: Any) -> Any:
-        if (lane := here()) is None:
-            return await real(self, protocol_factory, *args, **options)
+    @patch_method(cls, name)
+    async def _(lane: Lane, real: Any, self: Any, protocol_factory: Any, *args: Any, **options: Any) -> Any:
         crossing = lane.begin(Call("socket", name, {"serve": name}, numbered=False))
-        really: list[bool] = []
-        crossing.only_live(lambda: really.append(True))
         addresses: list[Any] = []
 
         def protocol() -> Any:
@@ -217,7 +206,7 @@ def _patch_native_server(cls: Any, name: str) -> None:
             return [(int(sock.family), sock.getsockname()) for sock in server.sockets]
 
         server: Any = None
-        if really:  # not on the live side, whose mark the handlers of its connections would inherit
+        if crossing.origin == "live":  # not in `passthrough`, which the handlers of its connections would inherit
             try:
                 server = await real(self, protocol, *args, **options)
             except Exception as error:

@@ -13,6 +13,7 @@ from dejarun._engine.run import Lane
 from dejarun._engine.seam import TYPED, Call, Crossing, NotOnTape
 from dejarun._kinds.kind import LINKED
 from dejarun._patching.patch import replace, wrap
+from dejarun._patching.stand_ins import patch_unless_passing_through
 from dejarun._seal import audit
 
 _MOST_KEPT = 4096
@@ -72,10 +73,8 @@ def follows() -> bool:
 
 
 def install() -> None:
-    real = socket.getaddrinfo
-
-    @wrap(socket, "getaddrinfo")
-    def _(host: Any, port: Any, family: int = 0, type: int = 0, proto: int = 0, flags: int = 0) -> Any:
+    @patch_unless_passing_through(socket, "getaddrinfo")
+    def _(real: Any, host: Any, port: Any, family: int = 0, type: int = 0, proto: int = 0, flags: int = 0) -> Any:
         def live() -> Any:
             return real(host, port, family, type, proto, flags)
 

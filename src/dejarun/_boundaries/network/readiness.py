@@ -18,6 +18,7 @@ from dejarun._boundaries.network import replaying
 from dejarun._boundaries.network.blocking import connection_of
 from dejarun._engine import context
 from dejarun._patching.patch import replace, wrap
+from dejarun._patching.stand_ins import patch_unless_passing_through
 
 _SLICE = 0.01  # seconds between looks, where descriptors cannot be waited for
 OF_A_LOOP = "_dejarun_of_a_loop"  # an attribute of an event loop's selector
@@ -63,7 +64,7 @@ def install(module: ModuleType) -> None:
         _patch_select()
         if hasattr(select, "epoll"):
             _patch_epoll()
-        return _patch_poll()
+        return patch_unless_passing_through(select, "poll")(lambda real: _Poll(real()))
     for name in ("SelectSelector", "_PollLikeSelector", "EpollSelector", "KqueueSelector"):
         if hasattr(module, name):
             _patch_selector(module, getattr(module, name))
@@ -157,11 +158,6 @@ class _Epoll(_Poll):
 
 def _number(file: Any) -> int:
     return file if isinstance(file, int) else file.fileno()
-
-
-def _patch_poll() -> None:
-    real = select.poll
-    replace(select, "poll", lambda: real() if context.PASSTHROUGH.get() else _Poll(real()))
 
 
 def _patch_epoll() -> None:

@@ -129,7 +129,7 @@ class Transport(asyncio.Transport):
     def __init__(self, loop: Any, connection: Connection, protocol: Any, sock: Any = None) -> None:
         super().__init__()
         self.connection, self._loop, self._protocol = connection, loop, protocol
-        self._dejarun_connection = connection  # for `traffic.is_taped`
+        self._dejarun_connection = connection  # for `blocking._is_taped`
         self.relay = connection.link if isinstance(connection.link, Relay) else None
         self.tls: links.Tls | None = None
         self.has_handed_over = self.shows_descriptor = self._has_just_written = False

@@ -162,6 +162,14 @@ class Children:
         self.pairs.pop(fd, None)
 
 
+def number_of(file: Any) -> int | None:
+    """A descriptor, or that of an object. None for what the real call will refuse."""
+    try:
+        return file if isinstance(file, int) else file.fileno()
+    except (OSError, ValueError, AttributeError):
+        return None
+
+
 def pipe_at(file: Any) -> Pipe | None:
     """The pipe to a child of the current run that a descriptor, or an object with one, stands for."""
     if (lane := here()) is None or not (children := lane.run.state(Children)).by_pid:

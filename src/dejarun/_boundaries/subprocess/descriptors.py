@@ -12,14 +12,14 @@ import posix
 import stat
 import weakref
 from collections.abc import Iterable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
-from dejarun._boundaries.subprocess.child import Child, Children, Pair, Pipe, pipe_at
-from dejarun._engine.context import here
+from dejarun._boundaries.subprocess.child import Child, Children, Pair, Pipe, number_of, pipe_at
 from dejarun._engine.run import Lane
 from dejarun._errors import USE_A_BOUNDARY
-from dejarun._patching.patch import replace
+from dejarun._patching.stand_ins import patch_builtin
 
 _BLOCK = 1 << 16
 
@@ -27,18 +27,11 @@ _BLOCK = 1 << 16
 def install(module: ModuleType) -> None:
     for name, kind in (("pipe", "pipe"), ("pipe2", "pipe"), ("openpty", "terminal")):
         if hasattr(os, name):
-            _patch_maker(name, kind)
+            patch_builtin(os, name)(partial(_make_pair, kind))
 
 
-def _patch_maker(name: str, kind: str) -> None:
-    real = getattr(os, name)
-
-    def make(*args: int) -> tuple[int, int]:
-        ends: tuple[int, int] = real(*args)
-        lane = here()
-        return ends if lane is None or lane.run.rules < 2 else note_pair(lane, kind, ends)
-
-    replace(os, name, make)
+def _make_pair(kind: str, lane: Lane, real: Any, *args: int) -> Any:
+    return real(*args) if lane.run.rules < 2 else note_pair(lane, kind, real(*args))
 
 
 def note_pair(lane: Lane, kind: str, ends: tuple[int, int]) -> tuple[int, int]:
@@ -62,13 +55,7 @@ def _renumbered(ends: tuple[int, int], wanted: tuple[int, ...]) -> tuple[int, in
 
 def _numbers(files: Iterable[Any]) -> list[int]:
     """The descriptors among what was given for a child, but for the standard ones."""
-    numbers = []
-    for file in files:
-        try:
-            numbers.append(file if isinstance(file, int) else file.fileno())
-        except (OSError, ValueError, AttributeError):  # None, or something for the real call to refuse
-            continue
-    return [fd for fd in dict.fromkeys(numbers) if fd > 2]
+    return [fd for fd in dict.fromkeys(map(number_of, files)) if fd is not None and fd > 2]
 
 
 def _pair_at(children: Children, fd: int) -> Pair | None:
@@ -164,7 +151,4 @@ def name_of(file: Any) -> str | None:
     """A name that is the same in every run, for standard input or a way to a child. None for any other descriptor."""
     if (pipe := pipe_at(file)) is not None:
         return f"the {pipe.name} of process {pipe.child.pid}"
-    try:
-        return "stdin" if (file if isinstance(file, int) else file.fileno()) == 0 else None
-    except (OSError, ValueError, AttributeError):
-        return None
+    return "stdin" if number_of(file) == 0 else None

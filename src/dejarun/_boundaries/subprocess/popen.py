@@ -16,8 +16,8 @@ from dejarun._boundaries.subprocess import command, descriptors, python_children
 from dejarun._boundaries.subprocess.child import Child, Children, Pipe
 from dejarun._engine import context
 from dejarun._engine.context import here
-from dejarun._engine.seam import Codec
-from dejarun._patching.patch import wrap
+from dejarun._engine.seam import Codec, Lane
+from dejarun._patching.patch import patch_method, wrap
 
 _ENDS = ("p2cread", "p2cwrite", "c2pread", "c2pwrite", "errread", "errwrite")
 _BLOCK = 1 << 16
@@ -45,10 +45,8 @@ def _patch_start(cls: Any) -> None:
         with context.passthrough():
             return get_handles(self, *streams)
 
-    @wrap(cls, "_execute_child")
-    def _(self: Any, *args: Any) -> None:
-        if (lane := here()) is None:
-            return execute(self, *args)  # type: ignore[no-any-return]
+    @patch_method(cls, "_execute_child")
+    def _(lane: Lane, execute: Any, self: Any, *args: Any) -> None:
         given = dict(zip(parameters, args, strict=True))
         if not isinstance(given["args"], str | bytes | os.PathLike):
             given["args"] = list(given["args"])

@@ -12,12 +12,13 @@ from dejarun._engine import context
 from dejarun._engine.context import here
 from dejarun._errors import USE_A_BOUNDARY
 from dejarun._patching.patch import replace, wrap
+from dejarun._patching.stand_ins import patch_builtin
 
 
 def install(module: ModuleType) -> None:
     if module.__name__ == "select":
         _patch_select(module)
-        _patch_poll(module)
+        patch_builtin(module, "poll")(lambda _, real: _Poll(real()))
         return
     _patch_register(module._BaseSelectorImpl)
     for name in ("SelectSelector", "_PollLikeSelector", "EpollSelector", "KqueueSelector"):
@@ -73,11 +74,6 @@ class _Poll:
             return self._real.poll(timeout)
         ready = taped(lambda: [[fds.index(fd), events] for fd, events in self._real.poll(timeout)])
         return [(fds[index], events) for index, events in ready if index < len(fds)]
-
-
-def _patch_poll(module: ModuleType) -> None:
-    real = module.poll
-    replace(module, "poll", lambda: real() if here() is None else _Poll(real()))
 
 
 def _patch_register(cls: Any) -> None:

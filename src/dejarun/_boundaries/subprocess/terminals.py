@@ -6,6 +6,7 @@ import os
 import posix
 import sys
 from contextlib import suppress
+from functools import partial
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -13,17 +14,18 @@ from dejarun._boundaries.subprocess import command, descriptors, own_code
 from dejarun._boundaries.subprocess.child import Children
 from dejarun._engine import callers, context
 from dejarun._engine.context import here
-from dejarun._engine.seam import TYPED, Call, NotOnTape
+from dejarun._engine.seam import TYPED, Call, Lane, NotOnTape
 from dejarun._patching.patch import replace
+from dejarun._patching.stand_ins import patch_builtin
 
 
 def install(module: ModuleType) -> None:
     if module is os:
         _patch_fork()
-        _patch_question()
+        patch_builtin(os, "isatty")(_isatty)
     else:
         for name in ("tcgetattr", "tcsetattr", "tcgetwinsize", "tcdrain", "tcflush"):
-            _patch_setting(module, name)
+            patch_builtin(module, name)(partial(_setting, name))
 
 
 def _patch_fork() -> None:
@@ -71,26 +73,14 @@ def _command_of(caller: FrameType) -> tuple[list[Any], dict[str, Any]]:
     return [item for item in items if isinstance(item, str | bytes | os.PathLike)] or [code.co_name], options
 
 
-def _patch_question() -> None:
-    real = os.isatty
-
-    def isatty(fd: int, /) -> bool:
-        if fd != 0 or (lane := here()) is None:
-            return real(fd)
-        return bool(lane.run.fact("machine", "descriptor 0 is a terminal", lambda: real(0)))
-
-    replace(os, "isatty", isatty)
+def _isatty(lane: Lane, real: Any, fd: int, /) -> Any:
+    return real(fd) if fd != 0 else bool(lane.run.fact("machine", "descriptor 0 is a terminal", lambda: real(0)))
 
 
-def _patch_setting(termios: ModuleType, name: str) -> None:
-    """A replay may have no terminal for its input, and leaves alone one that it has: it reads no key."""
-    real = getattr(termios, name)
-
-    def setting(file: Any, /, *args: Any) -> Any:
-        if (lane := here()) is not None and (which := descriptors.name_of(file)) is not None:
-            with suppress(NotOnTape):
-                call = Call("machine", name, {"op": name, "about": [which]}, numbered=False, optional=True)
-                return lane.cross(call, lambda: real(file, *args), TYPED)
-        return real(file, *args)
-
-    replace(termios, name, setting)
+def _setting(name: str, lane: Lane, real: Any, file: Any, /, *args: Any) -> Any:
+    """A function of `termios`. A replay may have no terminal for its input, and leaves alone one that it has."""
+    if (which := descriptors.name_of(file)) is not None:
+        with suppress(NotOnTape):
+            call = Call("machine", name, {"op": name, "about": [which]}, numbered=False, optional=True)
+            return lane.cross(call, lambda: real(file, *args), TYPED)
+    return real(file, *args)

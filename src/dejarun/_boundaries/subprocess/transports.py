@@ -16,9 +16,8 @@ from typing import Any
 from dejarun._boundaries import native
 from dejarun._boundaries.subprocess import command, descriptors, python_children
 from dejarun._boundaries.subprocess.child import Child
-from dejarun._engine.context import here
-from dejarun._engine.seam import Listener
-from dejarun._patching.patch import wrap
+from dejarun._engine.seam import Lane, Listener
+from dejarun._patching.patch import patch_method
 from dejarun._values import Data, values
 
 _STREAMS = ("stdin", "stdout", "stderr")
@@ -31,12 +30,8 @@ def install(module: ModuleType) -> None:
 
 
 def _patch(cls: Any, name: str, shell: bool) -> None:
-    real = getattr(cls, name)
-
-    @wrap(cls, name)
-    async def _(self: Any, protocol_factory: Any, *args: Any, **kwargs: Any) -> Any:
-        if (lane := here()) is None:
-            return await real(self, protocol_factory, *args, **kwargs)
+    @patch_method(cls, name)
+    async def _(lane: Lane, real: Any, self: Any, protocol_factory: Any, *args: Any, **kwargs: Any) -> Any:
         args = args or tuple(kwargs.pop(key) for key in ("cmd", "program") if key in kwargs)
         streams = [kwargs.get(stream, subprocess.PIPE) for stream in _STREAMS]
         descriptors.check(lane, given := [*streams, *(kwargs.get("pass_fds") or ())])

@@ -12,11 +12,11 @@ from types import ModuleType
 from typing import Any
 
 from dejarun._boundaries.subprocess import descriptors
-from dejarun._engine import context
+from dejarun._boundaries.subprocess.child import number_of
 from dejarun._engine.context import here
 from dejarun._engine.run import Run
-from dejarun._engine.seam import Call, Crossing, NotOnTape
-from dejarun._patching.patch import wrap
+from dejarun._engine.seam import Call, Crossing, Lane, NotOnTape
+from dejarun._patching.patch import patch_method, wrap
 
 _WATCHES = "_dejarun_watches"  # the attribute of a loop that holds its `_Watch`es, by direction and descriptor
 
@@ -49,7 +49,7 @@ def _patch(cls: Any, direction: str, prefix: str) -> None:
 
     def end(loop: Any, file: Any) -> bool:
         watches = vars(loop).get(_WATCHES)
-        watch: _Watch | None = watches.pop((direction, _number(file)), None) if watches else None
+        watch: _Watch | None = watches.pop((direction, number_of(file)), None) if watches else None
         if watch is not None:
             watch.is_wanted = False
             if watch.crossing is not None:
@@ -62,7 +62,7 @@ def _patch(cls: Any, direction: str, prefix: str) -> None:
         lane = here()
         if lane is None or lane.run.rules < 2 or lane.run.imported:
             return add(self, file, callback, *args)
-        if (name := descriptors.name_of(file) or lane.run.state(named_by_libraries).get(_number(file))) is None:
+        if (name := descriptors.name_of(file) or lane.run.state(named_by_libraries).get(number_of(file))) is None:
             return add(self, file, callback, *args)
         end(self, file)
         call = Call("machine", f"watch {name}", {"op": f"add_{direction}", "about": [name]}, False, optional=True)
@@ -74,19 +74,12 @@ def _patch(cls: Any, direction: str, prefix: str) -> None:
             watch = _Watch(crossing)
             push = crossing.listen("loop", self, lambda *_: watch.is_wanted and callback(*args))  # type: ignore[arg-type]
             crossing.answer("added", lambda: add(self, file, push, "ready", None, False) and None)
-        vars(self).setdefault(_WATCHES, {})[direction, _number(file)] = watch
+        vars(self).setdefault(_WATCHES, {})[direction, number_of(file)] = watch
         return None
 
     @wrap(cls, f"{prefix}remove_{direction}")
     def _(self: Any, file: Any) -> Any:
         return end(self, file) or remove(self, file)
-
-
-def _number(file: Any) -> int | None:
-    try:
-        return file if isinstance(file, int) else file.fileno()
-    except (OSError, ValueError, AttributeError):
-        return None
 
 
 def _patch_native_pipes(cls: Any) -> None:
@@ -100,11 +93,9 @@ def _patch_native_pipes(cls: Any) -> None:
 
 
 def _patch_connection(cls: Any, name: str, transport_class: Any) -> None:
-    real = getattr(cls, name)
-
-    @wrap(cls, name)
-    async def _(self: Any, protocol_factory: Any, pipe: Any) -> Any:
-        if (lane := context.here()) is None or lane.run.rules < 2 or descriptors.name_of(pipe) is None:
+    @patch_method(cls, name)
+    async def _(lane: Lane, real: Any, self: Any, protocol_factory: Any, pipe: Any) -> Any:
+        if lane.run.rules < 2 or descriptors.name_of(pipe) is None:
             return await real(self, protocol_factory, pipe)
         protocol, made = protocol_factory(), self.create_future()
         transport = transport_class(self, pipe, protocol, made)

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import os
+import posix
 from types import ModuleType
 from typing import Any
 
-from dejarun._boundaries.ambient.identity import real_id
+from dejarun._engine.context import here
 from dejarun._patching.patch import replace, wrap
 from dejarun._seal import audit
 
 _OF_PSUTIL = {"nice_set": "priority", "ionice_set": "priority", "cpu_affinity_set": "processors"}
+
+
+def real_id(pid: int) -> int:
+    """The id to give the kernel. A replay knows itself by the recording's, which may be another process's by now."""
+    lane = here()
+    return posix.getpid() if lane is not None and pid == lane.run.facts("machine").get("getpid") else pid
 
 
 def install(module: ModuleType) -> None:

@@ -1,4 +1,4 @@
-"""Shows the seal what raises no audit event: `listen`, and the sockets that uvloop makes in native code."""
+"""Shows the seal the sockets that uvloop makes in native code, which raise no audit event."""
 
 from __future__ import annotations
 
@@ -6,15 +6,11 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from dejarun._boundaries.network import listeners
 from dejarun._patching.patch import wrap
 from dejarun._seal import audit
 
 
 def install(module: ModuleType) -> None:
-    listeners.install(module)
-    if module.__name__ == "socket":
-        return
     for name, announce in _LOOP_METHODS.items():
         _patch_loop_method(module.Loop, name, announce)
 

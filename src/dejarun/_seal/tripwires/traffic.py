@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from functools import update_wrapper
 from types import ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from dejarun._boundaries.network import listeners
 from dejarun._engine import context
-from dejarun._patching.patch import set_on_type
+from dejarun._patching.stand_ins import patch_unless_passing_through
 from dejarun._seal import audit, bystanders
 
-_COROUTINE = 1 << 7  # of a code object's; importing `inspect` would slow every start
+# Each end of a connection that a thread made to its own listener -> in a replay, its peer's address.
+pairs: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+taped_by_boundaries: list[Callable[[Any], bool]] = []  # each says whether its boundary tapes a socket or a transport
 
 
 def install(module: ModuleType) -> None:
@@ -34,7 +35,7 @@ def install(module: ModuleType) -> None:
 
 
 def _of_socket(sock: Any) -> str | None:
-    if sock in listeners.pairs:
+    if sock in pairs:
         return None
     try:
         peer = sock.getpeername()  # a socket pair has none
@@ -71,11 +72,8 @@ def _of_transport(transport: Any) -> str | None:
 
 
 def is_taped(way: Any) -> bool:
-    """Whether the current run tapes what passes through a socket or a transport. It may be asked on the live side."""
-    from dejarun._boundaries.network.blocking import connection_of
-
-    connection, lane = getattr(way, "_dejarun_connection", None) or connection_of(way), context.enclosing_lane()
-    return connection is not None and lane is not None and connection.is_taped_for(lane)
+    """Whether the current run tapes what passes through a socket or a transport. It may be asked in `passthrough`."""
+    return any(tapes(way) for tapes in taped_by_boundaries)
 
 
 def announce(owner: Any, names: str, describe: Callable[[Any], str | None]) -> None:
@@ -85,17 +83,16 @@ def announce(owner: Any, names: str, describe: Callable[[Any], str | None]) -> N
     and subclasses stay what they are.
     """
     for name in names.split():
-        if (real := getattr(owner, name, None)) is None:
-            continue
-        set_on_type(owner, name, _announced(real, describe))
+        if hasattr(owner, name):
+            patch_unless_passing_through(owner, name)(_announcing(name, describe))
 
 
-def _announced(real: Any, describe: Callable[[Any], str | None]) -> Any:
-    using = audit.using  # at exit, this module's names may be gone
-    sends = not getattr(real, "__name__", "").startswith(("recv", "read", "poll"))
+def _announcing(name: str, describe: Callable[[Any], str | None]) -> Callable[..., Any]:
+    using, leaving = audit.using, sys.is_finalizing  # at exit, this module's names may be gone
+    sends = not name.startswith(("recv", "read", "poll"))
     is_a_socket = describe in (_of_socket, _of_transport)
 
-    def tell(args: tuple[Any, ...]) -> None:
+    def announced(real: Any, /, *args: Any, **kwargs: Any) -> Any:
         def what() -> str | None:
             try:
                 if is_a_socket and sends and args[1:] and bystanders.import_may("send", args[1]):
@@ -106,18 +103,6 @@ def _announced(real: Any, describe: Callable[[Any], str | None]) -> Any:
 
         if not leaving():
             using(what, sends, is_a_socket)
-
-    async def awaited(*args: Any, **kwargs: Any) -> Any:
-        tell(args)
-        return await real(*args, **kwargs)
-
-    def called(*args: Any, **kwargs: Any) -> Any:
-        tell(args)
         return real(*args, **kwargs)
 
-    leaving = sys.is_finalizing
-    return update_wrapper(awaited if _is_async(real) else called, real)
-
-
-def _is_async(function: Any) -> bool:
-    return bool(getattr(getattr(function, "__code__", None), "co_flags", 0) & _COROUTINE)
+    return announced
