@@ -31,7 +31,6 @@ class _Thread(_thread._local):
     lane: Lane | None = None
     outside = False  # started by the live side of a boundary
     starting: Lane | None = None  # of the task that is being made
-    files_are_live = False  # in a fork, the file boundary is acting on the real files
     collecting = False
 
 

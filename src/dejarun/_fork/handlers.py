@@ -109,7 +109,7 @@ class _Sockets(Handler):
 class _Files(Handler):
     def is_live(self, call: Call, is_named: bool) -> bool:
         """The boundary has chosen the real files or the shadow already, by asking `Run.is_live`."""
-        return context.thread.files_are_live
+        return call.must_be_live
 
     def may_be_allowed(self, call: Call) -> bool:
         if not call.optional:

@@ -5,7 +5,6 @@ An import is on no tape. So it may make clients, open files and read, and is ref
 
 from __future__ import annotations
 
-import builtins
 import os
 import re
 import sys
@@ -21,6 +20,7 @@ import pytest
 from dejarun._boundaries import registry
 from dejarun._boundaries.concurrency import preexisting
 from dejarun._boundaries.files import older, on_behalf
+from dejarun._boundaries.files.patching import underlying
 from dejarun._boundaries.native import blocks
 from dejarun._engine import callers, context
 from dejarun._engine.paths import Paths
@@ -60,8 +60,7 @@ class ImportSeal:
         for event in ("tempfile.mkdtemp", "tempfile.mkstemp"):
             audit.watch(event, self._on_temporary)
         when_imported("psycopg", _watch_statements)
-        patch: Any = builtins.open
-        patch.call = partial(self._open, patch.call)
+        underlying["io.open"] = partial(self._open, underlying["io.open"])
 
     @contextmanager
     def raised(self) -> Iterator[list[str]]:

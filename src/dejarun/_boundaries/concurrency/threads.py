@@ -14,7 +14,6 @@ from dejarun._boundaries import telemetry
 from dejarun._boundaries.concurrency.locks import in_order
 from dejarun._engine import callers, context
 from dejarun._engine.context import here
-from dejarun._engine.run import Lane
 from dejarun._engine.seam import Lane
 from dejarun._patching.patch import patch_method, pin_hash, wrap
 from dejarun._seal import bystanders, leftovers

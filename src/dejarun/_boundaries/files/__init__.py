@@ -1,18 +1,18 @@
 """Files: code is live, state is taped. `docs/files-and-databases.md` has the rules.
 
-A recording gives the program real files. A replay answers from the tape, opens copies in the shadow folder, and
-changes nothing else.
+Each patched function describes its call, and hands it to the run's backend: `real.py` in a recording, and `shadow.py`
+in a replay. The private names here were checked against CPython 3.11 to 3.14.
 """
 
 import builtins
 import io
+import sys
 from types import ModuleType
 from typing import Any
 
-from dejarun._boundaries.files import changes, handles, imports, opening, queries
-from dejarun._boundaries.files.patching import Patch, rebind
-from dejarun._boundaries.files.state import Files
-from dejarun._engine.run import Lane
+from dejarun._boundaries.files import changes, descriptors, imports, opening, queries
+from dejarun._boundaries.files.patching import patch_file_function, underlying
+from dejarun._patching.patch import patch_method, replacements_of
 
 
 def install(module: ModuleType) -> None:
@@ -20,20 +20,33 @@ def install(module: ModuleType) -> None:
 
 
 def _install_os(os: Any) -> None:
-    handlers = {**queries.HANDLERS, **changes.HANDLERS, **handles.HANDLERS, "open": opening.os_open}
-    patches = {n: Patch(getattr(os, n), handler, "os") for n, handler in handlers.items() if hasattr(os, n)}
-    for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
-        supported.update([patch for patch in patches.values() if patch.__wrapped__ in supported])
-    for name, patch in patches.items():
-        setattr(os, name, patch)
-    patched_open = builtins.open = io.open = Patch(io.open, opening.io_open, "io")
-    rebind([*patches.values(), patched_open])
+    handlers = {**queries.HANDLERS, **changes.HANDLERS, **descriptors.HANDLERS, "open": opening.os_open}
+    for name in filter(vars(os).__contains__, handlers):
+        patch_file_function(os, name, handlers[name])
+        for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
+            if underlying[f"os.{name}"] in supported:
+                supported.add(getattr(os, name))
+    patch_file_function(io, "open", opening.io_open)
+    builtins.open = io.open
+    _rebind_in_classes()
     imports.install()
+
+
+def _rebind_in_classes() -> None:
+    """Reach the classes of the standard library that took a function for themselves before it was patched."""
+    if globber := getattr(sys.modules.get("glob"), "_StringGlobber", None):
+        for name in ("lstat", "scandir"):
+            for found in replacements_of([getattr(globber, name, None)]):
+                setattr(globber, name, found)
+    closer = getattr(sys.modules.get("tempfile"), "_TemporaryFileCloser", None)
+    for name in ("close", "cleanup"):
+        if (method := getattr(closer, name, None)) and method.__defaults__:
+            method.__defaults__ = tuple((replacements_of([value]) or [value])[0] for value in method.__defaults__)
 
 
 def _install_fcntl(fcntl: Any) -> None:
     for name in ("flock", "lockf"):
-        setattr(fcntl, name, Patch(getattr(fcntl, name), handles.lock, "fcntl"))
+        patch_file_function(fcntl, name, descriptors.lock)
 
 
 def _install_shutil(shutil: Any) -> None:
@@ -42,17 +55,14 @@ def _install_shutil(shutil: Any) -> None:
 
     for name in ("_fastcopy_sendfile", "_fastcopy_fcopyfile", "_fastcopy_copy_file_range"):
         if hasattr(shutil, name):
-            setattr(shutil, name, Patch(getattr(shutil, name), copy_in_python, "shutil"))
+            patch_method(shutil, name)(copy_in_python)
 
 
 def _install_tempfile(tempfile: Any) -> None:
-    def default_folder(lane: Lane, files: Files, real: Any, *args: Any) -> Any:
-        # The search writes a probe file, and happens once in a process, in whichever thread comes first.
-        if files.shadow is not None and "tempdir" not in lane.run.facts("file"):
-            return "/tmp"
-        return lane.run.fact("file", "tempdir", lambda: real(*args))
-
-    tempfile._get_default_tempdir = Patch(tempfile._get_default_tempdir, default_folder, "tempfile")
+    """Its search for a folder writes a probe file, and happens once in a process, in whichever thread comes first."""
+    patch_file_function(
+        tempfile, "_get_default_tempdir", lambda _, files, real, *args: files.temporary_folder(lambda: real(*args))
+    )
 
 
 _INSTALLERS = {"os": _install_os, "fcntl": _install_fcntl, "shutil": _install_shutil, "tempfile": _install_tempfile}

@@ -4,6 +4,7 @@ import errno
 import os
 from typing import Any
 
+from dejarun._engine.seam import NotOnTape
 from dejarun._values import Data
 
 
@@ -19,13 +20,13 @@ def load_stat(data: Data) -> os.stat_result:
     return os.stat_result(fields, known)
 
 
-def named(error: OSError, path: Any, other: Any = None) -> OSError:
-    """A taped error, with the paths as the program has spelled them now."""
+def name_paths(error: OSError, path: Any, other: Any = None) -> None:
+    """Give an error the paths as the program has spelled them now. It may come from the tape, or from a copy."""
+    error.__suppress_context__ |= isinstance(error.__context__, NotOnTape)
     if error.filename is not None:
         error.filename = path if isinstance(path, int) else os.fspath(path)
     if error.filename2 is not None and other is not None:
         error.filename2 = os.fspath(other)
-    return error
 
 
 def failure(path: Any, number: int = errno.ENOENT) -> OSError:

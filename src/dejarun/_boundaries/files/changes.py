@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import errno
 import os
 from typing import Any, NamedTuple
 
 from dejarun._boundaries.files import answers, shapes
 from dejarun._boundaries.files.on_behalf import Caller, is_program, was_given
-from dejarun._boundaries.files.opening import keep_before
-from dejarun._boundaries.files.state import Files, Place
-from dejarun._engine import callers, context
+from dejarun._boundaries.files.place import Place
+from dejarun._boundaries.files.state import Files
+from dejarun._engine import callers
 from dejarun._engine.run import Lane
-from dejarun._engine.seam import PLAIN, Call, NotOnTape
+from dejarun._engine.seam import Call
 from dejarun._kinds.kind import MEANT
 from dejarun._values import Data
 
@@ -44,31 +43,14 @@ class Change(NamedTuple):
         if self.op == "rename" and places[0].caller is Caller.HOUSEKEEPING and (program or places[1].given):
             _compare_draft(files, *places)
         title = f"{self.op} {' to '.join(place.portable for place in places)}"
-        call = Call("file", title, self._request(files, given, places), program and self.numbered, not program)
-        if self.op == "mkdir" and _is_in_shadow(files, places[0]):  # once more than was recorded, it must fail
-            call = call._replace(optional=True)
-        existed = [keep_before(lane, files, place) for place in places] if self.replaces else []
+        call = Call(
+            "file", title, self._request(files, given, places), program and self.numbered, not program, files.is_real
+        )
         try:
-            lane.cross(call, lambda: real(*args, **options), PLAIN)
-        except NotOnTape:
-            if places[-1].caller is Caller.LOG:
-                files.run.drift("miss", title, f"a logging handler made a new change: {title}")
-            elif places[-1].given and files.run.is_edited():
-                files.run.drift("miss", title, f"a change is new, and was not made: {title}")
-            if self.op == "mkdir" and _is_in_shadow(files, places[0]):
-                raise answers.failure(given["path"], errno.EEXIST) from None
+            return files.change(lane, places, call, self.replaces, lambda: real(*args, **options))
         except OSError as error:
-            if files.shadow is None:
-                raise
-            raise answers.named(error, *(given[name] for name in self.parameters[:2] if name in _PATHS)) from None
-        for place in places:
-            files.latest.pop(place.portable, None)
-        if self.replaces:
-            for place, was_there in list(zip(places, existed, strict=True))[self.op == "link" :]:
-                files.wrote(place, was_there)
-            with context.passthrough():
-                self._mirror(files, places)
-        return None
+            answers.name_paths(error, *(given[name] for name in self.parameters[:2] if name in _PATHS))
+            raise
 
     def _request(self, files: Files, given: dict[str, Any], places: list[Place]) -> dict[str, Data]:
         request: dict[str, Data] = {"op": self.op, "path": places[0].portable}
@@ -91,24 +73,10 @@ class Change(NamedTuple):
             request["extra"] = request.get("extra", {}) | {MEANT: True}
         return request
 
-    def _mirror(self, files: Files, places: list[Place]) -> None:
-        """Keep the shadow's idea of these paths true, for the calls that the tape lacks."""
-        if (shadow := files.shadow) is None:
-            return
-        if self.op == "rename":
-            shadow.move(places[0].portable, places[1].portable)
-        elif self.op == "mkdir":
-            shadow.folder(places[0].portable, places[0].absolute)
-        elif self.op in ("remove", "rmdir"):
-            shadow.keep(places[0].portable, None)
-        else:
-            shadow.forget(places[-1].portable)
-
 
 def _compare_draft(files: Files, draft: Place, target: Place) -> None:
     """What a library wrote under a name of its own was not compared. Now it becomes a file of the program's."""
-    path = draft.absolute if files.shadow is None else files.shadow.copies.get(draft.portable)
-    if files.is_written(draft.portable) and (now := shapes.total(files.run, path or "")) is not None:
+    if files.is_written(draft.portable) and (now := shapes.total(files.run, files.on_disk(draft) or "")) is not None:
         _compare(files, f"a library writes other content to {target.portable}", now)
 
 
@@ -124,10 +92,6 @@ def _compare(files: Files, difference: str, now: Data, must_be_known: bool = Fal
     run.declare(_UNSTEPPED, key, now)
     if run.is_edited() and run.facts(_UNSTEPPED).get(key, None if must_be_known and run.rules >= 2 else now) != now:
         run.drift("miss", difference, difference)
-
-
-def _is_in_shadow(files: Files, place: Place) -> bool:
-    return bool(files.shadow and files.shadow.copies.get(place.portable))
 
 
 _UNSTEPPED = "file.unstepped"

@@ -24,7 +24,10 @@ from dejarun._redaction.redactor import is_packed, neutral
 from dejarun._values import Data
 
 if TYPE_CHECKING:
-    from dejarun._boundaries.files.state import Files, Place
+    from dejarun._boundaries.files.place import Place
+    from dejarun._boundaries.files.real import RealFiles
+    from dejarun._boundaries.files.shadow import ShadowFiles
+    from dejarun._boundaries.files.state import Files
 
 PIECE = 256 * 1024
 _SMALL = 2048  # a smaller piece is stored again, so that its step can be read alone
@@ -41,13 +44,18 @@ def pieces(fd: int) -> Iterator[bytes]:
             yield piece
 
 
-def _piece_call(place: Place, number: int) -> Call:
-    request = {"op": "piece", "path": place.portable, "number": number}
-    return Call("file", f"content of {place.portable}", request, numbered=False)
+def is_taped(head: Data, flags: int) -> bool:
+    """Whether an `open` is followed by the content. That of a log, opened to append, is taped only if it is read."""
+    readable = flags & os.O_ACCMODE != os.O_WRONLY and not flags & (os.O_APPEND | getattr(os, "O_PATH", 0))
+    return bool(readable and not head["stream"] and not head["folder"])
+
+
+def _piece_call(files: Files, place: Place, number: int) -> Call:
+    return files.call("piece", place, title="content of", optional=False, number=number)
 
 
 def record(
-    lane: Lane, files: Files, crossing: Crossing, place: Place, fd: int, version: int, *, step: bool = False
+    lane: Lane, files: RealFiles, crossing: Crossing, place: Place, fd: int, version: int, *, step: bool = False
 ) -> None:
     """Put what `fd` holds on the tape. `step` says that the crossing is numbered."""
     remaining, offset, is_archive = pieces(fd), 0, False
@@ -67,7 +75,7 @@ def record(
                 fresh[key] = [version, offset, len(piece)]
             else:
                 value = fresh[key] = next(files.numbers)
-                lane.cross(_piece_call(place, value), partial(_given, piece), PLAIN)
+                lane.cross(_piece_call(files, place, value), partial(_given, piece), PLAIN)
         crossing.answer("content", partial(_given, value))
         if not piece:
             break
@@ -79,20 +87,29 @@ def _given(value: Data) -> Data:
     return value
 
 
-def replay(lane: Lane, files: Files, crossing: Crossing, place: Place, fd: int, version: int) -> None:
-    """Fill the shadow file `fd` from the tape."""
-    assert files.shadow is not None
+def replay(lane: Lane, files: ShadowFiles, crossing: Crossing, place: Place, copy: str, version: int) -> None:
+    """Fill the shadow file `copy` from the tape."""
+    with context.passthrough():
+        fd = os.open(copy, os.O_WRONLY)
+    try:
+        _fill(lane, files, crossing, place, fd, version)
+    finally:
+        with context.passthrough():
+            os.close(fd)
+
+
+def _fill(lane: Lane, files: ShadowFiles, crossing: Crossing, place: Place, fd: int, version: int) -> None:
     offset = 0
     while (piece := crossing.answer("content", partial(_given, None))) is not None:
         shared = isinstance(piece, int)
         if shared:
-            piece = lane.cross(_piece_call(place, piece), bytes, PLAIN)
+            piece = lane.cross(_piece_call(files, place, piece), bytes, PLAIN)
         with context.passthrough():
             if not isinstance(piece, bytes):
                 piece = _earlier_piece(files, place, *piece)
             elif len(piece) >= _SMALL and not shared:
                 if version not in files.pieces:
-                    files.pieces[version] = files.shadow.new_file()
+                    files.pieces[version] = files.folder.new_file()
                 with open(files.pieces[version], "r+b") as kept:
                     kept.seek(offset)
                     kept.write(piece)
@@ -102,9 +119,9 @@ def replay(lane: Lane, files: Files, crossing: Crossing, place: Place, fd: int, 
         os.ftruncate(fd, offset)
 
 
-def _as_written(files: Files, place: Place, piece: bytes, offset: int) -> bytes:
+def _as_written(files: ShadowFiles, place: Place, piece: bytes, offset: int) -> bytes:
     """The replay's own bytes, where the tape's piece is only their redacted form."""
-    if b"REDA" in piece and files.shadow is not None and (copy := files.shadow.copies.get(place.portable)):
+    if b"REDA" in piece and (copy := files.on_disk(place)):
         with suppress(OSError), open(copy, "rb") as file:
             own = os.pread(file.fileno(), len(piece), offset)
             sides = {neutral(side.decode("latin-1")) for side in (piece, files.run.redactor.data(own))}

@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
 from typing import Any
 
-from dejarun._boundaries.files.state import Files
+from dejarun._boundaries.files.patching import files_of
 from dejarun._engine.context import here
 from dejarun._patching.patch import replace, wrap
 
@@ -17,7 +17,7 @@ from dejarun._patching.patch import replace, wrap
 def is_generated(path: object) -> bool:
     """Whether the current run has written this very path."""
     lane = here()
-    return lane is not None and isinstance(path, str) and lane.run.state(Files).has_written(path)
+    return lane is not None and isinstance(path, str) and files_of(lane.run).has_written(path)
 
 
 def install() -> None:
@@ -32,7 +32,7 @@ def install() -> None:
 
     def find(_: type, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         folders, portions = sys.path if path is None else path, []
-        if (lane := here()) is not None and lane.run.state(Files).has_written_anything:
+        if (lane := here()) is not None and files_of(lane.run).has_written_anything:
             for index, folder in enumerate(folders):
                 if not isinstance(folder, str):
                     continue

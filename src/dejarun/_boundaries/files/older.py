@@ -17,7 +17,8 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from dejarun._boundaries.files import on_behalf
-from dejarun._boundaries.files.patching import Patch
+from dejarun._boundaries.files.handles import left_open
+from dejarun._boundaries.files.patching import with_files
 from dejarun._engine import context
 from dejarun._engine.seam import Call, Crossing, NotOnTape
 from dejarun._errors import USE_A_BOUNDARY, Divergence
@@ -34,7 +35,6 @@ _Identity = tuple[int, int]
 _FACTS = "file.older"
 _BUFFERS = (io.BufferedWriter, io.BufferedRandom)
 _fstat = os.fstat
-_left_open: dict[_Identity, str] = {}  # the files that earlier runs opened -> the paths that they gave
 _searched: set[tuple[int, _Identity]] = set()  # descriptors whose file objects have been looked for
 _found: list[weakref.ref[Any]] = []
 _watched: dict[int, ExitStack] = {}  # the id of a file object -> what keeps it alive, and restores it
@@ -51,11 +51,6 @@ class _Descriptor(NamedTuple):
 
 def _identity(status: os.stat_result) -> _Identity:
     return status.st_dev, status.st_ino
-
-
-def left_open(status: os.stat_result, portable: str) -> None:
-    """A run ends with this file open. In a replay it is a nameless copy, so later runs need to be told its path."""
-    _left_open[_identity(status)] = portable
 
 
 def _open_now() -> dict[int, tuple[os.stat_result, int]]:
@@ -128,8 +123,8 @@ def guard_block(run: Run) -> None:
     found = {}
     for fd, status in _writable().items():
         identity, is_file, path = _identity(status), stat.S_ISREG(status.st_mode), _path_of(fd)
-        name = _left_open.get(identity) or run.paths.portable(path)
-        is_nameless = is_file and not status.st_nlink and identity not in _left_open
+        name = left_open.get(identity) or run.paths.portable(path)
+        is_nameless = is_file and not status.st_nlink and identity not in left_open
         if not (is_nameless or stat.S_ISSOCK(status.st_mode) or bystanders.is_throwaway(path)):
             found[fd] = _Descriptor(identity, "a pipe" if stat.S_ISFIFO(status.st_mode) else name, not is_file)
     older = run.state(Older)
@@ -203,16 +198,15 @@ def _diverted(raw: Any, op: str) -> Callable[..., Any]:
     """It raises no refusal, since a buffer would keep the data, and deliver it once the replay is over."""
     real, fd = getattr(raw, op), raw.fileno()
 
-    def really(value: Any = None, /) -> Any:
-        return _as_if_done(op, value) if _is_kept_from_a_bystander(fd) else real(value)
-
-    def within_a_run(lane: Lane, files: Files, _: Any, value: Any = None) -> Any:
+    def diverted(value: Any = None, /) -> Any:
+        if (lane := context.here()) is None:
+            return _as_if_done(op, value) if _is_kept_from_a_bystander(fd) else real(value)
         try:
-            return change(lane, files, fd, op, value, lambda: real(value))
+            return with_files(lane, change, fd, op, value, lambda: real(value))
         except (Divergence, bystanders.Refused):
             return _as_if_done(op, value)
 
-    return Patch(really, within_a_run, "_io")
+    return diverted
 
 
 def _as_if_done(op: str, value: Any) -> Any:
@@ -242,8 +236,8 @@ def change(lane: Lane, files: Files, fd: int, op: str, value: Any, really: Calla
         )
         return really()
     result = _as_if_done(op, value)
-    crossing = older.crossing(lane, descriptor.name) if on_behalf.is_program(caller) else None
-    if files.shadow is None:
+    crossing = older.crossing(lane, files, descriptor.name) if on_behalf.is_program(caller) else None
+    if files.is_real:
         with context.passthrough():
             result = really()
     if crossing is not None and (op != "write" or result):
@@ -274,12 +268,14 @@ class Older:
                 return found if _identity(_fstat(fd)) == found.identity else None
         return None
 
-    def crossing(self, lane: Lane, name: str) -> Crossing | None:
+    def crossing(self, lane: Lane, files: Files, name: str) -> Crossing | None:
         """One step holds all that goes to a file. None on a tape from before such writes were taped."""
         if name not in self._crossings:
             request: dict[str, Data] = {"op": "write", "path": name, "flags": ["append", "older"]}
             try:
-                crossing = lane.begin(Call("file", f"append to {name}", request, optional=not self._is_compared))
+                crossing = lane.begin(
+                    Call("file", f"append to {name}", request, True, not self._is_compared, files.is_real)
+                )
                 crossing.answer("result", lambda: None, last=True)
                 self._crossings[name] = crossing
             except NotOnTape:

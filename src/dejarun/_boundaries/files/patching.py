@@ -1,59 +1,53 @@
-"""Stand-ins for the interpreter's file functions."""
+"""Stand-ins for the interpreter's file functions, and the choice of the backend that they use."""
 
-import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import update_wrapper
+from types import ModuleType
 from typing import Any
 
-from dejarun._boundaries.files.state import Files, LiveFiles
-from dejarun._engine import context
+from dejarun._boundaries.files.real import RealFiles
+from dejarun._boundaries.files.shadow import ShadowFiles
+from dejarun._boundaries.files.state import Files
 from dejarun._engine.context import here
+from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import GoLive
-from dejarun._patching.patch import note_replacement
+from dejarun._patching.patch import replace
+
+# What each stand-in calls in the end, by a name such as "os.stat". It is the interpreter's function, which the native
+# watcher's side and pytest's seal on imports may wrap.
+underlying: dict[str, Callable[..., Any]] = {}
 
 
-class Patch:
-    """Calls `handler(lane, files, real, ...)` in a run, and `real` outside one. Like a builtin, it does not bind."""
-
-    def __init__(self, real: Callable[..., Any], handler: Callable[..., Any], module: str) -> None:
-        self.__wrapped__ = real
-        self.call = real  # `_boundaries/native` may put a wrapper here
-        self.__name__ = self.__qualname__ = real.__name__
-        self.__doc__ = real.__doc__
-        self.__module__ = module
-        self._handler = handler
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        lane = here()
-        if lane is None:
-            return self.call(*args, **kwargs)
-        run, thread = lane.run, context.thread
-        if not (run.goes_live and (thread.files_are_live or run.is_live(lane, "file"))):
-            with suppress(GoLive):
-                return self._handler(lane, run.state(Files), self.call, *args, **kwargs)
-        previous, thread.files_are_live = thread.files_are_live, True
-        try:
-            return self._handler(lane, run.state(LiveFiles), self.call, *args, **kwargs)
-        finally:
-            thread.files_are_live = previous
-
-    def __repr__(self) -> str:
-        return repr(self.__wrapped__)
-
-    def __reduce__(self) -> str:
-        return self.__name__
+def files_of(run: Run) -> Files:
+    return run.state(_backend)
 
 
-def rebind(patches: list[Patch]) -> None:
-    """Reach the modules and classes that took a function for themselves before it was patched."""
-    by_id = {id(patch.__wrapped__): patch for patch in patches}
-    for patch in patches:
-        note_replacement(patch.__wrapped__, patch)
-    if globber := getattr(sys.modules.get("glob"), "_StringGlobber", None):
-        for name in ("lstat", "scandir"):
-            if found := by_id.get(id(getattr(globber, name, None))):
-                setattr(globber, name, found)
-    closer = getattr(sys.modules.get("tempfile"), "_TemporaryFileCloser", None)
-    for name in ("close", "cleanup"):
-        if (method := getattr(closer, name, None)) and method.__defaults__:
-            method.__defaults__ = tuple(by_id.get(id(value), value) for value in method.__defaults__)
+def _backend(run: Run) -> Files:
+    return ShadowFiles(run) if run.replaying else RealFiles(run)
+
+
+def _live_backend(run: Run) -> Files:
+    return RealFiles(run, shadow=files_of(run))
+
+
+def with_files(lane: Lane, handler: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call `handler(lane, files, ...)` with the run's backend, or with the real files where a fork says so."""
+    run = lane.run
+    if not (run.goes_live and run.is_live(lane, "file")):
+        with suppress(GoLive):
+            return handler(lane, run.state(_backend), *args, **kwargs)
+    return handler(lane, run.state(_live_backend), *args, **kwargs)
+
+
+def patch_file_function(module: ModuleType, name: str, handler: Callable[..., Any]) -> None:
+    """Replace a function with one that calls `handler(lane, files, real, ...)` in a run, and `real` outside one."""
+    key = f"{module.__name__}.{name}"
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        if (lane := here()) is None:
+            return underlying[key](*args, **kwargs)
+        return with_files(lane, handler, underlying[key], *args, **kwargs)
+
+    underlying[key] = getattr(module, name)
+    replace(module, name, update_wrapper(function, underlying[key]))

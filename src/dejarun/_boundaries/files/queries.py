@@ -11,69 +11,21 @@ from typing import Any
 
 from dejarun._boundaries.files import answers
 from dejarun._boundaries.files.on_behalf import Caller
+from dejarun._boundaries.files.patching import underlying
+from dejarun._boundaries.files.place import Place
 from dejarun._boundaries.files.rules import is_left_by_runs
-from dejarun._boundaries.files.state import LEFT, Files, Place
-from dejarun._engine import context
+from dejarun._boundaries.files.state import LEFT, Ask, Files, Merge
 from dejarun._engine.run import Lane
-from dejarun._engine.seam import PLAIN, Call, NotOnTape
+from dejarun._engine.seam import PLAIN, NotOnTape
 from dejarun._values import Data
 
-_stat, _scandir, _real_chdir = os.stat, os.scandir, os.chdir
-Ask = Callable[[Any], Data]  # asks the disk about a path; None means the path as the program gave it
-Merge = Callable[[Data, Data], Data]  # (recorded, now) -> the answer for a project path
 
-
-def _now(_: Data, now: Data) -> Data:
-    return now
-
-
-def _query(lane: Lane, files: Files, place: Place, path: Any, op: str, ask: Ask, merge: Merge = _now) -> Data:
-    call = Call("file", f"{op} {place.portable}", {"op": op, "path": place.portable}, numbered=False, optional=True)
-    live = files.reads_from_disk(place)
-    if files.shadow is None:
-        return lane.cross(call, lambda: ask(None), PLAIN)
+def _query(lane: Lane, files: Files, place: Place, path: Any, op: str, ask: Ask, merge: Merge) -> Data:
     try:
-        with context.passthrough():
-            if place.installed:
-                if files.is_new(place.portable):
-                    raise answers.failure(path)
-                return ask(None)
-            present = live and os.path.lexists(place.absolute)
-        try:
-            recorded = _from_tape(lane, files, place, call, ask, live)
-        except FileNotFoundError:
-            if not present:
-                raise
-            with context.passthrough():
-                return ask(place.absolute)
-        if present:
-            with context.passthrough(), suppress(OSError):
-                return merge(recorded, ask(place.absolute))
-        return recorded
+        return files.query(lane, place, op, ask, merge)
     except OSError as error:
-        raise answers.named(error, path) from None
-
-
-def _from_tape(lane: Lane, files: Files, place: Place, call: Call, ask: Ask, live: bool) -> Data:
-    assert files.shadow is not None
-    op, latest = call.request["op"], files.latest.setdefault(place.portable, {})
-    try:
-        latest[op] = lane.cross(call, lambda: None, PLAIN)
-    except OSError as error:
-        latest[op] = OSError(error.errno, error.strerror, error.filename)
+        answers.name_paths(error, path)
         raise
-    except NotOnTape:
-        if op not in latest:
-            copy = files.shadow.copies.get(place.portable, place.absolute)
-            if copy is None:
-                raise answers.failure(place.absolute) from None
-            if place.caller is Caller.USER and not live and (copy == place.absolute or op == "list"):
-                return lane.cross(call._replace(optional=False), lambda: None, PLAIN)
-            with context.passthrough():
-                return ask(copy)
-    if isinstance(answer := latest[op], OSError):
-        raise OSError(answer.errno, answer.strerror, answer.filename)
-    return answer
 
 
 def _merge_stat(recorded: Data, now: Data) -> Data:
@@ -87,13 +39,13 @@ def _stat_path(
     lane: Lane, files: Files, real: Any, path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True
 ) -> Any:
     if isinstance(path, int):
-        return _stat_fd(lane, files, _stat, path)
+        return _stat_fd(lane, files, real, path)
     place = files.locate(path, dir_fd)
     if place is None:
-        return _stat(path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)
+        return real(path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)
 
     def ask(other: Any) -> Data:
-        found = _stat(other or path, dir_fd=None if other else dir_fd, follow_symlinks=follow_symlinks)
+        found = real(other or path, dir_fd=None if other else dir_fd, follow_symlinks=follow_symlinks)
         return answers.dump_stat(found)
 
     op = "stat" if follow_symlinks else "lstat"
@@ -101,7 +53,7 @@ def _stat_path(
 
 
 def _lstat(lane: Lane, files: Files, real: Any, path: Any, *, dir_fd: int | None = None) -> Any:
-    return _stat_path(lane, files, real, os.fspath(path), dir_fd=dir_fd, follow_symlinks=False)
+    return _stat_path(lane, files, underlying["os.stat"], os.fspath(path), dir_fd=dir_fd, follow_symlinks=False)
 
 
 def _stat_fd(lane: Lane, files: Files, real: Any, fd: int) -> Any:
@@ -109,12 +61,11 @@ def _stat_fd(lane: Lane, files: Files, real: Any, fd: int) -> Any:
     if handle is None:
         return real(fd)
     place = handle.place
-    call = Call("file", f"fstat {place.portable}", {"op": "fstat", "path": place.portable}, False, optional=True)
     try:
-        recorded = lane.cross(call, lambda: answers.dump_stat(real(fd)), PLAIN)
+        recorded = lane.cross(files.call("fstat", place), lambda: answers.dump_stat(real(fd)), PLAIN)
     except NotOnTape:
         return real(fd)
-    if files.shadow is not None and files.reads_from_disk(place):
+    if not files.is_real and files.reads_from_disk(place):
         recorded = _merge_stat(recorded, answers.dump_stat(real(fd)))
     return answers.load_stat(recorded)
 
@@ -134,7 +85,7 @@ def _simple(op: str) -> Callable[..., Any]:
 
         details = [*args, *(value for name, value in options.items() if name != "dir_fd")]
         try:
-            result = _query(lane, files, place, path, " ".join([op, *map(str, details)]), ask)
+            result = _query(lane, files, place, path, " ".join([op, *map(str, details)]), ask, lambda _, now: now)
         except FileNotFoundError:
             if op != "access":
                 raise
@@ -160,7 +111,7 @@ def _list(lane: Lane, files: Files, place: Place, path: Any) -> list[Data]:
     """`[name, kind, inode]` for each entry."""
 
     def ask(other: Any) -> Data:
-        with _scandir(other or path) as entries:
+        with underlying["os.scandir"](other or path) as entries:
             return [[os.fsdecode(entry.name), _kind(entry), entry.inode()] for entry in entries]
 
     def child(name: str) -> Place:
@@ -177,8 +128,6 @@ def _list(lane: Lane, files: Files, place: Place, path: Any) -> list[Data]:
             files.run.drift("result", "the project", f"a listing of the project has new files: {names}")
         return recorded + added
 
-    if files.shadow is None and place.in_project:
-        files.listed[place.portable] = place.absolute
     entries: list[Data] = _query(lane, files, place, path, "list", ask, merge)
     if place.installed:
         return [entry for entry in entries if not files.is_new(child(entry[0]).portable)]
@@ -268,21 +217,11 @@ def _chdir(lane: Lane, files: Files, real: Any, path: Any) -> None:
     place = files.locate(path)
     if place is None:
         return real(path)  # type: ignore[no-any-return]
-
-    def ask(other: Any) -> Data:
-        if files.shadow is None:
-            real(path)
-            return files.run.paths.portable(os.getcwd())
-        _stat(os.path.join(other or path, "."))
-        return place.portable
-
-    reached = _query(lane, files, place, path, "chdir", ask, lambda recorded, _: recorded)
-    if files.shadow is not None:
-        absolute = os.path.normpath(os.path.join(files.run.paths.project, reached))
-        with context.passthrough():
-            # Imports read the real folder, so a project's own is entered for real.
-            ours = (place.installed or not reached.startswith("/")) and os.path.isdir(absolute)
-            real(absolute if ours else files.shadow.folder(reached, absolute))
+    try:
+        files.change_folder(lane, place, path, real)
+    except OSError as error:
+        answers.name_paths(error, path)
+        raise
 
 
 HANDLERS: dict[str, Callable[..., Any]] = {
@@ -292,7 +231,7 @@ HANDLERS: dict[str, Callable[..., Any]] = {
     "listdir": _listdir,
     "scandir": _scan,
     "chdir": _chdir,
-    "fchdir": lambda lane, files, real, fd: _chdir(lane, files, _real_chdir, fd),
+    "fchdir": lambda lane, files, real, fd: _chdir(lane, files, underlying["os.chdir"], fd),
     "getcwd": lambda lane, files, real: files.cwd(),
     "getcwdb": lambda lane, files, real: os.fsencode(files.cwd()),
     **{op: _simple(op) for op in ("access", "readlink", "listxattr", "getxattr")},

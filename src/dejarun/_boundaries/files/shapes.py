@@ -74,7 +74,7 @@ class Shape:
             aspects |= {} if content is None else {"content": content}
         run.declare(TABLE, str(handle.number), aspects)
         if run.is_edited():
-            recorded = handle.files.recorded.get(TABLE, {}).get(str(handle.number), {})
+            recorded = handle.files.recorded[TABLE].get(str(handle.number), {})
             for name, value in aspects.items():
                 if recorded.get(name, value) != value:
                     run.drift("miss", handle.place.portable, _CHANGED[name].format(handle.place.portable))

@@ -1,66 +1,45 @@
-"""What a run knows about paths: where each is, and whether a replay takes it from the disk or from the tape."""
+"""What a run knows about paths: where each is, and whether a replay takes it from the disk or from the tape.
+
+`Files` is also the interface of the two backends, `real.py` and `shadow.py`.
+"""
 
 from __future__ import annotations
 
 import itertools
 import os
-import stat
 import sys
-import time
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from dejarun._boundaries.files import on_behalf
 from dejarun._boundaries.files.on_behalf import Caller
+from dejarun._boundaries.files.place import Place
 from dejarun._boundaries.files.rules import Rules
-from dejarun._boundaries.files.shadow import Shadow
 from dejarun._engine import context, source_digests
 from dejarun._engine.paths import PACKAGE, STDLIB
-from dejarun._tape.records import SET_UP
+from dejarun._engine.seam import Call
 from dejarun._values import Data
 
 if TYPE_CHECKING:
     from dejarun._boundaries.files.handles import Handle
-    from dejarun._engine.run import Run
+    from dejarun._engine.run import Lane, Run
 
 # Fact tables, by portable path.
 STATE = source_digests.STATE
 INSTALLED = "file.installed"  # installed paths that the run wrote -> whether they existed before
 LEFT = "file.left"  # project folders that the run listed -> the names that it left in them
-_COMPARED = (LEFT, "file.changed", "file.log", "file.shape")
+CHANGED = "file.changed"  # a read of an open file -> the number of the content that it found, if others had changed it
 
 _SYSTEM = (
     "/usr/lib", "/usr/lib64", "/usr/share", "/usr/include", "/usr/local/lib", "/usr/local/share", "/lib", "/lib64",
     "/etc/ssl/certs", "/etc/pki/tls/certs", "/etc/pki/ca-trust", "/System/Library",
 )  # fmt: skip
 _getcwd, _fstat = os.getcwd, os.fstat
-
-
-class Place(NamedTuple):
-    """A path that the program named.
-
-    Attributes:
-        absolute: Where it is on this machine. A replay may read that, and never writes it.
-        portable: How the tape names it.
-        installed: Part of the interpreter, a package or the system, which is on the tape only once it is written.
-        given: It passes for a library's housekeeping, but the program gave the library this very path to write.
-    """
-
-    absolute: str
-    portable: str
-    installed: bool
-    caller: Caller
-    given: bool = False
-
-    @property
-    def in_project(self) -> bool:
-        return not self.installed and not self.portable.startswith("/")
-
-
-def signature(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+Ask = Callable[[Any], Data]  # asks the disk about a path; None means the path as the program gave it
+Merge = Callable[[Data, Data], Data]  # (recorded, now) -> the answer for a project path
 
 
 def _rules(run: Run) -> Rules:
@@ -82,33 +61,70 @@ def _upwards(path: str) -> list[str]:
     return paths
 
 
-class Files:
-    """The file boundary's state for one run."""
+class Files(ABC):
+    """The file boundary's state for one run, and what it does with each kind of call."""
+
+    is_real: bool  # its calls reach the disk, so a fork must make them live
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self.shadow = None if not run.replaying else Shadow(run.shadow)
         self.handles: dict[int, Handle] = {}
-        self.numbers = itertools.count(1 << 30 if run.root.n == SET_UP else 0)
-        self.latest: dict[str, dict[str, Data]] = {}  # in a replay: a path's last answer to each kind of question
         self.pieces: dict[Any, Any] = {}  # see `contents`
-        self.before: dict[str, str] = {}  # in a replay: copies of installed files as they were before the run
-        self.listed: dict[str, str] = {}
         self.turns: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)  # see `changes._compare`
-        self._started = run.started
+        self.stands_for: dict[str, str] = {}  # a stand-in folder -> the absolute path that the program knows
+        self.recorded: defaultdict[str, dict[str, Data]] = defaultdict(dict)  # the tape's fact tables, to compare with
         self._installed = _installed_folders(run.paths.project)
         self._by_rule: dict[str, bool] = {}
         self._beside: dict[str, bool] = {}
-        self._seen: dict[str, tuple[str, tuple[int, ...] | None]] = {}
         self._written: set[str] = set()
         self._state = dict(run.facts(STATE))
-        self.installed_written = dict(run.facts(INSTALLED))
-        self.recorded = {} if self.shadow is None else {table: run.facts(table) for table in _COMPARED}
+        self._installed_written = dict(run.facts(INSTALLED))
         run.at_finish(self._finish)
 
+    @abstractmethod
+    def open(
+        self, lane: Lane, place: Place, call: Call, flags: int, from_disk: bool, really: Callable[..., int]
+    ) -> int:
+        """Give a descriptor. `really` opens the program's path, or the one that it is given.
+
+        Args:
+            from_disk: What `reads_from_disk` said, for an `open` that changes nothing.
+        """
+
+    @abstractmethod
+    def query(self, lane: Lane, place: Place, op: str, ask: Ask, merge: Merge) -> Data:
+        """Answer a question about a path."""
+
+    @abstractmethod
+    def change(self, lane: Lane, places: list[Place], call: Call, replaces: bool, really: Callable[[], Any]) -> None:
+        """Remove, rename or otherwise change paths. `replaces` says that they have other content afterwards."""
+
+    @abstractmethod
+    def change_folder(self, lane: Lane, place: Place, path: Any, chdir: Callable[[Any], None]) -> None:
+        """Change the working folder."""
+
+    @abstractmethod
+    def on_disk(self, place: Place) -> str | None:
+        """Where the run's own content of a file is."""
+
+    @abstractmethod
+    def temporary_folder(self, search: Callable[[], str]) -> Data:
+        """The folder that `tempfile` is to use."""
+
+    @abstractmethod
+    def _wind_up(self) -> None:
+        """The backend's own work at the end of the run, done in `passthrough`."""
+
+    def _is_changed_by_others(self, portable: str, absolute: str) -> bool:
+        return False
+
+    def call(self, op: str, place: Place, *, title: str = "", optional: bool = True, **details: Data) -> Call:
+        """Describe a call that is no step."""
+        request = {"op": op, "path": place.portable, **details}
+        return Call("file", f"{title or op} {place.portable}", request, False, optional, self.is_real)
+
     def cwd(self) -> str:
-        folder = _getcwd()
-        return folder if self.shadow is None else self.shadow.stands_for.get(folder, folder)
+        return self.stands_for.get(folder := _getcwd(), folder)
 
     def handle(self, fd: object) -> Handle | None:
         """The open file behind a descriptor, if this run opened it."""
@@ -135,7 +151,7 @@ class Files:
             return None
         absolute = "/" + os.path.normpath(text).lstrip("/")
         installed = (absolute + "/").startswith(self._installed)
-        if installed and not writing and not self.installed_written and dir_fd is None:
+        if installed and not writing and not self._installed_written and dir_fd is None:
             return None
         portable = self.run.paths.portable(absolute)
         if not portable.startswith("/"):
@@ -143,7 +159,7 @@ class Files:
         if installed and not writing and dir_fd is None:
             if self.is_written(portable):
                 installed = False
-            elif self.shadow is None:
+            elif self.is_real:  # only a replay must hide what the run has yet to install
                 return None
         elif installed and not writing:
             installed = False
@@ -161,7 +177,7 @@ class Files:
             return handle.place.absolute
         with context.passthrough():
             folder = os.readlink(f"/proc/self/fd/{dir_fd}")
-        return folder if self.shadow is None else self.shadow.stands_for.get(folder, folder)
+        return self.stands_for.get(folder, folder)
 
     def is_written(self, portable: str) -> bool:
         """Whether this run has so far written a path, or made a folder above it."""
@@ -183,7 +199,7 @@ class Files:
 
     def is_new(self, portable: str) -> bool:
         """Whether the recording went on to create an installed path that this replay has not yet."""
-        made = any(self.installed_written.get(path) is False for path in _upwards(portable))
+        made = any(self._installed_written.get(path) is False for path in _upwards(portable))
         return made and not self.is_written(portable)
 
     def wrote(self, place: Place, existed: bool = True) -> None:
@@ -191,8 +207,8 @@ class Files:
         portable = place.portable
         if portable in self._written:
             return
-        if place.installed and not self.is_written(portable) and portable not in self.installed_written:
-            self.installed_written[portable] = existed
+        if place.installed and not self.is_written(portable) and portable not in self._installed_written:
+            self._installed_written[portable] = existed
             self.run.declare(INSTALLED, portable, existed)
         self._written.add(portable)
         if place.in_project or self._is_beside(place):
@@ -225,7 +241,7 @@ class Files:
         with context.passthrough():
             if portable not in self._by_rule:
                 self._by_rule[portable] = place.in_project and self._is_state_by_rule(portable)
-            if self._by_rule[portable] or (self.shadow is None and self._has_changed(portable, place.absolute)):
+            if self._by_rule[portable] or self._is_changed_by_others(portable, place.absolute):
                 self._declare_state(portable)
                 return False
         return True
@@ -237,24 +253,6 @@ class Files:
             self.run.abandon_tape(error)
             return True
 
-    def _has_changed(self, portable: str, absolute: str) -> bool:
-        """Whether something that we cannot see, such as a child process, has changed a path during the run."""
-        now: tuple[int, ...] | None = None
-        with suppress(OSError):
-            status = os.stat(absolute)
-            now = () if stat.S_ISDIR(status.st_mode) else signature(status)
-            if now and (not stat.S_ISREG(status.st_mode) or self._started < status.st_ctime_ns <= time.time_ns()):
-                return True
-        if portable not in self._seen and now and self._leads_outside(absolute):
-            return True
-        return self._seen.setdefault(portable, (absolute, now))[1] != now
-
-    def _leads_outside(self, absolute: str) -> bool:
-        """Whether a path is a link to something that is no code of the project or its repository."""
-        real = os.path.realpath(absolute)
-        portable = self.run.paths.portable(real)
-        return portable.startswith("/") and not self._is_beside(Place(real, portable, False, Caller.USER))
-
     def _declare_state(self, portable: str, below: bool = False) -> None:
         if portable != "." and self._state.get(portable) not in (True, below):
             self._state[portable] = below
@@ -264,31 +262,7 @@ class Files:
         for handle in list(self.handles.values()):
             handle.finish()
         with context.passthrough():
-            if (
-                self.shadow is None
-                and context.process_lane() is not None
-                and source_digests.is_installed_program(self.run)
-            ):
-                self.run.declare(STATE, ".", True)
-            for portable, (absolute, _) in list(self._seen.items()):
-                if self._has_changed(portable, absolute):
-                    self._declare_state(portable)
+            self._wind_up()
             for portable in map(self.run.paths.portable, source_digests.files()):
                 if source_digests.is_state(self._state, portable) and portable not in self._written:
                     self.run.declare(source_digests.RAN, portable, True)
-            for portable, absolute in list(self.listed.items()):
-                with suppress(OSError):
-                    self.run.declare(LEFT, portable, os.listdir(absolute))
-            with suppress(OSError):
-                if self.shadow is not None and _getcwd() in self.shadow.stands_for:
-                    os.chdir(self.run.paths.project)
-
-
-class LiveFiles(Files):
-    """The state for those file calls of a fork that are live. They are recorded as in any recording."""
-
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
-        self.shadow, self.recorded = None, {}
-        self.handles = run.state(Files).handles
-        self.numbers = itertools.count(run.started)  # beyond any that the parent tape has

@@ -10,7 +10,6 @@ from typing import Any
 from dejarun._boundaries.multiprocessing import jobs, shared
 from dejarun._boundaries.multiprocessing.workers import Workers
 from dejarun._engine.context import here
-from dejarun._engine.run import Lane
 from dejarun._engine.seam import Codec, Lane
 from dejarun._patching.patch import patch_method, wrap
 from dejarun._values import Data

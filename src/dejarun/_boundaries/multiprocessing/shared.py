@@ -16,7 +16,6 @@ from dejarun._boundaries.multiprocessing import jobs
 from dejarun._boundaries.subprocess import readiness
 from dejarun._engine import context
 from dejarun._engine.context import here
-from dejarun._engine.run import Lane
 from dejarun._engine.seam import Call, Codec, Lane
 from dejarun._errors import USE_A_BOUNDARY
 from dejarun._patching.patch import patch_method, wrap

@@ -13,7 +13,6 @@ from dejarun._boundaries.multiprocessing import jobs
 from dejarun._boundaries.subprocess.child import Child
 from dejarun._engine import context
 from dejarun._engine.context import here
-from dejarun._engine.run import Lane
 from dejarun._engine.seam import Lane
 from dejarun._patching.patch import patch_method, pin_hash, wrap
 

@@ -7,7 +7,7 @@ import os
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from dejarun._boundaries.files.state import Files
+from dejarun._boundaries.files.patching import files_of
 from dejarun._boundaries.native.hearing import Event, Hearing
 from dejarun._engine import context, culprits
 from dejarun._engine.paths import is_within
@@ -83,9 +83,8 @@ class Replay(Hearing):
     def _tell_folders(self, *_: object) -> None:
         """A replay's working folder may be a stand-in, and native code names paths from there."""
         with context.passthrough(), suppress(OSError):
-            shadow = self.run.state(Files).shadow
             with open(draft := os.path.join(self.folder, "folders.new"), "w") as file:
-                json.dump({} if shadow is None else shadow.stands_for, file)
+                json.dump(files_of(self.run).stands_for, file)
             os.replace(draft, os.path.join(self.folder, "folders"))
 
     def take(self, event: Event) -> None:
@@ -167,7 +166,7 @@ class Replay(Hearing):
                 continue
             if any(is_within(path, folder) for folder in folders) or not _differs(path, entry):
                 continue
-            files = run.state(Files)
+            files = files_of(run)
             if (place := files.locate(path)) is not None and files.reads_from_disk(place):
                 run.drift(
                     "unused",

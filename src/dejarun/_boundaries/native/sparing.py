@@ -19,8 +19,7 @@ from functools import partial, wraps
 from types import FrameType, ModuleType
 from typing import Any
 
-from dejarun._boundaries.files import queries
-from dejarun._boundaries.files.patching import Patch
+from dejarun._boundaries.files.patching import underlying
 from dejarun._boundaries.native.interrupted import repeated, watchers
 from dejarun._engine import context, culprits
 from dejarun._native.kernel import UNWATCHED
@@ -76,10 +75,9 @@ def _spare_os() -> None:
             return real(path, dir_fd=UNWATCHED, follow_symlinks=follow_symlinks)
         return repeated(real, path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)  # type: ignore[no-any-return]
 
-    vars(queries).update(_stat=stat, _scandir=partial(repeated, posix.scandir))
-    for name in ("stat", "lstat", *_INTERRUPTIBLE):
-        if isinstance(patch := getattr(os, name), Patch):
-            patch.call = stat if name == "stat" else partial(repeated, patch.call)
+    underlying["os.stat"] = stat
+    for key in underlying.keys() & {f"os.{name}" for name in ("lstat", *_INTERRUPTIBLE)}:
+        underlying[key] = partial(repeated, underlying[key])
 
 
 def start_unfiltered_thread() -> None:

@@ -13,7 +13,7 @@ from types import FrameType
 from typing import Any
 
 from dejarun._boundaries.ambient import environment
-from dejarun._boundaries.files.state import Files
+from dejarun._boundaries.files.patching import files_of
 from dejarun._boundaries.subprocess import own_code
 from dejarun._boundaries.subprocess.child import Child, Children, pipe_at
 from dejarun._engine import callers, context
@@ -135,7 +135,7 @@ def _setting(lane: Lane, options: Mapping[str, Any], streams: Sequence[Any]) -> 
 def _stream(lane: Lane, file: Any) -> str:
     with suppress(OSError, ValueError, AttributeError):
         fd = file if isinstance(file, int) else file.fileno()
-        if handle := lane.run.state(Files).handle(fd):
+        if handle := files_of(lane.run).handle(fd):
             return handle.place.portable
         if pipe := pipe_at(fd):
             return f"the {pipe.name} of process {pipe.child.pid}"

@@ -15,7 +15,8 @@ from contextlib import suppress
 from glob import glob
 from shutil import which
 
-from dejarun._boundaries.files.state import STATE, Files
+from dejarun._boundaries.files.patching import files_of
+from dejarun._boundaries.files.state import STATE
 from dejarun._engine import context, source_digests
 from dejarun._engine.paths import is_library
 from dejarun._engine.run import Run
@@ -108,7 +109,7 @@ def check_file(run: Run, path: str, cwd: str | None = None) -> None:
         return
     checked.add(portable)
     path = os.path.join(run.paths.project, portable)
-    if run.state(Files).is_written(portable) or (content := source_digests.read(path)) is None:
+    if files_of(run).is_written(portable) or (content := source_digests.read(path)) is None:
         return
     digest = source_digests.digest(content)
     run.declare(_TABLE, portable, digest)
