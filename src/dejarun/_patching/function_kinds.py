@@ -8,6 +8,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import AsyncGenerator, Callable, Generator
 from functools import partial, wraps
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, NamedTuple
 
 __tracebackhide__ = True  # pytest leaves these frames out of its reports
@@ -65,7 +66,7 @@ class Interception:
 Begin = Callable[[tuple[Any, ...], dict[str, Any]], Interception | None]
 
 
-def intercept(function: Any, begin: Begin) -> Any:
+def intercept(function: Any, begin: Begin) -> Callable[..., Any]:
     """Make a function of the same kind. `begin` gets each call's arguments, and gives None to leave the call alone."""
     if inspect.isasyncgenfunction(function):
         make = _async_generator
@@ -78,8 +79,9 @@ def intercept(function: Any, begin: Begin) -> Any:
 
 def intercept_result(result: Any, interception: Interception) -> Any:
     """Wrap a coroutine or a generator that a call has returned. None for any other result."""
-    kinds = {inspect.iscoroutine: _coroutine, inspect.isgenerator: _generator, inspect.isasyncgen: _async_generator}
-    return next((make(lambda: result, lambda *_: interception)() for fits, make in kinds.items() if fits(result)), None)
+    makers = {CoroutineType: _coroutine, GeneratorType: _generator, AsyncGeneratorType: _async_generator}
+    make = makers.get(type(result))
+    return make and make(lambda: result, lambda *_: interception)()
 
 
 def _plain(function: Any, begin: Begin) -> Any:

@@ -25,7 +25,7 @@ class _Within(Interception):
             return await stretch.run_async()
 
 
-def wrap(function: Any, inside: Callable[[], AbstractContextManager[object]]) -> Any:
+def wrap(function: Any, inside: Callable[[], AbstractContextManager[object]]) -> Callable[..., Any]:
     """A function of the same kind, which runs within `inside`. A coroutine enters that in whichever task awaits it."""
     if isinstance(function, MethodType):
         return MethodType(wrap(function.__func__, inside), function.__self__)

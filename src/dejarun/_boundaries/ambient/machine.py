@@ -30,7 +30,8 @@ _QUESTIONS: dict[str, dict[str, str | None]] = {
 
 def install(module: ModuleType) -> None:
     if module.__name__ == "logging":
-        return patch_method(module.LogRecord, "__init__")(_make_log_record)
+        patch_method(module.LogRecord, "__init__")(_make_log_record)
+        return
     for name, kind in _QUESTIONS[module.__name__].items():
         if hasattr(module, name):
             _patch(module, name, kind and ({"tuple": tuple, "set": set}.get(kind) or getattr(module, kind)))

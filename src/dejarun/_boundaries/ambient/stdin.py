@@ -43,10 +43,10 @@ def _is_terminal(lane: Lane, descriptor: int) -> bool:
 
 def install(module: ModuleType) -> None:
     if module.__name__ == "getpass":
-        return patch_method(module, "getpass")(_getpass)
-    if module.__name__ == "select":
-        return patch_builtin(module, "select")(_select)
-    if sys.__stdin__ is not None and not sys.__stdin__.closed:
+        patch_method(module, "getpass")(_getpass)
+    elif module.__name__ == "select":
+        patch_builtin(module, "select")(_select)
+    elif sys.__stdin__ is not None and not sys.__stdin__.closed:
         tap(sys.__stdin__)
         _patch_input()
         patch_builtin(os, "read")(_read_descriptor)
