@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from dejarun._engine import callers, context
 from dejarun._errors import DejarunError, Divergence, say
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from dejarun._engine.replay.player import Player
     from dejarun._engine.replay.report import Report
     from dejarun._engine.run import Lane, Run
+    from dejarun._tape.header import Header
 
 F = TypeVar("F")
 
@@ -213,8 +214,9 @@ class RecordBlock(_Block):
             if check_output(self.path):
                 say(f"replacing the tape {self.path}")
             seed = os.environ.get("PYTHONHASHSEED", "")
-            header = {"id": store.new_id(), "command": sys.orig_argv, "block": True, "labels": {}}
-            header |= {"hash_seed": seed if seed.isdigit() else None, **process_info.revision(project), **self.header}
+            header: Header = {"id": store.new_id(), "command": sys.orig_argv, "block": True, "labels": {}}
+            header |= {"hash_seed": seed if seed.isdigit() else None, **process_info.revision(project)}
+            header |= cast("Header", self.header)
             self._file = os.path.abspath(self.path)
             self._recorder = lifecycle.start_recording(self._file, project, header)
             self._pid = os.getpid()
@@ -333,7 +335,7 @@ class ReplayBlock(_Block):
             if self._output and check_output(self._output):
                 say(f"replacing the tape {self._output}")
             self._output = os.path.abspath(self._output or store.path_for(project, run_id))
-            header = {"id": run_id, "command": sys.orig_argv, "block": True, **process_info.revision(project)}
+            header: Header = {"id": run_id, "command": sys.orig_argv, "block": True, **process_info.revision(project)}
             lifecycle.write_replay(self._player, self._output, header)
             lifecycle.note_writing_tools(self._player)  # a test may read its tape before the end
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from dejarun import DejarunError, _providers
-from dejarun._providers import rewrite
+from dejarun import DejarunError
+from dejarun._providers import reading, rewrite
 
 PARAMS = {"top_p": 0.5, "temperature": None}
 
@@ -101,5 +101,5 @@ def test_a_written_reply_reads_back(path, stream):
 
     pieces = rewrite.reply(asked["url"], asked["body"], value)[1]
 
-    read = _providers.read(asked["url"], asked["body"], 200, [], b"".join(pieces))
+    read = reading.read(asked["url"], asked["body"], 200, [], b"".join(pieces))
     assert (read.text, [(call["name"], call["arguments"]) for call in read.tool_calls]) == ("é", [("f", {"a": 1})])

@@ -5,7 +5,8 @@ import json
 import pytest
 from support.world import Reply
 
-from dejarun._providers import read, write_reply
+from dejarun._providers import write_reply
+from dejarun._providers.reading import read
 
 VALUE = {"text": "é", "tool_calls": [{"name": "f", "arguments": {"a": 1}}]}
 ASK = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}

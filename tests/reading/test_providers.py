@@ -5,8 +5,10 @@ import zlib
 
 import pytest
 
-from dejarun._providers import Unreadable, read, reading
+from dejarun._providers import reading
 from dejarun._providers.history import Histories
+from dejarun._providers.parts import Unreadable
+from dejarun._providers.reading import read
 
 CHAT = "https://api.openai.com/v1/chat/completions"
 MESSAGES = "https://api.anthropic.com/v1/messages"

@@ -9,6 +9,7 @@ from dejarun._analysis.request_step import RequestStep
 from dejarun._analysis.socket_steps import SocketStep
 from dejarun._analysis.steps import Step
 from dejarun._analysis.tool_steps import DerivedToolStep, ToolStep
+from dejarun._tape.header import is_request
 from dejarun._tape.reader import Recording
 from dejarun._tape.records import CHILD_LANE, ORIGIN, TOOLS, WRITING_TOOLS, Answer, Begin, LaneStart, Sent
 from dejarun._values import Data
@@ -21,7 +22,7 @@ def gather(recording: Recording) -> list[Step]:
     conversations = Conversations()
     recorded = [_read(step, conversations) if step._begin.numbered else step for step in crossings]
     first = next((n for n, step in enumerate(recorded) if step._begin.numbered), None)
-    if "each" in recording.header and first is not None:
+    if is_request(recording.header) and first is not None:
         recorded[first] = RequestStep(recorded[first])
     paired = pair(recorded)
     steps: list[Step] = []

@@ -4,6 +4,7 @@ from typing import Any
 
 from dejarun._analysis.model_steps import ModelStep
 from dejarun._analysis.tape import Tape
+from dejarun._tape.header import is_request
 
 
 def usage_of(tape: Tape) -> dict[str, Any]:
@@ -29,7 +30,7 @@ def row_of(tape: Tape) -> dict[str, Any]:
         "exit_code": tape.outcome.exit_code,
         "status": tape.status,
         "steps": len(tape.steps),
-        "name": tape.steps[0].name if "each" in tape.header and tape.steps else words,
+        "name": tape.steps[0].name if is_request(tape.header) and tape.steps else words,
         "labels": tape.labels,
         "exception": tape.outcome.exception and tape.outcome.exception.get("type"),
         "flags": tape.flags,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from dejarun._providers.catalog import BASE_URL_VARIABLES, is_providers_own
+from dejarun._redaction.known_secrets import has_placeholder
 from dejarun._tape.records import Answer
 from dejarun._values import Data
 
@@ -25,7 +26,7 @@ def from_caller(taped: Mapping[str, Data], caller: Mapping[str, str]) -> dict[st
     return {
         name: caller.get(name)
         for name, value in taped.items()
-        if _ROUTES.fullmatch(name) or (name in caller and ("REDA" in (value or "") or _PLACES.fullmatch(name)))
+        if _ROUTES.fullmatch(name) or (name in caller and (has_placeholder(value or "") or _PLACES.fullmatch(name)))
     }
 
 
@@ -38,7 +39,7 @@ def is_model_host(host: str, caller: Mapping[str, str]) -> bool:
 def missing_for(request: dict[str, Data], taped: Mapping[str, Data], caller: Mapping[str, str]) -> list[str]:
     """The variables whose placeholders a request holds, and that the caller has not set."""
     text = " ".join([request["url"], *(value for name, value in request["headers"] if name.lower() != "cookie")])
-    held = (name for name, value in taped.items() if value and "REDACTED" in value and value in text)
+    held = (name for name, value in taped.items() if value and has_placeholder(value) and value in text)
     return [name for name in held if not caller.get(name)]
 
 

@@ -12,6 +12,7 @@ from dejarun._patterns import lazy
 from dejarun._redaction.redactor import Redactor, neutral, placeholder_spans
 from dejarun._values import Data, texts
 
+Path = tuple[str | int, ...]
 ABSENT: Any = object()
 _IN_REPR = lazy(r" at 0x[0-9a-f]{8,16}(?=>)")  # <Order object at 0x7f3a5c2e1d50>
 
@@ -24,17 +25,31 @@ class Difference(TypedDict):
     now: NotRequired[Any]
 
 
+def differing(a: Any, b: Any, path: Path = ()) -> Iterator[tuple[Path, Any, Any]]:
+    """Each place where two JSON values differ, with both sides. A side that has nothing there is `ABSENT`."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        for name in a | b:
+            yield from differing(a.get(name, ABSENT), b.get(name, ABSENT), (*path, name))
+    elif isinstance(a, list) and isinstance(b, list):
+        for index, (old, new) in enumerate(zip_longest(a, b, fillvalue=ABSENT)):
+            yield from differing(old, new, (*path, index))
+    elif type(a) is not type(b) or (a != b and repr(a) != repr(b)):  # NaN is NaN
+        yield path, a, b
+
+
+def spelled(path: Path) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
+
+
 def differences(recorded: Any, now: Any, path: str = "$") -> Iterator[Difference]:
-    """Each place where two JSON values differ."""
-    if isinstance(recorded, dict) and isinstance(now, dict):
-        for name in recorded | now:
-            yield from differences(recorded.get(name, ABSENT), now.get(name, ABSENT), f"{path}.{name}")
-    elif isinstance(recorded, list) and isinstance(now, list):
-        for index, (old, new) in enumerate(zip_longest(recorded, now, fillvalue=ABSENT)):
-            yield from differences(old, new, f"{path}[{index}]")
-    elif type(recorded) is not type(now) or (recorded != now and repr(recorded) != repr(now)):  # NaN is NaN
-        sides: Any = {side: value for side, value in (("recorded", recorded), ("now", now)) if value is not ABSENT}
-        yield Difference(path=path) | sides
+    """As `differing`, for a report."""
+    for place, old, new in differing(recorded, now):
+        sides: Any = {side: value for side, value in (("recorded", old), ("now", new)) if value is not ABSENT}
+        yield Difference(path=path + spelled(place)) | sides
+
+
+def without_addresses(text: str) -> str:
+    return _IN_REPR.sub(" at 0x...", text)
 
 
 class Comparer:
@@ -55,7 +70,7 @@ class Comparer:
         if isinstance(value, bytes):
             value = value.decode(errors="surrogateescape")
         if isinstance(value, str):
-            return self.neutral_paths(neutral(value if addresses else _IN_REPR.sub(" at 0x...", value)))
+            return self.neutral_paths(neutral(value if addresses else without_addresses(value)))
         if isinstance(value, dict):
             return {self.comparable(name): self.comparable(item) for name, item in value.items()}
         if isinstance(value, list | tuple):

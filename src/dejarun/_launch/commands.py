@@ -6,10 +6,11 @@ import shlex
 import sys
 from functools import partial
 from importlib.machinery import PathFinder
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dejarun._engine.paths import is_library, is_within
 from dejarun._errors import DejarunError
+from dejarun._tape.header import Header
 
 _PYTHON = r"python[\d.]*[dt]?"
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
@@ -151,7 +152,7 @@ def only_launches(command: list[str]) -> bool:
     return os.path.basename(command[0]) == "uv"  # it starts a command of the project's environment
 
 
-def require_command(header: dict[str, Any]) -> None:
+def require_command(header: Header) -> None:
     """Raise `DejarunError` unless a header describes a whole command."""
     command, argv, folder, then = (header.get(key) for key in ("command", "argv", "cwd", "project"))
     if not (_are_words(command) and (argv is None or _are_words(argv)) and _are_words([folder, then])):
@@ -160,7 +161,7 @@ def require_command(header: dict[str, Any]) -> None:
         raise DejarunError("this tape holds one block of a program. Replay it with `with dejarun.replay(path):`")
 
 
-def refusal(header: dict[str, Any], why: str) -> DejarunError:
+def refusal(header: Header, why: str) -> DejarunError:
     """The error for a recorded command that is not started unasked."""
     texts = (why, shlex.join(header["command"]))
     why, shown = ("".join(c if c.isprintable() else "?" for c in text) for text in texts)
@@ -171,7 +172,7 @@ def refusal(header: dict[str, Any], why: str) -> DejarunError:
     )
 
 
-def relocated(words: list[str], header: dict[str, Any], project: str) -> list[str]:
+def relocated(words: list[str], header: Header, project: str) -> list[str]:
     """Words of a recorded command, with the project's folder as it is now."""
     then = header["project"]
     if len(then) <= 1 or then == project:
@@ -180,7 +181,7 @@ def relocated(words: list[str], header: dict[str, Any], project: str) -> list[st
     return [moved.sub(lambda _: project, word) for word in words]
 
 
-def folder_of(header: dict[str, Any], project: str) -> str:
+def folder_of(header: Header, project: str) -> str:
     """The folder of the project in which a tape was recorded. Raises `DejarunError` if it names any other."""
     root = os.path.realpath(project)
     cwd: str = os.path.realpath(os.path.join(root, header["cwd"]))
@@ -189,7 +190,7 @@ def folder_of(header: dict[str, Any], project: str) -> str:
     return cwd
 
 
-def own_code(header: dict[str, Any], project: str) -> tuple[list[str], str]:
+def own_code(header: Header, project: str) -> tuple[list[str], str]:
     """The words to give Python, and the folder, for a tape that ran this project's own code.
 
     Raises:

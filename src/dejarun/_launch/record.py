@@ -9,12 +9,13 @@ from importlib import import_module
 from dejarun import _settings
 from dejarun._errors import DejarunError, say
 from dejarun._launch import claims, commands, start, vouching
+from dejarun._launch.protocol import Plan
 from dejarun._launch.supervise import shell_code
 from dejarun._session import lifecycle, process_info
 from dejarun._session.output_paths import check_output
 from dejarun._session.summaries import recording_summary
 from dejarun._tape import store
-from dejarun._tape.header import holds_no_run, read_header
+from dejarun._tape.header import Header, holds_no_run, is_request, read_header
 
 _HASH_SEED = "1"  # one seed for all commands lets their replays share a warm parent
 
@@ -45,8 +46,8 @@ def _record(command: list[str], output: str | None, labels: dict[str, str]) -> i
 
     env = start.caller_environment()
     seed = hash_seed(env)
-    header = {"id": run_id, "command": command, "labels": labels, **process_info.revision(project)}
-    plan = {"mode": "record", "tape": tape, "name": name, "earlier": earlier, "project": project, "header": header}
+    header: Header = {"id": run_id, "command": command, "labels": labels, **process_info.revision(project)}
+    plan = Plan(mode="record", tape=tape, name=name, earlier=earlier, project=project, header=header)
 
     with start.launch(command, plan, env, {"PYTHONHASHSEED": seed}, meanwhile=_load_writer) as outcome:
         try:
@@ -56,7 +57,7 @@ def _record(command: list[str], output: str | None, labels: dict[str, str]) -> i
             if -outcome.code in outcome.signals:
                 return outcome.code
             raise
-        closed = outcome.heard.get("closed")
+        closed = outcome.heard.get("recorded")
         problem = closed["problem"] if closed else None
         others = [_another(argv) for argv in outcome.others]
         if closed and not problem:
@@ -101,7 +102,7 @@ def remember_command(tape: str, project: str, outcome: start.Outcome) -> None:
     if os.path.isfile(tape):
         with suppress(DejarunError):  # the tape was lost
             header = read_header(tape)
-            if "each" not in header:
+            if not is_request(header):
                 vouching.remember(header, project, vouching.Interpreter(**outcome.heard["started"]["interpreter"]))
 
 

@@ -7,19 +7,21 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from dejarun import _settings
-from dejarun._engine.replay.report import Finding, plain_finding
+from dejarun._engine.changes import Changes
+from dejarun._engine.replay.report import Finding, Report, plain_finding
 from dejarun._errors import DIVERGED, DejarunError, say
 from dejarun._launch import commands, record, restarts, serving, start, vouching
+from dejarun._launch.protocol import Plan
 from dejarun._launch.supervise import shell_code
 from dejarun._session import lifecycle, process_info
 from dejarun._session.output_paths import check_output
 from dejarun._tape import store
-from dejarun._tape.header import read_header
+from dejarun._tape.header import is_request, read_header
 
 
 class Replayed(NamedTuple):
     code: int  # what to exit with; negative for a signal
-    report: dict[str, Any]
+    report: Report
     text: str  # the same for people
     tape: str | None = None  # what the replay was written to, if it was
 
@@ -46,12 +48,12 @@ def replay(
     header = read_header(tape)
     if variables := _set_by_command(tape, command):
         changes = (changes or {}) | {"env": variables | (changes or {}).get("env", {})}
-    wanted = _resolved(tape, changes) if changes else {}
+    wanted = _resolved(tape, changes) if changes else Changes()
     cwd = prepare = None
     is_trusted = bool(command)
     python_path: tuple[str, ...] = ()
-    may_be_a_wrapper = bool(command) and "each" not in header
-    if "each" in header:
+    may_be_a_wrapper = bool(command) and not is_request(header)
+    if is_request(header):
         command, cwd = serving.replay_command(header, project, command)
     elif not command:
         command, cwd, python_path, may_be_a_wrapper = vouching.start_of(header, project, settings)
@@ -59,47 +61,40 @@ def replay(
         commands.check_wrapper(command)
         prepare = _fence_for(command, wanted)
     env, hidden = process_info.start_up_environment(header, start.caller_environment())
-    for name, value in wanted.get("env", {}).items():  # for what reads them outside Python, and for live children
+    for name, value in wanted.env.items():  # for what reads them outside Python, and for live children
         env.pop(name, None)
         env |= {} if value is None else {name: value}
     if python_path:
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [*python_path, env.get("PYTHONPATH")]))
-    plan: dict[str, Any] = {
-        "mode": "replay",
-        "tape": os.path.abspath(tape),
-        "project": project,
-        "changes_wanted": wanted,
-        "fork": None,
-        "trusted": is_trusted,
-        **restarts.plan(tape, break_, debugpy),
-    }
-    is_fork = any(wanted.get(name) for name in ("steps", "tools", "defaults", "live", "allow", "new_run", "env"))
-    if output or is_fork:
+    plan = Plan(mode="replay", tape=os.path.abspath(tape), project=project, wanted=wanted._asdict(), trusted=is_trusted)
+    plan |= restarts.plan(tape, break_, debugpy)
+    fork = None
+    if output or wanted.is_fork:
         run_id = store.new_id()
-        plan["fork"] = _place_for_fork(tape, output) if output else store.path_for(project, run_id)
+        fork = plan["fork"] = _place_for_fork(tape, output) if output else store.path_for(project, run_id)
         plan["header"] = {"id": run_id, "command": command, **process_info.revision(project)}
     with restarts.last_run(lambda plan: launch(command, plan, env, hidden, cwd, prepare), plan) as outcome:
         start.require_start(outcome, command, "replayed")
-        replayed = judge(outcome, is_fork)
-        if plan["fork"] is None:
+        replayed = judge(outcome, wanted.is_fork)
+        if fork is None:
             return replayed
-        if "closed" not in outcome.heard:
-            record.mend_after_a_kill(plan["fork"], settings, env, outcome)
-        if lost := outcome.heard.get("closed", {}).get("lost"):
+        if (closed := outcome.heard.get("replayed")) is None:
+            record.mend_after_a_kill(fork, settings, env, outcome)
+        elif lost := closed["lost"]:
             return replayed._replace(text=f"{replayed.text}\nIts tape was lost: {lost}")
         if replayed.report["verdict"] not in ("diverged", "stopped"):
-            record.append_end(plan["fork"], settings, env, shell_code(outcome.code), [])
+            record.append_end(fork, settings, env, shell_code(outcome.code), [])
         if launch is start.launch:  # else it is a trial of a suite
-            record.remember_command(plan["fork"], project, outcome)
-            lifecycle.sign(plan["fork"], project, settings)
-        return replayed._replace(tape=plan["fork"], report=replayed.report | {"tape": plan["fork"]})
+            record.remember_command(fork, project, outcome)
+            lifecycle.sign(fork, project, settings)
+        return replayed._replace(tape=fork, report=replayed.report | {"tape": fork})
 
 
-def _resolved(tape: str, changes: dict[str, Any]) -> dict[str, Any]:
+def _resolved(tape: str, changes: dict[str, Any]) -> Changes:
     from dejarun._analysis import Tape
     from dejarun._fork import validate
 
-    return validate.resolve(Tape(tape), **changes)._asdict()
+    return validate.resolve(Tape(tape), **changes)
 
 
 def _set_by_command(tape: str, command: list[str]) -> dict[str, str | None]:
@@ -122,11 +117,11 @@ def _place_for_fork(parent: str, output: str) -> str:
     return os.path.realpath(output)
 
 
-def _fence_for(wrapper: list[str], wanted: dict[str, Any]) -> Callable[[str], None] | None:
+def _fence_for(wrapper: list[str], wanted: Changes) -> Callable[[str], None] | None:
     """What seals a wrapper. Raises `DejarunError` if nothing can, and no flag lets it do its work again."""
     from dejarun._seal import kernel
 
-    named = {*wanted.get("live", ()), *wanted.get("allow", ())}
+    named = set(wanted.named)
     if not named and kernel.can_enforce():
         return _fence_wrapper
     if commands.only_launches(wrapper) or not named.isdisjoint(("process", "all")):
@@ -149,12 +144,12 @@ def _fence_wrapper(scratch: str) -> None:
 
 
 def judge(outcome: start.Outcome, is_fork: bool) -> Replayed:
-    started, closed = outcome.heard["started"], outcome.heard.get("closed")
+    started, closed = outcome.heard["started"], outcome.heard.get("replayed")
     if "quit" in outcome.heard and "diverged" not in outcome.heard:
         report = outcome.heard["quit"]["report"] | {"verdict": "stopped", "seal": started["seal"]}
         return Replayed(1, report, "the debugger was quit, so the rest of the tape was not replayed")
-    last = closed or outcome.heard.get("diverged") or started
-    report, text = last["report"] | {"seal": started["seal"]}, last.get("text", "")
+    last = closed or outcome.heard.get("diverged")
+    report, text = (last or started)["report"] | {"seal": started["seal"]}, last["text"] if last else ""
     if report["verdict"] != "diverged" and (finding := _ending_differs(outcome, is_fork)):
         from dejarun._engine.replay import messages
 
@@ -170,7 +165,7 @@ def _ending_differs(outcome: start.Outcome, is_fork: bool) -> Finding | None:
     if outcome.others:
         summary = f"the command started a second Python, which is not on the tape and was not run: {outcome.others[0]}"
         return plain_finding("ending", "a second Python", summary)
-    if "closed" not in outcome.heard:
+    if "replayed" not in outcome.heard:
         how = f"was killed ({signal.strsignal(-outcome.code)})" if outcome.code < 0 else f"exited with {code}"
         name = outcome.heard["started"]["signal"]
         cause = f". The tape is incomplete: its recording was cut short by {name}" if name else ""

@@ -3,13 +3,13 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
 
 from dejarun._errors import DejarunError
-from dejarun._launch.start import Message, Outcome
+from dejarun._launch.protocol import Plan
+from dejarun._launch.start import Outcome
 
 
-def plan(tape: str, where: int | str | None, port: int | None) -> Message:
+def plan(tape: str, where: int | str | None, port: int | None) -> Plan:
     """The debugger's part of the hook's plan. Raises `DejarunError` for what cannot be done."""
     if port is not None and not 0 <= port < 1 << 16:
         raise DejarunError(f"--debugpy {port}: give a port from 1 to 65535, or 0 for any that is free.")
@@ -20,11 +20,11 @@ def plan(tape: str, where: int | str | None, port: int | None) -> Message:
         if port is None and os.environ.get("PYTHONBREAKPOINT", "").startswith("debugpy."):
             raise DejarunError("PYTHONBREAKPOINT names debugpy, which must connect first. Add --debugpy PORT.")
         where = targets.resolve(Tape(tape), where)
-    return {"break": where, "debugpy": port, "carried": None}
+    return Plan(break_at=where, debugpy=port, carried=None)
 
 
 @contextmanager
-def last_run(launch: Callable[[dict[str, Any]], AbstractContextManager[Outcome]], first: Message) -> Iterator[Outcome]:
+def last_run(launch: Callable[[Plan], AbstractContextManager[Outcome]], first: Plan) -> Iterator[Outcome]:
     """Launch with the plan `first`, and again each time that the debugger goes back."""
     following = first
     while True:
@@ -32,4 +32,4 @@ def last_run(launch: Callable[[dict[str, Any]], AbstractContextManager[Outcome]]
             if (restart := outcome.heard.get("restart")) is None:
                 yield outcome
                 return
-        following = first | {"break": restart["step"], "carried": restart["carried"]}
+        following = first | {"break_at": restart["step"], "carried": restart["carried"]}

@@ -9,7 +9,9 @@ from dejarun import _settings
 from dejarun._engine.paths import PACKAGE, is_library, is_within
 from dejarun._errors import DejarunError, say
 from dejarun._launch import commands, record, start
+from dejarun._launch.protocol import Plan
 from dejarun._tape import store
+from dejarun._tape.header import Header
 
 _MAIN = os.path.join(PACKAGE, "_launch", "child", "request_main.py")
 
@@ -29,7 +31,7 @@ def serve(command: list[str], each: str, keep: str, sample: float, labels: dict[
     commands.check(command)
     options = starting.options(each, keep, sample, labels, command, _settings.find_project())
     env = start.caller_environment()
-    plan = {"mode": "serve", "options": options}
+    plan = Plan(mode="serve", options=options)
     say(f"recording each request of {each} to {store.url() or os.path.relpath(options['store'])}")
     uploader = starting.start_uploader(options["project"]) if store.url() else None
     seed = {"PYTHONHASHSEED": record.hash_seed(env)}
@@ -54,7 +56,7 @@ def _signing_orphans(options: dict[str, Any]) -> AbstractContextManager[None]:
     return orphans.signing_orphans(options["store"], options["project"], launch)
 
 
-def replay_command(header: dict[str, Any], project: str, given: list[str]) -> tuple[list[str], str]:
+def replay_command(header: Header, project: str, given: list[str]) -> tuple[list[str], str]:
     """The command and folder that replay a request. `given` may name the interpreter, and vouches for the tape.
 
     Raises:

@@ -1,7 +1,6 @@
 """Gives a command the hook, and collects what the hook says.
 
-The hook's plan travels in the environment. Its messages come back as lines of JSON on a named pipe, which works
-through wrappers that close descriptors, and on a full disk. Whichever Python first removes the token is the run.
+`protocol.py` has what they say. A named pipe works through wrappers that close descriptors, and on a full disk.
 """
 
 import json
@@ -11,24 +10,23 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 from dejarun._engine.paths import HOOK, libraries
 from dejarun._errors import DejarunError
+from dejarun._launch.protocol import Heard, Plan
 from dejarun._launch.supervise import Child
 from dejarun._session.scratch import make_scratch, remove_scratch
 
 _GRACE = 3.0  # seconds that a program may go on after its first divergence
 
-Message = dict[str, Any]
-
 
 class Outcome(NamedTuple):
     code: int  # negative after a signal
     signals: set[int]  # what the launcher was sent
-    heard: dict[str, Message]  # the first message of each event
+    heard: Heard
     others: list[str]  # the command lines of further Pythons
-    secrets: Sequence[Message] = ()  # what the tape's sweeper handed over
+    secrets: Sequence[dict[str, list[str]]] = ()  # what the tape's sweeper handed over
     spare: str = ""  # where a sealed run drafts its tape
 
 
@@ -56,7 +54,7 @@ def caller_environment() -> dict[str, str]:
 @contextmanager
 def launch(
     command: list[str],
-    plan: Message,
+    plan: Plan,
     env: dict[str, str],
     hidden: dict[str, str],
     cwd: str | None = None,
@@ -84,7 +82,7 @@ def launch(
         remove_scratch(scratch)
 
 
-def hooked(plan: Message, env: dict[str, str], hidden: dict[str, str], scratch: str) -> tuple[Message, dict[str, str]]:
+def hooked(plan: Plan, env: dict[str, str], hidden: dict[str, str], scratch: str) -> tuple[Plan, dict[str, str]]:
     """The whole plan, and the environment that carries it."""
     pipe, token = os.path.join(scratch, "pipe"), os.path.join(scratch, "token")
     os.mkfifo(pipe)
@@ -93,12 +91,12 @@ def hooked(plan: Message, env: dict[str, str], hidden: dict[str, str], scratch: 
     changes = {name: [value, env.get(name)] for name, value in hidden.items()}
     plan = plan | {"hook": HOOK, "pipe": pipe, "token": token, "scratch": scratch, "changes": changes}
     plan["spare"] = os.path.join(scratch, "spare")
-    plan["launcher"] = {"prefix": sys.prefix, "python_path": os.environ.get("PYTHONPATH", "").split(os.pathsep)}
+    plan["launcher_prefix"], plan["launcher_path"] = sys.prefix, os.environ.get("PYTHONPATH", "").split(os.pathsep)
     return plan, env | hidden | {"_DEJARUN_PLAN": json.dumps(plan | {"libraries": libraries()})}
 
 
 @contextmanager
-def listening(plan: Message) -> Iterator[Callable[[Running], Outcome]]:
+def listening(plan: Plan) -> Iterator[Callable[[Running], Outcome]]:
     """Open the hook's pipe. Gives a function that hears a child out."""
     with open(os.open(plan["pipe"], os.O_RDWR | os.O_NONBLOCK), "rb", buffering=0) as messages:
 
@@ -124,9 +122,9 @@ def require_start(outcome: Outcome, command: list[str], verb: str) -> None:
 
 class _Listener:
     def __init__(self, child: Running, read: Callable[[], bytes | None]) -> None:
-        self.heard: dict[str, Message] = {}
+        self.heard: Heard = {}
         self.others: list[str] = []
-        self.secrets: list[Message] = []
+        self.secrets: list[dict[str, list[str]]] = []
         self._child, self._read, self._partial = child, read, b""
 
     def hear(self) -> None:
@@ -135,7 +133,7 @@ class _Listener:
             with suppress(ValueError):  # torn by a kill
                 self._take(json.loads(line))
 
-    def _take(self, message: Message) -> None:
+    def _take(self, message: Any) -> None:
         event = message["event"]
         if event == "another":
             self.others.append(message["argv"])
@@ -143,7 +141,7 @@ class _Listener:
             self.secrets.append(message)
         elif event in ("paused", "resumed"):  # in a debugger, after a divergence
             self._child.deadline = None if event == "paused" else time.monotonic() + _GRACE
-        elif self.heard.setdefault(event, message) is not message:
+        elif cast(dict[str, Any], self.heard).setdefault(event, message) is not message:
             return
         elif event == "started":
             self._child.adopt(message["pid"])

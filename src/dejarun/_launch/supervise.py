@@ -13,7 +13,6 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
 
 from dejarun._errors import DejarunError
 
@@ -82,7 +81,7 @@ class Child:
                     on_readable()
                 if left == 0:
                     self.deadline = None
-                    _kill(self._pids)
+                    kill_all(self._pids)
                 if arrivals in ready:
                     for number in os.read(arrivals, 256):
                         if number in _RELAYED:
@@ -119,7 +118,7 @@ def _wake(*_: object) -> None:
     """Does nothing: the signal's number arrives on the wake-up pipe."""
 
 
-def _kill(pids: list[int]) -> None:
+def kill_all(pids: list[int]) -> None:
     for pid in pids:
         with suppress(OSError):
             os.kill(pid, signal.SIGKILL)
@@ -159,7 +158,7 @@ class _Witness:
                 if seen := -number in signal.sigpending():
                     signal.sigwait([-number])
                 os.write(answers, bytes([seen]))
-        _kill(pids)
+        kill_all(pids)
 
     def guard(self, pid: int) -> None:
         with suppress(OSError):
@@ -173,7 +172,7 @@ class _Witness:
             return False
 
     def dismiss(self) -> None:
-        _kill([self._pid])
+        kill_all([self._pid])
         os.waitpid(self._pid, 0)
         os.close(self._ask)
         os.close(self._hear)
@@ -190,7 +189,23 @@ def _spawn(
     failures, failure = os.pipe()  # closed by a successful exec
     pid = os.fork()
     if pid == 0:
-        _become(command, env, cwd, prepare, mask, witness, failure)
+        try:
+            witness.guard(os.getpid())
+            if cwd is not None:
+                os.chdir(cwd)
+            if prepare is not None:
+                prepare()
+            # Undo what Python did to this process when it started.
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+            signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+            if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+                signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            os.execvpe(command[0], command, env)
+        except BaseException as error:
+            os.write(failure, (getattr(error, "strerror", None) or repr(error)).encode(errors="replace"))
+        finally:
+            os._exit(127)
     os.close(failure)
     with open(failures, "rb") as pipe:
         why = pipe.read().decode(errors="replace")
@@ -198,34 +213,6 @@ def _spawn(
         os.waitpid(pid, 0)
         raise DejarunError(f"cannot start {command[0]}: {why}")
     return pid
-
-
-def _become(
-    command: list[str],
-    env: dict[str, str],
-    cwd: str | None,
-    prepare: Callable[[], object] | None,
-    mask: set[int] | set[int | signal.Signals],
-    witness: _Witness,
-    failure: int,
-) -> NoReturn:
-    try:
-        witness.guard(os.getpid())
-        if cwd is not None:
-            os.chdir(cwd)
-        if prepare is not None:
-            prepare()
-        # Undo what Python did to this process when it started.
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        os.execvpe(command[0], command, env)
-    except BaseException as error:
-        os.write(failure, (getattr(error, "strerror", None) or repr(error)).encode(errors="replace"))
-    finally:
-        os._exit(127)
 
 
 def shell_code(code: int) -> int:

@@ -1,15 +1,13 @@
 """Runs a replay that nobody watches: no terminal, no output, and a time limit. Any thread may do this."""
 
-import os
 import select
-import signal
 import subprocess
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import suppress
 
 from dejarun._errors import DejarunError
+from dejarun._launch.supervise import kill_all
 
 _LOOK_EVERY = 0.01  # seconds
 
@@ -32,7 +30,7 @@ class Unattended(ABC):
 
     def __exit__(self, *_: object) -> None:
         if self._pids:
-            self._kill()
+            kill_all(self._pids)
             while self._poll(None) is None:
                 pass
 
@@ -46,16 +44,11 @@ class Unattended(ABC):
             on_readable()
             now = time.monotonic()
             if self.deadline is not None and now > self.deadline:
-                self._kill()
+                kill_all(self._pids)
             elif self._timeout is not None and now > started + self._timeout and self.deadline is None:
                 raise TimedOut(f"timed out: the replay had not ended after {self._timeout:g} s")
         self._pids.clear()
         return code
-
-    def _kill(self) -> None:
-        for pid in self._pids:
-            with suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
 
     @abstractmethod
     def _poll(self, pipe: int | None) -> int | None:

@@ -9,13 +9,14 @@ import os
 import shlex
 import sys
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dejarun._engine.paths import is_within
 from dejarun._errors import DejarunError
 from dejarun._launch import commands
 from dejarun._settings import Settings
 from dejarun._tape import store
+from dejarun._tape.header import Header
 
 _MEMOS = "commands"  # a folder of the store
 _IDENTITY = ("command", "argv", "executable", "cwd", "project", "apart")  # the header's fields that a memo vouches for
@@ -50,7 +51,7 @@ class Interpreter(NamedTuple):
     python_path: list[str]
 
 
-def remember(header: dict[str, Any], project: str, interpreter: Interpreter) -> None:
+def remember(header: Header, project: str, interpreter: Interpreter) -> None:
     """Leave a memo in the store for a command that was just recorded, unless it replays without one."""
     if not header.get("apart") and not interpreter.python_path:
         with suppress(DejarunError):
@@ -62,7 +63,7 @@ def remember(header: dict[str, Any], project: str, interpreter: Interpreter) -> 
             json.dump(interpreter._asdict(), file)
 
 
-def start_of(header: dict[str, Any], project: str, settings: Settings) -> Start:
+def start_of(header: Header, project: str, settings: Settings) -> Start:
     """How to replay a tape when no command is given.
 
     Raises:
@@ -81,7 +82,7 @@ def start_of(header: dict[str, Any], project: str, settings: Settings) -> Start:
     return Start([_projects_python(header, project) or sys.executable, *words], cwd)
 
 
-def _memo_path(header: dict[str, Any], project: str) -> str:
+def _memo_path(header: Header, project: str) -> str:
     from hashlib import sha256
 
     folder = store.location(project)
@@ -90,13 +91,13 @@ def _memo_path(header: dict[str, Any], project: str) -> str:
     return os.path.join(folder, _MEMOS, sha256(ascii(identity).encode()).hexdigest()[:32] + ".json")
 
 
-def _memo(header: dict[str, Any], project: str) -> Interpreter | None:
+def _memo(header: Header, project: str) -> Interpreter | None:
     with suppress(OSError, ValueError, TypeError), open(_memo_path(header, project), encoding="ascii") as file:
         return Interpreter(**json.load(file))
     return None
 
 
-def _as_remembered(header: dict[str, Any], project: str, interpreter: Interpreter) -> Start:
+def _as_remembered(header: Header, project: str, interpreter: Interpreter) -> Start:
     """Start the recorded Python itself. A wrapper is left out, since it would do its own work again."""
     words = commands.relocated(header["argv"][1:], header, project)
     python, *python_path = commands.relocated([interpreter.executable, *interpreter.python_path], header, project)
@@ -116,7 +117,7 @@ def _as_remembered(header: dict[str, Any], project: str, interpreter: Interprete
     return Start([python, *words], cwd, tuple(python_path))
 
 
-def _projects_python(header: dict[str, Any], project: str) -> str | None:
+def _projects_python(header: Header, project: str) -> str | None:
     """The interpreter of a virtual environment in the project, if the recording used it and dejarun lived apart."""
     if not header.get("apart") or not isinstance(header.get("executable"), str):
         return None

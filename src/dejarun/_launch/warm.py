@@ -7,9 +7,9 @@ import shutil
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from dejarun._launch import commands, start
+from dejarun._launch.protocol import Plan
 from dejarun._launch.unattended import Unattended, spawn
 from dejarun._session.scratch import make_scratch, remove_scratch
 
@@ -36,9 +36,9 @@ class Parent:
         modules: The names and files of the libraries which that replay imported.
     """
 
-    def __init__(self, plan: start.Message, modules: dict[str, str]) -> None:
+    def __init__(self, plan: Plan, modules: dict[str, str]) -> None:
         self.strikes = 0  # replays in a row that only a new process reproduced
-        self._first = {"tape": plan["tape"], "project": plan["project"], "modules": modules}
+        self._first: dict[str, object] = {"tape": plan["tape"], "project": plan["project"], "modules": modules}
         self._scratch: str | None = None
         self._unread = b""
         self.broken = False
@@ -47,7 +47,7 @@ class Parent:
         self._scratch = scratch = make_scratch()
         self._line, theirs = socket.socketpair()
         with theirs:
-            plan = {"mode": "replay", "serve": theirs.fileno(), "unattended": True}
+            plan = Plan(mode="replay", fork_server=theirs.fileno(), unattended=True)
             _, env = start.hooked(plan, env, hidden, scratch)
             self._process = spawn(command, env, cwd, keep=(theirs.fileno(),))
         self._say(self._first)
@@ -60,7 +60,7 @@ class Parent:
         self._process.kill()
         return Unfit()
 
-    def _say(self, message: start.Message) -> None:
+    def _say(self, message: dict[str, object]) -> None:
         try:
             self._line.sendall(json.dumps(message).encode() + b"\n")
         except OSError:
@@ -87,7 +87,7 @@ class Parent:
         self,
         timeout: float | None,
         command: list[str],
-        plan: dict[str, Any],
+        plan: Plan,
         env: dict[str, str],
         hidden: dict[str, str],
         cwd: str | None,
@@ -100,7 +100,7 @@ class Parent:
         scratch = os.path.join(self._scratch or self._start(command, env, hidden, cwd), os.urandom(8).hex())
         os.mkdir(scratch)
         try:
-            output, written = plan["fork"], os.path.join(scratch, "replay.tape")
+            output, written = plan.get("fork"), os.path.join(scratch, "replay.tape")
             plan, _ = start.hooked(plan | {"fork": output and written}, env, hidden, scratch)
             invocation = commands.direct(command)
             assert invocation is not None

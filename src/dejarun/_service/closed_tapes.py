@@ -12,7 +12,7 @@ from dejarun._engine import context
 from dejarun._errors import DejarunError, say
 from dejarun._session import lifecycle
 from dejarun._tape import store
-from dejarun._tape.header import read_header
+from dejarun._tape.header import is_request, read_header
 from dejarun._tape.writer import is_being_written
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class ClosedTapes:
 
         path, settings = os.path.join(self._folder, name), set_up.settings
         try:
-            if is_being_written(path) or "each" not in read_header(path):
+            if is_being_written(path) or not is_request(read_header(path)):
                 return True
             if is_signed := signing.seems_signed(path):
                 key, signature = lifecycle.signing_key(self._project, settings), signing.signature_of(path)

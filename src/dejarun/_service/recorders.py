@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from dejarun._engine import context, source_digests
 from dejarun._engine.record.recorder import Recorder
@@ -17,6 +17,7 @@ from dejarun._errors import DejarunError
 from dejarun._kinds.http.kind import is_model
 from dejarun._service.request import trace_id
 from dejarun._session import process_info
+from dejarun._tape.header import Header
 from dejarun._tape.records import Answer, Begin, Fact, Record
 from dejarun._tape.writer import Writer, compress
 from dejarun._values import Data
@@ -148,7 +149,7 @@ class SetUpRecorder(Recorder):
 class RequestRecorder(Recorder):
     """Attributes: `digest`, the records from which its summary is made."""
 
-    def __init__(self, set_up: SetUpRecorder, path: str, header: dict[str, Any], warn: Callable[[str], None]) -> None:
+    def __init__(self, set_up: SetUpRecorder, path: str, header: Header, warn: Callable[[str], None]) -> None:
         self._copied, frames, redactor = set_up.snapshot()
         writer = Writer.create(path, header, redactor, start=frames)
         super().__init__(writer, set_up.paths, set_up.settings, redactor)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dejarun import _settings
 from dejarun._engine import context, startup
@@ -27,6 +27,7 @@ from dejarun._service.request import Handling
 from dejarun._service.target import Attached, Target
 from dejarun._session import lifecycle
 from dejarun._tape import store, summaries
+from dejarun._tape.header import Header
 
 _MOST_WARNINGS = 100
 _UNSTORABLE = "pass plain data, or an object that is a global of the module, or name a function further in"
@@ -41,7 +42,7 @@ class Options(NamedTuple):
     sample: float
     project: str
     store: str
-    header: dict[str, Any]
+    header: Header
 
 
 def start(options: Options) -> None:
@@ -62,7 +63,7 @@ class Service:
         self.options = options
         self._target = Target.parse(options.each)
         self._said: set[str] = set()
-        self._header: dict[str, Any] = {}
+        self._header: Header = {}
         self._begin_afresh()
         os.register_at_fork(after_in_child=self._begin_afresh)
         atexit.register(self.close)
@@ -130,7 +131,7 @@ class Service:
             self._lost(error)
             return None
 
-    def _create(self, path: str, header: dict[str, Any]) -> RequestRecorder:
+    def _create(self, path: str, header: Header) -> RequestRecorder:
         try:
             return RequestRecorder(self._set_up, path, header, self.warn)
         except FileNotFoundError:

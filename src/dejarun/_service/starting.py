@@ -59,11 +59,10 @@ def _check_target(target: Target, command: list[str], project: str) -> None:
         )
 
 
-def launched(plan: dict[str, Any]) -> None:
+def launched(options: dict[str, Any], hash_seed: str | None) -> None:
     """In a Python that `dejarun record --each` has started."""
     if not lifecycle.is_switched_off():
-        given = plan["options"]
-        service.start(service.Options(**given | {"header": given["header"] | {"hash_seed": plan["hash_seed"]}}))
+        service.start(service.Options(**options | {"header": options["header"] | {"hash_seed": hash_seed}}))
 
 
 def start_uploader(project: str) -> tuple[int, int]:
@@ -82,4 +81,4 @@ def install(each: str, keep: str, sample: float, labels: dict[str, str]) -> None
     given = options(each, keep, sample, labels, sys.orig_argv, _settings.find_project())
     if store.url() is not None:
         start_uploader(given["project"])
-    launched({"options": given, "hash_seed": seed if seed.isdigit() else None})
+    launched(given, seed if seed.isdigit() else None)

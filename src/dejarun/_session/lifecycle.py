@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from dejarun._engine.replay.player import Player
     from dejarun._engine.run import Run
     from dejarun._redaction.redactor import Redactor
+    from dejarun._tape.header import Header
     from dejarun._tape.reader import Recording
 
 _preparing = _thread.allocate_lock()  # a second thread's block must not start among half the patches
@@ -35,25 +36,12 @@ def new_redactor(settings: _settings.Settings, environment: Mapping[str, str] = 
     return redactor
 
 
-class _LaterRedactor:
-    """Stands for a redactor until one is needed. A replay that meets only what is on its tape may need none."""
-
-    def __init__(self, settings: _settings.Settings) -> None:
-        self._settings, self._environment = settings, dict(os.environ)
-
-    def __getattr__(self, name: str) -> Any:
-        if (real := vars(self).get("_real")) is None:
-            with context.passthrough():
-                real = vars(self).setdefault("_real", new_redactor(self._settings, self._environment))
-        return getattr(real, name)
-
-
 def now() -> str:
     seconds, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
     return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{microseconds:06}Z"
 
 
-def new_header(paths: Paths, fields: dict[str, Any]) -> dict[str, Any]:
+def new_header(paths: Paths, fields: Header) -> Header:
     return {
         "rules": RULES,
         "dejarun": __version__,
@@ -67,7 +55,7 @@ def new_header(paths: Paths, fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def start_recording(
-    path: str, project: str, fields: dict[str, Any], beside: Run | None = None, spare: str | None = None
+    path: str, project: str, fields: Header, beside: Run | None = None, spare: str | None = None
 ) -> Recorder:
     """Create a tape. `fields` has the header's `id`, `command`, `labels`, `hash_seed`, `commit` and `dirty`."""
     from dejarun._engine.record.recorder import Recorder
@@ -108,7 +96,7 @@ def start_replay(path: str, project: str, shadow: str, changes: dict[str, Any]) 
         from dejarun._fork.policy import Fork
 
         policy = Fork
-    redactor: Any = new_redactor(settings) if wanted.is_fork else _LaterRedactor(settings)
+    redactor = new_redactor(settings)
     if stand_ins := recording.facts.get(GENERATED):
         redactor.learn_stand_ins(stand_ins)
     player = Player(recording, Paths(project, then, python), settings, redactor, shadow, wanted, policy)
@@ -122,15 +110,12 @@ def start_replay(path: str, project: str, shadow: str, changes: dict[str, Any]) 
     return player, recording
 
 
-def write_replay(player: Player, path: str, fields: dict[str, Any], spare: str | None = None) -> None:
+def write_replay(player: Player, path: str, fields: Header, spare: str | None = None) -> None:
     """Have a replay written as a tape, with the surroundings of its parent, in which it runs."""
     parent = player.recording.header
-    inherited: dict[str, Any] = {
-        key: parent[key]
-        for key in ("rules", "hash_seed", "timezone", "timezone_rule", "locale", "each")
-        if key in parent
-    }
-    header = {"labels": parent.get("labels", {}), **inherited, **fields, "parent": parent.get("id")}
+    kept = ("rules", "hash_seed", "timezone", "timezone_rule", "locale", "each")
+    inherited: Any = {key: value for key, value in parent.items() if key in kept}
+    header: Header = {"labels": parent.get("labels", {}), **inherited, **fields, "parent": parent.get("id")}
     header["changes"] = {name: value for name, value in player.changes._asdict().items() if value}
     player.write_to(journal := start_recording(path, player.paths.project, header, player, spare))
     for table in (GENERATED, OWN_SECRETS):

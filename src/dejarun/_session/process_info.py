@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from dejarun._errors import TapeError
+from dejarun._tape.header import Header, is_request
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -28,7 +29,7 @@ _WORD = r"(\w[\w.@-]{0,63})?"
 _OURS = ("dejarun", "msgpack", "pathspec", "zstandard")
 
 
-def revision(project: str) -> dict[str, Any]:
+def revision(project: str) -> Header:
     """The project's commit, and whether tracked files differ from it. Both are None without git."""
     folder = project
     while not os.path.exists(os.path.join(folder, ".git")):
@@ -46,7 +47,7 @@ def revision(project: str) -> dict[str, Any]:
     return {"commit": commit, "dirty": any(not line.startswith(b"#") for line in lines) if commit else None}
 
 
-def describe() -> dict[str, Any]:
+def describe() -> Header:
     """This process, as fields of a header."""
     zone, rule = _timezone()
     return {
@@ -78,7 +79,7 @@ def _timezone() -> tuple[str, str | None]:
     return zone, rule
 
 
-def restore_timezone(header: dict[str, Any]) -> None:
+def restore_timezone(header: Header) -> None:
     """Give the C library the recorded zone. `os.environ` does not show it."""
     zone, rule = header.get("timezone"), header.get("timezone_rule")
     if zone is None:
@@ -103,7 +104,7 @@ def _fits(value: object, pattern: str) -> bool:
     return isinstance(value, str) and re.fullmatch(pattern, value, re.ASCII) is not None
 
 
-def start_up_environment(header: dict[str, Any], env: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+def start_up_environment(header: Header, env: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
     """`env` with the recorded locale, and the variables that start an interpreter as the recorded one started."""
     hidden = {}
     if (seed := header.get("hash_seed")) is not None:
@@ -122,7 +123,7 @@ def start_up_environment(header: dict[str, Any], env: dict[str, str]) -> tuple[d
     return env, hidden
 
 
-def launch_changes(header: dict[str, Any], run: Run, hash_seed: str | None) -> Iterator[str]:
+def launch_changes(header: Header, run: Run, hash_seed: str | None) -> Iterator[str]:
     """How this command differs from the recorded one."""
     from dejarun._redaction.redactor import neutral
 
@@ -130,7 +131,7 @@ def launch_changes(header: dict[str, Any], run: Run, hash_seed: str | None) -> I
         return [os.path.normpath(run.paths.neutral(neutral(run.paths.portable(str(word))))) for word in argv[1:]]
 
     recorded = header.get("argv") or header.get("command") or []
-    may_differ = "each" not in header and sys.orig_argv[1:] != recorded[1:]
+    may_differ = not is_request(header) and sys.orig_argv[1:] != recorded[1:]
     if may_differ and comparable(run.redactor.data(sys.orig_argv)) != comparable(recorded):
         yield "the command is not the recorded one"
     if str(header.get("hash_seed")) != str(hash_seed):
@@ -140,7 +141,7 @@ def launch_changes(header: dict[str, Any], run: Run, hash_seed: str | None) -> I
         yield f"the locale's encoding was {locale.get('encoding')}, and is now {_locale.getencoding()}"
 
 
-def software_changes(header: dict[str, Any], packages: dict[str, Any]) -> Iterator[str]:
+def software_changes(header: Header, packages: dict[str, Any]) -> Iterator[str]:
     """How the interpreter and the recorded packages differ from those installed now."""
     if header.get("python") != _python():
         yield f"Python was {header.get('python')}, and is now {_python()}"

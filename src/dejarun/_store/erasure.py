@@ -112,7 +112,9 @@ def plan(archive: Archive, criterion: Criterion, paths: Sequence[str] = ()) -> P
     return found
 
 
-def _search(found: Plan, criterion: Criterion, known: set[str]) -> tuple[set[str], dict[str, str], dict[str, object]]:
+def _search(
+    found: Plan, criterion: Criterion, known: set[str]
+) -> tuple[set[str], dict[str, str], dict[str, str | None]]:
     """Read the candidates. Returns the keys that match, with those `known` to, and each tape's file and parent."""
     matching, files, parents = set(known), {}, {}
     for key, place, name in found.candidates:

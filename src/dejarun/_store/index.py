@@ -67,7 +67,7 @@ def runs(archive: Archive, query: Query, tapes: dict[str, Place]) -> list[Row]:
     try:
         return _ask(path, archive, query, tapes)
     except sqlite3.OperationalError as error:
-        if error.sqlite_errorcode & 0xFF in _CANNOT_WRITE:
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF in _CANNOT_WRITE:  # the low byte is the main code
             return _ask(":memory:", archive, query, tapes)
         problem: Exception = error
     except (sqlite3.DatabaseError, ValueError) as error:

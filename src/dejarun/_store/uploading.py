@@ -22,7 +22,7 @@ from dejarun._store import summary_files
 from dejarun._store.archive import PINS, Archive, tape_ids
 from dejarun._store.backends import Bucket
 from dejarun._tape import signing, store, summaries
-from dejarun._tape.header import holds_no_run
+from dejarun._tape.header import holds_no_run, is_request
 from dejarun._tape.writer import is_being_written
 
 _SETTLING = 10.0  # seconds in which a launcher may still add a tape's end and signature
@@ -79,7 +79,7 @@ class Uploader:
             return False
         if not self._send(name, name):
             return False
-        if not (tape.complete and "each" in tape.header and tape.parent is None):  # else its service wrote one
+        if not (tape.complete and is_request(tape.header) and tape.parent is None):  # else its service wrote one
             self._rows.append(row_of(tape) | {"id": run_id})
         if self._keeps_copies:
             os.makedirs(self._bucket.cache.path, 0o700, exist_ok=True)

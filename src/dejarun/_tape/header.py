@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from io import BufferedReader, FileIO
 from stat import S_ISDIR
-from typing import BinaryIO
+from typing import BinaryIO, TypedDict, cast
 
 from dejarun._errors import TapeError
 from dejarun._tape import framing, wire
@@ -16,7 +16,48 @@ from dejarun._values import Data
 _stat = os.stat
 
 
-def read_header(path: str | os.PathLike[str]) -> dict[str, Data]:
+class Header(TypedDict, total=False):
+    """What is known of a run as it starts. docs/tape-format.md describes the fields.
+
+    A tape is not trusted, and a reader checks only the first two. Check any other before acting on it.
+    """
+
+    format: int
+    min_reader: int
+    rules: int
+    dejarun: str
+    id: str
+    parent: str | None
+    labels: dict[str, str]
+    started: str
+    project: str
+    cwd: str
+    command: list[str]
+    argv: list[str]
+    python: str
+    executable: str
+    apart: bool
+    hash_seed: str | None
+    timezone: str
+    timezone_rule: str | None
+    locale: dict[str, Data]
+    commit: str | None
+    dirty: bool | None
+    host: str
+    user: str
+    block: bool
+    each: dict[str, Data]
+    changes: dict[str, Data]
+    imported: dict[str, Data]
+    scrubbed: list[str]
+
+
+def is_request(header: Mapping[str, object]) -> bool:
+    """Whether a tape holds one request of a service."""
+    return "each" in header
+
+
+def read_header(path: str | os.PathLike[str]) -> Header:
     """The header alone. Damage after it goes unnoticed.
 
     Raises:
@@ -50,7 +91,7 @@ def opened(path: str) -> Iterator[BinaryIO]:
         raise TapeError(f"Cannot read the tape {path}: {error.strerror}. Check its path and permissions.") from None
 
 
-def header_of(path: str, frame: framing.Frame) -> dict[str, Data]:
+def header_of(path: str, frame: framing.Frame) -> Header:
     try:
         header = wire.unpack(frame.payload)
     except (ValueError, TypeError):
@@ -62,4 +103,4 @@ def header_of(path: str, frame: framing.Frame) -> dict[str, Data]:
             f"{path} is in tape format {header['format']}, which is newer than this dejarun reads "
             f"(format {framing.FORMAT}). Upgrade dejarun."
         )
-    return header
+    return cast(Header, header)

@@ -10,7 +10,7 @@ from typing import Any
 
 from dejarun._tape import framing
 from dejarun._tape.decoding import Bodies, Decoder
-from dejarun._tape.header import header_of, opened
+from dejarun._tape.header import Header, header_of, opened
 from dejarun._tape.pieces import Pieces
 from dejarun._tape.records import Begin, End, Fact, Record
 from dejarun._tape.spilling import Spill
@@ -32,9 +32,7 @@ class Recording:
         has_body: Whether a `Begin` has this body. It is faster than building the whole request to compare.
     """
 
-    def __init__(
-        self, path: str, header: dict[str, Data], records: Sequence[Record | Pieces], torn: bool = False
-    ) -> None:
+    def __init__(self, path: str, header: Header, records: Sequence[Record | Pieces], torn: bool = False) -> None:
         self.path = path
         self.header = header
         self.packed = records

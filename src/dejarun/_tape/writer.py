@@ -6,7 +6,7 @@ import errno
 import os
 from _thread import RLock
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, LOCK_UN, flock
 from io import BufferedReader, FileIO
@@ -24,6 +24,7 @@ from dejarun._zstd.package import zstandard
 
 if TYPE_CHECKING:
     from dejarun._redaction.redactor import Redactor
+    from dejarun._tape.header import Header
     from dejarun._tape.late_secrets import Locate
 
 _BUFFER = 64 << 10
@@ -57,7 +58,11 @@ class Writer:
 
     @classmethod
     def create(
-        cls, path: str | os.PathLike[str], header: dict[str, Data], redactor: Redactor, start: list[bytes] | None = None
+        cls,
+        path: str | os.PathLike[str],
+        header: Header,
+        redactor: Redactor,
+        start: list[bytes] | None = None,
     ) -> Writer:
         """Start a tape that only its owner can read, in place of any file at `path`.
 
@@ -195,7 +200,7 @@ class Writer:
             return os.path.samestat(os.stat(path), self._file) and self._owns_fd()
         return False
 
-    def replace(self, header: dict[str, Data], encoder: Encoder, in_place: bool) -> None:
+    def replace(self, header: Header, encoder: Encoder, in_place: bool) -> None:
         """While `paused`, start the tape again with what another encoder holds, and carry on with that one.
 
         A draft takes its place when it is whole. Where none can be made, the file itself is written again, and until
@@ -342,7 +347,8 @@ def compress(
     encoder.add_all(deque(records))
     encoder.end_streams()
     if redactor.mark != mark:
-        from dejarun._tape.late_secrets import Sweeper
+        from dejarun._tape.header import Header
+    from dejarun._tape.late_secrets import Sweeper
 
         encoder = Sweeper(redactor, mark, locate).cleaned(records, encoder)
     return _payloads(encoder, _COMPRESSION), bytes(encoder.pending)

@@ -9,6 +9,7 @@ from dejarun._analysis.summary import usage_of
 from dejarun._errors import TapeError
 from dejarun._providers.parts import Json, as_text, listed, mapping
 from dejarun._tape import signing
+from dejarun._tape.header import is_request
 from dejarun._tape.records import STAND_IN
 
 _ACTIONS = {"http": "sent", "file": "file:", "db": "database:", "process": "ran"}
@@ -36,7 +37,7 @@ def _asked(tape: Tape, models: list[ModelStep]) -> Json | None:
         said = [each["content"] for each in step.messages if each.get("role") == "user" and each.get("content")]
         if said:
             return {"n": step.n, "text": as_text(said[-1])}
-    if "each" in tape.header and tape.steps:
+    if is_request(tape.header) and tape.steps:
         request = tape.steps[0].request
         return {"n": 1, "text": f"{tape.steps[0].name} {as_text(request.get('body', request))}"}
     return None

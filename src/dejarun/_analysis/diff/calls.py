@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from dejarun._analysis.diff.data import Cleaner, brief, canonical, changed_fields, describe, differences, listed
+from dejarun._analysis.diff.data import Cleaner, brief, canonical, changed_fields, describe, listed
+from dejarun._kinds.comparing import differing
 from dejarun._values import Data
 
 _MOST_RIVALS = 20  # calls of one tool among which the nearest is looked for
@@ -77,7 +78,7 @@ def mismatch(a: Sequence[Call], b: Sequence[Call]) -> Mismatch:
     removed, altered = [], []
     for call in _beyond(a, b):
         if rivals := spare.get(call.name):
-            distances = [len(list(differences(call.arguments, other.arguments))) for other in rivals[:_MOST_RIVALS]]
+            distances = [len(list(differing(call.arguments, other.arguments))) for other in rivals[:_MOST_RIVALS]]
             altered.append((call, rivals.pop(distances.index(min(distances)))))
         else:
             removed.append(call)

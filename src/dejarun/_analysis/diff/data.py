@@ -2,21 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterator
 from decimal import Decimal
 from fnmatch import fnmatchcase
-from itertools import islice, zip_longest
+from itertools import islice
 
 from dejarun._analysis.jsonable import body
 from dejarun._analysis.tape import Tape
+from dejarun._kinds.comparing import ABSENT, differing, spelled, without_addresses
 from dejarun._redaction.redactor import neutral
 from dejarun._values import Data
 
-ABSENT: Data = object()
 PROSE = "(free text)"
-Path = tuple[str | int, ...]
 
-_ADDRESS = re.compile(r" at 0x[0-9a-f]{8,16}(?=>)")
 _FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL)
 _COMMENTARY = re.compile(r"reason|rationale|explanation|thought|thinking|justification|summary|comment", re.IGNORECASE)
 _CODE = re.compile(r"^\s*(SELECT|INSERT|UPDATE|DELETE|WITH|CREATE|DROP|ALTER)\s|[={}|\\]|\w\(|\s--?[a-z]")
@@ -40,7 +37,7 @@ class Cleaner:
         self._volatile = volatile
 
     def text(self, text: str) -> str:
-        text = _ADDRESS.sub(" at 0x...", neutral(text))
+        text = without_addresses(neutral(text))
         return text.replace(self._project, "<project>") if self._project else text
 
     def data(self, value: Data, owner: str = "", path: str = "") -> Data:
@@ -121,21 +118,9 @@ def has_facts(value: Data) -> bool:
     return bool(value != PROSE)
 
 
-def differences(a: Data, b: Data, path: Path = ()) -> Iterator[tuple[Path, Data, Data]]:
-    """Each place where two values differ."""
-    if isinstance(a, dict) and isinstance(b, dict):
-        for name in {**a, **b}:
-            yield from differences(a.get(name, ABSENT), b.get(name, ABSENT), (*path, name))
-    elif isinstance(a, list) and isinstance(b, list):
-        for index, (x, y) in enumerate(zip_longest(a, b, fillvalue=ABSENT)):
-            yield from differences(x, y, (*path, index))
-    elif type(a) is not type(b) or a != b:
-        yield path, a, b
-
-
 def changed_fields(a: Data, b: Data) -> str:
     """The names of the outermost fields that differ, for a summary."""
-    names = {next((part for part in path if isinstance(part, str)), "value") for path, _, _ in differences(a, b)}
+    names = {next((part for part in path if isinstance(part, str)), "value") for path, _, _ in differing(a, b)}
     return listed(sorted(names))
 
 
@@ -164,9 +149,9 @@ def contrast(a: Data, b: Data, width: int = 40) -> tuple[str, str]:
 
 def describe(a: Data, b: Data, most: int = 3) -> str:
     """The first differences between two values, as `path: old -> new`."""
-    found = list(islice(differences(a, b), most + 1))
+    found = list(islice(differing(a, b), most + 1))
     parts = []
     for path, old, new in found[:most]:
-        where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
+        where = spelled(path).removeprefix(".")
         parts.append((f"{where}: " if where else "") + " -> ".join(contrast(old, new)))
     return "; ".join(parts + ["and more"] * (len(found) > most))

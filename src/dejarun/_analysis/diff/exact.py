@@ -12,6 +12,7 @@ from dejarun._analysis.model_steps import ModelStep
 from dejarun._analysis.steps import Step
 from dejarun._analysis.tape import Tape
 from dejarun._kinds.http.matching import IGNORED_HEADER, is_ignored_parameter
+from dejarun._redaction.known_secrets import has_placeholder
 from dejarun._values import Data
 
 # Beyond what a replay ignores: what servers and proxies add, and ids that are new for each request.
@@ -40,7 +41,9 @@ class _Side:
             address, _, query = request["url"].partition("?")
             fields = sorted(parse_qsl(query, keep_blank_values=True), key=lambda field: field[0])
             request["url"] = _path(address) if step.kind == "model" else re.sub(r"//[^/]*@", "//", address, count=1)
-            request["query"] = [f"{k}={v}" for k, v in fields if not is_ignored_parameter(k, v) and "REDACTED" not in v]
+            request["query"] = [
+                f"{k}={v}" for k, v in fields if not is_ignored_parameter(k, v) and not has_placeholder(v)
+            ]
             request["headers"] = _headers(request["headers"])
         return request
 
@@ -161,7 +164,7 @@ def _headers(pairs: Data) -> dict[str, list[str]]:
     for pair in pairs if isinstance(pairs, list) else ():
         if isinstance(pair, list) and len(pair) == 2:
             name, value = str(pair[0]).lower(), str(pair[1])
-            if not (IGNORED_HEADER.fullmatch(name) or _TRANSPORT.fullmatch(name) or "REDACTED" in value):
+            if not (IGNORED_HEADER.fullmatch(name) or _TRANSPORT.fullmatch(name) or has_placeholder(value)):
                 kept.setdefault(name, []).append(value)
     return kept
 

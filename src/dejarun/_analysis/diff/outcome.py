@@ -21,6 +21,7 @@ from dejarun._analysis.diff.result import Change, Findings
 from dejarun._analysis.diff.turns import Turn, turns
 from dejarun._analysis.diff.writes import writes
 from dejarun._analysis.tape import Tape
+from dejarun._tape.header import is_request
 from dejarun._values import Data
 
 _ANSWERING = ("final_result", "final_answer")  # the tools through which frameworks take a model's answer
@@ -48,7 +49,7 @@ class _Side:
         self.step = last[-1].step.n if last else None
         printed = structured(stdout)
         self.printed = cleaner.data(structured(stdout.rpartition("\n")[2]) if printed is None else printed)
-        if "each" in tape.header and tape.steps:  # what a service prints is its log
+        if is_request(tape.header) and tape.steps:  # what a service prints is its log
             response = tape.steps[0].response if tape.steps[0].status is None else tape.steps[0].response["body"]
             self.printed = cleaner.data(structured(response) if isinstance(response, str) else response)
         answers = sorted((data for data in map(_answer, last) if data is not None), key=_facts)

@@ -122,9 +122,8 @@ class _Prober:
             with progress() as show:
                 for done in filter(None, pool.map(partial(self._trial, n), range(self._args.trials))):
                     trials, stopped = trials + 1, stopped + done.stopped
-                    if done.stopped:
-                        lines = done.report["divergence"]["message"].splitlines()
-                        self.hints.update([next((line for line in lines if "Carry on" in line), lines[0]).strip()])
+                    if finding := done.report["divergence"]:
+                        self.hints.update(finding["ways_on"][:1] or finding["message"].splitlines()[:1])
                     else:
                         assert done.tape is not None
                         passed += self._check(self._tape, Tape(done.tape))

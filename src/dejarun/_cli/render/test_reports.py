@@ -81,7 +81,7 @@ def _conclusions(results: Json) -> Iterator[str]:
 
 
 def _example(message: str) -> list[str]:
-    lines = [line for line in message.splitlines() if line.strip() and not line.startswith(("  Inspect", "Nothing w"))]
+    lines = [line for line in message.splitlines() if line.strip()]
     return lines[:_MOST_LINES] + ["…"] * (len(lines) > _MOST_LINES)
 
 
@@ -99,7 +99,7 @@ def text(results: Json, terminal: Terminal) -> Iterator[Line]:
         if cost := group["cost"]:
             yield [f"  tokens {_tokens(cost)}   model latency {_latency(cost)}"]
         if group["example"]["message"] != group["message"]:
-            yield from (fit([f"  │ {line}"], terminal.width) for line in _example(group["example"]["message"]))
+            yield from (fit([f"  │ {line}"], terminal.width) for line in _example(group["example"]["brief"]))
         yield ["  Open an example:  ", (group["example"]["open"], "cyan")]
         yield []
     errors = _errors(results)

@@ -12,6 +12,7 @@ from dejarun._engine import callers, context
 from dejarun._engine.replay.report import Finding, LiveCall, Report, plain_finding
 from dejarun._errors import DejarunError, Divergence
 from dejarun._kinds import KINDS
+from dejarun._tape.header import is_request
 
 if TYPE_CHECKING:
     from dejarun._engine.changes import Changes
@@ -160,7 +161,9 @@ class Findings:
                 tape=self.tape_name,
                 ways_on=self._ways_on(seen.call, entry) if seen.call and self._changes.reorder is None else [],
             )
-            finding["message"] = self._redactor.data(messages.of_divergence(finding, seen, around))
+            brief = messages.of_divergence(finding, seen, around._replace(live=around.live * bool(self.live)), True)
+            texts = self._redactor.data([messages.of_divergence(finding, seen, around), brief, around.ways_on])
+            finding["message"], finding["brief"], finding["ways_on"] = texts
             divergence = Divergence(**{name: finding[name] for name in Divergence.FIELDS})  # type: ignore[literal-required]
             if self.divergence is None:
                 self.divergence, self._first = divergence, finding
@@ -190,7 +193,7 @@ class Findings:
         recording, notes = self._index.recording, []
         if is_past_the_end:
             notes.append(messages.cut_short(recording.facts.get("outcome", {}).get("signal")))
-        if "each" in recording.header and recording.complete and not self._changes.is_fork:
+        if is_request(recording.header) and recording.complete and not self._changes.is_fork:
             notes += messages.earlier_requests(list(self.edits), callers.user_function())
         if self.swaps:
             notes += ["", "The result depends on the order in which steps finish:", *self.swaps]

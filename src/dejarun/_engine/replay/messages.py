@@ -226,7 +226,8 @@ def _details(seen: Observed) -> list[str]:
     return [*[sentence] * bool(sentence), *describe_differences(shown), *seen.advice]
 
 
-def of_divergence(finding: Finding, seen: Observed, around: Surroundings) -> str:
+def of_divergence(finding: Finding, seen: Observed, around: Surroundings, is_brief: bool = False) -> str:
+    """A divergence's message. A brief one, for a list of many, leaves out how to inspect the tape."""
     step, site, last = finding["step"], finding["site"], around.last_step
     where = f"at step {step} of" if step else f"after step {last} of" if last else "before the first step of"
     headline = "Replay diverged" + (f" {where} {around.steps}" if around.steps is not None else "")
@@ -237,7 +238,8 @@ def of_divergence(finding: Finding, seen: Observed, around: Surroundings) -> str
     if around.edits:
         lines.append(f"Changed since the recording: {', '.join(around.edits)}.")
     lines.append(around.live)
-    lines.append(f"  Inspect it:    dejarun show {pasteable(around.tape)}" + (f" --step {step}" if step else ""))
+    if not is_brief:
+        lines.append(f"  Inspect it:    dejarun show {pasteable(around.tape)}" + (f" --step {step}" if step else ""))
     return printable("\n".join([*lines, *(f"  {way}" for way in around.ways_on)]))
 
 

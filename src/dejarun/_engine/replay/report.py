@@ -21,6 +21,8 @@ class Finding(TypedDict):
     step: int | None
     site: str | None
     message: str
+    brief: str
+    ways_on: list[str]
 
 
 class LiveCall(TypedDict):
@@ -41,5 +43,5 @@ def plain_finding(reason: Reason, subject: str, summary: str) -> Finding:
     """A finding that is about no step, and has no more to say than its summary."""
     return Finding(
         reason=reason, subject=subject, kind=None, summary=summary, differences=[],
-        untried=False, step=None, site=None, message=summary,
+        untried=False, step=None, site=None, message=summary, brief=summary, ways_on=[],
     )  # fmt: skip

@@ -159,11 +159,11 @@ def _do(order: Order, runner: trial.Runner, folder: str, their_top: str, top: st
     moved = re.compile(rf"(?<![^=:,\s]){re.escape(their_top)}(?![^/])")
     command = [sys.executable if word == PYTHON else moved.sub(lambda _: top, word) for word in order.job.command]
     result = execute(order.job._replace(tape=tape, command=command), runner)
-    summary, message = (
+    summary, message, brief = (
         text.replace(tape, order.job.tape).replace(top, their_top)
-        for text in (result.verdict.summary, result.verdict.message)
+        for text in (result.verdict.summary, result.verdict.message, result.verdict.brief)
     )
-    return result._replace(verdict=result.verdict._replace(summary=summary, message=message))
+    return result._replace(verdict=result.verdict._replace(summary=summary, message=message, brief=brief))
 
 
 if __name__ == "__main__":

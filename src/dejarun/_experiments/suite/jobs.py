@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dejarun import _settings
 from dejarun._analysis import Tape
+from dejarun._engine.replay.report import Report
 from dejarun._errors import DejarunError
 from dejarun._experiments.suite import checks, verdicts
 from dejarun._experiments.suite.verdicts import CUT, ERROR, SAME, Cost, Verdict
@@ -121,7 +122,7 @@ def _error(error: Exception) -> Verdict:
 def _strictly(job: Job, runner: Runner) -> Result | None:
     """Most replays need no new tape. None for one that drifted, which does."""
     report = runner.run(job.tape, job.command, {}, None).report
-    if report["verdict"] == "diverged":
+    if report["divergence"] is not None:
         return Result(job.number, verdicts.diverged(report["divergence"], has_changes=False))
     return Result(job.number, Verdict(SAME)) if report["verdict"] == "reproduced" else None
 
@@ -163,8 +164,9 @@ def _readable(path: str) -> Tape | None:
         return None
 
 
-def _judge(job: Job, report: dict[str, Any], recorded: Tape, new: Tape | None) -> Verdict:
+def _judge(job: Job, report: Report, recorded: Tape, new: Tape | None) -> Verdict:
     if report["verdict"] == "diverged" or new is None:
+        assert report["divergence"] is not None  # a run that ends has a tape
         verdict = verdicts.diverged(report["divergence"], has_changes=bool(job.changes))
         if new is None or verdict.name == CUT:
             return verdict

@@ -14,6 +14,7 @@ from dejarun._experiments.suite.jobs import BASELINE_ARM, Job
 from dejarun._fork import validate
 from dejarun._launch import serving, vouching
 from dejarun._redaction.known_secrets import has_placeholder
+from dejarun._tape.header import is_request
 from dejarun._tape.records import TOOLS
 
 _BYTES_PER_TOKEN = 4
@@ -161,9 +162,9 @@ def _baseline(changed: _Arm, tape: Tape, project: str, notes: dict[str, None]) -
 
 def _has_own_command(tape: Tape, project: str) -> bool:
     try:
-        if "each" in tape.header:
-            return bool(serving.replay_command(tape.header, project, []))
-        vouching.start_of(tape.header, project, _settings.load(project))
+        if is_request(tape._recording.header):
+            return bool(serving.replay_command(tape._recording.header, project, []))
+        vouching.start_of(tape._recording.header, project, _settings.load(project))
     except DejarunError:
         return False
     return True

@@ -82,24 +82,25 @@ def _tape(path: str, runs: list[Run], baseline: list[Run], unfinished: bool) -> 
 def _command(run: Run, flags: list[str]) -> str:
     """What shows how a run changed. It never goes live."""
     job, verdict = run.job, run.result.verdict
-    if run.new_tape is None or (not job.may_be_live and (verdict.stopped or verdict.summary.startswith("drifts"))):
+    if run.new_tape is None or (not job.may_be_live and (verdict.stopped or verdict.reason == "drift")):
         if job.may_be_live:
             return shlex.join(["dejarun", "show", job.tape])
         return shlex.join(["dejarun", "replay", job.tape, *flags, *(["--", *job.command] if job.command else [])])
-    if verdict.summary.startswith(("fails the check", "leaves the tape")):
+    if verdict.reason in ("check", "left"):
         return shlex.join(["dejarun", "show", labels.path(run.new_tape)])
     level = [] if job.level == "decision" else ["--level", job.level]
     return shlex.join(["dejarun", "diff", job.tape, labels.path(run.new_tape), *level])
 
 
 def _group(members: list[tuple[Json, Run]]) -> Json:
-    first = members[0][0]
+    first, run = members[0]
+    brief = {"brief": run.result.verdict.brief or first["message"]}
     return {
         "message": first["summary"],
         "tapes": [tape["tape"] for tape, _ in members],
         "verdict": first["verdict"],
         "cost": _costs([run for _, run in members]),
-        "example": {name: first[name] for name in ("tape", "new_tape", "step", "message", "open")},
+        "example": {name: first[name] for name in ("tape", "new_tape", "step", "message", "open")} | brief,
     }
 
 

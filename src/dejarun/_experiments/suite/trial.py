@@ -6,7 +6,9 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
+from dejarun._engine.replay.report import Report
 from dejarun._launch import replay, start, warm
+from dejarun._launch.protocol import Plan
 from dejarun._launch.unattended import Fresh
 from dejarun._launch.unattended import TimedOut as TimedOut
 
@@ -15,12 +17,12 @@ _MOST_STRIKES = 3
 
 
 class Trial(NamedTuple):
-    report: dict[str, Any]
+    report: Report
     tape: str | None  # what the replay wrote
 
     @property
     def stopped(self) -> bool:
-        return bool(self.report["verdict"] == "diverged")
+        return self.report["verdict"] == "diverged"
 
     @property
     def model_calls(self) -> int:
@@ -59,7 +61,7 @@ class Runner:
     def _launch(
         self,
         command: list[str],
-        plan: start.Message,
+        plan: Plan,
         env: dict[str, str],
         hidden: dict[str, str],
         cwd: str | None,
@@ -67,8 +69,8 @@ class Runner:
     ) -> Iterator[start.Outcome]:
         hidden = hidden | {"PYTHONBREAKPOINT": "0"}
         plan = plan | {"unattended": True}
-        is_plain = not any(value for name, value in plan["changes_wanted"].items() if name != "loose")
-        is_plain = is_plain and plan["changes_wanted"].get("reorder") is None
+        is_plain = not any(value for name, value in plan["wanted"].items() if name != "loose")
+        is_plain = is_plain and plan["wanted"].get("reorder") is None
         key = warm.key(command, env, hidden, cwd) if is_plain else None
         key = None if key in self._cold else key
         tried = None
@@ -88,13 +90,13 @@ class Runner:
                 return
             if tried is not None:
                 break
-        if tried is not None and plan["fork"]:
+        if tried is not None and (fork := plan.get("fork")):
             with suppress(FileNotFoundError):
-                os.unlink(plan["fork"])
+                os.unlink(fork)
         fresh = partial(Fresh, self._timeout)
         with start.launch(command, plan | {"learn": key is not None}, env, hidden, cwd, prepare, fresh) as outcome:
             if key is not None and _is_reproduced(outcome):
-                self._learn(key, tried, warm.Parent(plan, outcome.heard["closed"]["modules"]))
+                self._learn(key, tried, warm.Parent(plan, outcome.heard["replayed"]["modules"]))
             yield outcome
 
     def _learn(self, key: str, tried: warm.Parent | None, new: warm.Parent) -> None:

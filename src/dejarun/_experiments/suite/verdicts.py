@@ -2,12 +2,13 @@
 
 import json
 import re
+from functools import partial
 from typing import Any, NamedTuple
 
 from dejarun._analysis import ModelStep, Tape
 from dejarun._analysis.diff import Change, compare
 from dejarun._analysis.diff.outcome import ending_changes
-from dejarun._engine.replay.report import Finding
+from dejarun._engine.replay.report import Finding, Report
 
 SAME, CHANGED, UNKNOWN, ERROR = "same", "changed", "unknown", "error"
 CUT = "cut"  # by --max-calls, which says nothing of the run
@@ -21,6 +22,8 @@ class Verdict(NamedTuple):
         step: Where the recording and the run part, on the recording.
         stopped: The run did not reach its end.
         is_transient: An error that may be gone at the next try.
+        reason: `drift`, or if no decision differs, `check` for a failed check or `left` for leaving the tape.
+        brief: A shorter form of `message`, if there is one.
     """
 
     name: str
@@ -29,6 +32,8 @@ class Verdict(NamedTuple):
     step: int | None = None
     stopped: bool = False
     is_transient: bool = False
+    reason: str = ""
+    brief: str = ""
 
 
 class Cost(NamedTuple):
@@ -44,21 +49,21 @@ def _of(name: str, change: Change) -> Verdict:
 
 def diverged(finding: Finding, has_changes: bool) -> Verdict:
     reason, said = finding["reason"], finding["summary"]
-    message, step = finding["message"], finding["step"]
+    verdict = partial(Verdict, message=finding["message"], step=finding["step"], brief=finding["brief"])
     if reason == "budget":
         return Verdict(CUT)
     if reason == "incomplete":
-        return Verdict(UNKNOWN, "reaches the end of an incomplete tape", message, step, stopped=True)
+        return verdict(UNKNOWN, "reaches the end of an incomplete tape", stopped=True)
     if finding["untried"]:
-        return Verdict(UNKNOWN, said, message, step)
+        return verdict(UNKNOWN, said)
     if reason in ("ending", "stdout"):
-        return Verdict(CHANGED, f"ends differently: {said[:1].lower()}{said[1:].rstrip('.:')}", message, step)
+        return verdict(CHANGED, f"ends differently: {said[:1].lower()}{said[1:].rstrip('.:')}")
     subject = re.sub(r"(?<=/)(?!v\d)[^/ ]*\d[^/ ]*", "*", finding["subject"])  # calls that differ in an id are alike
     if reason == "unused":
-        return Verdict(CHANGED, f"ends without {subject}", message, step)
+        return verdict(CHANGED, f"ends without {subject}")
     paths = [each["path"] for each in finding["differences"][:1] if reason == "miss" and each["path"].startswith("$")]
     summary = ", in ".join([f"leaves the tape at {subject}", *paths]) if finding["kind"] else f"leaves the tape: {said}"
-    return Verdict(UNKNOWN if has_changes else CHANGED, summary, message, step, stopped=True)
+    return verdict(UNKNOWN if has_changes else CHANGED, summary, stopped=True, reason="left")
 
 
 def stopped(verdict: Verdict, recorded: Tape, new: Tape, volatile: tuple[str, ...]) -> Verdict:
@@ -67,10 +72,11 @@ def stopped(verdict: Verdict, recorded: Tape, new: Tape, volatile: tuple[str, ..
     if first is None or first.b is None or not verdict.stopped:
         return verdict
     summary = f"{first.summary}, and leaves the tape"
-    return verdict._replace(summary=summary, message=f"{first.message}\n{verdict.message}", step=first.a)
+    message, brief = (f"{first.message}\n{text}" for text in (verdict.message, verdict.brief))
+    return Verdict(verdict.name, summary, message, first.a, stopped=True, brief=brief)
 
 
-def compared(report: dict[str, Any], recorded: Tape, new: Tape, level: str, volatile: tuple[str, ...]) -> Verdict:
+def compared(report: Report, recorded: Tape, new: Tape, level: str, volatile: tuple[str, ...]) -> Verdict:
     diff = compare(recorded, new, level, volatile)
     if diff.first is not None:
         decision = None if level == "decision" else compare(recorded, new, "decision", volatile).first
@@ -86,7 +92,7 @@ def compared(report: dict[str, Any], recorded: Tape, new: Tape, level: str, vola
 
 def drifted(drift: list[Finding]) -> Verdict:
     message = "\n".join(each["message"] for each in drift)
-    return Verdict(UNKNOWN, f"drifts: {drift[0]['summary']}", message, drift[0]["step"])
+    return Verdict(UNKNOWN, f"drifts: {drift[0]['summary']}", message, drift[0]["step"], reason="drift")
 
 
 def failed_check(recorded: Tape, new: Tape, volatile: tuple[str, ...]) -> Verdict:
@@ -95,7 +101,7 @@ def failed_check(recorded: Tape, new: Tape, volatile: tuple[str, ...]) -> Verdic
         return Verdict(CHANGED, f"{first.summary}, and fails the check", first.message, first.a)
     error = new.outcome.exception
     ending = f"it raises {error.get('type')}: {error.get('message')}" if error else "the check returned False"
-    return Verdict(CHANGED, "fails the check, with the recorded decisions", ending)
+    return Verdict(CHANGED, "fails the check, with the recorded decisions", ending, reason="check")
 
 
 def outage(new: Tape, stopped: bool) -> Verdict | None:

@@ -10,7 +10,7 @@ from dejarun import __version__, _settings
 from dejarun._analysis.jsonable import moment
 from dejarun._errors import DejarunError
 from dejarun._formats.read import cassettes, chats, har, langfuse, load_file, traces
-from dejarun._formats.read.errors import BadSource
+from dejarun._formats.read.errors import BadSource, too_deep
 from dejarun._formats.read.runs import Run
 from dejarun._formats.write import jsonl
 from dejarun._redaction.redactor import Redactor
@@ -56,7 +56,7 @@ def read(file: str) -> list[Run]:
     except OSError as error:
         problem = f"{error.strerror}."
     except RecursionError:
-        problem = str(load_file.too_deep())
+        problem = str(too_deep())
     except (TypeError, AttributeError, LookupError, ValueError, OverflowError) as error:
         problem = f"a field has a type that its format does not allow ({error}). {_EXPECTED}"
     raise DejarunError(f"Cannot import {file}: {problem}")

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from dejarun._engine import context
 from dejarun._engine.paths import PACKAGE, is_library, is_within
 from dejarun._engine.run import Run
+from dejarun._launch.protocol import Plan
 from dejarun._redaction.redactor import neutral
 from dejarun._seal import kernel
 from dejarun._session import lifecycle
@@ -51,9 +52,9 @@ class Preloaded(NamedTuple):
             sys.modules.pop(name, None)
 
 
-def serve(plan: dict[str, Any]) -> tuple[dict[str, Any], Preloaded]:
+def serve(plan: Plan) -> tuple[Plan, Preloaded]:
     """Returns in each child, with its plan. The parent ends when the launcher closes the line."""
-    line = plan["serve"]
+    line = plan["fork_server"]
     with open(line, "rb") as requests:
         preloaded = _preload(plan["scratch"], **json.loads(requests.readline()))
         gc.collect()

@@ -18,9 +18,11 @@ from dejarun._boundaries.native import unfenced
 from dejarun._engine import context
 from dejarun._engine.run import Run
 from dejarun._errors import DejarunError, Divergence, say
+from dejarun._launch.protocol import Diverged, Plan, Recorded, Replayed, Started
 from dejarun._patching.import_hook import when_imported
 from dejarun._seal import audit
 from dejarun._session import lifecycle, process_info
+from dejarun._tape.header import Header, is_request
 
 if TYPE_CHECKING:
     from dejarun._debugger.stops import Stops
@@ -33,14 +35,14 @@ _HIGH_DESCRIPTOR = 200  # out of the way of the numbers that the program expects
 of_a_request: "_Replay | None" = None  # if the tape is one request's
 
 
-def start(plan: dict[str, Any]) -> "_Process":
+def start(plan: Plan) -> "_Process":
     """The hook has switched the cycle collector off. It is on again when this returns."""
     script = sys.argv[0]
     if script not in ("", "-", "-c", "-m") and not os.path.exists(script):
         raise DejarunError(f"cannot start {script}: no such file")
     if "unattended" in plan:
         _end_with_parent()
-    if "serve" in plan:
+    if "fork_server" in plan:
         from dejarun._launch.child import fork_server
 
         gc.enable()
@@ -62,29 +64,27 @@ def _end_with_parent() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_long(9))
 
 
-def _interpreter(plan: dict[str, Any]) -> dict[str, object]:
+def _interpreter(plan: Plan) -> dict[str, object]:
     """The fields of `vouching.Interpreter`."""
     given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     return {
         "executable": sys.executable,
         "base": getattr(sys, "_base_executable", sys.executable),
         "packages": [folder for folder in sys.path if folder.endswith("-packages")],
-        "python_path": [
-            os.path.abspath(each) for each in given if each and each not in plan["launcher"]["python_path"]
-        ],
+        "python_path": [os.path.abspath(each) for each in given if each and each not in plan["launcher_path"]],
     }
 
 
-def _header(plan: dict[str, Any]) -> dict[str, Any]:
+def _header(plan: Plan) -> Header:
     """The launcher's fields of a new tape's header. `apart` says that dejarun was not installed beside the program."""
-    apart = os.path.realpath(plan["launcher"]["prefix"]) != os.path.realpath(sys.prefix)
-    return {**plan["header"], **({"apart": True} if apart else {})}
+    apart = os.path.realpath(plan["launcher_prefix"]) != os.path.realpath(sys.prefix)
+    return plan["header"] | {"apart": True} if apart else plan["header"]
 
 
 class _Process(ABC):
     """A run that takes up the whole process."""
 
-    def __init__(self, plan: dict[str, Any]) -> None:
+    def __init__(self, plan: Plan) -> None:
         self._pid = _getpid()
         self._inherited = older.inherited()
         self._exception: BaseException | None = None
@@ -94,14 +94,14 @@ class _Process(ABC):
             low, self._pipe = self._pipe, fcntl.fcntl(self._pipe, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)
             os.close(low)
         self._pipe_path: str = plan["pipe"]
-        self._interpreter = _interpreter(plan)
+        self._started = Started(pid=self._pid, interpreter=_interpreter(plan))
         self._pipe_stat = os.fstat(self._pipe)
 
-    def _enter(self, run: Run, **facts: object) -> None:
+    def _enter(self, run: Run) -> None:
         self._run = run
         audit.watch("sys.excepthook", self._on_uncaught)
         self._wrap_exits()
-        self._tell("started", pid=self._pid, interpreter=self._interpreter, **facts)
+        self._tell("started", **self._started)
         if of_a_request is None:
             context.enter_process(run.root)
 
@@ -161,15 +161,15 @@ class _Process(ABC):
         main = sys.modules.get("__main__")
         if sys.argv[:1] == ["-m"] and getattr(main, "__spec__", None) is None and self._exception is None:
             self._tell("trouble", message="the program did not start: Python found no such module")
-        self._tell("closed", **self._close(lifecycle.describe(self._exception)))
+        self._close(lifecycle.describe(self._exception))
 
     @abstractmethod
-    def _close(self, exception: dict[str, str] | None) -> dict[str, object]:
-        """Finish the run, and return what the launcher must know."""
+    def _close(self, exception: dict[str, str] | None) -> None:
+        """Finish the run, and tell the launcher how it went."""
 
 
 class _Recording(_Process):
-    def __init__(self, plan: dict[str, Any]) -> None:
+    def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         if plan["earlier"]:
             os.rename(plan["tape"], plan["earlier"])
@@ -183,36 +183,36 @@ class _Recording(_Process):
         watch.begin()
         self._enter(self._recorder)
 
-    def _close(self, exception: dict[str, str] | None) -> dict[str, object]:
+    def _close(self, exception: dict[str, str] | None) -> None:
         lifecycle.finish_recording(self._recorder, exception)
         uncaptured = list(self._recorder.facts("uncaptured").values())
-        told = {name: getattr(self._recorder, name) for name in ("steps", "problem", "end")}
-        return told | {"uncaptured": uncaptured}
+        steps, problem, end = self._recorder.steps, self._recorder.problem, self._recorder.end
+        self._tell("recorded", **Recorded(steps=steps, problem=problem, end=end, uncaptured=uncaptured))
 
 
 class _Replay(_Process):
-    def __init__(self, plan: dict[str, Any], preloaded: "Preloaded | None" = None) -> None:
+    def __init__(self, plan: Plan, preloaded: "Preloaded | None" = None) -> None:
         super().__init__(plan)
         self._preloaded, self._learns = preloaded, plan.get("learn", False)
         # Their numbers are kept for the descriptors that the recording inherited.
         held = [os.open(os.devnull, os.O_RDONLY) for _ in range(_LOW_DESCRIPTORS)]
         shadow = os.path.join(plan["scratch"], "shadow")
         os.mkdir(shadow)
-        player, recording = lifecycle.start_replay(plan["tape"], plan["project"], shadow, plan["changes_wanted"])
+        player, recording = lifecycle.start_replay(plan["tape"], plan["project"], shadow, plan["wanted"])
         self._player = player
         if preloaded is not None and not preloaded.fits(player):
             self._tell("unfit")
             os._exit(0)
         exit_code = recording.end.exit_code if recording.end and not player.imported else None
         process_info.restore_timezone(recording.header)
-        if "each" in recording.header:
+        if is_request(recording.header):
             global of_a_request
             of_a_request, self._is_trusted = self, plan.get("trusted", False)
         for why in process_info.launch_changes(recording.header, player, plan["hash_seed"]):
             player.edited(why)
         player.findings.on_divergence = self._on_divergence
-        if plan["fork"]:
-            lifecycle.write_replay(player, plan["fork"], _header(plan), plan["spare"])
+        if fork := plan.get("fork"):
+            lifecycle.write_replay(player, fork, _header(plan), plan["spare"])
             player.redactor.traces.tell = lambda told: self._tell("secrets", **told)
         player.pauses.tell = self._tell
         for fd in held:
@@ -226,14 +226,15 @@ class _Replay(_Process):
         when_imported("asyncio.selector_events", lambda module: setattr(module, "_HAS_SENDMSG", False))
         ended_by = player.facts("outcome").get("signal")
         lifecycle.prepare(player)
-        if plan.get("break") is not None:
-            self._stops().plan(plan["break"], plan["carried"])
+        if plan["break_at"] is not None:
+            self._stops().plan(plan["break_at"], plan["carried"])
         watch.begin()
         if watch.is_watching and player.goes_live and "all" not in player.changes.live:
             fences = dict.fromkeys(fences, "kernel")  # it asks the watcher about each call
         unfenced.refuse_native_io(player, fences)
         player.findings.is_fenced = "hook" not in fences.values() or "all" in player.changes.live
-        self._enter(player, seal=fences, exit_code=exit_code, signal=ended_by, report=player.report())
+        self._started |= {"seal": fences, "exit_code": exit_code, "signal": ended_by, "report": player.report()}
+        self._enter(player)
 
     def replay_request(self) -> NoReturn:
         """The process ends here and now, since an app's shutting down is on no tape."""
@@ -261,11 +262,11 @@ class _Replay(_Process):
 
         return start.stops_of(self._player)
 
-    def _seal(self, plan: dict[str, Any]) -> dict[str, str]:
+    def _seal(self, plan: Plan) -> dict[str, str]:
         def raise_fences() -> dict[str, str]:
             return audit.seal_process(self._player, plan["scratch"], self._player.changes.may_write)
 
-        if plan.get("debugpy") is None:
+        if plan["debugpy"] is None:
             return raise_fences()
         lifecycle.prepare(self._player)
         from dejarun._debugger import editors, take_breakpoints
@@ -280,7 +281,7 @@ class _Replay(_Process):
         report = self._player.report()
         if self._player.findings.problem is not None:
             self._tell("trouble", message=str(self._player.findings.problem))
-        self._tell("diverged", report=report, text=str(divergence), debugging=debugging)
+        self._tell("diverged", **Diverged(report=report, text=str(divergence), debugging=debugging))
         # From here on, tracebacks are only echoes of the divergence.
         threading.excepthook = sys.unraisablehook = _ignore
         if logging := sys.modules.get("logging"):
@@ -297,15 +298,15 @@ class _Replay(_Process):
         if self._player.findings.divergence is not None:
             raise RuntimeError  # from an audit hook, this keeps the traceback from being printed
 
-    def _close(self, exception: dict[str, str] | None) -> dict[str, object]:
+    def _close(self, exception: dict[str, str] | None) -> None:
         # The real exit code is not known until this process has gone, so the launcher compares it.
         lifecycle.finish_replay(self._player, None, exception)
-        lost = self._player.journal and self._player.journal.problem
+        lost = self._player.journal.problem if self._player.journal else None
         with context.passthrough():
             from dejarun._engine.replay import messages
         report, was_reordered = self._player.report(), self._player.changes.reorder is not None
         text = messages.of_report(report, self._player.findings.is_fenced, was_reordered)
-        closed: dict[str, object] = {"report": report, "text": text, "lost": lost}
+        closed = Replayed(report=report, text=text, lost=lost)
         if self._learns:
             from dejarun._launch.child import fork_server
 
@@ -314,7 +315,7 @@ class _Replay(_Process):
             if not self._preloaded.fits(self._player):
                 self._tell("unfit")
             self._preloaded.spare_from_teardown()
-        return dict(closed)
+        self._tell("replayed", **closed)
 
 
 def _ignore(_: object) -> None:

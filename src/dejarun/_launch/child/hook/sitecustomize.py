@@ -62,7 +62,7 @@ def _join(plan):  # type: (dict) -> None  # type: ignore[type-arg]
             _load(plan["libraries"])
             from dejarun._service import starting
 
-            starting.launched(plan)
+            starting.launched(plan["options"], plan["hash_seed"])
     except Exception as error:
         sys.stderr.write("dejarun: process " + str(os.getpid()) + " is not recorded: " + str(error) + "\n")
 
@@ -142,7 +142,7 @@ def _main():  # type: () -> None
         if plan["mode"] == "serve":
             from dejarun._service import starting
 
-            starting.launched(plan)
+            starting.launched(plan["options"], plan["hash_seed"])
             tell(event="started", pid=os.getpid())
         else:
             gc.disable()  # all that is made from here to the program's start is here to stay

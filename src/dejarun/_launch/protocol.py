@@ -1,0 +1,102 @@
+"""What a launcher and the hook in its program tell each other. Both go as JSON: the plan in the environment, and each
+message as a line on a named pipe, with its name under `event`.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
+
+if TYPE_CHECKING:
+    from dejarun._engine.replay.report import Report
+    from dejarun._tape.header import Header
+
+
+class Plan(TypedDict, total=False):
+    """What the hook is to do. A field is there if the `mode` needs it."""
+
+    mode: Literal["record", "replay", "serve"]
+    project: str
+    tape: str  # to write, or to replay
+    header: Header  # the launcher's fields of a new tape
+    # A recording
+    name: str  # of the tape, as the user wrote it
+    earlier: str | None  # where to move a tape that is in the way
+    options: dict[str, Any]  # of a service: the fields of `service.Options`
+    # A replay
+    wanted: dict[str, Any]  # the fields of `Changes`
+    fork: str | None  # the tape to write it to
+    trusted: bool  # the user named the command, and so vouches for the tape
+    break_at: int | str | None  # where the debugger opens
+    debugpy: int | None  # the port on which to wait for an editor
+    carried: Any  # what the debugger keeps when it starts the program again
+    unattended: bool  # it must end with its launcher
+    learn: bool  # it tells which modules it loaded
+    fork_server: int  # be a warm parent, and take orders on this descriptor
+    # `start.hooked` adds these
+    hook: str  # the folder of `sitecustomize`
+    changes: dict[str, list[str | None]]  # each variable that the hook hides again: our value, and the caller's
+    libraries: dict[str, str]  # where dejarun and its dependencies are
+    launcher_prefix: str
+    launcher_path: list[str]  # its PYTHONPATH
+    scratch: str
+    pipe: str
+    token: str  # a file: the first Python to remove it is the run
+    spare: str  # where a sealed run drafts its tape
+    # The hook adds this
+    hash_seed: str | None
+
+
+class Started(TypedDict):
+    """The program is about to begin. A replay adds its seal, a first report, and how the recording ended."""
+
+    pid: int
+    interpreter: dict[str, Any]  # the fields of `vouching.Interpreter`
+    seal: NotRequired[dict[str, str]]
+    report: NotRequired[Report]
+    exit_code: NotRequired[int | None]
+    signal: NotRequired[str | None]
+
+
+class Recorded(TypedDict):
+    steps: int
+    problem: str | None  # why the tape was lost
+    end: tuple[int, str] | None  # its writer's
+    uncaptured: list[dict[str, Any]]
+
+
+class Replayed(TypedDict):
+    report: Report
+    text: str  # the same for people
+    lost: str | None  # why its own tape was lost
+    modules: NotRequired[dict[str, str]]  # their files, if the plan says `learn`
+
+
+class Diverged(TypedDict):
+    report: Report
+    text: str
+    debugging: bool  # so the program must not be killed
+
+
+class Left(TypedDict):
+    """The debugger has ended the replay, for good or to start it again and stop at `step`."""
+
+    report: Report
+    step: NotRequired[int]
+    carried: NotRequired[Any]
+
+
+class Trouble(TypedDict):
+    message: str
+
+
+class Heard(TypedDict, total=False):
+    """The first message of each name. `start._Listener` acts on those that may come often."""
+
+    started: Started
+    recorded: Recorded
+    replayed: Replayed
+    diverged: Diverged
+    quit: Left
+    restart: Left
+    trouble: Trouble
+    unfit: object  # a warm parent's libraries read another environment than the tape has
