@@ -17,9 +17,10 @@ from dejarun._errors import DejarunError
 from dejarun._kinds.http.kind import is_model
 from dejarun._service.request import trace_id
 from dejarun._session import process_info
+from dejarun._tape import generated, late_secrets
 from dejarun._tape.header import Header
 from dejarun._tape.records import Answer, Begin, Fact, Record
-from dejarun._tape.writer import Writer, compress
+from dejarun._tape.writer import Writer
 from dejarun._values import Data
 
 if TYPE_CHECKING:
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from dejarun._engine.seam import Call
     from dejarun._redaction.redactor import Redactor
     from dejarun._settings import Settings
-    from dejarun._tape.late_secrets import Sweeper
 
 _INHERITED = ("file", "file.state", "file.installed")  # what set-up made of a path holds for each request
 _MOST_RECORDS = 200_000
@@ -102,7 +102,7 @@ class SetUpRecorder(Recorder):
                 count = len(self._log.records)
                 if (count != self._compressed[0] or self._is_stale) and not self.episodes:
                     self.redactor.traces.sent |= self._drawn
-                    frames, self._content = compress(
+                    frames, self._content = late_secrets.compress(
                         self._log.records[:count], self.redactor, self._swept, self._locate
                     )
                     self._compressed, self._is_stale = (count, frames), False
@@ -111,20 +111,16 @@ class SetUpRecorder(Recorder):
     def _sweep(self, writer: Writer, final: bool) -> None:
         """`snapshot` does that."""
 
-    def sweeper(self) -> Sweeper:
+    def sweeper(self) -> late_secrets.Sweeper:
         """One for a closed tape, which takes off it what is now known of the set-up."""
-        from dejarun._tape.late_secrets import Sweeper
-
         redactor = self.redactor.copy()
         redactor.traces.sent, redactor.traces.joined = set(self._drawn), self.redactor.traces.joined[:]
-        sweeper = Sweeper(redactor, (self._first_late, 0), self._locate)
+        sweeper = late_secrets.Sweeper(redactor, (self._first_late, 0), self._locate)
         sweeper.is_for_set_up = True
         return sweeper
 
     def learn_late(self, secrets: set[bytes], of_draws: set[bytes]) -> None:
         """A request has shown these to be secrets. Any that the set-up holds is kept off all later tapes."""
-        from dejarun._tape import generated, late_secrets
-
         traces = self.redactor.traces
         self._first_late = self._first_late if self.late else self.redactor.mark[0]
         self._drawn |= of_draws

@@ -16,6 +16,7 @@ from dejarun._settings import Settings
 from dejarun._store.search import Path, Search, leaves, stream_of
 from dejarun._store.substitution import Substitution
 from dejarun._tape import reader, signing, store
+from dejarun._tape.header import Header
 from dejarun._tape.records import SCRUBBED, Answer, Begin, Fact, Output, Record, Sent, Values
 from dejarun._tape.writer import Writer
 from dejarun._values import Data
@@ -68,12 +69,12 @@ class _Scrubber:
         self._recording, self._substitute = recording, substitution
         self._records = list(recording.records)
 
-    def header(self) -> dict[str, Data]:
+    def header(self) -> Header:
         old = self._recording.header
         kept = {key: value for key, value in old.items() if key not in ("format", "min_reader", "changes")}
-        new = {key: self._data(value) for key, value in kept.items()}
+        new: Any = {key: self._data(value) for key, value in kept.items()}
         stand_ins = [*new.get("scrubbed", ()), *self._substitute.stand_ins]
-        return new | {"id": store.new_id(), "parent": old.get("id"), "scrubbed": stand_ins}
+        return {**new, "id": store.new_id(), "parent": old.get("id"), "scrubbed": stand_ins}
 
     def records(self) -> list[Record]:
         self._scrub_streams()

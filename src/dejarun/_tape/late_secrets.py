@@ -23,7 +23,7 @@ from dejarun._tape import framing, generated, reader
 from dejarun._tape.encoding import Encoder
 from dejarun._tape.records import GENERATED, OWN_SECRETS, SET_UP, Answer, Begin, Fact, Output, Record, Sent, Values
 from dejarun._tape.split_secrets import redact_fragments
-from dejarun._tape.writer import Writer
+from dejarun._tape.writer import Writer, payloads_of
 from dejarun._values import Data
 
 if TYPE_CHECKING:
@@ -94,13 +94,6 @@ class Sweeper:
         self._hand_over()
         self._spent += monotonic() - began
 
-    def cleaned(self, records: list[Record], encoder: Encoder) -> Encoder:
-        """For records that are in memory, as a service's set-up is: `encoder`, which has read them, or a better one."""
-        if self._search([bytes(encoder.pending)], self._redactor.mark):
-            encoder = self._encode({}, list(records), set(), final=True)[1]
-            encoder.end_streams()
-        return encoder
-
     def _search(self, contents: Iterable[bytes], mark: tuple[int, int]) -> bool:
         secrets, traces = self._redactor._secrets, self._redactor.traces
         late = [each for each in secrets.learned_since(self.mark[0]) if each not in self._redrawn]
@@ -157,6 +150,23 @@ class Sweeper:
             self._redactor.traces.notes[_SCRAMBLED] = None
         if not changed.isdisjoint(lanes):
             self.of_set_up.add(secret)
+
+
+def compress(
+    records: list[Record], redactor: Redactor, mark: tuple[int, int], locate: Locate
+) -> tuple[list[bytes], bytes]:
+    """Records that many tapes start with, as the payloads of their frames, and as the content of those.
+
+    Args:
+        mark: The redactor's from before the first record.
+    """
+    encoder, sweeper = Encoder(redactor), Sweeper(redactor, mark, locate)
+    encoder.add_all(deque(records))
+    encoder.end_streams()
+    if redactor.mark != mark and sweeper._search([bytes(encoder.pending)], redactor.mark):
+        encoder = sweeper._encode({}, list(records), set(), final=True)[1]
+        encoder.end_streams()
+    return payloads_of(encoder), bytes(encoder.pending)
 
 
 def clean(path: str, sweeper: Sweeper) -> bool:

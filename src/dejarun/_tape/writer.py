@@ -6,7 +6,7 @@ import errno
 import os
 from _thread import RLock
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, LOCK_UN, flock
 from io import BufferedReader, FileIO
@@ -19,13 +19,11 @@ from typing import TYPE_CHECKING, Any
 from dejarun._tape import framing, store, wire
 from dejarun._tape.encoding import Encoder, beginning, build_frame
 from dejarun._tape.records import Answer, Record
-from dejarun._values import Data
 from dejarun._zstd.package import zstandard
 
 if TYPE_CHECKING:
     from dejarun._redaction.redactor import Redactor
     from dejarun._tape.header import Header
-    from dejarun._tape.late_secrets import Locate
 
 _BUFFER = 64 << 10
 _TRIES = 200
@@ -67,7 +65,7 @@ class Writer:
         """Start a tape that only its owner can read, in place of any file at `path`.
 
         Args:
-            start: Its first records, from `compress`. Such a tape is one of many, and so is written with little memory.
+            start: Its first records, from `late_secrets.compress`. One of many tapes is written with little memory.
 
         Raises:
             OSError: It cannot be written, and no file is left; or another writer has it, and it is untouched.
@@ -206,7 +204,7 @@ class Writer:
         A draft takes its place when it is whole. Where none can be made, the file itself is written again, and until
         that is done the `spare` holds it all, for `restore`.
         """
-        content, link = beginning(wire.packer().pack(header), _payloads(encoder, self._compression))
+        content, link = beginning(wire.packer().pack(header), payloads_of(encoder, self._compression))
         if self.spare:
             with FileIO(self.spare + store.DRAFT, "w") as draft:
                 _write_all(draft.fileno(), content)
@@ -335,26 +333,8 @@ def is_being_written(path: str) -> bool:
     return False
 
 
-def compress(
-    records: list[Record], redactor: Redactor, mark: tuple[int, int], locate: Locate
-) -> tuple[list[bytes], bytes]:
-    """Records that many tapes start with, as the payloads of their frames, and as the content of those.
-
-    Args:
-        mark: The redactor's from before the first record.
-    """
-    encoder = Encoder(redactor)
-    encoder.add_all(deque(records))
-    encoder.end_streams()
-    if redactor.mark != mark:
-        from dejarun._tape.header import Header
-    from dejarun._tape.late_secrets import Sweeper
-
-        encoder = Sweeper(redactor, mark, locate).cleaned(records, encoder)
-    return _payloads(encoder, _COMPRESSION), bytes(encoder.pending)
-
-
-def _payloads(encoder: Encoder, compression: Any) -> list[bytes]:
+def payloads_of(encoder: Encoder, compression: Any = _COMPRESSION) -> list[bytes]:
+    """Compresses all that an encoder holds, as the payloads of a new stream of frames."""
     stream = zstandard.ZstdCompressor(compression_params=compression).compressobj()
     pieces = (
         encoder.pending[at : at + framing.MAX_CONTENT] for at in range(0, len(encoder.pending), framing.MAX_CONTENT)

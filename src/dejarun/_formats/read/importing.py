@@ -17,6 +17,7 @@ from dejarun._redaction.redactor import Redactor
 from dejarun._session.lifecycle import sign
 from dejarun._session.output_paths import check_output, is_tape
 from dejarun._tape import store
+from dejarun._tape.header import Header
 from dejarun._tape.writer import Writer
 from dejarun._values import Data
 
@@ -127,7 +128,7 @@ def _write(run: Run, run_id: str, file: str, path: str, redactor: Redactor) -> N
         if step.kind == "http":
             redactor.data(step.request.get("headers"))
     imported = {"format": run.format, "file": os.path.basename(file), "lacks": run.lacks, "replayable": run.replayable}
-    header = {
+    header: Header = {
         "rules": 1,
         "id": run_id,
         "started": moment(run.started or now),
