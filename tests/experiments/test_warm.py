@@ -7,7 +7,7 @@ import pytest
 
 DRIVER = """
 import json, sys
-from dejarun._experiments.trial import Runner, TimedOut
+from dejarun._experiments.suite.trial import Runner, TimedOut
 
 with Runner(timeout=float(sys.argv[1])) as runner:
     verdicts = []

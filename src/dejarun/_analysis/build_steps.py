@@ -3,6 +3,7 @@
 import heapq
 
 from dejarun._analysis import agent_streams
+from dejarun._analysis.declined import declined
 from dejarun._analysis.model_steps import Conversations, ModelStep, as_model_step
 from dejarun._analysis.pairing import Asked, nest_mcp_requests, pair
 from dejarun._analysis.request_step import RequestStep
@@ -47,8 +48,6 @@ def _without_calls_never_run(steps: list[Step], recording: Recording) -> list[St
     nothing at all happened afterwards, or a fork lacks the writes that the tool made in its parent.
     """
     if writing := recording.facts.get(WRITING_TOOLS):
-        from dejarun._analysis.declined import declined  # it imports this module
-
         left_out = declined(steps, writing)
         steps = [step for step in steps if step not in left_out]
     offered = {} if "imported" in recording.header else recording.facts.get(TOOLS, {})

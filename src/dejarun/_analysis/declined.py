@@ -8,10 +8,10 @@ import json
 import zlib
 from collections.abc import Iterator
 
-from dejarun._analysis.diff.writes import is_write, only_reads
 from dejarun._analysis.model_steps import ModelStep
 from dejarun._analysis.steps import Step
 from dejarun._analysis.tool_steps import DerivedToolStep
+from dejarun._analysis.writing import is_write, only_reads
 from dejarun._values import Data
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from contextlib import closing, suppress
-from typing import Any
+from typing import Any, cast
 
 from dejarun._analysis import Tape
 from dejarun._errors import DejarunError
@@ -72,9 +72,9 @@ class _Scrubber:
     def header(self) -> Header:
         old = self._recording.header
         kept = {key: value for key, value in old.items() if key not in ("format", "min_reader", "changes")}
-        new: Any = {key: self._data(value) for key, value in kept.items()}
+        new = {key: self._data(value) for key, value in kept.items()}
         stand_ins = [*new.get("scrubbed", ()), *self._substitute.stand_ins]
-        return {**new, "id": store.new_id(), "parent": old.get("id"), "scrubbed": stand_ins}
+        return cast(Header, new) | {"id": store.new_id(), "parent": old.get("id"), "scrubbed": stand_ins}
 
     def records(self) -> list[Record]:
         self._scrub_streams()

@@ -29,7 +29,7 @@ class Header(TypedDict, total=False):
     id: str
     parent: str | None
     labels: dict[str, str]
-    started: str
+    started: str | None
     project: str
     cwd: str
     command: list[str]

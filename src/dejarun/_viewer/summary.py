@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dejarun._analysis import ModelStep, Step, Tape, ToolStep, labels
-from dejarun._analysis.diff.writes import is_write, writes
+from dejarun._analysis.diff.writes import writes
 from dejarun._analysis.jsonable import jsonable
 from dejarun._analysis.summary import usage_of
+from dejarun._analysis.writing import is_write
 from dejarun._errors import TapeError
 from dejarun._providers.parts import Json, as_text, listed, mapping
 from dejarun._tape import signing

@@ -8,16 +8,8 @@ from dejarun._analysis.model_steps import ModelStep
 from dejarun._analysis.steps import Step
 from dejarun._analysis.tape import Tape
 from dejarun._analysis.tool_steps import ToolStep
-from dejarun._kinds import KINDS
-from dejarun._kinds.kind import ADAPTER, WRITES
+from dejarun._analysis.writing import is_write, only_reads
 
-_READING = re.compile(
-    r"get|list|search|find|look|lookup|read|fetch|query|retrieve|check|view|show|describe|inspect|count|browse|grep|glob"
-    r"|ls|think|plan|calc|calculate|calculator|compute|convert|estimate|validate|verify|summari[sz]e|final|is|has"
-)
-_WRITING = re.compile(
-    r"create|add|insert|update|set|edit|write|save|delete|remove|cancel|send|post|put|book|pay|refund|charge|run|execute"
-)
 _REFUSAL = re.compile(r"\s*error\b", re.IGNORECASE)
 
 
@@ -69,17 +61,6 @@ def writes(tape: Tape, unseen: Collection[str] = ()) -> Writes:
     return Writes([call for call in calls if call in seen], assumed, {call.name for call in hidden}, loose)
 
 
-def only_reads(tool: str) -> bool:
-    """A guess from the name. When in doubt, a tool writes."""
-    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", tool)]
-    reads = next((at for at, word in enumerate(words) if _READING.fullmatch(word)), None)
-    if reads is None:
-        return False
-    # "get_refund" reads, but "get_or_create" and "update_list" do not.
-    verbs = [word for at, word in enumerate(words) if at < reads or words[at - 1] in ("and", "or")]
-    return not any(map(_WRITING.fullmatch, verbs))
-
-
 def _enclosing(tape: Tape, step: Step) -> list[ToolStep]:
     while step.inside:
         step = tape.steps[step.inside - 1]
@@ -105,17 +86,3 @@ def is_rpc(step: Step) -> bool:
     """MCP posts every message, whether it reads or writes."""
     content = step.request.get("body") if step.kind == "http" else None
     return isinstance(content, dict) and "jsonrpc" in content
-
-
-def is_write(step: Step) -> bool:
-    """Whether a step changed the world, going by its request and by whether it failed."""
-    request = step._begin.request
-    if ADAPTER in request:
-        return bool(request["extra"][WRITES]) and not step.error
-    if step.kind == "http" and str(request.get("url")).startswith("grpc:"):
-        return not only_reads(request["url"].rpartition("/")[2])
-    if step.kind not in ("http", "file", "db", "socket", "process") or not KINDS[step.kind].writes(request):
-        return False
-    if "commands" in request:  # a Redis pipeline that fails may have done a part, unless a watched key stopped it
-        return not (step.error and (request.get("op") == "command" or "WatchError" in step.error["type"]))
-    return not (step.warning if step.kind == "http" else step.kind in ("file", "db") and step.error)
