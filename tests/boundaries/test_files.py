@@ -270,3 +270,16 @@ def test_other_logging_is_drift(project, state, on_state, added):
     replayed = project.replay()
     assert (replayed.code, replayed.report["verdict"]) == (0, "drifted")
     assert snapshot(state) == {}
+
+
+@pytest.mark.parametrize("flag", ["--live", "--allow"])
+def test_a_fork_makes_the_file_calls_that_it_is_told_to(project, state, flag):
+    project.record(PRELUDE + "print((S / 'notes.txt').read_text(), end='')\n", state)
+    (state / "notes.txt").write_text("changed\n")
+    with (project.path / "agent.py").open("a") as script:
+        script.write("with open(S / 'new', 'w+') as file:\n    file.write('x'), file.seek(0), print(file.read())\n")
+        script.write("os.rename(S / 'new', S / 'newer')\n")
+    assert project.replay().code == 123 and not list(state.glob("new*"))
+    forked = project.replay(flag, "file")
+    assert forked.stdout == ("changed\n" if flag == "--live" else "first\nsecond\n") + "x\n", forked.stderr
+    assert forked.code == 0 and [(path.name, path.read_text()) for path in state.glob("new*")] == [("newer", "x")]

@@ -23,9 +23,8 @@ from dejarun.ext import (
 )
 from dejarun.ext._internal import (
     call_through,
-    enclosing_lane,
 )
-from dejarun.ext._sockets import named_by_libraries
+from dejarun.ext._sockets import named_by_libraries, taped_zeromq_sockets
 
 T = TypeVar("T")
 _SEND_MORE, _RECEIVE_MORE, _DESCRIPTOR, _EVENTS, _LAST_ENDPOINT = 2, 13, 14, 15, 32  # from zmq.h
@@ -52,20 +51,9 @@ class _Line:
         return Call("socket", f"ZeroMQ {verb} {self.address}", {"zeromq": self.address, verb: True} | request, numbered)
 
 
-def _lines(_: object) -> dict[int, _Line]:
-    """A run's taped sockets, by their native address."""
-    return {}
-
-
 def _line_of(lane: Lane, sock: Any) -> _Line | None:
     is_zeromq = isinstance(sock, sys.modules["zmq.sugar.socket"].Socket)
-    return lane.run.state(_lines).get(sock.underlying) if is_zeromq else None
-
-
-def is_taped(sock: Any) -> bool:
-    """Whether this boundary answers for a socket. It may be asked from the live side."""
-    lane = enclosing_lane()
-    return lane is not None and sock.underlying in lane.run.state(_lines)
+    return lane.run.state(taped_zeromq_sockets).get(sock.underlying) if is_zeromq else None
 
 
 def install(module: ModuleType) -> None:
@@ -87,7 +75,7 @@ def _patch_address(cls: Any, verb: str) -> None:
     def _(lane: Lane, real: Any, self: Any, addr: Any) -> Any:
         if lane.run.rules < 2 or not isinstance(addr, str) or addr.startswith("inproc:") or self.closed:
             return real(self, addr)
-        lines = lane.run.state(_lines)
+        lines = lane.run.state(taped_zeromq_sockets)
         if (line := lines.get(self.underlying)) is None:
             line = lines[self.underlying] = _Line(addr, self.get(_DESCRIPTOR))
             lane.run.state(named_by_libraries)[line.descriptor] = f"ZeroMQ {addr}"
@@ -177,7 +165,7 @@ def _get_option(lane: Lane, real: Any, self: Any, option: int) -> Any:
 
 def _close(lane: Lane, real: Any, self: Any, linger: int | None = None) -> None:
     if (line := _line_of(lane, self)) is not None:
-        del lane.run.state(_lines)[self.underlying]
+        del lane.run.state(taped_zeromq_sockets)[self.underlying]
         lane.run.state(named_by_libraries).pop(line.descriptor, None)
     real(self, linger)
 

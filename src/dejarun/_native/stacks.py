@@ -111,7 +111,7 @@ class Thread(NamedTuple):
         return self.state[self.stacks.layout.thread_id]
 
     def is_passing_through(self, variables: int | None = None) -> bool:
-        """Whether it is on the live side of a boundary: the value of `context.PASSTHROUGH` in its current context."""
+        """Whether it is in `passthrough`: the value of `context.PASSTHROUGH` in its current context."""
         return self.has_set(context.PASSTHROUGH, variables)
 
     def has_set(self, variable: contextvars.ContextVar[bool], variables: int | None = None) -> bool:

@@ -267,7 +267,7 @@ class Watcher(ABC):
         return os.readlink(f"/proc/{thread}/" + ("cwd" if fd == kernel.AT_FDCWD else f"fd/{fd}"))
 
     def native_caller(self, thread_id: int) -> Caller | None:
-        """None if the call is Python's own, or is made for the live side of a boundary."""
+        """None if the call is Python's own, or is made in `passthrough`."""
         for _ in range(3):  # threads may end as they are listed
             with suppress(OSError, struct.error):
                 thread = self.stacks.find(thread_id)

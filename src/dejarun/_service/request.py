@@ -113,7 +113,7 @@ class Handling:
 
 
 def trace_id() -> str | None:
-    """That of the current OpenTelemetry span. Ask it on the live side."""
+    """That of the current OpenTelemetry span. Ask it in `passthrough`."""
     with suppress(Exception):
         if (trace := sys.modules.get("opentelemetry.trace")) and (n := trace.get_current_span().get_span_context()[0]):
             return f"{n:032x}"

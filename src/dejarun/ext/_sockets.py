@@ -4,5 +4,6 @@ from dejarun._boundaries.concurrency.locks import in_order
 from dejarun._boundaries.network.exchanges import begin_chore
 from dejarun._boundaries.network.names import taping
 from dejarun._boundaries.subprocess.watching import named_by_libraries
+from dejarun._seal.tripwires.drivers import taped_zeromq_sockets
 
-__all__ = ["begin_chore", "in_order", "named_by_libraries", "taping"]
+__all__ = ["begin_chore", "in_order", "named_by_libraries", "taped_zeromq_sockets", "taping"]

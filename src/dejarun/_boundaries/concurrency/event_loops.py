@@ -1,4 +1,7 @@
-"""A lane for each task, and every callback of a run passed to the engine. For asyncio's own loop and uvloop."""
+"""A lane for each task, and every callback of a run passed to the engine. For asyncio's own loop and uvloop.
+
+The private names were checked against CPython 3.11 to 3.14, and uvloop 0.18 and 0.24.
+"""
 
 from __future__ import annotations
 

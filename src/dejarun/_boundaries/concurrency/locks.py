@@ -2,6 +2,7 @@
 
 Events, semaphores, queues and futures are all built on locks and conditions, so ordering those two orders them all.
 A lock is ordered if it was made in a run, and only once that run has a second thread.
+The private names were checked against CPython 3.11 to 3.14.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""A lane for each thread and each pool job, and the order in which they start and are joined."""
+"""A lane for each thread and each pool job, and the order in which they start and are joined.
+
+The private names were checked against CPython 3.11 to 3.14.
+"""
 
 from __future__ import annotations
 

@@ -56,7 +56,7 @@ class Handle(ABC):
         files.handles[fd] = self
 
     def _lane(self) -> Lane | None:
-        """None on the live side of a boundary, in a forked child and once the run is over."""
+        """The current lane. None in `passthrough`, in a forked child and once the run is over."""
         lane = self.files.run.root if self._finishing else context.here()
         return lane if lane and lane.run is self.files.run and self.crossing and not self._closed else None
 

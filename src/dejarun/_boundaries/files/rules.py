@@ -29,7 +29,7 @@ def _read(path: str) -> bytes:
 
 
 class Rules:
-    """The `state` globs, `.env` files and what git ignores. It reads files, so ask it on the live side."""
+    """The `state` globs, `.env` files and what git ignores. It reads files, so ask it in `passthrough`."""
 
     def __init__(self, project: str, globs: tuple[str, ...]) -> None:
         self._project = project

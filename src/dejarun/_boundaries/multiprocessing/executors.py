@@ -1,4 +1,7 @@
-"""`ProcessPoolExecutor`. Its futures are those of a thread pool of the run, whose jobs wait for the real ones."""
+"""`ProcessPoolExecutor`. Its futures are those of a thread pool of the run, whose jobs wait for the real ones.
+
+The private names were checked against CPython 3.11 to 3.14.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""`multiprocessing.Manager`. Each call on one of its proxies is a step; a replay's proxies have no server."""
+"""`multiprocessing.Manager`. Each call on one of its proxies is a step; a replay's proxies have no server.
+
+The private names were checked against CPython 3.11 to 3.14.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,7 @@
 
 The program's pool keeps its own methods and result objects. Its jobs go to threads of the run, one for each worker,
 which wait for a real pool or for the tape. So results and callbacks are ordered as any threads are.
+The private names were checked against CPython 3.11 to 3.14.
 """
 
 from __future__ import annotations

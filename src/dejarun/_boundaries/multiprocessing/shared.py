@@ -1,6 +1,7 @@
 """What a program shares with its `multiprocessing` children: queues, pipes, events, locks and values.
 
 Each use by the parent is on the tape. A replay makes the same objects, and nothing passes through them.
+The private names were checked against CPython 3.11 to 3.14.
 """
 
 from __future__ import annotations

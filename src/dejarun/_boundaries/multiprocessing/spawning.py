@@ -1,4 +1,7 @@
-"""`multiprocessing.Process`, with any start method."""
+"""`multiprocessing.Process`, with any start method.
+
+The private names were checked against CPython 3.11 to 3.14.
+"""
 
 from __future__ import annotations
 

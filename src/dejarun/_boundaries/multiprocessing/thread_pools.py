@@ -2,6 +2,7 @@
 
 Its three housekeeping threads learn that the pool is ending from data that no lock guards. Each look at that data is
 given a place in the order, so that they stop after the same step in a replay.
+The private names were checked against CPython 3.11 to 3.14.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""`socket.socket` and `ssl.SSLSocket`, once the program connects them. In a replay they stay unconnected."""
+"""`socket.socket` and `ssl.SSLSocket`, once the program connects them. In a replay they stay unconnected.
+
+The private names were checked against CPython 3.11 to 3.14.
+"""
 
 from __future__ import annotations
 

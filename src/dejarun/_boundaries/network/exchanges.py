@@ -26,22 +26,22 @@ _greetings_at: dict[str, Greetings] = {}
 
 
 class Untaped(Crossing):
-    """For what is sent outside any run, or on the live side of a boundary. Unless `is_live`, nothing answers."""
+    """On no tape: for what is sent outside any run, or in `passthrough`. Unless `is_live`, nothing answers."""
 
     id = -1
 
     def __init__(self, is_live: bool = True) -> None:
-        self._is_live = is_live
+        self.origin = "live" if is_live else "tape"
 
     def answer(self, op: str, live: Callable[[], T], codec: Codec[T] = PLAIN, **options: Any) -> T:
-        if not self._is_live:
+        if self.origin != "live":
             raise NotOnTape(op)
         return context.call_through(live)
 
     async def answer_async(
         self, op: str, live: Callable[[], Awaitable[T]], codec: Codec[T] = PLAIN, **options: Any
     ) -> T:
-        if not self._is_live:
+        if self.origin != "live":
             raise NotOnTape(op)
         with context.passthrough():
             return await live()
@@ -50,7 +50,7 @@ class Untaped(Crossing):
         return lambda event, value, last: deliver(event, value)
 
     def only_live(self, action: Callable[[], object]) -> None:
-        if self._is_live:
+        if self.origin == "live":
             context.call_through(action)
 
     def body(self) -> None:
@@ -72,7 +72,7 @@ class Exchange:
 
     def __init__(self, crossing: Crossing, request: Request, run: Run | None) -> None:
         self.crossing, self.request, self.run = crossing, request, run
-        self.is_live = is_live(crossing)
+        self.is_live = crossing.origin == "live"
         self.is_step = run is not None and request.role in ("step", "opening")
         self.holds_replies = request.asks_model is not None  # until the model has done, whatever else is sent
         self.was_answered = False
@@ -82,12 +82,6 @@ class Exchange:
     def keep(self, op: str, value: Data) -> None:
         if self.kept is not None and len(self.kept) < _MOST_ANSWERS:
             self.kept.append((op, value))
-
-
-def is_live(crossing: Crossing) -> bool:
-    found: list[bool] = []
-    crossing.only_live(lambda: found.append(True))
-    return bool(found)
 
 
 def begin_chore(lane: Lane, call: Call, is_needed: bool) -> Crossing:

@@ -61,7 +61,7 @@ def bytes_acknowledged(sock: Any) -> int:
 
 
 class Link:
-    """All its methods are for the live side."""
+    """The real connection. Call all its methods in `passthrough`."""
 
     def send(self, data: bytes) -> None:
         raise NotImplementedError

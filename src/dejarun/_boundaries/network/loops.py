@@ -1,4 +1,7 @@
-"""An event loop's ways to a socket: transports, the `sock_` methods, and `add_reader`. For asyncio and uvloop."""
+"""An event loop's ways to a socket: transports, the `sock_` methods, and `add_reader`. For asyncio and uvloop.
+
+The private names were checked against CPython 3.11 to 3.14.
+"""
 
 from __future__ import annotations
 

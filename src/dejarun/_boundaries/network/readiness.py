@@ -2,6 +2,7 @@
 
 A descriptor does not show what has been read ahead, and in a replay it is not connected. The tape says which were
 ready. Where it does not, as in a fork, a connection is readable when it has something to give.
+The private names were checked against CPython 3.11 to 3.14.
 """
 
 from __future__ import annotations

@@ -25,7 +25,7 @@ class Child:
         self.run = lane.run
         self.crossing = lane.begin(call)
         self.pid = 0
-        self.is_real = False
+        self.is_real = self.crossing.origin == "live"
         self.status: int | None = None
         self.kept: list[str] = []  # the kinds of the descriptors of the program's own making that lead to it
         self.relay = Relay(lane.run.state(Output))
@@ -36,7 +36,6 @@ class Child:
         """`live` starts the real process and returns its id."""
 
         def start() -> int:
-            self.is_real = True
             try:
                 return live()
             finally:

@@ -1,4 +1,7 @@
-"""`subprocess.Popen`, and so all that is built on it. Its pipes and file objects stay the real ones."""
+"""`subprocess.Popen`, and so all that is built on it. Its pipes and file objects stay the real ones.
+
+The private names were checked against CPython 3.11 to 3.14.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Waiting until a child's pipe is ready, with `select` or `selectors`. The tape says which were."""
+"""Waiting until a child's pipe is ready, with `select` or `selectors`. The tape says which were.
+
+The private names were checked against CPython 3.11 to 3.14.
+"""
 
 from __future__ import annotations
 

@@ -39,7 +39,6 @@ def _patch(cls: Any, name: str, shell: bool) -> None:
         protocol, live = protocol_factory(), _Live(self)
 
         async def start() -> int:
-            child.is_real = True
             for fd in (1, 2):
                 if (inherited := _inherited(streams[fd], fd)) is not None:
                     kwargs[_STREAMS[fd]] = child.relay.instead_of(inherited)

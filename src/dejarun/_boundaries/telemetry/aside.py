@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
+from dejarun._boundaries.network import exchanges
 from dejarun._engine import context
 from dejarun._engine.record.recorder import Recorder
 from dejarun._engine.run import Lane, Run
@@ -36,12 +37,11 @@ class Sink(Background):
         raise PermissionError(f"dejarun refused {message}: a replay sends no telemetry")
 
 
-class _Accepted(Crossing):
+class _Accepted(exchanges.Untaped):
     """An HTTP request that is answered with 200 and an empty message."""
 
-    id, origin = -1, "tape"
-
     def __init__(self, call: Call) -> None:
+        super().__init__(is_live=False)
         is_protobuf = any(
             name.lower() == "content-type" and "proto" in value for name, value in call.request["headers"]
         )
@@ -69,18 +69,3 @@ class _Accepted(Crossing):
             for value in values:
                 loop.call_soon(partial(deliver, event, value))
         return lambda event, value, last: None
-
-    def body(self) -> None:
-        """No code of the program's runs inside it."""
-
-    def observe(self, op: str, value: Data, error: dict[str, Data] | None, *, last: bool) -> None:
-        """It has no body to observe."""
-
-    def send(self, op: str, value: Data, live: Callable[[], object] | None = None) -> None:
-        """What is sent is dropped."""
-
-    def only_live(self, action: Callable[[], object]) -> None:
-        """It has no live side."""
-
-    def close(self) -> None:
-        """It holds nothing."""

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from dejarun._engine import context
+from dejarun._engine.run import Run
 from dejarun._seal import audit
 from dejarun._seal.tripwires.traffic import announce, is_taped
 
@@ -50,10 +51,13 @@ def _websocket(connection: Any) -> str | None:
     return audit.connection_to(connection.remote_address) or "a WebSocket"
 
 
-def _zeromq(sock: Any) -> str | None:
-    from dejarun._boundaries import zeromq
+def taped_zeromq_sockets(_: Run) -> dict[int, Any]:
+    """A run's state: what the adapter for ZeroMQ keeps for each socket that it tapes, by native address."""
+    return {}
 
-    if zeromq.is_taped(sock):
+
+def _zeromq(sock: Any) -> str | None:
+    if (lane := context.enclosing_lane()) is not None and sock.underlying in lane.run.state(taped_zeromq_sockets):
         return None
     address = sock.last_endpoint.decode()
     return None if address.startswith("inproc:") else f"a ZeroMQ socket at {address or 'no address'}"
