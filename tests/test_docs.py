@@ -26,6 +26,7 @@ from dejarun._providers import write_reply
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TESTED_ELSEWHERE = {
+    **{("docs/adapters.md", language): "test_adapters.py" for language in ("python", "sh", "toml")},
     ("docs/walkthrough.md", "sh"): "test_walkthrough.py",
     ("docs/debugging.md", "json"): "test_debugger.py",
 }

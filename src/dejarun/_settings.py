@@ -31,6 +31,7 @@ class Settings(NamedTuple):
         sign_key: The path of a private key, which signs each tape as it closes.
         commands: The first words of recorded commands that a replay may start unasked.
         harmless_native: Packages whose native code may run in a replay where the kernel has no fence.
+        adapters: Pairs of a library's module, and the module from outside dejarun that adapts it.
     """
 
     state: tuple[str, ...] = ()
@@ -47,6 +48,7 @@ class Settings(NamedTuple):
     commands: tuple[str, ...] = ()
     max_native_mb: float = 64
     harmless_native: tuple[str, ...] = ()
+    adapters: tuple[tuple[str, str], ...] = ()
 
 
 def find_project(cwd: str | os.PathLike[str] | None = None) -> str:
@@ -107,6 +109,8 @@ def _table(path: str) -> dict[str, Any]:
 def _items(field: str, text: str) -> object:
     if field == "sign_key":
         return text
+    if field == "adapters":
+        return {name.strip(): to.strip() for name, _, to in (item.partition("=") for item in text.split(",") if item)}
     if field == "retain_days" and "=" in text:
         pairs = (item.partition("=") for item in text.split(","))
         return {name.strip(): _items(field, days.strip()) for name, _, days in pairs}
@@ -134,6 +138,12 @@ def _checked(field: str, value: object, where: str) -> Any:
         if not all(key in Retention._fields and type(n) in (int, float) and n >= 0 for key, n in days.items()):
             raise DejarunError(f"{where} must be a number of days, or two: {{ failed = 90, healthy = 7 }}.")
         return Retention(**days)
+    if field == "adapters":
+        names = [*value, *value.values()] if isinstance(value, dict) else [None]
+        if not all(isinstance(name, str) and all(map(str.isidentifier, name.split("."))) for name in names):
+            example = "pkg.client=my_adapter" if where.isupper() else '{ "pkg.client" = "my_adapter" }, with the quotes'
+            raise DejarunError(f"{where} must give the module of each library's adapter, such as {example}.")
+        return tuple(value.items())  # type: ignore[attr-defined]
     if field == "max_native_mb":
         if type(value) not in (int, float) or not 0 <= value <= 1024:  # type: ignore[operator]
             raise DejarunError(f"{where} must be a number from 0 to 1024, such as 64.")

@@ -6,10 +6,15 @@ library. Patches stay for the life of the process, and pass through wherever `he
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from dejarun import _settings
 from dejarun._boundaries import telemetry
+from dejarun._engine import context
+from dejarun._errors import DejarunError
 from dejarun._patching import import_hook, patch
+from dejarun._tape.records import ADAPTED
 
 if TYPE_CHECKING:
     from dejarun._engine.run import Run
@@ -169,13 +174,27 @@ REGISTRY: list[tuple[str, str]] = [
 ]
 
 
-def install() -> None:
-    """Patch the libraries that are loaded, and the others when they are. Safe to repeat."""
+def install(project: str | None = None) -> None:
+    """Patch the libraries that are loaded, and the others when they are. Safe to repeat.
+
+    Args:
+        project: Also watch for the libraries of its own adapters, although no run has begun.
+    """
     if import_hook.watch(REGISTRY):
         patch.rebind_early_imports()
+    with suppress(DejarunError):  # each run will say what is wrong with the settings
+        if project is not None and (settings := _settings.load(project)).adapters:
+            from dejarun._patching import adapters
+
+            adapters.watch(settings, project)
 
 
 def check(run: Run) -> None:
-    """A library that could not be patched before `run` began costs it as much as one that it imports itself."""
+    """Add a run's own adapters. A library that could not be patched, even before the run began, costs it its tape."""
+    if run.settings.adapters or run.facts(ADAPTED):
+        with context.passthrough():
+            from dejarun._patching import adapters
+
+            adapters.prepare(run)
     if import_hook.problems:
         run.abandon_tape(import_hook.problems[0])

@@ -22,6 +22,7 @@ _LINES_IN_A_KEY = 3
 # It is empty unless some import is under way.
 _module_locks = getattr(sys.modules.get("_frozen_importlib"), "_module_locks", True)
 _owners: dict[str | None, int] = {}
+_our_places = [PACKAGE]  # and the files and folders of adapters
 _lines: dict[str, list[str]] = {}
 block_frames: list[FrameType | None] = []  # a recording and its replay may be called from different lines there
 _roots: dict[str, CodeType] = {}  # by file
@@ -41,9 +42,16 @@ def add_root(function: Any) -> None:
     _roots[function.__globals__["__file__"]] = function.__code__
 
 
+def count_as_ours(*places: str) -> None:
+    """Take the files or folders of an adapter for dejarun's own, so that no step has its site there."""
+    _our_places.extend(places)
+    for file in [file for file in list(_owners) if file and any(is_within(file, place) for place in places)]:
+        _owners[file] = OURS
+
+
 def owner_of(file: str) -> int:
     if (found := _owners.get(file)) is None:
-        if is_within(file, PACKAGE):
+        if any(is_within(file, place) for place in _our_places):
             found = OURS
         elif not is_library(file):
             found = USER

@@ -89,7 +89,7 @@ def patch_when_imported(name: str, patch: Action) -> None:
 
 
 def watch(registry: list[tuple[str, str]]) -> bool:
-    """Says whether this was the first call."""
+    """Have each library patched when it is imported. Says whether this was the first call."""
     if _finder in sys.meta_path:
         return False
     sys.meta_path.insert(0, _finder)
@@ -103,7 +103,7 @@ def _install_boundary(boundary: str, module: ModuleType) -> None:
 
 
 def _install(patch: Action, module: ModuleType) -> None:
-    """One at a time, in a thread: importing a boundary may import a library whose boundary is that same one."""
+    """Run a thread's patches one at a time: importing a boundary may import a library that has that same one."""
     waiting = _installing.setdefault(get_ident(), [])
     waiting.append((patch, module))
     if len(waiting) == 1:
@@ -118,12 +118,15 @@ def _install_now(patch: Action, module: ModuleType) -> None:
     package = module.__name__.partition(".")[0]
     try:
         with context.passthrough():
-            if (why := versions.too_old(package)) is None:
-                with versions.all_or_nothing(package):
-                    return patch(module)
+            if (why := versions.too_old(package)) is not None:
+                raise DejarunError(f"this version of {package} cannot be intercepted: {why}")
+            with versions.all_or_nothing(package) if package in versions.OLDEST else nullcontext():
+                return patch(module)
+    except DejarunError as error:
+        problem = error
     except Exception as error:
-        why = repr(error)
-    problems.append(problem := DejarunError(f"this version of {package} cannot be intercepted: {why}"))
+        problem = DejarunError(f"this version of {package} cannot be intercepted: {error!r}")
+    problems.append(problem)
     from dejarun._engine import startup
 
     lane = context.enclosing_lane() or context.process_lane()

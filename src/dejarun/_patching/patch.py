@@ -43,7 +43,7 @@ def replace(module: ModuleType, name: str, function: Callable[..., Any]) -> None
 
 
 def note_replacement(original: object, replacement: object) -> None:
-    """For `rebind_early_imports`."""
+    """Have `rebind_early_imports` put `replacement` wherever a module holds `original`."""
     _replaced[id(original)] = (original, replacement)
 
 
@@ -51,12 +51,12 @@ def replacements_of(originals: list[object]) -> list[object]:
     return [_replaced[id(each)][1] for each in originals if id(each) in _replaced]
 
 
-def rebind_early_imports() -> None:
+def rebind_early_imports(but: ModuleType | None = None) -> None:
     """Reach the modules that ran `from time import time` before the function was replaced."""
     for name, module in list(sys.modules.items()):
         # The originals stay where they are defined, and with the import system.
         keeps = name != "__main__" and name.startswith(("dejarun", "_", "posix", "importlib"))
-        if isinstance(module, ModuleType) and not keeps:
+        if isinstance(module, ModuleType) and not keeps and module is not but:
             names = object.__getattribute__(module, "__dict__")
             for key, value in list(names.items()):
                 while (found := _replaced.get(id(value))) is not None:  # two boundaries may share a function
@@ -64,7 +64,7 @@ def rebind_early_imports() -> None:
 
 
 def live_objects() -> list[Any]:
-    """All that the collector tracks, but tuples: holding one that another thread is building would crash that."""
+    """List all that the collector tracks, but tuples: holding one that another thread is building would crash it."""
     objects, again = tee(chain.from_iterable(map(gc.get_objects, [None])))  # all in one call, which keeps the GIL
     return list(compress(objects, map(partial(is_not, tuple), map(type, again))))
 
@@ -102,7 +102,7 @@ def patch_method(owner: Any, name: str, *, always: bool = False) -> Callable[[Ca
     Args:
         always: Call the decorated function outside a run too, with None for the lane.
     """
-    real, here = getattr(owner, name), context.here
+    real, here = real_function(owner, name), context.here  # held here, for finalizers that run at exit
 
     def install(in_a_run: Callable[..., Any]) -> Callable[..., Any]:
         def blocking(*args: Any, **options: Any) -> Any:
@@ -121,12 +121,23 @@ def patch_method(owner: Any, name: str, *, always: bool = False) -> Callable[[Ca
     return install
 
 
+def _as_declared(owner: Any, name: str) -> object:
+    return next((vars(cls)[name] for cls in getattr(owner, "__mro__", ()) if name in vars(cls)), None)
+
+
+def real_function(owner: Any, name: str) -> Any:
+    """The function behind a name. That of a class method takes the class."""
+    return found.__func__ if isinstance(found := _as_declared(owner, name), classmethod) else getattr(owner, name)
+
+
 def put_in_place(owner: Any, name: str, replacement: Any) -> None:
-    """As `wrap`, for a replacement that takes `*args`. Mocks such as respx read a library's signatures."""
-    real = getattr(owner, name)
-    wrap(owner, name)(replacement)
+    """Replace a function by one that takes `*args`, but is bound as the real one was, and shows its signature."""
+    real, declared = real_function(owner, name), _as_declared(owner, name)
+    update_wrapper(replacement, real)
+    binding = type(declared) if type(declared) in (classmethod, staticmethod) else None
+    set_on_type(owner, name, replacement if binding is None else binding(replacement))
     is_standard = str(getattr(real, "__module__", None) or "builtins").partition(".")[0] in sys.stdlib_module_names
-    if not is_standard:
+    if not is_standard:  # for mocks such as respx, which do not follow `__wrapped__`
         import inspect
 
         with suppress(Exception):  # a native function may have none

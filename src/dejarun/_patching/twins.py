@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from dejarun._engine import context
 from dejarun._engine.seam import PLAIN, TYPED, Call, Codec, Crossing
-from dejarun._patching.patch import put_in_place
+from dejarun._patching.patch import put_in_place, real_function
 
 if TYPE_CHECKING:
     from dejarun._engine.run import Lane
@@ -62,7 +62,7 @@ def patch_twin(owner: Any, name: str, *, always: bool = False) -> Callable[[Body
     """
     from inspect import iscoroutinefunction  # slow to import
 
-    function, here = getattr(owner, name), context.here  # held here, for finalizers that run at exit
+    function, here = real_function(owner, name), context.here  # held here, for finalizers that run at exit
     real = Twin(function, iscoroutinefunction(function))
 
     def install(body: Body) -> Body:

@@ -44,7 +44,7 @@ def _numbers(version: str) -> list[int]:
 @contextmanager
 def all_or_nothing(package: str) -> Iterator[None]:
     """If patching fails, put the package's modules and classes back: half of a boundary would break the program."""
-    before = [(owner, dict(vars(owner))) for owner in _namespaces(package)] if package in OLDEST else []
+    before = [(owner, dict(vars(owner))) for owner in _namespaces(package)]
     try:
         yield
     except Exception:

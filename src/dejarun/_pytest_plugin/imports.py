@@ -52,7 +52,7 @@ class ImportSeal:
         self._paths, self._marked, self._shared = Paths(project), marked, shared
         self._refusals: list[str] = []
         self._writable: set[str] = set()
-        registry.install()
+        registry.install(project)
         preexisting.patch_once()
         audit.install()
         blocks.raise_before_threads(project, make_scratch, remove_scratch)

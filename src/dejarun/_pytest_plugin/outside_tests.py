@@ -46,7 +46,7 @@ keys = _Keys()
 
 def prepare(folders: list[Path], project: str) -> None:
     """Patch before the project is imported, so that its modules see the same whichever test comes first."""
-    registry.install()
+    registry.install(project)
     if folders:
         keys.folders, keys.offered = folders, True
         vars(keys).pop("names", None)

@@ -20,6 +20,7 @@ TOOLS = "tool"  # the name of each tool that a model was offered -> whether its 
 MAYBE_MCP = "maybe"  # in that table: it was not, but an MCP server may have it under another name
 WRITING_TOOLS = "tool.writing"  # in a fork: a tool that always wrote in the parent -> checksums of writes and results
 RESPONSE, RESPONSE_HEAD = "response", "response head"  # the ops under which a service's request is answered
+ADAPTED = "adapted"  # the libraries that the `adapters` setting named. It has nothing that could be loaded.
 GENERATED = "generated"  # in hex: what a replay makes in place of a generated secret -> that secret's placeholder
 OWN_SECRETS = "own"  # a salt -> [a file of the project that spells out a secret, its length, 24 bits of its digest]
 WITHHELD = "withheld"  # its keys say what was changed to keep a secret off the tape, at the risk of the replay

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from functools import update_wrapper
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -28,11 +28,13 @@ from dejarun._boundaries.db.postgres.operations import (
 from dejarun._boundaries.db.postgres.psycopg import results
 from dejarun.ext import (
     Data,
+    Lane,
+    Twin,
     passthrough,
+    patch_twin,
 )
 from dejarun.ext._internal import (
     note_replacement,
-    run_sync,
 )
 
 _ADDRESS = ("host", "hostaddr", "port", "user", "options")
@@ -228,29 +230,14 @@ def _hollow(cls: Any, server: Answer, options: dict[str, Any]) -> Any:
     return connection
 
 
-def _patch_connect(base: Any, is_async: bool) -> None:
-    real = base.connect.__func__
+async def _connect(lane: Lane | None, real: Twin, cls: Any, conninfo: Any = "", **options: Any) -> Any:
+    def for_real() -> Any:
+        connecting.check_connecting((conninfo, options.get("password")))
+        return real(cls, conninfo, **options)
 
-    async def connect(cls: Any, conninfo: Any = "", **options: Any) -> Any:
-        def for_real() -> Any:
-            connecting.check_connecting((conninfo, options.get("password")))
-            return real(cls, conninfo, **options)
-
-        return await connecting.connect(
-            "psycopg",
-            lambda: _part(conninfo, options, "dbname"),
-            lambda: _part(conninfo, options, "options"),
-            for_real,
-            lambda server: _hollow(cls, server, options),
-            locate,
-            is_async,
-        )
-
-    def connect_blocking(cls: Any, conninfo: Any = "", **options: Any) -> Any:
-        return run_sync(connect(cls, conninfo, **options))
-
-    replacement: Callable[..., Any] = connect if is_async else connect_blocking
-    base.connect = classmethod(update_wrapper(replacement, real))
+    database, settings = partial(_part, conninfo, options, "dbname"), partial(_part, conninfo, options, "options")
+    hollow = partial(_hollow, cls, options=options)
+    return await connecting.connect("psycopg", database, settings, for_real, hollow, locate, real.is_async)
 
 
 def _ending(op: str) -> Callable[[Any], Operation]:
@@ -272,7 +259,7 @@ def _two_phase(op: str) -> Callable[..., Operation]:
 
 def patch(module: ModuleType) -> None:
     for cls in (module.Connection, module.AsyncConnection):
-        _patch_connect(cls, cls is module.AsyncConnection)
+        patch_twin(cls, "connect", always=True)(_connect)
         for op in ("commit", "rollback"):
             tape_method(cls, op, locate, _ending(op))
         for op in ("tpc_begin", "tpc_prepare", "tpc_commit", "tpc_rollback"):
