@@ -24,7 +24,7 @@ def blocks(language):
 
 
 def install(project, name, source):
-    """Make a package outside the project. Its folder is no `site-packages`, so only the setting says that it is ours."""
+    """Make a package outside the project. Its folder is no `site-packages`, like that of an editable install."""
     (folder := project.outside / "packages" / name).mkdir(parents=True)
     (folder / "__init__.py").write_text(textwrap.dedent(source))
     project.env["PYTHONPATH"] = str(folder.parent)
@@ -211,7 +211,8 @@ def test_in_a_service(project, ledger):
     project.write("worker.py", source + "    print(handle(5), handle(2))\n")
     recorded = project.dejarun("record", "--each", "worker:handle", "--", sys.executable, "worker.py")
     assert recorded.stdout == "5 7\n", recorded.stderr
-    assert len(found := rows(project)) == 2
+    found = rows(project)
+    assert len(found) == 2
     for row in found:
         replayed = project.dejarun("replay", row["id"])
         assert replayed.code == 0 and "reproduced" in replayed.stderr, replayed.stderr

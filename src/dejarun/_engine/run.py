@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from time import time_ns
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -57,6 +58,8 @@ class Run(ABC):
         self.ignores_output = False  # what it prints is neither taped nor compared
         self.output_watchers: list[Callable[[bytes], object]] = []  # each sees what a recording prints
         self.before_calls: list[Callable[[Lane, Call], object]] = []  # each sees a call before the run does
+        # Entered around the live side of an outside adapter, whose driver may leave its I/O to native threads.
+        self.around_adapters: Callable[[], AbstractContextManager[object]] = nullcontext
         self.after_beginning: list[Callable[[Lane, Call, Crossing], object]] = []
         self._state: dict[Callable[[Run], Any], Any] = {}
         self.lock = _thread.RLock()  # held while state is made, or an entry of the tape is chosen

@@ -18,7 +18,7 @@ from dejarun._boundaries.files import on_behalf
 from dejarun._boundaries.files.on_behalf import Caller
 from dejarun._boundaries.files.place import Place
 from dejarun._boundaries.files.rules import Rules
-from dejarun._engine import context, source_digests
+from dejarun._engine import callers, context, source_digests
 from dejarun._engine.paths import PACKAGE, STDLIB
 from dejarun._engine.seam import Call
 from dejarun._values import Data
@@ -153,6 +153,8 @@ class Files(ABC):
         installed = (absolute + "/").startswith(self._installed)
         if installed and not writing and not self._installed_written and dir_fd is None:
             return None
+        if not writing and dir_fd is None and absolute.endswith(".py") and callers.owner_of(absolute) == callers.OURS:
+            return None  # an adapter's source, for a traceback that has other frames in a replay
         portable = self.run.paths.portable(absolute)
         if not portable.startswith("/"):
             absolute = os.path.normpath(os.path.join(self.run.paths.project, portable))

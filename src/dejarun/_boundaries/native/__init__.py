@@ -88,7 +88,7 @@ class Watch:
         run.at_finish(self._finish)
         if self._why_not is not None:
             return unfenced.notice_c_calls()
-        watch = self
+        watch, run.around_adapters = self, awaiting_a_boundary
         if not run.replaying:
             run.declare(NATIVE, "watched", True)
         # A live fork has no other fence, and Python's own extension modules can write too.

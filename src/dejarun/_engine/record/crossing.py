@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from time import time_ns
 from typing import TYPE_CHECKING, TypeVar
 
@@ -10,6 +11,7 @@ from dejarun._engine import context
 from dejarun._engine.order.loops import Callback, LoopOrder
 from dejarun._engine.seam import BODY, PLAIN, Codec, Crossing, Listener
 from dejarun._kinds import KINDS
+from dejarun._kinds.kind import ADAPTER
 from dejarun._tape.pieces import Pieces
 from dejarun._tape.records import Answer, Begin, Position, Sent, Turn
 from dejarun._values import Data, values
@@ -50,6 +52,7 @@ class LiveCrossing(Crossing):
     def __init__(self, run: Recorder, lane: Lane, begun: Begin) -> None:
         self._run, self._lane, self.begun = run, lane, begun
         self.id, self._numbered, self._kind = begun.id, begun.numbered, KINDS[begun.kind]
+        self._around = run.around_adapters if ADAPTER in begun.request else nullcontext
         self._over = False
         self._first_piece = 0
 
@@ -69,7 +72,8 @@ class LiveCrossing(Crossing):
         optional: bool = False,
     ) -> T:
         try:
-            result = context.call_through(live)
+            with self._around():
+                result = context.call_through(live)
         except BaseException as error:
             self._failed(op, error, codec, last is not False, None)
             raise
@@ -87,7 +91,8 @@ class LiveCrossing(Crossing):
     ) -> T:
         side = context.PassingThrough(live)
         try:
-            result = await side
+            with self._around():
+                result = await side
         except GeneratorExit:
             raise
         except BaseException as error:
