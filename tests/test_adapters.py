@@ -277,7 +277,8 @@ def test_the_adapter_of_the_page(project, valkey, roundtrip, is_async):
     assert misfit.code != 0 and "Get gives a string or null" in misfit.stderr and "Traceback" not in misfit.stderr
     assert "placeholder for the password" in project.replay("--live", "db").stderr
     assert valkey.client.get("visits:stranger") == b"1"
-    assert project.replay("--live", "db", env=project.live_env).stdout == "stranger visit 2\n"
+    live = ("--live", "db", *["--allow", "file"] * is_async)  # that client makes a socket's file, to reach its core
+    assert project.replay(*live, env=project.live_env).stdout == "stranger visit 2\n"
 
     path.write_text(path.read_text().replace("visits:", "calls:"))
     diverged = project.replay()

@@ -21,8 +21,7 @@ ROWS = [
     ("_launch",),
     ("__init__", "__version__", "_api", "_session", "_service"),
     ("_debugger",),
-    ("_boundaries",),
-    ("ext",),
+    ("_boundaries", "ext"),  # `ext.http` exports what the boundaries for HTTP share
     ("_native", "_seal", "_patching"),
     ("_fork",),
     ("_engine",),

@@ -30,7 +30,7 @@ from dejarun._native.places import Places
 from dejarun._native.stacks import Layout, Stacks, Thread
 
 # The numbers that are shared. The watcher writes the first two, and the program the others.
-TOLD, BROKEN, TOOLS_BEGUN, LIVE_TOOLS, FORKED, ENDED, FENCED = range(7)
+TOLD, BROKEN, TOOLS_BEGUN, LIVE_TOOLS, FORKED, ENDED, FENCED, AWAITED = range(8)
 _AT_SYMLINK_NOFOLLOW = 0x100
 _ANY_CHILD = 0x40000000  # `__WALL`: a clone is no ordinary child
 # Code of the standard library and of dejarun that calls whatever it is given, or a database written in C.
@@ -280,7 +280,7 @@ class Watcher(ABC):
 
     def _waiting_caller(self) -> Caller | None:
         """A native worker works for some Python thread that is inside native code too, and not in Python's own wait."""
-        is_live, found = False, None
+        is_live, found = self.shared.numbers[AWAITED] > 0, None
         with suppress(OSError, struct.error):
             for thread in self.stacks.threads():
                 with suppress(OSError, struct.error):

@@ -1,6 +1,6 @@
 """What a few of dejarun's own adapters need beyond `dejarun.ext`. It is not public."""
 
-from dejarun._engine.context import PASSTHROUGH, PassingThrough, call_through, enclosing_lane, process_lane
+from dejarun._engine.context import PASSTHROUGH, PassingThrough, call_through, process_lane
 from dejarun._patching.drivers import announce_connection, is_defined_in_project, record_as_set_up
 from dejarun._patching.patch import live_objects, note_replacement, replace
 from dejarun._patching.twins import run_sync
@@ -13,7 +13,6 @@ __all__ = [
     "PassingThrough",
     "announce_connection",
     "call_through",
-    "enclosing_lane",
     "is_defined_in_project",
     "live_objects",
     "names_model",

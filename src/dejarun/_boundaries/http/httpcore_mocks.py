@@ -12,25 +12,33 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from dejarun._boundaries.http.httpx_transports import above_a_mock, is_mocked
-from dejarun.ext import Lane, Twin, patch_twin
+from dejarun.ext import Lane, patch_method
 
 
 def install(httpcore: ModuleType) -> None:
     if is_mocked(httpcore, "handle_request") or is_mocked(httpcore, "handle_async_request"):
         return  # a mock that is older than the first run would be hidden under the patch
 
-    @patch_twin(httpcore.ConnectionPool, "handle_request")
-    @patch_twin(httpcore.AsyncConnectionPool, "handle_async_request")
-    async def _(lane: Lane, real: Twin, self: Any, request: Any) -> Any:
+    def send(lane: Lane, real: Any, pool: Any, request: Any, body: bytes) -> Any:
         """Make a step of httpcore's request, with a copy of the transport whose pool has no mock."""
-        if (above := above_a_mock.get()) is None:
-            return await real(self, request)
-        httpx, transport, cross = above
-        transport, send = copy(transport), partial(real.function, self)
-        transport._pool = SimpleNamespace(handle_request=send, handle_async_request=send)  # httpx 0.23 to 0.29
-        body = b"".join([piece async for piece in request.stream] if real.is_async else request.stream)
+        httpx, transport, cross = above_a_mock.get()
+        transport, unmocked = copy(transport), partial(real, pool)
+        transport._pool = SimpleNamespace(handle_request=unmocked, handle_async_request=unmocked)  # httpx 0.23 to 0.29
         parts = {"headers": request.headers, "stream": httpx.ByteStream(body), "extensions": request.extensions}
-        response = cross(lane, transport, httpx.Request(request.method.decode(), bytes(request.url).decode(), **parts))
-        response = await response if real.is_async else response
+        return cross(lane, transport, httpx.Request(request.method.decode(), bytes(request.url).decode(), **parts))
+
+    def converted(response: Any) -> Any:
         parts = {"headers": response.headers.raw, "content": response.stream, "extensions": response.extensions}
         return httpcore.Response(response.status_code, **parts)
+
+    @patch_method(httpcore.ConnectionPool, "handle_request")
+    def _(lane: Lane, real: Any, self: Any, request: Any) -> Any:
+        if above_a_mock.get() is None:
+            return real(self, request)
+        return converted(send(lane, real, self, request, b"".join(request.stream)))
+
+    @patch_method(httpcore.AsyncConnectionPool, "handle_async_request")
+    async def _(lane: Lane, real: Any, self: Any, request: Any) -> Any:
+        if above_a_mock.get() is None:
+            return await real(self, request)
+        return converted(await send(lane, real, self, request, b"".join([piece async for piece in request.stream])))

@@ -38,17 +38,15 @@ class ToolCall(NamedTuple):
 
 @contextmanager
 def awaiting_a_boundary() -> Iterator[None]:
-    """Around the live side of an awaited boundary. Native workers do its I/O while no Python thread waits for them."""
+    """Let native workers do the I/O of an adapter or an awaited boundary, though no Python thread waits for them."""
     if watch is None:
         yield
         return
-    watch.hear()
-    watch.awaited_boundaries += 1
+    watch.count_awaited(1)
     try:
         yield
     finally:
-        watch.hear()
-        watch.awaited_boundaries -= 1
+        watch.count_awaited(-1)
 
 
 def unwatched(action: Callable[[], object]) -> None:
@@ -70,6 +68,7 @@ class Watch:
         self.run, self.scratch = run, scratch
         self.tools: dict[int, ToolCall] = {}  # whose bodies are running
         self.awaited_boundaries = 0
+        self._counting = _thread.RLock()
         self._prepared: Hearing | None = None
         self._hearing: Hearing | None = None  # once the watcher has started
         self._undo: list[Callable[[], object]] = []
@@ -88,7 +87,8 @@ class Watch:
         run.at_finish(self._finish)
         if self._why_not is not None:
             return unfenced.notice_c_calls()
-        watch, run.around_adapters = self, awaiting_a_boundary
+        watch = self
+        (getattr(run, "journal", None) or run).around_adapters = awaiting_a_boundary
         if not run.replaying:
             run.declare(NATIVE, "watched", True)
         # A live fork has no other fence, and Python's own extension modules can write too.
@@ -141,6 +141,7 @@ class Watch:
                 (hearing := self._prepared or self._make()).start()
                 self._hearing = hearing
                 hearing.tools_changed()
+                self.count_awaited(0)
             except Exception as error:
                 self._why_not = getattr(error, "strerror", None) or str(error) or repr(error)
         if self._why_not is not None and not self.run.replaying:
@@ -153,6 +154,12 @@ class Watch:
     def hear(self) -> None:
         if self._hearing is not None:
             self._hearing.hear()
+
+    def count_awaited(self, change: int) -> None:
+        with self._counting:
+            self.awaited_boundaries += change
+            if self._hearing is not None:
+                self._hearing.tell_awaited(self.awaited_boundaries)
 
     def tool_begins(self, scope: Scope, outer: Scope | None) -> None:
         self.hear()

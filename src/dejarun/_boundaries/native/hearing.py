@@ -15,7 +15,7 @@ from dejarun._boundaries.native import sparing
 from dejarun._engine import context
 from dejarun._engine.culprits import Frame
 from dejarun._native.places import Places
-from dejarun._native.watcher import FORKED, LIVE_TOOLS, TOLD, TOOLS_BEGUN, Watcher
+from dejarun._native.watcher import AWAITED, FORKED, LIVE_TOOLS, TOLD, TOOLS_BEGUN, Watcher
 
 if TYPE_CHECKING:
     from dejarun._boundaries.native import Watch
@@ -69,6 +69,9 @@ class Hearing(ABC):
             numbers = self.watcher.shared.numbers
             numbers[TOOLS_BEGUN] += 1
             numbers[LIVE_TOOLS] = sum(call.scope.live for call in list(self.watch.tools.values()))
+
+    def tell_awaited(self, count: int) -> None:
+        self.watcher.shared.numbers[AWAITED] = count
 
     def tools_of(self, event: Event) -> list[Scope]:
         """The tool calls that may have done this. Native workers do not say whom they work for, so it may be many."""

@@ -57,8 +57,6 @@ class Recording(Hearing):
             culprits.report(self.run, what, cure, [], [])
         elif kind == "broken":
             self._failure = what
-        elif event["thread"] is None and self.watch.awaited_boundaries:
-            return
         elif kind == "used":
             for scope in self.tools_of(event):
                 self.run.declare(NATIVE_TOOLS, str(scope.id), self.run.paths.portable(what))
