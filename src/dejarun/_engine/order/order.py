@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import _thread
 from collections.abc import Callable
-from time import monotonic, sleep
+from time import monotonic, process_time, sleep
 from typing import NamedTuple, Protocol
 
 from dejarun._engine import context
@@ -26,7 +26,7 @@ _SAMPLES_FOR_STALL = 100
 _SAMPLES_FOR_SURE_STALL = 5  # when every thread is known to be waiting for the order
 _SPIN_SECONDS = 10  # an edited program that is busy for this long without an event may be polling for one
 _DEADLOCK_SECONDS = 10  # nothing comes to a replay from outside, so after this long at rest it never will
-_SIGNAL_SECONDS = 1  # a busy program gets a recorded signal after this long
+_SIGNAL_SECONDS = 1  # a busy program gets a recorded signal after this much processor time
 
 
 class Waiter(NamedTuple):
@@ -70,6 +70,7 @@ class Order:
         self._waiters: dict[int, Waiter] = {}
         self._progress = 0
         self._last_event = 0.0
+        self._used = 0.0  # the processor time of the process at the last event
         self._watching = False
 
     def add(self, lane: int | None, count: int = 1) -> int:
@@ -204,7 +205,7 @@ class Order:
         context.PASSTHROUGH.set(True)
         meter = idle.Meter()
         progress, since, at_rest = -1, monotonic(), 0
-        worked = since
+        worked, self._used = since, process_time()
         while not self._program.finished:
             needed = any(waiter.needy for waiter in list(self._waiters.values())) or self.head in self.signals
             sleep(_SAMPLE if needed else 10 * _SAMPLE)
@@ -213,6 +214,7 @@ class Order:
                 continue
             if progress != self._progress:
                 progress, since, at_rest = self._progress, monotonic(), 0
+                self._used = process_time()
                 continue
             if meter.busy():
                 at_rest, worked = max(0, at_rest - 10), monotonic()
@@ -233,7 +235,7 @@ class Order:
                 self._progress += 1
                 first.wake()
         elif self.head in self.signals:
-            if at_rest >= _SAMPLES_FOR_SURE_STALL or seconds > _SIGNAL_SECONDS:
+            if at_rest >= _SAMPLES_FOR_SURE_STALL or process_time() - self._used > _SIGNAL_SECONDS:
                 self._signal(self.signals.pop(self.head))
         elif first is not None and (at_rest >= self._patience() or self._is_spinning(seconds)):
             self._progress += 1
