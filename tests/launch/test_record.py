@@ -180,7 +180,8 @@ def test_a_second_recording_to_one_path_is_refused_and_harms_nothing(project):
 
 def test_a_full_disk_costs_the_tape_and_not_the_program(project):
     recorded = project.record("""
-        import dejarun, os, resource
+        import dejarun, os, resource, sys
+        sys.dont_write_bytecode = True  # the limit would cut a module's cache short, and break every later import of it
         resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
         fetch = dejarun.boundary(lambda: os.urandom(5000))
         print(sum(len(fetch()) for _ in range(10)))

@@ -74,7 +74,7 @@ class _Scrubber:
         kept = {key: value for key, value in old.items() if key not in ("format", "min_reader", "changes")}
         new = {key: self._data(value) for key, value in kept.items()}
         stand_ins = [*new.get("scrubbed", ()), *self._substitute.stand_ins]
-        return cast(Header, new) | {"id": store.new_id(), "parent": old.get("id"), "scrubbed": stand_ins}
+        return cast(Header, new | {"id": store.new_id(), "parent": old.get("id"), "scrubbed": stand_ins})
 
     def records(self) -> list[Record]:
         self._scrub_streams()

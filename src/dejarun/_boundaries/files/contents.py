@@ -20,6 +20,7 @@ from dejarun._boundaries.files import secret_files
 from dejarun._engine import context
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import PLAIN, Call, Crossing
+from dejarun._redaction.known_secrets import has_placeholder
 from dejarun._redaction.redactor import is_packed, neutral
 from dejarun._values import Data
 
@@ -121,7 +122,7 @@ def _fill(lane: Lane, files: ShadowFiles, crossing: Crossing, place: Place, fd: 
 
 def _as_written(files: ShadowFiles, place: Place, piece: bytes, offset: int) -> bytes:
     """The replay's own bytes, where the tape's piece is only their redacted form."""
-    if b"REDA" in piece and (copy := files.on_disk(place)):
+    if has_placeholder(piece) and (copy := files.on_disk(place)):
         with suppress(OSError), open(copy, "rb") as file:
             own = os.pread(file.fileno(), len(piece), offset)
             sides = {neutral(side.decode("latin-1")) for side in (piece, files.run.redactor.data(own))}

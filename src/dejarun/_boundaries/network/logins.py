@@ -13,6 +13,7 @@ from dejarun._engine import callers
 from dejarun._engine.run import Run
 from dejarun._patching.patch import wrap
 from dejarun._patterns import lazy
+from dejarun._redaction.known_secrets import has_placeholder
 from dejarun._values import Data
 
 # SCRAM (RFC 5802). A nonce is printable, and has no comma.
@@ -94,7 +95,7 @@ def without_passwords(run: Run, data: bytes) -> bytes:
 
 def has_only_a_placeholder() -> bool:
     """Whether the password that is nearest to the code that is logging in came from the tape."""
-    return b"REDA" in next(_held_passwords(), b"")
+    return has_placeholder(next(_held_passwords(), b""))
 
 
 def _held_passwords() -> Iterator[bytes]:

@@ -13,6 +13,8 @@ from contextlib import suppress
 from difflib import SequenceMatcher
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from dejarun._redaction.known_secrets import has_placeholder
+
 if TYPE_CHECKING:
     from dejarun._engine.replay.findings import Observed
     from dejarun._engine.replay.report import Finding, LiveCall, Report
@@ -107,7 +109,7 @@ def describe_differences(found: Sequence[Difference]) -> list[str]:
             lines.append(f"{path}   recorded {was}   now {became}")
     if len(found) > _MOST_DIFFERENCES:
         lines.append(f"and {len(found) - _MOST_DIFFERENCES} more differences")
-    if any("REDACTED" in line for line in lines):
+    if any(map(has_placeholder, lines)):
         lines.append("Redaction may be the cause: where the recording had a secret, a replay gets a placeholder.")
     return lines
 

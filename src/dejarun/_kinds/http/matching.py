@@ -15,6 +15,7 @@ from dejarun._kinds.kind import HiddenEdit, Request
 from dejarun._patterns import lazy
 from dejarun._providers.endpoints import host_of, is_model_endpoint
 from dejarun._redaction.http import decode_body
+from dejarun._redaction.known_secrets import has_placeholder
 from dejarun._redaction.redactor import is_generated
 from dejarun._values import Data
 
@@ -110,7 +111,7 @@ def _plain_headers(comparer: Comparer, request: Request) -> dict[str, str]:
                 found[name] = value
         elif ("signature" in name or comparer.redactor.is_secret_name(name)) and not _CREDENTIAL.fullmatch(name):
             redacted = comparer.redactor.data({"headers": [[name, value]]})["headers"][0][1]
-            if "REDA" not in redacted and not is_generated(value):
+            if not has_placeholder(redacted) and not is_generated(value):
                 found[name] = value
     return found
 
