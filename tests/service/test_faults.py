@@ -17,11 +17,11 @@ import json, os, urllib.request
 def app(environ, start_response):
     asked = json.loads(environ["wsgi.input"].read(int(environ["CONTENT_LENGTH"])))
     if asked.get("break"):
-        from dejarun._tape import _encoding
-        _encoding.Encoder._answer, app.mend = (lambda *_: 1 / 0), _encoding.Encoder._answer
+        from dejarun._tape import encoding
+        encoding.Encoder._answer, app.mend = (lambda *_: 1 / 0), encoding.Encoder._answer
     answers = [urllib.request.urlopen(os.environ["WORLD_URL"] + path).read() for path in asked.get("get", ["/random"])]
     if asked.get("break"):
-        _encoding.Encoder._answer = app.mend
+        encoding.Encoder._answer = app.mend
     start_response("200 OK", [])
     return [str(os.getpid() if asked.get("pid") else len(answers)).encode()]
 """
