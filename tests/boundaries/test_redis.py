@@ -281,3 +281,15 @@ def test_a_master_behind_sentinel_is_not_written_to_again(project, roundtrip, re
     recorded, _ = roundtrip(written_for(style, source))
     assert recorded.stdout == f"('127.0.0.1', {redis_server.port}) 1 [2]\n" and project.uncaptured() == []
     assert redis_server.client.get("n") == b"2"
+
+
+def test_set_gives_a_reply_in_the_form_that_the_client_has(project, redis_server):
+    project.record("""
+        import os, redis
+        raw, text = (redis.from_url(os.environ["REDIS_URL"], decode_responses=decodes) for decodes in (False, True))
+        print(raw.hgetall("h"), text.get("k"), raw.pipeline().incr("n").get("k").execute())
+    """)
+    fork = project.replay("--set", '1={"a": "b"}', "--set", "2=c", "--set", '3=[7, "d"]')
+    assert fork.stdout == "{b'a': b'b'} c [7, b'd']\n", fork.stderr
+    assert project.dejarun("replay", fork.report["tape"]).stdout == fork.stdout
+    assert "one reply for each of its 2 commands" in project.replay("--set", "3=[7]").stderr

@@ -13,15 +13,8 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-from dejarun.ext import (
-    Lane,
-    here,
-    passthrough,
-    patch_method,
-)
-from dejarun.ext._internal import (
-    replace,
-)
+from dejarun.ext import Lane, here, passthrough, patch_method
+from dejarun.ext._internal import replace
 
 _REDACTED = b"REDACTED"
 _REDACTED_SIGNATURE = a2b_base64(_REDACTED)

@@ -13,17 +13,8 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any, TypeVar
 
-from dejarun.ext import (
-    Call,
-    Codec,
-    Crossing,
-    Lane,
-    passthrough,
-    patch_method,
-)
-from dejarun.ext._internal import (
-    call_through,
-)
+from dejarun.ext import Call, Codec, Crossing, Lane, passthrough, patch_method
+from dejarun.ext._internal import call_through
 from dejarun.ext._sockets import named_by_libraries, taped_zeromq_sockets
 
 T = TypeVar("T")

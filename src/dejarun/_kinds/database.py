@@ -43,7 +43,8 @@ class Database(Kind):
         return [("result", {"columns": None, "rowcount": -1} | first_result(recorded) | {"rows": value})]
 
     def can_be_set(self, request: Request, value: Any) -> bool:
-        return ADAPTER in request or (isinstance(value, list) and all(isinstance(row, list) for row in value))
+        is_rows = isinstance(value, list) and all(isinstance(row, list) for row in value)
+        return is_rows or ADAPTER in request or "commands" in request
 
     def only_reads(self, request: Request) -> bool:
         return super().only_reads(request) or str(request.get("sql")).lstrip()[:6].upper() == "SELECT"

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial, update_wrapper
 from itertools import chain, compress, tee
 from operator import is_not
-from types import ModuleType
+from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 from dejarun._engine import context
@@ -70,7 +70,7 @@ def live_objects() -> list[Any]:
 
 
 def wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
-    """Decorates the replacement for a method or Python function. The original is in the caller's hands already."""
+    """Put the decorated function in place of a method or Python function. The caller keeps the real one."""
 
     def install(function: Callable[..., Any]) -> None:
         setattr(owner, name, update_wrapper(function, getattr(owner, name)))
@@ -90,7 +90,7 @@ def set_on_type(owner: Any, name: str, value: object) -> None:
 
 
 def patch_method(owner: Any, name: str, *, always: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Replace a method, or a module's Python function, with the decorated one. Outside a run the real one is called.
+    """Replace a method, or a module's function, with the decorated one. Outside a run the real one is called.
 
     The decorated function takes the current lane and the real function, and then the call's own arguments. It is
     `async` if the real one is:
@@ -115,10 +115,16 @@ def patch_method(owner: Any, name: str, *, always: bool = False) -> Callable[[Ca
                 return await real(*args, **options)
             return await in_a_run(lane, real, *args, **options)
 
-        put_in_place(owner, name, awaited if in_a_run.__code__.co_flags & _COROUTINE else blocking)
+        put_in_place(owner, name, awaited if is_async(in_a_run) else blocking)
         return in_a_run
 
     return install
+
+
+def is_async(function: Any) -> bool:
+    while isinstance(function, partial):
+        function = function.func
+    return bool(getattr(getattr(function, "__code__", None), "co_flags", 0) & _COROUTINE)
 
 
 def _as_declared(owner: Any, name: str) -> object:
@@ -134,14 +140,17 @@ def put_in_place(owner: Any, name: str, replacement: Any) -> None:
     """Replace a function by one that takes `*args`, but is bound as the real one was, and shows its signature."""
     real, declared = real_function(owner, name), _as_declared(owner, name)
     update_wrapper(replacement, real)
-    binding = type(declared) if type(declared) in (classmethod, staticmethod) else None
-    set_on_type(owner, name, replacement if binding is None else binding(replacement))
     is_standard = str(getattr(real, "__module__", None) or "builtins").partition(".")[0] in sys.stdlib_module_names
     if not is_standard:  # for mocks such as respx, which do not follow `__wrapped__`
         import inspect
 
         with suppress(Exception):  # a native function may have none
             replacement.__signature__ = inspect.signature(real)
+    if isinstance(owner, ModuleType) and isinstance(real, BuiltinFunctionType | Builtin):
+        replace(owner, name, replacement)
+    else:
+        binding = type(declared) if type(declared) in (classmethod, staticmethod) else None
+        set_on_type(owner, name, replacement if binding is None else binding(replacement))
 
 
 def pin_hash(cls: type) -> None:

@@ -1,35 +1,12 @@
-"""Patches for the interpreter's own functions, beside `patch_method`."""
+"""A patch for the interpreter's own functions that must also see code outside any run."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sized
-from functools import update_wrapper
-from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 from dejarun._engine import context, pauses
-from dejarun._patching.patch import _COROUTINE, Builtin, replace, set_on_type
-
-
-def _put(owner: Any, name: str, function: Callable[..., Any]) -> None:
-    update_wrapper(function, real := getattr(owner, name))
-    if isinstance(owner, ModuleType) and isinstance(real, BuiltinFunctionType | Builtin):
-        replace(owner, name, function)
-    else:
-        set_on_type(owner, name, function)
-
-
-def patch_builtin(module: ModuleType, name: str) -> Callable[[Callable[..., Any]], None]:
-    """As `patch_method`, for a function that is written in C."""
-    real, here = getattr(module, name), context.here
-
-    def install(in_a_run: Callable[..., Any]) -> None:
-        def function(*args: Any, **options: Any) -> Any:
-            return real(*args, **options) if (lane := here()) is None else in_a_run(lane, real, *args, **options)
-
-        _put(module, name, function)
-
-    return install
+from dejarun._patching.patch import is_async, put_in_place
 
 
 def patch_unless_passing_through(owner: Any, name: str, *tables: Sized) -> Callable[[Callable[..., Any]], None]:
@@ -51,7 +28,6 @@ def patch_unless_passing_through(owner: Any, name: str, *tables: Sized) -> Calla
         async def awaited(*args: Any, **options: Any) -> Any:
             return await blocking(*args, **options)
 
-        is_async = getattr(getattr(real, "__code__", None), "co_flags", 0) & _COROUTINE
-        _put(owner, name, awaited if is_async else blocking)
+        put_in_place(owner, name, awaited if is_async(real) else blocking)
 
     return install

@@ -16,7 +16,6 @@ from dejarun._engine.context import here
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import PLAIN, Call, NotOnTape
 from dejarun._patching.patch import patch_method, replace
-from dejarun._patching.stand_ins import patch_builtin
 
 _LINES_AS_STEPS = 1000  # past these it is data, not a conversation, and goes in blocks
 _prompt = ContextVar("prompt", default="")  # of the `input` call that is reading
@@ -45,11 +44,11 @@ def install(module: ModuleType) -> None:
     if module.__name__ == "getpass":
         patch_method(module, "getpass")(_getpass)
     elif module.__name__ == "select":
-        patch_builtin(module, "select")(_select)
+        patch_method(module, "select")(_select)
     elif sys.__stdin__ is not None and not sys.__stdin__.closed:
         tap(sys.__stdin__)
         _patch_input()
-        patch_builtin(os, "read")(_read_descriptor)
+        patch_method(os, "read")(_read_descriptor)
 
 
 def tap(stream: Any) -> None:

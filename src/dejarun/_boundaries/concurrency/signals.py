@@ -11,8 +11,7 @@ from dejarun._engine import context
 from dejarun._engine.context import here
 from dejarun._engine.run import Run
 from dejarun._engine.seam import TYPED, Call, Lane, NotOnTape
-from dejarun._patching.patch import wrap
-from dejarun._patching.stand_ins import patch_builtin
+from dejarun._patching.patch import patch_method, wrap
 
 
 class _Handler:
@@ -47,7 +46,7 @@ def install(module: ModuleType) -> None:
         return _unwrapped(get_handler(signalnum))
 
     for name in ("alarm", "setitimer"):
-        patch_builtin(module, name)(partial(_set_alarm, name))
+        patch_method(module, name)(partial(_set_alarm, name))
 
 
 def _set_alarm(name: str, lane: Lane, real: Any, *args: Any) -> Any:

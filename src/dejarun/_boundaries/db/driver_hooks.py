@@ -11,18 +11,8 @@ from functools import partial, reduce
 from types import ModuleType
 from typing import Any
 
-from dejarun.ext import (
-    Lane,
-    Twin,
-    check_hook,
-    is_users_code,
-    passthrough,
-    patch_method,
-    patch_twin,
-)
-from dejarun.ext._internal import (
-    is_defined_in_project,
-)
+from dejarun.ext import Lane, Twin, check_hook, is_users_code, passthrough, patch_method, patch_twin
+from dejarun.ext._internal import is_defined_in_project
 
 _POOL_HOOKS = ("check", "reset", "setup")
 _POOL_EVENTS = ("checkout", "checkin", "reset")

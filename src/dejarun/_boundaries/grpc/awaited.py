@@ -16,18 +16,8 @@ import grpc  # type: ignore[import-untyped,unused-ignore]
 
 from dejarun._boundaries.grpc import calls as grpc_calls
 from dejarun._boundaries.grpc.calls import Rpc, begin_housekeeping, patch_taped
-from dejarun.ext import (
-    TYPED,
-    Data,
-    Lane,
-    NotOnTape,
-    here,
-    passthrough,
-    patch_method,
-)
-from dejarun.ext._internal import (
-    PASSTHROUGH,
-)
+from dejarun.ext import TYPED, Data, Lane, NotOnTape, here, passthrough, patch_method
+from dejarun.ext._internal import PASSTHROUGH
 from dejarun.ext._sockets import taping
 
 

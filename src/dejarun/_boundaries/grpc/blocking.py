@@ -17,17 +17,8 @@ import grpc  # type: ignore[import-untyped,unused-ignore]
 
 from dejarun._boundaries.grpc import calls, connectivity
 from dejarun._boundaries.grpc.calls import Rpc
-from dejarun.ext import (
-    Data,
-    Divergence,
-    Lane,
-    NotOnTape,
-    passthrough,
-    patch_method,
-)
-from dejarun.ext._internal import (
-    call_through,
-)
+from dejarun.ext import Data, Divergence, Lane, NotOnTape, passthrough, patch_method
+from dejarun.ext._internal import call_through
 
 _OPTIONS = ("timeout", "metadata", "credentials", "wait_for_ready", "compression")
 _SLICE = 0.05  # seconds between looks at whether a call still takes requests

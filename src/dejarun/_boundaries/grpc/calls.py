@@ -30,10 +30,7 @@ from dejarun.ext import (
     patch_method,
     values,
 )
-from dejarun.ext._internal import (
-    call_through,
-    names_model,
-)
+from dejarun.ext._internal import call_through, names_model
 from dejarun.ext._sockets import begin_chore, taping
 
 Metadata = tuple[tuple[str, Any], ...]

@@ -11,18 +11,8 @@ from typing import Any
 import grpc  # type: ignore[import-untyped,unused-ignore]
 
 from dejarun._boundaries.grpc.calls import begin_housekeeping, patch_taped
-from dejarun.ext import (
-    TYPED,
-    Crossing,
-    Lane,
-    NotOnTape,
-    passthrough,
-    patch_method,
-)
-from dejarun.ext._internal import (
-    PASSTHROUGH,
-    call_through,
-)
+from dejarun.ext import TYPED, Crossing, Lane, NotOnTape, passthrough, patch_method
+from dejarun.ext._internal import PASSTHROUGH, call_through
 from dejarun.ext._sockets import in_order, taping
 
 

@@ -5,10 +5,7 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
-from dejarun.ext import (
-    Lane,
-    patch_method,
-)
+from dejarun.ext import Lane, patch_method
 
 _MAPS = ("ScalarMapContainer", "MessageMapContainer")
 

@@ -11,10 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from dejarun._boundaries.http import common
-from dejarun.ext import (
-    Lane,
-    patch_method,
-)
+from dejarun.ext import Lane, patch_method
 
 
 def install(module: ModuleType) -> None:

@@ -6,13 +6,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from dejarun.ext import (
-    PLAIN,
-    Call,
-    Lane,
-    NotOnTape,
-    patch_method,
-)
+from dejarun.ext import PLAIN, Call, Lane, NotOnTape, patch_method
 from dejarun.ext._internal import process_lane
 
 

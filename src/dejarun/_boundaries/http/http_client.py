@@ -15,15 +15,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from dejarun._boundaries.http import http11
-from dejarun.ext import (
-    PLAIN,
-    Crossing,
-    Lane,
-    NotOnTape,
-    here,
-    http,
-    patch_method,
-)
+from dejarun.ext import PLAIN, Crossing, Lane, NotOnTape, here, http, patch_method
 
 _CLIENT = "http.client"
 _READ_SIZE = 1 << 16

@@ -12,16 +12,7 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
-from dejarun.ext import (
-    PLAIN,
-    Call,
-    Codec,
-    Crossing,
-    Lane,
-    NotOnTape,
-    http,
-    patch_method,
-)
+from dejarun.ext import PLAIN, Call, Codec, Crossing, Lane, NotOnTape, http, patch_method
 
 _POOLS = {"handle_request": "ConnectionPool", "handle_async_request": "AsyncConnectionPool"}
 # For `httpcore_mocks.py`, while a transport calls a mocked pool: the library, the transport and its `cross`.

@@ -10,15 +10,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from dejarun.ext import (
-    Codec,
-    Crossing,
-    Lane,
-    NotOnTape,
-    Twin,
-    http,
-    patch_twin,
-)
+from dejarun.ext import Codec, Crossing, Lane, NotOnTape, Twin, http, patch_twin
 
 
 def install(module: ModuleType) -> None:

@@ -19,7 +19,7 @@ from typing import Any
 from dejarun._boundaries.subprocess.child import Child, Children, Pair, Pipe, number_of, pipe_at
 from dejarun._engine.run import Lane
 from dejarun._errors import USE_A_BOUNDARY
-from dejarun._patching.stand_ins import patch_builtin
+from dejarun._patching.patch import patch_method
 
 _BLOCK = 1 << 16
 
@@ -27,7 +27,7 @@ _BLOCK = 1 << 16
 def install(module: ModuleType) -> None:
     for name, kind in (("pipe", "pipe"), ("pipe2", "pipe"), ("openpty", "terminal")):
         if hasattr(os, name):
-            patch_builtin(os, name)(partial(_make_pair, kind))
+            patch_method(os, name)(partial(_make_pair, kind))
 
 
 def _make_pair(kind: str, lane: Lane, real: Any, *args: int) -> Any:

@@ -14,14 +14,13 @@ from dejarun._boundaries.subprocess.child import pipe_at
 from dejarun._engine import context
 from dejarun._engine.context import here
 from dejarun._errors import USE_A_BOUNDARY
-from dejarun._patching.patch import replace, wrap
-from dejarun._patching.stand_ins import patch_builtin
+from dejarun._patching.patch import patch_method, replace, wrap
 
 
 def install(module: ModuleType) -> None:
     if module.__name__ == "select":
         _patch_select(module)
-        patch_builtin(module, "poll")(lambda _, real: _Poll(real()))
+        patch_method(module, "poll")(lambda _, real: _Poll(real()))
         return
     _patch_register(module._BaseSelectorImpl)
     for name in ("SelectSelector", "_PollLikeSelector", "EpollSelector", "KqueueSelector"):

@@ -14,7 +14,7 @@ from dejarun._boundaries.subprocess.child import Child, Children, pipe_at
 from dejarun._engine import context
 from dejarun._engine.seam import TYPED, Lane
 from dejarun._errors import USE_A_BOUNDARY
-from dejarun._patching.stand_ins import patch_builtin
+from dejarun._patching.patch import patch_method
 from dejarun._seal.tripwires.processes import real_id
 
 _NO_SHELL = 127 << 8  # what C's `system` returns if the shell cannot be started
@@ -22,19 +22,19 @@ _NO_SHELL = 127 << 8  # what C's `system` returns if the shell cannot be started
 
 def install(module: ModuleType) -> None:
     if module is not os:
-        return patch_builtin(module, "fork_exec")(_fork_exec)
-    patch_builtin(os, "system")(_system)
-    patch_builtin(os, "read")(_read)
-    patch_builtin(os, "write")(_write)
-    patch_builtin(os, "getpriority")(_getpriority)
-    patch_builtin(os, "waitpid")(_waitpid)
+        return patch_method(module, "fork_exec")(_fork_exec)
+    patch_method(os, "system")(_system)
+    patch_method(os, "read")(_read)
+    patch_method(os, "write")(_write)
+    patch_method(os, "getpriority")(_getpriority)
+    patch_method(os, "waitpid")(_waitpid)
     for names, patch in (
         (("kill", "killpg"), _signal_process),
         (("getpgid", "getsid", "sched_getscheduler"), _ask),
         (("wait", "wait3", "wait4", "waitid"), _wait_for_any),
     ):
         for name in filter(vars(os).__contains__, names):
-            patch_builtin(os, name)(partial(patch, name))
+            patch_method(os, name)(partial(patch, name))
 
 
 def _child(lane: Lane, pid: int) -> Child | None:

@@ -15,17 +15,16 @@ from dejarun._boundaries.subprocess.child import Children
 from dejarun._engine import callers, context
 from dejarun._engine.context import here
 from dejarun._engine.seam import TYPED, Call, Lane, NotOnTape
-from dejarun._patching.patch import replace
-from dejarun._patching.stand_ins import patch_builtin
+from dejarun._patching.patch import patch_method, replace
 
 
 def install(module: ModuleType) -> None:
     if module is os:
         _patch_fork()
-        patch_builtin(os, "isatty")(_isatty)
+        patch_method(os, "isatty")(_isatty)
     else:
         for name in ("tcgetattr", "tcsetattr", "tcgetwinsize", "tcdrain", "tcflush"):
-            patch_builtin(module, name)(partial(_setting, name))
+            patch_method(module, name)(partial(_setting, name))
 
 
 def _patch_fork() -> None:

@@ -8,10 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from typing import Any
 
-from dejarun.ext import (
-    Data,
-    values,
-)
+from dejarun.ext import Data, values
 
 SCALARS, TAG = values.SCALARS, values.TAG
 _naming_a_class = _thread.allocate_lock()

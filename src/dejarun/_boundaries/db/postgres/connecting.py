@@ -29,12 +29,7 @@ from dejarun.ext import (
     require_password,
     setting_up,
 )
-from dejarun.ext._internal import (
-    PASSTHROUGH,
-    PassingThrough,
-    announce_connection,
-    record_as_set_up,
-)
+from dejarun.ext._internal import PASSTHROUGH, PassingThrough, announce_connection, record_as_set_up
 
 _SERVERS = "postgres"  # a table of facts, for a replay that connects where the recording had no need to
 _A_SERVER: Answer = {

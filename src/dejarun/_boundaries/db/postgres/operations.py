@@ -11,6 +11,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from dejarun._boundaries.db.postgres import columns
@@ -28,10 +29,7 @@ from dejarun.ext import (
     passthrough,
     patch_twin,
 )
-from dejarun.ext._internal import (
-    SET_UP,
-    run_sync,
-)
+from dejarun.ext._internal import SET_UP, run_sync
 
 Answer = dict[str, Data]
 Live = Callable[[], Coroutine[Any, Any, Any]]
@@ -163,14 +161,6 @@ class Session(ABC):
         """Commit the transaction that the driver began for `settings`."""
 
 
-def _nothing(_: Any) -> Any:
-    return {}
-
-
-def _none(_: Answer) -> None:
-    return None
-
-
 @dataclass(slots=True)
 class Operation:
     """One call of a driver's method.
@@ -190,8 +180,8 @@ class Operation:
     """
 
     request: Answer
-    dump: Callable[[Any], Answer] = _nothing
-    load: Callable[[Answer], Any] = _none
+    dump: Callable[[Any], Answer] = lambda _: {}
+    load: Callable[[Answer], Any] = lambda _: None
     step: bool = True
     blank: Answer | None = None
     needs_server: bool = True
@@ -213,10 +203,10 @@ def statement(
     return Operation(request, setting=again if again and _is_setting(sql) else None, **parts)
 
 
-def ending(op: str, status: int, **parts: Any) -> Operation:
-    """Describe a commit or a rollback. With no transaction it does nothing, and is no step."""
-    blank = None if status == CLOSED else {"connection": {"transaction": IDLE}}
-    return Operation({"op": op}, step=status != IDLE, blank=blank, needs_server=False, **parts)
+def rendering(op: str, query: Any, parameters: Any, **parts: Any) -> Operation:
+    """Describe quoting, which is no step. libpq does it by the settings of the server."""
+    usual: Any = {"dump": lambda text: {"text": text}, "load": lambda answer: answer["text"]}
+    return statement(op, query, columns.parameter(parameters), step=False, **usual | parts)
 
 
 def housekeeping(op: str, after: int | None = None, **parts: Any) -> Operation:
@@ -356,6 +346,23 @@ def tape_method(
                 return operation.load(operation.blank or {})
             await session.make_real(connection)
         return await call()
+
+
+def tape_transactions(cls: Any, locate: Callable[[Any], tuple[Session, Any]]) -> None:
+    """Tape the methods of a DB-API connection that end transactions."""
+
+    def ending(op: str, connection: Any) -> Operation:
+        """With no transaction, a commit or a rollback does nothing, and is no step."""
+        status = locate(connection)[0].status(connection)
+        blank = None if status == CLOSED else {"connection": {"transaction": IDLE}}
+        return Operation({"op": op}, step=status != IDLE, blank=blank, needs_server=False)
+
+    for op in ("commit", "rollback"):
+        tape_method(cls, op, locate, partial(ending, op))
+    for op in ("tpc_begin", "tpc_prepare", "tpc_commit", "tpc_rollback"):
+        tape_method(
+            cls, op, locate, partial(lambda op, _, xid=None: Operation({"op": op, "xid": xid and str(xid)}), op)
+        )
 
 
 def reported(cls: Any, name: str, what: str) -> None:

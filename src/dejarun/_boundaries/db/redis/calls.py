@@ -46,10 +46,20 @@ _KEPT = "_dejarun_kept"  # on the error of a pipeline, while the engine stores o
 
 class _Redis(Database):
     def edited_answers(self, request: Data, value: Any, recorded: Data) -> list[tuple[str, Data]]:
-        return [("result", REPLY.dump(value))]
+        count = len(request["commands"])
+        if request["op"] in ("pipeline", "transaction") and not (isinstance(value, list) and len(value) == count):
+            raise ValueError(f"give a list with one reply for each of its {count} commands")
+        return [("result", REPLY.dump(value if "decode_responses" in request.get("replies", ()) else _encoded(value)))]
 
 
 _KIND = _Redis()
+
+
+def _encoded(value: Any) -> Any:
+    """A value as a client that does not decode would give it."""
+    if isinstance(value, dict):
+        return {_encoded(key): _encoded(item) for key, item in value.items()}
+    return [*map(_encoded, value)] if isinstance(value, list) else value.encode() if isinstance(value, str) else value
 
 
 def _load(data: Data) -> Any:

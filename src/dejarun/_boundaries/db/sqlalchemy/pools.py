@@ -16,16 +16,8 @@ from sqlalchemy import util
 from dejarun._boundaries.db.postgres import connecting
 from dejarun._boundaries.db.postgres.operations import Live, Session, result_of
 from dejarun._boundaries.db.postgres.psycopg2.preexisting import EARLIER
-from dejarun.ext import (
-    Lane,
-    Twin,
-    passthrough,
-    patch_method,
-    patch_twin,
-)
-from dejarun.ext._internal import (
-    run_sync,
-)
+from dejarun.ext import Lane, Twin, passthrough, patch_method, patch_twin
+from dejarun.ext._internal import run_sync
 
 _DRIVERS = ("psycopg", "psycopg2", "asyncpg")
 

@@ -3,10 +3,7 @@
 from types import ModuleType
 from typing import Any
 
-from dejarun.ext import (
-    Lane,
-    patch_method,
-)
+from dejarun.ext import Lane, patch_method
 
 
 def install(schema: ModuleType) -> None:

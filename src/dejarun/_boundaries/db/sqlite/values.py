@@ -12,10 +12,7 @@ from copy import copy
 from functools import lru_cache
 from typing import Any
 
-from dejarun.ext import (
-    Data,
-    passthrough,
-)
+from dejarun.ext import Data, passthrough
 
 _Connection = sqlite3.Connection
 _NATIVE = (type(None), int, float, str, bytes)

@@ -24,13 +24,7 @@ from dejarun._boundaries.db.postgres.operations import (
     housekeeping,
     tape_method,
 )
-from dejarun.ext import (
-    Lane,
-    Twin,
-    passthrough,
-    patch_method,
-    patch_twin,
-)
+from dejarun.ext import Lane, Twin, passthrough, patch_method, patch_twin
 
 Method = Callable[..., Any]
 _NOT_SETTINGS = ("host", "port", "user", "pass", "ssl", "application_name")

@@ -26,13 +26,7 @@ from dejarun._boundaries.db.postgres.operations import (
     statement,
     tape_method,
 )
-from dejarun.ext import (
-    Call,
-    Lane,
-    Twin,
-    here,
-    patch_twin,
-)
+from dejarun.ext import Call, Lane, Twin, here, patch_twin
 
 Method = Callable[..., Any]
 _RECEIVED = "_dejarun_received"  # on the error of a COPY, while the engine stores or rebuilds it

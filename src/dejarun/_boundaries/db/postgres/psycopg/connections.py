@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from types import ModuleType
@@ -20,22 +19,13 @@ from dejarun._boundaries.db.postgres.operations import (
     Answer,
     Operation,
     Session,
-    ending,
     housekeeping,
     result_of,
     tape_method,
 )
 from dejarun._boundaries.db.postgres.psycopg import results
-from dejarun.ext import (
-    Data,
-    Lane,
-    Twin,
-    passthrough,
-    patch_twin,
-)
-from dejarun.ext._internal import (
-    note_replacement,
-)
+from dejarun.ext import Data, Lane, Twin, passthrough, patch_twin
+from dejarun.ext._internal import note_replacement
 
 _ADDRESS = ("host", "hostaddr", "port", "user", "options")
 
@@ -240,30 +230,16 @@ async def _connect(lane: Lane | None, real: Twin, cls: Any, conninfo: Any = "", 
     return await connecting.connect("psycopg", database, settings, for_real, hollow, locate, real.is_async)
 
 
-def _ending(op: str) -> Callable[[Any], Operation]:
-    return lambda connection: ending(op, locate(connection)[0].status(connection))
-
-
 def _close(connection: Any) -> Operation | None:
     if connection.closed or getattr(getattr(connection, "_pool", None), "close_returns", False):
         return None
     return housekeeping("close", CLOSED, load=lambda _: setattr(connection, "_closed", True))
 
 
-def _two_phase(op: str) -> Callable[..., Operation]:
-    def describe(connection: Any, xid: Any = None) -> Operation:
-        return Operation({"op": op, "xid": xid and str(xid)})
-
-    return describe
-
-
 def patch(module: ModuleType) -> None:
     for cls in (module.Connection, module.AsyncConnection):
         patch_twin(cls, "connect", always=True)(_connect)
-        for op in ("commit", "rollback"):
-            tape_method(cls, op, locate, _ending(op))
-        for op in ("tpc_begin", "tpc_prepare", "tpc_commit", "tpc_rollback"):
-            tape_method(cls, op, locate, _two_phase(op))
+        operations.tape_transactions(cls, locate)
         tape_method(cls, "close", locate, _close)
         for name in ("cancel_safe", "_try_cancel"):
             if name in vars(cls):  # from psycopg 3.2

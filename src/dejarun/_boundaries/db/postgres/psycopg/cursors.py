@@ -17,25 +17,10 @@ from psycopg import _preparing, sql
 from psycopg.client_cursor import ClientCursorMixin
 
 from dejarun._boundaries.db.postgres import columns, operations
-from dejarun._boundaries.db.postgres.operations import (
-    Answer,
-    Operation,
-    housekeeping,
-    perform,
-    statement,
-    tape_method,
-)
+from dejarun._boundaries.db.postgres.operations import Answer, Operation, housekeeping, perform, statement, tape_method
 from dejarun._boundaries.db.postgres.psycopg import connections, results
-from dejarun.ext import (
-    Lane,
-    Twin,
-    passthrough,
-    patch_method,
-    patch_twin,
-)
-from dejarun.ext._internal import (
-    run_sync,
-)
+from dejarun.ext import Lane, Twin, passthrough, patch_method, patch_twin
+from dejarun.ext._internal import run_sync
 
 Steps = Generator[Any, Any, Any]
 # These only keep psycopg's own books, and send their SQL through `_exec_command`.
@@ -66,12 +51,6 @@ def _execute(cursor: Any, query: Any, params: Any = None, **_: Any) -> Operation
 def _executemany(cursor: Any, query: Any, params_seq: Any, **options: Any) -> Operation:
     batch = columns.Batch(params_seq)
     return _on_cursor(cursor, "executemany", query, batch.described, None, arguments=((query, batch), options))
-
-
-def _rendering(op: str, query: Any, parameters: Any) -> Operation:
-    """libpq quotes values by the settings of the server."""
-    parts: Any = {"dump": lambda text: {"text": text}, "load": lambda answer: answer["text"]}
-    return statement(op, query, columns.parameter(parameters), step=False, **parts)
 
 
 # Server-side cursors. Their names are often made from an address, so each is known by its query.
@@ -269,7 +248,9 @@ async def _quote_value(lane: Lane | None, real: Twin, self: Any, context: Any = 
     session = connections.locate(connection)[0]
     if lane is None:
         return await real(self, None if session.hollow else context)
-    return await perform(lane, session, connection, _rendering("quote", self, None), lambda: real(self, context), False)
+    return await perform(
+        lane, session, connection, operations.rendering("quote", self, None), lambda: real(self, context), False
+    )
 
 
 def _follow_pgconn(cls: Any, name: str, connection: str) -> None:
@@ -286,7 +267,10 @@ def install(module: ModuleType) -> None:
         tape_method(cls, "execute", _locate, _execute)
         tape_method(cls, "executemany", _locate, _executemany)
     tape_method(
-        ClientCursorMixin, "mogrify", _locate, lambda _, query, params=None: _rendering("mogrify", query, params)
+        ClientCursorMixin,
+        "mogrify",
+        _locate,
+        lambda _, query, params=None: operations.rendering("mogrify", query, params),
     )
     for cls in (module.Copy, module.AsyncCopy):
         locate = lambda copy: _locate(copy.cursor)  # noqa: E731

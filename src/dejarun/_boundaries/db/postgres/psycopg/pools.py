@@ -10,13 +10,7 @@ from typing import Any
 from dejarun._boundaries.db.postgres import connecting
 from dejarun._boundaries.db.postgres.operations import result_of
 from dejarun._boundaries.db.postgres.psycopg.connections import locate
-from dejarun.ext import (
-    Lane,
-    Twin,
-    passthrough,
-    patch_method,
-    patch_twin,
-)
+from dejarun.ext import Lane, Twin, passthrough, patch_method, patch_twin
 
 
 def _for_real(pool: Any) -> None:

@@ -21,24 +21,13 @@ from dejarun._boundaries.db.postgres.operations import (
     Answer,
     Operation,
     Session,
-    ending,
     housekeeping,
-    statement,
     tape_method,
 )
 from dejarun._boundaries.db.postgres.psycopg2 import cursors, preexisting
 from dejarun._boundaries.db.postgres.psycopg2.cursors import cursor, taped_or_native
-from dejarun.ext import (
-    Data,
-    Lane,
-    Twin,
-    passthrough,
-    patch_twin,
-)
-from dejarun.ext._internal import (
-    note_replacement,
-    run_sync,
-)
+from dejarun.ext import Data, Lane, Twin, passthrough, patch_twin
+from dejarun.ext._internal import note_replacement, run_sync
 
 Native: Any = native.connection
 _READY, _BEGUN = 1, 2
@@ -262,14 +251,6 @@ def _setting(op: str, self: Any, *args: Any, **kwargs: Any) -> Operation:
     return Operation(request, step=False, blank={"connection": known}, setting=again)
 
 
-def _ending(op: str, self: Any) -> Operation:
-    return ending(op, self._dejarun_session.status(self))
-
-
-def _two_phase(op: str, self: Any, xid: Any = None) -> Operation:
-    return Operation({"op": op, "xid": xid and str(xid)})
-
-
 def _patch_connection() -> None:
     for name in ("closed", "status", "encoding", "server_version", "protocol_version", "info", "dsn"):
         setattr(connection, name, taped_or_native(Native, name, _taped))
@@ -278,10 +259,7 @@ def _patch_connection() -> None:
         setattr(connection, name, taped_or_native(Native, name, _taped).setter(setter))
     for op in ("_dejarun_set", "set_session", "set_isolation_level", "set_client_encoding", "reset"):
         tape_method(connection, op, locate, partial(_setting, op))
-    for op in ("commit", "rollback"):
-        tape_method(connection, op, locate, partial(_ending, op))
-    for op in ("tpc_begin", "tpc_prepare", "tpc_commit", "tpc_rollback"):
-        tape_method(connection, op, locate, partial(_two_phase, op))
+    operations.tape_transactions(connection, locate)
     tape_method(connection, "close", locate, lambda self: None if self.closed else housekeeping("close", CLOSED))
     tape_method(connection, "cancel", locate, lambda self: housekeeping("cancel"))
     operations.reported(connection, "lobject", "a large object of psycopg2")
@@ -309,7 +287,7 @@ async def _quote_value(lane: Lane, real: Twin, self: Any, context: Any) -> Any:
     def load(answer: Answer) -> Any:
         return answer["text"] if "text" in answer else real.function(self, context)
 
-    operation = statement("quote", self, None, step=False, dump=lambda text: {"text": text}, load=load, blank={})
+    operation = operations.rendering("quote", self, None, load=load, blank={})
     return await operations.perform(lane, *locate(owner), operation, lambda: real(self, context), False)
 
 

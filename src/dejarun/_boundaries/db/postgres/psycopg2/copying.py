@@ -10,12 +10,8 @@ from typing import Any
 from dejarun._boundaries.db.postgres import columns
 from dejarun._boundaries.db.postgres.operations import Answer, Session, perform, statement
 from dejarun._boundaries.db.postgres.psycopg2.preexisting import is_earlier
-from dejarun.ext import (
-    here,
-)
-from dejarun.ext._internal import (
-    run_sync,
-)
+from dejarun.ext import here
+from dejarun.ext._internal import run_sync
 
 _reads_a_file = re.compile(r"\bFROM\s+STDIN\b", re.IGNORECASE).search
 

@@ -12,13 +12,18 @@ from typing import Any
 from psycopg2 import _psycopg as native
 
 from dejarun._boundaries.db.postgres import columns
-from dejarun._boundaries.db.postgres.operations import Answer, Operation, Session, housekeeping, statement, tape_method
+from dejarun._boundaries.db.postgres.operations import (
+    Answer,
+    Operation,
+    Session,
+    housekeeping,
+    rendering,
+    statement,
+    tape_method,
+)
 from dejarun._boundaries.db.postgres.psycopg2 import copying
 from dejarun._boundaries.db.postgres.psycopg2.preexisting import EARLIER, is_earlier
-from dejarun.ext import (
-    Data,
-    here,
-)
+from dejarun.ext import Data, here
 
 Native: Any = native.cursor
 _COLUMN = ("type_code", "display_size", "internal_size", "precision", "scale", "null_ok", "table_oid", "table_column")
@@ -234,9 +239,7 @@ def _callproc(self: Any, procname: str, parameters: Any = None) -> Operation | N
 
 
 def _mogrify(self: Any, query: Any, vars: Any = None) -> Operation | None:
-    """libpq quotes values by the settings of the server."""
-    parts: Any = {"dump": lambda text: {"text": text}, "load": lambda answer: answer["text"]}
-    return statement("mogrify", query, columns.parameter(vars), step=False, **parts)
+    return rendering("mogrify", query, vars)
 
 
 def _fetch(self: Any, count: int | None) -> Operation | None:

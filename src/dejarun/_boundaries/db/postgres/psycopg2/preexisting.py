@@ -6,12 +6,8 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from dejarun.ext import (
-    here,
-)
-from dejarun.ext._internal import (
-    live_objects,
-)
+from dejarun.ext import here
+from dejarun.ext._internal import live_objects
 
 EARLIER: Any = SimpleNamespace(hollow=False, kept_attributes=())  # in place of a session
 
