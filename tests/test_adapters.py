@@ -259,6 +259,7 @@ def test_the_commands_of_the_page(project, valkey):
     project.write("pyproject.toml", "")
     assert "Incr visits:stranger" in project.dejarun("show", "run.tape").stdout
     assert "stranger" in project.dejarun("show", "run.tape", "--step", "2").stdout
+    assert project.dejarun("export", "run.tape", "--format", "html", "-o", "run.html").code == 0
     assert project.dejarun("export", "run.tape", "--format", "jsonl", "-o", "run.jsonl").code == 0
     assert "visits:stranger" in (project.path / "run.jsonl").read_text()
 

@@ -32,7 +32,7 @@ def begin(lane: Lane, client: str, method: str, url: str, headers: list[list[str
     crossing = lane.begin(Call("http", name, request, numbered=not ignored, optional=ignored))
     if lane.run.goes_live and crossing.origin == "live":
         signature = next((value for name, value in headers if name.lower() == "authorization"), "")
-        if (sign := lane.run.state(signers).get(signature)) is not None:
+        if signature.startswith("AWS4-") and (sign := lane.run.state(signers).get(signature)) is not None:
             with context.passthrough():
                 crossing.outgoing = sign(crossing.outgoing or request)
     return crossing
