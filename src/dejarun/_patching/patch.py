@@ -149,7 +149,7 @@ def put_in_place(owner: Any, name: str, replacement: Any) -> None:
     if isinstance(owner, ModuleType) and isinstance(real, BuiltinFunctionType | Builtin):
         replace(owner, name, replacement)
     else:
-        binding = type(declared) if type(declared) in (classmethod, staticmethod) else None
+        binding: Any = type(declared) if type(declared) in (classmethod, staticmethod) else None
         set_on_type(owner, name, replacement if binding is None else binding(replacement))
 
 

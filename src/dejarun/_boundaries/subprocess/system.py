@@ -22,7 +22,8 @@ _NO_SHELL = 127 << 8  # what C's `system` returns if the shell cannot be started
 
 def install(module: ModuleType) -> None:
     if module is not os:
-        return patch_method(module, "fork_exec")(_fork_exec)
+        patch_method(module, "fork_exec")(_fork_exec)
+        return
     patch_method(os, "system")(_system)
     patch_method(os, "read")(_read)
     patch_method(os, "write")(_write)
