@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from contextlib import suppress
 from functools import partial, update_wrapper
 from itertools import chain, compress, tee
@@ -12,7 +12,7 @@ from operator import is_not
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
-from dejarun._engine import context
+from dejarun._engine import context, pauses
 
 _IMMUTABLE = 1 << 8  # of a type's flags
 _COROUTINE = 0x80  # of a code object's flags; `inspect` is slow to import
@@ -117,6 +117,30 @@ def patch_method(owner: Any, name: str, *, always: bool = False) -> Callable[[Ca
 
         put_in_place(owner, name, awaited if is_async(in_a_run) else blocking)
         return in_a_run
+
+    return install
+
+
+def patch_unless_passing_through(owner: Any, name: str, *tables: Sized) -> Callable[[Callable[..., Any]], None]:
+    """As `patch_method`, for a patch that also sees code which is in no run. It takes the real function, and no lane.
+
+    A call in `passthrough` goes straight to the real function, unless a debugger's expression makes it.
+
+    Args:
+        tables: While any of these has an entry, the patch sees such a call too.
+    """
+    real, passing, beside = getattr(owner, name), context.PASSTHROUGH.get, pauses.BESIDE.get  # held for use at exit
+
+    def install(patch: Callable[..., Any]) -> None:
+        def blocking(*args: Any, **options: Any) -> Any:
+            if passing() and beside() is None and not any(tables):
+                return real(*args, **options)
+            return patch(real, *args, **options)
+
+        async def awaited(*args: Any, **options: Any) -> Any:
+            return await blocking(*args, **options)
+
+        put_in_place(owner, name, awaited if is_async(real) else blocking)
 
     return install
 

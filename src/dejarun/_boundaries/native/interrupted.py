@@ -5,7 +5,7 @@ import errno
 from collections.abc import Callable
 from typing import Any
 
-from dejarun._patching.stand_ins import patch_unless_passing_through
+from dejarun._patching.patch import patch_unless_passing_through
 
 watchers: list[int] = []  # the id of each process, this one or a parent, that put the watcher's filter on itself
 

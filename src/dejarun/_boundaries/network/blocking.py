@@ -20,7 +20,7 @@ from dejarun._boundaries.native import interrupted
 from dejarun._boundaries.network import listeners, names
 from dejarun._engine import context
 from dejarun._engine.seam import TYPED, NotOnTape
-from dejarun._patching.stand_ins import patch_unless_passing_through
+from dejarun._patching.patch import patch_unless_passing_through
 from dejarun._seal import audit
 from dejarun._seal.tripwires import traffic
 

@@ -19,8 +19,7 @@ from dejarun._engine import context
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import TYPED, Call, NotOnTape
-from dejarun._patching.patch import patch_method, wrap
-from dejarun._patching.stand_ins import patch_unless_passing_through
+from dejarun._patching.patch import patch_method, patch_unless_passing_through, wrap
 from dejarun._seal import audit
 from dejarun._seal.tripwires.traffic import pairs
 

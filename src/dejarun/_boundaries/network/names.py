@@ -12,8 +12,7 @@ from dejarun._engine import context
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import TYPED, Call, Crossing, NotOnTape
 from dejarun._kinds.kind import LINKED
-from dejarun._patching.patch import replace, wrap
-from dejarun._patching.stand_ins import patch_unless_passing_through
+from dejarun._patching.patch import patch_unless_passing_through, replace, wrap
 from dejarun._seal import audit
 
 _MOST_KEPT = 4096

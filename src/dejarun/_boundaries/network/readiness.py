@@ -18,8 +18,7 @@ from dejarun._boundaries.ambient.clock import real_monotonic
 from dejarun._boundaries.network import replaying
 from dejarun._boundaries.network.blocking import connection_of
 from dejarun._engine import context
-from dejarun._patching.patch import replace, wrap
-from dejarun._patching.stand_ins import patch_unless_passing_through
+from dejarun._patching.patch import patch_unless_passing_through, replace, wrap
 
 _SLICE = 0.01  # seconds between looks, where descriptors cannot be waited for
 OF_A_LOOP = "_dejarun_of_a_loop"  # an attribute of an event loop's selector

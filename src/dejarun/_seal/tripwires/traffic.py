@@ -13,7 +13,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from dejarun._engine import context
-from dejarun._patching.stand_ins import patch_unless_passing_through
+from dejarun._patching.patch import patch_unless_passing_through
 from dejarun._seal import audit, bystanders
 
 # Each end of a connection that a thread made to its own listener -> in a replay, its peer's address.
