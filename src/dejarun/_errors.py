@@ -11,7 +11,6 @@ import os
 
 DIVERGED = 123
 TROUBLE = 125
-USE_A_BOUNDARY = "put `@dejarun.boundary` on the function that does this"  # the cure for what is not captured
 
 
 class DejarunError(Exception):
@@ -43,6 +42,21 @@ class Divergence(BaseException):
         super().__init__(message)
         self.message, self.step, self.site = message, step, site
         self.reason, self.subject, self.differences = reason, subject, differences or []
+
+
+class BoundaryCure(str):
+    """Advice for what is not captured, where a boundary would cure it. A report names the function, if it can."""
+
+
+class OuterBoundaryCure(BoundaryCure):
+    """The same, where the function at fault is a boundary already, so that its caller is the one to name."""
+
+
+USE_A_BOUNDARY = BoundaryCure("put `@dejarun.boundary` on the function that does this")
+
+
+def or_a_boundary(cure: str) -> BoundaryCure:
+    return BoundaryCure(f"{cure}, or {USE_A_BOUNDARY}")
 
 
 def say(text: str, prefix: bool = True) -> None:

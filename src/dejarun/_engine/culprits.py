@@ -10,6 +10,7 @@ from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dejarun._engine import callers
+from dejarun._errors import USE_A_BOUNDARY, BoundaryCure, OuterBoundaryCure
 from dejarun._tape.records import STAND_IN
 from dejarun._values import Data
 
@@ -44,8 +45,10 @@ def _outward(frame: FrameType | None) -> list[Frame]:
 
 
 def with_maker(among: list[Frame], threads: Iterable[list[Frame]]) -> list[Frame]:
-    """A nested function cannot be named in a setting. If a worker runs one, and the function that defined it is still
-    running on one of the `threads`, add that thread's frames from there on."""
+    """Add the frames of the function that defined a worker's nested one, if it is still running on one of `threads`.
+
+    A nested function cannot be named in a setting.
+    """
     nested = (frame for frame in among if ".<locals>." in frame.function)
     makers = {
         (frame.file, frame.function.partition(".<locals>.")[0])
@@ -59,7 +62,7 @@ def with_maker(among: list[Frame], threads: Iterable[list[Frame]]) -> list[Frame
 
 
 def file_of(module: object) -> str | None:
-    """A script loses its `__file__` as it ends."""
+    """The path of a module's source. A script loses its `__file__` as it ends, so its loader is asked too."""
     names = vars(module) if type(module) is ModuleType else {}
     file = names.get("__file__")
     if file is None and names.get("__name__") == "__main__":
@@ -156,16 +159,16 @@ def line(functions: Iterable[str]) -> str:
 
 def cure(run: Run, general: str, among: list[Frame]) -> tuple[str, str | None]:
     """A cure that speaks of boundaries in general, made exact. Also gives the function that it names."""
-    if "boundar" not in general or general.startswith("correct "):
+    if not isinstance(general, BoundaryCure):
         return general, None
-    if general.startswith("use plain data"):  # a boundary gave none. If a setting named it, try its caller
+    if isinstance(general, OuterBoundaryCure):  # if a setting named the function, try its caller
         named = run.settings.boundaries
         outer = [frame for frame in among if function([frame]) not in named]
         if function(among) not in named or (caller := function(outer)) is None or caller.endswith(":main"):
             return general, None
         return _naming([*named, caller]), caller
     if (name := function(among)) is None:
-        return (_MOVE if general.lower().startswith(("put ", "mark ")) and _suspects(among) else general), None
+        return (_MOVE if general is USE_A_BOUNDARY and _suspects(among) else general), None
     return _naming([*run.settings.boundaries, name]), name
 
 

@@ -14,6 +14,7 @@ from dejarun._engine.seam import Call, Codec, Crossing, Reason
 from dejarun._engine.seam import Lane as Lane
 from dejarun._engine.seam import Scope as Scope
 from dejarun._engine.seam import diversions as diversions
+from dejarun._errors import USE_A_BOUNDARY
 from dejarun._values import Data
 
 if TYPE_CHECKING:
@@ -146,7 +147,7 @@ class Run(ABC):
         """Note the next bytes of standard output. The caller writes them."""
 
     @abstractmethod
-    def uncaptured(self, what: str, cure: str) -> None:
+    def uncaptured(self, what: str, cure: str = USE_A_BOUNDARY) -> None:
         """Note that the program is about to reach the world in a way that no boundary covers.
 
         A recording reports it at its end, with the line of code. A replay diverges.

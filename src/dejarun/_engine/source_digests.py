@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import sys
+import zlib
 from _io import open as _open
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from dejarun._engine import callers, context
+from dejarun._redaction.redactor import neutral
 
 if TYPE_CHECKING:
     from dejarun._engine.run import Run
@@ -49,6 +52,15 @@ def digest(content: bytes) -> str:
     from hashlib import sha256
 
     return sha256(content).hexdigest()
+
+
+def checksum(run: Run, data: bytes, start: int = 0) -> int:
+    """A checksum that is the same wherever the project is, and for text with a secret as with its placeholder."""
+    if b"\0" not in data:
+        data = neutral(run.redactor.data(data).decode("latin-1")).encode("latin-1")
+    for root in sorted({run.paths.project, run.paths.recorded_project}, key=len, reverse=True):
+        data = data.replace(os.fsencode(root), b"")
+    return zlib.crc32(data, start)
 
 
 def read(path: str) -> bytes | None:

@@ -15,6 +15,7 @@ from dejarun._engine import context
 from dejarun._engine.order.loops import Callback, LoopOrder
 from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape, Reason
+from dejarun._errors import USE_A_BOUNDARY
 from dejarun._tape.records import SET_UP
 from dejarun._values import Data
 
@@ -120,7 +121,7 @@ class Episode(Run):
     def output(self, data: bytes) -> None:
         """What set-up prints is not compared."""
 
-    def uncaptured(self, what: str, cure: str) -> None:
+    def uncaptured(self, what: str, cure: str = USE_A_BOUNDARY) -> None:
         self._keeper.uncaptured(what, cure)
 
     def drift(self, reason: Reason, subject: str, summary: str, *, untried: bool = False) -> None:
@@ -148,7 +149,7 @@ class Background(Episode):
         with context.passthrough():
             return live()
 
-    def uncaptured(self, what: str, cure: str) -> None:
+    def uncaptured(self, what: str, cure: str = USE_A_BOUNDARY) -> None:
         self.refuse(what)
 
     def drift(self, reason: Reason, subject: str, summary: str, *, untried: bool = False) -> None:

@@ -143,7 +143,7 @@ def _tapes_by_test(*folders: Path) -> dict[str, str]:
     found = {}
     for path in (str(path) for folder in folders for path in folder.glob("*.tape")):
         with suppress(TapeError):  # its own test will say so
-            found[read_header(path).get("labels", {}).get("test")] = path
+            found[read_header(path).get("labels", {}).get("test", "")] = path
     return found
 
 

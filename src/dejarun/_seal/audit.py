@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 
 from dejarun._engine import callers, context, pauses
 from dejarun._engine.paths import is_within
-from dejarun._errors import USE_A_BOUNDARY
 from dejarun._seal import bystanders
 
 if TYPE_CHECKING:
@@ -85,7 +84,7 @@ def _audit(
 def _stop(run: Run, what: str) -> None:
     if run.finished:  # a finalizer or a daemon thread, after the verdict
         raise PermissionError(f"dejarun refused {what}: the replay is over")
-    run.uncaptured(what, f"{USE_A_BOUNDARY}, or name it under `boundaries` in [tool.dejarun]")
+    run.uncaptured(what)
 
 
 def _reach(what: Callable[[], str], is_harmless_beside: Callable[[], bool] = bool) -> None:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from dejarun._engine import context, source_digests
 from dejarun._engine.record.recorder import Recorder
 from dejarun._engine.run import Lane, Run
-from dejarun._errors import DejarunError
+from dejarun._errors import USE_A_BOUNDARY, DejarunError
 from dejarun._kinds.http.kind import is_model
 from dejarun._service.request import trace_id
 from dejarun._session import process_info
@@ -80,7 +80,7 @@ class SetUpRecorder(Recorder):
         self._lock, self._batching, self.lock = _thread.RLock(), _thread.RLock(), _thread.RLock()
         self.episodes.clear()
 
-    def uncaptured(self, what: str, cure: str) -> None:
+    def uncaptured(self, what: str, cure: str = USE_A_BOUNDARY) -> None:
         super().uncaptured(what, cure)
         self._warn(f"start-up is not all captured, so no tape will replay. {self.site()}: {what}\n  Cure: {cure}")
 
@@ -206,7 +206,7 @@ class RequestRecorder(Recorder):
         super().declare(table, key, value)
         self._set_up.share(table, key, value)
 
-    def uncaptured(self, what: str, cure: str) -> None:
+    def uncaptured(self, what: str, cure: str = USE_A_BOUNDARY) -> None:
         before = set(self.facts("uncaptured"))
         super().uncaptured(what, cure)
         for key in self.facts("uncaptured").keys() - before:

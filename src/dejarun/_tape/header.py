@@ -50,6 +50,7 @@ class Header(TypedDict, total=False):
     changes: dict[str, Data]
     imported: dict[str, Data]
     scrubbed: list[str]
+    pytest_variables: list[str]
 
 
 def is_request(header: Mapping[str, object]) -> bool:

@@ -15,7 +15,7 @@ from dejarun._boundaries.files import older
 from dejarun._engine import callers, context
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane, Run
-from dejarun._errors import USE_A_BOUNDARY, Divergence
+from dejarun._errors import Divergence, or_a_boundary
 from dejarun._patching.import_hook import when_imported
 from dejarun._patching.patch import live_objects, replace, set_on_type, wrap
 from dejarun._seal import bystanders, leftovers
@@ -130,7 +130,7 @@ def _guard_databases(run: Run) -> None:
         try:
             if (lane := here()) is not None:
                 lane.run.uncaptured(
-                    "a sqlite connection from before the block", f"connect inside the block, or {USE_A_BOUNDARY}"
+                    "a sqlite connection from before the block", or_a_boundary("connect inside the block")
                 )
         except Divergence:
             return sqlite3.SQLITE_DENY

@@ -21,7 +21,7 @@ from dejarun._boundaries.files.handles import left_open
 from dejarun._boundaries.files.patching import with_files
 from dejarun._engine import context
 from dejarun._engine.seam import Call, Crossing, NotOnTape
-from dejarun._errors import USE_A_BOUNDARY, Divergence
+from dejarun._errors import Divergence, or_a_boundary
 from dejarun._patching.patch import live_objects
 from dejarun._seal import audit, bystanders
 from dejarun._values import Data
@@ -232,7 +232,7 @@ def change(lane: Lane, files: Files, fd: int, op: str, value: Any, really: Calla
     caller = on_behalf.find(descriptor.name)
     if descriptor.answers and on_behalf.is_program(caller):
         lane.run.uncaptured(
-            f"a write to {descriptor.name} from before the block", f"open it inside the block, or {USE_A_BOUNDARY}"
+            f"a write to {descriptor.name} from before the block", or_a_boundary("open it inside the block")
         )
         return really()
     result = _as_if_done(op, value)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from dejarun._boundaries.files import contents
 from dejarun._engine import context
-from dejarun._engine.replay.redacted_edits import checksum
+from dejarun._engine.source_digests import checksum
 from dejarun._values import Data
 
 if TYPE_CHECKING:

@@ -14,6 +14,7 @@ from dejarun._boundaries.functions.receivers import Receiver
 from dejarun._boundaries.functions.tools.arguments import signature_of
 from dejarun._engine import context, pauses, unrun_code
 from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape
+from dejarun._errors import OuterBoundaryCure
 from dejarun._kinds.kind import RECEIVER
 from dejarun._patching.function_kinds import Interception, Outcome, Stretch, intercept
 from dejarun._values import Data, values
@@ -22,7 +23,9 @@ if TYPE_CHECKING:
     from dejarun._engine.run import Lane, Run
 
 MARK = "__dejarun_boundary__"
-_CURE = "use plain data, dataclasses or pydantic models there, or move the boundary to a function that does"
+_CURE = OuterBoundaryCure(
+    "use plain data, dataclasses or pydantic models there, or move the boundary to a function that does"
+)
 
 
 def note(lane: Lane, name: str, fields: dict[str, object]) -> None:

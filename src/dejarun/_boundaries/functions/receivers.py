@@ -15,7 +15,7 @@ from itertools import islice
 from types import MemberDescriptorType
 from typing import TYPE_CHECKING, Any
 
-from dejarun._engine.replay import redacted_edits
+from dejarun._engine import source_digests
 
 if TYPE_CHECKING:
     from dejarun._engine.run import Run
@@ -38,7 +38,7 @@ class Receiver:
         """By the attribute's path. None is made of a secret."""
         changed = _changed_by_bodies[type(self._target)]
         return {
-            path: redacted_edits.checksum(run, text.encode(errors="backslashreplace"))
+            path: source_digests.checksum(run, text.encode(errors="backslashreplace"))
             for path, text in self._before.items()
             if path not in changed and not run.redactor.is_secret_name(path.rpartition(".")[2].lstrip("_"))
         }

@@ -50,7 +50,7 @@ class _NoSocket:
 
 def _note_raw_use() -> None:
     if (lane := here()) is not None:
-        lane.run.uncaptured("the socket under an HTTP connection", "Put the function that uses it in `boundaries`.")
+        lane.run.uncaptured("the socket under an HTTP connection")
 
 
 class _Exchange(io.RawIOBase):

@@ -122,7 +122,7 @@ def install(httpx: ModuleType) -> None:
 
     def with_body(lane: Lane, response: Any, body: _Body) -> Any:
         if response.status_code == 101:
-            lane.run.uncaptured("a connection upgraded from HTTP", "Put the function that uses it in `boundaries`.")
+            lane.run.uncaptured("a connection upgraded from HTTP")
         if response.stream is not body:
             body._stream, response.stream = response.stream, body
         return response

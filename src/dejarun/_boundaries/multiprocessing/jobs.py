@@ -15,7 +15,7 @@ from dejarun._boundaries.subprocess.output import Relay
 from dejarun._engine import context
 from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import Call, Codec
-from dejarun._errors import USE_A_BOUNDARY
+from dejarun._errors import or_a_boundary
 from dejarun._values import Data, values
 
 NAME = "_dejarun_name"  # the attribute that names an object shared with children
@@ -43,7 +43,7 @@ class Sharing:
         if self._has_children and self._has_raw_memory:
             self._has_raw_memory = False
             self._run.uncaptured(
-                "raw memory shared with a child", f"use a `Value` or `Array` with its lock, or {USE_A_BOUNDARY}"
+                "raw memory shared with a child", or_a_boundary("use a `Value` or `Array` with its lock")
             )
 
 
@@ -63,7 +63,7 @@ def report_foreign(thing: Any) -> None:
     """The program uses something that no boundary saw being made."""
     if (lane := context.here()) is not None:
         what = f"a {type(thing).__name__} of `multiprocessing` that was made outside the run"
-        lane.run.uncaptured(what, f"make it inside the run, or {USE_A_BOUNDARY}")
+        lane.run.uncaptured(what, or_a_boundary("make it inside the run"))
 
 
 def function_name(function: Any) -> str:

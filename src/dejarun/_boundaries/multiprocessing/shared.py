@@ -18,7 +18,6 @@ from dejarun._boundaries.subprocess import readiness
 from dejarun._engine import context
 from dejarun._engine.context import here
 from dejarun._engine.seam import Call, Codec, Lane
-from dejarun._errors import USE_A_BOUNDARY
 from dejarun._patching.patch import patch_method, wrap
 
 # Methods that are steps, then those that are polled and so have no number.
@@ -180,7 +179,7 @@ def _install_shared_memory(module: Any) -> None:
     @wrap(module.SharedMemory, "__init__")
     def _(self: Any, *args: Any, **kwargs: Any) -> None:
         if (lane := here()) is not None:
-            lane.run.uncaptured("a block of `multiprocessing.shared_memory`", USE_A_BOUNDARY)
+            lane.run.uncaptured("a block of `multiprocessing.shared_memory`")
         with context.passthrough():
             real(self, *args, **kwargs)
 

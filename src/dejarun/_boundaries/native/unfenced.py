@@ -105,6 +105,6 @@ def notice_c_calls() -> None:
 
     def looked_up(_library: object, name: object) -> None:
         if name in _ACTS and (lane := context.here()) is not None:
-            lane.run.uncaptured(f"a call of the C function `{name}`{_BY_NATIVE_CODE}", USE_A_BOUNDARY)
+            lane.run.uncaptured(f"a call of the C function `{name}`{_BY_NATIVE_CODE}")
 
     audit.watch("ctypes.dlsym", looked_up)

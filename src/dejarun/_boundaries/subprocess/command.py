@@ -14,10 +14,8 @@ from typing import Any
 
 from dejarun._boundaries.ambient import environment
 from dejarun._boundaries.files.patching import files_of
-from dejarun._boundaries.subprocess import own_code
 from dejarun._boundaries.subprocess.child import Child, Children, pipe_at
-from dejarun._engine import callers, context
-from dejarun._engine.replay import redacted_edits
+from dejarun._engine import callers, context, source_digests
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import Call, NotOnTape
 from dejarun._kinds.kind import SETTING
@@ -54,6 +52,8 @@ def begin(lane: Lane, args: Any, shell: bool, options: Mapping[str, Any], stream
     _use_recorded_numbers(lane, request, options.get("pass_fds") or ())
     request["extra"] = {SETTING: _setting(lane, options, streams)}
     child = Child(lane, Call("process", name, request))
+    with context.passthrough():
+        from dejarun._boundaries.subprocess import own_code  # it imports `ast`
     own_code.check_command(lane.run, ["sh", "-c", *argv[:1]] if shell else argv, folder)
     return child
 
@@ -128,7 +128,7 @@ def _setting(lane: Lane, options: Mapping[str, Any], streams: Sequence[Any]) -> 
             setting["the environment"] = "its own"
         for name in names:
             if (value := (os.environ if env is None else env).get(name)) is not None:
-                setting[f"${name}"] = redacted_edits.checksum(lane.run, os.fsencode(value)) & 0xFFFF
+                setting[f"${name}"] = source_digests.checksum(lane.run, os.fsencode(value)) & 0xFFFF
     return setting
 
 

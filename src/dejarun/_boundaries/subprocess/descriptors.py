@@ -18,7 +18,7 @@ from typing import Any
 
 from dejarun._boundaries.subprocess.child import Child, Children, Pair, Pipe, number_of, pipe_at
 from dejarun._engine.run import Lane
-from dejarun._errors import USE_A_BOUNDARY
+from dejarun._errors import or_a_boundary
 from dejarun._patching.patch import patch_method
 
 _BLOCK = 1 << 16
@@ -73,7 +73,7 @@ def check(lane: Lane, given: Iterable[Any]) -> None:
             continue
         if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or (mode and os.isatty(fd)):
             what = "a connection, or a copied descriptor, that the program gave to a child"
-            lane.run.uncaptured(what, f"use `os.pipe` or `subprocess.PIPE`, or {USE_A_BOUNDARY}")
+            lane.run.uncaptured(what, or_a_boundary("use `os.pipe` or `subprocess.PIPE`"))
 
 
 def give(child: Child, given: Iterable[Any]) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 from dejarun._boundaries.subprocess.child import pipe_at
 from dejarun._engine import context
 from dejarun._engine.context import here
-from dejarun._errors import USE_A_BOUNDARY
+from dejarun._errors import or_a_boundary
 from dejarun._patching.patch import patch_method, replace, wrap
 
 
@@ -86,7 +86,7 @@ def _patch_register(cls: Any) -> None:
         if (pipe := pipe_at(fileobj)) is not None:
             if sys._getframe(2).f_globals.get("__name__", "").startswith("asyncio."):
                 what = "a pipe of `subprocess.Popen` on an event loop"
-                pipe.child.run.uncaptured(what, f"use `asyncio.create_subprocess_exec`, or {USE_A_BOUNDARY}")
+                pipe.child.run.uncaptured(what, or_a_boundary("use `asyncio.create_subprocess_exec`"))
             else:
                 self._dejarun_has_pipes = True
         return real(self, fileobj, *args, **kwargs)

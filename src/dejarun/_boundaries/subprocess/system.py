@@ -13,7 +13,7 @@ from typing import Any
 from dejarun._boundaries.subprocess.child import Child, Children, pipe_at
 from dejarun._engine import context
 from dejarun._engine.seam import TYPED, Lane
-from dejarun._errors import USE_A_BOUNDARY
+from dejarun._errors import USE_A_BOUNDARY, BoundaryCure, or_a_boundary
 from dejarun._patching.patch import patch_method
 from dejarun._seal.tripwires.processes import real_id
 
@@ -62,7 +62,7 @@ def _system(lane: Lane, real: Any, command: Any) -> int:
 
 def _fork_exec(lane: Lane, real: Any, *args: Any) -> Any:
     """Report a use of it. It raises no audit event, and some libraries call it themselves, as joblib's backend does."""
-    cure = f'{USE_A_BOUNDARY}; with joblib, `backend="threading"` is captured'
+    cure = BoundaryCure(f'{USE_A_BOUNDARY}; with joblib, `backend="threading"` is captured')
     lane.run.uncaptured("a process started by a library's own means", cure)
     return real(*args)
 
@@ -103,6 +103,6 @@ def _has_ended(result: tuple[int, int]) -> bool:
 
 def _wait_for_any(name: str, lane: Lane, real: Any, *args: Any, **kwargs: Any) -> Any:
     if any(child.status is None for child in list(lane.run.state(Children).by_pid.values())):
-        cure = f"wait with the child's own methods, or {USE_A_BOUNDARY}"
+        cure = or_a_boundary("wait with the child's own methods")
         lane.run.uncaptured(f"a wait for a child by `os.{name}`", cure)
     return real(*args, **kwargs)

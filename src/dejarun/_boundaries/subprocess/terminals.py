@@ -10,7 +10,7 @@ from functools import partial
 from types import FrameType, ModuleType
 from typing import Any
 
-from dejarun._boundaries.subprocess import command, descriptors, own_code
+from dejarun._boundaries.subprocess import command, descriptors
 from dejarun._boundaries.subprocess.child import Children
 from dejarun._engine import callers, context
 from dejarun._engine.context import here
@@ -39,6 +39,8 @@ def _patch_fork() -> None:
         words, options = _command_of(caller)
         child, ours = command.begin(lane, words, False, options, ()), -1
         if callers.owner(caller) == callers.USER:
+            with context.passthrough():
+                from dejarun._boundaries.subprocess import own_code
             own_code.check_file(lane.run, caller.f_code.co_filename)
 
         def start() -> int:

@@ -15,7 +15,7 @@ from dejarun._engine.record import held_values
 from dejarun._engine.record.crossing import LiveCrossing, LiveLoop, LiveSetUp
 from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import Call, Codec, Reason
-from dejarun._errors import DejarunError, say
+from dejarun._errors import USE_A_BOUNDARY, DejarunError, say
 from dejarun._kinds import KINDS
 from dejarun._tape.records import Answer, Begin, End, Fact, LaneStart, Output, Record, Turn, Values
 from dejarun._values import Data, values
@@ -285,7 +285,7 @@ class Recorder(Run):
         self._lines = now, (lines if now == period else 0) + whole
         self.write(Output(data), flush=whole and self._lines[1] <= _LINES_FLUSHED)
 
-    def uncaptured(self, what: str, cure: str) -> None:
+    def uncaptured(self, what: str, cure: str = USE_A_BOUNDARY) -> None:
         lane = context.enclosing_lane()
         tools = [lane.scope] if lane is not None and lane.scope is not None and lane.inside is not None else []
         with context.passthrough():

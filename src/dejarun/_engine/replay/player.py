@@ -21,7 +21,7 @@ from dejarun._engine.replay.stalls import Stalls
 from dejarun._engine.replay.tape_index import TapeIndex
 from dejarun._engine.run import Run
 from dejarun._engine.seam import Call, Codec, Crossing, Lane, Reason
-from dejarun._errors import Divergence
+from dejarun._errors import USE_A_BOUNDARY, Divergence
 from dejarun._kinds.comparing import Comparer
 from dejarun._tape.records import NATIVE_TOOLS, ORIGIN, OWN_SECRETS, SCRUBBED, STAND_IN
 from dejarun._values import Data, values
@@ -243,7 +243,7 @@ class Player(Run):
     def drift(self, reason: Reason, subject: str, summary: str, *, untried: bool = False) -> None:
         self.findings.drift(Observed(reason, summary, subject, untried=untried))
 
-    def uncaptured(self, what: str, cure: str) -> None:
+    def uncaptured(self, what: str, cure: str = USE_A_BOUNDARY) -> None:
         if self.journal is not None and self.policy.may_reach_the_world(context.enclosing_lane()):
             return self.journal.uncaptured(what, cure)
         with context.passthrough():

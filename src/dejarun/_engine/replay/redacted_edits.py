@@ -6,8 +6,6 @@ another, and of the recorded one only the length is known.
 
 from __future__ import annotations
 
-import os
-import zlib
 from collections import Counter
 from typing import TYPE_CHECKING
 
@@ -15,23 +13,13 @@ from dejarun._engine import context, source_digests
 from dejarun._engine.replay.findings import Observed
 from dejarun._kinds import KINDS
 from dejarun._kinds.kind import MEANT, Call
-from dejarun._redaction.redactor import neutral, placeholder_spans
+from dejarun._redaction.redactor import placeholder_spans
 from dejarun._tape.records import NATIVE_WRITTEN
 from dejarun._values import Data, texts
 
 if TYPE_CHECKING:
     from dejarun._engine.replay.matching import Entry
     from dejarun._engine.replay.player import Player
-    from dejarun._engine.run import Run
-
-
-def checksum(run: Run, data: bytes, start: int = 0) -> int:
-    """A checksum that is the same wherever the project is, and for text with a secret as with its placeholder."""
-    if b"\0" not in data:
-        data = neutral(run.redactor.data(data).decode("latin-1")).encode("latin-1")
-    for root in sorted({run.paths.project, run.paths.recorded_project}, key=len, reverse=True):
-        data = data.replace(os.fsencode(root), b"")
-    return zlib.crc32(data, start)
 
 
 def check_left_out(run: Player, edits: list[str]) -> None:

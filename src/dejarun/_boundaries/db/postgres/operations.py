@@ -35,7 +35,6 @@ Answer = dict[str, Data]
 Live = Callable[[], Coroutine[Any, Any, Any]]
 
 IDLE, ACTIVE, IN_TRANSACTION, FAILED, CLOSED = range(5)  # libpq's transaction statuses
-WRAP = "mark the function that does this with @dejarun.boundary"
 NO_ROWS: Answer = {"columns": None, "rows": [], "rowcount": -1, "status": "SET"}
 _ATTACHED = "_dejarun_connection"  # on an exception, while the engine stores or rebuilds it
 # asyncpg's and Django's names for savepoints, made from a counter that outlives the run
@@ -68,7 +67,7 @@ async def answer(crossing: Crossing, op: str, live: Live, codec: Codec[Any], is_
 
 def uncaptured(what: str) -> None:
     if (lane := here()) is not None:
-        lane.run.uncaptured(what, WRAP)
+        lane.run.uncaptured(what)
 
 
 class Session(ABC):

@@ -305,7 +305,7 @@ class Connection(_Connection):
 
     def blobopen(self, *args: Any, **options: Any) -> Any:
         if lane := here():
-            lane.run.uncaptured("sqlite3's blobopen", "mark the function that uses the blob with @dejarun.boundary")
+            lane.run.uncaptured("sqlite3's blobopen")
         return super().blobopen(*args, **options)
 
 
