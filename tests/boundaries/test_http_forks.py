@@ -8,7 +8,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from support.world import Reply, World
 
-from dejarun._providers import rewrite
+from dejarun._providers import write_reply
 
 LIVE = ("--live", "model", "--model", "other", "--param", "temperature=0")
 ASKED = """
@@ -151,7 +151,7 @@ def test_a_failed_connection_that_is_not_live_fails_again(project, world, fork, 
 
 def test_aws_signs_the_request_that_is_sent(project, world, fork):
     for model in ("first", "other%3A0"):
-        answer = rewrite.reply(f"{world.url}/model/{model}/converse", b"{}", model)[1][0]
+        answer = write_reply.reply(f"{world.url}/model/{model}/converse", b"{}", model)[1][0]
         world.route(f"/model/{model}/converse", lambda _, answer=answer: Reply(answer))
     keys = {"AWS_ACCESS_KEY_ID": "FAKEKEYID", "AWS_SECRET_ACCESS_KEY": "fake-aws-0123456789abcdef"}
     program = """
@@ -200,7 +200,7 @@ with a.messages.stream(**ask, max_tokens=9) as stream:
 def test_each_sdk_reads_set_and_live_replies_plain_and_streamed(project, world, fork):
     @world.route("/v1/responses")
     def _(request):
-        content_type, pieces = rewrite.reply(world.url + request.path, request.body, "recorded")
+        content_type, pieces = write_reply.reply(world.url + request.path, request.body, "recorded")
         return Reply(iter(pieces), headers={"content-type": content_type})
 
     project.record(SDKS)

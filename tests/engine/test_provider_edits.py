@@ -3,7 +3,7 @@ import json
 import pytest
 
 from dejarun import DejarunError
-from dejarun._providers import reading, rewrite
+from dejarun._providers import reading, rewrite, write_reply
 
 PARAMS = {"top_p": 0.5, "temperature": None}
 
@@ -77,7 +77,7 @@ def test_a_gateway_takes_any_model():
 )
 def test_a_malformed_reply_is_refused(value):
     with pytest.raises(DejarunError, match="Give text"):
-        rewrite.check_reply("http://host/v1/messages", value)
+        write_reply.check_reply("http://host/v1/messages", value)
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -99,7 +99,7 @@ def test_a_written_reply_reads_back(path, stream):
     asked = request(path, {"model": "m", "messages": [], "stream": stream})
     value = {"text": "é", "tool_calls": [{"name": "f", "arguments": {"a": 1}}]}
 
-    pieces = rewrite.reply(asked["url"], asked["body"], value)[1]
+    pieces = write_reply.reply(asked["url"], asked["body"], value)[1]
 
     read = reading.read(asked["url"], asked["body"], 200, [], b"".join(pieces))
     assert (read.text, [(call["name"], call["arguments"]) for call in read.tool_calls]) == ("é", [("f", {"a": 1})])

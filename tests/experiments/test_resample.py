@@ -7,7 +7,7 @@ from support.plain_model import CLIENT
 from support.world import Reply
 
 from dejarun._experiments.resample.routes import route
-from dejarun._providers import hosted_tools, rewrite
+from dejarun._providers import hosted_tools, write_reply
 
 CHAT = "/v1/chat/completions"
 REFUND = {"tool_calls": [{"name": "refund", "arguments": {"amount": 5, "request_id": "a"}}]}
@@ -28,7 +28,7 @@ def serve(world, path, *answers):
         if isinstance(value := next(left), Reply):
             return value
         body = request.body.replace(b'"gpt-x"', b'"gpt-x-2030-01-01"')
-        content_type, pieces = rewrite.reply(world.url + path, body, value)
+        content_type, pieces = write_reply.reply(world.url + path, body, value)
         return Reply(iter(pieces), headers={"content-type": content_type})
 
 
@@ -93,7 +93,7 @@ def test_each_format_is_asked_as_it_was_recorded(project, world, path, body, ask
 def test_waits_as_told_and_counts_retries_against_the_cap(project, world):
     record(project, world, bodies=[ASK, ASK | {"temperature": 0}])
     arrivals = []
-    answer = rewrite.reply(world.url + CHAT, b"{}", REFUND)[1][0]
+    answer = write_reply.reply(world.url + CHAT, b"{}", REFUND)[1][0]
 
     @world.route(CHAT)
     def _(request):
@@ -145,7 +145,7 @@ def test_a_provider_gets_its_own_key_only():
 def test_nothing_is_run_or_stored_at_the_provider(project, world):
     tools = [{"type": "function", "name": "refund"}, {"type": "mcp", "server_label": "shop"}]
     first = {"model": "m", "input": "hi", "tools": tools, "tool_choice": {"type": "mcp"}}
-    reply = json.loads(rewrite.reply("/v1/responses", json.dumps(first).encode(), REFUND)[1][0])
+    reply = json.loads(write_reply.reply("/v1/responses", json.dumps(first).encode(), REFUND)[1][0])
     result = {"type": "function_call_output", "call_id": reply["output"][0]["call_id"], "output": "ok"}
     record(project, world, "/v1/responses", [first, first | {"previous_response_id": reply["id"], "input": [result]}])
 
@@ -170,7 +170,7 @@ def test_a_step_whose_hosted_tools_cannot_be_taken_out_is_left_out(project, worl
 
 def test_a_stored_thread_is_written_out(project, world):
     first = ASK | {"model": "claude-x", "thread": {"type": "create"}}
-    reply = json.loads(rewrite.reply("/v1/messages", json.dumps(first).encode(), REFUND)[1][0])
+    reply = json.loads(write_reply.reply("/v1/messages", json.dumps(first).encode(), REFUND)[1][0])
     second = first | {"thread": {"type": "continue", "previous_message_id": reply["id"]}}
     record(project, world, "/v1/messages", [first, second])
 

@@ -13,7 +13,7 @@ from dejarun._errors import DejarunError
 from dejarun._fork import credentials
 from dejarun._fork.http_calls import hosted_in
 from dejarun._kinds import KINDS
-from dejarun._providers import rewrite
+from dejarun._providers import rewrite, write_reply
 from dejarun._tape.records import TOOLS
 from dejarun._values import Data, values
 
@@ -155,7 +155,7 @@ def _check_editable(step: Step, value: object) -> None:
     if isinstance(step, RequestStep):
         raise DejarunError(f"--set {step.n}: that is the request itself. Name a step that answered it.")
     if step.kind == "model":
-        rewrite.check_reply(step.request["url"], value)
+        write_reply.check_reply(step.request["url"], value)
     elif not KINDS[step.kind].can_be_set(step._begin.request, value):
         raise DejarunError(
             f"--set {step.n}: this {step.kind} step cannot be given that answer. A model, tool, http, input or call "

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from dejarun._providers.parts import Json, mapping, objects, string
+from dejarun._providers.parts import Json, mapping, objects, string, without
 
 # The client runs the first kinds, and the second only read. A kind that is not known is taken to act.
 _HARMLESS = re.compile(
@@ -78,9 +78,7 @@ def remove(body: Json) -> list[str]:
         kept, kinds = [], []
         for tool in objects(holder.get("tools")):
             kinds += (acting := _kinds_that_act(tool))
-            if rest := {
-                key: value for key, value in tool.items() if key not in acting and tool.get("type") not in acting
-            }:
+            if tool.get("type") not in acting and (rest := without(tool, *acting)):
                 kept.append(rest)
         if not kinds:
             continue

@@ -6,7 +6,6 @@ through `mapping`, `objects` or `string`.
 
 import json
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,6 +59,11 @@ class Reading(Prompt, Reply):
 
 def mapping(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
+
+
+def first(record: Any, *names: str) -> Any:
+    """The first of these fields that is there and not null."""
+    return next((value for name in names if (value := mapping(record).get(name)) is not None), None)
 
 
 def listed(value: Any) -> list[Any]:
@@ -177,15 +181,9 @@ class Turn:
         return reply
 
 
-def said(texts: Iterable[str]) -> Turn:
-    turn = Turn()
-    turn.text += texts
-    return turn
-
-
-def content(blocks: Any) -> Turn:
-    """Text, or a list of typed blocks, of which those without text are attachments."""
-    turn = Turn()
+def content(blocks: Any, into: Turn | None = None) -> Turn:
+    """Add text, or typed blocks, to a turn or to a new one. Blocks without text are attachments."""
+    turn = into or Turn()
     for block in listed(blocks):
         if not isinstance(block, dict) or not ("type" in block or "text" in block):
             turn.text.append(as_text(block))

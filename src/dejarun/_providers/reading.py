@@ -119,7 +119,7 @@ def read_reply(
             kind = "" if detail["type"] in ("error", str(status)) else f" {detail['type']}"
             error = {"type": f"HTTP {status}{kind}", "message": detail["message"]}
         reply.error = reply.error or error
-    counted = _counted_by_bedrock(headers, events) or {}
+    counted = _counted_by_bedrock(headers, events)
     reply.usage |= {key: number for key, number in counted.items() if reply.usage[key] is None}
     hint = endpoints.format_of(path)
     name = name or (hint != "invoke" and hint) or "unknown"  # InvokeModel carries any format
@@ -187,13 +187,13 @@ def _error(event: Json) -> Json | None:
     return parts.failure(event) if "error" in (event.get("type"), event.get("object")) else None
 
 
-def _counted_by_bedrock(headers: Any, events: list[Json]) -> Json | None:
+def _counted_by_bedrock(headers: Any, events: list[Json]) -> Json:
     if metrics := mapping(events[-1].get("amazon-bedrock-invocationMetrics") if events else None):
         return parts.usage(metrics.get("inputTokenCount"), metrics.get("outputTokenCount"))
     pairs = headers.items() if isinstance(headers, dict) else parts.listed(headers)
     named = {str(pair[0]).lower(): pair[1] for pair in pairs if isinstance(pair, list | tuple) and len(pair) == 2}
     counts = [named.get(f"x-amzn-bedrock-{side}-token-count") for side in ("input", "output")]
-    return parts.usage(*counts) if any(counts) else None
+    return parts.usage(*counts) if any(counts) else {}
 
 
 def _provider(host: str, path: str, format: str) -> str:

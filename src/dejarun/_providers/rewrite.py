@@ -1,27 +1,13 @@
-"""Changes a model call within its wire format: the request's model and parameters, or the whole reply."""
+"""Changes a request's model and parameters, within its wire format."""
 
 import json
 import re
-from typing import Any
 from urllib.parse import quote, urlsplit
 
 from dejarun._errors import DejarunError
 from dejarun._providers.endpoints import format_of, model_in, model_span, requested_in
-from dejarun._providers.write_reply import check_reply, reply
+from dejarun._providers.parts import Json, string
 from dejarun._redaction import http
-
-__all__ = [
-    "check_model",
-    "check_reply",
-    "family_of",
-    "is_unknown_model",
-    "pinned",
-    "reply",
-    "requested_model",
-    "rewrite",
-]
-
-Json = dict[str, Any]
 
 _OF_THE_OLD_BODY = ("content-length", "content-encoding", "content-md5", "transfer-encoding")
 _GEMINI_TOP = (
@@ -55,7 +41,8 @@ _UNKNOWN = re.compile(
 )
 
 
-def _body(request: Json) -> Json | None:
+def json_body(request: Json) -> Json | None:
+    """The body of a tape's HTTP request, if it is a JSON object."""
     try:
         body = json.loads(http.decode_body(request["headers"], request["body"]))
     except (ValueError, RecursionError):
@@ -65,8 +52,7 @@ def _body(request: Json) -> Json | None:
 
 def requested_model(request: Json) -> str | None:
     """The model that a tape's HTTP request names, in its body or else in its URL."""
-    named = (_body(request) or {}).get("model")
-    return requested_in(request["url"], named if isinstance(named, str) else "")
+    return requested_in(request["url"], string((json_body(request) or {}).get("model")))
 
 
 def rewrite(request: Json, model: str | None, params: Json) -> Json | None:
@@ -75,7 +61,7 @@ def rewrite(request: Json, model: str | None, params: Json) -> Json | None:
     A parameter of None is removed. Calls that generate nothing, such as embeddings, are left as they are.
     """
     address = urlsplit(request["url"])
-    format, before, body = format_of(address.path), _body(request), _body(request)
+    format, before, body = format_of(address.path), json_body(request), json_body(request)
     if body is None or format == "embeddings" or address.path.lower().endswith("counttokens"):
         return None
     url, headers = request["url"], request["headers"]

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 from dejarun._providers import framing
 from dejarun._providers.endpoints import format_of
-from dejarun._providers.parts import Json, listed, mapping, objects, string
-from dejarun._redaction import http
+from dejarun._providers.parts import Json, listed, mapping, objects, string, without
+from dejarun._providers.rewrite import json_body
 
 _MANAGES = re.compile(r"/conversations(?:/([^/]+)/items(/[^/]+)?)?/?$")
 
@@ -28,10 +28,7 @@ def is_concerned(request: Json) -> bool:
 
 
 def _body(request: Json) -> Json:
-    try:
-        return mapping(json.loads(http.decode_body(request["headers"], request["body"])))
-    except (ValueError, RecursionError):
-        return {}
+    return json_body(request) or {}
 
 
 def conversation_of(request: Json) -> str:
@@ -55,11 +52,7 @@ def _output(reply: bytes) -> list[Json] | None:
     items = next((objects(each["output"]) for each in reversed(responses) if each.get("output")), None)
     items = items or [mapping(e.get("item")) for e in events if e.get("type") == "response.output_item.done"]
     return [
-        {
-            key: value
-            for key, value in item.items()
-            if key != "id" or item.get("type") not in ("message", "function_call")
-        }
+        without(item, "id") if item.get("type") in ("message", "function_call") else item
         for item in items
         if item.get("type") != "reasoning"  # it cannot be sent without the id of what follows it
     ]

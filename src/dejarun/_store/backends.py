@@ -1,13 +1,15 @@
-"""The two kinds of place that hold a store's files: a folder, and a prefix of a bucket. Neither ever overwrites."""
+"""The two kinds of place that hold a store's files: a folder, and a prefix of a bucket. Neither ever overwrites.
+
+A bucket's methods do as a folder's. A name is relative, with `/`. Every method may raise `DejarunError` or `OSError`.
+"""
 
 from __future__ import annotations
 
 import os
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any, Protocol
+from typing import Any
 
 from dejarun._errors import DejarunError
 from dejarun._tape import store
@@ -22,34 +24,12 @@ _OWN_CREDENTIALS = (
 _KEYS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
 
 
-class Place(Protocol):
-    """A name is relative, with `/`. Every method may raise `DejarunError` or `OSError`."""
-
-    def names(self, folder: str = "") -> list[str]:
-        """The plain files directly in `folder`, without it. Links are left out."""
-
-    def read(self, name: str) -> bytes:
-        """Raises `FileNotFoundError`."""
-
-    def create(self, name: str, content: bytes) -> None:
-        """Raises `FileExistsError`."""
-
-    def delete(self, name: str) -> None:
-        """A missing file is no error."""
-
-    def file(self, name: str) -> str:
-        """A path from which it can be read."""
-
-    def address(self, name: str) -> str:
-        """Its path or URL, for people."""
-
-
 class Folder:
     def __init__(self, path: str) -> None:
         self.path = path
 
-    def _inside(self, name: str) -> str:
-        """Refuses a way that leads through a link."""
+    def file(self, name: str) -> str:
+        """A path from which it can be read. Refuses a way that leads through a link."""
         path = self.path
         for part in name.split("/")[:-1]:
             if part == ".." or os.path.islink(path := os.path.join(path, part)):
@@ -57,29 +37,29 @@ class Folder:
         return os.path.join(self.path, name)
 
     def names(self, folder: str = "") -> list[str]:
-        try:
-            with os.scandir(self._inside(f"{folder}/") if folder else self.path) as entries:
-                return [entry.name for entry in entries if entry.is_file(follow_symlinks=False)]
-        except FileNotFoundError:
-            return []
+        """The plain files directly in `folder`, without it. Links are left out."""
+        with suppress(FileNotFoundError), os.scandir(self.file(f"{folder}/") if folder else self.path) as entries:
+            return [entry.name for entry in entries if entry.is_file(follow_symlinks=False)]
+        return []
 
     def folders(self, folder: str) -> list[str]:
-        with suppress(FileNotFoundError), os.scandir(self._inside(f"{folder}/")) as entries:
+        with suppress(FileNotFoundError), os.scandir(self.file(f"{folder}/")) as entries:
             return [f"{folder}/{entry.name}" for entry in entries if entry.is_dir(follow_symlinks=False)]
         return []
 
     def read(self, name: str) -> bytes:
-        with open(self._inside(name), "rb") as file:
+        """Raises `FileNotFoundError`."""
+        with open(self.file(name), "rb") as file:
             return file.read()
 
     def create(self, name: str, content: bytes) -> None:
-        """It appears whole, or not at all."""
-        path = self._inside(name)
+        """It appears whole, or not at all. Raises `FileExistsError`."""
+        path = self.file(name)
         os.makedirs(self.path, 0o700, exist_ok=True)
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         draft = os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}{store.DRAFT}")
         try:
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, stat.S_IRUSR | stat.S_IWUSR), "wb") as file:
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
@@ -89,13 +69,11 @@ class Folder:
                 os.unlink(draft)
 
     def delete(self, name: str) -> None:
+        """A missing file is no error."""
         with suppress(FileNotFoundError):
-            os.unlink(self._inside(name))
+            os.unlink(self.file(name))
 
-    def file(self, name: str) -> str:
-        return self._inside(name)
-
-    address = file
+    address = file  # its path or URL, for people
 
 
 class Bucket:
@@ -175,6 +153,9 @@ class Bucket:
 
     def address(self, name: str) -> str:
         return f"{self.url}/{name}"
+
+
+Place = Folder | Bucket
 
 
 def _cause(said: str) -> str:

@@ -9,7 +9,6 @@ import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from hashlib import file_digest
 from typing import Any, NamedTuple
 
 from dejarun._errors import TapeError
@@ -19,7 +18,7 @@ from dejarun._store.backends import Bucket, Place
 from dejarun._store.candidates import Candidate
 from dejarun._store.grepping import searched
 from dejarun._store.search import Search
-from dejarun._tape import reader, store, summaries
+from dejarun._tape import reader, signing, store, summaries
 from dejarun._tape.header import holds_no_run, read_header
 from dejarun._tape.writer import is_being_written
 
@@ -97,8 +96,7 @@ def plan(archive: Archive, criterion: Criterion, paths: Sequence[str] = ()) -> P
         matching |= forks
     found.pinned.update(matching & pins - erased)
     for key in sorted((matching - found.pinned) & files.keys()):
-        with open(files[key], "rb") as file:
-            found.tapes[key] = file_digest(file, "sha256").hexdigest()
+        found.tapes[key] = signing.digest(files[key]).removeprefix("sha256:")
     found.summaries.update(rows - found.pinned - found.tapes.keys())
     if has_store:
         taken = {str(each) for each in gone} - found.pinned

@@ -4,10 +4,9 @@ from typing import Any
 
 from dejarun._errors import TapeError, say
 from dejarun._store.backends import Place
+from dejarun._store.index import Row
 from dejarun._store.search import Search
 from dejarun._tape import reader, store
-
-Row = dict[str, Any]
 
 
 def searched(row: Row) -> list[Any]:

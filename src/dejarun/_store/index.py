@@ -11,7 +11,8 @@ from sqlite3 import SQLITE_BUSY, SQLITE_FULL, SQLITE_IOERR, SQLITE_LOCKED, SQLIT
 from typing import Any, NamedTuple
 
 from dejarun._errors import DejarunError, TapeError, say
-from dejarun._store.archive import Archive
+from dejarun._store import summary_files
+from dejarun._store.archive import Archive, tape_ids
 from dejarun._store.backends import Folder, Place
 from dejarun._tape import store, summaries
 from dejarun._tape.header import holds_no_run
@@ -108,10 +109,9 @@ class _Refresh:
     def run(self) -> set[str]:
         """Returns the ids of the tapes that are still being written."""
         for place in self._archive.places:
-            for name in place.names(summaries.FOLDER):
-                if name.endswith(summaries.SUFFIX):
-                    with suppress(FileNotFoundError):
-                        self._read_summaries(place, f"{summaries.FOLDER}/{name}")
+            for name in summary_files.names(place):
+                with suppress(FileNotFoundError):
+                    self._read_summaries(place, name)
         for gone in [name for name in self._known if not name.startswith(_OF_A_TAPE)]:
             self._forget(gone)
         select = f"select id from runs where source < '{_OF_A_TAPE}' or source >= '{_OF_A_TAPE[:-1]};'"
@@ -121,9 +121,8 @@ class _Refresh:
             self._forget(gone)
         if self._archive.bucket is not None:  # another machine may have erased what we once fetched
             cache = self._archive.bucket.cache
-            for name in cache.names():
-                if name.endswith(store.SUFFIX) and name.removesuffix(store.SUFFIX) not in self._tapes:
-                    cache.delete(name)
+            for run_id in tape_ids(cache) - self._tapes.keys():
+                cache.delete(run_id + store.SUFFIX)
         return running
 
     def _forget(self, source: str) -> None:

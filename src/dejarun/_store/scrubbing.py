@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 from contextlib import closing, suppress
 from typing import Any, cast
@@ -38,8 +37,7 @@ def scrub(source: str, texts: list[str], output: str, settings: Settings) -> Tap
         if not Search(text).in_tape(recording):
             raise DejarunError(f"{which} is not on {source}, so nothing was written. Check its spelling.")
     scrubber = _Scrubber(recording, Substitution(texts))
-    draft = os.path.join(os.path.dirname(os.path.realpath(output)), f".{store.new_id()}{store.DRAFT}")
-    try:
+    with store.drafted(output) as draft:
         with closing(Writer.create(draft, scrubber.header(), Redactor(settings))) as writer:
             for record in scrubber.records():
                 writer.append(record, flush=False)
@@ -49,19 +47,11 @@ def scrub(source: str, texts: list[str], output: str, settings: Settings) -> Tap
                 "a text would still be on the copy, so nothing was written. It is in a form that cannot be rewritten, "
                 "or is part of a stand-in or of the tape's own fields. Name a longer text."
             )
-        os.replace(draft, os.path.realpath(output))
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft)
     return Tape(output)
 
 
 def _value_of(record: Any) -> Data:
     return record.data if type(record) is Output else record.value
-
-
-def _with_value(record: Any, value: Data) -> Record:
-    return Output(value) if type(record) is Output else record._replace(value=value)
 
 
 class _Scrubber:
@@ -144,7 +134,9 @@ class _Scrubber:
                 self._replace(n, path, piece)
 
     def _replace(self, n: int, path: Path, leaf: Data) -> None:
-        self._records[n] = _with_value(self._records[n], with_leaf(_value_of(self._records[n]), path, leaf))
+        record: Any = self._records[n]
+        value = with_leaf(_value_of(record), path, leaf)
+        self._records[n] = Output(value) if type(record) is Output else record._replace(value=value)
 
     def _body(self, raw: bytes, headers: Data) -> bytes:
         names = http.encodings(headers)

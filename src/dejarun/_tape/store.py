@@ -1,7 +1,8 @@
 """Where tapes are kept."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from time import gmtime, strftime, time_ns
 
 from dejarun._errors import TapeError
@@ -73,6 +74,19 @@ def new_id() -> str:
     seconds, nanoseconds = divmod(time_ns(), 10**9)
     digits = (*divmod(nanoseconds // 10**6, 32), *_urandom(6))
     return strftime("%Y%m%d-%H%M%S-", gmtime(seconds)) + "".join(_DIGITS[digit % 32] for digit in digits)
+
+
+@contextmanager
+def drafted(path: str) -> Iterator[str]:
+    """Gives a new name to write a file under. It replaces `path` if the block ends well, and else is removed."""
+    target = os.path.realpath(path)
+    draft = os.path.join(os.path.dirname(target), f".{new_id()}{DRAFT}")
+    try:
+        yield draft
+        os.replace(draft, target)
+    finally:
+        with suppress(OSError):
+            os.unlink(draft)
 
 
 def path_for(project: str, run_id: str) -> str:

@@ -2,10 +2,10 @@
 
 from dejarun._analysis.labels import counted
 from dejarun._formats.read import messages
-from dejarun._formats.read.coerce import as_text, first, parsed, scalars
+from dejarun._formats.read.coerce import as_text, parsed
 from dejarun._formats.read.errors import BadSource
 from dejarun._formats.read.runs import ONLY_READABLE, Crossing, Run, model_step, tool_step
-from dejarun._providers.parts import listed, mapping
+from dejarun._providers.parts import first, listed, mapping, without
 from dejarun._tape.records import Fact
 from dejarun._values import Data
 
@@ -80,7 +80,8 @@ def _run(record: dict[str, Data], field: str, items: list[Data]) -> Run:
     ]
     if unnamed := sum(not call["name"] for message in chat for call in message.get("tool_calls", ())):
         lacks.append(f"The name is missing from {counted(unnamed, 'tool call')}.")
-    labels = {name: value for name, value in scalars(record).items() if name not in (field, "system", "instructions")}
+    others = without(record, field, "system", "instructions")
+    labels = {name: as_text(value) for name, value in others.items() if isinstance(value, str | int | float)}
     facts = [Fact("conversation", "after the last reply", rest)] if rest else []
     return Run("messages", steps, lacks, labels, facts)
 

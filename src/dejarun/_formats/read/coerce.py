@@ -6,13 +6,7 @@ from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 
 from dejarun._analysis.jsonable import EPOCH, fits
-from dejarun._providers.parts import mapping
 from dejarun._values import Data
-
-
-def first(record: Data, *names: str) -> Data:
-    """The first of these fields that is there and not null."""
-    return next((value for name in names if (value := mapping(record).get(name)) is not None), None)
 
 
 def parsed(value: Data) -> Data:
@@ -75,8 +69,3 @@ def instant(value: Data) -> int | None:
             continue
         return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
     return None
-
-
-def scalars(record: Data) -> dict[str, str]:
-    """A record's scalar fields, as labels."""
-    return {name: as_text(value) for name, value in mapping(record).items() if isinstance(value, str | int | float)}

@@ -4,11 +4,11 @@ The attributes of Google's ADK, Pydantic AI, the Vercel AI SDK and Langfuse's SD
 """
 
 from dejarun._formats.read import messages
-from dejarun._formats.read.coerce import as_text, first, integer, is_cut, parsed
+from dejarun._formats.read.coerce import as_text, integer, is_cut, parsed
 from dejarun._formats.read.messages import Message
 from dejarun._formats.read.spans import Span
 from dejarun._providers import parts
-from dejarun._providers.parts import listed, mapping
+from dejarun._providers.parts import first, listed, mapping
 from dejarun._values import Data
 
 _KINDS = {

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
 from dejarun import __version__, _settings
@@ -88,25 +88,20 @@ def write(runs: list[Run], file: str, output: str | None) -> list[Imported]:
     else:
         paths = [output] if output else [store.path_for(project, run_id) for run_id in ids]
     made = folder if folder and not os.path.isdir(folder) else None
-    drafts = []
     try:
         if made:
             os.makedirs(made)
         if special := next((path for path in paths if os.path.exists(path) and not os.path.isfile(path)), None):
             raise DejarunError(f"{special} is not a regular file. Choose another name.")
         replaced = [check_output(path) for path in paths]
-        for run, run_id, path in zip(runs, ids, paths, strict=True):
-            drafts.append(os.path.join(os.path.dirname(os.path.realpath(path)), f".{run_id}.part"))
-            redactor = Redactor(settings)
-            redactor.learn_environment(os.environ)
-            _write(run, run_id, file, drafts[-1], redactor)
-            sign(drafts[-1], project, settings)
-        for draft, path in zip(drafts, paths, strict=True):
-            os.replace(draft, os.path.realpath(path))
+        with ExitStack() as drafts:
+            for run, run_id, path in zip(runs, ids, paths, strict=True):
+                draft = drafts.enter_context(store.drafted(path))
+                redactor = Redactor(settings)
+                redactor.learn_environment(os.environ)
+                _write(run, run_id, file, draft, redactor)
+                sign(draft, project, settings)
     except BaseException:
-        for draft in drafts:
-            with suppress(OSError):
-                os.unlink(draft)
         if made:
             with suppress(OSError):
                 os.rmdir(made)

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from dejarun._formats.read import conventions, traces
-from dejarun._formats.read.coerce import as_text, first, instant, integer, parsed
+from dejarun._formats.read.coerce import as_text, instant, integer, parsed
 from dejarun._formats.read.errors import BadSource
 from dejarun._formats.read.runs import Run
 from dejarun._formats.read.spans import Span, attributes_of
-from dejarun._providers.parts import listed, mapping
+from dejarun._providers.parts import first, listed, mapping
 from dejarun._values import Data
 
 _TYPES = ("GENERATION", "SPAN", "EVENT", "TOOL", "AGENT", "CHAIN", "RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL")

@@ -3,9 +3,9 @@
 Such files do not say whose shape they use, and often mix several, so each message and part is read by its own look.
 """
 
-from dejarun._formats.read.coerce import as_text, first, parsed
+from dejarun._formats.read.coerce import as_text, parsed
 from dejarun._providers import parts
-from dejarun._providers.parts import listed, mapping
+from dejarun._providers.parts import first, listed, mapping
 from dejarun._values import Data
 
 Message = dict[str, Data]

@@ -7,8 +7,8 @@ from base64 import b64decode
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from dejarun._formats.read.coerce import as_text, first, instant, integer, parsed
-from dejarun._providers.parts import listed, mapping
+from dejarun._formats.read.coerce import as_text, instant, integer, parsed
+from dejarun._providers.parts import first, listed, mapping
 from dejarun._values import Data
 
 _CONTAINERS = (

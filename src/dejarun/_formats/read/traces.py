@@ -169,9 +169,8 @@ def _run(format: str, trace: list[Span]) -> Run | None:
             f"Left out: {counted(others, 'span')} that {'is' if others == 1 else 'are'} no model or tool call."
         )
     for span in trace:
-        run.labels |= span.labels | {
-            name: as_text(span.attributes[name]) for name in _LABELS if name in span.attributes
-        }
+        run.labels |= span.labels
+        run.labels |= {name: as_text(span.attributes[name]) for name in _LABELS if name in span.attributes}
     run.labels |= {"trace_id": trace[0].trace} if trace[0].trace else {}
     roots = [span for span in trace if not span.parent]
     if len(roots) == 1 and roots[0].error:

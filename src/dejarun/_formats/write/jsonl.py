@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from dejarun._analysis import Tape
 from dejarun._formats.read import http_exchange
-from dejarun._formats.read.coerce import as_text, first, instant, integer
+from dejarun._formats.read.coerce import as_text, instant, integer
 from dejarun._formats.read.errors import BadSource
 from dejarun._formats.read.runs import ONLY_READABLE, Crossing, Run, model_step, tool_step
-from dejarun._providers.parts import listed, mapping
+from dejarun._providers.parts import first, listed, mapping
 from dejarun._tape.records import Fact
 from dejarun._values import Data, values
 

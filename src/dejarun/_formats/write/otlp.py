@@ -8,13 +8,11 @@ from hashlib import sha256
 from urllib.parse import urlsplit
 
 from dejarun import __version__
-from dejarun._analysis import Step, Tape
-from dejarun._analysis.model_steps import ModelStep
-from dejarun._analysis.tool_steps import ToolStep
+from dejarun._analysis import ModelStep, Step, Tape, ToolStep
 from dejarun._formats.read import conventions
-from dejarun._formats.read.coerce import as_text, first, instant, integer
+from dejarun._formats.read.coerce import as_text, instant, integer
 from dejarun._formats.write import jsonl
-from dejarun._providers.parts import listed, mapping
+from dejarun._providers.parts import first, listed, mapping
 from dejarun._values import Data
 
 _INTERNAL, _CLIENT = 1, 3
@@ -116,14 +114,7 @@ def _value(value: Data) -> dict[str, Data]:
 
 
 def _describe(step: Step) -> tuple[str, int, dict[str, Data]]:
-    own: dict[str, Data] = {
-        "n": step.n,
-        "kind": step.kind,
-        "name": step.name,
-        "site": step.site,
-        "answered": step.answered,
-    }
-    own["ended"] = step.ended
+    own = {field: getattr(step, field) for field in ("n", "kind", "name", "site", "answered", "ended")}
     file, _, line = (step.site or "").rpartition(":")
     common = {"code.file.path": file or None, "code.line.number": integer(line), "dejarun.step": own}
     if isinstance(step, ModelStep):

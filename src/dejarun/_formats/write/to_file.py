@@ -1,11 +1,10 @@
 """Writes an export to a file: whole or not at all, and in place of nothing but an earlier export."""
 
 import os
-import tempfile
 from collections.abc import Iterable
-from contextlib import suppress
 
 from dejarun._errors import DejarunError
+from dejarun._tape import store
 
 
 def write(pieces: Iterable[str], path: str) -> bool:
@@ -22,16 +21,10 @@ def write(pieces: Iterable[str], path: str) -> bool:
         replaced = os.path.isfile(path) and os.path.getsize(path) > 0
         if replaced and not _is_export(path):
             raise DejarunError(f"{path} exists and is not an export of dejarun's. Remove it, or choose another name.")
-        target = os.path.realpath(path)
-        fd, draft = tempfile.mkstemp(".part", ".", os.path.dirname(target))
-        try:
+        with store.drafted(path) as draft:
+            fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
             with open(fd, "w", encoding="utf-8", newline="") as file:
                 file.writelines(pieces)
-            os.replace(draft, target)
-        except BaseException:
-            with suppress(OSError):
-                os.unlink(draft)
-            raise
     except OSError as error:
         raise DejarunError(f"Cannot write {path}: {error.strerror}.") from None
     return replaced

@@ -118,10 +118,10 @@ class Http(Kind):
 
     def edited_answers(self, request: Request, value: Any, recorded: Answers) -> Answers:
         if is_model("http", request):
-            from dejarun._providers import rewrite
+            from dejarun._providers import write_reply
 
             body = http.decode_body(request["headers"], request["body"])
-            content_type, pieces = rewrite.reply(request["url"], body, value)
+            content_type, pieces = write_reply.reply(request["url"], body, value)
         else:
             content_type, pieces = "text/plain" if isinstance(value, str) else "application/json", [as_bytes(value)]
         headers = [["content-type", content_type], ["content-length", str(sum(map(len, pieces)))]]

@@ -7,12 +7,10 @@ from dejarun._providers.parts import Json, Prompt, Reply, Turn, as_text, mapping
 
 
 def prompt(body: Json) -> Prompt:
-    system = _turn(body["system"]).messages("system") if body.get("system") else []
-    messages = [
-        found
-        for item in objects(body.get("messages"))
-        for found in _turn(item.get("content")).messages(string(item.get("role")))
-    ]
+    messages = _turn(body["system"]).messages("system") if body.get("system") else []
+    instructions = len(messages)
+    for item in objects(body.get("messages")):
+        messages += _turn(item.get("content")).messages(string(item.get("role")))
     config = mapping(body.get("toolConfig"))
     specs = [mapping(item.get("toolSpec") or item.get("systemTool")) for item in objects(config.get("tools"))]
     tools = [
@@ -22,7 +20,7 @@ def prompt(body: Json) -> Prompt:
     ]
     params = mapping(body.get("inferenceConfig")) | parts.without(config, "tools")
     params |= parts.without(body, "system", "messages", "toolConfig", "inferenceConfig")
-    return Prompt(None, params, system + messages, tools, None, len(system))
+    return Prompt(None, params, messages, tools, None, instructions)
 
 
 def _turn(content: Any) -> Turn:

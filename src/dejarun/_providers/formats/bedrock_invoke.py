@@ -1,7 +1,5 @@
 """The text formats behind Bedrock's InvokeModel: Titan, Llama, Mistral, Cohere, AI21 and Claude's completions."""
 
-from typing import Any
-
 from dejarun._providers import parts
 from dejarun._providers.parts import Json, Prompt, Reply, as_text, mapping, objects, string
 
@@ -47,23 +45,19 @@ def recognises(event: Json) -> bool:
     return any(isinstance(_first(event).get(key), str) for key in _TEXTS) or "generation_id" in event
 
 
-def _pick(data: Json, *keys: str) -> Any:
-    return next((data[key] for key in keys if data.get(key) is not None), None)
-
-
 def reply(events: list[Json]) -> Reply:
     found, texts = Reply(), []
     latest: Json = {}
     for event in map(_first, events):
         if event.get("event_type") != "tool-calls-generation":  # which repeats the text so far
-            texts.append(string(_pick(event, *_TEXTS)))
+            texts.append(string(parts.first(event, *_TEXTS)))
         found.tool_calls = _calls(event) or _calls(mapping(event.get("response"))) or found.tool_calls
         latest |= {key: value for key, value in event.items() if value is not None}
-    reason = _pick(latest, "completionReason", "stop_reason", "finish_reason", "finishReason")
+    reason = parts.first(latest, "completionReason", "stop_reason", "finish_reason", "finishReason")
     found.text, found.finish_reason = "".join(texts), string(mapping(reason).get("reason", reason)) or None
     found.model = string(latest.get("model")) or None
     found.usage = parts.usage(
-        _pick(latest, "inputTextTokenCount", "prompt_token_count"),
-        _pick(latest, "tokenCount", "totalOutputTextTokenCount", "generation_token_count"),
+        parts.first(latest, "inputTextTokenCount", "prompt_token_count"),
+        parts.first(latest, "tokenCount", "totalOutputTextTokenCount", "generation_token_count"),
     )
     return found

@@ -21,12 +21,10 @@ def _camel(data: Any) -> Json:
 
 def prompt(body: Json) -> Prompt:
     body = _camel(body)
-    system = _turn(body["systemInstruction"]).messages("system") if body.get("systemInstruction") else []
-    messages = [
-        found
-        for item in listed(body.get("contents"))
-        for found in _turn(item).messages(string(mapping(item).get("role")))
-    ]
+    messages = _turn(body["systemInstruction"]).messages("system") if body.get("systemInstruction") else []
+    instructions = len(messages)
+    for item in listed(body.get("contents")):
+        messages += _turn(item).messages(string(mapping(item).get("role")))
     tools = []
     for group in map(_camel, objects(body.get("tools"))):
         for spec in map(_camel, objects(group.pop("functionDeclarations", None))):
@@ -34,28 +32,24 @@ def prompt(body: Json) -> Prompt:
             tools.append(parts.tool(spec.get("name"), spec.get("description"), schema))
         tools += (parts.tool(name, None, None) for name in group)
     params = parts.without(body, "model", "systemInstruction", "contents", "tools", "generationConfig")
-    return Prompt(None, _camel(body.get("generationConfig")) | params, system + messages, tools, None, len(system))
+    return Prompt(None, _camel(body.get("generationConfig")) | params, messages, tools, None, instructions)
 
 
-def _turn(content: Any) -> Turn:
-    turn = Turn()
-    _add(turn, content)
-    return turn
-
-
-def _add(turn: Turn, content: Any) -> None:
+def _turn(content: Any, into: Turn | None = None) -> Turn:
+    turn = into or Turn()
     for item in listed(content.get("parts") if isinstance(content, dict) else content):
         part = _camel(item) if isinstance(item, dict) else {"text": as_text(item)}
         if part.get("functionCall") is not None:
             _add_call(turn.calls, _camel(part["functionCall"]))
         elif result := mapping(part.get("functionResponse")):
-            read = parts.said([as_text(result.get("response"))])
+            read = parts.content(as_text(result.get("response")))
             read.attachments = objects(result.get("parts"))
             turn.result(result.get("id"), result.get("name"), read)
         elif part.get("text") is not None:
             (turn.reasoning if part.get("thought") else turn.text).append(string(part["text"]))
         elif rest := parts.without(part, "thought", "thoughtSignature"):
             turn.attachments.append(rest)
+    return turn
 
 
 def _add_call(calls: list[Json], spec: Json) -> None:
@@ -92,7 +86,7 @@ def reply(events: list[Json]) -> Reply:
         used |= _camel(event.get("usageMetadata"))
         firsts = (item for item in objects(event.get("candidates")) if not parts.count(item.get("index")))
         candidate = _camel(next(firsts, None))
-        _add(turn, candidate.get("content"))
+        _turn(candidate.get("content"), into=turn)
         reason = candidate.get("finishReason") or _camel(event.get("promptFeedback")).get("blockReason")
         if isinstance(reason, int) and candidate and 0 < reason < len(_FINISH_REASONS):
             reason = _FINISH_REASONS[reason]

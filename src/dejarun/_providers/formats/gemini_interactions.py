@@ -1,7 +1,5 @@
 """Gemini's Interactions API."""
 
-from typing import Any
-
 from dejarun._providers import parts
 from dejarun._providers.formats import openai_chat
 from dejarun._providers.parts import Json, Prompt, Reply, Turn, as_text, listed, mapping, objects, string
@@ -22,8 +20,9 @@ def prompt(body: Json) -> Prompt:
     for step in objects(steps):
         kind = string(step.get("type"))
         if kind == "function_result":
-            read = Turn()
-            read.result(step.get("call_id"), step.get("name"), _result(step.get("result")), step.get("is_error"))
+            read, result = Turn(), step.get("result")
+            content = parts.content(result if isinstance(result, list) else as_text(result))
+            read.result(step.get("call_id"), step.get("name"), content, step.get("is_error"))
             found = read.results
         elif kind in _ROLES:
             found = parts.content(step.get("content")).messages(_ROLES[kind])
@@ -39,16 +38,10 @@ def prompt(body: Json) -> Prompt:
     return Prompt(None, params, system + messages + turn.spoken(), tools, continues, len(system))
 
 
-def _result(result: Any) -> Turn:
-    return parts.content(result) if isinstance(result, list) else parts.said([as_text(result)])
-
-
 def _add(turn: Turn, step: Json) -> None:
     match step.get("type"):
         case "model_output":
-            content = parts.content(step.get("content"))
-            turn.text += content.text
-            turn.attachments += content.attachments
+            parts.content(step.get("content"), into=turn)
         case "thought":
             turn.reasoning += parts.content(step.get("summary")).text
         case "function_call":

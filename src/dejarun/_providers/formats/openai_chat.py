@@ -39,14 +39,10 @@ def _add(turn: Turn, item: Json) -> None:
     details = (string(detail.get("text") or detail.get("summary")) for detail in objects(item.get("reasoning_details")))
     turn.reasoning.append(thought or "".join(details))
     for block in listed(item.get("content")):
-        if not isinstance(block, dict) or not ("type" in block or "text" in block):
-            turn.text.append(as_text(block))
-        elif "thinking" in block:  # Mistral nests text blocks in it
+        if "thinking" in mapping(block) and ("type" in block or "text" in block):  # Mistral nests text blocks in it
             turn.reasoning += (string(mapping(piece).get("text", piece)) for piece in listed(block["thinking"]))
-        elif "text" in block or "refusal" in block:
-            turn.text.append(string(block.get("text") or block.get("refusal")))
         else:
-            turn.attachments.append(block)
+            parts.content([block], into=turn)
     turn.text += filter(None, (string(item.get("refusal")), string(mapping(item.get("audio")).get("transcript"))))
 
 

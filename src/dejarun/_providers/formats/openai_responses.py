@@ -64,9 +64,8 @@ def _conversation(data: Json) -> str | None:
 def _add(turn: Turn, item: Json) -> None:
     kind, call_id = string(item.get("type")), item.get("call_id") or item.get("id")
     if kind == "message" or "role" in item:
-        content = parts.content(item.get("content"))
-        turn.text += content.text + _transcripts(item)
-        turn.attachments += content.attachments
+        parts.content(item.get("content"), into=turn)
+        turn.text += _transcripts(item)
     elif kind == "reasoning":
         turn.reasoning.append("\n\n".join(parts.content(item.get("content") or item.get("summary")).text))
     elif kind in ("function_call", "custom_tool_call"):

@@ -9,6 +9,7 @@ import json
 import zlib
 from base64 import b64encode
 from collections import deque
+from contextlib import suppress
 from hashlib import sha1
 from typing import Any, NamedTuple
 
@@ -72,12 +73,10 @@ class _Direction:
 def _parsed(payload: bytes) -> Data:
     """JSON as a value, where a tape can hold that, so that a difference is shown by its path."""
     if payload[:1] in (b"{", b"[") and payload.count(b"{") + payload.count(b"[") < _MOST_BRACKETS:
-        try:
+        with suppress(ValueError):
             value = json.loads(payload, parse_int=lambda digits: int(digits) if len(digits) < 19 else digits)
             json.dumps(value, ensure_ascii=False).encode()  # fails for half of a surrogate pair
-        except ValueError:
-            return readable(payload)
-        return value
+            return value
     return readable(payload)
 
 
