@@ -7,7 +7,8 @@ import pytest
 
 DRIVER = """
 import json, sys
-from dejarun._experiments.suite.trial import Runner, TimedOut
+from dejarun._experiments.suite.trial import Runner
+from dejarun._launch.unattended import TimedOut
 
 with Runner(timeout=float(sys.argv[1])) as runner:
     verdicts = []

@@ -1,8 +1,7 @@
 """Where a run first went wrong."""
 
+from dejarun._analysis import Step, Tape
 from dejarun._analysis.request_step import RequestStep
-from dejarun._analysis.steps import Step
-from dejarun._analysis.tape import Tape
 
 
 def first_failure(tape: Tape) -> Step | None:

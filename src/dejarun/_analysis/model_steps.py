@@ -48,10 +48,12 @@ class ModelStep(Step):
         self._conversations = conversations
         self._place = len(conversations.steps)
         self._own: Prompt | None = None
+        # A fork keeps the program's own request, so that it replays, and beside it what was changed on the way out.
+        self._rewritten = mapping(mapping(self._begin.request.get("extra")).get("rewritten"))
         self.reply_message = parts.message("assistant", self.text, reasoning=self.reasoning, tool_calls=self.tool_calls)
         conversations.steps.append(self)
         # A fork's live call is sent without the stored conversation that the program named.
-        named = string(mapping(mapping(self._begin.request.get("extra")).get("rewritten")).get("conversation"))
+        named = string(self._rewritten.get("conversation"))
         for key in filter(None, () if self._error else (reply.id, reply.conversation or named)):
             conversations.by_reply.setdefault(key, []).append(self)
 
@@ -119,10 +121,8 @@ class ModelStep(Step):
         except Unreadable as error:
             self.warning = str(error)
             return Prompt()
-        # A fork keeps the program's own request, so that it replays, and beside it what was changed on the way out.
-        if rewritten := mapping(mapping(self._begin.request.get("extra")).get("rewritten")):
-            model, params = string(rewritten.get("model")), prompt.params | mapping(rewritten.get("params"))
-            prompt = replace(prompt, requested_model=model or prompt.requested_model, params=params)
+        prompt.requested_model = string(self._rewritten.get("model")) or prompt.requested_model
+        prompt.params = prompt.params | mapping(self._rewritten.get("params"))
         if prompt.continues:  # it holds one turn, and every later turn needs it
             self._own = prompt
         return prompt

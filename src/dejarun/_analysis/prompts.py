@@ -69,8 +69,8 @@ class Prompts:
         else:
             old = max(self._latest, key=lambda seen: len(seen.spoken & new.spoken), default=None)
             old = old if old and old.spoken & new.spoken - {_key(step.reply_message)} else None
-            added = _beyond(new.keys, old.keys if old else [])
-            dropped = [old.messages[place] for place in _beyond(old.keys, new.keys)] if old else []
+            added = beyond(new.keys, old.keys if old else [])
+            dropped = [old.messages[place] for place in beyond(old.keys, new.keys)] if old else []
         # A repeated prompt may be one of several samples, and any of them can be continued.
         spent = old if added or dropped else None
         self._latest = [new, *(seen for seen in self._latest if seen is not spent)][:_OPEN_CONVERSATIONS]
@@ -93,7 +93,8 @@ def _is_echoed(old: _Seen, new: _Seen) -> bool:
     return any(_key(message) == _key(old.step.reply_message) for message in new.messages[len(old.messages) :][:1])
 
 
-def _beyond(keys: list[Hashable], others: list[Hashable]) -> list[int]:
+def beyond(keys: list[Hashable], others: list[Hashable]) -> list[int]:
+    """The places of the keys that are left once each of `others` has taken the first that equals it."""
     left, places = Counter(others), []
     for place, key in enumerate(keys):
         left[key] -= 1

@@ -11,11 +11,6 @@ from dejarun._tape.reader import Recording
 from dejarun._tape.records import SCRUBBED, Answer, Begin, Sent
 from dejarun._values import Data
 
-_FIELDS = (
-    "n", "kind", "name", "origin", "inside", "lane", "site", "started", "ended", "finish_order",
-    "request", "sent", "response", "error", "answered", "partial", "retry_of", "warning",
-)  # fmt: skip
-
 
 class Step:
     """One crossing of a boundary. Every attribute is a JSON value.
@@ -36,7 +31,10 @@ class Step:
     """
 
     derived = in_child = False
-    _fields: tuple[str, ...] = _FIELDS
+    _fields: tuple[str, ...] = (
+        "n", "kind", "name", "origin", "inside", "lane", "site", "started", "ended", "finish_order",
+        "request", "sent", "response", "error", "answered", "partial", "retry_of", "warning",
+    )  # fmt: skip
 
     def __init__(self, recording: Recording, begin: Begin) -> None:
         self.n: int | None = None

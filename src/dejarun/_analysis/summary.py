@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from dejarun._analysis.model_steps import ModelStep
-from dejarun._analysis.tape import Tape
+from dejarun._analysis import ModelStep, Tape
 from dejarun._tape.header import is_request
 
 

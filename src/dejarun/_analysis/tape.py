@@ -6,13 +6,13 @@ import os
 from typing import NamedTuple
 
 from dejarun._analysis.build_steps import gather
-from dejarun._analysis.jsonable import jsonable
+from dejarun._analysis.jsonable import jsonable, readable
 from dejarun._analysis.model_steps import ModelStep
 from dejarun._analysis.steps import Step
 from dejarun._providers.parts import mapping
 from dejarun._tape import reader
 from dejarun._tape.records import LaneStart, Output, Values
-from dejarun._values import Data, values
+from dejarun._values import Data
 
 
 class Outcome(NamedTuple):
@@ -103,8 +103,8 @@ class Tape:
         reads: dict[tuple[int | None, str], list[Data]] = {}
         for record in self._recording.records:
             if isinstance(record, Values):
-                reads.setdefault((record.lane, record.key), []).extend(jsonable(values.plain(record.values)))
+                reads.setdefault((record.lane, record.key), []).extend(readable(record.values))
         return [{"lane": lane, "key": key, "values": found} for (lane, key), found in reads.items()]
 
     def _table(self, table: str) -> dict[str, Data]:
-        return {key: jsonable(values.plain(value)) for key, value in self._recording.facts.get(table, {}).items()}
+        return {key: readable(value) for key, value in self._recording.facts.get(table, {}).items()}

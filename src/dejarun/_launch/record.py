@@ -8,7 +8,7 @@ from importlib import import_module
 
 from dejarun import _settings
 from dejarun._errors import DejarunError, say
-from dejarun._launch import claims, commands, start, vouching
+from dejarun._launch import commands, start, vouching
 from dejarun._launch.protocol import Plan
 from dejarun._launch.supervise import shell_code
 from dejarun._session import lifecycle, process_info
@@ -27,11 +27,6 @@ def hash_seed(env: dict[str, str]) -> str:
 
 def record(command: list[str], output: str | None, labels: dict[str, str]) -> int:
     """Record a command. Returns its exit code, which is negative after a signal."""
-    with claims.claimed(output):
-        return _record(command, output, labels)
-
-
-def _record(command: list[str], output: str | None, labels: dict[str, str]) -> int:
     project = _settings.find_project()
     settings = _settings.load(project)
     commands.check(command)
@@ -157,10 +152,7 @@ def append_end(
     redactor = Redactor(settings)
     if others:
         redactor.learn_environment(env)
-    writer = Writer.resume(tape, redactor, end)
-    try:
+    with closing(Writer.resume(tape, redactor, end)) as writer:
         for n, other in enumerate(others, 2):
             writer.append(Fact("uncaptured", f"python {n}", other))
         writer.append(End(code, time.time_ns() // 1000))
-    finally:
-        writer.close()

@@ -29,8 +29,8 @@ class Replayed(NamedTuple):
 def replay(
     tape: str,
     command: list[str],
-    changes: dict[str, Any] | None = None,
-    output: str | None = None,
+    changes: dict[str, Any],
+    output: str | None,
     *,
     break_: int | str | None = None,
     debugpy: int | None = None,
@@ -47,7 +47,7 @@ def replay(
     settings = _settings.load(project)
     header = read_header(tape)
     if variables := _set_by_command(tape, command):
-        changes = (changes or {}) | {"env": variables | (changes or {}).get("env", {})}
+        changes = changes | {"env": variables | changes.get("env", {})}
     wanted = _resolved(tape, changes) if changes else Changes()
     cwd = prepare = None
     is_trusted = bool(command)

@@ -91,7 +91,6 @@ class Parent:
         env: dict[str, str],
         hidden: dict[str, str],
         cwd: str | None,
-        _prepare: object,
     ) -> Iterator[start.Outcome]:
         """As `start.launch`. Raises `Unfit`."""
         if self.broken:

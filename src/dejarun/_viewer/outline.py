@@ -9,7 +9,6 @@ from collections.abc import Sized
 from dejarun._analysis import ModelStep, Step, Tape, ToolStep, labels
 from dejarun._analysis.failures import first_failure
 from dejarun._providers.parts import Json, count, mapping
-from dejarun._tape.records import LaneStart
 
 _BRIEF = 200  # characters
 _FOLDERS = re.compile(r"(?<!\S)/(?:[^/\s]+/){2,}(?=[^/\s]+/)")  # all but the last of a long path
@@ -27,7 +26,6 @@ def outline(tape: Tape, name: str) -> Json:
     start = start_of(tape)
     rows = [_row(step, start, is_short) for step in tape.steps]
     used = {step.lane for step in tape.steps}
-    lanes = (record for record in tape._recording.records if isinstance(record, LaneStart) and record.n in used)
     divergence = mapping(tape._table("outcome").get("divergence"))
     return {
         "id": str(tape.id),
@@ -43,7 +41,7 @@ def outline(tape: Tape, name: str) -> Json:
         "ending": labels.ending(tape),
         "divergence": str(divergence["message"]) if "message" in divergence else None,
         "seconds": tape.seconds,
-        "lanes": {"0": "main"} | {str(lane.n): lane.label for lane in lanes},
+        "lanes": {"0": "main"} | {str(lane["n"]): lane["label"] for lane in tape.lanes if lane["n"] in used},
         "opens": _opening(tape, rows, divergence),
         "steps": rows,
     }

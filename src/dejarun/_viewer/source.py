@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 
 from dejarun import _settings
 from dejarun._analysis import Tape
@@ -56,10 +57,7 @@ class Source:
 
 
 def _read(path: str) -> bytes | None:
-    try:
+    with suppress(OSError):
         if os.path.isfile(path) and 0 < os.path.getsize(path) <= _LARGEST:
-            with open(path, "rb") as file:
-                return file.read()
-    except (OSError, ValueError):
-        pass
+            return source_digests.read(path)
     return None

@@ -1,8 +1,8 @@
 """Compares two runs: step by step, by what the model decided, or by how they ended."""
 
+from dejarun._analysis import Tape
 from dejarun._analysis.diff import decisions, exact, outcome
 from dejarun._analysis.diff.result import Change, Diff, Findings
-from dejarun._analysis.tape import Tape
 from dejarun._errors import DejarunError, TapeError
 
 __all__ = ["LEVELS", "Change", "Diff", "compare"]

@@ -1,10 +1,10 @@
 """Tool calls, and the words for how two groups of them differ."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from dejarun._analysis.diff.data import Cleaner, brief, canonical, changed_fields, describe, listed
+from dejarun._analysis.prompts import beyond
 from dejarun._kinds.comparing import differing
 from dejarun._values import Data
 
@@ -86,10 +86,4 @@ def mismatch(a: Sequence[Call], b: Sequence[Call]) -> Mismatch:
 
 
 def _beyond(calls: Sequence[Call], others: Sequence[Call]) -> list[Call]:
-    shared = Counter(call.key for call in others)
-    left = []
-    for call in calls:
-        shared[call.key] -= 1
-        if shared[call.key] < 0:
-            left.append(call)
-    return left
+    return [calls[place] for place in beyond([call.key for call in calls], [call.key for call in others])]

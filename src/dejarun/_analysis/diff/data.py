@@ -6,8 +6,8 @@ from decimal import Decimal
 from fnmatch import fnmatchcase
 from itertools import islice
 
+from dejarun._analysis import Tape
 from dejarun._analysis.jsonable import body
-from dejarun._analysis.tape import Tape
 from dejarun._kinds.comparing import ABSENT, differing, spelled, without_addresses
 from dejarun._redaction.redactor import neutral
 from dejarun._values import Data

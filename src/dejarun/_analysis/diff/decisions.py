@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from dejarun._analysis import Tape, ToolStep, declined
 from dejarun._analysis.diff import exact, inputs
 from dejarun._analysis.diff.align import align, join_moves, without_tail
 from dejarun._analysis.diff.calls import mismatch, names, spelled
@@ -13,8 +14,6 @@ from dejarun._analysis.diff.outcome import ending_changes
 from dejarun._analysis.diff.result import Change, Findings, place
 from dejarun._analysis.diff.turns import Turn, turns
 from dejarun._analysis.diff.writes import writes
-from dejarun._analysis.tape import Tape
-from dejarun._analysis.tool_steps import ToolStep
 
 
 class _Difference(NamedTuple):
@@ -42,8 +41,8 @@ def compare(a: Tape, b: Tape, volatile: tuple[str, ...]) -> Findings:
         writers = _writers(a, b)
         found.changes = [_change(each.old, each.new, writers) for each in differences]
         _explain(found, differences[0], (Cleaner(a), Cleaner(b)))
-    elif declined := _declined(a, b, found):
-        found.changes = declined
+    elif changes := _declined(a, b, found):
+        found.changes = changes
     elif not any(turn.calls or turn.step.text for turn in (*old, *new)):
         found.doubts.append("The tapes do not hold what the model said.")
     elif _wording(old, a) != _wording(new, b):
@@ -65,8 +64,6 @@ def _writers(a: Tape, b: Tape) -> set[str]:
 
 def _declined(a: Tape, b: Tape, found: Findings) -> list[Change]:
     """The tools that the code ran less often in one run, though the model decided alike."""
-    from dejarun._analysis import declined  # it imports this package
-
     if not all(tape.complete and "imported" not in tape.header for tape in (a, b)):
         return []
     left_out = {

@@ -4,11 +4,10 @@ import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from dejarun._analysis import Step, Tape
 from dejarun._analysis.diff.data import Cleaner, canonical, cut, without_prose
 from dejarun._analysis.diff.result import Change, Findings
 from dejarun._analysis.diff.writes import Writes, is_rpc
-from dejarun._analysis.steps import Step
-from dejarun._analysis.tape import Tape
 from dejarun._analysis.writing import is_write
 
 _ID_IN_PATH = re.compile(r"(?<=/)(?!v\d)[^/ ]*\d[^/ ]*|(?<=:)\d+(?=/)")

@@ -4,13 +4,11 @@ import re
 from hashlib import sha256
 from urllib.parse import parse_qsl, urlsplit
 
+from dejarun._analysis import ModelStep, Step, Tape
 from dejarun._analysis.diff.align import Item, align, join_moves, without_tail
 from dejarun._analysis.diff.data import Cleaner, canonical, describe, listed, structured
 from dejarun._analysis.diff.outcome import ending_changes
 from dejarun._analysis.diff.result import Change, Findings, place
-from dejarun._analysis.model_steps import ModelStep
-from dejarun._analysis.steps import Step
-from dejarun._analysis.tape import Tape
 from dejarun._kinds.http.matching import IGNORED_HEADER, is_ignored_parameter
 from dejarun._redaction.known_secrets import has_placeholder
 from dejarun._values import Data

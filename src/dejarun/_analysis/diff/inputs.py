@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from dejarun._analysis import ModelStep
 from dejarun._analysis.diff.align import Item, align
 from dejarun._analysis.diff.data import Cleaner, brief, canonical, contrast, describe, listed, structured
-from dejarun._analysis.model_steps import ModelStep
 from dejarun._values import Data
 
 _ROLES = ("system", "tool", "user", "assistant")  # the likeliest cause first

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from dejarun._analysis import Tape
 from dejarun._analysis.diff import effects
 from dejarun._analysis.diff.calls import Call, Mismatch, mismatch
 from dejarun._analysis.diff.conversations import threads
@@ -20,7 +21,6 @@ from dejarun._analysis.diff.data import (
 from dejarun._analysis.diff.result import Change, Findings
 from dejarun._analysis.diff.turns import Turn, turns
 from dejarun._analysis.diff.writes import writes
-from dejarun._analysis.tape import Tape
 from dejarun._tape.header import is_request
 from dejarun._values import Data
 

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from dejarun._analysis import ModelStep, Tape, ToolStep
 from dejarun._analysis.diff.align import Item
 from dejarun._analysis.diff.calls import Call, spelled
 from dejarun._analysis.diff.data import Cleaner, brief, canonical, has_facts, label, structured, without_prose
-from dejarun._analysis.model_steps import ModelStep
-from dejarun._analysis.tape import Tape
-from dejarun._analysis.tool_steps import ToolStep
 from dejarun._values import Data
 
 

@@ -4,10 +4,7 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from dejarun._analysis.model_steps import ModelStep
-from dejarun._analysis.steps import Step
-from dejarun._analysis.tape import Tape
-from dejarun._analysis.tool_steps import ToolStep
+from dejarun._analysis import ModelStep, Step, Tape, ToolStep
 from dejarun._analysis.writing import is_write, only_reads
 
 _REFUSAL = re.compile(r"\s*error\b", re.IGNORECASE)

@@ -77,13 +77,10 @@ def _is_live(step: Step, live: list[str]) -> bool:
     return what in live or ("all" in live and step.inside is None and step.kind != "note")
 
 
-def _models_from(tape: Tape, n: int) -> list[ModelStep]:
-    return [step for step in tape.steps[n - 1 :] if isinstance(step, ModelStep)]
-
-
 def _announce(tape: Tape, steps: list[int], args: argparse.Namespace) -> None:
     probes = min(len(steps), math.ceil(math.log2(len(steps) + 1)) + 1)
-    live = _models_from(tape, steps[(len(steps) - 1) // 2])
+    middle = steps[(len(steps) - 1) // 2]
+    live = [step for step in tape.steps[middle - 1 :] if isinstance(step, ModelStep)]
     runs = probes * args.trials
     tokens = sum((step.usage.get(kind) or 0) for step in live for kind in ("input_tokens", "output_tokens"))
     cap = "" if args.max_calls is None else f" It stops at {args.max_calls:,} calls."

@@ -2,9 +2,13 @@
 
 import argparse
 
+from dejarun import _settings
+from dejarun._analysis.labels import counted
 from dejarun._cli.commands.record import label_pair
 from dejarun._cli.render.terminal import inert
 from dejarun._errors import DejarunError
+from dejarun._store import erasure
+from dejarun._store.archive import Archive
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,11 +21,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from dejarun import _settings
-    from dejarun._analysis.labels import counted
-    from dejarun._store import erasure
-    from dejarun._store.archive import Archive
-
     if args.grep is not None and not args.grep.strip():
         raise DejarunError("--grep is empty, and would match every run. Give the text to erase.")
     archive, criterion = Archive(_settings.find_project()), erasure.Criterion(args.label, args.grep)

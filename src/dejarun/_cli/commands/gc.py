@@ -2,7 +2,11 @@
 
 import argparse
 
+from dejarun import _settings
+from dejarun._analysis.labels import counted
 from dejarun._errors import say
+from dejarun._store import retention
+from dejarun._store.archive import Archive
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,11 +15,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from dejarun import _settings
-    from dejarun._analysis.labels import counted
-    from dejarun._store import retention
-    from dejarun._store.archive import Archive
-
     project = _settings.find_project()
     days = _settings.load(project).retain_days
     if days == _settings.Retention():

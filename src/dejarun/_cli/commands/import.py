@@ -5,7 +5,10 @@ import os
 import shlex
 from collections import Counter
 
+from dejarun._analysis.labels import counted
+from dejarun._cli.render.terminal import inert
 from dejarun._errors import say
+from dejarun._formats.read import importing
 
 _NAMES = {
     "vcr": "a VCR cassette",
@@ -27,10 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from dejarun._analysis.labels import counted
-    from dejarun._cli.render.terminal import inert
-    from dejarun._formats.read import importing
-
     tapes = importing.write(importing.read(args.file), args.file, args.output)
     paths = [tape.path if args.output else os.path.relpath(tape.path) for tape in tapes]
     lines = [f"imported {counted(len(tapes), 'run')} from {_NAMES[tapes[0].run.format]}, {args.file}"]

@@ -6,8 +6,12 @@ import re
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from dejarun import _settings
 from dejarun._cli.commands.record import label_pair
 from dejarun._cli.render.terminal import inert
+from dejarun._errors import say
+from dejarun._store import index
+from dejarun._store.archive import Archive
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _WIDEST_NAME = 40
@@ -35,11 +39,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from dejarun import _settings
-    from dejarun._errors import say
-    from dejarun._store import index
-    from dejarun._store.archive import Archive
-
     archive = Archive(_settings.find_project())
     since = args.since and args.since.strftime("%Y-%m-%dT%H:%M:%S.%f")
     query, tapes = index.Query(tuple(args.label), args.failed, args.model, args.tool, since), archive.tapes()

@@ -2,6 +2,10 @@
 
 import argparse
 
+from dejarun import _settings
+from dejarun._store import retention
+from dejarun._store.archive import Archive
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -11,10 +15,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from dejarun import _settings
-    from dejarun._store import retention
-    from dejarun._store.archive import Archive
-
     run_id = retention.pin(Archive(_settings.find_project()), args.tape, args.remove)
     print(f"{run_id} is not pinned" if args.remove else f"pinned {run_id}: neither gc nor erase will take it")
     return 0

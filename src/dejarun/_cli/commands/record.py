@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from dejarun._launch import record, serving, supervise
+    from dejarun._launch import claims, record, serving, supervise
     from dejarun._session import lifecycle
 
     if not args.command:
@@ -40,6 +40,7 @@ def run(args: argparse.Namespace) -> int:
         return supervise.exit_like(code)
     if args.keep or args.sample is not None:
         raise DejarunError("--keep and --sample choose among the requests of a service. Add --each MODULE:NAME.")
-    code = record.record(args.command, args.output, dict(args.label))
+    with claims.claimed(args.output):
+        code = record.record(args.command, args.output, dict(args.label))
     upload()
     return supervise.exit_like(code)

@@ -9,15 +9,16 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
-from typing import TYPE_CHECKING
 
+from dejarun import _settings
 from dejarun._analysis.labels import counted
 from dejarun._cli.render.progress import progress
 from dejarun._cli.render.terminal import Line, Terminal, inert
 from dejarun._errors import DejarunError, say
-
-if TYPE_CHECKING:
-    from dejarun._experiments.resample.sampling import Resampling, Tally
+from dejarun._experiments.resample.questions import Options
+from dejarun._experiments.resample.routes import check_base
+from dejarun._experiments.resample.sampling import Resampling, Tally
+from dejarun._experiments.tape_paths import find_tapes
 
 _MOST_SHOWN = 5
 
@@ -39,12 +40,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from dejarun import _settings
-    from dejarun._experiments.resample.questions import Options
-    from dejarun._experiments.resample.routes import check_base
-    from dejarun._experiments.resample.sampling import Resampling
-    from dejarun._experiments.tape_paths import find_tapes
-
     if args.model is not None and not args.model.strip():
         raise DejarunError("--model is empty. Name a model, or leave it out to ask the recorded one.")
     if args.base_url is not None:

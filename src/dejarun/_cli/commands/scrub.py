@@ -3,7 +3,13 @@
 import argparse
 import os
 
+from dejarun import _settings
+from dejarun._engine import source_digests
 from dejarun._errors import DejarunError, say
+from dejarun._session import lifecycle
+from dejarun._session.output_paths import check_output
+from dejarun._store import scrubbing
+from dejarun._store.archive import resolve
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,13 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from dejarun import _settings
-    from dejarun._engine import source_digests
-    from dejarun._session import lifecycle
-    from dejarun._session.output_paths import check_output
-    from dejarun._store import scrubbing
-    from dejarun._store.archive import resolve
-
     project = _settings.find_project()
     source = resolve(args.tape, project)
     if check_output(args.output) and os.path.samefile(source, args.output):

@@ -3,7 +3,10 @@
 import argparse
 import os
 
+from dejarun import _settings
 from dejarun._errors import DejarunError
+from dejarun._store.archive import Archive, resolve
+from dejarun._tape import reader, signing, store
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,10 +15,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from dejarun import _settings
-    from dejarun._store.archive import Archive, resolve
-    from dejarun._tape import reader, signing, store
-
     project = _settings.find_project()
     key, path = signing.load_key(args.key, private=True), resolve(args.tape, project)
     if store.url() and (bucket := Archive(project).bucket) and os.path.dirname(path) == bucket.cache.path:

@@ -8,7 +8,6 @@ import math
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
 from contextlib import redirect_stdout
 from functools import partial
 from importlib import import_module
@@ -24,7 +23,7 @@ from dejarun._cli.render.terminal import Terminal, inert
 from dejarun._errors import DejarunError, say
 from dejarun._experiments.suite import jobs, local, planning, totals
 from dejarun._experiments.suite.folder import Folder
-from dejarun._experiments.suite.running import Running
+from dejarun._experiments.suite.running import Running, Scheduler
 from dejarun._experiments.tape_paths import find_tapes
 from dejarun._session.output_paths import check_report
 from dejarun._tape import store
@@ -115,7 +114,7 @@ def _request(args: argparse.Namespace, project: str) -> planning.Request:
     return request
 
 
-def _scheduler(args: argparse.Namespace, job: jobs.Job) -> Callable[[Iterable[jobs.Job]], Iterator[jobs.Result]]:
+def _scheduler(args: argparse.Namespace, job: jobs.Job) -> Scheduler:
     """Runs that share a budget take turns, and so do those that act on the world, unless --jobs says otherwise."""
     shares_budget = args.max_calls is not None and bool({"model", "all"} & job.may_be_live)
     at_once = 1 if shares_budget else args.jobs

@@ -2,13 +2,14 @@
 
 import argparse
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from dejarun import _settings
+from dejarun._analysis import Tape, labels
 from dejarun._cli.render.terminal import inert
 from dejarun._errors import TapeError, say
-
-if TYPE_CHECKING:
-    from dejarun._analysis import Tape
+from dejarun._store.archive import resolve
+from dejarun._tape import header, signing
 
 _UNSIGNED = """The checksums hold, which rules out accidents and no more: whoever edits a tape can compute new ones.
 Only a signature, or the digest kept somewhere else, shows that it is unchanged."""
@@ -25,10 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from dejarun import _settings
-    from dejarun._store.archive import resolve
-    from dejarun._tape import header, signing
-
     key = None if args.key is None else signing.load_key(args.key, private=False)
     path = resolve(args.tape, _settings.find_project())
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
@@ -43,9 +40,6 @@ def run(args: argparse.Namespace) -> int:
 
 def check(path: str, key: Any) -> str:
     """The report on a tape that verifies. Raises `TapeError` for any other."""
-    from dejarun._analysis import Tape
-    from dejarun._tape import signing
-
     signature, tape = signing.signature_of(path), Tape(path)
     if signature is None and signing.TABLE in tape.facts:
         raise TapeError(f"{path} was changed after it was signed: its signature does not cover all of it.")
@@ -63,9 +57,7 @@ def check(path: str, key: Any) -> str:
     return "\n".join([*map(inert, lines), "", _PROVED if key else _UNCHECKED if signature else _UNSIGNED])
 
 
-def _provenance(tape: "Tape") -> dict[str, object]:
-    from dejarun._analysis import labels
-
+def _provenance(tape: Tape) -> dict[str, object]:
     state = "incomplete" if not tape.complete else "failed" if tape.outcome.failed else "ended well"
     is_scrubbed = "scrubbed" in tape.header
     return {

@@ -1,9 +1,19 @@
 """`dejarun view`"""
 
 import argparse
+import os
+import sys
+import threading
+import webbrowser
 from contextlib import suppress
+from urllib.parse import quote
 
+from dejarun import _settings
 from dejarun._errors import DejarunError, say
+from dejarun._fork.validate import step_of
+from dejarun._store.archive import resolve
+from dejarun._viewer.library import Library
+from dejarun._viewer.server import Server
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,14 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from urllib.parse import quote
-
-    from dejarun import _settings
-    from dejarun._fork.validate import step_of
-    from dejarun._store.archive import resolve
-    from dejarun._viewer.library import Library
-    from dejarun._viewer.server import Server
-
     project = _settings.find_project()
     library = Library(project)
     keys = [library.admit(resolve(name, project)) for name in (args.tape, args.other) if name is not None]
@@ -45,11 +47,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _open_browser(url: str) -> None:
-    import os
-    import sys
-    import threading
-    import webbrowser
-
     # Without a display, `webbrowser` would start a text browser, which cannot run the page.
     if sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
         threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()

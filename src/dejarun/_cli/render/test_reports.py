@@ -3,14 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 from xml.etree import ElementTree
 
 from dejarun._analysis.labels import counted
 from dejarun._cli.render.terminal import Line, Terminal, fit, inert
 from dejarun._experiments.suite import statistics
+from dejarun._providers.parts import Json
 
-Json = dict[str, Any]
 _COLOURS = {"same": "green", "changed": "red", "unknown": "yellow", "error": "magenta"}
 _MOST_GROUPS, _MOST_NAMES, _MOST_LINES = 25, 3, 10
 

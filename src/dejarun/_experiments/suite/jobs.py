@@ -1,6 +1,6 @@
 """A suite's unit of work: one run of one tape, and its verdict. Jobs and results are plain data, so they can travel.
 
-A scheduler is a function `run(jobs, at_once, timeout) -> Iterator[Result]`; `suite_local.run` is the model. It yields
+A scheduler is a function `run(jobs, at_once, timeout) -> Iterator[Result]`; `local.run` is the model. It yields
 one result for each job, as they finish. It takes a job from `jobs` only when a worker is free for it, and only after it
 has yielded the result that freed the worker: the budget of calls and the journal depend on that.
 """

@@ -1,9 +1,9 @@
 """Turns what `dejarun test` was asked into jobs, and says what they will cost."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
-from hashlib import sha256
 from typing import Any, NamedTuple
 
 from dejarun import _settings
@@ -93,10 +93,8 @@ def _tools_anywhere(request: Request) -> set[str]:
     for path in request.tapes:
         if found == named:
             break
-        try:
+        with suppress(DejarunError):
             found |= named & _tools(Tape(path))
-        except DejarunError:
-            continue
     return found
 
 
@@ -173,16 +171,11 @@ def _has_own_command(tape: Tape, project: str) -> bool:
 @cache
 def digest_of(path: str) -> str | None:
     """Of a file as it was when this process first looked."""
-    if not os.path.isfile(path):
-        return None
-    try:
-        with open(path, "rb") as file:
-            return sha256(file.read()).hexdigest()
-    except OSError:
-        return None
+    content = source_digests.read(path) if os.path.isfile(path) else None
+    return None if content is None else source_digests.digest(content)
 
 
 def _is_edited(project: str, path: str, was: object) -> bool:
     if (now := digest_of(os.path.join(project, path))) is None:
         return path.endswith(".py") and not path.startswith(("/", "$", "~", "<"))
-    return was not in (now, sha256(bytes.fromhex(now)).hexdigest())  # the second is for a file too large to copy
+    return was not in (now, source_digests.digest(bytes.fromhex(now)))  # the second is for a file too large to copy

@@ -1,12 +1,15 @@
 """Feeds a plan's jobs to a scheduler, within a budget of model calls, and skips those that are already paid for."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from typing import NamedTuple
 
 from dejarun._experiments.suite.folder import Folder
 from dejarun._experiments.suite.jobs import Job, Result
 from dejarun._experiments.suite.planning import Plan
 from dejarun._experiments.suite.verdicts import CUT
+
+Scheduler = Callable[[Iterable[Job]], Generator[Result, None, None]]
 
 
 class Run(NamedTuple):
@@ -43,9 +46,8 @@ class Running:
             self._folder.starting(job)
             yield job
 
-    def run(self, scheduler: Callable[[Iterable[Job]], Iterator[Result]], progress: Callable[[], None]) -> None:
-        results = scheduler(self._due())
-        try:
+    def run(self, scheduler: Scheduler, progress: Callable[[], None]) -> None:
+        with closing(scheduler(self._due())) as results:
             for result in results:
                 job = self._jobs[result.number]
                 self.calls += result.calls
@@ -55,5 +57,3 @@ class Running:
                 if result.verdict.name != CUT:
                     self.runs[job.number] = Run(job, result._replace(tape=None), kept)
                 progress()
-        finally:
-            getattr(results, "close", lambda: None)()

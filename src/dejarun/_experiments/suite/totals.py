@@ -4,7 +4,6 @@ import os
 import shlex
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
-from typing import Any
 
 from dejarun._analysis import labels
 from dejarun._experiments.suite import statistics
@@ -12,8 +11,8 @@ from dejarun._experiments.suite.jobs import BASELINE_ARM, CHANGED_ARM
 from dejarun._experiments.suite.planning import Plan, Request
 from dejarun._experiments.suite.running import Run, Running
 from dejarun._experiments.suite.verdicts import CHANGED, ERROR, SAME, UNKNOWN
+from dejarun._providers.parts import Json
 
-Json = dict[str, Any]
 VERDICTS = (SAME, CHANGED, UNKNOWN, ERROR)
 _NOT_RUN = "the suite stopped before all its runs were made"
 
@@ -72,10 +71,8 @@ def _tape(path: str, runs: list[Run], baseline: list[Run], unfinished: bool) -> 
             example = next(run for run in bad if run.result.verdict.summary == summary)
             verdict, where = example.result.verdict, "in the baseline, " * (example.job.arm == BASELINE_ARM)
             tape |= {"verdict": name, "summary": where + summary, "message": where + verdict.message}
-            return tape | {
-                "step": verdict.step,
-                "new_tape": example.new_tape and labels.path(example.new_tape),
-            }, example
+            tape |= {"step": verdict.step, "new_tape": example.new_tape and labels.path(example.new_tape)}
+            return tape, example
     return tape | ({"verdict": UNKNOWN, "summary": _NOT_RUN, "message": _NOT_RUN} if unfinished else {}), None
 
 

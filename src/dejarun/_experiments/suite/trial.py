@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from dejarun._engine.replay.report import Report
 from dejarun._launch import replay, start, warm
 from dejarun._launch.protocol import Plan
-from dejarun._launch.unattended import Fresh
-from dejarun._launch.unattended import TimedOut as TimedOut
+from dejarun._launch.unattended import Fresh, TimedOut
 
 _MOST_PARENTS = 4
 _MOST_STRIKES = 3
@@ -78,7 +77,7 @@ class Runner:
             outcome = None
             with suppress(warm.Unfit):
                 try:
-                    with each[1].launch(self._timeout, command, plan, env, hidden, cwd, prepare) as outcome:
+                    with each[1].launch(self._timeout, command, plan, env, hidden, cwd) as outcome:
                         tried = each[1]
                 except TimedOut:
                     tried = each[1]

@@ -18,7 +18,7 @@ from dejarun._engine.run import Run
 from dejarun._launch.protocol import Plan
 from dejarun._redaction.redactor import neutral
 from dejarun._seal import kernel
-from dejarun._session import lifecycle
+from dejarun._session import lifecycle, process_info
 from dejarun._values import Data
 
 _exit = os._exit
@@ -72,8 +72,6 @@ def serve(plan: Plan) -> tuple[Plan, Preloaded]:
 
 def _preload(scratch: str, tape: str, project: str, modules: dict[str, str]) -> Preloaded:
     """Import as a replay would, so that a library sees the recorded environment and can touch nothing."""
-    from dejarun._session import process_info
-
     before = loaded()
     shadow = os.path.join(scratch, "shadow")
     os.mkdir(shadow)
