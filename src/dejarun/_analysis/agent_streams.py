@@ -3,8 +3,6 @@
 That stream is JSON Lines. It has each message, but neither the system prompt nor the schemas of the tools.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from dataclasses import asdict

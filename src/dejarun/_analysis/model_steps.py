@@ -1,7 +1,5 @@
 """Calls to a model. Replies are read on load, and prompts on use, as each repeats all that came before it."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from dataclasses import replace
 from urllib.parse import urlsplit

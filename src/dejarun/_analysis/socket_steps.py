@@ -1,7 +1,5 @@
 """One request on a taped socket, with its replies read by their protocol."""
 
-from __future__ import annotations
-
 from dejarun._analysis.jsonable import jsonable, moment
 from dejarun._analysis.steps import Step
 from dejarun._providers import protocols

@@ -1,7 +1,5 @@
 """A crossing's records, gathered into one step."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from dejarun._analysis.jsonable import body, jsonable, moment, readable

@@ -1,7 +1,5 @@
 """A tape as `dejarun.open` gives it."""
 
-from __future__ import annotations
-
 import os
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Calls of tools: those that were recorded, and those that only the conversation tells of."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice

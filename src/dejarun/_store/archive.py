@@ -1,7 +1,5 @@
 """A project's store as a whole, and how a name on the command line finds a tape in it."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterator

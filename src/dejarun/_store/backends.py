@@ -3,8 +3,6 @@
 A bucket's methods do as a folder's. A name is relative, with `/`. Every method may raise `DejarunError` or `OSError`.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress

@@ -1,7 +1,5 @@
 """Finds every file that may be a tape, at any depth, for an erasure."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple

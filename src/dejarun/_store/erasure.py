@@ -1,7 +1,5 @@
 """Erases runs for good, and leaves a receipt. It goes by the tapes and summaries themselves, and never by the index."""
 
-from __future__ import annotations
-
 import getpass
 import json
 import os

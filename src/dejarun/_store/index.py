@@ -1,7 +1,5 @@
 """A SQLite cache of a store's summaries, and of the tapes that have none. It is brought up to date on each use."""
 
-from __future__ import annotations
-
 import json
 import os
 import sqlite3

@@ -1,7 +1,5 @@
 """Pins, and the removal of runs that have outlived `retain_days`."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import time

@@ -1,7 +1,5 @@
 """A copy of a tape without some texts."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from contextlib import closing, suppress
 from typing import Any, cast

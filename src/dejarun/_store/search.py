@@ -1,7 +1,5 @@
 """Finds a text on a tape, however it was compressed, escaped, encoded or cut into pieces."""
 
-from __future__ import annotations
-
 import binascii
 import codecs
 import html

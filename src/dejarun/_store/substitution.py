@@ -4,8 +4,6 @@ Each letter and digit is replaced by one as long, in the same case and the same 
 offsets and patterns still hold for the program, and a stream can be cut again where it was cut before.
 """
 
-from __future__ import annotations
-
 import base64
 import binascii
 import gzip

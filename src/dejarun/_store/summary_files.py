@@ -1,7 +1,5 @@
 """Takes rows out of a store's summaries, while services go on adding to them."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress

@@ -3,8 +3,6 @@
 `python -m dejarun._store.uploading PROJECT` does so until its standard input ends.
 """
 
-from __future__ import annotations
-
 import os
 import select
 import signal

@@ -1,7 +1,5 @@
 """Two runs, lined up step by step around their first changed decision."""
 
-from __future__ import annotations
-
 import json
 from hashlib import sha256
 

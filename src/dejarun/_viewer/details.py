@@ -1,7 +1,5 @@
 """One step in full."""
 
-from __future__ import annotations
-
 from itertools import accumulate
 
 from dejarun._analysis import ModelStep, Step, Tape, ToolStep

@@ -1,7 +1,5 @@
 """What the served page may ask for. It names tapes by keys, and never by a path."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

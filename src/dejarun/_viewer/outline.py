@@ -1,7 +1,5 @@
 """A run as the timeline draws it: one short row for each step. It reads no prompt of a long conversation."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Sized

@@ -4,8 +4,6 @@ A sequence is `{base, parts}`. Each part is the number of an item in the pool, o
 step `base` has in the same field.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Hashable, Iterable
 

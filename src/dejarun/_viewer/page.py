@@ -1,7 +1,5 @@
 """The viewer's one page, served or exported. Its policy lets only its own script and style run, and nothing load."""
 
-from __future__ import annotations
-
 import json
 import os
 from base64 import b64encode

@@ -1,7 +1,5 @@
 """Serves the viewer on loopback, to whoever has its token. It only reads."""
 
-from __future__ import annotations
-
 import json
 import re
 import secrets

@@ -1,7 +1,5 @@
 """The lines around a step's site. A tape holds only a digest of each source file, so they come from the disk."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 

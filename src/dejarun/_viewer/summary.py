@@ -1,7 +1,5 @@
 """A run for someone who did not write the agent: what was asked, what was done, and what the record is worth."""
 
-from __future__ import annotations
-
 from dejarun._analysis import ModelStep, Step, Tape, ToolStep, labels
 from dejarun._analysis.diff.writes import writes
 from dejarun._analysis.jsonable import jsonable

@@ -3,8 +3,6 @@
 `_Page` names every field that is copied, and what it must be to stay. Anything else is left out, or becomes a mark.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """`dejarun blame`."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import math

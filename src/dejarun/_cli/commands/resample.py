@@ -1,7 +1,5 @@
 """`dejarun resample`: how often each recorded decision holds."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

@@ -1,7 +1,5 @@
 """`dejarun test`."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import math

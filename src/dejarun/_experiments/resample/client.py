@@ -1,7 +1,5 @@
 """Sends questions to providers from several threads, within their rate limits and the caller's budget."""
 
-from __future__ import annotations
-
 import math
 import os
 import threading

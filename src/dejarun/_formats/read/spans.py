@@ -1,7 +1,5 @@
 """Spans out of their containers: OTLP JSON, Tempo, Jaeger, Zipkin, Phoenix and the SDK's console exporter."""
 
-from __future__ import annotations
-
 import re
 from base64 import b64decode
 from collections.abc import Iterator

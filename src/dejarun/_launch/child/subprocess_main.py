@@ -3,8 +3,6 @@
 Its files, clocks and threads are left alone, since the child is never replayed.
 """
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from functools import partial

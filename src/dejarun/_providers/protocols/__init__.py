@@ -1,7 +1,5 @@
 """The protocols that are spoken over sockets: where a request ends, what it is called, and what is a login."""
 
-from __future__ import annotations
-
 import re
 from importlib import import_module
 

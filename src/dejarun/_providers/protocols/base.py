@@ -1,7 +1,5 @@
 """What every protocol provides, and the fall-back for one that is not known."""
 
-from __future__ import annotations
-
 from typing import Any, Literal, NamedTuple
 
 from dejarun._values import Data

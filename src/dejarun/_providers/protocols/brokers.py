@@ -1,7 +1,5 @@
 """MQTT, and AMQP 0-9-1."""
 
-from __future__ import annotations
-
 from dejarun._providers.protocols.base import Framed, Request, big, readable, text
 from dejarun._values import Data
 

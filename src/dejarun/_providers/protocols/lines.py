@@ -1,7 +1,5 @@
 """Protocols made of lines of text. Each write is a request, and replies are stored as they come."""
 
-from __future__ import annotations
-
 import re
 
 from dejarun._providers.protocols.base import Protocol, Request, http_head, readable, text

@@ -1,7 +1,5 @@
 """MongoDB. BSON is read here, since a tape is also shown where no driver is installed."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

@@ -1,7 +1,5 @@
 """MySQL and MariaDB."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 from dejarun._providers.protocols.base import MALFORMED, Framed, Request, little, readable, text

@@ -1,7 +1,5 @@
 """PostgreSQL, for drivers that are written in Python."""
 
-from __future__ import annotations
-
 import re
 
 from dejarun._providers.protocols.base import Framed, Request, big, readable, text

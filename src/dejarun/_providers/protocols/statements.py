@@ -1,7 +1,5 @@
 """What an SQL statement is to a connection: a step, or part of getting the connection ready."""
 
-from __future__ import annotations
-
 import re
 
 from dejarun._providers.protocols.base import Request

@@ -3,8 +3,6 @@
 A whole text message from the server is stored as its bytes and a line break. Anything else is a dict.
 """
 
-from __future__ import annotations
-
 import json
 import zlib
 from base64 import b64encode
