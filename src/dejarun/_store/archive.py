@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from dejarun._errors import DejarunError, TapeError
+from dejarun._settings import find_project
 from dejarun._store.backends import Bucket, Folder, Place
 from dejarun._tape import store
 from dejarun._tape.header import read_header
@@ -16,8 +17,8 @@ PINS, ERASED, RECEIPTS, SUITES, CACHE = "pins", "erased", "receipts", "suites", 
 class Archive:
     """Attributes: `folder`, the store or else its spool; `bucket`; `home`, whichever of them has the last word."""
 
-    def __init__(self, project: str) -> None:
-        self.folder = Folder(store.location(project))
+    def __init__(self, project: str | None = None) -> None:
+        self.folder = Folder(store.location(project or find_project()))
         url = store.url()
         self.bucket = None if url is None else Bucket(url, Folder(os.path.join(self.folder.path, CACHE)))
         self.home: Place = self.bucket or self.folder
@@ -104,7 +105,7 @@ def _refuse_erased(place: Place, run_id: str) -> None:
     raise TapeError(f"The run {run_id} was erased{when}.")
 
 
-def resolve(name: str | os.PathLike[str], project: str) -> str:
+def resolve(name: str | os.PathLike[str], project: str | None = None) -> str:
     """The path of the tape that `name` means: a path, an s3:// URL, a run id or a unique prefix of one, or `last`.
 
     Raises:
@@ -116,7 +117,7 @@ def resolve(name: str | os.PathLike[str], project: str) -> str:
     if os.sep in name:
         folder, run_id = os.path.split(name.removesuffix(store.SUFFIX))
         is_uploaded = (url := store.url()) is not None and (
-            folder == url or os.path.abspath(folder) == store.location(project)
+            folder == url or os.path.abspath(folder) == store.location(project or find_project())
         )
         if not is_uploaded:
             if name.startswith("s3://"):

@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from dejarun import _settings
 from dejarun._analysis import ModelStep, Step, Tape
 from dejarun._cli import change_flags
 from dejarun._cli.render.progress import progress
@@ -39,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.trials < 1 or (args.max_calls or 0) < 0:
         raise DejarunError("--trials must be at least 1, and --max-calls cannot be negative.")
-    tape = Tape(resolve(args.tape, _settings.find_project()))
+    tape = Tape(resolve(args.tape))
     check = checks.load(args.check) if args.check else checks.not_failed
     changes = change_flags.keywords(args)
     changes["live"] = list(dict.fromkeys(["model", *args.live]))

@@ -2,7 +2,6 @@
 
 import argparse
 
-from dejarun import _settings
 from dejarun._analysis.labels import counted
 from dejarun._cli.commands.record import label_pair
 from dejarun._cli.render.terminal import inert
@@ -23,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.grep is not None and not args.grep.strip():
         raise DejarunError("--grep is empty, and would match every run. Give the text to erase.")
-    archive, criterion = Archive(_settings.find_project()), erasure.Criterion(args.label, args.grep)
+    archive, criterion = Archive(), erasure.Criterion(args.label, args.grep)
     plan = erasure.plan(archive, criterion, args.paths)
     has_work = bool(plan.tapes or plan.summaries or plan.suites)
     receipt = erasure.carry_out(archive, criterion, plan) if args.yes and has_work else None

@@ -6,7 +6,6 @@ import re
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from dejarun import _settings
 from dejarun._cli.commands.record import label_pair
 from dejarun._cli.render.terminal import inert
 from dejarun._errors import say
@@ -39,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    archive = Archive(_settings.find_project())
+    archive = Archive()
     since = args.since and args.since.strftime("%Y-%m-%dT%H:%M:%S.%f")
     query, tapes = index.Query(tuple(args.label), args.failed, args.model, args.tool, since), archive.tapes()
     rows = index.runs(archive, query, tapes)

@@ -2,7 +2,6 @@
 
 import argparse
 
-from dejarun import _settings
 from dejarun._store import retention
 from dejarun._store.archive import Archive
 
@@ -15,6 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    run_id = retention.pin(Archive(_settings.find_project()), args.tape, args.remove)
+    run_id = retention.pin(Archive(), args.tape, args.remove)
     print(f"{run_id} is not pinned" if args.remove else f"pinned {run_id}: neither gc nor erase will take it")
     return 0

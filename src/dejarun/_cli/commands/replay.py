@@ -28,12 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import json
 
-    from dejarun import _settings
     from dejarun._launch import claims, replay, supervise
     from dejarun._session.output_paths import check_report
     from dejarun._store.archive import resolve
 
-    tape = resolve(args.tape, _settings.find_project())
+    tape = resolve(args.tape)
     if args.report:
         check_report(args.report, "--report")
     changes = change_flags.keywords(args)

@@ -5,7 +5,6 @@ import json
 import sys
 from collections.abc import Iterator
 
-from dejarun import _settings
 from dejarun._analysis import Step, Tape
 from dejarun._analysis.jsonable import jsonable
 from dejarun._cli.render import run_text
@@ -28,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    path = resolve(args.tape, _settings.find_project())
+    path = resolve(args.tape)
     try:
         tape = Tape(path)
         steps = tape.steps if args.step is None else [_step(tape, args.step)]

@@ -4,7 +4,6 @@ import argparse
 import os
 from typing import Any
 
-from dejarun import _settings
 from dejarun._analysis import Tape, labels
 from dejarun._cli.render.terminal import inert
 from dejarun._errors import TapeError, say
@@ -27,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     key = None if args.key is None else signing.load_key(args.key, private=False)
-    path = resolve(args.tape, _settings.find_project())
+    path = resolve(args.tape)
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         header.read_header(path)  # it says what is wrong
     try:
