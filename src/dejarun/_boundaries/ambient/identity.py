@@ -10,7 +10,8 @@ from typing import Any
 
 from dejarun._engine import callers
 from dejarun._engine.context import here
-from dejarun._patching.patch import replace
+from dejarun._engine.seam import Lane
+from dejarun._patching.patch import patch_method, replace
 from dejarun._seal.tripwires.processes import real_id
 
 # These pass the id to the kernel, or use it to notice a fork.
@@ -30,15 +31,10 @@ def install(module: ModuleType) -> None:
 def _patch_fact(
     module: ModuleType, name: str, dump: Callable[[Any], Any] | None = None, load: Callable[[Any], Any] | None = None
 ) -> None:
-    real = getattr(module, name)
-
-    def read() -> Any:
-        if (lane := here()) is None:
-            return real()
+    @patch_method(module, name)
+    def _(lane: Lane, real: Any) -> Any:
         value = lane.run.fact("machine", name, lambda: dump(real()) if dump else real())
         return load(value) if load else value
-
-    replace(module, name, read)
 
 
 def _patch_process_id() -> None:

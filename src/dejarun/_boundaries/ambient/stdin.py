@@ -15,7 +15,7 @@ from dejarun._engine import context
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import PLAIN, Call, NotOnTape
-from dejarun._patching.patch import patch_method, replace
+from dejarun._patching.patch import patch_method
 
 _LINES_AS_STEPS = 1000  # past these it is data, not a conversation, and goes in blocks
 _prompt = ContextVar("prompt", default="")  # of the `input` call that is reading
@@ -47,7 +47,7 @@ def install(module: ModuleType) -> None:
         patch_method(module, "select")(_select)
     elif sys.__stdin__ is not None and not sys.__stdin__.closed:
         tap(sys.__stdin__)
-        _patch_input()
+        patch_method(builtins, "input")(_input)
         patch_method(os, "read")(_read_descriptor)
 
 
@@ -113,26 +113,21 @@ def _read_descriptor(lane: Lane, real: Any, descriptor: int, size: int, /) -> An
     return real(descriptor, size) if descriptor != 0 else _read(lane, "stdin", lambda: real(0, size))
 
 
-def _patch_input() -> None:
-    """On a terminal it bypasses the streams, for line editing."""
-    real = builtins.input
-
-    def input(prompt: object = "", /) -> str:
-        if (lane := here()) is None or (stdin := sys.stdin) is not sys.__stdin__ or stdin is None:
-            return real(prompt)
-        if sys.stdout is sys.__stdout__ and _is_terminal(lane, 0) and _is_terminal(lane, 1):
-            return _from_terminal(lane, str(prompt), real)
-        print(prompt, end="", flush=True)
-        asking = _prompt.set(str(prompt))
-        try:
-            line = stdin.readline()
-        finally:
-            _prompt.reset(asking)
-        if not line:
-            raise EOFError("EOF when reading a line")
-        return line.removesuffix("\n")
-
-    replace(builtins, "input", input)
+def _input(lane: Lane, real: Any, prompt: object = "", /) -> Any:
+    """Tape `input`, which on a terminal bypasses the streams, for line editing."""
+    if (stdin := sys.stdin) is not sys.__stdin__ or stdin is None:
+        return real(prompt)
+    if sys.stdout is sys.__stdout__ and _is_terminal(lane, 0) and _is_terminal(lane, 1):
+        return _from_terminal(lane, str(prompt), real)
+    print(prompt, end="", flush=True)
+    asking = _prompt.set(str(prompt))
+    try:
+        line = stdin.readline()
+    finally:
+        _prompt.reset(asking)
+    if not line:
+        raise EOFError("EOF when reading a line")
+    return line.removesuffix("\n")
 
 
 def _from_terminal(lane: Lane, prompt: str, ask: Callable[[str], str]) -> str:

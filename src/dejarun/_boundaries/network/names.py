@@ -5,6 +5,7 @@ from __future__ import annotations
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from dejarun._boundaries.network import exchanges
@@ -12,7 +13,7 @@ from dejarun._engine import context
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import TYPED, Call, Crossing, NotOnTape
 from dejarun._kinds.kind import LINKED
-from dejarun._patching.patch import patch_unless_passing_through, replace, wrap
+from dejarun._patching.patch import patch_method, patch_unless_passing_through, wrap
 from dejarun._seal import audit
 
 _MOST_KEPT = 4096
@@ -88,7 +89,7 @@ def install() -> None:
         return _noted(lane, call, live())
 
     for name in ("gethostbyname", "gethostbyname_ex", "gethostbyaddr", "getnameinfo"):
-        _patch_look_up(name, getattr(socket, name))
+        patch_method(socket, name)(partial(_look_up, name))
 
 
 def _forgotten(found: list[Any]) -> list[Any]:
@@ -98,15 +99,11 @@ def _forgotten(found: list[Any]) -> list[Any]:
     return found
 
 
-def _patch_look_up(name: str, real: Callable[..., Any]) -> None:
-    def look_up(host: Any, /, *more: Any) -> Any:
-        if (lane := taping()) is not None:
-            with suppress(NotOnTape):
-                crossing = _begin(lane, _call(name, host, *more))
-                return crossing.answer("result", lambda: real(host, *more), TYPED, last=True)
-        return real(host, *more)
-
-    replace(socket, name, look_up)
+def _look_up(name: str, lane: Lane, real: Callable[..., Any], host: Any, /, *more: Any) -> Any:
+    if taping() is not None:
+        with suppress(NotOnTape):
+            return _begin(lane, _call(name, host, *more)).answer("result", lambda: real(host, *more), TYPED, last=True)
+    return real(host, *more)
 
 
 def patch_loop(cls: Any) -> None:

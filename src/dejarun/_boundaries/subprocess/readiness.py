@@ -13,13 +13,14 @@ from typing import Any
 from dejarun._boundaries.subprocess.child import pipe_at
 from dejarun._engine import context
 from dejarun._engine.context import here
+from dejarun._engine.seam import Lane
 from dejarun._errors import or_a_boundary
-from dejarun._patching.patch import patch_method, replace, wrap
+from dejarun._patching.patch import patch_method, wrap
 
 
 def install(module: ModuleType) -> None:
     if module.__name__ == "select":
-        _patch_select(module)
+        patch_method(module, "select")(_select)
         patch_method(module, "poll")(lambda _, real: _Poll(real()))
         return
     _patch_register(module._BaseSelectorImpl)
@@ -39,22 +40,15 @@ def taped(live: Callable[[], Any]) -> Any:
     return live() if lane is None else lane.run.turn(lane, "pipes ready", wait, lambda ready: ready)
 
 
-def _patch_select(module: ModuleType) -> None:
-    real = module.select
+def _select(lane: Lane, real: Any, readers: Any, writers: Any, errors: Any, timeout: float | None = None, /) -> Any:
+    groups = [list(readers), list(writers), list(errors)]
+    if not any(pipe_at(file) for group in groups for file in group):
+        return real(*groups, timeout)
 
-    def select(readers: Any, writers: Any, errors: Any, timeout: float | None = None, /) -> Any:
-        groups = [list(readers), list(writers), list(errors)]
-        if not any(pipe_at(file) for group in groups for file in group):
-            return real(*groups, timeout)
+    def live() -> list[list[int]]:
+        return [list(map(group.index, ready)) for group, ready in zip(groups, real(*groups, timeout), strict=True)]
 
-        def live() -> list[list[int]]:
-            return [list(map(group.index, ready)) for group, ready in zip(groups, real(*groups, timeout), strict=True)]
-
-        return tuple(
-            [group[i] for i in ready if i < len(group)] for group, ready in zip(groups, taped(live), strict=True)
-        )
-
-    replace(module, "select", select)
+    return tuple([group[i] for i in ready if i < len(group)] for group, ready in zip(groups, taped(live), strict=True))
 
 
 class _Poll:
