@@ -214,7 +214,8 @@ class Channel:
             self._poller.poll()
             with self._relay.output.lock:
                 self.drain()
-        posix.close(self._outlet)
+        with self._relay.output.lock:  # `hand_over` may be giving it to `cat` just now
+            posix.close(self._outlet)
 
     def drain(self) -> None:
         """Copy what has come so far. The caller holds the lock."""
