@@ -292,3 +292,41 @@ def test_the_drivers_error_is_raised_again(project, valkey, roundtrip):
     valkey.client.set("visits:stranger", "many")
     _, replayed = roundtrip("visits.py", code=1)
     assert re.search(r"RequestError: .*not an integer", replayed.stderr)
+
+
+SLIP = """
+    import datetime, dejarun
+    from dejarun import ext
+    class Store(ext.Database):
+        name = "store"
+        def writes(self, request): return True
+        def match_key(self, request): return request
+    ext.here().cross(Store().call("put", {"key": 1}), lambda: None)
+    print("went on")
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("return True", "return request['oops']", "KeyError('oops')"),
+        ("return request", "return request['oops']", "KeyError('oops')"),
+        ('name = "store"', "", "needs a `name`"),
+        ('{"key": 1}', '"key"', "must be a dictionary"),
+        ('{"key": 1}', '{"key": datetime.date.max}', "values.dump"),
+    ],
+)
+def test_a_slip_in_a_kind_is_named_and_costs_only_the_tape(project, old, new, said):
+    assert project.record(SLIP).code == 0
+    project.write("agent.py", SLIP.replace(old, new))
+    replayed, recorded = project.replay(), project.record("agent.py")
+    assert replayed.code == 123 and said in replayed.stderr
+    assert recorded.stdout == "went on\n" and said in recorded.stderr and "was lost" in recorded.stderr
+
+
+def test_writes_with_one_title_are_told_apart_by_their_requests(project):
+    project.record(SLIP)
+    first = project.tape.rename(project.tape.with_name("first.tape"))
+    for source, same in ((SLIP, True), (SLIP.replace('"key": 1', '"key": 2'), None)):
+        project.record(source)
+        assert dejarun.diff(first, project.tape, "outcome").same is same

@@ -78,7 +78,8 @@ def test_subfolders_and_paths(project):
 
 
 def test_an_archive_that_cannot_be_read_is_named(project):
-    record(project, ".dejarun/a.tape", zipped(MAIL, zipfile.ZIP_LZMA))
+    deflate64 = zipped(MAIL).replace(b"PK\3\4\x14\0\0\0\x08", b"PK\3\4\x14\0\0\0\x09")
+    record(project, ".dejarun/a.tape", deflate64)
     erased = project.dejarun("erase", "--grep", MAIL, "--yes")
     assert erased.code == 1 and "a.tape holds a zip file" in erased.stdout
 

@@ -67,6 +67,19 @@ def test_an_adapters_rule_applies_to_its_own_calls_alone(tmp_path):
         def match_key(self, request):
             return {"key": request["key"]}
 
-    get = lambda key, timeout: Cache().call("get", {"key": key, "timeout": timeout})  # noqa: E731
+    def get(key, timeout):
+        return Cache().marked(Cache().call("get", {"key": key, "timeout": timeout}))
+
     player = replay_of(tmp_path, [query("select 1"), get("a", 1)])
     assert [taken(player, call) for call in (get("b", 1), get("a", 2), query("select 1"))] == [None, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("sql", "writes"),
+    [
+        *((sql, True) for sql in ("CALL refund(1)", "EXEC refund", "COPY t FROM 'x.csv'", "select 1; vacuum")),
+        *((sql, False) for sql in ("(select 'delete')", "-- why\nBEGIN;", "COPY t TO STDOUT", "SET x = 1", "")),
+    ],
+)
+def test_a_statement_writes_unless_it_is_known_to_read(sql, writes):
+    assert Database().writes({"sql": sql}) is writes

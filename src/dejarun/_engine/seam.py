@@ -19,7 +19,9 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
 from dejarun._engine import callers, context
+from dejarun._errors import DejarunError
 from dejarun._kinds.kind import Call as Call
+from dejarun._kinds.kind import Kind
 from dejarun._values import Data, values
 
 if TYPE_CHECKING:
@@ -207,6 +209,8 @@ class Lane:
 
     def begin(self, call: Call) -> Crossing:
         """Start a crossing. When this returns, the intent is on disk."""
+        if call.adapter is not None and type(call.adapter).__module__.partition(".")[0] != "dejarun":
+            call = self._checked(call.adapter, call)
         for divert in diversions:
             if (crossing := divert(self, call)) is not None:
                 return crossing
@@ -218,6 +222,16 @@ class Lane:
         for notice_begun in self.run.after_beginning:
             notice_begun(self, call, crossing)
         return crossing
+
+    def _checked(self, kind: Kind, call: Call) -> Call:
+        """The call of an adapter from outside, as a tape holds it. A fault in that adapter costs the tape."""
+        try:
+            with context.passthrough():
+                return kind.marked(call)
+        except Exception as error:
+            fault = f"the adapter's kind {type(kind).__qualname__} failed on {call.name!r}, with {error!r}"
+            self.run.abandon_tape(DejarunError(f"{fault}. Mend the adapter: see docs/adapters.md"))
+            return Call(call.kind, call.name, {})
 
     def _returned(self) -> None:
         """Take a place in the order as an SDK returns.

@@ -36,7 +36,9 @@ def answer(fork: Fork, lane: Lane, call: Call, replaced: Entry | None, value: Da
         try:
             entry = _entry_for(call, value, replaced, fork.tools.sample_for(call))
         except Exception as error:
-            raise fork.findings.give_up(f"the value for {call.kind} {call.name} does not fit: {error}") from None
+            is_a_bug = call.adapter is not None and not isinstance(error, ValueError)
+            why = f"made its adapter's `edited_answers` raise {error!r}" if is_a_bug else f"does not fit: {error}"
+            raise fork.findings.give_up(f"the value for {call.kind} {call.name} {why}") from None
         if is_model(call.kind, call.request):
             fork.http.models.note_set_reply(value)
     if replaced is not None:

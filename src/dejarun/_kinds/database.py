@@ -12,6 +12,12 @@ from dejarun._values import Data
 
 _SQL_NOISE = lazy(r"(?s)--[^\n]*|/\*.*?\*/|'[^']*'|\"[^\"]*\"")
 _SQL_CHANGE = lazy(r"(?i)\b(insert|update|delete|replace(?!\s*\()|create|drop|alter|truncate|merge)\b")
+# How a statement that only reads, or only steers its session, begins. One that begins in any other way may write.
+_SQL_HARMLESS = lazy(
+    r"(?i)[\s(]*($|(select|with|from|values|table|show|desc(ribe)?|explain|summarize|pragma|set|reset|use|attach|detach"
+    r"|begin|start|commit|end|rollback|abort|savepoint|release|declare|fetch|move|close|prepare|deallocate|discard"
+    r"|(un)?listen)\b|copy\b[^;]*\bto\s+stdout\b)"
+)
 
 
 class Database(Kind):
@@ -34,7 +40,8 @@ class Database(Kind):
 
             return any(map(redis_commands.writes, request["commands"]))
         if "sql" in request:
-            return bool(_SQL_CHANGE.search(_SQL_NOISE.sub(" ", str(request["sql"]))))
+            sql = _SQL_NOISE.sub(" ", str(request["sql"]))
+            return bool(_SQL_CHANGE.search(sql)) or not all(map(_SQL_HARMLESS.match, sql.split(";")))
         return bool(self.name) or request.get("op") == "backup"
 
     def edited_answers(self, request: Request, value: Any, recorded: Answers) -> Answers:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
@@ -94,9 +95,6 @@ class Kind:
         self, title: str, request: Request, *, numbered: bool = True, optional: bool = False, must_be_live: bool = False
     ) -> Call:
         """Describe a call of this kind. The arguments are the fields of `Call`."""
-        if self.name:  # so that the tape can be read without the adapter
-            extra = request.get("extra", {}) | {WRITES: self.writes(request)}
-            request = {ADAPTER: self.name, **request, "extra": extra}
         return Call(self.step, title, request, numbered, optional, must_be_live, self)
 
     def match_key(self, request: Request) -> Request:
@@ -117,6 +115,17 @@ class Kind:
     is_compared = True  # if not, a replay may make any calls of this kind
     takes_hooks = False  # the program may have handed its library some code that a replay does not run
     opening_op = ""  # an answer that others soon follow, so that it need not be flushed by itself
+
+    def marked(self, call: Call) -> Call:
+        """An adapter's call, with what is needed to read it without that adapter. Raises if the adapter is at fault."""
+        if not self.name:
+            raise ValueError("it needs a `name` of its own")
+        if not isinstance(request := call.request, dict):
+            raise TypeError("a request must be a dictionary")
+        extra = request.get("extra", {}) | {WRITES: bool(self.writes(request))}
+        request = {ADAPTER: self.name, **request, "extra": extra}
+        json.dumps(self.match_key(request), default=_require_bytes)  # now, and not first in some later replay
+        return call._replace(request=request)
 
     def can_be_set(self, request: Request, value: Any) -> bool:
         """Whether `--set` can answer a call with `value`. It is asked before anything runs."""
@@ -200,6 +209,13 @@ class Kind:
         return value
 
 
+def _require_bytes(value: object) -> None:
+    if not isinstance(value, bytes):
+        raise TypeError(
+            f"its request holds a value of the type {type(value).__name__}: pass that through `values.dump`"
+        )
+
+
 def first_result(recorded: Answers) -> dict[str, Data]:
     """The first result among a step's answers that is a dictionary, or an empty one."""
     return next((value for op, value in recorded if op == "result" and isinstance(value, dict)), {})
@@ -207,6 +223,4 @@ def first_result(recorded: Answers) -> dict[str, Data]:
 
 def as_bytes(value: Any) -> bytes:
     """The VALUE of `--set` as the content of a file or a reply."""
-    import json
-
     return value if isinstance(value, bytes) else (value if isinstance(value, str) else json.dumps(value)).encode()

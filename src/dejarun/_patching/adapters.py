@@ -74,7 +74,8 @@ def _install(name: str, project: str, library: ModuleType) -> None:
         adapter = _imported(name, project)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
-            raise DejarunError(f"{what} is not installed, nor in the project. Install it, or {_CORRECT}.") from None
+            cure = "Name it as a module, without .py" if name.endswith(".py") else f"Install it, or {_CORRECT}"
+            raise DejarunError(f"{what} is not installed, nor in the project. {cure}.") from None
         raise DejarunError(f"{what} failed to import: {_described(error)}. Mend it, or {_CORRECT}.") from None
     if not callable(getattr(adapter, "install", None)):
         raise DejarunError(f"{what} has no function `install(module)`. Add one, or {_CORRECT}.")

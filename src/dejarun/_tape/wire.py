@@ -25,7 +25,7 @@ STDOUT: Stream = (CODES[Output], 0, "")
 def _extend(value: object) -> msgpack.ExtType:
     if isinstance(value, int):
         return msgpack.ExtType(BIG_INT, value.to_bytes(value.bit_length() // 8 + 1, signed=True))
-    raise TypeError(f"a {type(value).__qualname__} is not data that a tape can hold")
+    raise TypeError(f"the type {type(value).__qualname__} is not data that a tape can hold")
 
 
 def packer() -> msgpack.Packer:

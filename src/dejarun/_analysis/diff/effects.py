@@ -9,6 +9,7 @@ from dejarun._analysis.diff.data import Cleaner, canonical, cut, without_prose
 from dejarun._analysis.diff.result import Change, Findings
 from dejarun._analysis.diff.writes import Writes, is_rpc
 from dejarun._analysis.writing import is_write
+from dejarun._values import Data
 
 _ID_IN_PATH = re.compile(r"(?<=/)(?!v\d)[^/ ]*\d[^/ ]*|(?<=:)\d+(?=/)")
 _OF_A_STORE = ("db", "file")  # frameworks keep checkpoints and logs there, more of them on a longer road
@@ -37,14 +38,19 @@ def of(tape: Tape, found: Writes, cleaner: Cleaner) -> Effects:
         if step in loose or step.inside in writing or step.inside is None:
             key = step.kind, _ID_IN_PATH.sub("*", f"{step.kind} {cleaner.text(step.name)}")
             counts[key] += 1
-            if step in loose and step.kind not in _OF_A_STORE:
+            if step in loose and step.kind != "file":
                 contents[key].append(_content(step, cleaner))
     is_whole = not any(step.kind == "tool" and step.origin == "edited" for step in tape.steps)
     return Effects(counts, {key: sorted(sent) for key, sent in contents.items()}, is_whole)
 
 
 def _content(step: Step, cleaner: Cleaner) -> str:
-    sent = [cleaner.text(step.name).partition("/")[2], step.request.get("body")] if step.kind == "http" else step.name
+    sent: Data = step.name
+    if step.kind == "http":
+        sent = [cleaner.text(step.name).partition("/")[2], step.request.get("body")]
+    elif step.kind in ("db", "call"):  # a statement is no prose, however long it is
+        request = {name: value for name, value in step.request.items() if name not in ("extra", "database")}
+        sent = [str(request.pop("sql", "")).split(), request]
     return canonical(without_prose(cleaner.data(sent)))
 
 

@@ -146,7 +146,7 @@ def _add_doubts(found: Findings, old: _Side, new: _Side, judged: bool) -> None:
             found.doubts.append("Free text is all there is to judge, and it differs.")
     elif not judged and not any(old.words) and (old.imported or new.imported):
         found.doubts.append("There is nothing to judge: no exit status, no answer and no call that wrote.")
-    elif not judged and not any(old.words):
+    elif not judged and not any(old.words) and not (old.effects.counts or new.effects.counts):
         found.notes.append("Only the exit status was judged: there is no result, no output and no call that wrote.")
 
 

@@ -47,8 +47,10 @@ def explain(run: Player, reason: Reason) -> list[str]:
     has_a_cause = run.is_edited() or run.changes.is_fork or reason in ("refused", "stall")
     if has_a_cause or run.imported or not run.recording.complete:
         return []
+    packages = {library.partition(".")[0] for library in dict(run.settings.adapters)}
+    adapted = {*packages, *(f"_{package}" for package in packages)}  # their work is on the tape
     with suppress(Exception):  # a guess must not hide the divergence
-        suspects = _likely(list(reversed(calls.functions)))
+        suspects = _likely(list(reversed(calls.functions)), adapted)
         if likely := [name for name in suspects if name not in run.settings.boundaries][:_MOST]:
             return [
                 "",
@@ -60,8 +62,8 @@ def explain(run: Player, reason: Reason) -> list[str]:
     return []
 
 
-def _likely(seen: list[str]) -> list[str]:
-    if not (native := native_modules.unpredictable_packages()):
+def _likely(seen: list[str], adapted: set[str]) -> list[str]:
+    if not (native := native_modules.unpredictable_packages() - adapted):
         return seen
     running: list[CodeType] = []
     frame = sys._getframe().f_back
