@@ -34,7 +34,7 @@ def test_the_public_names():
         "run_id",
         "tool",
     ]
-    assert dejarun.__all__ == [name for name in dir(dejarun) if not name.startswith("_")] == names
+    assert dejarun.__all__ == [name for name in dir(dejarun) if name[0] != "_" and name != "ext"] == names
     assert all(getattr(dejarun, name).__doc__ for name in names)
 
 

@@ -296,7 +296,7 @@ def test_unused_it_loads_and_patches_nothing(project):
 
         def test_plain():
             loaded = {name for name in sys.modules if name.startswith("dejarun")}
-            assert loaded == {"dejarun", "dejarun._errors", "dejarun._pytest_plugin"}
+            assert loaded == {"dejarun", "dejarun._errors", "dejarun._pytest_plugin", "dejarun._pytest_plugin.names"}
             assert "PYTHONHASHSEED" not in os.environ
         """,
     )

@@ -30,9 +30,9 @@ def is_runnable(thread: int | str) -> bool:
 
 
 def wait_for_rest(longest: float) -> None:
-    """Return when no other thread has worked for two samples in a row."""
-    meter, end, calm = Meter(), monotonic() + longest, 0
-    while calm < 2 and monotonic() < end:
+    """Return when no other thread has worked for two samples in a row, or after that much processor time."""
+    meter, end, calm = Meter(), process_time() + longest, 0
+    while calm < 2 and process_time() < end:
         sleep(0.003)
         calm = 0 if meter.busy() else calm + 1
 
