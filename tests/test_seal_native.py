@@ -272,3 +272,17 @@ def test_a_block_changes_no_store_in_a_cache_or_a_temporary_folder(project):
         program = BLOCKS.format(before="", act=act).replace('replay("block.tape")', 'replay("block.tape") as block')
         result = project.python(NATIVE + program + "print(block.report['drift'])")
         assert store.read_text() == "xx" and said in result.stdout, result
+
+
+@pytest.mark.frameworks
+def test_without_a_fence_cffi_opens_nothing_that_could_act(project):
+    python, ledger = like_macos(project), project.path / "ledger"
+    source = """
+        import cffi
+        (ffi := cffi.FFI()).cdef("int creat(const char *, int);")
+        ffi.dlopen(None).creat(b"ledger", 0o600)
+    """
+    assert project.record(source, env={"DEJARUN_MAX_NATIVE_MB": 0}).code == 0
+    ledger.unlink()
+    refused = project.replay("--", python, "agent.py")
+    assert refused.code == 125 and 'harmless_native = ["cffi"]' in refused.stderr and not ledger.exists()

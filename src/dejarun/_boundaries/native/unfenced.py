@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from dejarun._engine import callers, context, native_modules
 from dejarun._errors import USE_A_BOUNDARY, DejarunError
+from dejarun._patching.patch import patch_method
 from dejarun._seal import audit
 from dejarun._tape.records import NATIVE, NATIVE_FILES, NATIVE_WRITTEN
 
 if TYPE_CHECKING:
     from dejarun._engine.replay.player import Player
+    from dejarun._engine.seam import Lane
 
 _BY_NATIVE_CODE = ", made by native code"
 # Functions of the C library that reach the world by themselves.
@@ -86,8 +88,20 @@ def _judge_later_loads() -> None:
     audit.watch("import", partial(judge, audit._HANDLERS.get("import"), True))
     audit.watch("ctypes.dlopen", partial(judge, None, False))
     notice_c_calls()
+
+    when_imported("cffi.api", lambda module: _patch_dlopen(module.FFI))
     for name in ("_dbm", "_gdbm"):
         when_imported(name, lambda module: announce(module, "open", lambda path: f"the dbm file {path}"))
+
+
+def _patch_dlopen(ffi_class: type) -> None:
+    @patch_method(ffi_class, "dlopen")
+    def _(lane: Lane, real: Callable[..., Any], ffi: Any, name: Any, *flags: Any) -> Any:
+        # cffi shows no look-ups of functions, so even the C library counts as able to act.
+        for player in list(_unwatched):
+            if problem := _objection(player, callers.calling_library() or "cffi", name or ""):
+                raise player.findings.give_up(str(problem))
+        return real(ffi, name, *flags)
 
 
 def _loader_of(path: object) -> str | None:
