@@ -1,7 +1,7 @@
 """What a few of dejarun's own adapters need beyond `dejarun.ext`. It is not public."""
 
 from dejarun._engine.context import PASSTHROUGH, PassingThrough, call_through, process_lane
-from dejarun._patching.drivers import announce_connection, is_defined_in_project, record_as_set_up
+from dejarun._patching.drivers import announce_connection, is_defined_in_project, record_as_set_up, with_subclass
 from dejarun._patching.patch import live_objects, note_replacement, replace
 from dejarun._patching.twins import run_sync
 from dejarun._providers.endpoints import names_model
@@ -21,4 +21,5 @@ __all__ = [
     "record_as_set_up",
     "replace",
     "run_sync",
+    "with_subclass",
 ]

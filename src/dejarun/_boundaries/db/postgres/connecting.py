@@ -126,11 +126,8 @@ async def connect(
         session = locate(made)[0]
         session.reopen, session.given = real, given()
         if lane is not None and taped.get("given") not in (None, session.given) and lane.run.is_edited():
-            lane.run.drift(
-                "miss",
-                database() or "the database",
-                f"{database() or 'the database'} is opened with other settings, so it might answer otherwise",
-            )
+            name = database() or "the database"
+            lane.run.drift("miss", name, f"{name} is opened with other settings, so it might answer otherwise")
         return made
 
     hidden: dict[str, object] = {"first": None}

@@ -356,12 +356,11 @@ def tape_transactions(cls: Any, locate: Callable[[Any], tuple[Session, Any]]) ->
         blank = None if status == CLOSED else {"connection": {"transaction": IDLE}}
         return Operation({"op": op}, step=status != IDLE, blank=blank, needs_server=False)
 
-    for op in ("commit", "rollback"):
-        tape_method(cls, op, locate, partial(ending, op))
-    for op in ("tpc_begin", "tpc_prepare", "tpc_commit", "tpc_rollback"):
-        tape_method(
-            cls, op, locate, partial(lambda op, _, xid=None: Operation({"op": op, "xid": xid and str(xid)}), op)
-        )
+    def two_phase(op: str, connection: Any, xid: Any = None) -> Operation:
+        return Operation({"op": op, "xid": xid and str(xid)})
+
+    for op in ("commit", "rollback", "tpc_begin", "tpc_prepare", "tpc_commit", "tpc_rollback"):
+        tape_method(cls, op, locate, partial(two_phase if op.startswith("tpc_") else ending, op))
 
 
 def reported(cls: Any, name: str, what: str) -> None:

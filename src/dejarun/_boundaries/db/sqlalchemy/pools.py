@@ -12,6 +12,8 @@ from types import ModuleType
 from typing import Any
 
 from sqlalchemy import util
+from sqlalchemy.engine import Engine
+from sqlalchemy.pool import QueuePool, base
 
 from dejarun._boundaries.db.postgres import connecting
 from dejarun._boundaries.db.postgres.operations import Live, Session, result_of
@@ -210,9 +212,6 @@ def _patch_statement_cache(adapter: Any) -> None:
 
 def install(module: ModuleType) -> None:
     """Patch when the dialect is imported, so that other databases' pools are left as they are until then."""
-    from sqlalchemy.engine import Engine
-    from sqlalchemy.pool import QueuePool, base
-
     _patch_checkout(base)
     _patch_checkin(base)
     _patch_new_connections(base._ConnectionRecord)

@@ -12,13 +12,13 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache, wraps
+from functools import wraps
 from sqlite3 import Connection as _Connection
 from sqlite3 import Cursor as _Cursor
 from sqlite3 import ProgrammingError
 from sqlite3 import connect as _connect
 from types import FrameType, ModuleType
-from typing import Any, cast
+from typing import Any
 
 from dejarun._boundaries.db.sqlite import values
 from dejarun.ext import (
@@ -36,6 +36,7 @@ from dejarun.ext import (
     is_users_code,
     passthrough,
 )
+from dejarun.ext._internal import with_subclass
 
 _EXISTED = "db.existed"  # a fact table: whether each database was there when the run first connected to it
 _NO_RESULT: dict[str, Data] = {"columns": None, "rowcount": -1, "lastrowid": None}  # of a cursor
@@ -61,24 +62,10 @@ def install(module: ModuleType) -> None:
 
 def connect(database: Any, *args: Any, **options: Any) -> Any:
     if len(args) > 4:
-        args = (*args[:4], _taped(args[4], Connection), *args[5:])
+        args = (*args[:4], with_subclass(args[4], Connection), *args[5:])
     else:
-        options["factory"] = _taped(options.get("factory", Connection), Connection)
+        options["factory"] = with_subclass(options.get("factory", Connection), Connection)
     return _connect(database, *args, **options)
-
-
-@cache
-def _taped_class(factory: type, ours: type) -> type:
-    if factory is ours.__base__:
-        return ours
-    return type(factory)(factory.__name__, (factory, ours), {"__module__": factory.__module__})
-
-
-def _taped(factory: Any, ours: Any) -> Any:
-    """A factory whose results are ours, even if it is a subclass from before the patch."""
-    if isinstance(factory, type) and issubclass(factory, ours.__bases__) and not issubclass(factory, ours):
-        return _taped_class(cast(Any, factory), ours)
-    return factory
 
 
 def _pragmas(_: object) -> dict[tuple[str, str], Data]:
@@ -140,6 +127,8 @@ class Connection(_Connection):
     create_window_function = _registering(_Connection.create_window_function)
     create_collation = _registering(_Connection.create_collation)
     set_authorizer = _registering(_Connection.set_authorizer)
+    in_transaction = property(lambda self: self._dejarun_read("in_transaction"))
+    total_changes = property(lambda self: self._dejarun_read("total_changes"))
 
     def __init__(self, database: Any, *args: Any, **options: Any) -> None:
         uri = args[6] if len(args) > 6 else options.get("uri", False)
@@ -222,8 +211,7 @@ class Connection(_Connection):
         return _KIND.call(title, request, numbered=numbered, optional=housekeeping, must_be_live=settles)
 
     def _dejarun_cross(self, op: str, live: Callable[[], Data], housekeeping: bool = False, **request: Data) -> Data:
-        lane = here()
-        if lane is None:
+        if (lane := here()) is None:
             return live()
         call = self._dejarun_call(lane, op, {"op": op, **request}, housekeeping or in_finalizer())
         return lane.cross(call, live, PLAIN)
@@ -237,14 +225,6 @@ class Connection(_Connection):
         return {name: getattr(_Connection, name).__get__(self) for name in self._dejarun_state}
 
     @property
-    def in_transaction(self) -> Any:
-        return self._dejarun_read("in_transaction")
-
-    @property
-    def total_changes(self) -> Any:
-        return self._dejarun_read("total_changes")
-
-    @property
     def text_factory(self) -> Any:
         return self._dejarun_text
 
@@ -254,7 +234,7 @@ class Connection(_Connection):
         vars(_Connection)["text_factory"].__set__(self, str if factory is str else values.defer_text)
 
     def cursor(self, factory: Any = None) -> Any:
-        cursor = super().cursor(_taped(factory or Cursor, Cursor))
+        cursor = super().cursor(with_subclass(factory or Cursor, Cursor))
         if self.row_factory is not None:
             cursor.row_factory = self.row_factory
         return cursor
@@ -316,19 +296,13 @@ class Cursor(_Cursor):
     _dejarun_crossing: Crossing | None = None
     _dejarun_more = False  # the statement may have rows that are not in `_dejarun_rows`
     _dejarun_rows: deque[Data] = deque()  # noqa: RUF012
+    rowcount = property(lambda self: self._dejarun_head["rowcount"])
+    lastrowid = property(lambda self: self._dejarun_head["lastrowid"])
 
     @property
     def description(self) -> Any:
         columns = self._dejarun_head["columns"]
         return None if columns is None else tuple((name, None, None, None, None, None, None) for name in columns)
-
-    @property
-    def rowcount(self) -> Any:
-        return self._dejarun_head["rowcount"]
-
-    @property
-    def lastrowid(self) -> Any:
-        return self._dejarun_head["lastrowid"]
 
     def execute(self, sql: str, parameters: Any = (), /) -> Any:
         adapted, described = values.adapt(parameters)
@@ -427,8 +401,7 @@ class Cursor(_Cursor):
         return values.build(self, taken, self._dejarun_head["columns"])
 
     def fetchone(self) -> Any:
-        rows = self._dejarun_fetch(1)
-        return rows[0] if rows else None
+        return next(iter(self._dejarun_fetch(1)), None)
 
     def fetchmany(self, size: int | None = None) -> list[Any]:
         count = self.arraysize if size is None else size
@@ -438,7 +411,4 @@ class Cursor(_Cursor):
         return self._dejarun_fetch(None)
 
     def __next__(self) -> Any:
-        rows = self._dejarun_fetch(1)
-        if not rows:
-            raise StopIteration
-        return rows[0]
+        return next(iter(self._dejarun_fetch(1)))

@@ -14,16 +14,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from dejarun._boundaries.db.postgres import connecting, operations
-from dejarun._boundaries.db.postgres.operations import (
-    CLOSED,
-    IDLE,
-    IN_TRANSACTION,
-    Answer,
-    Operation,
-    Session,
-    housekeeping,
-    tape_method,
-)
+from dejarun._boundaries.db.postgres.operations import CLOSED, IDLE, Answer, Operation, housekeeping, tape_method
 from dejarun.ext import Lane, Twin, passthrough, patch_method, patch_twin
 
 Method = Callable[..., Any]
@@ -77,7 +68,7 @@ class Hollow:
             self._session.real.abort()
 
 
-class Asyncpg(Session):
+class Asyncpg(operations.Session):
     def __init__(self) -> None:
         super().__init__()
         self.real: Any = None
@@ -86,7 +77,7 @@ class Asyncpg(Session):
     def transaction(self, connection: Any) -> int:
         if connection.is_closed():
             return CLOSED
-        return IN_TRANSACTION if connection._protocol.is_in_transaction() else IDLE
+        return operations.IN_TRANSACTION if connection._protocol.is_in_transaction() else IDLE
 
     def describe_server(self, connection: Any) -> Answer:
         if connection.is_closed():

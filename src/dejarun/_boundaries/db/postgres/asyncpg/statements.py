@@ -9,23 +9,15 @@ from __future__ import annotations
 import re
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 from functools import partial
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from asyncpg import types
 
-from dejarun._boundaries.db.postgres import columns
+from dejarun._boundaries.db.postgres import columns, operations
 from dejarun._boundaries.db.postgres.asyncpg import connections
 from dejarun._boundaries.db.postgres.asyncpg.connections import Asyncpg, locate
-from dejarun._boundaries.db.postgres.operations import (
-    IDLE,
-    Answer,
-    Operation,
-    housekeeping,
-    perform,
-    statement,
-    tape_method,
-)
+from dejarun._boundaries.db.postgres.operations import Answer, Operation, housekeeping, perform, statement, tape_method
 from dejarun.ext import Call, Lane, Twin, here, patch_twin
 
 Method = Callable[..., Any]
@@ -60,7 +52,8 @@ def _simple(connection: Any, query: Any, *args: Any, **_: Any) -> Operation | No
         return None
     parts: Any = {"dump": partial(_dump_rows, None), "load": lambda answer: answer["status"]}
     if isinstance(query, str) and (found := _is_ending(query)):
-        parts |= {"needs_server": False, "blank": {"status": found[1].upper(), "connection": {"transaction": IDLE}}}
+        blank = {"status": found[1].upper(), "connection": {"transaction": operations.IDLE}}
+        parts |= {"needs_server": False, "blank": blank}
     return statement("execute", query, [], again=lambda real: real.execute(query), **parts)
 
 
@@ -155,14 +148,21 @@ def _owner(resource: Any) -> tuple[Asyncpg, Any]:
     return locate(resource._connection)
 
 
-async def _prepared_for_real(lane: Lane | None, real: Twin, resource: Any, *args: Any, **kwargs: Any) -> Any:
-    """Really prepare a statement that was prepared on the tape, on the live side of a fork."""
-    if type(state := resource._state) is Prepared and not resource._connection.is_closed():
-        resource._state = await resource._connection._get_statement(
-            state.query, None, named=True, use_cache=False, record_class=state.record_class
-        )
-        resource._state.attach()
-    return await real(resource, *args, **kwargs)
+def _prepared_for_real(method: Method) -> Method:
+    """Have a method really prepare a statement that was prepared on the tape, on the live side of a fork.
+
+    The result is an async function, though asyncpg's guards are plain ones that return a coroutine.
+    """
+
+    async def call(resource: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if type(state := resource._state) is Prepared and not resource._connection.is_closed():
+            resource._state = await resource._connection._get_statement(
+                state.query, None, named=True, use_cache=False, record_class=state.record_class
+            )
+            resource._state.attach()
+        return await method(resource, *args, **kwargs)
+
+    return call
 
 
 def _bind_execute(prepared: Any, args: Any, limit: int, timeout: Any) -> Operation:
@@ -237,14 +237,6 @@ async def _outside(real: Method, connection: Any, *args: Any, **kwargs: Any) -> 
     return await real(connection, *args, **kwargs)
 
 
-class _Ends:
-    """Is given to asyncpg's own code as the connection, so that it deals with paths, files and callables as ever."""
-
-    def __init__(self, connection: Any, copy_in: Method, copy_out: Method) -> None:
-        self._loop, self._protocol = connection._loop, self
-        self.copy_in, self.copy_out = copy_in, copy_out
-
-
 async def _copy_through(lane: Lane | None, real: Twin, connection: Any, *args: Any) -> Any:
     async def copy_in(sql: str, reader: Any, data: Any, *rest: Any) -> Any:
         pieces, error = ([bytes(data)], None) if reader is None else await _gather(reader, bytes)
@@ -277,7 +269,9 @@ async def _copy_through(lane: Lane | None, real: Twin, connection: Any, *args: A
 
     if lane is None:
         return await _outside(real, connection, *args)
-    return await real(_Ends(connection, copy_in, copy_out), *args)
+    # asyncpg's own code takes this for the connection, so that it deals with paths, files and callables as ever.
+    protocol = SimpleNamespace(copy_in=copy_in, copy_out=copy_out)
+    return await real(SimpleNamespace(_loop=connection._loop, _protocol=protocol), *args)
 
 
 async def _copy_records(
@@ -301,7 +295,7 @@ def _codec(name: str, connection: Any, *args: Any, **options: Any) -> Operation:
 
 
 def _reset(connection: Any, **_: Any) -> Operation:
-    return housekeeping("reset", IDLE, load=lambda _: setattr(connection, "_top_xact", None))
+    return housekeeping("reset", operations.IDLE, load=lambda _: setattr(connection, "_top_xact", None))
 
 
 def install(module: ModuleType) -> None:
@@ -327,15 +321,5 @@ def install(module: ModuleType) -> None:
     ]
     for cls, name, describe in cuts:
         if (real := getattr(cls, name, None)) is not None:
-            setattr(cls, name, _awaiting(real))
-            patch_twin(cls, name, always=True)(_prepared_for_real)
+            setattr(cls, name, _prepared_for_real(real))
             tape_method(cls, name, _owner, describe)
-
-
-def _awaiting(method: Method) -> Method:
-    """Make an async function of one of asyncpg's guards, which are plain functions that return a coroutine."""
-
-    async def call(*args: Any, **kwargs: Any) -> Any:
-        return await method(*args, **kwargs)
-
-    return call

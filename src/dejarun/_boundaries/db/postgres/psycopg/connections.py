@@ -14,15 +14,7 @@ from psycopg._encodings import pg2pyenc
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from dejarun._boundaries.db.postgres import connecting, operations
-from dejarun._boundaries.db.postgres.operations import (
-    CLOSED,
-    Answer,
-    Operation,
-    Session,
-    housekeeping,
-    result_of,
-    tape_method,
-)
+from dejarun._boundaries.db.postgres.operations import CLOSED, Answer, Operation, housekeeping, result_of, tape_method
 from dejarun._boundaries.db.postgres.psycopg import results
 from dejarun.ext import Data, Lane, Twin, passthrough, patch_twin
 from dejarun.ext._internal import note_replacement
@@ -83,7 +75,7 @@ class Hollow:
         raise AttributeError(f"a replayed connection has no libpq under it, and so no PGconn.{name}")
 
 
-class Psycopg(Session):
+class Psycopg(operations.Session):
     """Attributes: `queued`, the cursors whose results a pipeline may yet bring, each with what was last seen of it."""
 
     kept_attributes = ("_autocommit", "_isolation_level", "_read_only", "_deferrable", "_begin_statement")

@@ -53,6 +53,10 @@ def _executemany(cursor: Any, query: Any, params_seq: Any, **options: Any) -> Op
     return _on_cursor(cursor, "executemany", query, batch.described, None, arguments=((query, batch), options))
 
 
+def _mogrify(cursor: Any, query: Any, params: Any = None) -> Operation:
+    return operations.rendering("mogrify", query, params)
+
+
 # Server-side cursors. Their names are often made from an address, so each is known by its query.
 
 
@@ -164,24 +168,12 @@ class _Command(NamedTuple):
     text: bytes
 
 
-def _patch_maintenance(manager: Any) -> Callable[[Any], Steps]:
-    """Prepared statements are dropped on the live side alone, by the generator that this returns."""
-    name = "maintain_gen" if hasattr(manager, "maintain_gen") else "get_maintenance_commands"
-    real = getattr(manager, name)
-    patch_method(manager, name)(lambda *_: ())
-
-    def maintain(connection: Any) -> Steps:
-        if name == "maintain_gen":
-            yield from real(connection._prepared, connection)
-        else:  # psycopg 3.1
-            for command in real(connection._prepared):
-                yield from connection._exec_command(command)
-
-    return maintain
-
-
 def _patch_commands(base: Any) -> Callable[..., Steps]:
-    send, maintain = base._exec_command, _patch_maintenance(_preparing.PrepareManager)
+    """Commands are sent, and prepared statements dropped, on the live side alone: by the generator returned here."""
+    manager = _preparing.PrepareManager
+    name = "maintain_gen" if hasattr(manager, "maintain_gen") else "get_maintenance_commands"
+    send, maintain = base._exec_command, getattr(manager, name)
+    patch_method(manager, name)(lambda *_: ())
 
     def asked_for(text: bytes) -> Steps:
         yield _Command(text)
@@ -192,7 +184,11 @@ def _patch_commands(base: Any) -> Callable[..., Steps]:
         yield from send(connection, text)
         if text.startswith(b"ROLLBACK"):  # as psycopg is about to, outside the crossing
             connection._prepared.clear()
-            yield from maintain(connection)
+            if name == "maintain_gen":
+                yield from maintain(connection._prepared, connection)
+            else:  # psycopg 3.1
+                for command in maintain(connection._prepared):
+                    yield from connection._exec_command(command)
 
     return sent
 
@@ -253,11 +249,6 @@ async def _quote_value(lane: Lane | None, real: Twin, self: Any, context: Any = 
     )
 
 
-def _follow_pgconn(cls: Any, name: str, connection: str) -> None:
-    """Make an attribute follow its connection's `PGconn`, which is exchanged when it becomes hollow or real."""
-    setattr(cls, name, property(lambda self: getattr(self, connection).pgconn, lambda self, _: None))
-
-
 def install(module: ModuleType) -> None:
     connections.patch(module)
     send = _patch_commands(module.BaseConnection)
@@ -266,12 +257,7 @@ def install(module: ModuleType) -> None:
     for cls in (module.Cursor, module.AsyncCursor):
         tape_method(cls, "execute", _locate, _execute)
         tape_method(cls, "executemany", _locate, _executemany)
-    tape_method(
-        ClientCursorMixin,
-        "mogrify",
-        _locate,
-        lambda _, query, params=None: operations.rendering("mogrify", query, params),
-    )
+    tape_method(ClientCursorMixin, "mogrify", _locate, _mogrify)
     for cls in (module.Copy, module.AsyncCopy):
         locate = lambda copy: _locate(copy.cursor)  # noqa: E731
         tape_method(cls, "read", locate, lambda copy: _copying(copy, "read"))
@@ -280,9 +266,9 @@ def install(module: ModuleType) -> None:
         tape_method(cls, "write_row", locate, lambda copy, row: _copying(copy, "row", [columns.parameter(row)]))
         tape_method(cls, "finish", locate, lambda copy, exc: _copying(copy, "finish"))
     base_cursor = module.Cursor.__base__
-    _follow_pgconn(base_cursor, "_pgconn", "_conn")
-    _follow_pgconn(module.Transaction.__base__, "pgconn", "_conn")
-    _follow_pgconn(module.Pipeline.__base__, "pgconn", "_conn")
+    # These follow their connection's `PGconn`, which is exchanged when it becomes hollow or real.
+    pgconn = property(lambda self: self._conn.pgconn, lambda self, _: None)
+    base_cursor._pgconn = module.Transaction.__base__.pgconn = module.Pipeline.__base__.pgconn = pgconn
     patch_method(sql.Identifier, "as_bytes", always=True)(_quote_name)
     patch_twin(sql.Literal, "as_bytes", always=True)(_quote_value)
     with suppress(AttributeError):  # from psycopg 3.3

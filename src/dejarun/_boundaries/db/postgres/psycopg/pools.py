@@ -53,13 +53,10 @@ async def _housekeeping(name: str, lane: Lane | None, real: Twin, pool: Any, *ar
 
 
 async def _connect(lane: Lane | None, real: Twin, pool: Any, *args: Any, **kwargs: Any) -> Any:
-    key = f"psycopg_pool {connecting.name_of(pool._configure)} {connecting.name_of(pool.conninfo)} {_address(pool)}"
+    address = hash(pool.conninfo) if isinstance(pool.conninfo, str) else 0
+    key = f"psycopg_pool {connecting.name_of(pool._configure)} {connecting.name_of(pool.conninfo)} {address}"
     asker: weakref.ref[Any] | None = vars(pool).get("_dejarun_asker")
     return await connecting.open_pool_connection(key, lambda: real(pool, *args, **kwargs), asker)
-
-
-def _address(pool: Any) -> int:
-    return hash(pool.conninfo) if isinstance(pool.conninfo, str) else 0
 
 
 async def _getconn(lane: Lane | None, real: Twin, pool: Any, *args: Any, **kwargs: Any) -> Any:

@@ -8,26 +8,19 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+import psycopg2
 from psycopg2 import _psycopg as native
 
 from dejarun._boundaries.db.postgres import columns, connecting, operations
-from dejarun._boundaries.db.postgres.operations import (
-    CLOSED,
-    IDLE,
-    Answer,
-    Operation,
-    Session,
-    housekeeping,
-    tape_method,
-)
+from dejarun._boundaries.db.postgres.operations import CLOSED, IDLE, Answer, Operation, housekeeping, tape_method
 from dejarun._boundaries.db.postgres.psycopg2 import cursors, preexisting
 from dejarun._boundaries.db.postgres.psycopg2.cursors import cursor, taped_or_native
 from dejarun.ext import Data, Lane, Twin, passthrough, patch_twin
-from dejarun.ext._internal import note_replacement, run_sync
+from dejarun.ext._internal import note_replacement, run_sync, with_subclass
 
 Native: Any = native.connection
 _READY, _BEGUN = 1, 2
@@ -37,7 +30,7 @@ _INFO = ("host", "port", "user", "options")
 _FLAGS = ("ssl_in_use", "needs_password", "used_password")
 
 
-class Psycopg2(Session):
+class Psycopg2(operations.Session):
     """Attributes: `cursor`, the latest to be used, which an error refers to."""
 
     def __init__(self) -> None:
@@ -148,9 +141,8 @@ def _taped(self: Any) -> Answer | None:
         protocol_version=3,
     )
     dsn = " ".join(f"{name}={value}" for name, value in given.items())
-    return {**state, **vars(info), "status": state["status"], "info": info, "dsn": dsn} | {
-        "encoding": server.get("encoding", "UTF8")
-    }
+    encoding = server.get("encoding", "UTF8")
+    return {**state, **vars(info), "status": state["status"], "info": info, "dsn": dsn, "encoding": encoding}
 
 
 class connection(Native):  # type: ignore[misc]
@@ -183,7 +175,7 @@ class connection(Native):  # type: ignore[misc]
     def cursor(
         self, name: Any = None, cursor_factory: Any = None, withhold: bool = False, scrollable: Any = None
     ) -> Any:
-        factory = _ours(cursor_factory or self.cursor_factory or cursor, cursor)
+        factory = with_subclass(cursor_factory or self.cursor_factory or cursor, cursor)
         if not self._dejarun_session.hollow:
             return Native.cursor(self, name, factory, withhold, scrollable)
         if self.closed:
@@ -222,22 +214,6 @@ def _part(dsn: str, name: str) -> str:
     with suppress(Exception):
         return str(native.parse_dsn(dsn).get(name, ""))
     return ""
-
-
-@cache
-def _mixed(factory: type, ours: type) -> type:
-    return (
-        ours
-        if factory is ours.__base__
-        else type(factory.__name__, (factory, ours), {"__module__": factory.__module__})
-    )
-
-
-def _ours(factory: Any, ours: Any) -> Any:
-    """A factory whose results are ours, even if it is a subclass from before the patch."""
-    if isinstance(factory, type) and issubclass(factory, ours.__base__) and not issubclass(factory, ours):
-        return _mixed(factory, ours)  # type: ignore[arg-type,unused-ignore]
-    return factory
 
 
 def _setting(op: str, self: Any, *args: Any, **kwargs: Any) -> Operation:
@@ -301,14 +277,14 @@ def install(module: ModuleType) -> None:
     _patch_connection()
     _patch_errors()
     if not getattr(module.__spec__, "_initializing", False):
-        preexisting.guard(Native, lambda factory: _ours(factory or cursor, cursor))
+        preexisting.guard(Native, lambda factory: with_subclass(factory or cursor, cursor))
     connect, quote = module._connect, module.extensions.quote_ident
 
     def _connect(dsn: str, connection_factory: Any = None, **options: Any) -> Any:
         if isinstance(connection_factory, type) and issubclass(connection_factory, native.ReplicationConnection):
             operations.uncaptured("a replication connection of psycopg2")
             return connect(dsn, connection_factory=connection_factory, **options)
-        return connect(dsn, connection_factory=_ours(connection_factory or connection, connection), **options)
+        return connect(dsn, connection_factory=with_subclass(connection_factory or connection, connection), **options)
 
     def quote_ident(ident: Any, scope: Any) -> Any:
         session = getattr(getattr(scope, "connection", scope), "_dejarun_session", None)
@@ -329,8 +305,6 @@ async def _connect(lane: Lane | None, real: Twin, pool: Any, *args: Any) -> Any:
 
 async def _getconn(lane: Lane | None, real: Twin, pool: Any, key: Any = None) -> Any:
     async def make() -> Any:
-        import psycopg2
-
         return psycopg2.connect(*pool._args, **pool._kwargs)
 
     if lane is None:

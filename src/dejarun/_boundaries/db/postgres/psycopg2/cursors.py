@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import re
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -11,22 +13,15 @@ from typing import Any
 
 from psycopg2 import _psycopg as native
 
-from dejarun._boundaries.db.postgres import columns
-from dejarun._boundaries.db.postgres.operations import (
-    Answer,
-    Operation,
-    Session,
-    housekeeping,
-    rendering,
-    statement,
-    tape_method,
-)
-from dejarun._boundaries.db.postgres.psycopg2 import copying
+from dejarun._boundaries.db.postgres import columns, operations
+from dejarun._boundaries.db.postgres.operations import Answer, Operation, housekeeping, perform, statement, tape_method
 from dejarun._boundaries.db.postgres.psycopg2.preexisting import EARLIER, is_earlier
 from dejarun.ext import Data, here
+from dejarun.ext._internal import run_sync
 
 Native: Any = native.cursor
 _COLUMN = ("type_code", "display_size", "internal_size", "precision", "scale", "null_ok", "table_oid", "table_column")
+_reads_a_file = re.compile(r"\bFROM\s+STDIN\b", re.IGNORECASE).search
 
 
 def taped_or_native(cls: Any, name: str, taped: Callable[[Any], Answer | None]) -> property:
@@ -199,7 +194,7 @@ def _load(self: Any, answer: Answer, many: bool = False) -> None:
     }
 
 
-def locate(self: Any) -> tuple[Session, Any]:
+def locate(self: Any) -> tuple[operations.Session, Any]:
     session = getattr(self.connection, "_dejarun_session", EARLIER)
     session.cursor = weakref.ref(self)
     return session, self.connection
@@ -239,7 +234,7 @@ def _callproc(self: Any, procname: str, parameters: Any = None) -> Operation | N
 
 
 def _mogrify(self: Any, query: Any, vars: Any = None) -> Operation | None:
-    return rendering("mogrify", query, vars)
+    return operations.rendering("mogrify", query, vars)
 
 
 def _fetch(self: Any, count: int | None) -> Operation | None:
@@ -276,18 +271,69 @@ def _forgetting(name: str) -> Callable[..., Any]:
     return call
 
 
+# COPY. The program's file is read before the crossing and written after it, so both are part of the run.
+
+
+def _read_all(file: Any) -> Any:
+    pieces = []
+    while piece := file.read(8192):
+        pieces.append(piece)
+    return pieces[0][:0].join(pieces) if pieces else b""
+
+
+def _copying(name: str) -> Callable[..., Any]:
+    real = _forgetting(name)
+    order = ("sql", "file") if name == "copy_expert" else ("file", "table")
+
+    def copy(self: Any, *args: Any, **kwargs: Any) -> Any:
+        session, connection = locate(self)
+        given = dict(zip(order, args, strict=False)) | {key: kwargs[key] for key in order if key in kwargs}
+        if (lane := here()) is None or len(given) < len(order) or self.closed or is_earlier(session):
+            if session.hollow:
+                run_sync(session.make_real(connection))
+            return real(self, *args, **kwargs)
+        file, options = given["file"], {key: value for key, value in kwargs.items() if key not in order}
+        sql = columns.text(given["sql"]) if name == "copy_expert" else ""
+        is_in = name == "copy_from" or bool(_reads_a_file(sql))
+        sent = _read_all(file) if is_in else None
+        is_text = isinstance(sent, str) if is_in else isinstance(file, io.TextIOBase)
+        held: Any = io.StringIO(sent, newline="") if is_text else io.BytesIO(sent or b"")
+
+        async def live() -> Any:
+            real(self, *[held if key == "file" else given[key] for key in order], *args[2:], **options)
+            return None if is_in else held.getvalue()
+
+        def load(answer: Answer) -> Any:
+            _load(self, answer)
+            return answer["data"]
+
+        operation = statement(
+            "copy",
+            sql or f"COPY {given['table']} {'FROM STDIN' if is_in else 'TO STDOUT'}",
+            {"data": sent, "options": columns.parameter([args[2:], options])},
+            dump=lambda data: _dump_head(self) | {"data": data},
+            load=load,
+        )
+        data = run_sync(perform(lane, session, connection, operation, live, False))
+        for line in io.StringIO(data or "", newline="\n") if is_text else io.BytesIO(data or b""):
+            file.write(line)
+        return None
+
+    copy.__name__, copy.__doc__ = name, real.__doc__
+    return copy
+
+
 def patch() -> None:
     for name in ("name", "withhold", "scrollable"):
         named = taped_or_native(Native, name, lambda self: self._dejarun_named)
         setattr(cursor, name, named.setter(partial(cursor._dejarun_set, name=name)))
     for name in ("description", "rowcount", "statusmessage", "query", "lastrowid", "rownumber"):
         setattr(cursor, name, taped_or_native(Native, name, lambda self: self._dejarun_head))
-    for name, describe in {"execute": _execute, "executemany": _executemany, "callproc": _callproc}.items():
+    statements: dict[str, Any] = {"execute": _execute, "executemany": _executemany, "callproc": _callproc}
+    others: dict[str, Any] = {"mogrify": _mogrify, "_dejarun_fetch": _fetch, "scroll": _scroll, "close": _close}
+    for name in statements:
         setattr(cursor, name, _forgetting(name))
+    for name, describe in (statements | others).items():
         tape_method(cursor, name, locate, partial(_if_ours, describe))
-    tape_method(cursor, "mogrify", locate, partial(_if_ours, _mogrify))
-    tape_method(cursor, "_dejarun_fetch", locate, partial(_if_ours, _fetch))
-    tape_method(cursor, "scroll", locate, partial(_if_ours, _scroll))
-    tape_method(cursor, "close", locate, partial(_if_ours, _close))
     for name in ("copy_from", "copy_to", "copy_expert"):
-        setattr(cursor, name, copying.copying(name, _forgetting(name), locate, _dump_head, _load))
+        setattr(cursor, name, _copying(name))
