@@ -104,7 +104,7 @@ class NativeCall:
             rpc = self._rpc = Rpc(lane, target, self._method, metadata, sent, self._deserializer)
         finally:
             self._begun.set()
-        if rpc.crossing is None:
+        if rpc.is_ignored:
             self._end(grpc_calls.IGNORED)
         try:
             rpc.start(self._make_real)
@@ -119,7 +119,7 @@ class NativeCall:
         self._real = self._channel.call(method, None if self._timeout is None else time.time() + self._timeout, *more)
 
     async def _do(self, op: str, live: Callable[[], Any]) -> None:
-        if self._rpc is not None and self._rpc.crossing is not None:
+        if self._rpc is not None:
             with suppress(NotOnTape):
                 await self._rpc.crossing.answer_async(op, live, optional=True)
 
@@ -127,8 +127,7 @@ class NativeCall:
 
     async def unary_unary(self, request: bytes, metadata: Any, *more: Any) -> bytes | None:
         rpc, self._is_unary = self._begin(metadata, request), True
-        if rpc.crossing is not None:
-            rpc.crossing.only_live(lambda: self._await_reply(self._real.unary_unary(rpc.request, rpc.metadata, *more)))
+        rpc.crossing.only_live(lambda: self._await_reply(self._real.unary_unary(rpc.request, rpc.metadata, *more)))
         await self.status()
         return self._messages[0] if self._messages else None
 
@@ -209,18 +208,17 @@ class NativeCall:
         await self._begun.wait()
         while self._status is None and not has_enough():
             async with self._reading:
-                if self._rpc is None or (crossing := self._rpc.crossing) is None:
+                if self._rpc is None or self._rpc.is_ignored:
                     self._end(grpc_calls.CANCELLED)
                 elif self._status is not None or has_enough():
                     return
                 elif self._initial_metadata is None:
-                    head = await crossing.answer_async("head", self._live_head)
+                    head = await self._rpc.crossing.answer_async("head", self._live_head)
                     self._initial_metadata = grpc_calls.metadata_of(head["headers"])
                 else:
                     await self._take_message(self._rpc)
 
     async def _take_message(self, rpc: Rpc) -> None:
-        assert rpc.crossing is not None
         if (raw := await rpc.crossing.answer_async("body", self._live_message, rpc.codec)) is not None:
             self._messages.append(raw)
             if not self._is_unary:
@@ -260,9 +258,9 @@ class NativeCall:
     def cancel(self, details: str) -> None:
         if self._status is None:
             self._is_cancelled = True
-            if self._rpc is not None and (crossing := self._rpc.crossing) is not None:
-                crossing.only_live(lambda: self._real.cancel(details))
-                crossing.close()
+            if self._rpc is not None:
+                self._rpc.crossing.only_live(lambda: self._real.cancel(details))
+                self._rpc.crossing.close()
             self._end(grpc_calls.CANCELLED | {"details": details})
 
     def done(self) -> bool:

@@ -28,7 +28,10 @@ def install(module: ModuleType) -> None:
     if module.__name__ == "grpc._plugin_wrapping":
         return calls.patch_credentials(module._Plugin)
     for name, streams in (("_UnaryUnaryMultiCallable", False), ("_StreamUnaryMultiCallable", True)):
-        _patch_unary(getattr(module, name), streams)
+        cls = getattr(module, name)
+        _patch(cls, "__call__", cls.future, streams, lambda call: call.finished())
+        _patch(cls, "with_call", cls.future, streams, lambda call: (call.finished(), call))
+        _patch(cls, "future", cls.future, streams, lambda call: call.in_the_background())
     for name in ("_UnaryStreamMultiCallable", "_SingleThreadedUnaryStreamMultiCallable", "_StreamStreamMultiCallable"):
         cls = getattr(module, name)
         _patch(cls, "__call__", cls.__call__, name.startswith("_Stream"), lambda call: call)
@@ -38,13 +41,6 @@ def install(module: ModuleType) -> None:
     def _(lane: Lane | None, initialize: Any, self: Any, target: str, *args: Any, **kwargs: Any) -> None:
         initialize(self, target, *args, **kwargs)
         calls.note_target(self, target)
-
-
-def _patch_unary(cls: Any, streams: bool) -> None:
-    future = cls.future
-    _patch(cls, "__call__", future, streams, lambda call: call.finished())
-    _patch(cls, "with_call", future, streams, lambda call: (call.finished(), call))
-    _patch(cls, "future", future, streams, lambda call: call.in_the_background())
 
 
 def _patch(cls: Any, name: str, start: Any, streams: bool, finish: Callable[[_Call], Any]) -> None:
@@ -58,8 +54,7 @@ def _patch(cls: Any, name: str, start: Any, streams: bool, finish: Callable[[_Ca
         place = grpc._common.decode(target), grpc._common.decode(self._method)
         rpc = Rpc(lane, *place, given.get("metadata"), None if streams else (request, raw), self._response_deserializer)
         of_bytes = copy.copy(self)
-        for slot in ("_request_serializer", "_response_deserializer"):
-            setattr(of_bytes, slot, None)
+        of_bytes._request_serializer = of_bytes._response_deserializer = None
         call = _Call(rpc, self._response_deserializer, given.get("timeout"), is_unary=start.__name__ == "future")
         given["metadata"] = rpc.metadata
         outbox: Queue[bytes | None] | None = call_through(lambda: Queue(1)) if streams else None
@@ -79,7 +74,7 @@ class _Call(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[misc,unused-
         self._rpc, self._deserializer, self._is_unary = rpc, deserializer, is_unary
         self._deadline = None if timeout is None else time.time() + timeout
         self._head: dict[str, Data] | None = None
-        self._outcome: dict[str, Data] | None = None if rpc.crossing else calls.IGNORED
+        self._outcome: dict[str, Data] | None = calls.IGNORED if rpc.is_ignored else None
         self._ending = threading.Lock()
         self._messages: deque[Any] = deque()
         self._callbacks: list[Callable[[], object]] = []
@@ -109,7 +104,6 @@ class _Call(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[misc,unused-
             return False
 
         def hand_over(raw: bytes | None) -> bool:
-            assert self._rpc.crossing is not None
             try:
                 return self._rpc.crossing.answer("sent", lambda: put(raw), optional=True)
             except NotOnTape:
@@ -128,14 +122,14 @@ class _Call(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[misc,unused-
                 self._abort(calls.OK | {"code": "UNKNOWN", "details": "Exception iterating requests!"})
             hand_over(None)
 
-        if self._rpc.crossing is not None:
+        if not self._rpc.is_ignored:
             threading.Thread(target=consume, daemon=True).start()
 
     # Receiving
 
     def _take_head(self) -> None:
-        if self._head is None and self._status is None and (crossing := self._rpc.crossing) is not None:
-            self._head = crossing.answer("head", lambda: calls.head(self.real.initial_metadata()))
+        if self._head is None and self._status is None:
+            self._head = self._rpc.crossing.answer("head", lambda: calls.head(self.real.initial_metadata()))
 
     def _live_message(self) -> bytes | None:
         try:
@@ -154,9 +148,9 @@ class _Call(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[misc,unused-
         """Take one more message, or the end."""
         with self._reading:
             self._take_head()
-            if self._status is not None or (crossing := self._rpc.crossing) is None:
+            if self._status is not None:
                 return
-            raw = crossing.answer("body", self._live_message, self._rpc.codec)
+            raw = self._rpc.crossing.answer("body", self._live_message, self._rpc.codec)
             if raw is not None:
                 if (message := grpc._common.deserialize(raw, self._deserializer)) is None:
                     self._abort(calls.OK | {"code": "INTERNAL", "details": "Exception deserializing response!"})
@@ -165,12 +159,12 @@ class _Call(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[misc,unused-
                 if not self._is_unary:
                     return
             try:
-                status = crossing.answer("status", self._live_status, last=True, optional=True)
+                status = self._rpc.crossing.answer("status", self._live_status, last=True, optional=True)
             except grpc.RpcError as error:
                 status = error.status
             except NotOnTape:  # an answer that `--set` gave
                 status = calls.OK
-                crossing.close()
+                self._rpc.crossing.close()
         self._end(status)
 
     def _end(self, status: dict[str, Data]) -> None:
@@ -182,9 +176,8 @@ class _Call(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[misc,unused-
 
     def _abort(self, status: dict[str, Data]) -> None:
         self._end(status)
-        if (crossing := self._rpc.crossing) is not None:
-            crossing.only_live(lambda: self.real.cancel())
-            crossing.close()
+        self._rpc.crossing.only_live(lambda: self.real.cancel())
+        self._rpc.crossing.close()
 
     def _ended(self, timeout: float | None = None) -> dict[str, Data]:
         if self._future is not None and self._status is None:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import weakref
 from base64 import b64encode
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 from urllib.parse import quote
@@ -31,7 +30,7 @@ from dejarun.ext import (
     values,
 )
 from dejarun.ext._internal import call_through, names_model
-from dejarun.ext._sockets import begin_chore, taping
+from dejarun.ext._sockets import Untaped, begin_chore, taping
 
 Metadata = tuple[tuple[str, Any], ...]
 OK: dict[str, Data] = {"code": "OK", "details": "", "trailers": [], "debug": ""}
@@ -115,7 +114,7 @@ def _host(target: str) -> str:
 
 
 class Rpc:
-    """One call. `crossing` is None for a host in `ignore_hosts` that the tape lacks."""
+    """One call. For a host in `ignore_hosts` that the tape lacks it `is_ignored`, and nothing answers it."""
 
     def __init__(
         self, lane: Lane, target: str, method: str, metadata: Any, request: tuple[Any, bytes] | None, deserializer: Any
@@ -127,12 +126,14 @@ class Rpc:
             body = messages.to_line(cls, self.request).rstrip() if request else b""
         self.codec: Codec[bytes | None] = Codec(self._dump, self._load)
         self.metadata, self._is_model = metadata, names_model(method)
-        self.crossing: Crossing | None = None
-        with suppress(NotOnTape):
+        self.is_ignored = False
+        try:
             self.crossing = http.begin(lane, "grpc", "POST", f"grpc://{_host(target)}{method}", pairs(metadata), body)
-        if self.crossing is not None and self.crossing.origin == "live" and lane.run.goes_live:
+        except NotOnTape:
+            self.crossing, self.is_ignored = Untaped(is_live=False), True
+        if self.crossing.origin == "live" and lane.run.goes_live:
             _forks.add(lane.run.set_up())
-        if self.crossing is not None and (outgoing := self.crossing.outgoing) is not None:
+        if (outgoing := self.crossing.outgoing) is not None:
             self.metadata = metadata_of(outgoing["headers"])
             try:
                 self.request = messages.from_line(cls, outgoing["body"], strict=True)
@@ -141,8 +142,6 @@ class Rpc:
 
     def start(self, make: Callable[[], object]) -> None:
         """Make the real call, if there is one. Only a failure, as on a closed channel, is an answer."""
-        if self.crossing is None:
-            return
         failure: list[Exception] = []
 
         def fail() -> None:
@@ -170,7 +169,6 @@ class Rpc:
 
     def note_sent(self, message: Any, raw: bytes) -> None:
         """One message of a stream of requests."""
-        if self.crossing is not None:
-            with passthrough():
-                line = messages.to_line(messages.class_of(message), raw)
-            self.crossing.send("body", line)
+        with passthrough():
+            line = messages.to_line(messages.class_of(message), raw)
+        self.crossing.send("body", line)

@@ -6,6 +6,7 @@ rewritten, so a live request is signed again, by the signer that the program use
 
 from __future__ import annotations
 
+import hashlib
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -28,8 +29,6 @@ def _add_auth(lane: Lane, real: Any, self: Any, request: Any) -> None:
 
 def _signed_again(signer: Any, its_context: dict[str, Any], signature: str, request: dict[str, Any]) -> dict[str, Any]:
     """The request with a signature made now."""
-    import hashlib
-
     from botocore.awsrequest import AWSRequest  # type: ignore[import-untyped]
 
     covered = {"authorization", *signature.partition("SignedHeaders=")[2].partition(",")[0].split(";")}

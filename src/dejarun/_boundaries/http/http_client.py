@@ -220,13 +220,8 @@ def _send_request(connection: Any, lane: Lane, request: http11.Request, send: An
         send(connection, request.replaced(crossing.outgoing).raw)
 
     codec = PLAIN._replace(refs={"connection": connection})
-    with suppress(NotOnTape):
-        crossing.answer("sent", transmit, codec, last=connects and _never, optional=lane.run.imported)
-
-
-def _never(_: object) -> bool:
-    """Sending does not end the step, but a failure to connect does."""
-    return False
+    with suppress(NotOnTape):  # sending does not end the step, but a failure to connect does
+        crossing.answer("sent", transmit, codec, last=connects and (lambda _: False), optional=lane.run.imported)
 
 
 def _connect_afresh(connection: Any) -> Any:

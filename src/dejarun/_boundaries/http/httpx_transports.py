@@ -34,8 +34,9 @@ def _raw_headers(headers: list[list[str]]) -> list[tuple[bytes, bytes]]:
     return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers]
 
 
-def _is_end(piece: bytes | None) -> bool:
-    return piece is None
+def _is_end(answer: object) -> bool:
+    """A head or a piece does not end the step, but an error in its place does."""
+    return answer is None
 
 
 class _Body:
@@ -140,7 +141,7 @@ def install(httpx: ModuleType) -> None:
     def cross(lane: Lane, self: Any, request: Any) -> Any:
         crossing = begin(lane, request, request.read())
         body = sync_body(crossing, request)
-        response = crossing.answer("head", lambda: handle(self, outgoing(crossing, request)), head(body), last=_never)
+        response = crossing.answer("head", lambda: handle(self, outgoing(crossing, request)), head(body), last=_is_end)
         return with_body(lane, response, body)
 
     @patch_method(httpx.AsyncHTTPTransport, "handle_async_request")
@@ -157,7 +158,7 @@ def install(httpx: ModuleType) -> None:
         crossing = begin(lane, request, await request.aread())
         body = async_body(crossing, request)
         response = await crossing.answer_async(
-            "head", lambda: handle_async(self, outgoing(crossing, request)), head(body), last=_never
+            "head", lambda: handle_async(self, outgoing(crossing, request)), head(body), last=_is_end
         )
         return with_body(lane, response, body)
 
@@ -168,11 +169,6 @@ def install(httpx: ModuleType) -> None:
         with suppress(NotOnTape):
             call = Call("connect", "close", {"close": "pool"}, numbered=False, optional=True)
             await lane.cross_async(call, lambda: real(self, *args), PLAIN)
-
-
-def _never(_: Any) -> bool:
-    """A head does not end the step, but an error in its place does."""
-    return False
 
 
 def _dump_head(response: Any) -> dict[str, Any]:

@@ -13,11 +13,12 @@ import sys
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from dejarun._boundaries.native import interrupted
-from dejarun._boundaries.network import listeners, names
+from dejarun._boundaries.network import exchanges, listeners, names
 from dejarun._engine import context
 from dejarun._engine.seam import TYPED, NotOnTape
 from dejarun._patching.patch import patch_unless_passing_through
@@ -79,16 +80,6 @@ def unreachable() -> OSError:
     return ConnectionRefusedError(errno.ECONNREFUSED, "Connection refused (a host in ignore_hosts, during a replay)")
 
 
-def link_up(connection: Connection, exchange: Any, sock: Any) -> dict[str, Any]:
-    """Make a connected socket the link, or in a fork connect one of our own. Call it in `passthrough`."""
-    from dejarun._boundaries.network import links
-
-    if connection.in_a_fork:
-        return links.socket_facts(connection.go_online(exchange).socket)  # type: ignore[attr-defined]
-    connection.link = links.SocketLink(sock)
-    return links.socket_facts(sock)
-
-
 def install(module: ModuleType) -> None:
     if module is not socket:
         _patch_traffic(module.SSLSocket)
@@ -130,8 +121,8 @@ def _patch_connecting(cls: Any) -> None:
             except BlockingIOError as error:
                 if error.errno != errno.EINPROGRESS:
                     raise
-                return link_up(connection, exchange, sock) | {"getpeername": address, "pending": True}
-            return link_up(connection, exchange, sock)
+                return connection.link_up(exchange, sock) | {"getpeername": address, "pending": True}
+            return connection.link_up(exchange, sock)
 
         try:
             facts = exchange.crossing.answer("open", live, TYPED)
@@ -169,8 +160,6 @@ def _patch_connecting(cls: Any) -> None:
 
 def _ask(sock: Any, what: str, real: Callable[[], Any]) -> Any:
     """A question whose answer depends on how connecting went. With none on the tape, it went well."""
-    from dejarun._boundaries.network import exchanges
-
     connection, lane = connection_of(sock), names.taping()
     assert connection is not None
     if lane is None:
@@ -264,13 +253,11 @@ def _patch_traffic(cls: Any) -> None:
 
 
 def _patch_questions(cls: Any) -> None:
-    def patch_fact(name: str) -> None:
-        @_patch(cls, name)
-        def _(connection: Connection, real: Any, sock: Any) -> Any:
-            return real(sock) if connection.is_real or name not in connection.facts else connection.facts[name]
+    def address(name: str, connection: Connection, real: Any, sock: Any) -> Any:
+        return real(sock) if connection.is_real or name not in connection.facts else connection.facts[name]
 
-    patch_fact("getpeername")
-    patch_fact("getsockname")
+    for name in ("getpeername", "getsockname"):
+        _patch(cls, name)(partial(address, name))
 
     @_patch(cls, "getsockopt")
     def _(connection: Connection, real: Any, sock: Any, *args: Any) -> Any:
@@ -308,16 +295,6 @@ def _patch_closing(cls: Any) -> None:
             real(sock)
 
 
-def secure(connection: Connection, tls: Any, own: Callable[[], Any]) -> dict[str, Any]:
-    """Start TLS on a fork's link, or else take it from `own`. Call it in `passthrough`."""
-    from dejarun._boundaries.network import links
-
-    if not isinstance(link := connection.link, links.ForkLink):
-        return links.tls_facts(own())
-    link.start_tls(tls)
-    return links.tls_facts(link.socket)
-
-
 def _patch_tls(cls: Any) -> None:
     create = cls._create.__func__
 
@@ -338,7 +315,7 @@ def _patch_tls(cls: Any) -> None:
         attach(secured, connection)
         if is_real:
             with context.passthrough():
-                link_up(connection, None, secured)
+                connection.link_up(None, secured)
         secured.do_handshake_on_connect = do_handshake_on_connect
         if do_handshake_on_connect:
             try:
@@ -360,7 +337,7 @@ def _patch_tls(cls: Any) -> None:
 
         if "version" not in connection.facts:
             exchange = connection.begin_opening("tls", tls := Tls(sock.context, sock.server_hostname))
-            connection.opened(exchange, exchange.crossing.answer("open", lambda: secure(connection, tls, own), TYPED))
+            connection.opened(exchange, exchange.crossing.answer("open", lambda: connection.secure(tls, own), TYPED))
 
     @_patch(cls, "getpeercert")
     def _(connection: Connection, real: Any, sock: Any, binary_form: bool = False) -> Any:
@@ -368,13 +345,11 @@ def _patch_tls(cls: Any) -> None:
             return real(sock, binary_form)
         return connection.facts.get("certificate" if binary_form else "getpeercert")
 
-    def patch_fact(name: str) -> None:
-        @_patch(cls, name)
-        def _(connection: Connection, real: Any, sock: Any, *args: Any, **kwargs: Any) -> Any:
-            return real(sock, *args, **kwargs) if connection.is_real else connection.facts.get(name)
+    def fact(name: str, connection: Connection, real: Any, sock: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return real(sock, *args, **kwargs) if connection.is_real else connection.facts.get(name)
 
     for name in ("version", "cipher", "selected_alpn_protocol", "get_channel_binding"):
-        patch_fact(name)
+        _patch(cls, name)(partial(fact, name))
 
     @_patch(cls, "unwrap")
     def _(connection: Connection, real: Any, sock: Any) -> Any:

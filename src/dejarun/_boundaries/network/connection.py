@@ -44,7 +44,6 @@ class Connection(Conversation):
         self.buffer = bytearray()
         self.has_ended = self.is_connecting = False
         self.error: BaseException | None = None
-        self.loop: AbstractEventLoop | None = None
         self.on_event: Callable[[str], None] | None = None  # called on the loop, while replies are pushed
         self._is_shut = False
         self._arrived: deque[Data] = deque()  # read from the link, and not yet an answer
@@ -83,9 +82,6 @@ class Connection(Conversation):
         if self.link is not None and (self.in_a_fork or self.exchanges[-1].is_live):
             with context.passthrough():
                 self.link.send(raw)
-
-    def _is_pushed(self) -> bool:
-        return self.loop is not None
 
     def _began(self, exchange: Exchange) -> None:
         if exchange.is_live:
@@ -280,7 +276,6 @@ class Connection(Conversation):
         self._wake()
 
     def _listen(self, exchange: Exchange) -> None:
-        assert self.loop is not None
         exchange.push = exchange.crossing.listen(PUSHED, self.loop, partial(self._deliver, exchange))
 
     def arrived(self, found: bytes | Exception) -> None:

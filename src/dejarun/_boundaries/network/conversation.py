@@ -11,7 +11,15 @@ from typing import Any
 
 from dejarun._boundaries.network import exchanges, logins, names, replaying
 from dejarun._boundaries.network.exchanges import Exchange, Untaped
-from dejarun._boundaries.network.links import ForkLink, Link, Tls, bytes_acknowledged
+from dejarun._boundaries.network.links import (
+    ForkLink,
+    Link,
+    SocketLink,
+    Tls,
+    bytes_acknowledged,
+    socket_facts,
+    tls_facts,
+)
 from dejarun._engine import context
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import Call, Crossing
@@ -35,6 +43,7 @@ class Conversation:
         self.address = audit.address_text(self.target)
         self.protocol = Protocol()
         self.link: Link | None = None
+        self.loop: Any = None  # the event loop on which replies are pushed, if they are
         self.facts: dict[str, Data] = {}
         self.exchanges: deque[Exchange] = deque()  # from the earliest that may still get a reply
         self.in_a_fork = lane is not None and lane.run.goes_live
@@ -49,9 +58,6 @@ class Conversation:
         self._is_encrypted = False  # by the program itself
         self._missed: list[tuple[Exchange | None, bytes | Tls]] = []  # what a fork's link has to be told first
 
-    def _is_pushed(self) -> bool:
-        raise NotImplementedError
-
     def _began(self, exchange: Exchange) -> None:
         raise NotImplementedError
 
@@ -62,7 +68,7 @@ class Conversation:
         """Another run may borrow a connection only if replies cannot be those of a third."""
         if self._is_encrypted or lane.run.rules < 2:
             return False
-        is_waited_for = self._is_set_up and type(self.protocol) is Protocol and not self._is_pushed()
+        is_waited_for = self._is_set_up and type(self.protocol) is Protocol and self.loop is None
         return lane.run is self._opener or self.protocol.takes_turns or is_waited_for or not self.exchanges
 
     def detect(self, first: bytes, from_client: bool) -> None:
@@ -173,7 +179,7 @@ class Conversation:
             with context.passthrough():
                 from dejarun._boundaries.http import common
 
-            client = "websocket on a loop" if self._is_pushed() else "websocket"
+            client = "websocket" if self.loop is None else "websocket on a loop"
             return common.begin(lane, client, "POST", self._url(), self.protocol.headers, request.asks_model)
         if call.numbered:
             is_due_live = request.concludes and self._has_live_work
@@ -220,6 +226,20 @@ class Conversation:
             self.link = link
             self._linked()
         return link
+
+    def link_up(self, exchange: Any, sock: Any) -> dict[str, Any]:
+        """Make a connected socket the link, or in a fork connect one of our own. Call it in `passthrough`."""
+        if self.in_a_fork:
+            return socket_facts(self.go_online(exchange).socket)  # type: ignore[attr-defined]
+        self.link = SocketLink(sock)
+        return socket_facts(sock)
+
+    def secure(self, tls: Tls, own: Callable[[], Any]) -> dict[str, Any]:
+        """Start TLS on a fork's link, or else take it from `own`. Call it in `passthrough`."""
+        if not isinstance(link := self.link, ForkLink):
+            return tls_facts(own())
+        link.start_tls(tls)
+        return tls_facts(link.socket)
 
     def _check_missed(self, refuse: Callable[[str], object]) -> None:
         earlier = [exchange for exchange, _ in self._missed if exchange is not None]

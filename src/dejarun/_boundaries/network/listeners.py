@@ -9,6 +9,7 @@ from __future__ import annotations
 import _socket
 import _thread
 import os
+import socket
 import sys
 from contextlib import suppress
 from types import ModuleType
@@ -151,8 +152,6 @@ def pair_up(sock: Any, address: Any, connect: Any) -> bool:
 
 def _stand_in_pair(sock: Any, address: Any) -> Any:
     """Make a socket one end of a pair of Unix sockets, and give the other."""
-    import socket
-
     near, far = socket.socketpair()
     with near:
         os.dup2(near.fileno(), sock.fileno(), inheritable=False)
@@ -219,7 +218,6 @@ def _patch_native_server(cls: Any, name: str) -> None:
 
 async def _idle_server(loop: Any, addresses: list[Any]) -> Any:
     import asyncio
-    import socket
 
     class Server(asyncio.base_events.Server):
         def _start_serving(self) -> None:

@@ -19,7 +19,7 @@ from dejarun._boundaries.network.blocking import connection_of
 from dejarun._boundaries.network.readiness import OF_A_LOOP
 from dejarun._engine import context
 from dejarun._engine.seam import TYPED, NotOnTape
-from dejarun._patching.patch import wrap
+from dejarun._patching.patch import patch_method, wrap
 
 if TYPE_CHECKING:
     from dejarun._boundaries.network.connection import Connection
@@ -38,9 +38,11 @@ def install(module: ModuleType) -> None:
     names.patch_loop(owners[0])
     _patch_connection(owners[0], "create_connection", ("host", "port"))
     _patch_connection(owners[1], "create_unix_connection", ("path",))
-    _patch_start_tls(owners[0])
-    _patch_sock_connect(owners[2])
-    _patch_sock_traffic(owners[2])
+    patch_method(owners[0], "start_tls", always=True)(_start_tls)
+    patch_method(owners[2], "sock_connect", always=True)(_sock_connect)
+    for name in ("recv", "recv_into"):
+        patch_method(owners[2], f"sock_{name}", always=True)(partial(_sock_receive, name))
+    _patch_sock_sendall(owners[2])
     for direction in ("reader", "writer"):
         _patch_watching(owners[2], direction)
 
@@ -57,13 +59,6 @@ def _mark_selectors() -> None:
         setattr(running._selector, OF_A_LOOP, True)
 
 
-def _transports() -> Any:
-    with context.passthrough():
-        from dejarun._boundaries.network import transports
-
-    return transports
-
-
 async def _open(connection: Connection, name: str, tls: Any, own: Callable[[], Awaitable[dict[str, Any]]]) -> None:
     """A chore that makes or changes the link. In a recording `own` does that."""
     exchange = connection.begin_opening(name, tls)
@@ -71,8 +66,8 @@ async def _open(connection: Connection, name: str, tls: Any, own: Callable[[], A
     async def live() -> dict[str, Any]:
         if not connection.in_a_fork:
             return await own()
-        facts = blocking.link_up(connection, exchange, None)
-        return facts if tls is None else facts | blocking.secure(connection, tls, own)
+        facts = connection.link_up(exchange, None)
+        return facts if tls is None else facts | connection.secure(tls, own)
 
     try:
         connection.opened(exchange, await exchange.crossing.answer_async("open", live, TYPED))
@@ -81,16 +76,6 @@ async def _open(connection: Connection, name: str, tls: Any, own: Callable[[], A
             return
         connection.close()
         raise blocking.unreachable() if isinstance(error, NotOnTape) else error from error.__cause__
-
-
-def _facts(transport: Any) -> dict[str, Any]:
-    from dejarun._boundaries.network import links
-
-    facts = {"getpeername": transport.get_extra_info("peername"), "getsockname": transport.get_extra_info("sockname")}
-    if (sock := transport.get_extra_info("socket")) is not None:
-        facts["family"] = int(sock.family)
-    secured = transport.get_extra_info("ssl_object")
-    return facts if secured is None else facts | links.tls_facts(secured)
 
 
 def _tls(ssl: Any, hostname: Any) -> Any:
@@ -116,7 +101,9 @@ def _patch_connection(cls: Any, name: str, places: tuple[str, ...]) -> None:
         is_new = sock is None and None not in address and names.follows()
         if connection is None and not is_new:
             return await real(self, protocol_factory, *args, **options)
-        transports, hostname = _transports(), options.get("server_hostname")
+        with context.passthrough():
+            from dejarun._boundaries.network import transports
+        hostname = options.get("server_hostname")
         if connection is None:
             connection = blocking.new_connection(address if len(address) > 1 else address[0])
         else:
@@ -128,7 +115,7 @@ def _patch_connection(cls: Any, name: str, places: tuple[str, ...]) -> None:
             relay = transports.Relay(connection)
             await real(self, lambda: relay, *args, **options | ({"ssl": tls.context} if tls else {}))
             connection.link = relay
-            return _facts(relay.transport)
+            return relay.facts()
 
         await _open(connection, "connect" if is_new else "tls" if tls else "transport", tls, own)
         protocol = protocol_factory()
@@ -143,74 +130,58 @@ def is_taped(transport: Any) -> bool:
     return type(transport).__module__ == f"{__package__}.transports"
 
 
-def _patch_start_tls(cls: Any) -> None:
-    real = cls.start_tls
+async def _start_tls(
+    lane: object, real: Any, self: Any, transport: Any, protocol: Any, sslcontext: Any, **options: Any
+) -> Any:
+    if not is_taped(transport):
+        return await real(self, transport, protocol, sslcontext, **options)
+    taped: Transport = transport
+    relay, tls = taped.relay, _tls(sslcontext, options.get("server_hostname"))
 
-    @wrap(cls, "start_tls")
-    async def _(self: Any, transport: Any, protocol: Any, sslcontext: Any, **options: Any) -> Any:
-        if not is_taped(transport):
-            return await real(self, transport, protocol, sslcontext, **options)
-        taped: Transport = transport
-        relay, tls = taped.relay, _tls(sslcontext, options.get("server_hostname"))
+    async def own() -> dict[str, Any]:
+        assert relay is not None
+        relay.hold()
+        relay.transport = await real(self, relay.transport, relay, sslcontext, **options)
+        return relay.facts()
 
-        async def own() -> dict[str, Any]:
-            assert relay is not None
-            relay.hold()
-            relay.transport = await real(self, relay.transport, relay, sslcontext, **options)
-            return _facts(relay.transport)
-
-        if taped.connection.in_a_fork:
-            taped.connection.push_to(self, None)
-        await _open(taped.connection, "tls", tls, own)
-        taped.tls = tls
-        taped.set_protocol(protocol)
-        taped.start()
-        taped.resume_reading()
-        return taped
+    if taped.connection.in_a_fork:
+        taped.connection.push_to(self, None)
+    await _open(taped.connection, "tls", tls, own)
+    taped.tls = tls
+    taped.set_protocol(protocol)
+    taped.start()
+    taped.resume_reading()
+    return taped
 
 
-def _patch_sock_connect(cls: Any) -> None:
-    real = cls.sock_connect
+async def _sock_connect(lane: object, real: Any, self: Any, sock: Any, address: Any) -> Any:
+    if not blocking.may_tape(sock, address):
+        return await real(self, sock, address)
+    connection = blocking.new_connection(address)
 
-    @wrap(cls, "sock_connect")
-    async def _(self: Any, sock: Any, address: Any) -> Any:
-        if not blocking.may_tape(sock, address):
-            return await real(self, sock, address)
-        connection = blocking.new_connection(address)
+    async def own() -> dict[str, Any]:
+        await real(self, sock, address)
+        return connection.link_up(None, sock)
 
-        async def own() -> dict[str, Any]:
-            await real(self, sock, address)
-            return blocking.link_up(connection, None, sock)
-
-        await _open(connection, "connect", None, own)
-        blocking.attach(sock, connection)
+    await _open(connection, "connect", None, own)
+    blocking.attach(sock, connection)
 
 
-def _patch_sock_traffic(cls: Any) -> None:
-    sendall, recv, recv_into = cls.sock_sendall, cls.sock_recv, cls.sock_recv_into
+async def _sock_receive(name: str, lane: object, real: Any, loop: Any, sock: Any, *args: Any, **options: Any) -> Any:
+    if (connection := connection_of(sock)) is None:
+        return await real(loop, sock, *args, **options)
+    try:
+        while not (connection.buffer or connection.has_ended or connection.error):
+            came = loop.create_future()
+            connection.push_to(loop, lambda _, came=came: came.done() or came.set_result(None))  # type: ignore[misc]
+            await came
+    finally:
+        connection.push_to(loop, None)
+    return getattr(sock, name)(*args, *options.values())
 
-    async def until_input(loop: Any, connection: Connection) -> None:
-        try:
-            while not (connection.buffer or connection.has_ended or connection.error):
-                came = loop.create_future()
-                connection.push_to(loop, lambda _, came=came: came.done() or came.set_result(None))  # type: ignore[misc]
-                await came
-        finally:
-            connection.push_to(loop, None)
 
-    @wrap(cls, "sock_recv")
-    async def _(self: Any, sock: Any, n: int) -> Any:
-        if (connection := connection_of(sock)) is None:
-            return await recv(self, sock, n)
-        await until_input(self, connection)
-        return sock.recv(n)
-
-    @wrap(cls, "sock_recv_into")
-    async def _(self: Any, sock: Any, buf: Any) -> Any:
-        if (connection := connection_of(sock)) is None:
-            return await recv_into(self, sock, buf)
-        await until_input(self, connection)
-        return sock.recv_into(buf)
+def _patch_sock_sendall(cls: Any) -> None:
+    sendall = cls.sock_sendall
 
     async def really_send(loop: Any, connection: Connection, exchange: Any, sock: Any, raw: bytes) -> None:
         data = connection.bytes_for(exchange, raw)

@@ -82,7 +82,9 @@ def install() -> None:
             return live()
         call, lane = _call("getaddrinfo", host, port, family, type, proto, flags), taping()
         if not _is_a_name(host):
-            return _forgotten(live())
+            for *_, address in (found := live()):  # the program has these addresses by their numbers
+                _hosts.pop(address[:2], None)
+            return found
         with suppress(NotOnTape):
             if lane is not None:
                 return _noted(lane, call, _begin(lane, call).answer("result", live, TYPED, last=True))
@@ -90,13 +92,6 @@ def install() -> None:
 
     for name in ("gethostbyname", "gethostbyname_ex", "gethostbyaddr", "getnameinfo"):
         patch_method(socket, name)(partial(_look_up, name))
-
-
-def _forgotten(found: list[Any]) -> list[Any]:
-    """The program has these addresses by their numbers."""
-    for *_, address in found:
-        _hosts.pop(address[:2], None)
-    return found
 
 
 def _look_up(name: str, lane: Lane, real: Callable[..., Any], host: Any, /, *more: Any) -> Any:

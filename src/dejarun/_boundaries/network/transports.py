@@ -55,6 +55,14 @@ class Relay(asyncio.Protocol, links.Link):
         self.is_full = False
         self._pass_on(lambda: self._connection.tell("drained"))
 
+    def facts(self) -> dict[str, Any]:
+        """What the program may ask about the real transport."""
+        info = self.transport.get_extra_info
+        facts = {"getpeername": info("peername"), "getsockname": info("sockname")}
+        if (sock := info("socket")) is not None:
+            facts["family"] = int(sock.family)
+        return facts if (secured := info("ssl_object")) is None else facts | links.tls_facts(secured)
+
     def hold(self) -> None:
         self._early = self._early or []
 
@@ -116,7 +124,7 @@ class _Socket:
         with context.passthrough():
             copy = self._inner.dup()
             if self._transport.relay is not None:
-                blocking.link_up(connection, None, copy)
+                connection.link_up(None, copy)
         self._transport.has_handed_over = True
         connection.push_to(self._transport._loop, None)
         blocking.attach(copy, connection)
