@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from dejarun._patterns import lazy
+from dejarun._redaction.http import as_text
 from dejarun._values import Data
 
 if TYPE_CHECKING:
@@ -107,13 +108,9 @@ _named_again = lru_cache(256)(_named)
 def _value(redactor: Redactor, name: str, value: Data) -> Data:
     if isinstance(value, list):
         return [_value(redactor, name, item) for item in value]
-    if not isinstance(value, str | bytes) or _HASH.match(_text(value[:30])):
+    if not isinstance(value, str | bytes) or _HASH.match(as_text(value[:30])):
         return value
     return redactor.stored(name, value)
-
-
-def _text(word: Data) -> str:
-    return word.decode("latin-1") if isinstance(word, bytes) else str(word)
 
 
 def statement(redactor: Redactor, sql: str, parameters: Data, many: bool) -> tuple[str, Data]:
@@ -179,7 +176,7 @@ def _copied(redactor: Redactor, columns: list[Data], data: Data) -> Data:
     if not isinstance(data, str | bytes) or not any(redactor.is_secret_name(str(name)) for name in columns):
         return data
     lines = []
-    for line in _text(data).split("\n"):
+    for line in as_text(data).split("\n"):
         cells = line.split(mark := "\t" if "\t" in line else ",")
         is_row = len(cells) == len(columns) and cells != columns
         lines.append(mark.join(rows(redactor, columns, [cells])[0]) if is_row else line)
@@ -188,7 +185,7 @@ def _copied(redactor: Redactor, columns: list[Data], data: Data) -> Data:
 
 def _key(word: Data) -> str:
     """Of a Redis key, the part that says what it holds: `api_key` in `tenant:7:api_key` and in `api_key:7`."""
-    parts = [part for part in _text(word).split(":") if not part.isdecimal()]
+    parts = [part for part in as_text(word).split(":") if not part.isdecimal()]
     return parts[-1] if parts else ""
 
 

@@ -140,7 +140,7 @@ class Watcher:
                 if hidden != text and hidden != b"".join([tail, *map(self._redactor.data, new)]):
                     self._redactor.traces.splits += 1
                 text = hidden
-            self._tails[key] = text[-max(_TAIL, self._redactor.longest) :]
+            self._tails[key] = text[-max(_TAIL, self._redactor._secrets.longest) :]
 
 
 def _whole_messages(data: bytes) -> int:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -20,26 +21,24 @@ def is_op(op: str, part: str) -> bool:
     return op.rpartition(".")[2] == part
 
 
-def _text(value: object) -> str:
+def as_text(value: object) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
 
 
 def _is_header(pair: Data, name: str) -> bool:
-    return isinstance(pair, (list, tuple)) and len(pair) == 2 and _text(pair[0]).lower() == name
+    return isinstance(pair, (list, tuple)) and len(pair) == 2 and as_text(pair[0]).lower() == name
 
 
 def _brotli() -> Any:
     for name in ("brotli", "brotlicffi"):
-        try:
+        with suppress(ImportError):
             return import_module(name)
-        except ImportError:
-            continue
     return None
 
 
 def _values(headers: Data, name: str) -> list[str]:
     pairs = headers.items() if isinstance(headers, dict) else headers if isinstance(headers, list | tuple) else ()
-    return [_text(pair[1]).lower() for pair in pairs if _is_header(pair, name)]
+    return [as_text(pair[1]).lower() for pair in pairs if _is_header(pair, name)]
 
 
 def content_length(headers: Data) -> int | None:

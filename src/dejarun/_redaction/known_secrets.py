@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+from _json import encode_basestring, encode_basestring_ascii
 from _thread import RLock
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 from dejarun._patterns import lazy
 from dejarun._redaction import tokens
-from dejarun._redaction.scanner import KEY_BYTES, LONG, _long_runs
+from dejarun._redaction.scanner import KEY_BYTES, LONG, _long_runs, is_long
 
 WORD = b"REDACTED"
 MOST_PACKED = 256 << 20  # bytes of an archive, or of the content of one part, that are held in memory to be searched
@@ -31,8 +32,6 @@ _PLACEHOLDER = lazy(rb"(?:%b)?REDACTED[0-9]*x*|%b" % (_PREFIX, tokens.PLACEHOLDE
 # Within a text. A secret of fewer than 8 bytes has only the start of the word.
 PLACEHOLDERS = lazy(rf"{tokens.PLACEHOLDER}|REDACTED[0-9]*x*|\bREDA(?:C(?:TE?)?)?\b")
 _UNRESERVED = KEY_BYTES.translate(None, b"+/=%") + b"~"
-_URL_SAFE, _STANDARD = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_", b"+/")
-_ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t", "\b": "\\b", "\f": "\\f"}
 
 Edit = tuple[int, bytes]  # where, and what is written over the bytes there
 
@@ -164,8 +163,8 @@ class Secrets:
             if (needles := self._needles.get(secret)) is None:
                 self.placeholder(secret)
                 needles = [Needle(text, secret, shift, self.serial + 1) for text, shift in _forms(secret).items()]
-                self._long = self._long + [needle for needle in needles if _is_long(needle.text)]
-                self._other = self._other + [needle for needle in needles if not _is_long(needle.text)]
+                self._long = self._long + [needle for needle in needles if is_long(needle.text)]
+                self._other = self._other + [needle for needle in needles if not is_long(needle.text)]
                 self.longest = max(self.longest, *(len(needle.text) for needle in needles))
                 self.multiline = self.multiline or b"\n" in secret
                 self.serial += 1
@@ -249,10 +248,10 @@ class Secrets:
         encoded = data[max(start, 0) : start + -(-(shift + len(placeholder)) * 4 // 3)]
         # The characters at each end also hold bits of the bytes beside the secret.
         if start >= 0 and not encoded.translate(None, KEY_BYTES[:66]) and len(encoded) % 4 != 1:
-            decoded = a2b_base64(encoded.translate(_STANDARD) + b"A" * (-len(encoded) % 4))
+            decoded = a2b_base64(encoded.translate(tokens.STANDARD) + b"A" * (-len(encoded) % 4))
             if decoded.startswith(needle.secret, shift):
                 text = _base64(decoded[:shift] + placeholder + decoded[shift + len(placeholder) :])[: len(encoded)]
-                return start, text.translate(_URL_SAFE) if encoded.translate(_STANDARD) != encoded else text
+                return start, text.translate(tokens.URL_SAFE) if encoded.translate(tokens.STANDARD) != encoded else text
         return at, _core(placeholder, shift)
 
 
@@ -292,10 +291,6 @@ def decodings(value: bytes, before: bytes) -> Iterator[bytes]:
         return
 
 
-def _is_long(text: bytes) -> bool:
-    return len(text) >= LONG and not text.translate(None, KEY_BYTES)
-
-
 def _stands_alone(data: bytes, start: int, end: int) -> bool:
     """A short secret inside a longer word or number is a coincidence."""
     escaped = data[max(start - 2, 0) : start][:1] == b"\\" or data[max(start - 3, 0) : start][:1] == b"%"
@@ -311,28 +306,19 @@ def _core(secret: bytes, shift: int) -> bytes:
     return _base64(bytes(shift) + secret)[(0, 2, 3)[shift] : (shift + len(secret)) * 4 // 3]
 
 
-def _json(text: str, ascii_only: bool) -> str:
-    def escape(char: str) -> str:
-        if char in _ESCAPES or " " <= char <= "~" or (char > "~" and not ascii_only):
-            return _ESCAPES.get(char, char)
-        units = char.encode("utf-16-be", "surrogatepass").hex()
-        return "".join(f"\\u{units[at : at + 4]}" for at in range(0, len(units), 4))
-
-    return "".join(map(escape, text))
-
-
 def _forms(secret: bytes) -> dict[bytes, int | None]:
     forms: dict[bytes, int | None] = {}
     if len(secret) >= 8:
         for shift in range(3):
-            forms[_core(secret, shift)] = forms[_core(secret, shift).translate(_URL_SAFE)] = shift
+            forms[_core(secret, shift)] = forms[_core(secret, shift).translate(tokens.URL_SAFE)] = shift
     texts = [secret]
     if secret.translate(None, _UNRESERVED):
         for layout in (b"%%%02X", b"%%%02x"):
             quoted = b"".join(bytes([byte]) if byte in _UNRESERVED else layout % byte for byte in secret)
             texts += (quoted, quoted.replace(b"%20", b"+"), quoted.replace(layout % ord("/"), b"/"))
-        for ascii_only in (True, False):
-            once = _json(secret.decode("utf-8", "surrogateescape"), ascii_only)
-            for text in (once, once.replace("/", "\\/"), _json(once, True), _json(once, False)):
+        for quote in (encode_basestring_ascii, encode_basestring):  # as `json` does, which is slow to import
+            once = quote(secret.decode("utf-8", "surrogateescape"))[1:-1]
+            twice = encode_basestring_ascii(once)[1:-1], encode_basestring(once)[1:-1]
+            for text in (once, once.replace("/", "\\/"), *twice):
                 texts.append(text.encode("utf-8", "surrogateescape"))
     return forms | dict.fromkeys(texts)

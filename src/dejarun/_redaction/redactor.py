@@ -111,11 +111,6 @@ class Redactor:
         """It changes when what was redacted before may have to be redacted again."""
         return self._secrets.serial, self.traces.splits
 
-    @property
-    def longest(self) -> int:
-        """The length of the longest known secret, however it is spelled."""
-        return self._secrets.longest
-
     def learn_stand_ins(self, table: Mapping[str, Data]) -> None:
         """Keep as secrets what a replay makes in place of generated ones. `table` is the tape's `GENERATED`."""
         for text, placeholder in table.items():
@@ -203,13 +198,13 @@ class Redactor:
         # A very long secret decides how much must be held back, so it is learned first, once it has ended.
         long = (found for found in scan.found if found.start + MAX_SECRET < found.end < scan.unfinished)
         self._learn(data, [found for found in long if data[found.end] not in KEY_BYTES], lasting=False)
-        near = max(end - self.longest - 2 * _MARGIN, 0)
+        near = max(end - self._secrets.longest - 2 * _MARGIN, 0)
         if not final and BREAK.search(data, max(end - 160, 0)) and (wrapped := AMID_LINES.search(data, near)):
             whole = max(data.rfind(b'"', 0, wrapped.start()) + 1, start)
             is_archive = PACKED_RUN.match(data, whole)
             end = min(whole if is_archive else max(wrapped.start(), len(data) - MOST_HELD), scan.unfinished)
         elif not final and not (data.endswith(b"\n") and scan.unfinished == end and not self._secrets.multiline):
-            tail = data[-max(MAX_SECRET, self.longest) :]
+            tail = data[-max(MAX_SECRET, self._secrets.longest) :]
             run = end - len(tail) + len(tail.rstrip(KEY_BYTES))
             if end - run == len(tail) and PACKED_RUN.match(data, whole := len(data.rstrip(KEY_BYTES))):
                 run = whole
@@ -271,14 +266,7 @@ class Redactor:
                 items.append(item)
             elif certain and self._is_clean_header(item):
                 items.append([*item])
-            elif isinstance(item, str) and isinstance(previous, str) and previous in _USER_OPTIONS:
-                lead = "curl -u " if str(data[0]).endswith("curl") else "-u "
-                items.append(self._text(lead + item)[len(lead) :])
-            elif (
-                isinstance(item, str)
-                and isinstance(previous, str)
-                and (lead := _password_lead(data[0], previous, item))
-            ):
+            elif isinstance(item, str) and isinstance(previous, str) and (lead := _lead(data[0], previous, item)):
                 items.append(self._text(lead + item)[len(lead) :])
             elif isinstance(item, str) and isinstance(previous, str) and _is_option(previous, item):
                 items.append(self._labelled(previous.lstrip("-"), item, certain=False))
@@ -433,8 +421,10 @@ class Redactor:
         return tokens.readable(secret, placeholder, lambda part: apply(part, self._search(part, 0, len(part))))
 
 
-def _password_lead(program: Data, previous: str, item: str) -> str:
+def _lead(program: Data, previous: str, item: str) -> str:
     """What would come before an argument in a command line, if it may be a password."""
+    if previous in _USER_OPTIONS:
+        return "curl -u " if str(program).endswith("curl") else "-u "
     if not (item.startswith("-p") or previous in ("-p", "-a")) or not isinstance(program, str):
         return ""
     return f"{program[-40:]} " + (f"{previous} " if previous in ("-p", "-a") else "")

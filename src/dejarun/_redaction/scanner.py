@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from dejarun._patterns import lazy
@@ -75,7 +76,6 @@ _COOKIE = lazy(rb"(?:\A|;)\s*([^=;\s]+)=\\*\"?([^;\"\\]*)")
 _PART = lazy(rb"[\w+/=.~@%-]+")
 _LIST = lazy(rb"(?!.*://)[\w+/=.~@%-]*+[\s,;:|\[\"'][\w+/=.~@%\s,;:|\[\]\"'-]*")
 _SESSION = lazy(rb"(?i)sess|sid|auth|token|key|secret|pass|jwt|login")
-_QUOTED: dict[bytes, re.Pattern[bytes]] = {}
 _QUERY_NAMES = frozenset({"key", "sig", "signature", "session", "sessionid", "appid"})
 
 
@@ -131,16 +131,14 @@ def in_value(name: str, level: int, value: bytes, certain: bool) -> Iterator[Fou
         yield Found(start, len(value.rstrip()), chosen=level == CHOSEN)
 
 
+@cache
 def _quoted(quote: bytes) -> re.Pattern[bytes]:
     """The inside of a string that opened with `quote`, which has backslashes if the string is inside another."""
-    if quote not in _QUOTED:
-        mark, depth = quote[-1:], len(quote)
-        # At this depth an escape is `depth` backslashes, and what it escapes may be escaped for the outer strings.
-        escape = rb"\\{%d}(?:\\{%d}|\\{0,%d}[^\\\n])" % (depth, depth, depth - 1)
-        outer = rb"|\\{1,%d}[u/]" % (depth - 1) if depth > 1 else b""
-        stop = b'"' if mark == b'"' else b"'"
-        _QUOTED[quote] = re.compile(rb"(?:[^%b\\\n]|%b%b)*+" % (stop, escape, outer))
-    return _QUOTED[quote]
+    mark, depth = quote[-1:], len(quote)
+    # At this depth an escape is `depth` backslashes, and what it escapes may be escaped for the outer strings.
+    escape = rb"\\{%d}(?:\\{%d}|\\{0,%d}[^\\\n])" % (depth, depth, depth - 1)
+    outer = rb"|\\{1,%d}[u/]" % (depth - 1) if depth > 1 else b""
+    return re.compile(rb"(?:[^%b\\\n]|%b%b)*+" % (mark, escape, outer))
 
 
 class Scan:
@@ -367,6 +365,10 @@ def _spans_of_runs(text: bytes) -> Iterator[tuple[int, int]]:
     while (start := mask.find(_LONG_RUN, end)) >= 0:
         end = mask.find(b" ", start)
         yield start, end
+
+
+def is_long(text: bytes) -> bool:
+    return len(text) >= LONG and not text.translate(None, KEY_BYTES)
 
 
 def _long_runs(text: bytes) -> bytes:

@@ -10,7 +10,7 @@ from dejarun._patterns import lazy
 # A placeholder with its header and claims. Its last letter is a w where base64 allows no x there.
 PLACEHOLDER = r"eyJ[\w-]{1,4096}+\.eyJ[\w-]++\.REDACTED[0-9]*x*w?"
 _TOKEN = lazy(rb"(eyJ[\w-]+)\.(eyJ[\w-]+)\.([\w-]{10,})")
-_URL_SAFE, _STANDARD = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_", b"+/")
+URL_SAFE, STANDARD = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_", b"+/")
 
 
 def readable(secret: bytes, placeholder: bytes, redact: Callable[[bytes], bytes]) -> bytes:
@@ -26,7 +26,7 @@ def readable(secret: bytes, placeholder: bytes, redact: Callable[[bytes], bytes]
 
 
 def _cleaned(part: bytes, redact: Callable[[bytes], bytes]) -> bytes:
-    decoded = a2b_base64(part.translate(_STANDARD) + b"=" * (-len(part) % 4))
+    decoded = a2b_base64(part.translate(STANDARD) + b"=" * (-len(part) % 4))
     if (clean := redact(decoded)) == decoded:
         return part
-    return b2a_base64(clean, newline=False).rstrip(b"=").translate(_URL_SAFE)
+    return b2a_base64(clean, newline=False).rstrip(b"=").translate(URL_SAFE)

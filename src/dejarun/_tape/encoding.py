@@ -21,7 +21,6 @@ from dejarun._redaction.streams import EncodedStream, PlainStream, Release
 from dejarun._tape import framing, wire
 from dejarun._tape.records import WITHHELD, Answer, Begin, End, Fact, Output, Record, Sent, Values
 from dejarun._tape.wire import CODES, Stream
-from dejarun._values import Data
 
 if TYPE_CHECKING:
     from dejarun._redaction.redactor import Redactor
@@ -259,9 +258,7 @@ class Encoder:
         stream.commit()
 
     def _payment(self, key: Stream, release: Release) -> bytes:
-        row: list[Data] = [wire.FILL, *key, release.data]
-        if release.lengths is not None:
-            row = [wire.RECODE, *key, release.data, release.lengths]
+        row = [wire.FILL, *key, release.data] if release.lengths is None else [wire.RECODE, *key, *release]
         return bytes(self._packer.pack(row)) if release.data or release.lengths else b""
 
     def _end(self, crossing: int | None, but: Stream | None = None) -> None:

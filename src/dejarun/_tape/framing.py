@@ -1,9 +1,10 @@
 """The outer layer of a tape: the magic, then checksummed, hash-chained frames. See `docs/tape-format.md`."""
 
 from binascii import crc_hqx
+from collections import deque
 from collections.abc import Callable, Iterator
 from hashlib import sha256
-from os import pread
+from itertools import chain
 from typing import NamedTuple
 
 from dejarun._errors import TapeError
@@ -27,11 +28,6 @@ class Frame(NamedTuple):
     flags: int
     payload: bytes
     link: bytes  # the hash of the tape up to the end of this frame
-
-
-def ends_with(fd: int, size: int, link: bytes) -> bool:
-    """Whether the frame that ends at `size` has this link."""
-    return pread(fd, DIGEST, size - DIGEST) == link[:DIGEST]
 
 
 def damaged(path: str, offset: int, why: str) -> TapeError:
@@ -76,3 +72,9 @@ def first(path: str, frames: Iterator[Frame]) -> Frame:
     for frame in frames:
         return frame
     raise TapeError(f"{path} was cut short inside its header, so it holds no run. Copy it again, or record again.")
+
+
+def last_two(path: str, read: Callable[[int], bytes]) -> deque[Frame]:
+    """The last two whole frames, or the header's alone."""
+    frames = scan(path, read)
+    return deque(chain([first(path, frames)], frames), maxlen=2)

@@ -18,7 +18,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from dejarun import _values
-from dejarun._redaction.scanner import KEY_BYTES, LONG, _long_runs
+from dejarun._redaction.scanner import _long_runs, is_long
 from dejarun._tape import framing, generated, reader
 from dejarun._tape.encoding import Encoder
 from dejarun._tape.records import GENERATED, OWN_SECRETS, SET_UP, Answer, Begin, Fact, Output, Record, Sent, Values
@@ -198,7 +198,7 @@ def held(contents: Iterable[bytes], secrets: Iterable[bytes]) -> set[bytes]:
     """A quick search of what is inside a tape's frames, that parses no record."""
     found: set[bytes] = set()
     wanted = set(secrets)
-    long = {each for each in wanted if len(each) >= LONG and not each.translate(None, KEY_BYTES)}
+    long = {each for each in wanted if is_long(each)}
     for data in _windows(contents, max(map(len, wanted), default=1)):
         for text in (data, *_inflated(data)):
             runs = _long_runs(text) if len(long) > _MANY else text

@@ -9,7 +9,7 @@ from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, flock
 from functools import cache
 from hashlib import file_digest, sha256
 from io import BufferedReader, FileIO
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 from dejarun._errors import DejarunError, TapeError
 from dejarun._tape import framing, wire
@@ -80,13 +80,6 @@ def load_key(path: str, private: bool) -> Any:
     return key
 
 
-def _last_frames(path: str, file: BinaryIO) -> deque[framing.Frame]:
-    frames = framing.scan(path, file.read)
-    last = deque([framing.first(path, frames)], maxlen=2)
-    last.extend(frames)
-    return last
-
-
 def _signature_in(path: str, last: deque[framing.Frame]) -> Signature | None:
     """Raises `TapeError` if the last frame is a signature that does not hold."""
     from cryptography.exceptions import InvalidSignature
@@ -115,7 +108,7 @@ def seems_signed(path: str) -> bool:
 def signature_of(path: str) -> Signature | None:
     """The signature that covers every byte of the file. Raises `TapeError` for damage or extra bytes."""
     with BufferedReader(FileIO(path)) as file:
-        last = _last_frames(path, file)
+        last = framing.last_two(path, file.read)
         if extra := file.tell() - last[-1].end:
             raise TapeError(f"{path} ends in {extra} bytes that are no whole frame: it was cut short, or added to.")
     return _signature_in(path, last)
@@ -135,7 +128,7 @@ def sign(path: str, key: Any) -> Signature:
         except BlockingIOError:
             raise TapeError(f"{path} is still being written. Sign it when its run has ended.") from None
         flock(raw, LOCK_EX)  # another may only be looking, or signing
-        last = _last_frames(path, file)
+        last = framing.last_two(path, file.read)
         if (found := _signature_in(path, last)) is not None:
             if found.key != public:
                 raise TapeError(f"{path} is signed already, by {found.signer}. A tape has one signature.")

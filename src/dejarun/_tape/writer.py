@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, LOCK_UN, flock
 from io import BufferedReader, FileIO
-from os import close, fstat, ftruncate, getpid, unlink, write
+from os import close, fchmod, fstat, ftruncate, getpid, pread, unlink, write
 from os import open as open_fd
 from stat import S_ISREG
 from time import sleep
@@ -27,8 +27,7 @@ if TYPE_CHECKING:
 
 _BUFFER = 64 << 10
 _TRIES = 200
-_FLAGS = os.O_APPEND | getattr(os, "O_CLOEXEC", 0) | getattr(os, "O_BINARY", 0)
-_fchmod = getattr(os, "fchmod", None)
+_FLAGS = os.O_APPEND | os.O_CLOEXEC
 _COMPRESSION = zstandard.ZstdCompressionParameters.from_level(5, window_log=framing.WINDOW_LOG)
 _LIGHT = zstandard.ZstdCompressionParameters.from_level(1, window_log=17, hash_log=12)  # for hundreds of open tapes
 
@@ -43,7 +42,7 @@ class Writer:
         self._fd = fd
         self._file = fstat(fd)
         self._pid = getpid()
-        self._size = size
+        self.size = size  # of the file, in bytes
         self._link = link
         self._encoder = Encoder(redactor)
         self._compressor: Any = None
@@ -82,8 +81,7 @@ class Writer:
                 _lock(fd)
                 is_ours = True
                 ftruncate(fd, 0)
-                if _fchmod:
-                    _fchmod(fd, 0o600)
+                fchmod(fd, 0o600)
             _write_all(fd, content)
         except BaseException:
             if is_ours:
@@ -96,14 +94,9 @@ class Writer:
         return writer
 
     @property
-    def size(self) -> int:
-        """Of the file, in bytes."""
-        return self._size
-
-    @property
     def end(self) -> tuple[int, str]:
         """The size, and the chain's last link."""
-        return self._size, self._link.hex()
+        return self.size, self._link.hex()
 
     @classmethod
     def resume(cls, path: str | os.PathLike[str], redactor: Redactor, end: tuple[int, str] | None = None) -> Writer:
@@ -119,17 +112,17 @@ class Writer:
         path = os.fspath(path)
         fd = open_fd(path, _FLAGS | os.O_RDWR)
         try:
-            if end is not None and fstat(fd).st_size == end[0] and framing.ends_with(fd, end[0], bytes.fromhex(end[1])):
-                return cls(path, fd, end[0], bytes.fromhex(end[1]), redactor)
+            if end is not None and fstat(fd).st_size == (size := end[0]):
+                link = bytes.fromhex(end[1])
+                if pread(fd, framing.DIGEST, size - framing.DIGEST) == link[: framing.DIGEST]:
+                    return cls(path, fd, size, link, redactor)
             with BufferedReader(FileIO(fd, closefd=False)) as file:
-                frames = framing.scan(path, file.read)
-                last = deque([framing.first(path, frames)], maxlen=1)
-                last.extend(frames)
-            ftruncate(fd, last[0].end)
+                last = framing.last_two(path, file.read)[-1]
+            ftruncate(fd, last.end)
         except BaseException:
             close(fd)
             raise
-        return cls(path, fd, last[0].end, last[0].link, redactor)
+        return cls(path, fd, last.end, last.link, redactor)
 
     def append(self, record: Record, flush: bool = True) -> None:
         """Add a record. With `flush`, it and all before it are with the operating system on return.
@@ -215,7 +208,7 @@ class Writer:
         if self.spare:
             unlink(self.spare)
         encoder.pending.clear()
-        self._encoder, self._compressor, self._size, self._link, self._flags = encoder, None, len(content), link, 0
+        self._encoder, self._compressor, self.size, self._link, self._flags = encoder, None, len(content), link, 0
 
     def _replace_file(self, content: bytes) -> bool:
         path = os.path.realpath(self.file)
@@ -287,7 +280,7 @@ class Writer:
             if self._torn:
                 # A full disk or Ctrl-C stopped the last write, and the compressor is ahead of the file.
                 self._compressor = None
-                ftruncate(self._fd, self._size)
+                ftruncate(self._fd, self.size)
             self._torn = True
             if self._compressor is None:
                 self._flags |= framing.NEW_STREAM
@@ -295,11 +288,11 @@ class Writer:
             payload = self._compressor.compress(pending[: framing.MAX_CONTENT])
             payload += self._compressor.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
             frame, link = build_frame(self._link, self._flags, payload)
-            size = self._size + len(frame)
+            size = self.size + len(frame)
             _write_all(self._fd, frame)
             # No call from here on, so that no signal handler can run between these changes.
             del pending[: framing.MAX_CONTENT]
-            self._size, self._link, self._flags, self._torn = size, link, 0, False
+            self.size, self._link, self._flags, self._torn = size, link, 0, False
 
 
 def restore(path: str, spare: str) -> None:

@@ -96,16 +96,14 @@ class Dumper:
         if issubclass(cls, BaseException):
             return self.exception(obj)
         if issubclass(cls, Enum):
-            return {TAG: "enum", "type": classes.name_of(cls), "name": obj._name_, "value": self._enum_value(obj)}
+            value = obj._value_ if type(obj._value_) in SCALARS else None
+            return {TAG: "enum", "type": classes.name_of(cls), "name": obj._name_, "value": value}
         if (known := self._standard(obj, cls.__module__.partition(".")[0], cls.__name__)) is not None:
             return known
         if classes.is_struct_sequence(cls):
             _, (items, extra) = obj.__reduce__()
             return {TAG: "struct", "type": classes.name_of(cls), "items": self._items(items), "more": self.dump(extra)}
         return self._object(obj)
-
-    def _enum_value(self, member: Enum) -> Data:
-        return member._value_ if type(member._value_) in SCALARS else None
 
     def _standard(self, obj: Any, package: str, name: str) -> Data:
         match package, name:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable
+from contextlib import suppress
 from enum import Enum, Flag
 from types import MappingProxyType
 from typing import Any
@@ -167,10 +169,8 @@ class Loader:
             vars(BaseException)["args"].__set__(exc, self.load(data["args"]))
             for name, value in data["state"].items():
                 value = self.load(value)
-                try:
+                with suppress(AttributeError, TypeError):  # a read-only native field
                     _set_state(exc, {name: value})
-                except (AttributeError, TypeError):
-                    continue  # a read-only native field
             if "written" in data:
                 vars(OSError)["characters_written"].__set__(exc, data["written"])
             for link in ("cause", "context"):
@@ -208,15 +208,11 @@ def _validation_error(title: str, errors: list[dict[str, Any]]) -> BaseException
     core = sys.modules.get("pydantic_core")
     if core is None:
         return None
-
-    def build(errors: list[dict[str, Any]]) -> BaseException:
-        built: BaseException = core.ValidationError.from_exception_data(title, errors)
-        return built
-
+    build: Callable[..., BaseException] = core.ValidationError.from_exception_data
     try:
-        return build(errors)
+        return build(title, errors)
     except (KeyError, TypeError):
-        return build([{**error, "type": core.PydanticCustomError(error["type"], error["msg"])} for error in errors])
+        return build(title, [{**it, "type": core.PydanticCustomError(it["type"], it["msg"])} for it in errors])
 
 
 def _standard(tag: str, data: Data) -> Any:
