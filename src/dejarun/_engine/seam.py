@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from dejarun._engine.run import Run
 
 T = TypeVar("T")
+Awaited = Callable[[], Awaitable[T]]  # the live side of an async call
+Last = bool | Callable[[T], bool]  # whether an answer ends its step, or a test of the result that says so
 # Why a replay diverged or drifted. docs/reference.md says what each word means.
 Reason = Literal["miss", "unused", "order", "result", "ending", "stdout", "incomplete", "budget", "stall", "refused"]
 
@@ -102,13 +104,7 @@ class Crossing(ABC):
 
     @abstractmethod
     def answer(
-        self,
-        op: str,
-        live: Callable[[], T],
-        codec: Codec[T] = PLAIN,
-        *,
-        last: bool | Callable[[T], bool] = False,
-        optional: bool = False,
+        self, op: str, live: Callable[[], T], codec: Codec[T] = PLAIN, *, last: Last[T] = False, optional: bool = False
     ) -> T:
         """The next answer for `op`.
 
@@ -120,13 +116,7 @@ class Crossing(ABC):
 
     @abstractmethod
     async def answer_async(
-        self,
-        op: str,
-        live: Callable[[], Awaitable[T]],
-        codec: Codec[T] = PLAIN,
-        *,
-        last: bool | Callable[[T], bool] = False,
-        optional: bool = False,
+        self, op: str, live: Awaited[T], codec: Codec[T] = PLAIN, *, last: Last[T] = False, optional: bool = False
     ) -> T:
         """As `answer`, for an awaitable. A replay suspends, resumes and is cancelled where the recording was."""
 

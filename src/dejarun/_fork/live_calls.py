@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from dejarun._engine import context, source_digests
 from dejarun._engine.record.crossing import LiveCrossing
 from dejarun._engine.replay import messages
-from dejarun._engine.seam import PLAIN, Call, Codec, Crossing, Lane, Listener
+from dejarun._engine.seam import PLAIN, Awaited, Call, Codec, Crossing, Lane, Listener
 from dejarun._fork import credentials, variables
 from dejarun._kinds import KINDS
 from dejarun._kinds.http.kind import is_model
@@ -161,9 +161,7 @@ class ForkedCrossing(LiveCrossing):
         with self._waiting():
             return super().answer(op, live, codec, **options)
 
-    async def answer_async(
-        self, op: str, live: Callable[[], Awaitable[T]], codec: Codec[T] = PLAIN, **options: Any
-    ) -> T:
+    async def answer_async(self, op: str, live: Awaited[T], codec: Codec[T] = PLAIN, **options: Any) -> T:
         with self._waiting():
             return await super().answer_async(op, live, codec, **options)
 

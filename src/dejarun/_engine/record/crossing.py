@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import nullcontext
 from time import time_ns
 from typing import TYPE_CHECKING, TypeVar
 
 from dejarun._engine import context
 from dejarun._engine.order.loops import Callback, LoopOrder
-from dejarun._engine.seam import BODY, PLAIN, Codec, Crossing, Listener
+from dejarun._engine.seam import BODY, PLAIN, Awaited, Codec, Crossing, Last, Listener
 from dejarun._kinds import KINDS
 from dejarun._kinds.kind import ADAPTER
 from dejarun._tape.pieces import Pieces
@@ -63,13 +63,7 @@ class LiveCrossing(Crossing):
         self.write(op, value, error, last, None)
 
     def answer(
-        self,
-        op: str,
-        live: Callable[[], T],
-        codec: Codec[T] = PLAIN,
-        *,
-        last: bool | Callable[[T], bool] = False,
-        optional: bool = False,
+        self, op: str, live: Callable[[], T], codec: Codec[T] = PLAIN, *, last: Last[T] = False, optional: bool = False
     ) -> T:
         try:
             with self._around():
@@ -81,13 +75,7 @@ class LiveCrossing(Crossing):
         return result
 
     async def answer_async(
-        self,
-        op: str,
-        live: Callable[[], Awaitable[T]],
-        codec: Codec[T] = PLAIN,
-        *,
-        last: bool | Callable[[T], bool] = False,
-        optional: bool = False,
+        self, op: str, live: Awaited[T], codec: Codec[T] = PLAIN, *, last: Last[T] = False, optional: bool = False
     ) -> T:
         side = context.PassingThrough(live)
         try:
@@ -106,7 +94,7 @@ class LiveCrossing(Crossing):
             return None
         return self._run.owner.loop_order(loop).position()
 
-    def _answered(self, op: str, result: T, codec: Codec[T], last: bool | Callable[[T], bool], at: Position) -> None:
+    def _answered(self, op: str, result: T, codec: Codec[T], last: Last[T], at: Position) -> None:
         token = context.PASSTHROUGH.set(True)
         try:
             value = codec.dump(result)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
@@ -13,7 +13,7 @@ from dejarun._engine.order.loops import Callback
 from dejarun._engine.replay.findings import Observed
 from dejarun._engine.replay.matching import unpacked
 from dejarun._engine.replay.sent_data import SentCheck
-from dejarun._engine.seam import PLAIN, Codec, Crossing, Listener, NotOnTape, Reason, StandsIn
+from dejarun._engine.seam import PLAIN, Awaited, Codec, Crossing, Last, Listener, NotOnTape, Reason, StandsIn
 from dejarun._errors import Divergence
 from dejarun._kinds import KINDS
 from dejarun._kinds.comparing import differences
@@ -198,13 +198,7 @@ class TapedCrossing(Crossing):
             self._run.order.wait(event, (context.here() or self._lane).n)
 
     def answer(
-        self,
-        op: str,
-        live: Callable[[], T],
-        codec: Codec[T] = PLAIN,
-        *,
-        last: bool | Callable[[T], bool] = False,
-        optional: bool = False,
+        self, op: str, live: Callable[[], T], codec: Codec[T] = PLAIN, *, last: Last[T] = False, optional: bool = False
     ) -> T:
         if (found := self._next(op, optional)) is None:
             self._run.stalls.wait_for_ever()
@@ -213,13 +207,7 @@ class TapedCrossing(Crossing):
         return self._result(*found, codec)
 
     async def answer_async(
-        self,
-        op: str,
-        live: Callable[[], Awaitable[T]],
-        codec: Codec[T] = PLAIN,
-        *,
-        last: bool | Callable[[T], bool] = False,
-        optional: bool = False,
+        self, op: str, live: Awaited[T], codec: Codec[T] = PLAIN, *, last: Last[T] = False, optional: bool = False
     ) -> T:
         found = self._next(op, optional)
         # A tool's body had suspended on its own account, and others must be let run in its stead.
@@ -317,13 +305,7 @@ class TapedSetUp(TapedCrossing):
         return None if self._run.policy.why_body_is_skipped(self.entry) is not None else self._lane.child("step")
 
     async def answer_async(
-        self,
-        op: str,
-        live: Callable[[], Awaitable[T]],
-        codec: Codec[T] = PLAIN,
-        *,
-        last: bool | Callable[[T], bool] = False,
-        optional: bool = False,
+        self, op: str, live: Awaited[T], codec: Codec[T] = PLAIN, *, last: Last[T] = False, optional: bool = False
     ) -> T:
         found = self._next(op, optional)
         if found is None or _is_cancellation(found[0]):
