@@ -25,7 +25,6 @@ _BOUNDARIES = [
     ("_boundaries.ambient.clock", "time datetime"),
     ("_boundaries.ambient.fake_time", "time_machine freezegun.api"),
     ("_boundaries.ambient.randomness", "os random ssl tempfile uuid uuid_utils._uuid_utils fastuuid bson.objectid"),
-    ("_boundaries.ambient.identity", "os socket"),
     ("_boundaries.ambient.machine", "os pwd resource socket logging"),
     ("_boundaries.concurrency.locks", "threading queue"),
     ("_boundaries.concurrency.threads", "threading concurrent.futures._base concurrent.futures.thread"),
@@ -59,8 +58,7 @@ _BOUNDARIES = [
     # Redacted keys and tokens
     ("_boundaries.keys", "cryptography.hazmat.primitives.serialization jwt.api_jws jose.jws"),
     # Tools
-    ("_boundaries.functions.tools.declared", "mcp.client.session"),
-    ("_boundaries.functions.tools.in_process_servers", "claude_agent_sdk"),
+    ("_boundaries.functions.tools.declared", "mcp.client.session claude_agent_sdk"),
     # Files and databases
     ("_boundaries.files", "os fcntl shutil tempfile"),
     ("_boundaries.db.sqlite.connections", "sqlite3"),

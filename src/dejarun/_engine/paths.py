@@ -99,3 +99,12 @@ class Paths:
         for path, name in self._moved:
             text = text.replace(path, name)
         return text
+
+
+def lineage(path: str) -> list[str]:
+    """A path, and then each folder above it but the root."""
+    paths = []
+    while path:
+        paths.append(path)
+        path = path.rpartition("/")[0]
+    return paths

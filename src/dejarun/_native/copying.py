@@ -13,9 +13,10 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
+from dejarun._engine.paths import lineage
 from dejarun._native import kernel
 from dejarun._native.kernel import Notice, Syscall
-from dejarun._native.places import Places, lineage, resolve
+from dejarun._native.places import Places, resolve
 from dejarun._native.watcher import FORKED, Caller, FileCall, Watcher
 
 _LARGEST_OF_A_CACHE = 1 << 20  # a larger file there is a model or the like, which is installed more than it is state
@@ -62,7 +63,7 @@ class Copier(Watcher):
             status = os.stat(program)
             if status.st_mode & stat.S_ISUID and os.geteuid() != 0:
                 self.tell(None, "unprivileged", program)
-            elif not self.shared.numbers[FORKED] and (caller := self.native_caller(notice.thread)):
+            elif not self.shared[FORKED] and (caller := self.native_caller(notice.thread)):
                 self.tell(caller, "uncaptured", f"a new process, {program}")
 
     def on_other(self, notice: Notice, shape: Syscall) -> None:
@@ -223,7 +224,7 @@ class Copier(Watcher):
             self._opened[path] = None
             if not stat.S_ISREG(status.st_mode):
                 self._opened[path] = "is no regular file"
-            elif status.st_size > _LARGEST_OF_A_CACHE and self.places.is_private(path) and _is_cached(call, path):
+            elif status.st_size > _LARGEST_OF_A_CACHE and not call.writes and self.places.is_a_cache(path):
                 self._notes.append(self._describe(path, status) | {"cached": True})
             elif min(status.st_size, status.st_blocks * 512) > self._room:
                 self._opened[path] = "does not fit within `max_native_mb`"
@@ -255,7 +256,3 @@ class Copier(Watcher):
                 target.write(data)
                 extents.append((start, len(data)))
                 self._room, end = self._room - size, start + size
-
-
-def _is_cached(call: FileCall, path: str) -> bool:
-    return not call.writes and "cache" in path.lower()

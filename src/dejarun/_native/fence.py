@@ -19,7 +19,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import NoReturn
 
 from dejarun._engine import callers
@@ -50,7 +50,7 @@ class Fence(Watcher):
         self.calls = kernel.effects()
         self._children: set[int] = set()  # that may go on
         ours, theirs = _socket.socketpair()
-        try:
+        with closing(ours), closing(theirs):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", DeprecationWarning)
                 if (child := posix.fork()) == 0:
@@ -70,9 +70,6 @@ class Fence(Watcher):
                 ours.sendmsg([b"!"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, sys.byteorder))])
             finally:
                 posix.close(listener)
-        finally:
-            ours.close()
-            theirs.close()
 
     def _wait_for_listener(self, line: _socket.socket) -> NoReturn:
         try:
@@ -89,12 +86,12 @@ class Fence(Watcher):
                 self.memory.read(id(self), 8)
                 line.send(b"!")
                 handed = line.recvmsg(1, _socket.CMSG_SPACE(4))[1][0][2]
-                self._guard(kernel.Listener(int.from_bytes(handed[:4], sys.byteorder), self.shared.notice))
+                self._guard(kernel.Listener(int.from_bytes(handed[:4], sys.byteorder), self.latest_notice))
         finally:
             posix._exit(0)
 
     def _decide(self, notice: Notice) -> int | None:
-        return super()._decide(notice) if self.shared.numbers[FENCED] else None
+        return super()._decide(notice) if self.shared[FENCED] else None
 
     def _culprit(self, thread: int) -> Caller | None:
         """A library's own Python thread, such as the one that keeps a notebook's history, is not the program."""
@@ -107,7 +104,7 @@ class Fence(Watcher):
     def _refuse(self, notice: Notice, what: str, path: str = "") -> int | None:
         if (caller := self._culprit(notice.thread)) is None or self._may_import(caller, path):
             return None
-        self.tell(caller, "cache" if self._is_a_cache(path) else "fenced", what)
+        self.tell(caller, "cache" if self.places.is_a_cache(path) else "fenced", what)
         return _REFUSED
 
     def _may_import(self, caller: Caller, path: str = "") -> bool:
@@ -118,7 +115,7 @@ class Fence(Watcher):
         """
         if not (shared := self._told_of("imports")):
             return False
-        if path.startswith("socket:") or self._is_a_cache(path):
+        if path.startswith("socket:") or self.places.is_a_cache(path):
             return True
         if path and any(is_within(path, allowed) for allowed in self._told_of("imports may write")):
             return True
@@ -130,12 +127,9 @@ class Fence(Watcher):
         is_judged_in_python = any("/psycopg" in frame.file or "/postgres/" in frame.file for frame in stack[:1])
         return not is_the_projects or is_judged_in_python or any(module in shared for module in modules)
 
-    def _is_a_cache(self, path: str) -> bool:
-        return self.places.is_private(path) and "cache" in path.lower()
-
     def _is_harmless(self, path: str) -> bool:
         is_a_device = path.startswith(("/dev/", "/proc/")) and not self.places.is_state(path)
-        if is_a_device or _SCRATCH.search(path) or (path.endswith(".lock") and self._is_a_cache(path)):
+        if is_a_device or _SCRATCH.search(path) or (path.endswith(".lock") and self.places.is_a_cache(path)):
             return True
         return any(is_within(path, folder) for folder in self._told_of("throwaway"))
 
@@ -181,10 +175,9 @@ class Fence(Watcher):
             return None
         if target.startswith("socket:"):
             is_connected = self.is_tcp(notice) or (target in self._told_of("connections") and target not in streams)
-            is_outward = is_connected and not self.serves_a_boundary(notice.thread)
-            answer = (
-                self._refuse(notice, "a use of a connection from before the replay", target) if is_outward else None
-            )
+            if not is_connected or self.serves_a_boundary(notice.thread):
+                return None
+            answer = self._refuse(notice, "a use of a connection from before the replay", target)
             if answer is not None:
                 self._end_reading(notice.args[0] & 0xFFFFFFFF)
             return answer
@@ -194,12 +187,8 @@ class Fence(Watcher):
 
     def _end_reading(self, fd: int) -> None:
         """A client such as libpq would wait for ever for the reply to what it could not send."""
-        with suppress(OSError):
-            sock = _socket.socket(fileno=kernel.copy_descriptor(self.pid, fd))
-            try:
-                sock.shutdown(_socket.SHUT_RD)
-            finally:
-                sock.close()
+        with suppress(OSError), closing(_socket.socket(fileno=kernel.copy_descriptor(self.pid, fd))) as sock:
+            sock.shutdown(_socket.SHUT_RD)
 
     def on_child(self, notice: Notice, shape: Syscall) -> int | None:
         if shape.op != "execute" or notice.thread in self._children:

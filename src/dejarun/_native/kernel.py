@@ -137,7 +137,8 @@ def _program(exceptions: dict[int, list[_Instruction]], first: list[_Instruction
     return b"".join(struct.pack("HBBI", *instruction) for instruction in [*program, _ALLOW])
 
 
-def _filter(calls: dict[int, Syscall]) -> bytes:
+def listen(calls: dict[int, Syscall]) -> int:
+    """Put a filter on this thread and on all that it starts, for good. Returns the descriptor of its listener."""
     first = []
     if any(shape.op == "sendmsg" for shape in calls.values()):  # a replay. A ring makes calls that no filter sees
         first = [(_IF_EQUAL, 0, 1, kernel.IO_URING_SETUP), (_ANSWER, 0, 0, 0x00050000 | errno.ENOSYS)]
@@ -151,7 +152,7 @@ def _filter(calls: dict[int, Syscall]) -> bytes:
         if shape.op == "sendto":  # with no address, it is a `send` on a connection
             block += [_argument(4), (_IF_EQUAL, 0, 3, 0), _argument(4, high=True), (_IF_EQUAL, 0, 1, 0), _ALLOW]
         exceptions[number] = block
-    return _program(exceptions, first)
+    return _install(_program(exceptions, first), _NEW_LISTENER)
 
 
 def copy_descriptor(pid: int, fd: int) -> int:
@@ -190,11 +191,6 @@ def listen_for_effects(spared: list[int], handing_over: int, on_all_threads: boo
             block = [_argument(0), *(each for fd in fds for each in ((_IF_EQUAL, 0, 1, fd), _ALLOW))]
         exceptions[number] = block
     return _install(_program(exceptions, []), _NEW_LISTENER | (_ALL_THREADS if on_all_threads else 0))
-
-
-def listen(calls: dict[int, Syscall]) -> int:
-    """Put a filter on this thread and on all that it starts, for good. Returns the descriptor of its listener."""
-    return _install(_filter(calls), _NEW_LISTENER)
 
 
 def _install(code: bytes, flags: int) -> int:

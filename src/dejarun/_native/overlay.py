@@ -15,10 +15,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from dejarun._engine import context
-from dejarun._engine.paths import is_within
+from dejarun._engine.paths import is_within, lineage
 from dejarun._native import kernel
 from dejarun._native.kernel import Notice, Syscall
-from dejarun._native.places import Places, lineage, resolve
+from dejarun._native.places import Places, resolve
 from dejarun._native.watcher import FORKED, LIVE_TOOLS, Caller, FileCall, Watcher
 
 _REFUSED = -errno.EACCES
@@ -88,9 +88,8 @@ class Overlay(Watcher):
             if kind == "missing":
                 continue
             with suppress(OSError):
-                os.makedirs(
-                    self._root + (path if kind in ("folder", "listed") else os.path.dirname(path)), exist_ok=True
-                )
+                folder = path if kind in ("folder", "listed") else os.path.dirname(path)
+                os.makedirs(self._root + folder, exist_ok=True)
                 if kind == "link":
                     self._link(path, entry["target"])
                 elif kind == "file" and "content" in entry:
@@ -122,7 +121,7 @@ class Overlay(Watcher):
 
     def _is_allowed_live(self, caller: Caller) -> bool:
         """A live tool opens the way for its own threads, and for native workers, which do not say whom they serve."""
-        if self._rules.all_live or not self.shared.numbers[LIVE_TOOLS]:
+        if self._rules.all_live or not self.shared[LIVE_TOOLS]:
             return self._rules.all_live
         return caller.thread is None or caller.thread.id != self._asking or caller.thread.has_set(context.IN_LIVE_TOOL)
 
@@ -151,7 +150,7 @@ class Overlay(Watcher):
 
     def _is_a_new_native_child(self, pid: int) -> bool:
         """Python's own children are started by a thread that has no filter, or else by a fork that it announces."""
-        if self.shared.numbers[FORKED] or pid in self._allowed_children:
+        if self.shared[FORKED] or pid in self._allowed_children:
             return False
         with open(f"/proc/{pid}/status", "rb") as status:
             fields = dict(line.partition(b":")[::2] for line in status)
@@ -282,9 +281,8 @@ class Overlay(Watcher):
             return len(target)
         else:
             is_link = call.op == "stat" and path in self._links
-            result = self._repeat(
-                notice, shape, [f"{self.folder}/link"] if is_link else [self._root + p for p in paths]
-            )
+            copies = [f"{self.folder}/link"] if is_link else [self._root + each for each in paths]
+            result = self._repeat(notice, shape, copies)
             if call.op in ("remove", "rename"):
                 target_of_link = self._links.pop(path, None)
                 self._links.pop(paths[-1], None)
@@ -313,10 +311,8 @@ class Overlay(Watcher):
             return -errno.ELOOP
         place, entry = self._root + path, None
         with suppress(OSError):
-            inode = os.stat(place).st_ino
-            entry = (
-                self._without_content.pop(inode, None) if call.flags & os.O_TRUNC else self._without_content.get(inode)
-            )
+            look_up = self._without_content.pop if call.flags & os.O_TRUNC else self._without_content.get
+            entry = look_up(os.stat(place).st_ino, None)
         if entry is not None and not call.flags & (os.O_TRUNC | os.O_PATH):
             if call.writes or not _is_unchanged(given, entry):
                 return self._refuse(caller, f"an attempt to open {path}, of which the tape has no copy")

@@ -53,6 +53,9 @@ class Places:
         """Whether this looks like a library's own settings or cache, such as `~/.cache/models`."""
         return "/." in path and not is_within(path, self._project)
 
+    def is_a_cache(self, path: str) -> bool:
+        return self.is_private(path) and "cache" in path.lower()
+
 
 def resolve(path: str, follow: bool, target_of: Callable[[str], str | None]) -> str:
     """An absolute path without `..` and links, but for a last link that is not to be followed.
@@ -74,12 +77,3 @@ def resolve(path: str, follow: bool, target_of: Callable[[str], str | None]) -> 
             done = "" if target.startswith("/") else done
             remaining += target.split("/")[::-1]
     return done or "/"
-
-
-def lineage(path: str) -> list[str]:
-    """A path, and then each folder above it but the root."""
-    paths = []
-    while path:
-        paths.append(path)
-        path = path.rpartition("/")[0]
-    return paths

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import _socket
+import ctypes
 import gc
 import json
 import mmap
 import os
+import posix
 import select
 import struct
 import sys
@@ -41,15 +43,7 @@ _CALLS_OTHERS = (
 _FUNCTION_BOUNDARIES = f"{PACKAGE}/_boundaries/functions/marked.py"
 _MOST_SUCCESSORS = 8
 _RESOLVERS = ("/var/run/nscd/", "/run/nscd/", "/run/systemd/", "/var/lib/sss/")
-_exit, _read, _write = os._exit, sys.modules["posix"].read, sys.modules["posix"].write
-
-
-class Shared:
-    """Memory that the program and the watcher both see."""
-
-    def __init__(self) -> None:
-        memory = memoryview(mmap.mmap(-1, 4096))
-        self.numbers, self.notice = memory[:64].cast("q"), memory[64:144]
+_exit, _read, _write = os._exit, posix.read, posix.write
 
 
 class Caller(NamedTuple):
@@ -88,8 +82,10 @@ class Watcher(ABC):
     replays: bool
 
     def __init__(self, folder: str, places: Places) -> None:
-        self.folder, self.places, self.shared = folder, places, Shared()
-        self.pid = sys.modules["posix"].getpid()
+        self.folder, self.places = folder, places
+        page = memoryview(mmap.mmap(-1, 4096))  # the program and the watcher both see it
+        self.shared, self.latest_notice = page[:64].cast("q"), page[64:144]
+        self.pid = posix.getpid()
         self.memory = kernel.Memory(self.pid)
         self.stacks = Stacks(self.memory, Layout(self.memory))
         self.calls = kernel.watched(self.replays)
@@ -157,7 +153,7 @@ class Watcher(ABC):
             except OSError:
                 say(0)
                 raise
-            say(sys.modules["posix"].getpid())
+            say(posix.getpid())
             hear()
             try:
                 self.memory.read(id(self), 8)
@@ -169,7 +165,7 @@ class Watcher(ABC):
             kernel.stop_sharing_descriptors()
             say(1)
             if fd >= 0:
-                self._guard(kernel.Listener(fd, self.shared.notice))
+                self._guard(kernel.Listener(fd, self.latest_notice))
         finally:
             _exit(0)
 
@@ -198,7 +194,7 @@ class Watcher(ABC):
                         _exit(1)
                 if os.waitpid(child, _ANY_CHILD)[1] == 0:
                     return
-            self.shared.numbers[BROKEN], decide = 1, _let_go_on
+            self.shared[BROKEN], decide = 1, _let_go_on
             with suppress(OSError):
                 listener.answer(listener.latest(), None)
         self._serve(_let_go_on)
@@ -215,7 +211,7 @@ class Watcher(ABC):
     # One call
 
     def _decide(self, notice: Notice) -> int | None:
-        if self.shared.numbers[ENDED] and not self.replays:  # a daemon or a finalizer goes on
+        if self.shared[ENDED] and not self.replays:  # a daemon or a finalizer goes on
             return None
         shape = self.calls[notice.number]
         try:
@@ -230,7 +226,7 @@ class Watcher(ABC):
             return self.on_file(notice, shape, call)
         except Exception as error:
             if getattr(error, "errno", None) not in (3, 14):  # the program has ended, or passed a bad address
-                self.shared.numbers[BROKEN] = 1
+                self.shared[BROKEN] = 1
                 with suppress(OSError):
                     self.tell(None, "broken", repr(error))
             return -13 if self.replays else None
@@ -251,11 +247,7 @@ class Watcher(ABC):
             if not (path := self.memory.text(args[at])):
                 raise FileNotFoundError
             if not path.startswith("/"):
-                fd = (
-                    kernel.AT_FDCWD
-                    if folder is None
-                    else struct.unpack("i", struct.pack("I", args[folder] & 0xFFFFFFFF))[0]
-                )
+                fd = kernel.AT_FDCWD if folder is None else ctypes.c_int(args[folder]).value
                 path = f"{self.path_of(notice.thread, fd)}/{path}"
                 if not path.startswith("/"):
                     raise NotADirectoryError
@@ -274,13 +266,13 @@ class Watcher(ABC):
                 if thread is not None and (file := thread.innermost_file()) is not None:
                     return None if _is_pythons(file) or thread.is_passing_through() else Caller(thread)
                 if thread_id == self.pid:  # the interpreter is opening the script, or is being torn down
-                    return Caller(None) if self.shared.numbers[ENDED] else None
+                    return Caller(None) if self.shared[ENDED] else None
                 break
         return self._waiting_caller()
 
     def _waiting_caller(self) -> Caller | None:
         """A native worker works for some Python thread that is inside native code too, and not in Python's own wait."""
-        is_live, found = self.shared.numbers[AWAITED] > 0, None
+        is_live, found = self.shared[AWAITED] > 0, None
         with suppress(OSError, struct.error):
             for thread in self.stacks.threads():
                 with suppress(OSError, struct.error):
@@ -331,7 +323,7 @@ class Watcher(ABC):
     def tell(self, caller: Caller | None, event: str, what: str, **fields: Any) -> None:
         """Tell the program, once for each thread and tool call."""
         thread = caller and caller.thread
-        key = (self.shared.numbers[TOOLS_BEGUN], thread and thread.id, event, what)
+        key = (self.shared[TOOLS_BEGUN], thread and thread.id, event, what)
         if event in ("used", "live", "refused"):
             if key in self._told:
                 return
@@ -346,7 +338,19 @@ class Watcher(ABC):
         with open(os.path.join(self.folder, "events"), "ab") as file:
             file.write(json.dumps(message).encode() + b"\n")
             file.flush()
-            self.shared.numbers[TOLD] = file.tell()
+            self.shared[TOLD] = file.tell()
+
+    def events(self, start: int, end: int) -> list[dict[str, Any]]:
+        """In the program: read what was told between two values of `TOLD`."""
+        with open(os.path.join(self.folder, "events"), "rb") as file:
+            lines = os.pread(file.fileno(), end - start, start).splitlines()
+        return [event | {"frames": [Frame(*frame) for frame in event["frames"]]} for event in map(json.loads, lines)]
+
+    def publish(self, name: str, data: object) -> None:
+        """In the program: replace one of the files that the watcher reads."""
+        with open(draft := os.path.join(self.folder, f"{name}.new"), "w") as file:
+            json.dump(data, file)
+        os.replace(draft, os.path.join(self.folder, name))
 
     def _frames_of_each_thread(self) -> Iterator[list[Frame]]:
         for thread in self.stacks.threads():

@@ -14,7 +14,7 @@ from dejarun._engine import context
 from dejarun._errors import DejarunError
 from dejarun._patching import versions
 
-Action = Callable[[ModuleType], None]
+Action = Callable[[ModuleType], object]
 _around: dict[str, Callable[[], AbstractContextManager[object]]] = {}
 
 
@@ -121,7 +121,8 @@ def _install_now(patch: Action, module: ModuleType) -> None:
             if (why := versions.too_old(package)) is not None:
                 raise DejarunError(f"this version of {package} cannot be intercepted: {why}")
             with versions.all_or_nothing(package) if package in versions.OLDEST else nullcontext():
-                return patch(module)
+                patch(module)
+        return
     except DejarunError as error:
         problem = error
     except Exception as error:

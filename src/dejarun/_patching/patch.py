@@ -177,6 +177,15 @@ def put_in_place(owner: Any, name: str, replacement: Any) -> None:
         set_on_type(owner, name, replacement if binding is None else binding(replacement))
 
 
+def read_into(read: Callable[[int], bytes | None], buffer: Any, /) -> Any:
+    """Do a file's `readinto` by way of its patched `read`."""
+    view = memoryview(buffer).cast("B")
+    if (data := read(len(view))) is None:
+        return None
+    view[: len(data)] = data
+    return len(data)
+
+
 def pin_hash(cls: type) -> None:
     """Hash instances made in a run by when they were made, not by address, so that a set of them keeps its order."""
     initialize = cls.__init__  # type: ignore[misc]

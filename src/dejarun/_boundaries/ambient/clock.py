@@ -101,9 +101,9 @@ def _patch_clock_by_number() -> None:
 
     def in_nanoseconds(clock: int, /) -> int:
         lane = None if travels and clock == time.CLOCK_REALTIME else here()
-        return (
-            nanoseconds(clock) if lane is None else lane.value(f"clock{clock}", lambda: nanoseconds(clock), clock=True)
-        )
+        if lane is None:
+            return nanoseconds(clock)
+        return lane.value(f"clock{clock}", lambda: nanoseconds(clock), clock=True)
 
     _replace("clock_gettime", lambda clock, /: seconds(clock) if here() is None else in_nanoseconds(clock) / 1e9)
     _replace("clock_gettime_ns", in_nanoseconds)

@@ -120,11 +120,6 @@ def _in_bulk(run: Run, name: str, now: str | None, reader: str) -> str | None:
     return _UNKNOWN if now is None and is_unknown(run, name) else now
 
 
-def _dummy(run: Run, name: str) -> str | None:
-    """An imported tape has no placeholder for the key without which an SDK will not start."""
-    return "REDACTED" if run.imported and name in REQUIRED_KEYS else None
-
-
 def _reader() -> tuple[str, int]:
     frame: FrameType = sys._getframe(1)
     while frame.f_back is not None and frame.f_globals.get("__name__") in _PLUMBING:
@@ -136,11 +131,11 @@ def install(module: ModuleType) -> None:
     cls: Any = type(os.environ)
     get, put, remove, names = cls.__getitem__, cls.__setitem__, cls.__delitem__, cls.__iter__
 
-    def real(name: str) -> str | None:
+    def real(name: str, default: str | None = None) -> str | None:
         try:
             return get(os.environ, name)  # type: ignore[no-any-return]
         except KeyError:
-            return None
+            return default
 
     def run_for(mapping: Any) -> Run | None:
         lane = here()
@@ -166,14 +161,11 @@ def install(module: ModuleType) -> None:
             return get(self, key)
         is_missing = run.replaying and not run.goes_live and name not in run.facts("env")
         if is_missing and real(name) is not None and callers.caller().file is not None:
-            run.drift(
-                "miss",
-                f"${name}",
-                f"{run.site()} reads ${name}, which the tape does not hold, so it has its present value",
-            )
-        if (
-            value := run.fact("env", name, lambda: real(name) if real(name) is not None else _dummy(run, name))
-        ) is None:
+            summary = f"{run.site()} reads ${name}, which the tape does not hold, so it has its present value"
+            run.drift("miss", f"${name}", summary)
+        # An imported tape has no placeholder for the key without which an SDK will not start.
+        dummy = "REDACTED" if run.imported and name in REQUIRED_KEYS else None
+        if (value := run.fact("env", name, lambda: real(name, dummy))) is None:
             raise KeyError(key)
         return self.decodevalue(os.fsencode(value))
 

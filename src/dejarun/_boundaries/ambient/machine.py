@@ -1,7 +1,8 @@
-"""What the machine says of its load, its disks, its user and its terminal."""
+"""Which process and machine this is, and what the machine says of its load, its disks, its user and its terminal."""
 
 from __future__ import annotations
 
+import os
 import sys
 from contextlib import suppress
 from types import ModuleType
@@ -9,8 +10,9 @@ from typing import Any
 
 from dejarun._engine import callers, context
 from dejarun._engine.context import here
-from dejarun._engine.seam import Call, Codec, Lane, NotOnTape
+from dejarun._engine.seam import PLAIN, Call, Codec, Lane, NotOnTape
 from dejarun._patching.patch import patch_method, replace
+from dejarun._seal.tripwires.processes import real_id
 
 # Module -> function -> the type of its result: a name in that module, or None for plain data.
 _QUESTIONS: dict[str, dict[str, str | None]] = {
@@ -26,12 +28,21 @@ _QUESTIONS: dict[str, dict[str, str | None]] = {
     "resource": {"getrusage": "struct_rusage"},
     "socket": {"getfqdn": None},
 }
+# These pass the id to the kernel, or use it to notice a fork.
+_NEED_THE_REAL_ID = ("multiprocessing", "asyncio", "concurrent", "tempfile", "psutil", "coverage", "debugpy", "pydevd")
 
 
 def install(module: ModuleType) -> None:
     if module.__name__ == "logging":
         patch_method(module.LogRecord, "__init__")(_make_log_record)
         return
+    if module is os:
+        _patch_process_id()
+        _patch_fact(os, "getppid")
+        _patch_fact(os, "cpu_count")
+        _patch_fact(os, "uname", Codec(list, os.uname_result))
+    elif module.__name__ == "socket":
+        _patch_fact(module, "gethostname")
     for name, kind in _QUESTIONS[module.__name__].items():
         if hasattr(module, name):
             _patch(module, name, kind and ({"tuple": tuple, "set": set}.get(kind) or getattr(module, kind)))
@@ -43,7 +54,7 @@ def _codec(kind: Any) -> Codec[Any]:
             return [list(result)]
         return [list(result), result.__reduce__()[1][1]]  # some fields have a name and no position
 
-    return Codec(dump, lambda parts: kind(*parts)) if kind else Codec(lambda same: same, lambda same: same)
+    return Codec(dump, lambda parts: kind(*parts)) if kind else PLAIN
 
 
 def _patch(module: ModuleType, name: str, kind: Any) -> None:
@@ -65,3 +76,29 @@ def _make_log_record(lane: Lane, real: Any, self: Any, /, *args: Any, **kwargs: 
     """Give a log line the recorded id of its thread. That is an address, and the program keeps the real one."""
     real(self, *args, **kwargs)
     self.thread = lane.value("thread", lambda: self.thread)
+
+
+def _patch_fact(module: ModuleType, name: str, codec: Codec[Any] = PLAIN) -> None:
+    """Have a function answer once for the whole run."""
+
+    @patch_method(module, name)
+    def _(lane: Lane, real: Any) -> Any:
+        return codec.load(lane.run.fact("machine", name, lambda: codec.dump(real())))
+
+
+def _patch_process_id() -> None:
+    real, real_kill = os.getpid, os.kill
+
+    def getpid() -> int:
+        if (lane := here()) is None:
+            return real()
+        caller = sys._getframe(1)
+        if caller.f_globals.get("__name__") == "multiprocessing.process" and caller.f_code.co_name == "ident":
+            caller = caller.f_back or caller  # `current_process().pid` only passes the question on
+        owner, name = callers.owner(caller), caller.f_globals.get("__name__", "")
+        if owner == callers.OURS or (owner != callers.USER and name.startswith(_NEED_THE_REAL_ID)):
+            return real()
+        return lane.run.fact("machine", "getpid", real)  # type: ignore[no-any-return]
+
+    replace(os, "getpid", getpid)
+    replace(os, "kill", lambda pid, signal, /: real_kill(real_id(pid), signal))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -31,14 +32,16 @@ def install(module: ModuleType) -> None:
     elif name == "random":
         _patch_random(module)
     elif name == "uuid":
-        _patch_ids(module, ["uuid1"], module.UUID)
+        _patch_draw(module, "uuid1", "uuid1", Codec(str, module.UUID))
         _patch_draw(module, "getnode", "node")
     elif name == "bson.objectid":
-        _patch_object_ids(module.ObjectId)
+        patch_method(module.ObjectId, "__init__")(partial(_make_object_id, module.ObjectId))
     elif name == "tempfile":
-        patch_method(module._RandomNameSequence, "__next__")(_temporary_name)
+        names = module._RandomNameSequence
+        patch_method(names, "__next__")(lambda lane, real, self: lane.value("tempname", partial(real, self)))
     else:  # a library that makes ids in native code
-        _patch_ids(module, [name for name in _NATIVE_IDS if hasattr(module, name)], module.UUID)
+        for name in filter(vars(module).__contains__, _NATIVE_IDS):
+            _patch_draw(module, name, name, Codec(str, module.UUID))
         for name in filter(vars(module).__contains__, ("_uuid4_int", "_uuid7_int")):
             _patch_draw(module, name, name[1:])
         if hasattr(module, "uuid4_bulk"):
@@ -82,19 +85,11 @@ def _patch_draw(module: ModuleType, name: str, source: str, codec: Codec[Any] = 
     replace(module, name, draw)
 
 
-def _patch_ids(module: ModuleType, names: list[str], uuid: Callable[[str], Any]) -> None:
-    for name in names:
-        _patch_draw(module, name, name, Codec(str, uuid))
-
-
-def _patch_object_ids(cls: Any) -> None:
-    """An id ends in a counter that all of a process's threads and requests share."""
-
-    @patch_method(cls, "__init__")
-    def _(lane: Lane, initialize: Any, self: Any, oid: Any = None) -> None:
-        if oid is None and lane.run.rules >= 2:
-            oid = lane.value("object id", lambda: call_through(cls).binary)
-        initialize(self, oid)
+def _make_object_id(cls: Any, lane: Lane, initialize: Any, self: Any, oid: Any = None) -> None:
+    """Tape a whole id, since it ends in a counter that all of a process's threads and requests share."""
+    if oid is None and lane.run.rules >= 2:
+        oid = lane.value("object id", lambda: call_through(cls).binary)
+    initialize(self, oid)
 
 
 class _Seeding:
@@ -140,7 +135,3 @@ def _patch_random(random: ModuleType) -> None:
     replace(random, "getrandbits", lambda k, /: draw(f"bits{k}", real_bits, k))
     shared.random, shared.getrandbits = random.random, random.getrandbits
     vars(random).update(seed=shared.seed, getstate=shared.getstate, setstate=shared.setstate)
-
-
-def _temporary_name(lane: Lane, real: Any, self: Any) -> Any:
-    return lane.value("tempname", lambda: real(self))

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -15,7 +16,7 @@ from dejarun._engine import context
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import PLAIN, Call, NotOnTape
-from dejarun._patching.patch import patch_method
+from dejarun._patching.patch import patch_method, read_into
 
 _LINES_AS_STEPS = 1000  # past these it is data, not a conversation, and goes in blocks
 _prompt = ContextVar("prompt", default="")  # of the `input` call that is reading
@@ -81,13 +82,6 @@ def tap(stream: Any) -> None:
         live: Callable[[], bytes | None] = rest if size is None or size < 0 else lambda: next_line(size)
         return live() if (lane := here()) is None else _read(lane, "stdin", live)
 
-    def readinto(buffer: Any) -> int | None:
-        view = memoryview(buffer).cast("B")
-        if (line := read_some(len(view))) is None:
-            return None
-        view[: len(line)] = line
-        return len(line)
-
     def move(offset: int, whence: int) -> int:
         position: int = real_seek(offset - len(ahead) if whence == os.SEEK_CUR else offset, whence)
         ahead.clear()
@@ -104,7 +98,7 @@ def tap(stream: Any) -> None:
         can, lane = can_seek(), here()
         return bool(can if lane is None else lane.run.fact("machine", "descriptor 0 can seek", lambda: can))
 
-    raw.read, raw.readinto, raw.readall = read_some, readinto, read_some
+    raw.read, raw.readinto, raw.readall = read_some, partial(read_into, read_some), read_some
     raw.seek, raw.tell, raw.seekable = seek, lambda: seek(0, os.SEEK_CUR), seekable
     raw.isatty = lambda: is_terminal() if (lane := here()) is None else _is_terminal(lane, 0)
 

@@ -54,7 +54,7 @@ def install(module: ModuleType) -> None:
     if module is not asyncio:
         return _patch_loop(module.Loop)
     context.current_task = _current_task
-    # The loop schedules by the real clock. What it tells the program is taped in `_patch_time`.
+    # The loop schedules by the real clock. What it tells the program is taped in `_patch_loop`.
     real_clock = SimpleNamespace(monotonic=real_monotonic, get_clock_info=time.get_clock_info)
     asyncio.base_events.time = real_clock  # type: ignore[attr-defined]
     _patch_loop(asyncio.BaseEventLoop)
@@ -102,6 +102,7 @@ def _is_new(task: Any) -> bool:
 
 def _patch_loop(cls: Any) -> None:
     call_soon, threadsafe, run_forever = cls.call_soon, cls.call_soon_threadsafe, cls.run_forever
+    real_time, run_in_executor = cls.time, cls.run_in_executor
 
     @patch_method(cls, "__init__")
     def _(lane: Lane, initialize: Any, self: Any, *args: Any, **kwargs: Any) -> None:
@@ -128,11 +129,22 @@ def _patch_loop(cls: Any) -> None:
             for order in list(vars(self).get("_dejarun_orders", {}).values()):
                 order.stopped()
 
+    @wrap(cls, "time")
+    def _(self: Any) -> Any:
+        if sys._getframe(1).f_globals is vars(asyncio.base_events) or (lane := here()) is None:
+            return real_time(self)
+        now = lane.run.loop_order(self).last_time = lane.value("loop", lambda: real_time(self), clock=True)
+        return now
+
+    @wrap(cls, "run_in_executor")
+    def _(self: Any, executor: Any, func: Any, *args: Any) -> Any:
+        if executor is None and PASSTHROUGH.get():
+            executor = live_executor(context.generation)
+        return run_in_executor(self, executor, func, *args)
+
     _patch_timer(cls, "call_later", lambda order, delay: delay)
     _patch_timer(cls, "call_at", lambda order, when: when - order.last_time)
-    _patch_time(cls)
     _patch_creation(cls)
-    _patch_executor(cls)
 
 
 def _sender(given: Context | None) -> Lane | None:
@@ -147,25 +159,13 @@ def _patch_timer(cls: Any, name: str, delay_of: Callable[[Any, float], float]) -
         if (lane := _sender(context)) is None or when is None:
             return real(self, when, callback, *args, context=context)
         order = lane.run.loop_order(self)
-        return order.timer(
-            Callback.of(lane, callback, args, context), delay_of(order, when), partial(_set, real, self, when)
-        )
+        call = Callback.of(lane, callback, args, context)
+        return order.timer(call, delay_of(order, when), partial(_set, real, self, when))
 
 
 def _set(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     with context.passthrough():  # it reads the clock, and may call its twin
         return real(*args, **kwargs)
-
-
-def _patch_time(cls: Any) -> None:
-    real = cls.time
-
-    @wrap(cls, "time")
-    def _(self: Any) -> Any:
-        if sys._getframe(1).f_globals is vars(asyncio.base_events) or (lane := here()) is None:
-            return real(self)
-        now = lane.run.loop_order(self).last_time = lane.value("loop", lambda: real(self), clock=True)
-        return now
 
 
 def _settle_lane(task: Any, lane: Lane | None) -> None:
@@ -217,16 +217,6 @@ def live_executor(generation: int) -> Any:
     from concurrent.futures import ThreadPoolExecutor
 
     return ThreadPoolExecutor(max_workers=64, thread_name_prefix="dejarun")
-
-
-def _patch_executor(cls: Any) -> None:
-    real = cls.run_in_executor
-
-    @wrap(cls, "run_in_executor")
-    def _(self: Any, executor: Any, func: Any, *args: Any) -> Any:
-        if executor is None and PASSTHROUGH.get():
-            executor = live_executor(context.generation)
-        return real(self, executor, func, *args)
 
 
 def _patch_as_completed() -> None:

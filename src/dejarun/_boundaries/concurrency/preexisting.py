@@ -34,7 +34,16 @@ def guard(run: Run) -> None:
 
 @cache
 def patch_once() -> None:
-    _patch_exit()
+    real = atexit.register
+
+    def register(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        is_for_all = callers.owner(sys._getframe(1)) < callers.LIBRARY or callers.importing()
+        if is_for_all or not bystanders.is_replayed():
+            return real(function, *args, **kwargs)
+        real(_AtExit(function, *args, **kwargs))
+        return function
+
+    replace(atexit, "register", register)
     when_imported("logging.handlers", lambda module: _patch_log_buffer(module.BufferingHandler))
     for name in ("queue", "asyncio"):
         when_imported(name, lambda module: queued.watch_ends(module.Queue, _note_put, _join_the_putter))
@@ -52,19 +61,6 @@ class _AtExit(partial[Any]):
         except Exception as error:
             if not leftovers.was_refused(error):
                 raise
-
-
-def _patch_exit() -> None:
-    real = atexit.register
-
-    def register(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        is_for_all = callers.owner(sys._getframe(1)) < callers.LIBRARY or callers.importing()
-        if is_for_all or not bystanders.is_replayed():
-            return real(function, *args, **kwargs)
-        real(_AtExit(function, *args, **kwargs))
-        return function
-
-    replace(atexit, "register", register)
 
 
 def _patch_log_buffer(cls: Any) -> None:
@@ -129,17 +125,14 @@ def _guard_databases(run: Run) -> None:
     def authorize(*_: object) -> int:
         try:
             if (lane := here()) is not None:
-                lane.run.uncaptured(
-                    "a sqlite connection from before the block", or_a_boundary("connect inside the block")
-                )
+                cure = or_a_boundary("connect inside the block")
+                lane.run.uncaptured("a sqlite connection from before the block", cure)
         except Divergence:
             return sqlite3.SQLITE_DENY
         return sqlite3.SQLITE_OK
 
-    taped = sqlite3.Connection
-    native = [
-        each for each in live_objects() if issubclass(type(each), taped.__bases__) and not isinstance(each, taped)
-    ]
+    taped, bases = sqlite3.Connection, sqlite3.Connection.__bases__
+    native = [each for each in live_objects() if issubclass(type(each), bases) and not isinstance(each, taped)]
 
     def set_all(authorizer: Any) -> None:
         for connection in native:

@@ -7,7 +7,6 @@ in a replay. The private names here were checked against CPython 3.11 to 3.14.
 import builtins
 import io
 import sys
-from types import ModuleType
 from typing import Any
 
 from dejarun._boundaries.files import changes, descriptors, imports, opening, queries
@@ -15,8 +14,16 @@ from dejarun._boundaries.files.patching import patch_file_function, underlying
 from dejarun._patching.patch import patch_method, replacements_of
 
 
-def install(module: ModuleType) -> None:
-    _INSTALLERS[module.__name__](module)
+def install(module: Any) -> None:
+    if module.__name__ == "os":
+        _install_os(module)
+    elif module.__name__ == "fcntl":
+        for name in ("flock", "lockf"):
+            patch_file_function(module, name, descriptors.lock)
+    elif module.__name__ == "shutil":
+        _install_shutil(module)
+    else:  # the search of `tempfile` writes a probe file, once in a process, in whichever thread comes first
+        patch_file_function(module, "_get_default_tempdir", _find_temporary_folder)
 
 
 def _install_os(os: Any) -> None:
@@ -44,11 +51,6 @@ def _rebind_in_classes() -> None:
             method.__defaults__ = tuple((replacements_of([value]) or [value])[0] for value in method.__defaults__)
 
 
-def _install_fcntl(fcntl: Any) -> None:
-    for name in ("flock", "lockf"):
-        patch_file_function(fcntl, name, descriptors.lock)
-
-
 def _install_shutil(shutil: Any) -> None:
     def copy_in_python(*_: object) -> None:
         raise shutil._GiveupOnFastCopy  # a copy inside the kernel would pass us unseen
@@ -58,11 +60,5 @@ def _install_shutil(shutil: Any) -> None:
             patch_method(shutil, name)(copy_in_python)
 
 
-def _install_tempfile(tempfile: Any) -> None:
-    """Its search for a folder writes a probe file, and happens once in a process, in whichever thread comes first."""
-    patch_file_function(
-        tempfile, "_get_default_tempdir", lambda _, files, real, *args: files.temporary_folder(lambda: real(*args))
-    )
-
-
-_INSTALLERS = {"os": _install_os, "fcntl": _install_fcntl, "shutil": _install_shutil, "tempfile": _install_tempfile}
+def _find_temporary_folder(lane: Any, files: Any, real: Any, *args: Any) -> Any:
+    return files.temporary_folder(lambda: real(*args))

@@ -2,6 +2,8 @@
 
 import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from dejarun._engine.seam import NotOnTape
@@ -20,13 +22,18 @@ def load_stat(data: Data) -> os.stat_result:
     return os.stat_result(fields, known)
 
 
-def name_paths(error: OSError, path: Any, other: Any = None) -> None:
+@contextmanager
+def naming_paths(path: Any, other: Any = None) -> Iterator[None]:
     """Give an error the paths as the program has spelled them now. It may come from the tape, or from a copy."""
-    error.__suppress_context__ |= isinstance(error.__context__, NotOnTape)
-    if error.filename is not None:
-        error.filename = path if isinstance(path, int) else os.fspath(path)
-    if error.filename2 is not None and other is not None:
-        error.filename2 = os.fspath(other)
+    try:
+        yield
+    except OSError as error:
+        error.__suppress_context__ |= isinstance(error.__context__, NotOnTape)
+        if error.filename is not None:
+            error.filename = path if isinstance(path, int) else os.fspath(path)
+        if error.filename2 is not None and other is not None:
+            error.filename2 = os.fspath(other)
+        raise
 
 
 def failure(path: Any, number: int = errno.ENOENT) -> OSError:

@@ -43,14 +43,10 @@ class Change(NamedTuple):
         if self.op == "rename" and places[0].caller is Caller.HOUSEKEEPING and (program or places[1].given):
             _compare_draft(files, *places)
         title = f"{self.op} {' to '.join(place.portable for place in places)}"
-        call = Call(
-            "file", title, self._request(files, given, places), program and self.numbered, not program, files.is_real
-        )
-        try:
+        request = self._request(files, given, places)
+        call = Call("file", title, request, program and self.numbered, not program, files.is_real)
+        with answers.naming_paths(*(given.get(name) for name in self.parameters[:2] if name in _PATHS)):
             return files.change(lane, places, call, self.replaces, lambda: real(*args, **options))
-        except OSError as error:
-            answers.name_paths(error, *(given[name] for name in self.parameters[:2] if name in _PATHS))
-            raise
 
     def _request(self, files: Files, given: dict[str, Any], places: list[Place]) -> dict[str, Data]:
         request: dict[str, Data] = {"op": self.op, "path": places[0].portable}

@@ -90,34 +90,27 @@ def _given(value: Data) -> Data:
 
 def replay(lane: Lane, files: ShadowFiles, crossing: Crossing, place: Place, copy: str, version: int) -> None:
     """Fill the shadow file `copy` from the tape."""
-    with context.passthrough():
-        fd = os.open(copy, os.O_WRONLY)
+    fd, offset = context.call_through(lambda: os.open(copy, os.O_WRONLY)), 0
     try:
-        _fill(lane, files, crossing, place, fd, version)
+        while (piece := crossing.answer("content", partial(_given, None))) is not None:
+            shared = isinstance(piece, int)
+            if shared:
+                piece = lane.cross(_piece_call(files, place, piece), bytes, PLAIN)
+            with context.passthrough():
+                if not isinstance(piece, bytes):
+                    piece = _earlier_piece(files, place, *piece)
+                elif len(piece) >= _SMALL and not shared:
+                    if version not in files.pieces:
+                        files.pieces[version] = files.folder.new_file()
+                    with open(files.pieces[version], "r+b") as kept:
+                        kept.seek(offset)
+                        kept.write(piece)
+                os.pwrite(fd, _as_written(files, place, piece, offset), offset)
+            offset += len(piece)
+        with context.passthrough():
+            os.ftruncate(fd, offset)
     finally:
-        with context.passthrough():
-            os.close(fd)
-
-
-def _fill(lane: Lane, files: ShadowFiles, crossing: Crossing, place: Place, fd: int, version: int) -> None:
-    offset = 0
-    while (piece := crossing.answer("content", partial(_given, None))) is not None:
-        shared = isinstance(piece, int)
-        if shared:
-            piece = lane.cross(_piece_call(files, place, piece), bytes, PLAIN)
-        with context.passthrough():
-            if not isinstance(piece, bytes):
-                piece = _earlier_piece(files, place, *piece)
-            elif len(piece) >= _SMALL and not shared:
-                if version not in files.pieces:
-                    files.pieces[version] = files.folder.new_file()
-                with open(files.pieces[version], "r+b") as kept:
-                    kept.seek(offset)
-                    kept.write(piece)
-            os.pwrite(fd, _as_written(files, place, piece, offset), offset)
-        offset += len(piece)
-    with context.passthrough():
-        os.ftruncate(fd, offset)
+        context.call_through(lambda: os.close(fd))
 
 
 def _as_written(files: ShadowFiles, place: Place, piece: bytes, offset: int) -> bytes:

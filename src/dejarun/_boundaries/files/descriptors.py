@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -18,34 +17,22 @@ def _read(lane: Lane, files: Files, real: Any, fd: int, *args: Any) -> Any:
     return real(fd, *args) if handle is None else handle.read(lambda: real(fd, *args))
 
 
-def _put(lane: Lane, files: Files, fd: int, data: Any, really: Callable[[], int], offset: int | None = None) -> int:
+def _write(lane: Lane, files: Files, real: Any, fd: int, data: Any, *offset: int) -> Any:
     if (handle := files.handle(fd)) is None:
-        return older.change(lane, files, fd, "write", data, really)
-    return handle.write(data, really, offset=offset)
+        return older.change(lane, files, fd, "write", data, lambda: real(fd, data, *offset))
+    return handle.write(data, lambda: real(fd, data, *offset), "write", *offset)
 
 
-def _write(lane: Lane, files: Files, real: Any, fd: int, data: Any) -> int:
-    return _put(lane, files, fd, data, lambda: real(fd, data))
-
-
-def _pwrite(lane: Lane, files: Files, real: Any, fd: int, data: Any, offset: int) -> int:
-    return _put(lane, files, fd, data, lambda: real(fd, data, offset), offset)
-
-
-def _writev(lane: Lane, files: Files, real: Any, fd: int, buffers: Any) -> int:
-    return _put(lane, files, fd, b"".join(buffers), lambda: real(fd, buffers))
+def _writev(lane: Lane, files: Files, real: Any, fd: int, buffers: Any) -> Any:
+    return _write(lane, files, lambda *_: real(fd, buffers), fd, b"".join(buffers))
 
 
 def _ftruncate(lane: Lane, files: Files, real: Any, fd: int, size: int) -> None:
-    def live() -> None:
-        with context.passthrough():
-            real(fd, size)
-
     handle = files.handle(fd)
     if handle is None:
         older.change(lane, files, fd, "truncate", size, lambda: real(fd, size))
     else:
-        handle.write(size, live, "truncate")
+        handle.write(size, lambda: context.call_through(lambda: real(fd, size)), "truncate")
 
 
 def _close(lane: Lane, files: Files, real: Any, fd: int) -> None:
@@ -70,7 +57,7 @@ HANDLERS: dict[str, Any] = {
     "read": _read,
     "pread": _read,
     "write": _write,
-    "pwrite": _pwrite,
+    "pwrite": _write,
     "writev": _writev,
     "ftruncate": _ftruncate,
     "close": _close,

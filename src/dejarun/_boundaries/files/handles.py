@@ -18,6 +18,7 @@ from dejarun._boundaries.files.state import Files
 from dejarun._engine import context
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import Crossing
+from dejarun._patching.patch import read_into
 from dejarun._values import Data
 
 T = TypeVar("T")
@@ -172,11 +173,7 @@ class FileIO(io.FileIO):
 
     def readinto(self, buffer: Any, /) -> Any:
         if self._handle is not None and self._handle.stream:
-            view = memoryview(buffer).cast("B")
-            if (data := self.read(len(view))) is None:
-                return None
-            view[: len(data)] = data
-            return len(data)
+            return read_into(self.read, buffer)
         if self._handle is not None:
             self._handle.refresh()
         return super().readinto(buffer)

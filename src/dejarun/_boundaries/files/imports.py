@@ -32,7 +32,7 @@ def install() -> None:
 
     def find(_: type, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         folders, portions = sys.path if path is None else path, []
-        if (lane := here()) is not None and files_of(lane.run).has_written_anything:
+        if (lane := here()) is not None and files_of(lane.run).written:
             for index, folder in enumerate(folders):
                 if not isinstance(folder, str):
                     continue

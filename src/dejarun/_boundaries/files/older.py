@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from dejarun._boundaries.files import on_behalf
 from dejarun._boundaries.files.handles import left_open
 from dejarun._boundaries.files.patching import with_files
+from dejarun._boundaries.subprocess.child import number_of
 from dejarun._engine import context
 from dejarun._engine.seam import Call, Crossing, NotOnTape
 from dejarun._errors import Divergence, or_a_boundary
@@ -138,18 +139,11 @@ def _objects_on(descriptors: dict[int, _Descriptor]) -> list[Any]:
     global _searched, _found
     files = [reference() for reference in _found]
     wanted = {(fd, each.identity) for fd, each in descriptors.items()}
-    if wanted and (not wanted <= _searched or any(_fd_of(file) is None for file in files)):
+    if wanted and (not wanted <= _searched or any(number_of(file) is None for file in files)):
         kinds = (io.FileIO, io.TextIOWrapper, *_BUFFERS)
-        files = [each for each in live_objects() if issubclass(type(each), kinds) and _fd_of(each) in descriptors]
+        files = [each for each in live_objects() if issubclass(type(each), kinds) and number_of(each) in descriptors]
         _searched, _found = wanted, [*map(weakref.ref, files)]
-    return [file for file in files if _fd_of(file) in descriptors]
-
-
-def _fd_of(file: Any) -> int | None:
-    try:
-        return int(file.fileno())
-    except (OSError, ValueError, AttributeError):
-        return None
+    return [file for file in files if number_of(file) in descriptors]
 
 
 def watch(file: Any) -> None:
@@ -231,9 +225,8 @@ def change(lane: Lane, files: Files, fd: int, op: str, value: Any, really: Calla
         return really()
     caller = on_behalf.find(descriptor.name)
     if descriptor.answers and on_behalf.is_program(caller):
-        lane.run.uncaptured(
-            f"a write to {descriptor.name} from before the block", or_a_boundary("open it inside the block")
-        )
+        cure = or_a_boundary("open it inside the block")
+        lane.run.uncaptured(f"a write to {descriptor.name} from before the block", cure)
         return really()
     result = _as_if_done(op, value)
     crossing = older.crossing(lane, files, descriptor.name) if on_behalf.is_program(caller) else None
@@ -272,10 +265,9 @@ class Older:
         """One step holds all that goes to a file. None on a tape from before such writes were taped."""
         if name not in self._crossings:
             request: dict[str, Data] = {"op": "write", "path": name, "flags": ["append", "older"]}
+            call = Call("file", f"append to {name}", request, True, not self._is_compared, files.is_real)
             try:
-                crossing = lane.begin(
-                    Call("file", f"append to {name}", request, True, not self._is_compared, files.is_real)
-                )
+                crossing = lane.begin(call)
                 crossing.answer("result", lambda: None, last=True)
                 self._crossings[name] = crossing
             except NotOnTape:

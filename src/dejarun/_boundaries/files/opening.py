@@ -144,14 +144,9 @@ def _open(
         place = place._replace(given=was_given(place.absolute))
     from_disk = not flags & CHANGES and files.reads_from_disk(place)
     folder = flags & os.O_DIRECTORY or dir_fd is not None  # a walk through folders is no step
-    call = _call(
-        files, place, flags, is_program(place.caller) and not from_disk and bool(flags & CHANGES or not folder)
-    )
-    try:
-        fd = files.open(lane, place, call, flags, from_disk, really)
-    except OSError as error:
-        answers.name_paths(error, path)
-        raise
+    numbered = is_program(place.caller) and not from_disk and bool(flags & CHANGES or not folder)
+    with answers.naming_paths(path):
+        fd = files.open(lane, place, _call(files, place, flags, numbered), flags, from_disk, really)
     if flags & os.O_ACCMODE and (place.given or is_program(place.caller)):
         handle = files.handles[fd]
         if handle.crossing and not handle.stream:

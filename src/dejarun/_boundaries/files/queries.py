@@ -14,18 +14,10 @@ from dejarun._boundaries.files.on_behalf import Caller
 from dejarun._boundaries.files.patching import underlying
 from dejarun._boundaries.files.place import Place
 from dejarun._boundaries.files.rules import is_left_by_runs
-from dejarun._boundaries.files.state import LEFT, Ask, Files, Merge
+from dejarun._boundaries.files.state import LEFT, Files
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import PLAIN, NotOnTape
 from dejarun._values import Data
-
-
-def _query(lane: Lane, files: Files, place: Place, path: Any, op: str, ask: Ask, merge: Merge) -> Data:
-    try:
-        return files.query(lane, place, op, ask, merge)
-    except OSError as error:
-        answers.name_paths(error, path)
-        raise
 
 
 def _merge_stat(recorded: Data, now: Data) -> Data:
@@ -49,7 +41,8 @@ def _stat_path(
         return answers.dump_stat(found)
 
     op = "stat" if follow_symlinks else "lstat"
-    return answers.load_stat(_query(lane, files, place, path, op, ask, _merge_stat))
+    with answers.naming_paths(path):
+        return answers.load_stat(files.query(lane, place, op, ask, _merge_stat))
 
 
 def _lstat(lane: Lane, files: Files, real: Any, path: Any, *, dir_fd: int | None = None) -> Any:
@@ -85,7 +78,8 @@ def _simple(op: str) -> Callable[..., Any]:
 
         details = [*args, *(value for name, value in options.items() if name != "dir_fd")]
         try:
-            result = _query(lane, files, place, path, " ".join([op, *map(str, details)]), ask, lambda _, now: now)
+            with answers.naming_paths(path):
+                result = files.query(lane, place, " ".join([op, *map(str, details)]), ask, lambda _, now: now)
         except FileNotFoundError:
             if op != "access":
                 raise
@@ -120,15 +114,15 @@ def _list(lane: Lane, files: Files, place: Place, path: Any) -> list[Data]:
 
     def merge(recorded: Data, now: Data) -> Data:
         known = {name for name, *_ in recorded}.union(files.recorded[LEFT].get(place.portable, ()))
-        added = [
-            e for e in now if e[0] not in known and not is_left_by_runs(e[0]) and files.reads_from_disk(child(e[0]))
-        ]
+        new = (entry for entry in now if entry[0] not in known and not is_left_by_runs(entry[0]))
+        added = [entry for entry in new if files.reads_from_disk(child(entry[0]))]
         if added and place.caller is Caller.USER:
             names = ", ".join(sorted(child(name).portable for name, *_ in added))
             files.run.drift("result", "the project", f"a listing of the project has new files: {names}")
         return recorded + added
 
-    entries: list[Data] = _query(lane, files, place, path, "list", ask, merge)
+    with answers.naming_paths(path):
+        entries: list[Data] = files.query(lane, place, "list", ask, merge)
     if place.installed:
         return [entry for entry in entries if not files.is_new(child(entry[0]).portable)]
     return entries
@@ -217,11 +211,8 @@ def _chdir(lane: Lane, files: Files, real: Any, path: Any) -> None:
     place = files.locate(path)
     if place is None:
         return real(path)  # type: ignore[no-any-return]
-    try:
+    with answers.naming_paths(path):
         files.change_folder(lane, place, path, real)
-    except OSError as error:
-        answers.name_paths(error, path)
-        raise
 
 
 HANDLERS: dict[str, Callable[..., Any]] = {

@@ -19,7 +19,7 @@ from dejarun._boundaries.files.on_behalf import Caller
 from dejarun._boundaries.files.place import Place
 from dejarun._boundaries.files.rules import Rules
 from dejarun._engine import callers, context, source_digests
-from dejarun._engine.paths import PACKAGE, STDLIB
+from dejarun._engine.paths import PACKAGE, STDLIB, lineage
 from dejarun._engine.seam import Call
 from dejarun._values import Data
 
@@ -53,14 +53,6 @@ def _installed_folders(project: str) -> tuple[str, ...]:
     return tuple(f"{folder}/" for folder in folders if not f"{project}/".startswith(f"{folder}/"))
 
 
-def _upwards(path: str) -> list[str]:
-    """A portable path, then the folders above it."""
-    paths = [path]
-    while path := path.rpartition("/")[0]:
-        paths.append(path)
-    return paths
-
-
 class Files(ABC):
     """The file boundary's state for one run, and what it does with each kind of call."""
 
@@ -76,7 +68,7 @@ class Files(ABC):
         self._installed = _installed_folders(run.paths.project)
         self._by_rule: dict[str, bool] = {}
         self._beside: dict[str, bool] = {}
-        self._written: set[str] = set()
+        self.written: set[str] = set()
         self._state = dict(run.facts(STATE))
         self._installed_written = dict(run.facts(INSTALLED))
         run.at_finish(self._finish)
@@ -166,7 +158,7 @@ class Files(ABC):
         elif installed and not writing:
             installed = False
         caller = on_behalf.find(portable)
-        if caller is Caller.INTERPRETER and not writing and dir_fd is None and portable not in self._written:
+        if caller is Caller.INTERPRETER and not writing and dir_fd is None and portable not in self.written:
             return None
         if caller is Caller.INTERPRETER or (caller is Caller.LIBRARY and (absolute + "/").startswith(self._installed)):
             caller = Caller.HOUSEKEEPING
@@ -183,36 +175,32 @@ class Files(ABC):
 
     def is_written(self, portable: str) -> bool:
         """Whether this run has so far written a path, or made a folder above it."""
-        return not self._written.isdisjoint(_upwards(portable))
-
-    @property
-    def has_written_anything(self) -> bool:
-        return bool(self._written)
+        return not self.written.isdisjoint(lineage(portable))
 
     def has_written(self, path: str) -> bool:
         """Whether this run has so far written this very path, as the program spells it."""
-        if not self._written:
+        if not self.written:
             return False
         try:
             absolute = os.path.normpath(path if path.startswith("/") else os.path.join(self.cwd(), path))
         except OSError:
             return False
-        return self.run.paths.portable(absolute) in self._written
+        return self.run.paths.portable(absolute) in self.written
 
     def is_new(self, portable: str) -> bool:
         """Whether the recording went on to create an installed path that this replay has not yet."""
-        made = any(self._installed_written.get(path) is False for path in _upwards(portable))
+        made = any(self._installed_written.get(path) is False for path in lineage(portable))
         return made and not self.is_written(portable)
 
     def wrote(self, place: Place, existed: bool = True) -> None:
         """From now on a path, and all below it, is state."""
         portable = place.portable
-        if portable in self._written:
+        if portable in self.written:
             return
         if place.installed and not self.is_written(portable) and portable not in self._installed_written:
             self._installed_written[portable] = existed
             self.run.declare(INSTALLED, portable, existed)
-        self._written.add(portable)
+        self.written.add(portable)
         if place.in_project or self._is_beside(place):
             self._declare_state(self.source_name(place), below=True)
 
@@ -266,5 +254,5 @@ class Files(ABC):
         with context.passthrough():
             self._wind_up()
             for portable in map(self.run.paths.portable, source_digests.files()):
-                if source_digests.is_state(self._state, portable) and portable not in self._written:
+                if source_digests.is_state(self._state, portable) and portable not in self.written:
                     self.run.declare(source_digests.RAN, portable, True)

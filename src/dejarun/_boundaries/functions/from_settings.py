@@ -46,7 +46,7 @@ def watch(run: Run) -> None:
         _watched.add(spec)
         module = spec.module
         if module != "__main__":
-            when_imported(module, partial(_patch_imported, spec))
+            when_imported(module, partial(_patch, spec))
         if is_main(module) and not _patch(spec, sys.modules["__main__"]):
             in_main.append(spec)
     if in_main:
@@ -117,10 +117,6 @@ def _trace_main(specs: list[_Spec]) -> None:
         return previous and previous(frame, event, arg)
 
     sys.settrace(on_call)
-
-
-def _patch_imported(spec: _Spec, module: types.ModuleType) -> None:
-    _patch(spec, module)
 
 
 def _patch(spec: _Spec, module: types.ModuleType) -> bool:

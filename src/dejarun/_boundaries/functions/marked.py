@@ -77,8 +77,7 @@ class _Function:
         """Arguments by name, so that `f(1)` matches `f(x=1)`."""
         if self.signature is not None:
             with suppress(TypeError):
-                bound = self.signature.bind(*args, **kwargs).arguments
-                return dict(bound)
+                return dict(self.signature.bind(*args, **kwargs).arguments)
         return {"args": args, "kwargs": kwargs}
 
 
@@ -192,9 +191,8 @@ def _update(target: Any, source: Any) -> bool:
     if type(target) is not type(source):
         return False
     if isinstance(target, tuple):
-        return len(target) == len(source) and all(
-            _same(a, b) or _update(a, b) for a, b in zip(target, source, strict=True)
-        )
+        pairs = zip(target, source, strict=True)
+        return len(target) == len(source) and all(_same(a, b) or _update(a, b) for a, b in pairs)
     if isinstance(target, list):
         kept = [a if _same(a, b) or _update(a, b) else b for a, b in zip(target, source, strict=False)]
         target[:] = kept + source[len(kept) :]

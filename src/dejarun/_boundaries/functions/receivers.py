@@ -10,6 +10,7 @@ import inspect
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import Enum
 from itertools import islice
 from types import MemberDescriptorType
@@ -71,10 +72,8 @@ def _attributes(target: Any) -> list[tuple[str, object]]:
     for cls in type(target).__mro__:
         for name, slot in vars(cls).items() if "__slots__" in vars(cls) else ():
             if type(slot) is MemberDescriptorType:
-                try:
+                with suppress(AttributeError):
                     found.append((name, slot.__get__(target)))
-                except AttributeError:
-                    continue
     return found
 
 

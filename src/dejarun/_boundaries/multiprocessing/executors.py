@@ -13,14 +13,12 @@ from types import ModuleType
 from typing import Any
 
 from dejarun._boundaries.multiprocessing import jobs
-from dejarun._boundaries.multiprocessing.workers import Workers
-from dejarun._engine.context import here
 from dejarun._engine.seam import Lane
 from dejarun._patching.patch import patch_method, wrap
 
 
 class _StandIn:
-    def __init__(self, workers: Workers, size: int) -> None:
+    def __init__(self, workers: jobs.Workers, size: int) -> None:
         self.workers = workers
         self.threads = thread_pools.ThreadPoolExecutor(size)
         self.launched = False
@@ -29,67 +27,56 @@ class _StandIn:
 
 def install(module: ModuleType) -> None:
     cls = module.ProcessPoolExecutor
-    _patch_start(cls)
+    patch_method(cls, "__init__")(_start)
     _patch_submit(cls, module)
     _patch_shutdown(cls)
     # At exit, the latest runs first: jobs that wait in our threads must reach the real pool before it closes.
     threading._register_atexit(thread_pools._python_exit)  # type: ignore[attr-defined]
 
 
-def _patch_start(cls: Any) -> None:
-    @patch_method(cls, "__init__")
-    def _(
-        lane: Lane,
-        real: Any,
-        self: Any,
-        max_workers: Any = None,
-        mp_context: Any = None,
-        initializer: Any = None,
-        initargs: Any = (),
-        **more: Any,
-    ) -> None:
-        workers = Workers(lane, "ProcessPoolExecutor", {"initializer": initializer, "initargs": initargs})
-        self._broken, self._processes = False, {}
+def _start(
+    lane: Lane,
+    real: Any,
+    self: Any,
+    max_workers: Any = None,
+    mp_context: Any = None,
+    initializer: Any = None,
+    initargs: Any = (),
+    **more: Any,
+) -> None:
+    workers = jobs.Workers(lane, "ProcessPoolExecutor", {"initializer": initializer, "initargs": initargs})
+    self._broken, self._processes = False, {}
 
-        def start() -> Any:
-            real(self, max_workers, mp_context, initializer, initargs, **more)
-            self._mp_context = workers.redirecting(self._mp_context)
-            return self._max_workers
+    def start() -> Any:
+        real(self, max_workers, mp_context, initializer, initargs, **more)
+        self._mp_context = workers.redirecting(self._mp_context)
+        return self._max_workers
 
-        self._max_workers = workers.start(start)
-        self._dejarun = _StandIn(workers, self._max_workers)
+    self._max_workers = workers.start(start)
+    self._dejarun = _StandIn(workers, self._max_workers)
 
 
 def _patch_submit(cls: Any, module: ModuleType) -> None:
-    real = cls.submit
-
-    def name_of(function: Any) -> str:
-        is_chunk = isinstance(function, functools.partial) and function.func is module._process_chunk
-        return jobs.function_name(function.args[0] if is_chunk else function)
-
-    def prepare(executor: Any, lane: Lane) -> None:
-        if broken := lane.value("broken pool", lambda: executor._broken):
+    @patch_method(cls, "submit")
+    def _(lane: Lane, real: Any, self: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if (stand_in := getattr(self, "_dejarun", None)) is None:
+            jobs.report_foreign(self)
+            return real(self, fn, *args, **kwargs)
+        if broken := lane.value("broken pool", lambda: self._broken):
             raise module.BrokenProcessPool(broken)
-        stand_in: _StandIn = executor._dejarun
         if not stand_in.launched and stand_in.closing is None:
             stand_in.launched = True
             jobs.flush_streams()
             # Forked workers must see memory as it is now, not when a thread gets round to it.
-            stand_in.workers.only_live(lambda: _launch(executor))
-
-    @wrap(cls, "submit")
-    def _(self: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not hasattr(self, "_dejarun") or (lane := here()) is None:
-            jobs.report_foreign(self)
-            return real(self, fn, *args, **kwargs)
-        prepare(self, lane)
-        call = jobs.job_call(lane.run, fn, args, kwargs, name_of(fn))
+            stand_in.workers.only_live(lambda: _launch(self))
+        is_chunk = isinstance(fn, functools.partial) and fn.func is module._process_chunk
+        call = jobs.job_call(lane.run, fn, args, kwargs, jobs.function_name(fn.args[0] if is_chunk else fn))
         crossing, codec = lane.begin(call), jobs.results(lane.run, call.name)
 
-        def job() -> Any:
+        def job() -> Any:  # tapes hold its qualified name, as the label of a lane
             return crossing.answer("result", lambda: real(self, fn, *args, **kwargs).result(), codec, last=True)
 
-        future: Future[Any] = self._dejarun.threads.submit(job)
+        future: Future[Any] = stand_in.threads.submit(job)
         future.add_done_callback(lambda _: crossing.close())
         return future
 
@@ -112,7 +99,7 @@ def _patch_shutdown(cls: Any) -> None:
         if (stand_in := getattr(self, "_dejarun", None)) is None:
             return real(self, wait, cancel_futures=cancel_futures)  # type: ignore[no-any-return]
 
-        def finish() -> None:
+        def finish() -> None:  # tapes hold its qualified name, as the label of a lane
             stand_in.threads.shutdown()
             stand_in.workers.end(lambda: real(self))
 

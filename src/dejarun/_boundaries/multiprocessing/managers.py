@@ -6,15 +6,14 @@ The private names were checked against CPython 3.11 to 3.14.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from multiprocessing import managers, util
 from types import ModuleType
 from typing import Any
 
 from dejarun._boundaries.multiprocessing import jobs, shared
-from dejarun._boundaries.multiprocessing.workers import Workers
-from dejarun._engine.context import here
 from dejarun._engine.seam import Codec, Lane
-from dejarun._patching.patch import patch_method, wrap
+from dejarun._patching.patch import patch_method
 from dejarun._values import Data
 
 _PROXY = "$proxy"
@@ -23,18 +22,18 @@ _managers: Any = managers
 
 def install(module: ModuleType) -> None:
     patch_method(module.BaseManager, "start")(_start)
-    _patch_register(module.BaseManager)
+    patch_method(module.BaseManager, "register", always=True)(_register)
     for cls in (module.SyncManager, getattr(module, "SharedMemoryManager", module.BaseManager)):
         for typeid in cls._registry:
             _patch_creator(cls, typeid)
-    _patch_calls(module.BaseProxy)
+    patch_method(module.BaseProxy, "_callmethod")(_call_method)
 
 
 def _start(lane: Lane, real: Any, self: Any, initializer: Any = None, initargs: Any = ()) -> None:
     served = [entry[0] for entry in self._registry.values() if entry[0] is not None]
     jobs.describe(lane.run, served)  # their code runs in the server
     jobs.flush_streams()
-    workers = Workers(lane, "Manager", {"initializer": initializer, "initargs": initargs})
+    workers = jobs.Workers(lane, "Manager", {"initializer": initializer, "initargs": initargs})
     stop: list[Callable[[], object]] = []
 
     def start() -> Any:
@@ -50,45 +49,36 @@ def _start(lane: Lane, real: Any, self: Any, initializer: Any = None, initargs: 
     self.shutdown = util.Finalize(self, _shut_down, (workers, stop, self._state), exitpriority=1)
 
 
-def _shut_down(workers: Workers, stop: list[Callable[[], object]], state: Any) -> None:
+def _shut_down(workers: jobs.Workers, stop: list[Callable[[], object]], state: Any) -> None:
     workers.end(lambda: stop[0]())
     state.value = _managers.State.SHUTDOWN
 
 
-def _patch_register(cls: Any) -> None:
-    real = cls.register.__func__
-
-    def register(owner: Any, typeid: str, *args: Any, **kwargs: Any) -> None:
-        real(owner, typeid, *args, **kwargs)
-        _patch_creator(owner, typeid)
-
-    cls.register = classmethod(register)
+def _register(lane: Lane | None, real: Any, cls: Any, typeid: str, *args: Any, **kwargs: Any) -> None:
+    real(cls, typeid, *args, **kwargs)
+    _patch_creator(cls, typeid)
 
 
 def _patch_creator(cls: Any, typeid: str) -> None:
-    if (real := vars(cls).get(typeid)) is None or real.__module__ != managers.__name__ or hasattr(real, "__wrapped__"):
-        return
-
-    @wrap(cls, typeid)
-    def _(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return _call(self, self, typeid, [args, kwargs], lambda: real(self, *args, **kwargs))
+    if (real := vars(cls).get(typeid)) and real.__module__ == managers.__name__ and not hasattr(real, "__wrapped__"):
+        patch_method(cls, typeid)(partial(_create, typeid))
 
 
-def _patch_calls(cls: Any) -> None:
-    real = cls._callmethod
-
-    @wrap(cls, "_callmethod")
-    def _(self: Any, methodname: str, args: Any = (), kwds: Any = None) -> Any:
-        return _call(
-            self, self._manager, methodname, [args, kwds or {}], lambda: real(self, methodname, args, kwds or {})
-        )
+def _create(typeid: str, lane: Lane, real: Any, self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _call(lane, self, self, typeid, [args, kwargs], lambda: real(self, *args, **kwargs))
 
 
-def _call(target: Any, manager: Any, method: str, arguments: Any, live: Callable[[], Any]) -> Any:
-    if (name := jobs.name_of(target)) is None or (lane := here()) is None:
+def _call_method(lane: Lane, real: Any, self: Any, methodname: str, args: Any = (), kwds: Any = None) -> Any:
+    kwds = kwds or {}
+    return _call(lane, self, self._manager, methodname, [args, kwds], lambda: real(self, methodname, args, kwds))
+
+
+def _call(lane: Lane, target: Any, manager: Any, method: str, arguments: Any, live: Callable[[], Any]) -> Any:
+    if (name := jobs.name_of(target)) is None:
         jobs.report_foreign(target)
         return live()
-    result = shared.use(lane, name, method, arguments, live, _results(lane, manager, f"{name}: {method}"))
+    call = shared.call_on(lane, name, method, arguments)
+    result = lane.cross(call, live, _results(lane, manager, call.name))
     if isinstance(result, _managers.BaseProxy):
         jobs.give_name(lane, result, f"shared {result._token.typeid}")
     return result
@@ -103,11 +93,8 @@ def _results(lane: Lane, manager: Any, source: str) -> Codec[Any]:
         return plain.dump(result)
 
     def load(data: Data) -> Any:
-        return (
-            _proxy(manager, data[_PROXY], data["methods"])
-            if type(data) is dict and _PROXY in data
-            else plain.load(data)
-        )
+        is_a_proxy = type(data) is dict and _PROXY in data
+        return _proxy(manager, data[_PROXY], data["methods"]) if is_a_proxy else plain.load(data)
 
     return Codec(dump, load)
 

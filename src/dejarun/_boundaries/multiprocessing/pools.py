@@ -18,7 +18,6 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from dejarun._boundaries.multiprocessing import jobs
-from dejarun._boundaries.multiprocessing.workers import Workers
 from dejarun._engine import context
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane
@@ -45,7 +44,7 @@ def _thread_of_the_run(target: Callable[[], None]) -> threading.Thread:
 class _Dispatcher:
     """Stands where a pool has its queue of tasks."""
 
-    def __init__(self, lane: Lane, workers: Workers, real: Any, size: int) -> None:
+    def __init__(self, lane: Lane, workers: jobs.Workers, real: Any, size: int) -> None:
         self.cache: dict[int, Any] = {}
         self._lane, self._workers, self._real = lane, workers, real
         self._batches: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -198,7 +197,7 @@ def install(module: ModuleType) -> None:
         real = object.__new__(type(self))
         vars(real).update(vars(self))
         jobs.flush_streams()
-        workers = Workers(lane, "Pool", {"initializer": initializer, "initargs": initargs})
+        workers = jobs.Workers(lane, "Pool", {"initializer": initializer, "initargs": initargs})
 
         def start() -> Any:
             initialize(real, processes, initializer, initargs, maxtasksperchild, workers.redirecting(self._ctx))

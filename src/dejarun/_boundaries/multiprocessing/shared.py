@@ -17,7 +17,7 @@ from dejarun._boundaries.multiprocessing import jobs
 from dejarun._boundaries.subprocess import readiness
 from dejarun._engine import context
 from dejarun._engine.context import here
-from dejarun._engine.seam import Call, Codec, Lane
+from dejarun._engine.seam import Call, Lane
 from dejarun._patching.patch import patch_method, wrap
 
 # Methods that are steps, then those that are polled and so have no number.
@@ -39,20 +39,24 @@ def install(module: ModuleType) -> None:
         if isinstance(cls := vars(module).get(name), type) and cls.__module__ == module.__name__:
             for method in f"{steps} {polls}".split():
                 wrap(cls, method)(_taped(getattr(cls, method), method, numbered=method in steps.split()))
-    _INSTALLERS[module.__name__.rpartition(".")[2]](module)
+    match module.__name__.rpartition(".")[2]:
+        case "queues":
+            _name_instances(module.Queue, module.SimpleQueue)
+        case "connection":
+            _install_connection(module)
+        case "synchronize":
+            _install_synchronize(module)
+        case "sharedctypes":
+            _install_sharedctypes(module)
+        case "heap":
+            patch_method(module.BufferWrapper, "__init__", always=True)(_allocate_buffer)
+        case "shared_memory":
+            patch_method(module.SharedMemory, "__init__", always=True)(_allocate_block)
 
 
-def use(
-    lane: Lane,
-    name: str,
-    method: str,
-    arguments: Any,
-    live: Callable[[], Any],
-    codec: Codec[Any],
-    numbered: bool = True,
-) -> Any:
+def call_on(lane: Lane, name: str, method: str, arguments: Any, numbered: bool = True) -> Call:
     request = {"object": name, "method": method, "arguments": jobs.describe(lane.run, arguments)}
-    return lane.cross(Call("process", f"{name}: {method}", request, numbered), live, codec)
+    return Call("process", f"{name}: {method}", request, numbered)
 
 
 def _taped(real: Callable[..., Any], method: str, numbered: bool) -> Callable[..., Any]:
@@ -63,8 +67,8 @@ def _taped(real: Callable[..., Any], method: str, numbered: bool) -> Callable[..
             return real(self, *args, **kwargs)
         # The other methods take only a time-out, which is often what is left of a longer one.
         sent = [args, kwargs] if method.startswith(("put", "send", "__", "write")) else None
-        codec = jobs.results(lane.run, f"{name}: {method}")
-        return use(lane, name, method, sent, lambda: real(self, *args, **kwargs), codec, numbered)
+        call = call_on(lane, name, method, sent, numbered)
+        return lane.cross(call, lambda: real(self, *args, **kwargs), jobs.results(lane.run, call.name))
 
     return taped
 
@@ -76,10 +80,6 @@ def _name_instances(*classes: Any) -> None:
 
     for cls in classes:
         patch_method(cls, "__init__")(initialize)
-
-
-def _install_queues(module: Any) -> None:
-    _name_instances(module.Queue, module.SimpleQueue)
 
 
 def _install_connection(module: Any) -> None:
@@ -134,18 +134,10 @@ def _ordered(real: Callable[..., bool], take: Callable[[Any], bool], always: boo
     return acquire
 
 
-def _note_raw_memory() -> None:
-    if (lane := here()) is not None:
-        lane.run.state(jobs.Sharing).note(raw_memory=True)
-
-
 def _install_sharedctypes(module: Any) -> None:
     _name_instances(module.SynchronizedBase)
-    for cls, name in (
-        (module.Synchronized, "value"),
-        (module.SynchronizedString, "value"),
-        (module.SynchronizedString, "raw"),
-    ):
+    single, string = module.Synchronized, module.SynchronizedString
+    for cls, name in ((single, "value"), (string, "value"), (string, "raw")):
         real = getattr(cls, name)
         setattr(cls, name, property(_taped(real.fget, f"read {name}", False), _taped(real.fset, f"write {name}", True)))
 
@@ -155,8 +147,9 @@ def _install_sharedctypes(module: Any) -> None:
         @wrap(owner, name)
         def _(*args: Any, **kwargs: Any) -> Any:
             result = real(*args, **kwargs)
-            if sys._getframe(1).f_globals is not vars(module) and not isinstance(result, module.SynchronizedBase):
-                _note_raw_memory()
+            is_raw = sys._getframe(1).f_globals is not vars(module) and not isinstance(result, module.SynchronizedBase)
+            if is_raw and (lane := here()) is not None:
+                lane.run.state(jobs.Sharing).note(raw_memory=True)
             return result
 
     for name in ("RawValue", "RawArray", "Value", "Array", "copy"):
@@ -164,31 +157,13 @@ def _install_sharedctypes(module: Any) -> None:
     watch(module.SynchronizedBase, "get_obj")
 
 
-def _install_heap(module: Any) -> None:
-    real = module.BufferWrapper.__init__
-
-    @wrap(module.BufferWrapper, "__init__")
-    def _(self: Any, size: int) -> None:
-        with context.passthrough():  # its file is only memory
-            real(self, size)
+def _allocate_buffer(lane: Lane | None, real: Any, self: Any, size: int) -> None:
+    with context.passthrough():  # its file is only memory
+        real(self, size)
 
 
-def _install_shared_memory(module: Any) -> None:
-    real = module.SharedMemory.__init__
-
-    @wrap(module.SharedMemory, "__init__")
-    def _(self: Any, *args: Any, **kwargs: Any) -> None:
-        if (lane := here()) is not None:
-            lane.run.uncaptured("a block of `multiprocessing.shared_memory`")
-        with context.passthrough():
-            real(self, *args, **kwargs)
-
-
-_INSTALLERS = {
-    "queues": _install_queues,
-    "connection": _install_connection,
-    "synchronize": _install_synchronize,
-    "sharedctypes": _install_sharedctypes,
-    "heap": _install_heap,
-    "shared_memory": _install_shared_memory,
-}
+def _allocate_block(lane: Lane | None, real: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+    if lane is not None:
+        lane.run.uncaptured("a block of `multiprocessing.shared_memory`")
+    with context.passthrough():
+        real(self, *args, **kwargs)

@@ -8,7 +8,6 @@ from __future__ import annotations
 import os
 import signal
 from collections.abc import Callable
-from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
@@ -117,8 +116,7 @@ def _patch_process(cls: Any) -> None:
         try:
             start(self)
         finally:
-            with suppress(AttributeError):
-                del self._Popen
+            vars(self).pop("_Popen", None)
 
     @wrap(cls, "_bootstrap")
     def _(self: Any, *args: Any, **kwargs: Any) -> Any:

@@ -189,8 +189,5 @@ class Watch:
             cure = "if it does such things, make a boundary of each function that uses it"
             run.declare("uncaptured", what, {"site": None, "what": what, "cure": cure})
         elif run.replaying and (run.facts(NATIVE).get("files") or (packages and "pydevd" not in sys.modules)):
-            run.drift(
-                "incomplete",
-                "native code",
-                f"native code may have read the disk, and not the tape. It could not be watched: {why}",
-            )
+            summary = f"native code may have read the disk, and not the tape. It could not be watched: {why}"
+            run.drift("incomplete", "native code", summary)

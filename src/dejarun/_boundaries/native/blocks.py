@@ -5,7 +5,6 @@ from __future__ import annotations
 import _socket
 import _thread
 import atexit
-import json
 import os
 import stat
 from collections.abc import Callable
@@ -79,9 +78,7 @@ def tell_what_is_spared() -> None:
 def tell(name: str, paths: list[str]) -> None:
     if _fence is not None and _generation == context.generation:
         with _lock, context.passthrough():
-            with open(draft := os.path.join(_fence.folder, f"{name}.new"), "w") as file:
-                json.dump(paths, file)
-            os.replace(draft, os.path.join(_fence.folder, name))
+            _fence.publish(name, paths)
 
 
 def _connections() -> list[str]:
@@ -113,22 +110,20 @@ class Shift:
             if on:
                 tell_what_is_spared()
                 tell("connections", _connections())
-                self._heard = _fence.shared.numbers[TOLD]
+                self._heard = _fence.shared[TOLD]
                 _shifts.append(self)
             else:
                 self._hear(_fence)
                 _shifts.remove(self)
-            _fence.shared.numbers[FENCED] = len(_shifts)
+            _fence.shared[FENCED] = len(_shifts)
 
     def _hear(self, fence: Fence) -> None:
         from dejarun._native.watcher import TOLD
 
-        start, self._heard = self._heard, fence.shared.numbers[TOLD]
-        if start != self._heard:
-            with open(os.path.join(fence.folder, "events"), "rb") as file:
-                events = map(json.loads, os.pread(file.fileno(), self._heard - start, start).splitlines())
-            others = {shift._thread for shift in _shifts} - {self._thread}
-            for event in (event for event in events if event["thread"] not in others):
+        start, self._heard = self._heard, fence.shared[TOLD]
+        others = {shift._thread for shift in _shifts} - {self._thread}
+        for event in fence.events(start, self._heard) if start != self._heard else ():
+            if event["thread"] not in others:
                 self.in_caches.append(event["what"]) if event["event"] == "cache" else self._events.append(event)
 
     def refused(self) -> tuple[str, list[Frame]] | None:
@@ -138,7 +133,7 @@ class Shift:
                 self._hear(_fence)
         for event in self._events[:1]:
             what = event["what"] if event["event"] == "fenced" else f"a call that could not be judged ({event['what']})"
-            return what, [Frame(*frame) for frame in event["frames"]]
+            return what, event["frames"]
         return None
 
     def explain(self, run: Any) -> list[str]:

@@ -6,14 +6,11 @@ The watcher cannot interrupt the program. It is heard as each step begins, aroun
 from __future__ import annotations
 
 import _thread
-import json
-import os
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
 from dejarun._boundaries.native import sparing
 from dejarun._engine import context
-from dejarun._engine.culprits import Frame
 from dejarun._native.places import Places
 from dejarun._native.watcher import AWAITED, FORKED, LIVE_TOOLS, TOLD, TOOLS_BEGUN, Watcher
 
@@ -35,7 +32,7 @@ class Hearing(ABC):
 
     def start(self) -> None:
         """Start the watcher. Raises `OSError` where the system forbids that."""
-        run, numbers = self.run, self.watcher.shared.numbers
+        run, numbers = self.run, self.watcher.shared
         starts_children = not run.replaying or run.goes_live
         self.watcher.start(sparing.start_unfiltered_thread if starts_children else object)
         sparing.spare_python(lambda: numbers.__setitem__(FORKED, 1))
@@ -45,14 +42,11 @@ class Hearing(ABC):
         if context.forked(self.run):
             return
         with context.passthrough(), self._lock:
-            start, self._heard = self._heard, self.watcher.shared.numbers[TOLD]
+            start, self._heard = self._heard, self.watcher.shared[TOLD]
             if start == self._heard:
                 return
             try:
-                with open(os.path.join(self.folder, "events"), "rb") as file:
-                    lines = os.pread(file.fileno(), self._heard - start, start).splitlines()
-                for event in map(json.loads, lines):
-                    event["frames"] = [Frame(*frame) for frame in event["frames"]]
+                for event in self.watcher.events(start, self._heard):
                     self.take(event)
             except Exception as error:
                 self.run.abandon_tape(error)
@@ -66,12 +60,12 @@ class Hearing(ABC):
     def tools_changed(self, ended: Scope | None = None) -> None:
         """A tool's body has begun or ended."""
         with self._lock:
-            numbers = self.watcher.shared.numbers
+            numbers = self.watcher.shared
             numbers[TOOLS_BEGUN] += 1
             numbers[LIVE_TOOLS] = sum(call.scope.live for call in list(self.watch.tools.values()))
 
     def tell_awaited(self, count: int) -> None:
-        self.watcher.shared.numbers[AWAITED] = count
+        self.watcher.shared[AWAITED] = count
 
     def tools_of(self, event: Event) -> list[Scope]:
         """The tool calls that may have done this. Native workers do not say whom they work for, so it may be many."""

@@ -122,8 +122,8 @@ class Recording(Hearing):
 
     def finish(self) -> None:
         self.hear()
-        self.watcher.shared.numbers[ENDED] = 1
-        if self.watcher.shared.numbers[BROKEN]:
+        self.watcher.shared[ENDED] = 1
+        if self.watcher.shared[BROKEN]:
             self.run.declare(NATIVE, "watched", False)
             what = f"some of what native code did, since its watcher failed: {self._failure}"
             self.run.declare("uncaptured", what, {"site": None, "what": what, "cure": "record again"})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -48,9 +47,8 @@ class Replay(Hearing):
     def _unpack(self) -> list[Era]:
         eras = {0: Era("", 0, [], [])}
         for number, era in self.run.facts(NATIVE_ERAS).items():
-            eras[int(number)] = Era(
-                self._absolute(era["path"]), era["touch"], [*map(self._absolute, era["replaced"])], []
-            )
+            replaced = [*map(self._absolute, era["replaced"])]
+            eras[int(number)] = Era(self._absolute(era["path"]), era["touch"], replaced, [])
         for n, taped in enumerate(self.run.facts(NATIVE_FILES).values()):
             entry = taped | {"path": self._absolute(taped["path"]), "waiting": os.path.join(self.folder, f"copy-{n}")}
             eras[entry["era"]].files.append(entry)
@@ -83,9 +81,7 @@ class Replay(Hearing):
     def _tell_folders(self, *_: object) -> None:
         """A replay's working folder may be a stand-in, and native code names paths from there."""
         with context.passthrough(), suppress(OSError):
-            with open(draft := os.path.join(self.folder, "folders.new"), "w") as file:
-                json.dump(files_of(self.run).stands_for, file)
-            os.replace(draft, os.path.join(self.folder, "folders"))
+            self.watcher.publish("folders", files_of(self.run).stands_for)
 
     def take(self, event: Event) -> None:
         run, kind, what = self.run, event["event"], event["what"]
@@ -108,11 +104,9 @@ class Replay(Hearing):
             run.drift("refused", what, f"native code was refused {what}{where}")
         else:
             cure = culprits.cure(run, USE_A_BOUNDARY, event["frames"])[0]
-            lines = [
-                f"Refused: {what}, made by native code{where}",
-                "The tape cannot answer this, and a replay may not do it.",
-            ]
-            self._refuse([*lines, f"Cure: {cure}, and record again"])
+            refusal = f"Refused: {what}, made by native code{where}"
+            why = "The tape cannot answer this, and a replay may not do it."
+            self._refuse([refusal, why, f"Cure: {cure}, and record again"])
 
     def _is_covered_by_a_result(self, event: Event) -> bool:
         """Whether this is the work of an unedited tool, whose recorded result stands in if it gives another."""
@@ -141,8 +135,8 @@ class Replay(Hearing):
         return self._refused if self.run.findings.divergence is None else []
 
     def finish(self) -> None:
-        self.watcher.shared.numbers[ENDED] = 1
-        if self.watcher.shared.numbers[BROKEN]:
+        self.watcher.shared[ENDED] = 1
+        if self.watcher.shared[BROKEN]:
             self._explain()
             self._refuse(["dejarun failed to answer a call of native code"])
         with suppress(Divergence):
@@ -157,22 +151,15 @@ class Replay(Hearing):
             run.drift("unused", "native code", "what native code wrote to its files is not compared with the recording")
         for entry in self._files:
             path = entry["path"]
-            if (
-                "content" not in entry
-                or entry["era"]
-                or path in self._written
-                or not is_within(path, run.paths.project)
-            ):
+            is_only_read = "content" in entry and not entry["era"] and path not in self._written
+            if not is_only_read or not is_within(path, run.paths.project):
                 continue
             if any(is_within(path, folder) for folder in folders) or not _differs(path, entry):
                 continue
             files = files_of(run)
             if (place := files.locate(path)) is not None and files.reads_from_disk(place):
-                run.drift(
-                    "unused",
-                    place.portable,
-                    f"{place.portable} has changed, but native code read it as it was recorded",
-                )
+                summary = f"{place.portable} has changed, but native code read it as it was recorded"
+                run.drift("unused", place.portable, summary)
 
 
 def _differs(path: str, entry: dict[str, Any]) -> bool:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import posix
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from dejarun._boundaries.subprocess.output import Output, Relay
+from dejarun._boundaries.subprocess.output import Output, Relay, write_all
 from dejarun._engine.context import here
 from dejarun._engine.run import Lane, Run
 from dejarun._engine.seam import PLAIN, Call, Codec, NotOnTape
@@ -109,16 +110,9 @@ class Pipe:
             child.crossing.send(self.name, data[:written])
             return min(written, len(data))
         child.crossing.send(self.name, data, lambda: None)
-        try:  # noqa: SIM105
-            child.ask("written", lambda: self._write_all(data), optional=True)
-        except NotOnTape:  # the same bytes, in more pieces
-            pass
+        with suppress(NotOnTape):  # the same bytes, in more pieces
+            child.ask("written", lambda: write_all(self.fd, memoryview(data)), optional=True)
         return len(data)
-
-    def _write_all(self, data: bytes) -> None:
-        rest = memoryview(data)
-        while rest:
-            rest = rest[posix.write(self.fd, rest) :]
 
 
 class Pair:

@@ -7,14 +7,13 @@ import re
 import sys
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from types import FrameType
 from typing import Any
 
 from dejarun._boundaries.ambient import environment
 from dejarun._boundaries.files.patching import files_of
-from dejarun._boundaries.subprocess.child import Child, Children, pipe_at
+from dejarun._boundaries.subprocess.child import Child, Children, number_of, pipe_at
 from dejarun._engine import callers, context, source_digests
 from dejarun._engine.run import Lane
 from dejarun._engine.seam import Call, NotOnTape
@@ -25,7 +24,7 @@ _ASK_ABOUT_THE_SYSTEM = ("platform", "uuid", "ctypes.util", "distro", "distro.di
 _HOUSEKEEPING = "process.housekeeping"
 _LONGEST_NAME = 80
 _STREAMS = ("stdin", "stdout", "stderr")
-_SPECIAL = {-1: "a pipe", -2: "stdout", -3: os.devnull}  # the constants of `subprocess`
+_SPECIAL: dict[int | None, str] = {-1: "a pipe", -2: "stdout", -3: os.devnull}  # the constants of `subprocess`
 
 
 def begin(lane: Lane, args: Any, shell: bool, options: Mapping[str, Any], streams: Sequence[Any]) -> Child:
@@ -133,11 +132,8 @@ def _setting(lane: Lane, options: Mapping[str, Any], streams: Sequence[Any]) -> 
 
 
 def _stream(lane: Lane, file: Any) -> str:
-    with suppress(OSError, ValueError, AttributeError):
-        fd = file if isinstance(file, int) else file.fileno()
-        if handle := files_of(lane.run).handle(fd):
-            return handle.place.portable
-        if pipe := pipe_at(fd):
-            return f"the {pipe.name} of process {pipe.child.pid}"
-        return _SPECIAL.get(fd, "a descriptor")
-    return "a descriptor"
+    if handle := files_of(lane.run).handle(fd := number_of(file)):
+        return handle.place.portable
+    if pipe := pipe_at(fd):
+        return f"the {pipe.name} of process {pipe.child.pid}"
+    return _SPECIAL.get(fd, "a descriptor")

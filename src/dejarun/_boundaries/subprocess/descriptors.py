@@ -19,7 +19,7 @@ from typing import Any
 from dejarun._boundaries.subprocess.child import Child, Children, Pair, Pipe, number_of, pipe_at
 from dejarun._engine.run import Lane
 from dejarun._errors import or_a_boundary
-from dejarun._patching.patch import patch_method
+from dejarun._patching.patch import patch_method, read_into
 
 _BLOCK = 1 << 16
 
@@ -126,13 +126,6 @@ def intercept(file: Any, known: Pipe | None) -> None:
             return b"".join(pieces) or None
         return b"".join(pieces)
 
-    def readinto(buffer: Any, /) -> int | None:
-        view = memoryview(buffer).cast("B")
-        if (data := read(len(view))) is None:
-            return None
-        view[: len(data)] = data
-        return len(data)
-
     def write(data: Any, /) -> Any:
         if (pipe := find()) is None:
             return kind.write(reference(), data)
@@ -144,7 +137,7 @@ def intercept(file: Any, known: Pipe | None) -> None:
     if raw.writable():
         raw.write = write
     if raw.readable():
-        raw.read, raw.readall, raw.readinto = read, read, readinto
+        raw.read, raw.readall, raw.readinto = read, read, partial(read_into, read)
 
 
 def name_of(file: Any) -> str | None:

@@ -32,7 +32,7 @@ class _Piece(NamedTuple):
     data: bytes
 
 
-def write_all(fd: int, data: bytes) -> None:
+def write_all(fd: int, data: bytes | memoryview) -> None:
     while data:
         try:
             data = data[posix.write(fd, data) :]

@@ -55,15 +55,8 @@ def check_command(run: Run, argv: list[str], folder: str) -> None:
             if name in ("pytest", "unittest") and (is_first or runner) and not any(".py" in each for each in argv):
                 for test in (each for pattern in _TESTS for each in glob(pattern, root_dir=folder, recursive=True)):
                     check_file(run, os.path.join(folder, test), folder)
-            elif (
-                is_first
-                and (installed := which(path if "/" in word else word))
-                and is_library(installed)
-                and _is_script(installed)
-            ):
-                _follow(
-                    run, source_digests.read(installed) or b"", installed, folder
-                )  # it may be the project's entry point
+            elif is_first and (tool := which(path if "/" in word else word)) and is_library(tool) and _is_script(tool):
+                _follow(run, source_digests.read(tool) or b"", tool, folder)  # it may be the project's entry point
             if before == "cd":
                 folder = path
             elif re.fullmatch(_SHELLS, runner) and re.fullmatch(r"-\w*c", before):
@@ -115,12 +108,8 @@ def check_file(run: Run, path: str, cwd: str | None = None) -> None:
     run.declare(_TABLE, portable, digest)
     has_changed = run.facts(_TABLE).get(portable) not in (None, digest)
     if has_changed and not source_digests.is_state(run.facts(STATE), portable) and not run.is_live(run.root, "process"):
-        run.drift(
-            "unused",
-            portable,
-            f"{portable} has changed, but it ran in a child process, whose recorded answers stand in for it",
-            untried=True,
-        )
+        summary = f"{portable} has changed, but it ran in a child process, whose recorded answers stand in for it"
+        run.drift("unused", portable, summary, untried=True)
     with context.passthrough():
         _follow(run, content, path, cwd or os.path.dirname(path))
 

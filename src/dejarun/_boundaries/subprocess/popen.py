@@ -30,7 +30,6 @@ _AS_BYTES: Codec[Any] = Codec(bytes, bytes)
 def install(module: ModuleType) -> None:
     _patch_start(module.Popen)
     _patch_waits(module.Popen)
-    _patch_communicate(module.Popen)
 
 
 def _child_of(process: Any) -> Child | None:
@@ -81,7 +80,7 @@ def _patch_start(cls: Any) -> None:
 
 
 def _patch_waits(cls: Any) -> None:
-    poll, wait = cls._internal_poll, cls._wait
+    poll, wait, communicate = cls._internal_poll, cls._wait, cls._communicate
 
     def outside(process: Any, child: Child) -> int:
         """A replayed child, after its run: it counts as killed, so that nothing signals its id."""
@@ -115,6 +114,23 @@ def _patch_waits(cls: Any) -> None:
             raise subprocess.TimeoutExpired(self.args, child.ask("timeout", lambda: timeout))
         self.returncode = status
         return status
+
+    @wrap(cls, "_communicate")
+    def _(self: Any, input: Any, endtime: float | None, orig_timeout: float | None) -> Any:
+        if (child := _child_of(self)) is None or (child.lane() is None and not hasattr(self, "_dejarun_exchange")):
+            return communicate(self, input, endtime, orig_timeout)
+        if not hasattr(self, "_dejarun_exchange"):
+            self._dejarun_exchange = _Exchange(self, child, input)
+        exchange = self._dejarun_exchange
+        finished = exchange.run(endtime)
+        stdout, stderr = map(exchange.received.get, ("stdout", "stderr"))
+        if not finished:
+            raise subprocess.TimeoutExpired(self.args, orig_timeout or 0, stdout or None, stderr or None)
+        self.wait(timeout=self._remaining_time(endtime))
+        return tuple(
+            self._translate_newlines(data, file.encoding, file.errors) if self.text_mode and file else data
+            for data, file in ((stdout, self.stdout), (stderr, self.stderr))
+        )
 
 
 class _Exchange:
@@ -182,24 +198,3 @@ class _Exchange:
         if not self._unsent:
             self._close_stdin()
         return bool(self._unsent)
-
-
-def _patch_communicate(cls: Any) -> None:
-    real = cls._communicate
-
-    @wrap(cls, "_communicate")
-    def _(self: Any, input: Any, endtime: float | None, orig_timeout: float | None) -> Any:
-        if (child := _child_of(self)) is None or (child.lane() is None and not hasattr(self, "_dejarun_exchange")):
-            return real(self, input, endtime, orig_timeout)
-        if not hasattr(self, "_dejarun_exchange"):
-            self._dejarun_exchange = _Exchange(self, child, input)
-        exchange = self._dejarun_exchange
-        finished = exchange.run(endtime)
-        stdout, stderr = map(exchange.received.get, ("stdout", "stderr"))
-        if not finished:
-            raise subprocess.TimeoutExpired(self.args, orig_timeout or 0, stdout or None, stderr or None)
-        self.wait(timeout=self._remaining_time(endtime))
-        return tuple(
-            self._translate_newlines(data, file.encoding, file.errors) if self.text_mode and file else data
-            for data, file in ((stdout, self.stdout), (stderr, self.stderr))
-        )

@@ -17,6 +17,7 @@ from typing import Any
 from dejarun._boundaries.subprocess.child import Child
 from dejarun._engine import context
 from dejarun._engine.paths import HOOK, libraries
+from dejarun._errors import TapeError
 from dejarun._tape.records import SET_UP
 
 VARIABLE = "_DEJARUN_CHILD"
@@ -67,15 +68,11 @@ def _is_python_script(program: str) -> bool:
 
 def _collect(child: Child, folder: str) -> None:
     """Take in what the child and its own children have written so far, and remove it."""
-    with context.passthrough():
-        try:
-            for name in sorted(os.listdir(folder)):
-                from dejarun._errors import TapeError
-                from dejarun._tape.reader import read
+    with context.passthrough(), suppress(OSError):  # the program has cleared the temporary folder
+        for name in sorted(os.listdir(folder)):
+            from dejarun._tape.reader import read
 
-                with suppress(TapeError):  # it was killed as it made the file
-                    child.run.keep_child_steps(child.crossing.id, read(os.path.join(folder, name)))
-                os.unlink(os.path.join(folder, name))
-            os.rmdir(folder)
-        except OSError:  # the program has cleared the temporary folder
-            pass
+            with suppress(TapeError):  # it was killed as it made the file
+                child.run.keep_child_steps(child.crossing.id, read(os.path.join(folder, name)))
+            os.unlink(os.path.join(folder, name))
+        os.rmdir(folder)

@@ -10,7 +10,7 @@ from typing import Any
 from dejarun._boundaries.subprocess import descriptors
 from dejarun._boundaries.subprocess.child import pipe_at
 from dejarun._engine.context import here
-from dejarun._patching.patch import wrap
+from dejarun._patching.patch import read_into, wrap
 
 
 class _End(socket.socket):
@@ -24,13 +24,10 @@ class _End(socket.socket):
             return real(size, flags)
         return pipe.child.crossing.answer(pipe.name, lambda: real(size, flags) or None) or b""
 
-    def recv_into(self, buffer: Any, nbytes: int = 0, flags: int = 0) -> int:
+    def recv_into(self, buffer: Any, nbytes: int = 0, flags: int = 0) -> Any:
         if pipe_at(self) is None:
             return super().recv_into(buffer, nbytes, flags)
-        view = memoryview(buffer).cast("B")
-        data = self.recv(nbytes or len(view), flags)
-        view[: len(data)] = data
-        return len(data)
+        return read_into(lambda size: self.recv(nbytes or size, flags), buffer)
 
     def send(self, data: Any, flags: int = 0, /) -> int:
         real = super().send
@@ -61,6 +58,5 @@ def install(module: ModuleType) -> None:
             return pair
         first, second = pair
         kind = first.family, first.type, first.proto
-        return tuple(
-            _End(*kind, end) for end in descriptors.note_pair(lane, "socket", (first.detach(), second.detach()))
-        )
+        ends = descriptors.note_pair(lane, "socket", (first.detach(), second.detach()))
+        return tuple(_End(*kind, end) for end in ends)

@@ -9,13 +9,12 @@ import asyncio
 import signal
 import subprocess
 from collections.abc import Callable
-from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
 from dejarun._boundaries import native
 from dejarun._boundaries.subprocess import command, descriptors, python_children
-from dejarun._boundaries.subprocess.child import Child
+from dejarun._boundaries.subprocess.child import Child, number_of
 from dejarun._engine.seam import Lane, Listener
 from dejarun._patching.patch import patch_method
 from dejarun._values import Data, values
@@ -40,7 +39,7 @@ def _patch(cls: Any, name: str, shell: bool) -> None:
 
         async def start() -> int:
             for fd in (1, 2):
-                if (inherited := _inherited(streams[fd], fd)) is not None:
+                if (inherited := fd if streams[fd] is None else number_of(streams[fd])) in (1, 2):
                     kwargs[_STREAMS[fd]] = child.relay.instead_of(inherited)
             kwargs["env"] = python_children.environment_for(child, args, shell, kwargs.get("env"))
             try:
@@ -58,13 +57,6 @@ def _patch(cls: Any, name: str, shell: bool) -> None:
         push = child.crossing.listen("child", self, transport.deliver)
         child.crossing.only_live(lambda: live.report_to(push))
         return transport, protocol
-
-
-def _inherited(stream: Any, default: int) -> int | None:
-    with suppress(OSError, ValueError, AttributeError):
-        fd = default if stream is None else stream if isinstance(stream, int) else stream.fileno()
-        return fd if fd in (1, 2) else None
-    return None
 
 
 class _Live(asyncio.SubprocessProtocol):
@@ -126,7 +118,7 @@ class _Pipe(asyncio.Transport):
         self._paused = False
 
     def _do(self, action: Callable[[Any], object]) -> None:
-        self._child.crossing.only_live(lambda: action(self._live.transport.get_pipe_transport(self._fd)))
+        self._child.crossing.only_live(lambda: action(self._real()))
 
     def write(self, data: Any) -> None:
         if not isinstance(data, bytes | bytearray | memoryview):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -35,13 +36,12 @@ def named_by_libraries(_: Run) -> dict[int | None, str]:
 
 
 def install(module: ModuleType) -> None:
+    # asyncio's transports and its public methods both call the private ones.
+    cls, prefix = (asyncio.selector_events.BaseSelectorEventLoop, "_") if module is asyncio else (module.Loop, "")
     for direction in ("reader", "writer"):
-        if module is asyncio:  # its transports and its public methods both call these
-            _patch(asyncio.selector_events.BaseSelectorEventLoop, direction, "_")
-        else:
-            _patch(module.Loop, direction, "")
+        _patch(cls, direction, prefix)
     if module is not asyncio:
-        _patch_native_pipes(module.Loop)
+        _patch_native_pipes(cls)
 
 
 def _patch(cls: Any, direction: str, prefix: str) -> None:
@@ -84,20 +84,16 @@ def _patch(cls: Any, direction: str, prefix: str) -> None:
 
 def _patch_native_pipes(cls: Any) -> None:
     """uvloop would read and write these in native code, so they get asyncio's own transports."""
-    from asyncio import unix_events
-
     for name in ("add_reader", "remove_reader", "add_writer", "remove_writer"):
         setattr(cls, f"_{name}", getattr(cls, name))
     for name, kind in (("read", "_UnixReadPipeTransport"), ("write", "_UnixWritePipeTransport")):
-        _patch_connection(cls, f"connect_{name}_pipe", getattr(unix_events, kind))
+        patch_method(cls, f"connect_{name}_pipe")(partial(_connect, getattr(asyncio.unix_events, kind)))
 
 
-def _patch_connection(cls: Any, name: str, transport_class: Any) -> None:
-    @patch_method(cls, name)
-    async def _(lane: Lane, real: Any, self: Any, protocol_factory: Any, pipe: Any) -> Any:
-        if lane.run.rules < 2 or descriptors.name_of(pipe) is None:
-            return await real(self, protocol_factory, pipe)
-        protocol, made = protocol_factory(), self.create_future()
-        transport = transport_class(self, pipe, protocol, made)
-        await made
-        return transport, protocol
+async def _connect(transport_class: Any, lane: Lane, real: Any, self: Any, protocol_factory: Any, pipe: Any) -> Any:
+    if lane.run.rules < 2 or descriptors.name_of(pipe) is None:
+        return await real(self, protocol_factory, pipe)
+    protocol, made = protocol_factory(), self.create_future()
+    transport = transport_class(self, pipe, protocol, made)
+    await made
+    return transport, protocol

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -31,15 +33,21 @@ def wrap(function: Any, wanted: Callable[[Run], bool] | None = None, name: str |
     return calling.wrap(function, identify)
 
 
-def install(mcp_session: ModuleType) -> None:
-    """Whatever the transport, and whichever framework is in front, a `tools/call` passes through here."""
+def install(module: ModuleType) -> None:
+    if module.__name__ == "claude_agent_sdk":
+        patch.patch_method(module, "create_sdk_mcp_server", always=True)(_serve_in_process)
+    else:
+        _patch_session(module.ClientSession)
+
+
+def _patch_session(session: Any) -> None:
+    """Intercept each `tools/call`, whatever the transport, and whichever framework is in front."""
 
     def identify(lane: Lane, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
         given = dict(zip(("self", "name", "arguments"), args, strict=False)) | kwargs
         return (given["name"], given.get("arguments") or {}) if "name" in given else None
 
     identify.request = {"extra": {"through": "MCP"}}  # type: ignore[attr-defined]
-    session = mcp_session.ClientSession
     session.call_tool = calling.wrap(session.call_tool, identify)
     real = session.list_tools
 
@@ -48,3 +56,16 @@ def install(mcp_session: ModuleType) -> None:
         listed = await real(*args, **kwargs)
         served.update(tool.name for tool in listed.tools)
         return listed
+
+
+def _serve_in_process(_: object, real: Any, name: str, version: str = "1.0.0", tools: Any = None, **more: Any) -> Any:
+    """Intercept the tools that the Claude Agent SDK serves to its child from the program's own process."""
+    for tool in tools or ():
+        with suppress(AttributeError):  # the real function will say what is wrong with it
+            if not getattr(tool.handler, calling.MARK, False):
+                tool.handler = calling.wrap(tool.handler, partial(_identify, tool.name))
+    return real(name, version, tools, **more)
+
+
+def _identify(name: str, lane: Lane, args: tuple[Any, ...], _: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
+    return (name, args[0]) if lane.run.rules >= 2 and args and isinstance(args[0], dict) else None

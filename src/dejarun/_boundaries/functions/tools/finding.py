@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 from collections.abc import Collection, Iterator
 from functools import partial
@@ -63,18 +64,10 @@ def _plain(value: Any) -> Any:
 
 def _held(value: Any) -> list[Any]:
     if type(value) is FunctionType:
-        cells = (cell for cell in value.__closure__ or ())
-        return [content for cell in cells for content in _content(cell)]
+        return gc.get_referents(*value.__closure__ or ())  # what its cells hold
     try:
         return list(object.__getattribute__(value, "__dict__").values()) if callable(value) else []
     except AttributeError:
-        return []
-
-
-def _content(cell: Any) -> list[Any]:
-    try:
-        return [cell.cell_contents]
-    except ValueError:
         return []
 
 
