@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from dejarun._engine import callers, context, pauses
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx")
 
-_installed = False
 _sealed: Run | None = None  # the replay that takes up this whole process
 _scratch: str | None = None
 _refused_at_teardown: set[str] = set()
@@ -29,12 +29,10 @@ _refused_at_teardown: set[str] = set()
 _OF_LANDLOCK = {"open", "sqlite3.connect", "os.rename", "os.link", "os.symlink", "os.remove", "os.rmdir", "os.mkdir"}
 
 
+@cache
 def install() -> None:
     """Add the hook, which cannot be removed. Safe to repeat."""
-    global _installed
-    if not _installed:
-        _installed = True
-        sys.addaudithook(_audit)
+    sys.addaudithook(_audit)
 
 
 def watch(event: str, handler: Callable[..., None]) -> None:
@@ -182,10 +180,6 @@ def _start(program: object, words: object = None, *_: object) -> None:
     _reach(lambda: f"a new process, {_text(program)}", lambda: bystanders.import_may("start", words))
 
 
-def _fork() -> None:
-    _reach(lambda: "a fork of the process")
-
-
 def _kill(pid: int, number: int) -> None:
     with context.passthrough():
         own = pid == os.getpid()
@@ -203,10 +197,6 @@ def changing_process(pid: int, what: str) -> None:
 
 def signalling(number: int) -> None:
     _reach(lambda: f"signal {int(number)} to another process")
-
-
-def _kill_group(_group: int, number: int) -> None:
-    _reach(lambda: f"signal {int(number)} to a process group")
 
 
 def _change(verb: str, path: Any, folder: int | None = None, follow: bool = True) -> None:
@@ -308,10 +298,9 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "os.posix_spawn": _start,
     "os.exec": _start,
     "os.system": lambda command: _start(f"by `os.system`: {_text(command)}"),
-    "os.fork": _fork,
-    "os.forkpty": _fork,
+    **dict.fromkeys(("os.fork", "os.forkpty"), lambda: _reach(lambda: "a fork of the process")),
     "os.kill": _kill,
-    "os.killpg": _kill_group,
+    "os.killpg": lambda _, number: _reach(lambda: f"signal {int(number)} to a process group"),
     "open": _open,
     "os.rename": _rename,
     "os.link": _link,

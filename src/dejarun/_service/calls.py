@@ -34,9 +34,6 @@ class Function:
     def __init__(self, host: Host, name: str, shared: dict[str, object], more: Callable[[], dict[str, Data]]) -> None:
         self._host, self._name, self._shared, self._more = host, name, shared, more
 
-    def open(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Handling | None:
-        return self._host.open(lambda: self._describe(args, kwargs))
-
     def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         lost: list[str] = []
 
@@ -56,7 +53,7 @@ class Function:
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call `function`. What it leaves to be awaited or iterated is part of the request."""
-        if (handling := self.open(args, kwargs)) is None:
+        if (handling := self._host.open(lambda: self._describe(args, kwargs))) is None:
             return function(*args, **kwargs)
         response = _Response(handling, self._shared)
         with response.ending_on_error(), handling:

@@ -6,6 +6,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -28,8 +29,9 @@ _IS_LAZY = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERA
 def install() -> None:
     _patch_imports()
     _patch_caches()
-    for name, functions in _REMEMBERING.items():
-        when_imported(name, functools.partial(_patch_remembering, functions))
+    for module, names in _REMEMBERING.items():
+        for name in names:
+            when_imported(module, functools.partial(_patch_first_call, name))
 
 
 def _is_wanted() -> bool:
@@ -42,10 +44,8 @@ def _patch_imports() -> None:
     load = bootstrap._load_unlocked
 
     def _load_unlocked(spec: Any) -> Any:
-        if _is_wanted() and not (spec.origin and is_generated(spec.origin)):
-            with startup.setting_up():
-                module = load(spec)
-        else:
+        is_set_up = _is_wanted() and not (spec.origin and is_generated(spec.origin))
+        with startup.setting_up() if is_set_up else nullcontext():
             module = load(spec)
         if spec.name.endswith("._base_client"):
             _patch_platform_probe(module)
@@ -69,12 +69,7 @@ def _patch_platform_probe(module: ModuleType) -> None:
         vars(module)["asyncify"] = lambda function, **more: at_once if function is probe else asyncify(function, **more)
 
 
-def _patch_remembering(names: tuple[str, ...], module: ModuleType) -> None:
-    for name in names:
-        _patch_first_call(module, name)
-
-
-def _patch_first_call(module: ModuleType, name: str) -> None:
+def _patch_first_call(name: str, module: ModuleType) -> None:
     real = getattr(module, name)
 
     @wrap(module, name)

@@ -10,15 +10,18 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING
 
+from dejarun._analysis import Tape
+from dejarun._analysis.summary import usage_of
 from dejarun._engine import context, source_digests
 from dejarun._engine.record.recorder import Recorder
 from dejarun._engine.run import Lane, Run
 from dejarun._errors import USE_A_BOUNDARY, DejarunError
 from dejarun._kinds.http.kind import is_model
-from dejarun._service.request import trace_id
+from dejarun._service.request import Handling, trace_id
 from dejarun._session import process_info
 from dejarun._tape import generated, late_secrets
 from dejarun._tape.header import Header
+from dejarun._tape.reader import Recording
 from dejarun._tape.records import Answer, Begin, Fact, Record
 from dejarun._tape.writer import Writer
 from dejarun._values import Data
@@ -158,8 +161,28 @@ class RequestRecorder(Recorder):
         self._models: set[int] = set()
         self._cap = writer.size + int(set_up.settings.max_run_mb * (1 << 20))
 
-    def seconds(self) -> float:
-        return (self.now() - self._began) / 1e6
+    def summary(self, handling: Handling, labels: dict[str, str], code: int, failed: bool, kept: bool) -> Data:
+        """Make the row that a request leaves, whether or not its tape is kept."""
+        exception = self.facts("outcome").get("exception")
+        said = {
+            "name": handling.name,
+            "labels": {key: self.redactor.named(key, value) for key, value in (labels | self.facts("label")).items()},
+            "exception": exception and exception["type"],
+            "flags": list(self.facts("flag")),
+            "problem": self.problem,
+        }
+        return {
+            "id": self.id,
+            "started": self.began,
+            "seconds": (self.now() - self._began) / 1e6,
+            "failed": failed,
+            "kept": kept,
+            "exit_code": code,
+            "status": handling.status,
+            "steps": self.steps,
+            **self.redactor.data(said),
+            **usage_of(Tape(Recording("", {"format": 1}, self.digest))),
+        }
 
     def warn(self, message: str) -> None:
         self._warn(message)

@@ -19,9 +19,10 @@ from dejarun._engine.replay.player import Player
 from dejarun._engine.run import Run
 from dejarun._engine.seam import Call
 from dejarun._errors import DejarunError, Divergence
-from dejarun._service import asgi, background_work, celery_tasks, prepare, responses, target_source, wsgi
+from dejarun._service import asgi, background_work, celery_tasks, responses, shared, target_source, wsgi
 from dejarun._service.request import Handling
 from dejarun._service.target import Attached, Target
+from dejarun._session import lifecycle
 from dejarun._values import values
 
 _LOOK_EVERY = 0.005  # seconds
@@ -48,7 +49,8 @@ class Replay:
         if lost := self._call.request.get("unstorable"):
             raise DejarunError(f"this request cannot be made again, since the tape lacks {lost[0]}")
         player.is_request = True
-        prepare.prepare(player)
+        lifecycle.prepare(player)
+        shared.install()
 
     def open(self, describe: Callable[[], Call]) -> Handling | None:
         if self._handling is not None:
@@ -57,13 +59,13 @@ class Replay:
         return self._handling
 
     def warn(self, message: str) -> None:
-        """The recording has said it."""
+        """Do nothing: the recording has said it."""
 
     def note_lifespan(self) -> Run:
         return self._player
 
     def close(self) -> None:
-        """A replay never shuts its app down."""
+        """Do nothing: a replay never shuts its app down."""
 
     def _on_end(self, handling: Handling, error: BaseException | None) -> None:
         self.error = error

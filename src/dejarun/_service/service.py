@@ -19,7 +19,7 @@ from dejarun._engine.paths import Paths
 from dejarun._engine.run import Run
 from dejarun._engine.seam import Call
 from dejarun._errors import DejarunError, say
-from dejarun._service import find_target, prepare, summary
+from dejarun._service import find_target, shared
 from dejarun._service.background_work import Lingering
 from dejarun._service.closed_tapes import ClosedTapes
 from dejarun._service.recorders import RequestRecorder, SetUpRecorder
@@ -71,7 +71,8 @@ class Service:
             settings = _settings.load(options.project)
             self._set_up = SetUpRecorder(Paths(options.project), settings, lifecycle.new_redactor(settings), self.warn)
             lifecycle.signing_key(options.project, settings)
-            prepare.prepare(self._set_up)
+            lifecycle.prepare(self._set_up)
+            shared.install()
         startup.of_service = self._set_up
         find_target.watch(self._target, self._attach)
 
@@ -173,7 +174,7 @@ class Service:
             self._counts["tapes kept"] += is_kept and run.problem is None
             if run.problem is not None:
                 self._lost(run.problem, "tapes cut short")
-            row = summary.row(run, handling, self.options.header["labels"], code, failed, is_kept)
+            row = run.summary(handling, self.options.header["labels"], code, failed, is_kept)
         except Exception as error:
             run.abandon_tape(error)
             run.finished = True

@@ -46,9 +46,8 @@ def _check_target(target: Target, command: list[str], project: str) -> None:
         file = scripts[0] if scripts else None
     elif (file := getattr(sys.modules.get(target.module), "__file__", None)) is None:
         file = target_source.find_module(target.module, folders)
-        if file is None and not any(
-            finder.find_spec(target.module.split(".")[0], None) for finder in sys.meta_path[3:]
-        ):
+        package = target.module.split(".")[0]
+        if file is None and not any(finder.find_spec(package, None) for finder in sys.meta_path[3:]):
             raise DejarunError(
                 f"--each {target}: there is no module {target.module}. Start in its folder, or put that in PYTHONPATH."
             )

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from dejarun._engine.context import here
-from dejarun._patching.patch import replace, wrap
+from dejarun._patching.patch import patch_method, replace, wrap
 from dejarun._seal import audit
 
 _OF_PSUTIL = {"nice_set": "priority", "ionice_set": "priority", "cpu_affinity_set": "processors"}
@@ -23,29 +23,24 @@ def real_id(pid: int) -> int:
 def install(module: ModuleType) -> None:
     match module.__name__:
         case "os":
-            _patch_priority()
+            patch_method(os, "setpriority", always=True)(_set_priority)
             _patch_setter(os, "sched_setaffinity", "processors")
             _patch_setter(os, "sched_setscheduler", "priority")
             _patch_setter(os, "sched_setparam", "priority")
         case "resource":
             _patch_setter(module, "prlimit", "limits", asks_with=1)
         case "signal" if hasattr(module, "pidfd_send_signal"):
-            _patch_pidfd(module)
+            patch_method(module, "pidfd_send_signal", always=True)(_send_signal)
         case "psutil":
             for name, what in _OF_PSUTIL.items():
                 _patch_psutil(getattr(getattr(module, "_psplatform", None), "Process", None), name, what)
 
 
-def _patch_priority() -> None:
-    real = os.setpriority
-
-    def setpriority(which: int, who: int, priority: int) -> None:
-        if which == os.PRIO_PROCESS:
-            who = real_id(who)
-        audit.changing_process(who if which == os.PRIO_PROCESS else -1, "priority")
-        real(which, who, priority)
-
-    replace(os, "setpriority", setpriority)
+def _set_priority(_: object, real: Any, which: int, who: int, priority: int) -> None:
+    if which == os.PRIO_PROCESS:
+        who = real_id(who)
+    audit.changing_process(who if which == os.PRIO_PROCESS else -1, "priority")
+    real(which, who, priority)
 
 
 def _patch_setter(module: ModuleType, name: str, what: str, asks_with: int = 0) -> None:
@@ -62,14 +57,9 @@ def _patch_setter(module: ModuleType, name: str, what: str, asks_with: int = 0) 
     replace(module, name, setter)
 
 
-def _patch_pidfd(module: ModuleType) -> None:
-    real = module.pidfd_send_signal
-
-    def send(pidfd: int, signalnum: int, /, *args: Any) -> None:
-        audit.signalling(signalnum)
-        real(pidfd, signalnum, *args)
-
-    replace(module, "pidfd_send_signal", send)
+def _send_signal(_: object, real: Any, pidfd: int, signalnum: int, /, *args: Any) -> None:
+    audit.signalling(signalnum)
+    real(pidfd, signalnum, *args)
 
 
 def _patch_psutil(cls: Any, name: str, what: str) -> None:

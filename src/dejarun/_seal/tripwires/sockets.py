@@ -34,10 +34,6 @@ def _unix_connection(protocol_factory: Any = None, path: Any = None, *_: Any, **
         audit.connecting(path)
 
 
-def _socket_connection(sock: Any = None, address: Any = None, *_: Any, **__: Any) -> None:
-    audit.connecting(address)
-
-
 def _datagrams(
     protocol_factory: Any = None, local_addr: Any = None, remote_addr: Any = None, *_: Any, sock: Any = None, **__: Any
 ) -> None:
@@ -47,19 +43,11 @@ def _datagrams(
         audit.serving(local_addr or (sock.getsockname() if sock else ("", 0)))
 
 
-def _address_info(host: Any = None, *_: Any, **__: Any) -> None:
-    audit.looking_up(host)
-
-
-def _name_info(sockaddr: Any = None, *_: Any, **__: Any) -> None:
-    audit.asking_dns(sockaddr)
-
-
 _LOOP_METHODS: dict[str, Callable[..., None]] = {
     "create_connection": _connection,
     "create_unix_connection": _unix_connection,
-    "sock_connect": _socket_connection,
+    "sock_connect": lambda sock=None, address=None, *_, **__: audit.connecting(address),
     "create_datagram_endpoint": _datagrams,
-    "getaddrinfo": _address_info,
-    "getnameinfo": _name_info,
+    "getaddrinfo": lambda host=None, *_, **__: audit.looking_up(host),
+    "getnameinfo": lambda sockaddr=None, *_, **__: audit.asking_dns(sockaddr),
 }

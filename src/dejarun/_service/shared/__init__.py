@@ -4,6 +4,7 @@ from functools import cache
 
 from dejarun._engine.run import diversions
 from dejarun._patching.import_hook import patch_when_imported
+from dejarun._service import first_use
 from dejarun._service.shared import batches, langgraph, mcp, queues, waits, workers
 
 
@@ -18,3 +19,4 @@ def install() -> None:
     patch_when_imported("mcp.client.session", mcp.patch_session)
     patch_when_imported("langgraph.checkpoint.sqlite", langgraph.patch_saver)
     patch_when_imported("langgraph.checkpoint.sqlite.aio", langgraph.patch_async_saver)
+    first_use.install()

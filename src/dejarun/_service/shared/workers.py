@@ -16,17 +16,15 @@ from dejarun._boundaries.concurrency.anyio_backend import Start, around_jobs
 from dejarun._boundaries.concurrency.threads import label_of, run_in
 from dejarun._engine import context
 from dejarun._engine.run import Lane
-from dejarun._patching.patch import wrap
+from dejarun._patching.patch import patch_method
 from dejarun._service.shared import waits
 
 _LAST_STRETCH = 2  # seconds: ample for what a job computes after its last event, and a short delay for edited code
 
 
 def patch_executor(module: ModuleType) -> None:
-    adjust = module.ThreadPoolExecutor._adjust_thread_count
-
-    @wrap(module.ThreadPoolExecutor, "_adjust_thread_count")
-    def _(self: Any) -> None:
+    @patch_method(module.ThreadPoolExecutor, "_adjust_thread_count", always=True)
+    def _(lane: Lane | None, adjust: Any, self: Any) -> None:
         with context.passthrough():
             adjust(self)
 
