@@ -80,7 +80,7 @@ class Copier(Watcher):
             self.tell(caller, "uncaptured", what, socket=status and (fd, status.st_ino))
 
     def _on_attributes(self, notice: Notice, shape: Syscall) -> None:
-        """A replay sets no mode or time, and only needs to know whether the path was there."""
+        """Note whether the path is there. A replay sets no mode or time, and needs to know no more."""
         with suppress(OSError):
             path = resolve(self.file_call(notice, shape).paths[0], True, self._target)
             if self.places.is_state(path) and not self._is_stale(path, status := _status(path)):
@@ -207,7 +207,7 @@ class Copier(Watcher):
                     self._note(child := os.path.join(folder, name), _status(child))
 
     def _keep_tree(self, caller: Caller, call: FileCall, path: str, new_name: str) -> None:
-        """What is renamed may be opened under its new name."""
+        """Copy all that is being renamed, since it may be opened under its new name."""
         if (status := _status(path)) is None:
             return
         if stat.S_ISDIR(status.st_mode):
@@ -237,7 +237,7 @@ class Copier(Watcher):
             self.tell(caller, "uncopied", path, why=why)
 
     def _copy(self, path: str) -> dict[str, Any]:
-        """A sparse file, as a memory-mapped store makes, is copied without its holes."""
+        """Copy a file. A sparse one, as a memory-mapped store makes, is copied without its holes."""
         self._copies += 1
         copy, end = os.path.join(self.folder, f"copy-{self._copies}"), 0
         extents: list[tuple[int, int]] = []

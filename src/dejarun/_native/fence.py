@@ -94,7 +94,7 @@ class Fence(Watcher):
         return super()._decide(notice) if self.shared[FENCED] else None
 
     def _culprit(self, thread: int) -> Caller | None:
-        """A library's own Python thread, such as the one that keeps a notebook's history, is not the program."""
+        """The native caller, unless it is a library's own Python thread, as that of a notebook's history is."""
         caller = self.native_caller(thread)
         if caller is None or caller.thread is None or caller.thread.id != thread:
             return caller
@@ -167,7 +167,7 @@ class Fence(Watcher):
         return None if shape.op == "connect" else self._on_descriptor(notice)
 
     def _on_descriptor(self, notice: Notice) -> int | None:
-        """A store or a client may have opened it long before the replay."""
+        """Judge a use of a descriptor, which a store or a client may have opened long before the replay."""
         try:
             target = self.path_of(notice.thread, notice.args[0] & 0xFFFFFFFF)
             streams = [self.path_of(notice.thread, fd) for fd in (1, 2)]
@@ -186,7 +186,7 @@ class Fence(Watcher):
         return None if self._is_harmless(target) else self._refuse(notice, f"an attempt to write to {target}", target)
 
     def _end_reading(self, fd: int) -> None:
-        """A client such as libpq would wait for ever for the reply to what it could not send."""
+        """Shut a socket for reading. A client such as libpq would wait for ever for the reply to what it could not send."""
         with suppress(OSError), closing(_socket.socket(fileno=kernel.copy_descriptor(self.pid, fd))) as sock:
             sock.shutdown(_socket.SHUT_RD)
 

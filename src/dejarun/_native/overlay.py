@@ -103,7 +103,7 @@ class Overlay(Watcher):
         self._links[path] = target
 
     def _as_the_program_knows(self, path: str) -> str:
-        """A descriptor or the working folder may be one of a replay's own folders."""
+        """Translate a path in one of a replay's own folders, where a descriptor or the working folder may lead."""
         if path.startswith(self._scratch):
             if is_within(path, self._root):
                 return path[len(self._root) :] or "/"
@@ -120,7 +120,7 @@ class Overlay(Watcher):
         return super()._decide(notice)
 
     def _is_allowed_live(self, caller: Caller) -> bool:
-        """A live tool opens the way for its own threads, and for native workers, which do not say whom they serve."""
+        """Whether a live tool may be asking: by its own thread, or by a native worker, which names no owner."""
         if self._rules.all_live or not self.shared[LIVE_TOOLS]:
             return self._rules.all_live
         return caller.thread is None or caller.thread.id != self._asking or caller.thread.has_set(context.IN_LIVE_TOOL)
@@ -149,7 +149,7 @@ class Overlay(Watcher):
         return _REFUSED if self._rules.offline else None
 
     def _is_a_new_native_child(self, pid: int) -> bool:
-        """Python's own children are started by a thread that has no filter, or else by a fork that it announces."""
+        """Whether native code started this. Python uses a thread with no filter, or a fork that it announces."""
         if self.shared[FORKED] or pid in self._allowed_children:
             return False
         with open(f"/proc/{pid}/status", "rb") as status:
@@ -180,7 +180,7 @@ class Overlay(Watcher):
         return self._refuse(caller, what)
 
     def _on_attributes(self, notice: Notice, shape: Syscall) -> int | None:
-        """The seal lets no mode, owner or time be set, even by the watcher. On a copy, saying yes does no harm."""
+        """Pretend to set a copy's mode, owner or time. The seal lets none be set, even by the watcher."""
         otherwise = None if self._rules.may_write else _REFUSED
         if (caller := self.native_caller(notice.thread)) is None:
             return otherwise
@@ -327,7 +327,7 @@ class Overlay(Watcher):
 
 
 def _is_unchanged(path: str, entry: dict[str, Any]) -> bool:
-    """A cache may have been filled anew, with the same content."""
+    """Whether a file is as it was recorded. A cache may have been filled anew, with the same content."""
     try:
         status = os.stat(path)
     except OSError:

@@ -77,7 +77,7 @@ def _let_go_on(_: Notice) -> None:
 
 
 class Watcher(ABC):
-    """Make it in the program's process, and call `start` while that has no other thread."""
+    """The watcher. Make it in the program's process, and call `start` while that has no other thread."""
 
     replays: bool
 
@@ -170,7 +170,7 @@ class Watcher(ABC):
             _exit(0)
 
     def _guard(self, listener: kernel.Listener) -> None:
-        """Without a listener each watched call would fail. So if a recording's watcher dies, let them all go on."""
+        """Serve the listener. If a recording's watcher dies, let all calls go on: with no listener they fail."""
         self.listener = listener
         with suppress(Exception):
             os.closerange(0, listener.fd)
@@ -200,7 +200,7 @@ class Watcher(ABC):
         self._serve(_let_go_on)
 
     def _serve(self, decide: Callable[[Notice], int | None]) -> None:
-        """Returns once no process has the filter any more."""
+        """Answer calls until no process has the filter any more."""
         waiting = select.poll()
         waiting.register(self.listener.fd, select.POLLIN)
         while waiting.poll()[0][1] & select.POLLIN:
@@ -271,7 +271,7 @@ class Watcher(ABC):
         return self._waiting_caller()
 
     def _waiting_caller(self) -> Caller | None:
-        """A native worker works for some Python thread that is inside native code too, and not in Python's own wait."""
+        """Find whom a native worker serves: a Python thread in native code too, and not in Python's own wait."""
         is_live, found = self.shared[AWAITED] > 0, None
         with suppress(OSError, struct.error):
             for thread in self.stacks.threads():

@@ -54,7 +54,7 @@ def seal_process(run: Run, scratch: str, may_write: bool) -> dict[str, str]:
 
 
 def _teardown_guard() -> Callable[[str, tuple[Any, ...]], None]:
-    """For the finalizers that run as the interpreter is torn down. By then global names may be gone."""
+    """Make the hook for finalizers that run as the interpreter is torn down. By then global names may be gone."""
     refused, writes, error, descriptor = _refused_at_teardown, _WRITES, PermissionError, int
 
     def guard(event: str, args: tuple[Any, ...]) -> None:
@@ -86,7 +86,7 @@ def _stop(run: Run, what: str) -> None:
 
 
 def _reach(what: Callable[[], str], is_harmless_beside: Callable[[], bool] = bool) -> None:
-    """The program is about to touch the network or another process.
+    """Judge an attempt to touch the network or another process.
 
     Args:
         is_harmless_beside: Whether a bystander may do it.
@@ -124,13 +124,13 @@ def connecting(address: object) -> None:
 
 
 def executing(sql: object, file: str = "") -> None:
-    """A driver is about to run a statement outside every run."""
+    """Judge a statement that a driver is about to run outside every run."""
     if bystanders.imports is not None and not bystanders.import_may("execute", sql):
         _change("change the database", file) if file else _reach(lambda: "a statement that changes a database")
 
 
 def using(what: Callable[[], str | None], sends: bool = True, is_a_socket: bool = False) -> None:
-    """The program is about to use a connection that it has, or a driver that raises no audit event.
+    """Judge an attempt to use a connection that it has, or a driver that raises no audit event.
 
     `what` gives None for a use that reaches nothing. A bystander may go on receiving, and a library's own thread may
     go on using its driver, as a notebook's kernel does.
@@ -188,7 +188,7 @@ def _kill(pid: int, number: int) -> None:
 
 
 def changing_process(pid: int, what: str) -> None:
-    """The program is about to set something of a process. 0 is itself, and so is the id of any of its threads."""
+    """Judge an attempt to set something of a process. 0 is itself, and so is the id of any of its threads."""
     with context.passthrough():
         own = pid in (0, os.getpid()) or os.path.exists(f"/proc/self/task/{pid}")
     if not own:
@@ -200,7 +200,7 @@ def signalling(number: int) -> None:
 
 
 def _change(verb: str, path: Any, folder: int | None = None, follow: bool = True) -> None:
-    """The program is about to change a file. Only a replay minds: a recording's changes are meant to be real."""
+    """Judge an attempt to change a file. Only a replay minds: a recording's changes are meant to be real."""
     lane = context.here()
     if lane is None and bystanders.is_sealed(libraries_too=False):
         _change_beside(verb, path, folder, follow)
@@ -216,7 +216,7 @@ def _change(verb: str, path: Any, folder: int | None = None, follow: bool = True
 
 
 def _change_beside(verb: str, path: Any, folder: int | None, follow: bool) -> None:
-    """A bystander may only keep up a library's caches, and use the folders that are made for tests."""
+    """Refuse a bystander's change, but to a library's caches and the folders that are made for tests."""
     with context.passthrough():
         real = _resolve(path, folder, follow)
         is_a_cache = "/." in real and "cache" in real.lower() and callers.calling_library() is not None

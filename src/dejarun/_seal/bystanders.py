@@ -68,7 +68,7 @@ def run_sealed(work: Callable[..., object], *args: Any) -> None:
 
 
 def excuse_caller() -> None:
-    """This thread or task runs blocks of its own, so it is nobody's worker."""
+    """Mark this thread or task as one that runs blocks of its own, and so is nobody's worker."""
     setattr(context.current_task() or context.thread, _OWNS_BLOCKS, True)
 
 
@@ -120,7 +120,7 @@ def refuse(what: str) -> Refused:
 
 
 def _is_probing_the_system() -> bool:
-    """The standard library runs commands such as `uname` and `ldconfig`, and copes without them."""
+    """Whether the standard library is running a command such as `uname` or `ldconfig`. It copes without them."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_globals.get("__name__") not in ("platform", "ctypes.util", "uuid"):
         frame = frame.f_back

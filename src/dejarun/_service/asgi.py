@@ -48,7 +48,7 @@ async def serve(host: Host, app: App, scope: Message, receive: Any, send: Any) -
     if is_within_a_request():
         return await app(scope, receive, send)
     if scope["type"] == "lifespan":
-        return await _live_span(host, app, scope, receive, send)
+        return await _run_lifespan(host, app, scope, receive, send)
     if (handling := host.open(lambda: _describe(scope))) is None:
         return await app(scope, receive, send)
 
@@ -91,8 +91,8 @@ def _note(handling: Handling, message: Message) -> None:
         handling.run.abandon_tape(error)
 
 
-async def _live_span(host: Host, app: App, scope: Message, receive: Any, send: Any) -> None:
-    """All until the app says that it has started is set-up."""
+async def _run_lifespan(host: Host, app: App, scope: Message, receive: Any, send: Any) -> None:
+    """Run a lifespan. All until the app says that it has started is set-up."""
     episode = Episode(host.note_lifespan())
 
     async def watched_send(message: Message) -> None:
@@ -106,7 +106,7 @@ async def _live_span(host: Host, app: App, scope: Message, receive: Any, send: A
 
 
 async def start_up(app: App, state: Message) -> asyncio.Task[None]:
-    """For a replay. Shutting down is no part of a request, so the task that is returned is never to end."""
+    """Start the app for a replay. Shutting down is no part of a request, so the returned task is never to end."""
     loop = asyncio.get_running_loop()
     started: asyncio.Future[Message] = loop.create_future()
     messages = [{"type": "lifespan.startup"}]

@@ -19,7 +19,7 @@ def is_over(run: Run) -> bool:
 
 
 class Lingering:
-    """Its thread lives only while there is a run to wait for."""
+    """Ends each run when its work is over. Its thread lives only while there is a run to wait for."""
 
     def __init__(self) -> None:
         self._waiting: dict[Run, tuple[float, Callable[[], None]]] = {}

@@ -111,7 +111,7 @@ class _Response(Interception):
 
 
 async def _is_wanted(handling: Handling, wanted: bool) -> bool:
-    """The caller took its time outside the run, so its return is an event on the loop."""
+    """Whether the caller asks for more. It took its time outside the run, so this is an event on the loop."""
     if isinstance(crossing := handling.crossing, LiveCrossing):
         crossing.write("more", wanted, None, False, handling.run.loop_order(asyncio.get_running_loop()).position())
         return wanted

@@ -15,7 +15,7 @@ from dejarun._engine import context, startup
 from dejarun._patching.import_hook import when_imported
 from dejarun._patching.patch import wrap
 
-# Functions that keep what they find in a global of their own.
+# Functions that keep what they find in a global. These and `_load_unlocked` were checked against CPython 3.11 to 3.14.
 _REMEMBERING = {
     "platform": ("uname", "platform", "processor", "libc_ver", "freedesktop_os_release", "architecture"),
     "mimetypes": ("init",),
@@ -58,7 +58,7 @@ def _patch_imports() -> None:
 
 
 def _patch_platform_probe(module: ModuleType) -> None:
-    """The async clients of OpenAI, Anthropic and their kin ask for the platform in a thread, on their first call."""
+    """Make set-up of an async client's first probe of the platform. Checked against openai 3.76, anthropic 2.25."""
     probe, asyncify = getattr(module, "get_platform", None), getattr(module, "asyncify", None)
     if probe is not None and asyncify is not None:
 
@@ -81,7 +81,7 @@ def _patch_first_call(name: str, module: ModuleType) -> None:
 
 
 def _patch_caches() -> None:
-    """A cached function without parameters cannot hold one request's data, so its first result is everyone's."""
+    """Make set-up of the first call of a cached function without parameters, which holds no request's data."""
     real = functools.lru_cache
 
     def cached(decorate: Callable[..., Any], function: Any) -> Any:

@@ -60,7 +60,7 @@ class _Log:
 
 
 class SetUpRecorder(Recorder):
-    """It carries on in a forked worker, which has inherited all that was set up."""
+    """Records set-up in memory. It carries on in a forked worker, which has inherited all that was set up."""
 
     def __init__(self, paths: Paths, settings: Settings, redactor: Redactor, warn: Callable[[str], None]) -> None:
         self._log, self._warn = _Log(), warn
@@ -88,7 +88,7 @@ class SetUpRecorder(Recorder):
         self._warn(f"start-up is not all captured, so no tape will replay. {self.site()}: {what}\n  Cure: {cure}")
 
     def share(self, table: str, key: str, value: Data) -> None:
-        """A library may remember what a request read of the process, and then no later request reads it."""
+        """Add to set-up what a request read of the process: a library may remember it for all later ones."""
         is_everyones = table == "machine" or (table == "env" and self._environment.get(key) == value)
         if is_everyones and key not in self.facts(table) and len(self.facts(table)) < 1000:
             self.declare(table, key, value)
@@ -112,7 +112,7 @@ class SetUpRecorder(Recorder):
             return (*self._compressed, self.redactor.copy())
 
     def _sweep(self, writer: Writer, final: bool) -> None:
-        """`snapshot` does that."""
+        """Do nothing: `snapshot` sweeps."""
 
     def sweeper(self) -> late_secrets.Sweeper:
         """One for a closed tape, which takes off it what is now known of the set-up."""
@@ -123,7 +123,7 @@ class SetUpRecorder(Recorder):
         return sweeper
 
     def learn_late(self, secrets: set[bytes], of_draws: set[bytes]) -> None:
-        """A request has shown these to be secrets. Any that the set-up holds is kept off all later tapes."""
+        """Learn secrets that a request has revealed. Any that the set-up holds is kept off all later tapes."""
         traces = self.redactor.traces
         self._first_late = self._first_late if self.late else self.redactor.mark[0]
         self._drawn |= of_draws
@@ -146,7 +146,7 @@ class SetUpRecorder(Recorder):
 
 
 class RequestRecorder(Recorder):
-    """Attributes: `digest`, the records from which its summary is made."""
+    """Records one request. `digest` has the records from which its summary is made."""
 
     def __init__(self, set_up: SetUpRecorder, path: str, header: Header, warn: Callable[[str], None]) -> None:
         self._copied, frames, redactor = set_up.snapshot()
@@ -256,8 +256,8 @@ class RequestRecorder(Recorder):
             os.unlink(self._path)
 
     def release(self) -> None:
-        """A run is a knot of cycles. What hangs on it is freed now, so that the collector has little to do."""
+        """Free what the run holds. It is part of many cycles, and this leaves the collector little to do."""
         self._state, self._facts, self.digest, self.unfinished = {}, {}, [], []
 
     def _note_sources(self) -> None:
-        """They are in the set-up."""
+        """Do nothing: the sources are in the set-up."""

@@ -31,7 +31,7 @@ _QUIET = 0.5  # seconds without an event, after which work that was left running
 
 
 class Replay:
-    """Attributes: `error`, what the request raised."""
+    """The replay of one request. `error` is what the request raised."""
 
     def __init__(self, player: Player, is_trusted: bool) -> None:
         self._player, self._is_trusted = player, is_trusted
@@ -71,7 +71,7 @@ class Replay:
         self.error = error
 
     def run(self) -> None:
-        """Raises what start-up raises. The request's own exception is `error`."""
+        """Start the app and make the request. Raises what start-up raises. The request's own exception is `error`."""
         project = self._player.paths.project
         folders = [os.path.realpath(os.path.join(project, folder)) for folder in self._each["path"]]
         sys.path[:0] = [folder for folder in folders if not os.path.isabs(self._player.paths.portable(folder))]
@@ -100,7 +100,7 @@ class Replay:
                 responses.compare(self._player, self._handling, self.error)
 
     def _run_script(self) -> ModuleType:
-        """As far as its start-up goes."""
+        """Run the script as far as its start-up goes."""
         path = os.path.join(self._player.paths.project, self._each["file"])
         with context.passthrough():
             start_up = target_source.start_up(target_source.parse(path), self._target.name)

@@ -38,7 +38,7 @@ def is_within_a_request() -> bool:
 
 
 class Handling:
-    """`with` runs a stretch of the program in the request's run. Stretches must not nest or overlap."""
+    """One request. `with` runs a stretch of the program in the request's run. Stretches must not nest or overlap."""
 
     def __init__(self, run: Run, call: Call, on_end: Callable[[Handling, BaseException | None], None]) -> None:
         self.run, self.name = run, call.name
@@ -72,7 +72,7 @@ class Handling:
         self.crossing.send(op, value)
 
     async def cancellable(self, work: Awaitable[T]) -> T:
-        """A server's or a caller's timeout is outside the run. So its cancelling of the task goes on the tape."""
+        """Await `work`, and tape its cancelling: a server's or a caller's timeout is outside the run."""
         if (task := self._task) is None:
             return await work
         if self._push is None:
@@ -104,7 +104,7 @@ class Handling:
             return wanted
 
     def end(self, error: BaseException | None) -> None:
-        """The function has returned, or the response is over. Call it outside `with`. Safe to repeat."""
+        """End the request, once its function or response is over. Call it outside `with`. Safe to repeat."""
         if not self._ended:
             self._ended, self._push = True, None
             with self, suppress(NotOnTape):

@@ -37,7 +37,7 @@ def options(
 
 
 def _check_target(target: Target, command: list[str], project: str) -> None:
-    """A server may be told of the app's folder in any of its words."""
+    """Check that the target exists. A server may be told of the app's folder in any of its words."""
     words = [word.rpartition("=")[2] for word in command[1:]]
     scripts = [word for word in words if word.endswith(".py") and os.path.isfile(word)]
     named = [*filter(os.path.isdir, words), *map(os.path.dirname, scripts)]
@@ -59,7 +59,7 @@ def _check_target(target: Target, command: list[str], project: str) -> None:
 
 
 def launched(options: dict[str, Any], hash_seed: str | None) -> None:
-    """In a Python that `dejarun record --each` has started."""
+    """Start the service's recorder, in a Python that `dejarun record --each` has started."""
     if not lifecycle.is_switched_off():
         service.start(service.Options(**options | {"header": options["header"] | {"hash_seed": hash_seed}}))
 

@@ -65,7 +65,7 @@ def _put(entries: list[tuple[dict[str, Any], str, Any]]) -> None:
 
 
 def _real_class(module: ModuleType, name: str) -> Any:
-    """freezegun may have put a subclass in its place."""
+    """Find a class of `datetime`, though freezegun may have put a subclass in its place."""
     return next(cls for cls in getattr(module, name).__mro__ if cls.__name__ == name)
 
 
@@ -145,7 +145,7 @@ def _patch_sleep() -> None:
 
 
 def _patch_datetime(datetime: Any) -> None:
-    """The type is changed in place, so pickles, subclasses and compiled libraries see the real `datetime`."""
+    """Tape `now` and `utcnow` in place, so pickles, subclasses and compiled libraries see the real `datetime`."""
     members = gc.get_referents(datetime.__dict__)[0]
     real_now, real_utcnow = members["now"], members["utcnow"]
     from_timestamp = members["fromtimestamp"]  # the real `now` does not call a subclass's own

@@ -30,7 +30,7 @@ def install(module: ModuleType) -> None:
 
 
 def _patch_time_machine(machine: Any) -> None:
-    """It overwrites the C functions themselves, so it must find those, and not their replacements."""
+    """Let time-machine find the C functions, which it overwrites. Private names were checked against 3.6."""
     native = machine._time_machine
     is_recent = hasattr(machine, "Traveller")
     clock.travels = machine.traveller_stack if is_recent else machine.coordinates_stack
@@ -67,7 +67,7 @@ def _spare_our_clocks(traveller: Any, real: Callable[[], int]) -> None:
 
 
 def _patch_freezegun(api: Any) -> None:
-    """It looks through every module for the clock functions that were there when it was imported."""
+    """Have freezegun's search of all modules know our clocks, and skip ours. Checked against freezegun 1.5."""
     api._real_time_object_ids.update(id(each) for each in patch.replacements_of(api.real_date_objects))
     attributes = api._get_cached_module_attributes
 

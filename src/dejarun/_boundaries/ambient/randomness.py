@@ -2,6 +2,7 @@
 
 `secrets`, `uuid.uuid4` and numpy's seeds all come from `os.urandom`. Each draw is taped, rather than a seed, so that
 tokens stay unpredictable and one more draw moves no other.
+The private names were checked against CPython 3.11 to 3.14, and uuid-utils 1.3.
 """
 
 from __future__ import annotations

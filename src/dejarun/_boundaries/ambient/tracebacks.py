@@ -16,7 +16,7 @@ from dejarun._patching.patch import patch_method
 
 
 def _drop_our_frames(error: Any) -> bool:
-    """Returns whether there were any."""
+    """Take dejarun's frames out of an error and those chained to it. Returns whether there were any."""
     waiting, found = [error], False
     while waiting:
         error = waiting.pop()

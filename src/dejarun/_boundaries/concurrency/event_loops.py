@@ -41,7 +41,7 @@ Task.__module__ = Future.__module__ = "_asyncio"
 
 
 def _task_numbers(run: Run) -> itertools.count[int]:
-    """The run's own, since the live sides of boundaries use up asyncio's."""
+    """Number a run's tasks by itself, since the live sides of boundaries use up asyncio's."""
     return itertools.count(1)
 
 
@@ -79,7 +79,7 @@ def _lane_for(callback: Any, given: Context | None) -> Lane | None:
 
 
 def _adopt(task: Any) -> Lane | None:
-    """A task that is being made, or that was made with no `create_task`, belongs to whoever first schedules it."""
+    """Give a lane to a task that is being made, or had no `create_task`. It belongs to whoever first schedules it."""
     if hasattr(task, LANE):
         return None
     lane = context.thread.starting
@@ -220,7 +220,7 @@ def live_executor(generation: int) -> Any:
 
 
 def _patch_as_completed() -> None:
-    """It starts coroutines in the order of a set, which goes by address."""
+    """Start coroutines in the order given. `as_completed` uses that of a set, which goes by address."""
     real = asyncio.as_completed
 
     def started(awaitables: Any) -> Any:

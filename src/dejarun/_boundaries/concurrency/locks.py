@@ -159,7 +159,7 @@ def _patch_condition() -> None:
 
 
 def _patch_simple_queue(queue: Any) -> None:
-    """It is written in C, on no lock of Python's. Items are numbered, and the tape says who got which."""
+    """Order `SimpleQueue`, which uses no lock of Python's. Items are numbered, and the tape says who got which."""
     native = queue.SimpleQueue
 
     class SimpleQueue(native):  # type: ignore[misc,valid-type]

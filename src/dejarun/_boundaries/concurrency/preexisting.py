@@ -64,7 +64,7 @@ class _AtExit(partial[Any]):
 
 
 def _patch_log_buffer(cls: Any) -> None:
-    """The records that a replay leaves in a `MemoryHandler` go with it."""
+    """Drop the records that a replay leaves in a `MemoryHandler`, as it ends."""
     emit = cls.emit
 
     @wrap(cls, "emit")
@@ -82,7 +82,7 @@ def _patch_log_buffer(cls: Any) -> None:
 
 @cache
 def _patch_simple_queue() -> None:
-    """A worker is sealed from when it takes an item that a replay queued, until it takes another."""
+    """Seal a worker from when it takes an item that a replay queued, until it takes another."""
     from _queue import SimpleQueue
 
     handed: weakref.WeakKeyDictionary[Any, dict[int, list[Any]]] = weakref.WeakKeyDictionary()
@@ -111,7 +111,7 @@ def _note_put(queue: Any, item: Any) -> None:
 
 
 def _join_the_putter(queue: Any, item: Any) -> None:
-    """A worker from before the block joins it for as long as it works on an item that the block queued."""
+    """Have a worker from before the block join it for as long as it works on an item that the block queued."""
     if _LANES.are_used_on(queue):
         lane = _LANES.take(queue, item)
         if not context.PASSTHROUGH.get() and ((current := here()) is None or current.label == queued.LANE_LABEL):
@@ -119,7 +119,7 @@ def _join_the_putter(queue: Any, item: Any) -> None:
 
 
 def _guard_databases(run: Run) -> None:
-    """A connection from before the first block is a native one, which cannot be taped. It can be stopped."""
+    """Report or stop each use of a connection from before the first block. It is native, and cannot be taped."""
     import sqlite3
 
     def authorize(*_: object) -> int:

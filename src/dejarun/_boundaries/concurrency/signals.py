@@ -50,7 +50,7 @@ def install(module: ModuleType) -> None:
 
 
 def _set_alarm(name: str, lane: Lane, real: Any, *args: Any) -> Any:
-    """A replay sets no alarm that the tape knows: the tape says whether it rang."""
+    """Tape the setting of an alarm. A replay sets none that the tape knows: the tape says whether it rang."""
     call = Call("call", f"signal.{name}", {name: [float(n) for n in args]}, numbered=False, optional=True)
     with suppress(NotOnTape):
         return lane.cross(call, lambda: real(*args), TYPED)

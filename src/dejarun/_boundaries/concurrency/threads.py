@@ -136,7 +136,7 @@ def _patch_futures(futures: Any) -> None:
 
 
 def _patch_pool(pool_class: Any) -> None:
-    """A pool that is older than a block may have threads already, or not. So its threads belong to no run."""
+    """Keep the threads of a pool that is older than a block out of the run: it may have them already, or not."""
 
     @patch_method(pool_class, "__init__")
     def _(lane: Lane, initialize: Any, self: Any, *args: Any, **kwargs: Any) -> None:

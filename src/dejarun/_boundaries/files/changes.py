@@ -71,7 +71,7 @@ class Change(NamedTuple):
 
 
 def _compare_draft(files: Files, draft: Place, target: Place) -> None:
-    """What a library wrote under a name of its own was not compared. Now it becomes a file of the program's."""
+    """Compare what a library wrote under a name of its own, now that it becomes a file of the program's."""
     if files.is_written(draft.portable) and (now := shapes.total(files.run, files.on_disk(draft) or "")) is not None:
         _compare(files, f"a library writes other content to {target.portable}", now)
 

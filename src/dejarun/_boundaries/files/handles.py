@@ -77,7 +77,7 @@ class Handle(ABC):
         return live()
 
     def refresh(self) -> None:
-        """Before a read: if a child or another handle has changed the file, its content is taped again."""
+        """Tape the content again before a read, if a child or another handle has changed the file."""
         lane = self._lane()
         if lane is not None and not self.stream and self.flags & os.O_ACCMODE != os.O_WRONLY:
             self._reads += 1
@@ -132,7 +132,7 @@ class Handle(ABC):
             self._checksum += sum(map(zlib.crc32, value.splitlines()))
 
     def finish(self) -> None:
-        """The run is ending with this file open: what waits in its buffer was written by the run."""
+        """Flush and close a file that is open as the run ends: what waits in its buffer was written by the run."""
         self._finishing = True
         if self.flags & os.O_ACCMODE:  # in a replay it is a nameless copy, so later runs need to be told its path
             left_open[self.identity.st_dev, self.identity.st_ino] = self.place.portable

@@ -108,7 +108,7 @@ def disconnect(fd: int, scratch: str) -> None:
 
 
 def guard_process(run: Run, fds: list[int], stay_real: bool = True) -> None:
-    """For a run that takes up the process, and has inherited `fds`."""
+    """Tape the writes to the inherited `fds`, for a run that takes up the process."""
     if run.replaying:  # the recording's are there again, if their numbers are free
         taken = _open_now()
         missing = [fd for fd in run.facts(_FACTS).get("inherited", ()) if fd in range(3, 1024) and fd not in taken]
@@ -175,7 +175,7 @@ def _override(file: Any, name: str, method: Callable[..., Any], undo: ExitStack)
 
 
 def _flushing(buffer: Any) -> Callable[[Any], Any]:
-    """A buffer must not mix what a run wrote with what others did."""
+    """Make a `write` that flushes, since a buffer must not mix what a run wrote with what others did."""
     real = buffer.write
 
     def write(data: Any, /) -> Any:
@@ -189,7 +189,7 @@ def _flushing(buffer: Any) -> Callable[[Any], Any]:
 
 
 def _diverted(raw: Any, op: str) -> Callable[..., Any]:
-    """It raises no refusal, since a buffer would keep the data, and deliver it once the replay is over."""
+    """Tape a raw file's method. It raises no refusal: a buffer would keep the data, and deliver it after the replay."""
     real, fd = getattr(raw, op), raw.fileno()
 
     def diverted(value: Any = None, /) -> Any:
@@ -262,7 +262,7 @@ class Older:
         return None
 
     def crossing(self, lane: Lane, files: Files, name: str) -> Crossing | None:
-        """One step holds all that goes to a file. None on a tape from before such writes were taped."""
+        """Give the one step that holds all that goes to a file. None on a tape from before such writes were taped."""
         if name not in self._crossings:
             request: dict[str, Data] = {"op": "write", "path": name, "flags": ["append", "older"]}
             call = Call("file", f"append to {name}", request, True, not self._is_compared, files.is_real)

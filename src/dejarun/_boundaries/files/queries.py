@@ -21,7 +21,7 @@ from dejarun._values import Data
 
 
 def _merge_stat(recorded: Data, now: Data) -> Data:
-    """A fresh checkout has other times, owners and inodes, and is no edit."""
+    """Keep the recorded status if kind and size agree: a fresh checkout has other times, owners and inodes."""
     (then_mode, *_, then_size), (mode, *_, size) = recorded[0][:7], now[0][:7]
     same = stat.S_IFMT(mode) == stat.S_IFMT(then_mode) and (stat.S_ISDIR(mode) or size == then_size)
     return recorded if same else now
@@ -64,7 +64,7 @@ def _stat_fd(lane: Lane, files: Files, real: Any, fd: int) -> Any:
 
 
 def _simple(op: str) -> Callable[..., Any]:
-    """For a function of a path whose result is `Data` already."""
+    """Make the handler for a function of a path whose result is `Data` already."""
 
     def handler(lane: Lane, files: Files, real: Any, path: Any = ".", *args: Any, **options: Any) -> Any:
         place = files.locate(path, options.get("dir_fd"))

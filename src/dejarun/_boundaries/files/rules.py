@@ -83,7 +83,7 @@ class Rules:
         return self._specs[folder]
 
     def _tracked(self, path: str) -> bool:
-        """Ignore rules do not apply to a file that git tracks. Its index holds each path, ended by a zero."""
+        """Whether git tracks a file, so that ignore rules do not apply. Its index holds each path, ended by a zero."""
         if self._index is None:
             self._index = read(os.path.join(self.top, ".git", "index")) or b""
         name = os.fsencode(path)

@@ -36,7 +36,7 @@ def total(run: Run, path: str) -> int | None:
 
 
 class Shape:
-    """Of one handle that is open for writing.
+    """What is compared of one handle that is open for writing.
 
     Attributes:
         is_whole: The shadow's copy starts with all that the real file did.
@@ -51,7 +51,7 @@ class Shape:
         self._end = self._places = 0
 
     def wrote(self, size: int, offset: int | None) -> None:
-        """Only a write that does not go on from the last one counts, so that it is no matter how they are cut."""
+        """Note a write's place if it does not go on from the last one, so that it is no matter how they are cut."""
         if not self._appends:
             start = os.lseek(self._fd, 0, os.SEEK_CUR) - size if offset is None else offset
             if start != self._end:

@@ -193,7 +193,7 @@ class Files(ABC):
         return made and not self.is_written(portable)
 
     def wrote(self, place: Place, existed: bool = True) -> None:
-        """From now on a path, and all below it, is state."""
+        """Count a path, and all below it, as state from now on."""
         portable = place.portable
         if portable in self.written:
             return

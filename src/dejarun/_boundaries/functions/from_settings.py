@@ -96,7 +96,7 @@ def is_main(module: str) -> bool:
 
 
 def _trace_main(specs: list[_Spec]) -> None:
-    """No import ends between a script's `def` and its first call, so follow its top level line by line."""
+    """Follow a script's top level line by line, since no import ends between a `def` and its first call."""
     main, previous = sys.modules["__main__"], sys.gettrace()
     has_begun = False  # an `exec` in the script looks just like its top level
 
@@ -120,7 +120,7 @@ def _trace_main(specs: list[_Spec]) -> None:
 
 
 def _patch(spec: _Spec, module: types.ModuleType) -> bool:
-    """Returns whether the function is there."""
+    """Intercept a named function. Returns whether it is there."""
     *path, name = spec.text.partition(":")[2].split(".")
     with context.passthrough():
         owner: Any = module

@@ -36,7 +36,7 @@ class Receiver:
         return dict(islice(_plain_attributes(self._target, "self", _DEPTH), _MOST_ATTRIBUTES))
 
     def checksums(self, run: Run) -> dict[str, int]:
-        """By the attribute's path. None is made of a secret."""
+        """Give a checksum for the path of each attribute. None is made of a secret."""
         changed = _changed_by_bodies[type(self._target)]
         return {
             path: source_digests.checksum(run, text.encode(errors="backslashreplace"))
@@ -51,7 +51,7 @@ class Receiver:
 
 
 def _plain_attributes(target: object, path: str, depth: int) -> Iterator[tuple[str, str]]:
-    """Nearer ones first. No property is read, as that would run the program's code."""
+    """Yield each one's path and text, nearer ones first. No property is read, as that would run the program's code."""
     inner = []
     for name, value in _attributes(target):
         if (text := _spelled(value)) is not None:

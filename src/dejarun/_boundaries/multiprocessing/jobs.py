@@ -53,7 +53,7 @@ def give_name(lane: Lane, thing: Any, kind: str | None = None) -> None:
 
 
 def name_of(thing: Any) -> str | None:
-    """Not by `getattr`, which a proxy would send to its manager."""
+    """Give a shared object's name. Not by `getattr`, which a proxy would send to its manager."""
     try:
         return object.__getattribute__(thing, "__dict__").get(NAME)  # type: ignore[no-any-return]
     except AttributeError:
@@ -61,7 +61,7 @@ def name_of(thing: Any) -> str | None:
 
 
 def report_foreign(thing: Any) -> None:
-    """The program uses something that no boundary saw being made."""
+    """Report a use of something that no boundary saw being made."""
     if (lane := context.here()) is not None:
         what = f"a {type(thing).__name__} of `multiprocessing` that was made outside the run"
         lane.run.uncaptured(what, or_a_boundary("make it inside the run"))
@@ -127,7 +127,7 @@ def job_call(run: Run, function: Any, args: Any, kwargs: Any, name: str | None =
 
 
 def results(run: Run, source: str) -> Codec[Any]:
-    """For what another process hands back. One that cannot be stored is reported, and still reaches the program."""
+    """The codec for what another process hands back. What cannot be stored is reported, and is still handed on."""
     what, cure = f"a result of {source} that cannot be stored", "have the child hand back plain data"
 
     def dump(result: Any) -> Data:
@@ -146,10 +146,10 @@ def results(run: Run, source: str) -> Codec[Any]:
 
 
 def flush_streams() -> None:
-    """`multiprocessing` does this as it starts a process. Done inside the run, it happens in a replay too."""
+    """Flush the standard streams, as `multiprocessing` does when it starts a process, but in a replay too."""
     from multiprocessing import util
 
-    util._flush_std_streams()  # type: ignore[attr-defined]
+    util._flush_std_streams()  # type: ignore[attr-defined]  # checked against CPython 3.11 to 3.14
 
 
 class _Later:
@@ -218,11 +218,11 @@ class Workers:
         return result
 
     def redirecting(self, real: Any) -> Redirecting:
-        """On the live side, as it starts."""
+        """Wrap a context so that its processes write to the relay. Call it on the live side of `start`."""
         return Redirecting(real, self._relay)
 
     def end(self, live: Callable[[], object]) -> None:
-        """`live` returns when the processes have ended."""
+        """End the step. `live` returns when the processes have ended."""
         if self._ended or self.run.finished:
             return self.only_live(live)
         self._ended = True

@@ -126,7 +126,7 @@ def _patch_process(cls: Any) -> None:
 
 
 def _patch_finalizers(cls: Any) -> None:
-    """What the live side has made, it also cleans up, whenever and wherever that happens."""
+    """Have what the live side made cleaned up in `passthrough` too, whenever and wherever that happens."""
     initialize, call = cls.__init__, cls.__call__
 
     @wrap(cls, "__init__")

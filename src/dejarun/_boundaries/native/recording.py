@@ -104,7 +104,7 @@ class Recording(Hearing):
         run.write(Fact(NATIVE_FILES, f"{note['era']} {path}", note), flush=copy is not None)  # not kept in memory
 
     def tools_changed(self, ended: Scope | None = None) -> None:
-        """A client that keeps its connection makes no call that the watcher sees, so ask the socket what has passed."""
+        """Also ask each socket what has passed: a client that keeps one makes no call that the watcher sees."""
         super().tools_changed()
         with context.passthrough(), self._lock:
             traffic = {fd: _traffic(fd, inode) for fd, (inode, _) in self._connections.items()}

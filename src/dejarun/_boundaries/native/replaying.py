@@ -41,7 +41,7 @@ class Replay(Hearing):
         self.watcher = Overlay(folder, self.places, rules, eras, self._written)
 
     def _absolute(self, portable: str) -> str:
-        """This is only ever a name within the watcher's own tree, so it must hold no `..`."""
+        """Make a path absolute. It is only ever a name within the watcher's own tree, so it must hold no `..`."""
         return "/" + os.path.normpath(os.path.join(self.run.paths.project, portable)).lstrip("/")
 
     def _unpack(self) -> list[Era]:
@@ -71,7 +71,7 @@ class Replay(Hearing):
         audit.watch("os.chdir", self._tell_folders)
 
     def _has_a_store_open(self) -> bool:
-        """Work on a file that is open or mapped already makes no call that the watcher sees."""
+        """Whether a copy is open or mapped. Work on such a file makes no call that the watcher sees."""
         copies = os.path.join(self.folder, "files", "")
         if any(os.path.realpath(f"/proc/self/fd/{fd}").startswith(copies) for fd in os.listdir("/proc/self/fd")):
             return True
@@ -79,7 +79,7 @@ class Replay(Hearing):
             return os.fsencode(copies) in maps.read()
 
     def _tell_folders(self, *_: object) -> None:
-        """A replay's working folder may be a stand-in, and native code names paths from there."""
+        """Tell the watcher the stand-in folders. The working folder may be one, and native code names paths from there."""
         with context.passthrough(), suppress(OSError):
             self.watcher.publish("folders", files_of(self.run).stands_for)
 
@@ -115,7 +115,7 @@ class Replay(Hearing):
         return not run.is_edited() and any(str(scope.id) in natives for scope in self.tools_of(event))
 
     def _refuse(self, lines: list[str]) -> None:
-        """The first refusal is the divergence, however the program dealt with its error."""
+        """Keep the first refusal as the divergence, however the program dealt with its error."""
         if not self._refused:
             self._refused = lines
 
@@ -126,7 +126,7 @@ class Replay(Hearing):
             self.run.refuse("\n".join(lines))
 
     def _explain(self) -> list[str]:
-        """For a divergence that showed before the watcher was heard."""
+        """Give the refusal behind a divergence that showed before the watcher's events were read."""
         self._is_explaining = True
         try:
             self.hear()
@@ -145,7 +145,7 @@ class Replay(Hearing):
             self._note_edits()
 
     def _note_edits(self) -> None:
-        """An edit that had no chance to act must not pass for a match."""
+        """Report each edit that had no chance to act, so that it does not pass for a match."""
         run, folders = self.run, {os.path.dirname(path) for path in self._written} - {self.run.paths.project}
         if self._has_written and run.is_edited() and not run.changes.is_fork:
             run.drift("unused", "native code", "what native code wrote to its files is not compared with the recording")

@@ -36,7 +36,7 @@ _unfiltered: tuple[int, int] | None = None  # the thread's id, and the generatio
 
 
 def spare_python(on_fork: Callable[[], object]) -> None:
-    """`on_fork` is called when Python makes a child that inherits the filter."""
+    """Let Python's own calls avoid the filter. `on_fork` is called when Python makes a child that inherits the filter."""
     _spare_imports()
     _spare_os()
     watchers.append(os.getpid())
@@ -51,7 +51,7 @@ def spare_python(on_fork: Callable[[], object]) -> None:
 
 
 def _spare_imports() -> None:
-    """An import makes several calls for each module. Checked against `_bootstrap_external` of 3.11 to 3.14."""
+    """Let imports, which make many calls, pass the filter. This file's private names fit CPython 3.11 to 3.14."""
     machinery: Any = sys.modules["_frozen_importlib_external"]
     get_data, stat, open_file = machinery.FileLoader.get_data, posix.stat, posix.open
 
@@ -98,7 +98,7 @@ def start_unfiltered_thread() -> None:
 
 
 def _excuse_our_thread() -> None:
-    """Python warns of a fork beside other threads. Ours only waits, so it should not count."""
+    """Silence Python's warning of a fork beside other threads, if the only other is ours, which just waits."""
     filters: Any = warnings.filters
     with context.passthrough(), suppress(OSError):
         if _FORK_WARNING in filters:
@@ -112,7 +112,7 @@ def _move(name: str, module: ModuleType) -> None:
 
 
 def _move_terminals(module: ModuleType) -> None:
-    """pexpect forks, and a fork has the filter of its thread. So the whole of its `spawn` moves."""
+    """Move the whole of pexpect's `spawn`, since it forks, and a fork has the filter of its thread."""
     if isinstance(spawn := vars(getattr(module, "PtyProcess", object)).get("spawn"), classmethod):
         module.PtyProcess.spawn = classmethod(wraps(spawn.__func__)(_moved(spawn.__func__)))
 

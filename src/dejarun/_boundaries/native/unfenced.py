@@ -115,7 +115,7 @@ def _loader_of(path: object) -> str | None:
 
 
 def notice_c_calls() -> None:
-    """With no watcher, looking up such a function is the last that can be seen of its call."""
+    """Report each look-up of a C function that acts. With no watcher, it is the last that can be seen of its call."""
 
     def looked_up(_library: object, name: object) -> None:
         if name in _ACTS and (lane := context.here()) is not None:

@@ -34,7 +34,7 @@ class Child:
         self._told: set[int] = set()
 
     def start(self, live: Callable[[], int]) -> None:
-        """`live` starts the real process and returns its id."""
+        """Start the child. `live` starts the real process and returns its id."""
 
         def start() -> int:
             try:
@@ -148,7 +148,7 @@ class Children:
         self.pairs: dict[int, Pair] = {}  # by the number of either end
 
     def keep(self, child: Child, kind: str, fd: int) -> None:
-        """From now on a descriptor leads to `child`. Its name counts the child's others of its kind."""
+        """Note that a descriptor now leads to `child`. Its name counts the child's others of its kind."""
         child.kept.append(kind)
         count = child.kept.count(kind)
         self.pipes[fd] = Pipe(child, kind if count == 1 else f"{kind} {count}", fd)

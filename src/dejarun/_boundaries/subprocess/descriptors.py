@@ -77,7 +77,7 @@ def check(lane: Lane, given: Iterable[Any]) -> None:
 
 
 def give(child: Child, given: Iterable[Any]) -> None:
-    """A child has started with these descriptors, so the ends that the program kept now lead to it."""
+    """Note that a child has started with these descriptors, so the ends that the program kept now lead to it."""
     children = child.run.state(Children)
     for fd in _numbers(given):
         if (pair := _pair_at(children, fd)) is not None and pair.is_open(other := pair.other(fd)):
@@ -85,14 +85,14 @@ def give(child: Child, given: Iterable[Any]) -> None:
 
 
 def share_all(child: Child) -> None:
-    """A child was forked, and so has every pair that no earlier child took."""
+    """Note that a forked child has every pair that no earlier child took."""
     for pair in list(child.run.state(Children).pairs.values()):
         if all(map(pair.is_open, pair.ends)):
             pair.child = child
 
 
 def opened(lane: Lane, fd: int, file: Any) -> None:
-    """The program has put a file object on a descriptor, which may lead to a child now or later."""
+    """Intercept a new file object, if its descriptor may lead to a child now or later."""
     if (pipe := pipe_at(fd)) is not None or _pair_at(lane.run.state(Children), fd) is not None:
         intercept(file, pipe)
 

@@ -99,7 +99,7 @@ class Output:
                     write_all(fd, pieces.popleft().data)
 
     def release_overdue(self, is_due: Callable[[_Piece], bool]) -> None:
-        """After an edit, or with other buffering, the program may not have written as much as it had."""
+        """Write the pieces that are due. After an edit, or with other buffering, the program may write less."""
         for fd, stream in ((1, sys.__stdout__), (2, sys.__stderr__)):
             with self.lock:
                 overdue = any(map(is_due, self._taped[fd]))
@@ -147,7 +147,7 @@ class Relay:
         return channel.inlet
 
     def close(self) -> None:
-        """No more processes will be given these streams."""
+        """Close the channels' inlets, once no more processes will be given these streams."""
         for channel in self._channels.values():
             channel.close_inlet()
 
@@ -158,7 +158,7 @@ class Relay:
             channel.start()
 
     def catch_up(self) -> None:
-        """The program has waited for the child, so what it wrote comes before all that follows."""
+        """Pass on what the child wrote. The program has waited for it, so that comes before all that follows."""
         with self.output.lock:
             self.output.drain()
             self.epoch += 1
@@ -251,7 +251,7 @@ class Channel:
             self._relay.output.channels.remove(self)
 
     def hand_over(self) -> None:
-        """The run is ending. A child that lives on would die of a broken pipe, so `cat` takes over the copying."""
+        """Have `cat` take over the copying as the run ends. A child that lives on would die of a broken pipe."""
         self.drain()
         if self._open:
             self._end()

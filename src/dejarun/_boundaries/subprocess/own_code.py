@@ -39,7 +39,7 @@ class _Checked(set[str]):
             run.at_finish(self._forget_changed)
 
     def _forget_changed(self) -> None:
-        """A file that the run changed, even through a child, is its data and not its code."""
+        """Drop the digest of each file that the run changed, even through a child: it is data and not its code."""
         for path in self._run.facts(_TABLE).keys() & self:
             with context.passthrough(), suppress(OSError):
                 if os.stat(os.path.join(self._run.paths.project, path)).st_mtime_ns > self._run.started:

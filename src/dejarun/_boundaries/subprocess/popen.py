@@ -83,7 +83,7 @@ def _patch_waits(cls: Any) -> None:
     poll, wait, communicate = cls._internal_poll, cls._wait, cls._communicate
 
     def outside(process: Any, child: Child) -> int:
-        """A replayed child, after its run: it counts as killed, so that nothing signals its id."""
+        """Count a replayed child as killed once its run is over, so that nothing signals its id."""
         process.returncode = -9 if child.status is None else child.status
         return process.returncode  # type: ignore[no-any-return]
 

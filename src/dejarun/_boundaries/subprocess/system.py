@@ -22,7 +22,7 @@ _NO_SHELL = 127 << 8  # what C's `system` returns if the shell cannot be started
 
 def install(module: ModuleType) -> None:
     if module is not os:
-        patch_method(module, "fork_exec")(_fork_exec)
+        patch_method(module, "fork_exec")(_fork_exec)  # of `_posixsubprocess`, checked against CPython 3.11 to 3.14
         return
     patch_method(os, "system")(_system)
     patch_method(os, "read")(_read)

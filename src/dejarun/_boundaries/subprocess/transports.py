@@ -1,6 +1,7 @@
 """The subprocesses of asyncio's own loop and of uvloop.
 
 The program's protocol gets a stand-in transport. While recording, the real one reports to a protocol of ours.
+`_wait` was checked against CPython 3.11 to 3.14, and uvloop 0.18 and 0.24.
 """
 
 from __future__ import annotations

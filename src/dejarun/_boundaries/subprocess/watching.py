@@ -83,7 +83,7 @@ def _patch(cls: Any, direction: str, prefix: str) -> None:
 
 
 def _patch_native_pipes(cls: Any) -> None:
-    """uvloop would read and write these in native code, so they get asyncio's own transports."""
+    """Give pipes asyncio's own transports, since uvloop would read and write them in native code."""
     for name in ("add_reader", "remove_reader", "add_writer", "remove_writer"):
         setattr(cls, f"_{name}", getattr(cls, name))
     for name, kind in (("read", "_UnixReadPipeTransport"), ("write", "_UnixWritePipeTransport")):

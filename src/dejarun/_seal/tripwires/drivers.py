@@ -1,6 +1,7 @@
 """Shows the seal the drivers that do their I/O in native code, or in a thread or task of their own.
 
 Only a use counts. Making a gRPC channel or a ZeroMQ socket waits for nothing, so a replay may do it too.
+The private names of gRPC and ZeroMQ were checked against grpcio 1.86 and pyzmq 27.3.
 """
 
 from __future__ import annotations

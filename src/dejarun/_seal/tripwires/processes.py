@@ -11,6 +11,7 @@ from dejarun._engine.context import here
 from dejarun._patching.patch import patch_method, replace, wrap
 from dejarun._seal import audit
 
+# Methods of `_psplatform.Process`, checked against psutil 7.2.
 _OF_PSUTIL = {"nice_set": "priority", "ionice_set": "priority", "cpu_affinity_set": "processors"}
 
 

@@ -1,7 +1,7 @@
 """Shows the seal each use of a connected socket, which raises no audit event.
 
 The connecting may have been done by start-up, by an earlier request or by another tool, so it does not tell who
-depends on the connection.
+depends on the connection. The private names were checked against CPython 3.11 to 3.14, and uvloop 0.18 and 0.24.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ def _is_a_bystanders_own(*ends: object) -> bool:
 
 
 def _is_the_loops_doing() -> bool:
-    """A loop reads and flushes for every transport, the boundaries' own included, whichever run is current."""
+    """Whether a loop is asking. It reads and flushes for every transport, ours too, whichever run is current."""
     frame: Any = sys._getframe(1)
     while frame.f_globals.get("__name__", "").startswith("dejarun.") and frame.f_back is not None:
         frame = frame.f_back

@@ -23,7 +23,7 @@ def patch_session(module: ModuleType) -> None:
 
 
 async def _validate(lane: Lane, real: Any, self: Any, name: str, result: Any) -> Any:
-    """The first call of a tool asks for its schema, which is set-up."""
+    """Count it as set-up when the first call of a tool asks for its schema."""
     is_first = lane.run.is_request and waits.is_shared(lane, self) and name not in self._tool_output_schemas
     with setting_up(once=f"MCP schema of {name}") if is_first else nullcontext():
         return await real(self, name, result)

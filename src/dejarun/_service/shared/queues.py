@@ -45,7 +45,7 @@ def _join_job(source: Any, lane: Lane, done: list[bool]) -> None:
 
 
 def _leave_job(source: Any) -> None:
-    """A worker that comes back to its queue has done the last item."""
+    """End the job of a worker that comes back to its queue."""
     lane = context.enclosing_lane()
     if lane is not None and (job := vars(source).get("_dejarun_jobs", {}).pop(lane, None)) is not None:
         done, own = job
@@ -82,7 +82,7 @@ def _patch_simple_queue() -> None:
 
 
 def _is_work(item: Any) -> bool:
-    """What a library queues, such as telemetry, is its own affair, unless a future waits for the result."""
+    """Whether an item is a request's work. What a library queues, such as telemetry, is only if a future waits."""
     return (type(item) is tuple and any(isinstance(each, _FUTURES) for each in item)) or bool(callers.caller().file)
 
 

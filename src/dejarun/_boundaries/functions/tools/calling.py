@@ -45,7 +45,7 @@ class _Call(Interception):
             self._check_code(is_run=False)
 
     def _check_code(self, is_run: bool) -> None:
-        """For a tool whose recorded result stands in."""
+        """Check the code of a tool whose recorded result stands in, for edits."""
         with context.passthrough():
             from dejarun._engine import unrun_code
 
@@ -72,7 +72,7 @@ class _Call(Interception):
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        """The body runs within this. An exception from it ends the step, and may give way to `StandsIn`."""
+        """Enter the body's lane. An exception from it ends the step, and may give way to `StandsIn`."""
         previous = context.enter(self.body)
         try:
             yield

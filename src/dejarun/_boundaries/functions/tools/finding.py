@@ -99,7 +99,7 @@ def _of_object(name: str, tool: Any, fields: Collection[str]) -> Iterator[Found]
 
 
 def find(tools: dict[str, Collection[str]]) -> list[Found]:
-    """`tools` has each name with its schema's fields. A name that is only a branch of an `if` is not found."""
+    """Find the functions of `tools`, which has each name with its schema's fields. A branch of an `if` is none."""
     spelled = {form.format(name.replace("-", "_")): name for form in reversed(_SPELLINGS) for name in tools}
     by_name: dict[str, list[FunctionType]] = {}
     in_tables: list[tuple[str, Any]] = []

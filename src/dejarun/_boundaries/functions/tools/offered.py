@@ -28,7 +28,7 @@ class _Offered:
 
 
 class _Known:
-    """Looking for tools reads the whole heap, so the requests of a service share what was found."""
+    """The tools that were found. Looking reads the whole heap, so the requests of a service share this."""
 
     def __init__(self, run: Run) -> None:
         self.intercepted: set[str] = set()
