@@ -294,7 +294,7 @@ class ReplayBlock(_Block):
 
         if on != self._is_sealing and "all" not in self._player.changes.live:
             self._is_sealing = on
-            self._shift.set(on)
+            self._fenced.set(on)
             (bystanders.replays.append if on else bystanders.replays.remove)(self._player)
 
     def _fence_native_code(self) -> None:
@@ -302,21 +302,21 @@ class ReplayBlock(_Block):
         from dejarun._engine.replay.likely_causes import NativeCalls
         from dejarun._session.scratch import make_scratch, remove_scratch
 
-        player, self._shift = self._player, blocks.Shift()
+        player, self._fenced = self._player, blocks.FencedPeriod()
         is_fenced = blocks.raise_fence(player.paths.project, make_scratch, remove_scratch)
         if not is_fenced and context.process_lane() is None:  # else the run around it has seen to that
             unfenced.refuse_native_io(player, {"files": "hook", "network": "hook"})
-        player.state(NativeCalls).collect = lambda: self._shift.explain(player)
+        player.state(NativeCalls).collect = lambda: self._fenced.explain(player)
 
     def notice_native_code(self) -> None:
         """Diverge if native code was refused something, however the program dealt with its error."""
         from dejarun._engine.replay.findings import Observed
 
-        if self._player.findings.divergence is None and self._shift.refused() is not None:
+        if self._player.findings.divergence is None and self._fenced.refused() is not None:
             # `collect` adds the rest.
             self._player.findings.diverge(Observed("refused", "Native code reached for the world.", "native code"))
-        while self._shift.in_caches:
-            self._player.drift("refused", "native code", f"native code was refused {self._shift.in_caches.pop()}")
+        while self._fenced.in_caches:
+            self._player.drift("refused", "native code", f"native code was refused {self._fenced.in_caches.pop()}")
 
     def _start_player(self, project: str) -> None:
         from dejarun._fork import validate

@@ -33,7 +33,7 @@ _REFUSED = -errno.EACCES
 _SCRATCH = re.compile(r"/dejarun-[0-9a-f]{16}/|/__pycache__(/|$)")
 _OWN_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/[12]")
 _VERBS = {"open": "write to", "mkdir": "make the folder", "symlink": "make the link", "attributes": "change"}
-_PATIENCE = 30.0
+_START_TIMEOUT = 30.0  # seconds
 
 
 def _being_imported(stack: list[Frame]) -> list[str]:
@@ -58,7 +58,7 @@ class Fence(Watcher):
             theirs.close()
             with suppress(ChildProcessError):
                 posix.waitpid(child, 0)
-            ours.settimeout(_PATIENCE)
+            ours.settimeout(_START_TIMEOUT)
             with suppress(OSError):
                 kernel.let_read_memory(int.from_bytes(ours.recv(4)))
             ours.send(b"?")
@@ -80,7 +80,7 @@ class Fence(Watcher):
             _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
             if posix.fork() == 0:
                 posix.setsid()
-                line.settimeout(_PATIENCE)
+                line.settimeout(_START_TIMEOUT)
                 line.send(posix.getpid().to_bytes(4))
                 line.recv(1)
                 self.memory.read(id(self), 8)
@@ -186,7 +186,7 @@ class Fence(Watcher):
         return None if self._is_harmless(target) else self._refuse(notice, f"an attempt to write to {target}", target)
 
     def _end_reading(self, fd: int) -> None:
-        """Shut a socket for reading. A client such as libpq would wait for ever for the reply to what it could not send."""
+        """Shut a socket for reading, or libpq would wait for ever for the reply to what it could not send."""
         with suppress(OSError), closing(_socket.socket(fileno=kernel.copy_descriptor(self.pid, fd))) as sock:
             sock.shutdown(_socket.SHUT_RD)
 

@@ -68,14 +68,14 @@ class ImportSeal:
         self._refusals, previous, bystanders.imports = [], bystanders.imports, self
         self._let_write()
         blocks.tell("imports", ["", *self._shared])
-        (shift := blocks.Shift()).set(True)
+        (period := blocks.FencedPeriod()).set(True)
         try:
             yield (refusals := self._refusals)
         finally:
-            shift.set(False)
+            period.set(False)
             bystanders.imports = previous
             blocks.tell("imports", [])
-            if (refused := shift.refused()) is not None:
+            if (refused := period.refused()) is not None:
                 refusals.append(f"dejarun refused {refused[0]}, made by native code at import. {_CURE} {_STORE_CURE}")
 
     @pytest.hookimpl(wrapper=True)

@@ -267,14 +267,14 @@ def _sealed(instance: Instance, item: pytest.Item, why: str) -> Iterator[None]:
     __tracebackhide__ = True
     blocks.raise_fence(project_of(item), make_scratch, remove_scratch)
     tempfile.gettempdir()  # the first call writes a file, to try the folder
-    (shift := blocks.Shift()).set(True)
+    (period := blocks.FencedPeriod()).set(True)
     refusals: list[bystanders.Refused] = []
     try:
         with bystanders.untaped(why, refusals):
             yield
     finally:
-        shift.set(False)
-        refused = shift.refused()
+        period.set(False)
+        refused = period.refused()
         instance.is_spoilt |= bool(refusals or refused)
         if refusals:
             raise pytest.fail.Exception(str(refusals[0]), pytrace=False) from None

@@ -18,7 +18,7 @@ def is_over(run: Run) -> bool:
         return all(has_ended() for has_ended in list(run.unfinished))
 
 
-class Lingering:
+class OpenRuns:
     """Ends each run when its work is over. Its thread lives only while there is a run to wait for."""
 
     def __init__(self) -> None:

@@ -35,7 +35,7 @@ def show(handling: Handling) -> None:
 
 
 def compare(player: Player, handling: Handling, error: BaseException | None) -> None:
-    """Compare the response with the tape. Another status is another ending. Another exception is left to the comparison of those."""
+    """Compare the response with the tape. Another status is another ending. Exceptions are compared elsewhere."""
     if handling.status is not None:
         player.declare("outcome", "status", handling.status)
     if player.changes.is_fork or player.findings.divergence is not None or not player.recording.complete:

@@ -20,7 +20,7 @@ from dejarun._engine.run import Run
 from dejarun._engine.seam import Call
 from dejarun._errors import DejarunError, say
 from dejarun._service import find_target, shared
-from dejarun._service.background_work import Lingering
+from dejarun._service.background_work import OpenRuns
 from dejarun._service.closed_tapes import ClosedTapes
 from dejarun._service.recorders import RequestRecorder, SetUpRecorder
 from dejarun._service.request import Handling
@@ -78,7 +78,7 @@ class Service:
 
     def _begin_afresh(self) -> None:
         self._counts: Counter[str] = Counter()
-        self._lingering = Lingering()
+        self._open_runs = OpenRuns()
         self._closed = ClosedTapes(self.options.store, self.options.project)
         self._rows = summaries.Appender(self.options.store)
 
@@ -146,7 +146,7 @@ class Service:
                 run = handling.run
                 assert isinstance(run, RequestRecorder)
                 run.note_trace()
-                self._lingering.then(run, partial(self._finish, run, handling, *ending))
+                self._open_runs.then(run, partial(self._finish, run, handling, *ending))
         except Exception as problem:
             self._lost(problem)
 
@@ -187,7 +187,7 @@ class Service:
 
     def close(self) -> None:
         with context.passthrough(), suppress(Exception):
-            self._lingering.finish()
+            self._open_runs.finish()
             self._closed.wait()
             if self._counts:
                 counts = ", ".join(f"{what}: {n}" for what, n in self._counts.items() if n)

@@ -22,7 +22,7 @@ from dejarun._tape.records import NATIVE
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-    from dejarun._boundaries.native.hearing import Hearing
+    from dejarun._boundaries.native.watcher_link import WatcherLink
     from dejarun._engine.run import Run, Scope
 
 T = TypeVar("T")
@@ -69,8 +69,8 @@ class Watch:
         self.tools: dict[int, ToolCall] = {}  # whose bodies are running
         self.awaited_boundaries = 0
         self._counting = _thread.RLock()
-        self._prepared: Hearing | None = None
-        self._hearing: Hearing | None = None  # once the watcher has started
+        self._prepared: WatcherLink | None = None
+        self._link: WatcherLink | None = None  # once the watcher has started
         self._undo: list[Callable[[], object]] = []
         self._is_due = True
         self._why_not: str | None = None
@@ -117,7 +117,7 @@ class Watch:
         handlers[event] = handle
         self._undo.append(lambda: handlers.pop(event) if previous is None else audit.watch(event, previous))
 
-    def _make(self) -> Hearing:
+    def _make(self) -> WatcherLink:
         with context.passthrough():
             os.mkdir(folder := os.path.join(self.scratch, "native"))
             if not self.run.replaying:
@@ -138,9 +138,9 @@ class Watch:
             try:
                 if len(os.listdir("/proc/self/task")) > 1:
                     raise OSError("the process had threads before the run began")
-                (hearing := self._prepared or self._make()).start()
-                self._hearing = hearing
-                hearing.tools_changed()
+                (link := self._prepared or self._make()).start()
+                self._link = link
+                link.tools_changed()
                 self.count_awaited(0)
             except Exception as error:
                 self._why_not = getattr(error, "strerror", None) or str(error) or repr(error)
@@ -149,36 +149,36 @@ class Watch:
 
     @property
     def is_watching(self) -> bool:
-        return self._hearing is not None
+        return self._link is not None
 
-    def hear(self) -> None:
-        if self._hearing is not None:
-            self._hearing.hear()
+    def read_events(self) -> None:
+        if self._link is not None:
+            self._link.read_events()
 
     def count_awaited(self, change: int) -> None:
         with self._counting:
             self.awaited_boundaries += change
-            if self._hearing is not None:
-                self._hearing.tell_awaited(self.awaited_boundaries)
+            if self._link is not None:
+                self._link.tell_awaited(self.awaited_boundaries)
 
     def tool_begins(self, scope: Scope, outer: Scope | None) -> None:
-        self.hear()
+        self.read_events()
         self.tools[scope.id] = ToolCall(scope, outer, _thread.get_native_id())
-        if self._hearing is not None:
-            self._hearing.tools_changed()
+        if self._link is not None:
+            self._link.tools_changed()
 
     def tool_ends(self, scope: Scope) -> None:
         try:
-            self.hear()
+            self.read_events()
         finally:
-            if self.tools.pop(scope.id, None) is not None and self._hearing is not None:
-                self._hearing.tools_changed(ended=scope)
+            if self.tools.pop(scope.id, None) is not None and self._link is not None:
+                self._link.tools_changed(ended=scope)
 
     def _finish(self) -> None:
         """Where there was no watcher, say that native code may have done what nothing saw."""
         run, why = self.run, self._why_not
-        if self._hearing is not None:
-            return self._hearing.finish()
+        if self._link is not None:
+            return self._link.finish()
         if why is None:
             return
         with context.passthrough():

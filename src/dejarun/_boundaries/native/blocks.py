@@ -23,7 +23,7 @@ _lock = _thread.RLock()
 _fence: Fence | None = None
 _has_tried = _is_early = False
 _generation = context.generation
-_shifts: list[Shift] = []
+_periods: list[FencedPeriod] = []
 
 
 def raise_before_threads(project: str, new_folder: Callable[[], str], remove: Callable[[str], object]) -> None:
@@ -92,17 +92,17 @@ def _connections() -> list[str]:
     return found
 
 
-class Shift:
+class FencedPeriod:
     """A time in which the fence is up. It may be broken off, and go on."""
 
     def __init__(self) -> None:
         self._thread = _thread.get_native_id()
-        self._heard = 0
+        self._read_to = 0
         self._events: list[dict[str, Any]] = []
         self.in_caches: list[str] = []  # what was refused there, which a library can usually do without
 
     def set(self, on: bool) -> None:
-        if _fence is None or _generation != context.generation or on == (self in _shifts):
+        if _fence is None or _generation != context.generation or on == (self in _periods):
             return
         from dejarun._native.watcher import FENCED, TOLD
 
@@ -110,27 +110,27 @@ class Shift:
             if on:
                 tell_what_is_spared()
                 tell("connections", _connections())
-                self._heard = _fence.shared[TOLD]
-                _shifts.append(self)
+                self._read_to = _fence.shared[TOLD]
+                _periods.append(self)
             else:
-                self._hear(_fence)
-                _shifts.remove(self)
-            _fence.shared[FENCED] = len(_shifts)
+                self._read_events(_fence)
+                _periods.remove(self)
+            _fence.shared[FENCED] = len(_periods)
 
-    def _hear(self, fence: Fence) -> None:
+    def _read_events(self, fence: Fence) -> None:
         from dejarun._native.watcher import TOLD
 
-        start, self._heard = self._heard, fence.shared[TOLD]
-        others = {shift._thread for shift in _shifts} - {self._thread}
-        for event in fence.events(start, self._heard) if start != self._heard else ():
+        start, self._read_to = self._read_to, fence.shared[TOLD]
+        others = {period._thread for period in _periods} - {self._thread}
+        for event in fence.events(start, self._read_to) if start != self._read_to else ():
             if event["thread"] not in others:
                 self.in_caches.append(event["what"]) if event["event"] == "cache" else self._events.append(event)
 
     def refused(self) -> tuple[str, list[Frame]] | None:
         """The first thing that native code was refused, and the frames that asked for it."""
-        if _fence is not None and self in _shifts:
+        if _fence is not None and self in _periods:
             with _lock, context.passthrough():
-                self._hear(_fence)
+                self._read_events(_fence)
         for event in self._events[:1]:
             what = event["what"] if event["event"] == "fenced" else f"a call that could not be judged ({event['what']})"
             return what, event["frames"]

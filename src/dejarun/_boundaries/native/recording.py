@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from dejarun._boundaries.files import secret_files
-from dejarun._boundaries.native.hearing import Event, Hearing
+from dejarun._boundaries.native.watcher_link import Event, WatcherLink
 from dejarun._engine import context, culprits
 from dejarun._errors import USE_A_BOUNDARY
 from dejarun._native.copying import Copier
@@ -35,7 +35,7 @@ def _traffic(fd: int, inode: int) -> bytes | None:
     return None
 
 
-class Recording(Hearing):
+class Recording(WatcherLink):
     run: Recorder
 
     def __init__(self, watch: Watch, folder: str) -> None:
@@ -121,7 +121,7 @@ class Recording(Hearing):
                     del self._connections[fd]
 
     def finish(self) -> None:
-        self.hear()
+        self.read_events()
         self.watcher.shared[ENDED] = 1
         if self.watcher.shared[BROKEN]:
             self.run.declare(NATIVE, "watched", False)

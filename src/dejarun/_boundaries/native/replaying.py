@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from dejarun._boundaries.files.patching import files_of
-from dejarun._boundaries.native.hearing import Event, Hearing
+from dejarun._boundaries.native.watcher_link import Event, WatcherLink
 from dejarun._engine import context, culprits
 from dejarun._engine.paths import is_within
 from dejarun._engine.replay.likely_causes import NativeCalls
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from dejarun._engine.replay.player import Player
 
 
-class Replay(Hearing):
+class Replay(WatcherLink):
     run: Player
 
     def __init__(self, watch: Watch, folder: str) -> None:
@@ -79,7 +79,7 @@ class Replay(Hearing):
             return os.fsencode(copies) in maps.read()
 
     def _tell_folders(self, *_: object) -> None:
-        """Tell the watcher the stand-in folders. The working folder may be one, and native code names paths from there."""
+        """Publish the stand-in folders. The working folder may be one, and native code names paths from there."""
         with context.passthrough(), suppress(OSError):
             self.watcher.publish("folders", files_of(self.run).stands_for)
 
@@ -119,8 +119,8 @@ class Replay(Hearing):
         if not self._refused:
             self._refused = lines
 
-    def hear(self) -> None:
-        super().hear()
+    def read_events(self) -> None:
+        super().read_events()
         if self._refused and not self._is_explaining and self.run.findings.divergence is None:
             lines, self._refused = self._refused, []
             self.run.refuse("\n".join(lines))
@@ -129,7 +129,7 @@ class Replay(Hearing):
         """Give the refusal behind a divergence that showed before the watcher's events were read."""
         self._is_explaining = True
         try:
-            self.hear()
+            self.read_events()
         finally:
             self._is_explaining = False
         return self._refused if self.run.findings.divergence is None else []
@@ -140,7 +140,7 @@ class Replay(Hearing):
             self._explain()
             self._refuse(["dejarun failed to answer a call of native code"])
         with suppress(Divergence):
-            self.hear()
+            self.read_events()
         with context.passthrough():
             self._note_edits()
 

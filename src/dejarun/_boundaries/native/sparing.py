@@ -36,7 +36,7 @@ _unfiltered: tuple[int, int] | None = None  # the thread's id, and the generatio
 
 
 def spare_python(on_fork: Callable[[], object]) -> None:
-    """Let Python's own calls avoid the filter. `on_fork` is called when Python makes a child that inherits the filter."""
+    """Spare Python's own calls. `on_fork` is called when Python makes a child that inherits the filter."""
     _spare_imports()
     _spare_os()
     watchers.append(os.getpid())
@@ -51,7 +51,7 @@ def spare_python(on_fork: Callable[[], object]) -> None:
 
 
 def _spare_imports() -> None:
-    """Let imports, which make many calls, pass the filter. This file's private names fit CPython 3.11 to 3.14."""
+    """Let imports, which make many calls, pass the filter. Checked against CPython 3.11 to 3.14."""
     machinery: Any = sys.modules["_frozen_importlib_external"]
     get_data, stat, open_file = machinery.FileLoader.get_data, posix.stat, posix.open
 

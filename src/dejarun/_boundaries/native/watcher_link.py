@@ -1,6 +1,6 @@
 """Takes in what the watcher tells, and finds the tool call that each native act belongs to.
 
-The watcher cannot interrupt the program. It is heard as each step begins, around each tool call, and at the end.
+The watcher cannot interrupt the program. Its events are read as each step begins, around tool calls, and at the end.
 """
 
 from __future__ import annotations
@@ -21,13 +21,13 @@ if TYPE_CHECKING:
 Event = dict[str, Any]
 
 
-class Hearing(ABC):
+class WatcherLink(ABC):
     watcher: Watcher
 
     def __init__(self, watch: Watch, folder: str) -> None:
         self.watch, self.run, self.folder = watch, watch.run, folder
         self.places = Places(self.run.paths.project, watch.scratch)
-        self._heard = 0
+        self._read_to = 0
         self._lock = _thread.RLock()
 
     def start(self) -> None:
@@ -36,17 +36,17 @@ class Hearing(ABC):
         starts_children = not run.replaying or run.goes_live
         self.watcher.start(sparing.start_unfiltered_thread if starts_children else object)
         sparing.spare_python(lambda: numbers.__setitem__(FORKED, 1))
-        run.before_calls.append(lambda lane, call: self.hear() if numbers[TOLD] != self._heard else None)
+        run.before_calls.append(lambda lane, call: self.read_events() if numbers[TOLD] != self._read_to else None)
 
-    def hear(self) -> None:
+    def read_events(self) -> None:
         if context.forked(self.run):
             return
         with context.passthrough(), self._lock:
-            start, self._heard = self._heard, self.watcher.shared[TOLD]
-            if start == self._heard:
+            start, self._read_to = self._read_to, self.watcher.shared[TOLD]
+            if start == self._read_to:
                 return
             try:
-                for event in self.watcher.events(start, self._heard):
+                for event in self.watcher.events(start, self._read_to):
                     self.take(event)
             except Exception as error:
                 self.run.abandon_tape(error)
