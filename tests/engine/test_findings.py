@@ -83,3 +83,24 @@ def test_a_prompt_that_reads_like_a_message_changes_no_verdict(project, words):
     project.write("agent.py", AGENT.replace("Say hello", words))
     (tape,) = json.loads(project.dejarun("test", project.tape, "--json").stdout)["tapes"]
     assert tape["verdict"] == "changed"
+
+
+def test_a_secret_that_the_tape_shows_is_in_no_difference(tmp_path):
+    key = "sk-proj-" + "aB3dE5gH7jK9mN1pQ3sT5vW7yZ9bC1dE3fG5hJ7k"
+    player = replay_of(tmp_path, [tool("read")])
+    (entry,) = player.index.steps
+    entry.packed = [(recorded._replace(value=key), event) for recorded, event in entry.packed]
+    with pytest.raises(Divergence) as raised:
+        player.root.begin(tool("read")).observe("result", "other", None, last=True)
+    assert raised.value.differences and key not in json.dumps(player.report())
+
+
+def test_another_snapshot_is_drift_where_the_ending_is_not_judged(tmp_path):
+    player = replay_of(tmp_path, [], live=["model"], snapshots={"m": "m-1"})
+    player.judges_ending = False  # as under pytest
+    crossing = player.root.begin(post(MODEL, {"model": "m-1", "messages": []}))
+    reply = {"model": "m-2", "choices": [{"index": 0, "message": {"role": "assistant", "content": "Hello"}}]}
+    crossing.answer("head", lambda: {"status": 200, "headers": [["content-type", "application/json"]]})
+    crossing.answer("body", json.dumps(reply).encode, last=True)
+    player.finish()
+    assert [each["subject"] for each in player.report()["drift"]] == ["m-1"]

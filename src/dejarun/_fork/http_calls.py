@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import json
 from collections.abc import Callable
 from contextlib import suppress
@@ -110,6 +111,8 @@ class LiveModelCalls:
         self._conversations = stored_conversations.Conversations()
         self._unread: list[tuple[Request, _Reply, str | None]] = []  # each with the snapshot that it asked for
         self._tools_asked_for: set[str] = set()
+        self._reading = _thread.RLock()  # no thread may go by an older reply while another reads the latest
+        fork.player.at_finish(self.tools_asked_for)  # the last replies may hold drift
 
     def prepare(self, call: Call, replaced: Entry | None) -> tuple[Call, Request | None]:
         """The call as the new tape keeps it, and the request to send if that is another."""
@@ -177,30 +180,28 @@ class LiveModelCalls:
             return
         self._unread.append((sent, reply, snapshot))
         if len(self._unread) > _MOST_UNREAD:
-            self.read_replies()
+            self.tools_asked_for()
 
-    def read_replies(self) -> None:
-        """Read the live replies that have come. It waits until something depends on them, to keep calls quick."""
-        unread, self._unread = self._unread, []
-        for sent, reply, snapshot in unread:
-            from dejarun._providers import parts, reading
+    def _read(self, sent: Request, reply: _Reply, snapshot: str | None) -> None:
+        from dejarun._providers import parts, reading
 
-            with suppress(parts.Unreadable):
-                body, head = http.decode_body(sent["headers"], sent["body"]), reply.head
-                if said := reading.read(sent["url"], body, head.get("status"), head.get("headers"), reply.body()):
-                    self._tools_asked_for = {call["name"] for call in said.tool_calls}
-                    if snapshot and said.model not in (None, snapshot):
-                        summary = f"the live model was asked for {snapshot}, and answered as {said.model}"
-                        self._findings.drift(Observed("result", summary, snapshot))
+        with suppress(parts.Unreadable):
+            body, head = http.decode_body(sent["headers"], sent["body"]), reply.head
+            if said := reading.read(sent["url"], body, head.get("status"), head.get("headers"), reply.body()):
+                self._tools_asked_for = {call["name"] for call in said.tool_calls}
+                if snapshot and said.model not in (None, snapshot):
+                    summary = f"the live model was asked for {snapshot}, and answered as {said.model}"
+                    self._findings.drift(Observed("result", summary, snapshot))
 
     def note_set_reply(self, value: Data) -> None:
         """Note the reply that `--set` gave a model step."""
-        self.read_replies()
+        self.tools_asked_for()  # so that no earlier reply is read after it
         calls = value.get("tool_calls") or () if type(value) is dict else ()
         self._tools_asked_for = {each.get("name") for each in calls}
 
     def tools_asked_for(self) -> set[str]:
-        """The tools that the model's latest new reply called."""
-        with context.passthrough():
-            self.read_replies()
+        """The tools that the model's latest new reply called. Live replies are read only now, to keep calls quick."""
+        with context.passthrough(), self._reading:
+            while self._unread:
+                self._read(*self._unread.pop(0))
         return self._tools_asked_for

@@ -131,6 +131,5 @@ class Fork(Policy):
 
     def check_ending(self, exit_code: int | None, exception: dict[str, Data] | None) -> None:
         """A new run may end as it likes, provided that its changes had their chance. A new crash speaks for itself."""
-        self.http.models.read_replies()
         if not exception or self.player.facts("outcome").get("exception"):
             idle_changes.check(self)

@@ -182,7 +182,7 @@ class Findings:
             subject, kind = f"{call.kind} {call.name}", call.kind
         finding = plain_finding(seen.reason, *self._redactor.data([subject, seen.summary]))
         found = json.loads(json.dumps(list(seen.differences)), parse_constant=str)  # NaN and the like become text
-        site = site or (entry.begin.site if entry else None)
+        found, site = self._redactor.data(found), site or (entry.begin.site if entry else None)
         finding.update({"kind": kind, "differences": found, "untried": seen.untried, "step": step, "site": site})
         return finding
 

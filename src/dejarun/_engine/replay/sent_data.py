@@ -36,7 +36,7 @@ class SentCheck:
         for sent in entry.sent:
             if type(sent.value) is not bytes:
                 self._values.setdefault(sent.op, deque()).append(sent.value)
-        if run.is_request and entry is run.index.steps[0]:
+        if run.is_request and entry in run.index.steps[:1]:
             self._is_settled = True  # a service's response is compared at the end, as output is
         elif entry.is_required or entry.log:
             run.sending.append(self)
