@@ -7,7 +7,6 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext
 from importlib import import_module
 from types import CodeType, FrameType, ModuleType
 from typing import Any
@@ -16,7 +15,6 @@ from dejarun._debugger import stack, suspend_run
 from dejarun._engine.paths import PACKAGE
 from dejarun._engine.replay.player import Player
 from dejarun._errors import DejarunError, say
-from dejarun._patching.patch import wrap
 
 _SET_BREAK = 111  # pydevd's number for "stopped at a breakpoint"
 
@@ -30,16 +28,7 @@ def attached() -> Any:
 def patch(pydevd: ModuleType) -> None:
     """These are where it waits, and where it evaluates expressions."""
     for name in ("do_wait_suspend", "handle_breakpoint_condition", "handle_breakpoint_expression"):
-        _pause_in(pydevd.PyDB, name)
-
-
-def _pause_in(cls: Any, name: str) -> None:
-    real = getattr(cls, name)
-
-    @wrap(cls, name)
-    def _(*args: Any, **kwargs: Any) -> Any:
-        with nullcontext() if (run := suspend_run.current_run()) is None else suspend_run.paused(run):
-            return real(*args, **kwargs)
+        suspend_run.pause_in(pydevd.PyDB, name)
 
 
 def suspend(frame: FrameType) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from types import CodeType, FrameType, TracebackType
 from typing import TYPE_CHECKING, Any
@@ -30,15 +30,9 @@ def is_users(frame: FrameType) -> bool:
     return callers.owner(frame) == callers.USER and not name.startswith("<string") and not is_ours(frame)
 
 
-def outward(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
 def works_for_us(frame: FrameType) -> bool:
     """Whether it is dejarun's, or a library's that dejarun called."""
-    for each in outward(frame):
+    for each in callers.outward(frame):
         if is_ours(each):
             return True
         if callers.owner(each) == callers.USER:
@@ -58,7 +52,7 @@ def responsible(player: Player) -> FrameType | None:
     """The user's frame on whose behalf this code runs. In a library's task or thread, it is the one that waits."""
     task = context.current_task()
     base = None if task is None else getattr(task.get_coro(), "cr_frame", None)
-    for frame in outward(sys._getframe()):
+    for frame in callers.outward(sys._getframe()):
         if is_users(frame):
             return frame
         if frame is base:
@@ -66,7 +60,7 @@ def responsible(player: Player) -> FrameType | None:
     if task is not None and (waiting := _awaiting(player, task)) is not None:
         return waiting
     main = sys._current_frames().get(sys.modules["threading"].main_thread().ident)
-    return next(filter(is_users, [*outward(sys._getframe()), *outward(main)]), None)
+    return next(filter(is_users, [*callers.outward(sys._getframe()), *callers.outward(main)]), None)
 
 
 def _awaiting(player: Player, task: Any) -> FrameType | None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import inspect
 import os
 import sys
+from importlib import import_module
 from types import FrameType
 from typing import Any
 
 from dejarun._debugger import editors, stack, suspend_run
 from dejarun._debugger.stops import Opener, Stops
-from dejarun._engine import context
+from dejarun._engine import callers, context
 from dejarun._engine.replay.player import Player
 from dejarun._engine.run import Run
 
@@ -71,7 +72,7 @@ def stop_in(run: Run, frame: FrameType, /, *args: Any, **kwargs: Any) -> None:
 
     def stop() -> None:
         # The engine keeps a callback in the tracing slot of a library's frame, which `continue` would clear.
-        slots = [(each, each.f_trace) for each in stack.outward(sys._getframe()) if not stack.is_users(each)]
+        slots = [(each, each.f_trace) for each in callers.outward(sys._getframe()) if not stack.is_users(each)]
         slots = [(each, slot) for each, slot in slots if type(slot).__module__.startswith("dejarun")]
         with suspend_run.paused(run):
             if (which := chosen()) == "pdb":
@@ -119,8 +120,6 @@ def post_mortem(run: Run, error: BaseException) -> None:
 
 
 def _post_mortem_of_hook() -> Any:
-    from importlib import import_module
-
     try:
         module = import_module((os.environ.get("PYTHONBREAKPOINT") or "pdb.set_trace").rpartition(".")[0])
     except (ImportError, ValueError):

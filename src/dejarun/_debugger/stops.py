@@ -191,11 +191,9 @@ class Stops:
 
 def _tool_code() -> CodeType | None:
     """The body of the tool whose step is beginning, if it is the user's own."""
-    for frame in stack.outward(sys._getframe()):
-        if (
-            frame.f_globals.get("__name__") == "dejarun._boundaries.functions.tools.calling"
-            and "function" in frame.f_locals
-        ):
+    for frame in callers.outward(sys._getframe()):
+        is_the_caller = frame.f_globals.get("__name__") == "dejarun._boundaries.functions.tools.calling"
+        if is_the_caller and "function" in frame.f_locals:
             function: Any = inspect.unwrap(frame.f_locals["function"])
             code: CodeType | None = getattr(function, "__code__", None)
             return code if code is not None and callers.owner_of(code.co_filename) == callers.USER else None

@@ -5,14 +5,15 @@ from __future__ import annotations
 import posix
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from types import SimpleNamespace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from dejarun._engine import context
 from dejarun._engine.pauses import BESIDE, Pauses
 from dejarun._engine.replay.player import Player
 from dejarun._engine.run import Run
+from dejarun._patching.patch import wrap
 
 
 def current_run() -> Run | None:
@@ -47,6 +48,16 @@ def paused(run: Run) -> Iterator[None]:
                 run.ambient.skip_time(-seconds)
             if not pauses.held:
                 _tell_launcher(run, "resumed")
+
+
+def pause_in(cls: Any, name: str) -> None:
+    """Hold the run still during each call of a debugger's method."""
+    real = getattr(cls, name)
+
+    @wrap(cls, name)
+    def _(*args: Any, **kwargs: Any) -> Any:
+        with nullcontext() if (run := current_run()) is None else paused(run):
+            return real(*args, **kwargs)
 
 
 def _tell_launcher(run: Run, event: str) -> None:

@@ -47,13 +47,8 @@ def patch_bdb(bdb: ModuleType) -> None:
 
 
 def patch_pdb(pdb: ModuleType) -> None:
-    interaction, set_trace = pdb.Pdb.interaction, pdb.set_trace
-
-    @wrap(pdb.Pdb, "interaction")  # a post-mortem gets here with no trace event
-    def _(self: Any, *args: Any) -> Any:
-        with nullcontext() if (run := suspend_run.current_run()) is None else suspend_run.paused(run):
-            return interaction(self, *args)
-
+    suspend_run.pause_in(pdb.Pdb, "interaction")  # a post-mortem gets here with no trace event
+    set_trace = pdb.set_trace
     if set_trace.__module__ != "pdb":  # pytest's, which must first lift its capture
         return
 

@@ -9,7 +9,7 @@ import os
 import sys
 import zlib
 from _io import open as _open  # the boundaries replace `io.open`
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -66,6 +66,12 @@ def owner(frame: FrameType) -> int:
     if type(file) is str:
         return _owners[file] if file in _owners else owner_of(file)
     return USER if frame.f_globals.get("__name__") == "__main__" else STANDARD
+
+
+def outward(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
 
 
 def _is_import(frame: FrameType) -> bool:

@@ -37,11 +37,7 @@ def stack() -> list[Frame]:
 
 
 def _outward(frame: FrameType | None) -> list[Frame]:
-    found = []
-    while frame is not None:
-        found.append(Frame(frame.f_code.co_filename, frame.f_code.co_qualname, frame.f_lineno))
-        frame = frame.f_back
-    return found
+    return [Frame(each.f_code.co_filename, each.f_code.co_qualname, each.f_lineno) for each in callers.outward(frame)]
 
 
 def with_maker(among: list[Frame], threads: Iterable[list[Frame]]) -> list[Frame]:
@@ -104,10 +100,6 @@ def program_package() -> str | None:
     return next((module.partition(".")[0] for module in modules if isinstance(module, str)), None)
 
 
-def _can_be_named(frame: Frame) -> bool:
-    return "<" not in frame.function
-
-
 def gives_data(function: str) -> bool:
     name = function.rpartition(".")[2]
     return name not in _GIVES_NO_DATA and name.lower().rpartition("_")[2] not in _OPENS
@@ -134,7 +126,7 @@ def is_of_the_program(frame: Frame) -> bool:
 
 def function(among: list[Frame]) -> str | None:
     """`"module:name"` of the innermost function that can be a boundary around what these frames are doing."""
-    named = [frame for frame in _suspects(among) if _can_be_named(frame)]
+    named = [frame for frame in _suspects(among) if "<" not in frame.function]  # no setting can name the others
     # A boundary around `main` would leave nothing to replay.
     better = [frame for frame in named if gives_data(frame.function) and frame.function != "main"]
     for frame in better or named:

@@ -6,6 +6,7 @@ import _thread
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from operator import attrgetter
 from time import time_ns
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -28,6 +29,11 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 RULES = 2  # the version of the rules for matching and order, under which new tapes are recorded
+
+
+def forwarded(path: str) -> Any:
+    """A method or attribute that is another object's. `path` leads there from `self`, as in `"policy.begin"`."""
+    return property(attrgetter(path))
 
 
 class Run(ABC):
@@ -153,9 +159,8 @@ class Run(ABC):
         A recording reports it at its end, with the line of code. A replay diverges.
         """
 
-    @abstractmethod
-    def drift(self, reason: Reason, subject: str, summary: str, *, untried: bool = False) -> None:
-        """Report a difference that the replay tolerates. Repeats are reported once.
+    def drift(self, reason: Reason, subject: str, summary: str, *, untried: bool = False) -> None:  # noqa: B027
+        """Report a difference that the replay tolerates. Repeats are reported once. A recording has none.
 
         Args:
             subject: What differs: a step, a file, a function.

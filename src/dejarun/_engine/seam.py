@@ -144,8 +144,7 @@ class Crossing(ABC):
     def end_input(self) -> None:  # noqa: B027
         """The program has closed its end of a child's input."""
 
-    @abstractmethod
-    def only_live(self, action: Callable[[], object]) -> None:
+    def only_live(self, action: Callable[[], object]) -> None:  # noqa: B027
         """Do something to the live side, if there is one, and record nothing: closing a socket, say."""
 
     @abstractmethod

@@ -13,11 +13,10 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from dejarun._engine import context
 from dejarun._engine.order.loops import Callback, LoopOrder
-from dejarun._engine.run import Lane, Run
+from dejarun._engine.run import Lane, Run, forwarded
 from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape, Reason
 from dejarun._errors import USE_A_BOUNDARY
 from dejarun._tape.records import SET_UP
-from dejarun._values import Data
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Handle, TimerHandle
@@ -52,6 +51,19 @@ def setting_up(once: str | None = None) -> Iterator[None]:
 
 
 class Episode(Run):
+    begin = begin_set_up = forwarded("_keeper.begin_set_up")
+    value = forwarded("_keeper.value")
+    fact = forwarded("_keeper.fact")
+    facts = forwarded("_keeper.facts")
+    declare = forwarded("_keeper.declare")
+    source = forwarded("_keeper.source")
+    edited = forwarded("_keeper.edited")
+    is_edited = forwarded("_keeper.is_edited")
+    uncaptured = forwarded("_keeper.uncaptured")
+    drift = forwarded("_keeper.drift")
+    refuse = forwarded("_keeper.refuse")
+    abandon_tape = forwarded("_keeper.abandon_tape")
+
     def __init__(self, keeper: Run) -> None:
         super().__init__(keeper.paths, keeper.settings, keeper.redactor)
         self._keeper = keeper
@@ -86,52 +98,14 @@ class Episode(Run):
     def number_lane(self, parent: Lane, label: str, ordinal: int) -> int:
         return SET_UP
 
-    def begin(self, lane: Lane, call: Call) -> Crossing:
-        return self._keeper.begin_set_up(lane, call)
-
-    begin_set_up = begin
-
-    def value(self, lane: Lane, source: str, live: Callable[[], T], codec: Codec[T], clock: bool) -> T:
-        return self._keeper.value(lane, source, live, codec, clock)
-
     def turn(self, lane: Lane, key: str, live: Callable[[], T], forced: Callable[[T], T]) -> T:
         return live()
 
     def new_loop_order(self, lane: Lane, loop: AbstractEventLoop) -> LoopOrder:
         return _Unordered(lane, loop)
 
-    def fact(self, table: str, key: str, live: Callable[[], Data]) -> Data:
-        return self._keeper.fact(table, key, live)
-
-    def facts(self, table: str) -> dict[str, Data]:
-        return self._keeper.facts(table)
-
-    def declare(self, table: str, key: str, value: Data) -> None:
-        self._keeper.declare(table, key, value)
-
-    def source(self, path: str, content: bytes) -> None:
-        self._keeper.source(path, content)
-
-    def edited(self, why: str) -> None:
-        self._keeper.edited(why)
-
-    def is_edited(self) -> bool:
-        return self._keeper.is_edited()
-
     def output(self, data: bytes) -> None:
         """What set-up prints is not compared."""
-
-    def uncaptured(self, what: str, cure: str = USE_A_BOUNDARY) -> None:
-        self._keeper.uncaptured(what, cure)
-
-    def drift(self, reason: Reason, subject: str, summary: str, *, untried: bool = False) -> None:
-        self._keeper.drift(reason, subject, summary, untried=untried)
-
-    def refuse(self, message: str) -> NoReturn:
-        self._keeper.refuse(message)
-
-    def abandon_tape(self, error: BaseException) -> None:
-        self._keeper.abandon_tape(error)
 
 
 class Background(Episode):

@@ -83,12 +83,8 @@ def check_left_out(run: Player, edits: list[str]) -> None:
                 run.drift("unused", title, f"{title} is new, and a replay takes its rows from the tape", untried=True)
     for title in sorted(run.facts(source_digests.UNRUN).keys() - _titles(run).met):
         if title.startswith(("the SQL function", _HANDED_OVER)):
-            run.drift(
-                "unused",
-                title,
-                f"the replay left out {title}, which the recording's statements could use",
-                untried=True,
-            )
+            summary = f"the replay left out {title}, which the recording's statements could use"
+            run.drift("unused", title, summary, untried=True)
 
 
 def check(run: Run, title: str, function: Any, is_run: bool, given: Sequence[object] = ()) -> None:
@@ -97,8 +93,8 @@ def check(run: Run, title: str, function: Any, is_run: bool, given: Sequence[obj
     `given` has its arguments, whose classes tell which methods it may call.
     """
     _titles(run).met.add(title)
-    if (is_run or run.is_edited()) and (start := _definition_of(function)) is not None:
-        passed = (_definition_of(each) for each in given if type(each) in (FunctionType, MethodType))
+    if (is_run or run.is_edited()) and (start := definition_of(function)) is not None:
+        passed = (definition_of(each) for each in given if type(each) in (FunctionType, MethodType))
         _check(run, title, [start], is_run, _classes_in(given).union(filter(None, passed)))
 
 
@@ -108,11 +104,7 @@ def check_handed_over(run: Run, call: str, functions: list[Any], is_run: bool) -
     if not is_run and run.rules >= 2 and title not in run.facts(source_digests.UNRUN) and run.is_edited():
         run.drift("unused", title, f"{title} is new, and a replay takes its rows from the tape", untried=True)
     else:
-        _check(run, title, list(filter(None, map(_definition_of, functions))), is_run)
-
-
-def is_the_projects(function: Any) -> bool:
-    return _definition_of(function) is not None
+        _check(run, title, list(filter(None, map(definition_of, functions))), is_run)
 
 
 def _classes_in(given: Sequence[object]) -> frozenset[_Place]:
@@ -146,9 +138,8 @@ def _check(run: Run, title: str, starts: list[_Place], is_run: bool, classes: fr
         for file in sorted({file for file, _ in starts} | {file for file, _, _ in reached}):
             _check_whole_file(run, title, file)
     elif edited := list(_edited(run, run.facts(source_digests.UNRUN)[title])):
-        run.drift(
-            "unused", title, f"{title} was edited, and a replay does not run it: {', '.join(edited)}", untried=True
-        )
+        summary = f"{title} was edited, and a replay does not run it: {', '.join(edited)}"
+        run.drift("unused", title, summary, untried=True)
 
 
 def _check_whole_file(run: Run, title: str, file: str) -> None:
@@ -156,12 +147,8 @@ def _check_whole_file(run: Run, title: str, file: str) -> None:
     path = run.paths.portable(file)
     now = source_digests.digest(source_digests.read(file) or b"")
     if run.facts("source").get(path, now) != now:
-        run.drift(
-            "unused",
-            title,
-            f"{title} may have been edited, and a replay does not run it: {path} has changed",
-            untried=True,
-        )
+        summary = f"{title} may have been edited, and a replay does not run it: {path} has changed"
+        run.drift("unused", title, summary, untried=True)
 
 
 def _edited(run: Run, recorded: list[list[str]]) -> Iterator[str]:
@@ -171,7 +158,7 @@ def _edited(run: Run, recorded: list[list[str]]) -> Iterator[str]:
             yield f"{name} in {path}"
 
 
-def _definition_of(function: Any) -> _Place | None:
+def definition_of(function: Any) -> _Place | None:
     """The file and the name under which a function or class of the project is defined."""
     function = inspect.unwrap(function.func if isinstance(function, partial) else function)
     if not isinstance(function, type) and not inspect.isroutine(function):

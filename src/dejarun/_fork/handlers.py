@@ -62,15 +62,9 @@ class _Connecting(_AlwaysTaped):
         if self.changes.goes_live and (origin := call.request.get("origin")):
             with context.passthrough(), self.player.lock:
                 failed, serves_a_model = self._recorded_at(origin)
-                is_a_models = serves_a_model or credentials.is_model_host(
-                    urlsplit(origin).netloc, self.fork.live_calls.env
-                )
-                if (
-                    failed
-                    and is_a_models
-                    and {"model", "all"} & {*self.changes.live}
-                    and not self.fork.is_early(failed[0])
-                ):
+                host, asks_a_model = urlsplit(origin).netloc, {"model", "all"} & {*self.changes.live}
+                is_a_models = serves_a_model or credentials.is_model_host(host, self.fork.live_calls.env)
+                if failed and is_a_models and asks_a_model and not self.fork.is_early(failed[0]):
                     # A live model is asked, although its host could not be reached in the recording.
                     while failed:
                         self.player.matcher.skip(failed.pop())
@@ -142,16 +136,13 @@ class _Processes(Handler):
 class _Input(Handler):
     def from_tape(self, lane: Lane, call: Call, entry: Entry | None) -> Crossing:
         if entry is not None and self.fork.departed:
-            sentence = (
-                f"the recorded input of step {self.player.index.number(entry)} was used again, not asked for anew"
-            )
+            step = self.player.index.number(entry)
+            sentence = f"the recorded input of step {step} was used again, not asked for anew"
             self.fork.findings.drift(Observed("result", "recorded input was used again", "input", sentence=sentence))
         return super().from_tape(lane, call, entry)
 
 
-def by_kind(fork: Fork) -> dict[str, Handler]:
-    classes = {
-        "note": _AlwaysTaped, "wait": _AlwaysTaped, "connect": _Connecting, "socket": _Sockets,
-        "file": _Files, "process": _Processes, "input": _Input,
-    }  # fmt: skip
-    return {kind: handler(fork) for kind, handler in classes.items()}
+BY_KIND: dict[str, type[Handler]] = {
+    "note": _AlwaysTaped, "wait": _AlwaysTaped, "connect": _Connecting, "socket": _Sockets,
+    "file": _Files, "process": _Processes, "input": _Input,
+}  # fmt: skip

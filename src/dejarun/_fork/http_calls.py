@@ -122,7 +122,9 @@ class LiveModelCalls:
         if changes.max_calls is not None and self._count > changes.max_calls:
             summary = f"Stopped: this would be more than {changes.max_calls} live model calls."
             raise self._findings.diverge(Observed("budget", summary, "--max-calls"))
-        model = changes.model or self._snapshot_for(request)
+        model = changes.model
+        if not model and changes.snapshots:  # ask for the one that answered in the recording
+            model = changes.snapshots.get(rewrite.requested_model(request) or "")
         outgoing = rewrite.rewrite(request, model, changes.params) if model or changes.params else None
         rewritten: dict[str, Data] = {"model": model, "params": changes.params} if outgoing else {}
         may_be_stored = format == "responses" and "all" not in changes.live
@@ -133,11 +135,6 @@ class LiveModelCalls:
         if rewritten:
             call = call._replace(request=request | {"extra": request["extra"] | {"rewritten": rewritten}})
         return call, outgoing
-
-    def _snapshot_for(self, request: Request) -> str | None:
-        """The snapshot that answered in the recording for the model that a request names."""
-        snapshots = {} if self._changes.model else self._changes.snapshots
-        return snapshots.get(rewrite.requested_model(request) or "") if snapshots else None
 
     def _without_conversation(self, request: Request, name: str, replaced: Entry | None) -> Request | None:
         try:
@@ -153,11 +150,9 @@ class LiveModelCalls:
         body = http.decode_body(request["headers"], request["body"])
         offered = hosted_in(body) if "all" not in named and hosted_tools.MAY_BRING_ANY.search(body) else ()
         if barred := sorted({whats[0] for whats in offered if named.isdisjoint(whats)}):
-            flags = " ".join(f"--allow {messages.pasteable(what)}" for what in barred)
+            advice = ["To let it, add " + " ".join(f"--allow {messages.pasteable(what)}" for what in barred)]
             why = "This request was not sent: it lets the provider run a tool that can act, and no tape can stop that."
-            raise self._findings.diverge(
-                Observed("refused", why, barred[0], replaced, advice=[f"To let it, add {flags}"])
-            )
+            raise self._findings.diverge(Observed("refused", why, barred[0], replaced, advice=advice))
 
     def watch(self, call: Call, crossing: Crossing) -> None:
         """Follow the reply to an HTTP call, if it is a live model's or belongs to a stored conversation."""

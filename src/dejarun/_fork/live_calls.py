@@ -65,9 +65,8 @@ class LiveCalls:
         if call.numbered:
             fork.depart(replaced)
             player.order.hurried = True
-            fork.findings.live.append(
-                {"kind": "model" if is_model(call.kind, call.request) else call.kind, "name": call.name}
-            )
+            kind = "model" if is_model(call.kind, call.request) else call.kind
+            fork.findings.live.append({"kind": kind, "name": call.name})
         crossing = ForkedCrossing(fork, lane, call, outgoing)
         player.declare(ORIGIN, str(crossing.id), "live")
         return crossing

@@ -99,9 +99,8 @@ class Tools(Handler):
             if (tool := tool_called(message)) is not None and tool in self._live_calls:
                 self._live_calls.remove(tool)
                 call = call._replace(must_be_live=True)
-            return call, self._renumbered(call, message) if message and self.fork.departed else self.player.take(
-                lane, call
-            )
+            is_renumbered = message and self.fork.departed
+            return call, self._renumbered(call, message) if is_renumbered else self.player.take(lane, call)
 
     def check_session(self, call: Call) -> None:
         """Stop before a live tool's request names a session that was only opened on the tape."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
@@ -37,16 +38,13 @@ class Fork(Policy):
         super().__init__(player)
         self.replaced: set[int] = set()
         self.live_calls, self.http, self.tools = LiveCalls(self), HttpCalls(self), mcp.Tools(self)
-        self._handlers = {"http": self.http, "tool": self.tools, **handlers.by_kind(self)}
-        self._usual = handlers.Handler(self)
+        self._handlers = defaultdict(lambda: handlers.Handler(self), http=self.http, tool=self.tools)
+        self._handlers.update((kind, handler(self)) for kind, handler in handlers.BY_KIND.items())
 
     def begin(self, lane: Lane, call: Call) -> Crossing:
         if self.player.is_request and not self.player.index.steps[0].used:  # this is the request itself
             return super().begin(lane, call)
-        return self.handler_for(call.kind).begin(lane, call)
-
-    def handler_for(self, kind: str) -> handlers.Handler:
-        return self._handlers.get(kind, self._usual)
+        return self._handlers[call.kind].begin(lane, call)
 
     def choose(self, handler: handlers.Handler, lane: Lane, call: Call, entry: Entry | None) -> Crossing:
         """Answer a call by the first rule that applies. `entry` is the recorded call that matches it."""
@@ -104,7 +102,7 @@ class Fork(Policy):
         if self.is_early(entry):
             return aspect == "order"
         if aspect == "sent":
-            return self.handler_for(entry.begin.kind).tolerates_other_input(entry)
+            return self._handlers[entry.begin.kind].tolerates_other_input(entry)
         return aspect != "request" or self.changes.loose
 
     def is_live(self, lane: Lane, kind: str) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from dejarun._kinds.kind import ADAPTER, Answers, Call, Kind, Request, first_result
+from dejarun._kinds.kind import ADAPTER, Answers, Kind, Request, first_result
 from dejarun._patterns import lazy
 from dejarun._redaction.columns import Replies
 from dejarun._redaction.redactor import Redactor
@@ -27,7 +27,7 @@ class Database(Kind):
     """
 
     step = "db"
-    takes_hooks = True
+    takes_hooks = is_named_by_step = True
 
     def match_key(self, request: Request) -> Request:
         if "parameters" in request:
@@ -55,9 +55,6 @@ class Database(Kind):
 
     def only_reads(self, request: Request) -> bool:
         return super().only_reads(request) or str(request.get("sql")).lstrip()[:6].upper() == "SELECT"
-
-    def what(self, call: Call) -> str:
-        return "db"
 
     def hidden_input(self, redactor: Redactor, request: Request, value: Data) -> Data:
         return Replies(redactor, request).hidden(value)  # the rows of a COPY

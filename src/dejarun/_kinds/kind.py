@@ -114,6 +114,8 @@ class Kind:
     has_body = False  # its work is the program's own code, which a replay runs again
     is_compared = True  # if not, a replay may make any calls of this kind
     takes_hooks = False  # the program may have handed its library some code that a replay does not run
+    takes_any_value = False  # `--set` can answer every call of this kind, with anything
+    is_named_by_step = False  # the word in `step` is its WHAT, as in `--live db`
     opening_op = ""  # an answer that others soon follow, so that it need not be flushed by itself
 
     def marked(self, call: Call) -> Call:
@@ -129,7 +131,7 @@ class Kind:
 
     def can_be_set(self, request: Request, value: Any) -> bool:
         """Whether `--set` can answer a call with `value`. It is asked before anything runs."""
-        return ADAPTER in request
+        return self.takes_any_value or ADAPTER in request
 
     def only_reads(self, request: Request) -> bool:
         """Whether a call is certain to be harmless, so that advice may offer to make it live."""
@@ -137,7 +139,7 @@ class Kind:
 
     def what(self, call: Call) -> str:
         """The WHAT that names a call in a fork's flags."""
-        return "all"
+        return self.step if self.is_named_by_step else "all"
 
     def asks_a_model(self, call: Call) -> bool:
         return self.what(call) == "model"
@@ -152,7 +154,7 @@ class Kind:
 
     def is_required(self, begin: Begin, settings: Settings) -> bool:
         """Whether a replay must make the call of this step."""
-        return True
+        return self.is_compared
 
     def log_path(self, request: Request) -> str | None:
         """The file that a call appends to, if that is a log. Edited code may write other lines there."""

@@ -5,15 +5,11 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 from fnmatch import fnmatch
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dejarun._kinds.kind import WRITES, Answers, Call, Kind, Request, as_bytes, first_result
 from dejarun._patterns import lazy
 from dejarun._values import Data, values
-
-if TYPE_CHECKING:
-    from dejarun._settings import Settings
-    from dejarun._tape.records import Begin
 
 # Temporary files are often named after a thread or an object, whose id is its address on a 64-bit machine.
 _ADDRESS = lazy(r"(?<!\d)(?:1[234]\d|281)\d{12}(?!\d)")
@@ -21,6 +17,7 @@ _ADDRESS = lazy(r"(?<!\d)(?:1[234]\d|281)\d{12}(?!\d)")
 
 class File(Kind):
     step = "file"
+    is_named_by_step = True
 
     def match_key(self, request: Request) -> Request:
         paths = {key: _ADDRESS.sub(_without_address, request[key]) for key in ("path", "to") if key in request}
@@ -41,9 +38,6 @@ class File(Kind):
         head |= first_result(recorded) | {"size": len(content)}
         return [("result", head), ("content", content), ("content", None)]
 
-    def what(self, call: Call) -> str:
-        return "file"
-
     def log_path(self, request: Request) -> str | None:
         path = str(request.get("path"))
         return path if "append" in request.get("flags", ()) and path.endswith(".log") else None
@@ -55,9 +49,7 @@ def _without_address(number: re.Match[str]) -> str:
 
 class Process(Kind):
     step = "process"
-
-    def what(self, call: Call) -> str:
-        return "process"
+    is_named_by_step = True
 
 
 class Socket(Kind):
@@ -87,9 +79,7 @@ class Socket(Kind):
 
 class Input(Kind):
     step = "input"
-
-    def can_be_set(self, request: Request, value: Any) -> bool:
-        return True
+    takes_any_value = True
 
     def edited_answers(self, request: Request, value: Any, recorded: Answers) -> Answers:
         line = as_bytes(value).removesuffix(b"\n")
@@ -101,15 +91,11 @@ class Note(Kind):
     step = "note"
     is_compared = False
 
-    def is_required(self, begin: Begin, settings: Settings) -> bool:
-        return False
-
 
 class Function(Kind):
     """A call of a function that is marked as a boundary."""
 
-    def can_be_set(self, request: Request, value: Any) -> bool:
-        return True
+    takes_any_value = True
 
     def edited_answers(self, request: Request, value: Any, recorded: Answers) -> Answers:
         return [("result", {"value": values.dump(_shaped_like(value, first_result(recorded).get("value")))})]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from dejarun._engine import callers, context
 from dejarun._engine.startup import setting_up
+from dejarun._redaction.known_secrets import has_placeholder
 from dejarun._seal import audit
 
 if TYPE_CHECKING:
@@ -35,8 +36,6 @@ def require_password(password: object, server: str = "") -> None:
     if lane is None or lane.run.finished or not lane.run.goes_live:
         return
     with context.passthrough():
-        from dejarun._redaction.known_secrets import has_placeholder
-
         if not has_placeholder(repr(password)):
             return
     lane.run.refuse(
@@ -95,7 +94,7 @@ def is_defined_in_project(function: Any) -> bool:
     with context.passthrough():
         from dejarun._engine import unrun_code
 
-        return unrun_code.is_the_projects(function)
+        return unrun_code.definition_of(function) is not None
 
 
 async def record_as_set_up(once: str, work: Callable[[], Awaitable[Any]], run: Run | None) -> Any:

@@ -6,6 +6,7 @@ name and place, since programs build their tools' schemas from those.
 
 from __future__ import annotations
 
+import ast
 import inspect
 from collections.abc import Callable
 from types import CodeType, FunctionType
@@ -72,8 +73,6 @@ def redirect(function: FunctionType, wrap: Callable[[Any], Any], mark: str) -> N
 
 def _on_one_line(source: str) -> Any:
     """So that a traceback points at the line where the real function starts."""
-    import ast
-
     tree = ast.parse(source)
     for node in ast.walk(tree):
         if hasattr(node, "lineno"):

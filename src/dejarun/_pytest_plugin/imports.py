@@ -12,7 +12,6 @@ import tempfile
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
-from types import FrameType
 from typing import Any
 
 import pytest
@@ -92,9 +91,8 @@ class ImportSeal:
 
     def is_sealed(self) -> bool:
         """Whether the import that is under way is the project's, and no unmarked test's."""
-        frame: FrameType | None = sys._getframe(1)
         is_found = False
-        while frame is not None:
+        for frame in callers.outward(sys._getframe(1)):
             name = str(frame.f_globals.get("__name__"))
             is_a_module = frame.f_code.co_name == "<module>" and frame.f_code.co_filename[:1] != "<"
             if is_a_module and name != "__main__" and callers.owner(frame) == callers.USER:
@@ -103,7 +101,6 @@ class ImportSeal:
                 is_found = True
             elif not is_found and (is_a_module or name.startswith(_LOOK_AFTER_THEMSELVES)):
                 return False
-            frame = frame.f_back
         return is_found
 
     def allows(self, verb: str, subject: Any) -> bool:

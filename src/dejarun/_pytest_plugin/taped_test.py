@@ -17,11 +17,14 @@ import pytest
 from dejarun import _api
 from dejarun._engine import context
 from dejarun._engine.record.recorder import Recorder
+from dejarun._engine.replay.messages import Flag, live_summary
 from dejarun._engine.replay.player import Player
 from dejarun._errors import DejarunError, Divergence
+from dejarun._fork import validate
 from dejarun._pytest_plugin import first_use, names, outside_tests, wide_fixtures, wrapping
 from dejarun._pytest_plugin.names import project_of
 from dejarun._session import process_info
+from dejarun._session.blocks import RecordBlock, ReplayBlock
 from dejarun._session.output_paths import check_output
 from dejarun._session.scratch import make_scratch, remove_scratch
 from dejarun._session.summaries import recording_summary
@@ -32,15 +35,12 @@ if TYPE_CHECKING:
     from dejarun._analysis import Tape
     from dejarun._engine.replay.findings import Aspect
     from dejarun._engine.replay.matching import Entry
-    from dejarun._engine.replay.messages import Flag
 
 _FACTS = "pytest"
 
 
 def _changes_of(item: pytest.Item) -> dict[str, Any]:
     """The keywords of a test's markers, of which the nearest wins. `tape` is among them."""
-    from dejarun._fork import validate
-
     found: dict[str, Any] = {}
     for mark in reversed(list(item.iter_markers("dejarun"))):
         if len(mark.args) > 1:
@@ -96,9 +96,9 @@ class TapedTest:
 
     def _start(self) -> None:
         outside_tests.clear_caches()
-        self._block: _api.RecordBlock | _api.ReplayBlock
+        self._block: RecordBlock | ReplayBlock
         if self.records:
-            self._block = _api.RecordBlock(self._written)
+            self._block = RecordBlock(self._written)
             self._block.header = {"pytest_variables": sorted(filter(outside_tests.is_key, os.environ))}
             self._block.header["labels"] = {"test": self._item.nodeid}
             self._block.header[wide_fixtures.TOKEN] = self._token
@@ -108,7 +108,7 @@ class TapedTest:
         else:
             is_new_run = self._changes.keys() - {"loose", "reorder", "break_"}
             output = self._written if self.is_readable or is_new_run else None
-            self._block = _api.ReplayBlock(str(self.path), dict(self._changes), output)
+            self._block = ReplayBlock(str(self.path), dict(self._changes), output)
         self._block.project = self._project
         outer = context.here()
         self._block.__enter__()
@@ -136,12 +136,11 @@ class TapedTest:
 
     def _seal_the_rest(self, on: bool) -> None:
         """Between the project's own functions, pytest and its plugins work as ever."""
-        if isinstance(self._block, _api.ReplayBlock):
+        if isinstance(self._block, ReplayBlock):
             self._block.seal_the_rest(on)
             self._block.notice_native_code()
 
     def _record_command(self) -> str:
-
         _, separator, name = self._item.nodeid.partition("::")
         file = os.path.relpath(self._item.path, self._item.config.invocation_params.dir)
         return f"pytest --dejarun=record {shlex.quote(file + separator + name)}"
@@ -216,8 +215,6 @@ class TapedTest:
                 self._keep(self.run, outcome)
             elif isinstance(self.run, Player):
                 if self.run.findings.live:
-                    from dejarun._engine.replay.messages import live_summary
-
                     self.said.append(live_summary(self.run.findings.live))
                 if outcome == "passed":
                     self.said += [f"drift: {each['message']}" for each in self.run.report()["drift"]]

@@ -19,10 +19,11 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import pytest
 
-from dejarun import _api
+from dejarun._boundaries.files import changes
 from dejarun._boundaries.native import blocks
 from dejarun._engine import context
 from dejarun._engine.record.recorder import Recorder
@@ -32,6 +33,7 @@ from dejarun._errors import USE_A_BOUNDARY, DejarunError, Divergence, TapeError
 from dejarun._pytest_plugin import names
 from dejarun._pytest_plugin.names import FOLDER, is_taped, project_of
 from dejarun._seal import audit, bystanders
+from dejarun._session.blocks import RecordBlock, ReplayBlock
 from dejarun._session.scratch import make_scratch, remove_scratch
 from dejarun._tape.header import read_header
 
@@ -203,39 +205,33 @@ class WideFixtures:
     @contextmanager
     def part(self, instance: Instance, item: pytest.Item) -> Iterator[None]:
         """Run the fixture's set-up, or one of its teardowns."""
-        __tracebackhide__ = instance.is_running = True
-        try:
-            with self._part(instance, item):
-                yield
-        finally:
-            instance.is_running = False
-
-    @contextmanager
-    def _part(self, instance: Instance, item: pytest.Item) -> Iterator[None]:
-        __tracebackhide__ = True
         path, instance.parts = f"{instance.tapes}.{instance.parts}.tape", instance.parts + 1
         cure = f"pytest --dejarun=record {os.path.relpath(item.path, item.config.invocation_params.dir)}"
         name = instance.definition.argname
-        if self._records:
-            with _recording(path, instance, item):
-                self._note_all_folders(instance, item)
-                yield
-        elif instance.is_shared:
-            yield
-        elif instance.tapes is None or not os.path.exists(path):
-            why = f"a marked test needs the fixture `{name}`, which has no tape of that. To make one: {cure}"
-            with _sealed(instance, item, why):
-                yield
-        else:
-            block = _api.ReplayBlock(path, {}, None)
-            block.project, block.is_set_up = project_of(item), True
-            try:
-                with block:
+        __tracebackhide__ = instance.is_running = True
+        try:
+            if self._records:
+                with _recording(path, instance, item):
                     self._note_all_folders(instance, item)
                     yield
-            except (Divergence, DejarunError) as error:
-                message = f"In the fixture `{name}`: {error}\n  Record anew:   {cure}"
-                raise pytest.fail.Exception(message, pytrace=False) from None
+            elif instance.is_shared:
+                yield
+            elif instance.tapes is None or not os.path.exists(path):
+                why = f"a marked test needs the fixture `{name}`, which has no tape of that. To make one: {cure}"
+                with _sealed(instance, item, why):
+                    yield
+            else:
+                block = ReplayBlock(path, {}, None)
+                block.project, block.is_set_up = project_of(item), True
+                try:
+                    with block:
+                        self._note_all_folders(instance, item)
+                        yield
+                except (Divergence, DejarunError) as error:
+                    message = f"In the fixture `{name}`: {error}\n  Record anew:   {cure}"
+                    raise pytest.fail.Exception(message, pytrace=False) from None
+        finally:
+            instance.is_running = False
 
     def _note_all_folders(self, instance: Instance, item: pytest.Item) -> None:
         if (lane := context.here()) is not None:
@@ -313,7 +309,7 @@ def _note_folders(run: Run, instances: list[Instance]) -> None:
 @contextmanager
 def _recording(path: str, instance: Instance, item: pytest.Item) -> Iterator[None]:
     __tracebackhide__ = True
-    block = _api.RecordBlock(path)
+    block = RecordBlock(path)
     block.project, block.is_quiet = project_of(item), True
     block.header = {"labels": {"fixture": instance.definition.argname}}
     with block:
@@ -336,14 +332,12 @@ def _recording(path: str, instance: Instance, item: pytest.Item) -> Iterator[Non
 
 def _reaches_the_world(call: Call, recorder: Recorder) -> bool:
     """Whether a replay could not simply make this call again."""
-    from urllib.parse import urlsplit
-
     request = call.request
     if call.kind in ("file", "db") and isinstance(path := request.get("path", request.get("database")), str):
         is_throwaway = bystanders.is_throwaway(os.path.join(recorder.paths.project, path))
         if call.kind == "db":
             return not (is_throwaway or path in ("", ":memory:"))
-        return not (is_throwaway or _is_a_question(call))
+        return not is_throwaway and (request.get("op") in ("write", "update", *changes.HANDLERS) or "flags" in request)
     if call.kind == "socket" and ("bind" in request or "serve" in request):
         return False
     if call.kind in ("http", "socket", "connect"):
@@ -351,10 +345,3 @@ def _reaches_the_world(call: Call, recorder: Recorder) -> bool:
             place = urlsplit(request.get("url") or request.get("origin") or f"//{request.get('address')}")
             return not bystanders.is_own_listener((place.hostname, place.port))
     return call.numbered and call.kind != "note"
-
-
-def _is_a_question(call: Call) -> bool:
-    from dejarun._boundaries.files import changes
-
-    op = call.request.get("op")
-    return op not in ("write", "update", *changes.HANDLERS) and "flags" not in call.request

@@ -12,8 +12,10 @@ from dejarun._engine import context
 from dejarun._engine.paths import Paths
 from dejarun._engine.run import RULES
 from dejarun._errors import DejarunError, TapeError, say
+from dejarun._redaction.redactor import Redactor
 from dejarun._session import process_info
 from dejarun._tape.records import GENERATED, OWN_SECRETS, TOOLS, WRITING_TOOLS
+from dejarun._values.values import dump_error
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
@@ -21,7 +23,6 @@ if TYPE_CHECKING:
     from dejarun._engine.record.recorder import Recorder
     from dejarun._engine.replay.player import Player
     from dejarun._engine.run import Run
-    from dejarun._redaction.redactor import Redactor
     from dejarun._tape.header import Header
     from dejarun._tape.reader import Recording
 
@@ -29,8 +30,6 @@ _preparing = _thread.allocate_lock()  # a second thread's block must not start a
 
 
 def new_redactor(settings: _settings.Settings, environment: Mapping[str, str] = os.environ) -> Redactor:
-    from dejarun._redaction.redactor import Redactor
-
     redactor = Redactor(settings)
     redactor.learn_environment(environment)
     return redactor
@@ -100,11 +99,6 @@ def start_replay(path: str, project: str, shadow: str, changes: dict[str, Any]) 
     if stand_ins := recording.facts.get(GENERATED):
         redactor.learn_stand_ins(stand_ins)
     player = Player(recording, Paths(project, then, python), settings, redactor, shadow, wanted, policy)
-    if own := recording.facts.get(OWN_SECRETS):
-        from dejarun._engine import own_secrets
-
-        with context.passthrough():
-            own_secrets.learn(player, own)
     for why in process_info.software_changes(header, recording.facts.get("package", {})):
         player.edited(why)
     return player, recording
@@ -154,8 +148,6 @@ def describe(exception: BaseException | None) -> dict[str, str] | None:
     """An uncaught exception, as the tape holds it."""
     if exception is None:
         return None
-    from dejarun._values.values import dump_error
-
     with context.passthrough():
         dumped = dump_error(exception)
     return {"type": dumped["type"], "message": dumped["message"]}

@@ -17,28 +17,7 @@ from dejarun._patching.twins import Twin, patch_twin
 from dejarun._values import Data, values
 
 __all__ = [
-    "PLAIN",
-    "TYPED",
-    "Call",
-    "Codec",
-    "Crossing",
-    "Data",
-    "Database",
-    "Divergence",
-    "Kind",
-    "Lane",
-    "NotOnTape",
-    "Twin",
-    "announce_statement",
-    "check_hook",
-    "here",
-    "in_finalizer",
-    "is_users_code",
-    "learn_password",
-    "passthrough",
-    "patch_method",
-    "patch_twin",
-    "require_password",
-    "setting_up",
-    "values",
-]
+    "PLAIN", "TYPED", "Call", "Codec", "Crossing", "Data", "Database", "Divergence", "Kind", "Lane", "NotOnTape",
+    "Twin", "announce_statement", "check_hook", "here", "in_finalizer", "is_users_code", "learn_password",
+    "passthrough", "patch_method", "patch_twin", "require_password", "setting_up", "values",
+]  # fmt: skip

@@ -8,18 +8,7 @@ from dejarun._providers.endpoints import names_model
 from dejarun._tape.records import SET_UP
 
 __all__ = [
-    "PASSTHROUGH",
-    "SET_UP",
-    "PassingThrough",
-    "announce_connection",
-    "call_through",
-    "is_defined_in_project",
-    "live_objects",
-    "names_model",
-    "note_replacement",
-    "process_lane",
-    "record_as_set_up",
-    "replace",
-    "run_sync",
+    "PASSTHROUGH", "SET_UP", "PassingThrough", "announce_connection", "call_through", "is_defined_in_project",
+    "live_objects", "names_model", "note_replacement", "process_lane", "record_as_set_up", "replace", "run_sync",
     "with_subclass",
-]
+]  # fmt: skip

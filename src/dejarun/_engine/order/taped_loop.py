@@ -71,9 +71,7 @@ class TapedLoop(LoopOrder):
         if not self._order.is_recorded:
             self._upcoming.clear()
         self._arrivals: deque[tuple[int, Callable[[], object], object]] = deque()  # other threads add to this
-        self._ready: list[
-            tuple[int, int, Callable[[], object], object]
-        ] = []  # a heap of the events that were asked for
+        self._ready: list[tuple[int, int, Callable[[], object], object]] = []  # a heap of the events asked for
         self._serial = itertools.count()
         self._new_timers: list[tuple[float, _Event]] = []
         self._unfired_timers: list[tuple[float, _Event]] = []

@@ -14,7 +14,7 @@ from dejarun._engine import callers, context, source_digests
 from dejarun._engine.record import held_values
 from dejarun._engine.record.crossing import LiveCrossing, LiveLoop, LiveSetUp
 from dejarun._engine.run import Lane, Run
-from dejarun._engine.seam import Call, Codec, Reason
+from dejarun._engine.seam import Call, Codec
 from dejarun._errors import USE_A_BOUNDARY, DejarunError, say
 from dejarun._kinds import KINDS
 from dejarun._tape.records import Answer, Begin, End, Fact, LaneStart, Output, Record, Turn, Values
@@ -216,17 +216,8 @@ class Recorder(Run):
         numbered = call.numbered and not callers.importing()
         self.steps += numbered
         self._may_have_hooks |= KINDS[call.kind].takes_hooks
-        begin = Begin(
-            next(self._crossings),
-            lane.n,
-            call.kind,
-            call.name,
-            call.request,
-            callers.site(self.paths),
-            self.now(),
-            numbered,
-            lane.inside,
-        )
+        site, now = callers.site(self.paths), self.now()
+        begin = Begin(self.new_id(), lane.n, call.kind, call.name, call.request, site, now, numbered, lane.inside)
         self.write(begin, flush=numbered)
         return begin
 
@@ -292,9 +283,6 @@ class Recorder(Run):
             from dejarun._engine import culprits
 
             culprits.report(self, what, cure, culprits.stack(), tools)
-
-    def drift(self, reason: Reason, subject: str, summary: str, *, untried: bool = False) -> None:
-        """A recording has nothing to differ from."""
 
     def refuse(self, message: str) -> NoReturn:
         raise DejarunError(f"{message} (in a recording, at {sys._getframe(1).f_code.co_name}: this is a bug)")

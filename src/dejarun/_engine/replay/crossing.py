@@ -47,24 +47,6 @@ def _outcome(run: Player, op: str, value: Data, error: dict[str, Data] | None) -
     return {op: run.comparer.comparable(values.plain(value))}
 
 
-class _Answers:
-    """The recorded answers of one op. A row of a stream's pieces stays packed until its turn comes."""
-
-    def __init__(self) -> None:
-        self.queue: deque[tuple[Any, int | None]] = deque()
-
-    def pop(self, take_events: Callable[[int, int], bool]) -> tuple[Answer, int | None]:
-        """The next answer, and its event unless `take_events` has taken those of its whole row."""
-        if type(self.queue[0][0]) is Pieces:
-            row, event = self.queue.popleft()
-            is_taken = event is not None and take_events(event, len(row))
-            self.queue.extendleft(reversed(list(unpacked([(row, None if is_taken else event)]))))
-        return self.queue.popleft()
-
-    def __bool__(self) -> bool:
-        return bool(self.queue)
-
-
 class TapedCrossing(Crossing):
     """`copy` is the same crossing on the tape that the replay writes, if it writes one."""
 
@@ -77,9 +59,9 @@ class TapedCrossing(Crossing):
             with context.passthrough():
                 answers = self._kind.refitted([answer for answer, _ in entry.packed], run.recording)
             entry.packed = [(answer, event) for answer, (_, event) in zip(answers, entry.packed, strict=True)]
-        self._answers: dict[str, _Answers] = defaultdict(_Answers)
+        self._answers: dict[str, deque[tuple[Any, int | None]]] = defaultdict(deque)  # by op
         for item in entry.packed:
-            self._answers[item[0].op].queue.append(item)
+            self._answers[item[0].op].append(item)
         self._sent = SentCheck(run, entry)
         self._push: Callable[[Answer, int | None], object] = lambda answer, event: None  # set by `listen`
 
@@ -92,11 +74,8 @@ class TapedCrossing(Crossing):
             return run.lanes.for_body(self.entry, self._lane, self.id)
         run.declare(STAND_IN, str(self.id), reached)
         if reached:
-            run.drift(
-                "result",
-                str(self.entry),
-                f"{self.entry} was not run, since it reaches {reached}: its recorded result stands in",
-            )
+            summary = f"{self.entry} was not run, since it reaches {reached}: its recorded result stands in"
+            run.drift("result", str(self.entry), summary)
         run.index.skip_inside(self.entry)
         return None
 
@@ -107,18 +86,15 @@ class TapedCrossing(Crossing):
             if self.entry.over:
                 self._run.findings.differs("result", self.entry, "The tool gives more than it did.")
             return self._keep(Answer(0, op, value, error, 0, None, last), None)
-        answer, event = queue.pop(self._take_events)
+        answer, event = self._pop(queue)
         with context.passthrough():
             then = _outcome(self._run, answer.op, answer.value, answer.error)
             now = _outcome(self._run, op, self._run.redactor.data(value), self._run.redactor.data(error))
         differs = then != now and not any("unstorable" in side for side in (then, now))
         stands_in = differs and answer.op == op and self._is_up_to_native_code()
         if stands_in:
-            self._run.drift(
-                "result",
-                str(self.entry),
-                f"native code gave {self.entry} another result, so its recorded result stands in",
-            )
+            summary = f"native code gave {self.entry} another result, so its recorded result stands in"
+            self._run.drift("result", str(self.entry), summary)
             value, error = answer.value, answer.error
         elif differs:
             self._run.findings.differs("result", self.entry, "The tool gave another result.", [*differences(then, now)])
@@ -148,7 +124,7 @@ class TapedCrossing(Crossing):
         pauses.refuse("to take an answer from the tape")
         self._sent.settle()
         if answers := self._answers.get(op):
-            return answers.pop(self._take_events)
+            return self._pop(answers)
         if optional:
             raise NotOnTape(op)
         if self.entry.over:
@@ -158,10 +134,17 @@ class TapedCrossing(Crossing):
     def has_answer(self, op: str) -> bool:
         return bool(self._answers.get(op))
 
-    def _take_events(self, first: int, count: int) -> bool:
-        """Take some events in a row at once, if they come next and nothing else could go on between them."""
-        run = self._run
-        return not (run.threaded or run.order.signals or run.index.loop_events) and run.order.go_on(first, count)
+    def _pop(self, queue: deque[tuple[Any, int | None]]) -> tuple[Answer, int | None]:
+        """The next answer and its event. A row of a stream's pieces stays packed until its turn comes.
+
+        A row's events are taken at once, if they come next and nothing else could go on between them.
+        """
+        if type(queue[0][0]) is Pieces:
+            run, (row, event) = self._run, queue.popleft()
+            is_alone = not (run.threaded or run.order.signals or run.index.loop_events)
+            is_taken = is_alone and event is not None and run.order.go_on(event, len(row))
+            queue.extendleft(reversed(list(unpacked([(row, None if is_taken else event)]))))
+        return queue.popleft()
 
     def _diverge(self, reason: Reason, summary: str) -> NoReturn:
         raise self._run.findings.diverge(Observed(reason, summary, entry=self.entry))
@@ -288,9 +271,6 @@ class TapedCrossing(Crossing):
     def _is_delivered(self, answer: Answer, event: int | None) -> bool:
         """Asked when the time of an answer to `listen` has come."""
         return True
-
-    def only_live(self, action: Callable[[], object]) -> None:
-        """A replay has no live side."""
 
     def close(self) -> None:
         """Answers that were left are passed over, should anything wait for them."""

@@ -80,7 +80,7 @@ def _compare_output(player: Player) -> None:
     )
     if findings.swaps and not findings.edits and sorted(recorded.splitlines()) != sorted(now.splitlines()):
         findings.diverge(seen)
-    elif findings.edits or findings.has_drift or re.sub(_ADDRESS, "", recorded) == re.sub(_ADDRESS, "", now):
+    elif findings.edits or findings.drifts or re.sub(_ADDRESS, "", recorded) == re.sub(_ADDRESS, "", now):
         findings.drift(seen._replace(summary="stdout differs from the recording"))
     else:
         findings.diverge(seen._replace(advice=[] if player.is_request else [_NOT_CAPTURED]))

@@ -87,17 +87,13 @@ class Findings:
         self.tape_name = str(index.recording.path)
         self.is_fenced = True
         self._first: Finding | None = None
-        self._drift: dict[str, tuple[Observed, Entry | None]] = {}  # each with the step that it is reported at
+        self.drifts: dict[str, tuple[Observed, Entry | None]] = {}  # each with the step that it is reported at
         self._last_finished: tuple[int, Entry] | None = None
-
-    @property
-    def has_drift(self) -> bool:
-        return bool(self._drift)
 
     def drift(self, seen: Observed) -> None:
         """Note a difference that is tolerated. Repeats count once."""
         latest = self.recent[-1] if self.recent and seen.reason != "stdout" else None
-        self._drift.setdefault(f"{seen.sentence or seen.summary} {seen.differences}", (seen, seen.entry or latest))
+        self.drifts.setdefault(f"{seen.sentence or seen.summary} {seen.differences}", (seen, seen.entry or latest))
 
     def tolerates(self, aspect: Aspect, entry: Entry) -> bool:
         return any(tolerance(aspect, entry) for tolerance in self.tolerances)
@@ -214,7 +210,7 @@ class Findings:
     def report(self) -> Report:
         drift = []
         with context.passthrough():
-            for seen, at in list(self._drift.values()):
+            for seen, at in list(self.drifts.values()):
                 from dejarun._engine.replay import messages
 
                 drift.append(finding := self._as_data(seen, at, None))

@@ -65,11 +65,8 @@ def explain(run: Player, reason: Reason) -> list[str]:
 def _likely(seen: list[str], adapted: set[str]) -> list[str]:
     if not (native := native_modules.unpredictable_packages() - adapted):
         return seen
-    running: list[CodeType] = []
-    frame = sys._getframe().f_back
-    while frame is not None:
-        running += [frame.f_code] if callers.owner(frame) in (callers.USER, callers.LIBRARY) else []
-        frame = frame.f_back
+    frames = callers.outward(sys._getframe())
+    running = [frame.f_code for frame in frames if callers.owner(frame) in (callers.USER, callers.LIBRARY)]
     called = {name for code in running for name in code.co_names}
     ranked = []
     for name, code, uses in _users(native):

@@ -19,8 +19,8 @@ from dejarun._engine.replay.lanes import Lanes
 from dejarun._engine.replay.policy import Policy
 from dejarun._engine.replay.stalls import Stalls
 from dejarun._engine.replay.tape_index import TapeIndex
-from dejarun._engine.run import Run
-from dejarun._engine.seam import Call, Codec, Crossing, Lane, Reason
+from dejarun._engine.run import Run, forwarded
+from dejarun._engine.seam import Call, Codec, Lane, Reason
 from dejarun._errors import USE_A_BOUNDARY, Divergence
 from dejarun._kinds.comparing import Comparer
 from dejarun._tape.records import NATIVE_TOOLS, ORIGIN, OWN_SECRETS, SCRUBBED, STAND_IN
@@ -57,6 +57,12 @@ class Player(Run):
         facts_read: The facts that the program has asked for, by table and key.
         sources_read: The project's files that it has read live.
     """
+
+    begin = forwarded("policy.begin")
+    begin_set_up = forwarded("policy.begin_set_up")
+    is_live = forwarded("policy.is_live")
+    number_lane = forwarded("lanes.number")
+    release_turn = forwarded("order.release_turn")
 
     def __init__(
         self,
@@ -95,6 +101,8 @@ class Player(Run):
         if self.facts(OWN_SECRETS):
             from dejarun._engine import own_secrets
 
+            with context.passthrough():
+                own_secrets.learn(self, self.facts(OWN_SECRETS))
             self.matcher.on_mismatch = partial(own_secrets.learn_by_place, self)
         if changes.reorder is not None:
             self.index.forget_turns()
@@ -126,22 +134,10 @@ class Player(Run):
 
     # Calls, values and waits
 
-    def number_lane(self, parent: Lane, label: str, ordinal: int) -> int:
-        return self.lanes.number(parent, label, ordinal)
-
-    def begin(self, lane: Lane, call: Call) -> Crossing:
-        return self.policy.begin(lane, call)
-
     def take(self, lane: Lane, call: Call) -> Entry | None:
         """Use up the recorded call that matches."""
         with context.passthrough(), self.lock:
             return self.matcher.take(lane.n, call)
-
-    def begin_set_up(self, lane: Lane, call: Call) -> Crossing:
-        return self.policy.begin_set_up(lane, call)
-
-    def is_live(self, lane: Lane, kind: str) -> bool:
-        return self.policy.is_live(lane, kind)
 
     def keep_child_steps(self, process: int, tape: Recording) -> None:
         if self.journal is not None:
@@ -187,9 +183,6 @@ class Player(Run):
             return self.stalls.sleep(live)
         self.order.watch()
         return live()
-
-    def release_turn(self) -> None:
-        self.order.release_turn()
 
     def new_loop_order(self, lane: Lane, loop: AbstractEventLoop) -> TapedLoop:
         with context.passthrough():

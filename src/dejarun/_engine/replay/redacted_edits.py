@@ -35,11 +35,8 @@ def check_left_out(run: Player, edits: list[str]) -> None:
         if not entry.used and entry.begin.lane >= 0:
             succeeded = all(answer.error is None for answer, _ in entry.answers)
             if succeeded and entry.begin.request.get("extra", {}).get(MEANT):
-                run.drift(
-                    "unused",
-                    entry.begin.name,
-                    f"the replay left out a change that the recording made: {entry.begin.name}",
-                )
+                summary = f"the replay left out a change that the recording made: {entry.begin.name}"
+                run.drift("unused", entry.begin.name, summary)
 
 
 def _check_native_writers(run: Player, edits: list[str]) -> None:
@@ -50,9 +47,8 @@ def _check_native_writers(run: Player, edits: list[str]) -> None:
     ends = tuple(f"/{name.partition(':')[0].replace('.', '/')}.py" for name in run.state(NativeCalls).functions)
     writers = [path for path in run.facts("source") if f"/{path}".replace("/__init__", "").endswith(ends)]
     if edited := [path for path in edits if path.endswith(".py") and path in (writers or edits)]:
-        run.drift(
-            "unused", edited[0], f"what native code wrote to its files is not compared, and {edited[0]} has changed"
-        )
+        summary = f"what native code wrote to its files is not compared, and {edited[0]} has changed"
+        run.drift("unused", edited[0], summary)
 
 
 def check_request(run: Player, entry: Entry, call: Call) -> None:

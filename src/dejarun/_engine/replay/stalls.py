@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from dejarun._engine.order.order import NEVER
 from dejarun._engine.replay.findings import Observed
+from dejarun._engine.run import forwarded
 
 if TYPE_CHECKING:
     from dejarun._engine.order.taped_loop import TapedLoop
@@ -23,23 +24,16 @@ _STALLS_BEFORE_HELP = 50  # unchanged code on a whole tape is left this long to 
 class Stalls:
     """Attributes: `loops`, the replay's event loops, whose timers it may fire early."""
 
+    threaded = forwarded("_player.threaded")
+    finished = forwarded("_player.finished")
+    is_edited = forwarded("_player.is_edited")
+
     def __init__(self, player: Player) -> None:
         self._player = player
         self.loops: weakref.WeakSet[TapedLoop] = weakref.WeakSet()
         self._stalled = (0, 0)  # the head of the order, and how many stalls there have been there
         self._given_up = 0
         self._sleepers: set[object] = set()
-
-    @property
-    def threaded(self) -> bool:
-        return self._player.threaded
-
-    @property
-    def finished(self) -> bool:
-        return self._player.finished
-
-    def is_edited(self) -> bool:
-        return self._player.is_edited()
 
     def is_paused(self) -> bool:
         return self._player.pauses.held > 0

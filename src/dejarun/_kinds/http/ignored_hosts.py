@@ -16,7 +16,7 @@ def is_ignored(url: str, patterns: tuple[str, ...]) -> bool:
     return any(fnmatch(name, pattern) for name in names for pattern in patterns)
 
 
-def advice(request: dict[str, Data], library: str | None, nearest: dict[str, Data] | None) -> list[str]:
+def advice(request: dict[str, Data], library: str | None, nearest: dict[str, Data] | None = None) -> list[str]:
     """What to do about a request that only one of the two runs made, and that goes elsewhere than the `nearest`."""
     is_edited = nearest is not None and nearest["url"].partition("?")[0] == request["url"].partition("?")[0]
     if is_edited or is_model_endpoint(urlsplit(request["url"]).path, request["body"]):

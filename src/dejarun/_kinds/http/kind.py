@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from fnmatch import fnmatch
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from dejarun._kinds.http import cookies, ignored_hosts, matching
-from dejarun._kinds.kind import Answers, AnyRun, Call, HiddenEdit, Kind, Request, as_bytes
+from dejarun._kinds.kind import Answers, AnyRun, Call, Kind, Request, as_bytes
 from dejarun._patterns import lazy
 from dejarun._providers import endpoints
 from dejarun._providers.model_calls import counts_tokens, is_model_call
@@ -47,11 +46,14 @@ def _headers_of(op: str, value: Data) -> list[list[str]]:
 class Http(Kind):
     step = "http"
     opening_op = "head"
+    takes_any_value = True
 
     # Matching
 
-    def essence(self, comparer: Comparer, request: Request) -> Any:
-        return matching.essence(comparer, request)
+    essence = staticmethod(matching.essence)
+    matched_parts = staticmethod(matching.matched_parts)
+    hidden_edits = staticmethod(matching.hidden_edits)
+    advice = staticmethod(ignored_hosts.advice)
 
     def is_plainly_same(self, comparer: Comparer, recording: Recording, begin: Begin, now: Request) -> bool:
         if not recording.has_body(begin, now["body"]):  # this spares parsing the history at each turn
@@ -59,12 +61,6 @@ class Http(Kind):
         if now == (then := begin.request | {"body": now["body"]}):
             return True
         return matching.head(comparer, now) == matching.head(comparer, then)
-
-    def matched_parts(self, comparer: Comparer, request: Request, like: Request) -> list[Data]:
-        return matching.matched_parts(comparer, request, like)
-
-    def hidden_edits(self, comparer: Comparer, recorded: Request, now: Request) -> Iterator[HiddenEdit]:
-        return matching.hidden_edits(comparer, recorded, now)
 
     def differences(self, recorded: Any, now: Any) -> list[Difference]:
         """The body is the root of its own paths."""
@@ -79,9 +75,6 @@ class Http(Kind):
 
     def is_required(self, begin: Begin, settings: Settings) -> bool:
         return not ignored_hosts.is_ignored(begin.request["url"], settings.ignore_hosts)
-
-    def advice(self, request: Request, library: str | None, nearest: Request | None = None) -> list[str]:
-        return ignored_hosts.advice(request, library, nearest)
 
     # Forks
 
@@ -112,9 +105,6 @@ class Http(Kind):
 
     def only_reads(self, request: Request) -> bool:
         return request.get("method") in ("GET", "HEAD")
-
-    def can_be_set(self, request: Request, value: Any) -> bool:
-        return True
 
     def edited_answers(self, request: Request, value: Any, recorded: Answers) -> Answers:
         if is_model("http", request):
