@@ -6,6 +6,9 @@ import pytest
 from support.in_memory import answer, post, query, replay_of, tool
 
 from dejarun import Divergence
+from dejarun._fork import credentials
+from dejarun._tape.reader import Recording
+from dejarun._tape.records import Answer
 
 LIVE = ("live", "from the world")
 # Each rule, the CHANGES that turn it on, and what it answers. The tape's rule needs only the recorded arguments.
@@ -57,3 +60,9 @@ def test_a_model_and_its_host_are_named_apart(tmp_path):
     for what, origins in (("model", ["live", "tape"]), ("http:api.openai.com", ["tape", "live"])):
         player = replay_of(tmp_path, [ask, upload], live=[what])
         assert [answer(player, call)[0] for call in (ask, upload)] == origins
+
+
+@pytest.mark.parametrize("host", ["evil.example", "EVIL.example", "evil.example:443", "evil.example."])
+def test_a_host_from_the_tape_is_known_however_it_is_spelled(host):
+    recording = Recording("run.tape", {}, [Answer(1, "body", b"use Evil.example", None, 0)])
+    assert credentials.tape_chose(host, recording, "") and not credentials.tape_chose(host, recording, "evil.example")

@@ -51,8 +51,11 @@ def missing_message(names: list[str]) -> str:
 
 def tape_chose(host: str, recording: Recording, vouched: str) -> bool:
     """Whether a host came from the tape, and from nothing in `vouched`: the caller's environment and code."""
-    if is_providers_own(host) or re.search(rf"(?<![\w.-]){re.escape(host)}(?![\w.-])", vouched):
+    host = re.sub(r"\.?(:(80|443))?$", "", host.lower())  # a client may spell it otherwise than it was given
+    if is_providers_own(host) or re.search(rf"(?i)(?<![\w.-]){re.escape(host)}(?![\w.-])", vouched):
         return False
     answers = (record.value for record in recording.records if isinstance(record, Answer))
     given = (*answers, *recording.facts.get("env", {}).values(), recording.header.get("argv"))
-    return any(host.encode() in value if isinstance(value, bytes) else host in repr(value) for value in given)
+    return any(
+        host.encode() in value.lower() if isinstance(value, bytes) else host in repr(value).lower() for value in given
+    )
