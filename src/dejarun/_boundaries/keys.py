@@ -5,8 +5,6 @@ check that it passed in the recording. The tape gains the kind of key and the ve
 PyJWT's private `_verify_signature` was checked against version 2.15.
 """
 
-from __future__ import annotations
-
 from binascii import a2b_base64
 from collections.abc import Callable
 from functools import cache

@@ -4,20 +4,15 @@ A boundary module has `install(module)`, which is called once for each module th
 module. Patches stay for the life of the process, and pass through wherever `here()` is None.
 """
 
-from __future__ import annotations
-
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from dejarun import _settings
 from dejarun._boundaries import telemetry
 from dejarun._engine import context
+from dejarun._engine.run import Run
 from dejarun._errors import DejarunError
 from dejarun._patching import import_hook, patch
 from dejarun._tape.records import ADAPTED
-
-if TYPE_CHECKING:
-    from dejarun._engine.run import Run
 
 # Each boundary, and the modules that it patches. Of two patches of one function, the later is the outer.
 _BOUNDARIES = [

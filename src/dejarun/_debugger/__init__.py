@@ -1,7 +1,5 @@
 """Debuggers: `breakpoint()`, `--break`, pdb and its kin, and debugpy. The rest loads only when one is used."""
 
-from __future__ import annotations
-
 import sys
 from types import ModuleType
 from typing import Any

@@ -1,7 +1,5 @@
 """The debugger's own input and output, and hiding what the program prints a second time."""
 
-from __future__ import annotations
-
 import fcntl
 import posix
 import sys

@@ -1,7 +1,5 @@
 """debugpy, and the pydevd inside it, which editors debug with."""
 
-from __future__ import annotations
-
 import _thread
 import os
 import sys

@@ -1,7 +1,5 @@
 """pdb, with commands that move along the tape."""
 
-from __future__ import annotations
-
 import bdb
 import json
 import pdb
@@ -18,10 +16,7 @@ from dejarun._engine.run import Run
 from dejarun._errors import DejarunError
 
 _KEPT = ("lastcmd", "aliases")
-_SHOWN = {
-    "model": ("requested_model", "params", "messages", "text", "tool_calls"),
-    "tool": ("arguments", "result"),
-}
+_SHOWN = {"model": ("requested_model", "params", "messages", "text", "tool_calls"), "tool": ("arguments", "result")}
 
 
 class Debugger(pdb.Pdb):

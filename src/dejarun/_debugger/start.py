@@ -1,7 +1,5 @@
 """Chooses the debugger, as `breakpoint()` would, and opens it in a given frame."""
 
-from __future__ import annotations
-
 import inspect
 import os
 import sys

@@ -1,29 +1,25 @@
 """Where a replay is to stop, and where it stands."""
 
-from __future__ import annotations
-
 import _thread
 import inspect
 import sys
 from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from dejarun._analysis import Step
 from dejarun._analysis.failures import first_failure
 from dejarun._analysis.request_step import RequestStep
 from dejarun._debugger import stack, suspend_run, targets
 from dejarun._debugger.console import Curtain
 from dejarun._engine import callers, context
+from dejarun._engine.replay.matching import Entry
 from dejarun._engine.replay.messages import printable
+from dejarun._engine.replay.player import Player
+from dejarun._engine.run import Run
+from dejarun._engine.seam import Call, Crossing, Lane
 from dejarun._errors import Divergence, say
 from dejarun._kinds import KINDS
-
-if TYPE_CHECKING:
-    from dejarun._analysis import Step
-    from dejarun._engine.replay.matching import Entry
-    from dejarun._engine.replay.player import Player
-    from dejarun._engine.run import Lane, Run
-    from dejarun._engine.seam import Call, Crossing
 
 _ANSWERING = ("answer", "answer_async", "observe")
 

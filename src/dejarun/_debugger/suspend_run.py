@@ -1,7 +1,5 @@
 """Stepping out of a run, for as long as a debugger works."""
 
-from __future__ import annotations
-
 import posix
 import sys
 from collections.abc import Iterator

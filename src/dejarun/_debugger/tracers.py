@@ -1,7 +1,5 @@
 """Makes every debugger that is built on `bdb` (pdb, ipdb, pudb, pytest's) work beside a run, and not in it."""
 
-from __future__ import annotations
-
 import sys
 from contextlib import nullcontext
 from types import FrameType, ModuleType

@@ -1,7 +1,5 @@
 """The CHANGES of a replay: what is edited, what goes live, and what is tolerated."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from dejarun._values import Data

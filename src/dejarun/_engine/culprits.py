@@ -1,21 +1,18 @@
 """Names the function that did what could not be captured, and writes the `boundaries` line that cures it."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterable
 from contextvars import ContextVar
 from types import FrameType, ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from dejarun._engine import callers
+from dejarun._engine.run import Run
+from dejarun._engine.seam import Scope
 from dejarun._errors import USE_A_BOUNDARY, BoundaryCure, OuterBoundaryCure
 from dejarun._tape.records import STAND_IN
 from dejarun._values import Data
-
-if TYPE_CHECKING:
-    from dejarun._engine.run import Run, Scope
 
 ON_BEHALF_OF: ContextVar[FrameType | None] = ContextVar("dejarun.on_behalf_of", default=None)
 _MOVE = "move that line into a function that returns plain data, and put `@dejarun.boundary` on it"

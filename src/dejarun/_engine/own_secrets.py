@@ -5,21 +5,16 @@ holds too little of a digest to tell it by without that file. One that the progr
 replay takes for it what the program sends where the tape has its placeholder.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from hashlib import sha256
 from itertools import product
-from typing import TYPE_CHECKING
 
 from dejarun._engine import source_digests
+from dejarun._engine.run import Run
 from dejarun._tape.late_secrets import texts
 from dejarun._tape.records import OWN_SECRETS
 from dejarun._values import Data
-
-if TYPE_CHECKING:
-    from dejarun._engine.run import Run
 
 _AROUND = 12  # bytes
 _START = re.compile(rb"(?<![A-Za-z0-9])\S")

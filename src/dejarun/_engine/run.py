@@ -11,10 +11,7 @@ from time import time_ns
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from dejarun._engine import callers, context
-from dejarun._engine.seam import Call, Codec, Crossing, Reason
-from dejarun._engine.seam import Lane as Lane
-from dejarun._engine.seam import Scope as Scope
-from dejarun._engine.seam import diversions as diversions
+from dejarun._engine.seam import Call, Codec, Crossing, Lane, Reason
 from dejarun._errors import USE_A_BOUNDARY
 from dejarun._values import Data
 

@@ -1,19 +1,15 @@
 """The user's source files, so that a replay knows whether they were edited."""
 
-from __future__ import annotations
-
 import os
 import sys
 import zlib
 from _io import open as _open
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dejarun._engine import callers, context
+from dejarun._engine.run import Run
 from dejarun._redaction.redactor import neutral
-
-if TYPE_CHECKING:
-    from dejarun._engine.run import Run
 
 # A fact table: the project's paths that come from the tape. True if all that is below one does too, "." included.
 STATE = "file.state"

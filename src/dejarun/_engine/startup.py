@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from dejarun._engine import context
 from dejarun._engine.order.loops import Callback, LoopOrder
-from dejarun._engine.run import Lane, Run, forwarded
-from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape, Reason
+from dejarun._engine.run import Run, forwarded
+from dejarun._engine.seam import Call, Codec, Crossing, Lane, NotOnTape, Reason
 from dejarun._errors import USE_A_BOUNDARY
 from dejarun._tape.records import SET_UP
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from dejarun._engine import context
 from dejarun._engine.replay.crossing import TapedCrossing
-from dejarun._engine.seam import PLAIN, Codec
+from dejarun._engine.seam import PLAIN, Codec, Lane
 from dejarun._fork.mcp_messages import parsed, with_id
 from dejarun._tape.records import Answer
 from dejarun._values import Data
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from dejarun._engine.record.crossing import LiveCrossing
     from dejarun._engine.replay.matching import Entry
     from dejarun._engine.replay.player import Player
-    from dejarun._engine.run import Lane
 
 T = TypeVar("T")
 _STDOUT = "child.stdout"

@@ -1,12 +1,10 @@
 """Checks the CHANGES that were asked for against a tape, before anything runs."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from dejarun._analysis import ModelStep
+from dejarun._analysis import ModelStep, Step, Tape
 from dejarun._analysis.request_step import RequestStep
 from dejarun._engine.changes import Changes
 from dejarun._errors import DejarunError
@@ -16,9 +14,6 @@ from dejarun._kinds import KINDS
 from dejarun._providers import rewrite, write_reply
 from dejarun._tape.records import TOOLS
 from dejarun._values import Data, values
-
-if TYPE_CHECKING:
-    from dejarun._analysis import Step, Tape
 
 _WHATS = "model, tool:NAME, http:HOST, socket:HOST, db, file, process or all"
 # Edited code may offer one of these, although the tape holds none.

@@ -1,20 +1,15 @@
 """The variables in which a fork's caller differs from the tape: those of `--env`, and those that are merely set."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from dejarun._engine import callers
+from dejarun._engine.run import Run
 from dejarun._fork import credentials
 from dejarun._redaction import http
 from dejarun._values import Data
-
-if TYPE_CHECKING:
-    from dejarun._engine.run import Run
 
 # A shell, a terminal or a CI server sets these unasked, so another value is nobody's choice.
 _AMBIENT = re.compile(

@@ -1,7 +1,5 @@
 """Turns data into the form in which a replay compares it with the tape."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """The kind of a database's statements and commands."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from dejarun._kinds.kind import ADAPTER, Answers, Kind, Request, first_result

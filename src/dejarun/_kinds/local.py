@@ -1,7 +1,5 @@
 """The kinds of step that need few rules: files, processes, sockets, input, notes, tools and boundary functions."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from fnmatch import fnmatch

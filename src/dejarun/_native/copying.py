@@ -4,8 +4,6 @@ A file that is opened is copied. One that is only listed or asked about goes by 
 a path that native code then names again, a new *era* begins: a replay lays out that era's files at the same call.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import stat

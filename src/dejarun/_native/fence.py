@@ -5,8 +5,6 @@ watcher makes no copies. While a replay runs it refuses what native code would c
 every call go on.
 """
 
-from __future__ import annotations
-
 import _signal  # type: ignore[import-not-found]
 import _socket
 import errno

@@ -1,7 +1,5 @@
 """The system calls that are watched, and the seccomp listener that reports them. See `man 2 seccomp_unotify`."""
 
-from __future__ import annotations
-
 import ctypes
 import errno
 import os

@@ -4,8 +4,6 @@ The copies lie in a tree that mirrors the real one, inside the replay's scratch 
 links are kept in a table and followed by name, so no path on a tape can lead out of it.
 """
 
-from __future__ import annotations
-
 import errno
 import json
 import os

@@ -1,7 +1,5 @@
 """Which of the paths that native code names are state, and where a path leads."""
 
-from __future__ import annotations
-
 import errno
 import os
 import sys

@@ -4,8 +4,6 @@ It is a clone of the program's process, made before the filter. It tells the pro
 JSON lines, and the two share a few numbers in memory.
 """
 
-from __future__ import annotations
-
 import _signal  # type: ignore[import-not-found]
 import _socket
 import ctypes

@@ -1,7 +1,5 @@
 """Loads the adapters that the `adapters` setting names, each when its library is imported."""
 
-from __future__ import annotations
-
 import os
 import sys
 from functools import partial
@@ -9,18 +7,15 @@ from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 from types import ModuleType
-from typing import TYPE_CHECKING
 
 from dejarun._engine import callers, context
 from dejarun._engine.paths import PACKAGE
+from dejarun._engine.run import Run
 from dejarun._errors import DejarunError
 from dejarun._kinds.kind import ADAPTER
 from dejarun._patching import import_hook, patch, versions
+from dejarun._settings import Settings
 from dejarun._tape.records import ADAPTED
-
-if TYPE_CHECKING:
-    from dejarun._engine.run import Run
-    from dejarun._settings import Settings
 
 _CORRECT = "correct `adapters` in [tool.dejarun]"
 _watched: set[tuple[str, str]] = set()

@@ -1,20 +1,17 @@
 """What the adapter of almost any driver needs: care for passwords, and a check on hooks that a replay does not run."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Awaitable, Callable
 from functools import cache
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dejarun._engine import callers, context
+from dejarun._engine.run import Run
+from dejarun._engine.seam import Lane
 from dejarun._engine.startup import setting_up
 from dejarun._redaction.known_secrets import has_placeholder
 from dejarun._seal import audit
-
-if TYPE_CHECKING:
-    from dejarun._engine.run import Lane, Run
 
 
 def learn_password(lane: Lane, password: str | bytes | None) -> None:

@@ -4,8 +4,6 @@ The function object stays, and its code is replaced by code that calls a wrapper
 name and place, since programs build their tools' schemas from those.
 """
 
-from __future__ import annotations
-
 import ast
 import inspect
 from collections.abc import Callable

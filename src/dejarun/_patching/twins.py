@@ -3,17 +3,12 @@
 The body is a coroutine. For the blocking twin nothing that it awaits suspends, so `run_sync` takes it to its end.
 """
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Coroutine, Generator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from dejarun._engine import context
-from dejarun._engine.seam import PLAIN, TYPED, Call, Codec, Crossing
+from dejarun._engine.seam import PLAIN, TYPED, Call, Codec, Crossing, Lane
 from dejarun._patching.patch import put_in_place, real_function
-
-if TYPE_CHECKING:
-    from dejarun._engine.run import Lane
 
 T = TypeVar("T")
 Body = Callable[..., Coroutine[Any, Any, Any]]

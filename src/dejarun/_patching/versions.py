@@ -1,7 +1,5 @@
 """Which versions of a library are patched, and how one that cannot be is left as it was."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager

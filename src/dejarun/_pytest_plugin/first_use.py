@@ -4,8 +4,6 @@ Only the first test that needs it has the load on its tape, and in a replay anot
 marks such steps, and names the earlier tests that had them. A replay borrows them from those tests' tapes.
 """
 
-from __future__ import annotations
-
 import sys
 from contextlib import suppress
 from functools import cache, cached_property
@@ -19,8 +17,7 @@ from dejarun._engine.record.recorder import Recorder
 from dejarun._engine.replay.matching import Entry
 from dejarun._engine.replay.player import Player
 from dejarun._engine.replay.tape_index import TapeIndex
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import Call, Crossing
+from dejarun._engine.seam import Call, Crossing, Lane
 from dejarun._errors import TapeError
 from dejarun._pytest_plugin.names import FOLDER
 from dejarun._tape.header import read_header

@@ -3,8 +3,6 @@
 An import is on no tape. So it may make clients, open files and read, and is refused what a replay would do twice.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import sys

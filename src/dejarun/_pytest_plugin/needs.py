@@ -1,7 +1,5 @@
 """Which of the project's files a run's unmarked tests need. It is read from the source, before anything is imported."""
 
-from __future__ import annotations
-
 import ast
 import os
 import re

@@ -1,7 +1,5 @@
 """What happens outside every tape, and must not make one depend on the machine or on the tests before it."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

@@ -1,7 +1,5 @@
 """`*.tape` files as tests. Each is replayed in a process of its own, and judged as `dejarun test` judges it."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

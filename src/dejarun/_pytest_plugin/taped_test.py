@@ -1,7 +1,5 @@
 """One test's run. It holds the test's own code and its fixtures', and none of what pytest does between them."""
 
-from __future__ import annotations
-
 import inspect
 import os
 import shlex
@@ -10,13 +8,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
 from dejarun import _api
+from dejarun._analysis import Tape
 from dejarun._engine import context
 from dejarun._engine.record.recorder import Recorder
+from dejarun._engine.replay.findings import Aspect
+from dejarun._engine.replay.matching import Entry
 from dejarun._engine.replay.messages import Flag, live_summary
 from dejarun._engine.replay.player import Player
 from dejarun._errors import DejarunError, Divergence
@@ -30,11 +31,6 @@ from dejarun._session.scratch import make_scratch, remove_scratch
 from dejarun._session.summaries import recording_summary
 from dejarun._tape import store
 from dejarun._tape.records import Fact
-
-if TYPE_CHECKING:
-    from dejarun._analysis import Tape
-    from dejarun._engine.replay.findings import Aspect
-    from dejarun._engine.replay.matching import Entry
 
 _FACTS = "pytest"
 

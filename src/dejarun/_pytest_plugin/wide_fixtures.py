@@ -7,8 +7,6 @@ the same recording has in its header. If it did not, it simply runs again, seale
 An unmarked test never gets a replayed fixture. A live one is put aside while marked tests use a replayed one.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import shutil
@@ -27,8 +25,8 @@ from dejarun._boundaries.files import changes
 from dejarun._boundaries.native import blocks
 from dejarun._engine import context
 from dejarun._engine.record.recorder import Recorder
-from dejarun._engine.run import Lane, Run
-from dejarun._engine.seam import Call
+from dejarun._engine.run import Run
+from dejarun._engine.seam import Call, Lane
 from dejarun._errors import USE_A_BOUNDARY, DejarunError, Divergence, TapeError
 from dejarun._pytest_plugin import names
 from dejarun._pytest_plugin.names import FOLDER, is_taped, project_of

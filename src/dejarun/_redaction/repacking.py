@@ -1,7 +1,5 @@
 """Redacts what is compressed within some bytes, and keeps their length, so that every offset and size holds."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Callable, Iterator
 from importlib import import_module

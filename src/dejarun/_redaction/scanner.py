@@ -3,8 +3,6 @@
 It runs on every byte recorded, so it looks for fixed words first, and uses an expression only where one is.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator
 from functools import cache

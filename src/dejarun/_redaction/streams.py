@@ -1,19 +1,14 @@
 """Redaction of bytes that arrive in pieces. What may be the start of a secret is held until the rest is known."""
 
-from __future__ import annotations
-
 import errno
 from collections import deque
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from dejarun._redaction import http
 from dejarun._redaction.fragments import Watcher
 from dejarun._redaction.known_secrets import MOST_PACKED
-from dejarun._redaction.redactor import PACKED, is_packed
+from dejarun._redaction.redactor import PACKED, Redactor, is_packed
 from dejarun._redaction.scanner import LONGEST_EVENT, MOST_HELD
-
-if TYPE_CHECKING:
-    from dejarun._redaction.redactor import Redactor
 
 _CONTEXT = 256  # bytes of the line kept from before the held ones, where the name of a secret may be
 

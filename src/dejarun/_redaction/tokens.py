@@ -1,7 +1,5 @@
 """The placeholder of a JWT. Programs read a token's claims, and it is no credential without its signature."""
 
-from __future__ import annotations
-
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable
 

@@ -4,8 +4,6 @@ Each is found by its own first bytes and not through a directory, since a tape o
 the middle of an upload.
 """
 
-from __future__ import annotations
-
 import re
 import zlib
 from collections.abc import Callable, Iterator

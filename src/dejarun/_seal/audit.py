@@ -10,14 +10,12 @@ import os
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dejarun._engine import callers, context, pauses
 from dejarun._engine.paths import is_within
+from dejarun._engine.run import Run
 from dejarun._seal import bystanders
-
-if TYPE_CHECKING:
-    from dejarun._engine.run import Run
 
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx")

@@ -15,13 +15,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from dejarun._engine import callers, context
 from dejarun._engine.paths import is_within
-
-if TYPE_CHECKING:
-    from dejarun._engine.run import Run
+from dejarun._engine.run import Run
 
 replays: list[Run] = []  # whose code is running now
 throwaway: set[str] = set()  # folders that exist only for this process's tests

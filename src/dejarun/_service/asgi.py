@@ -1,16 +1,13 @@
 """A request of an ASGI app: its scope is the step's request, and each message is one of that step's answers."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from dejarun._engine.seam import Call, NotOnTape
 from dejarun._engine.startup import Episode
 from dejarun._service.request import Handling, Host, is_within_a_request
-from dejarun._values import Data
+from dejarun.ext import Call, Data, NotOnTape
 
 Message = dict[str, Any]
 App = Callable[[Message, Callable[[], Awaitable[Message]], Callable[[Message], Awaitable[None]]], Awaitable[None]]

@@ -1,7 +1,5 @@
 """A request may leave tasks and threads behind. Its run stays open for them, for a while."""
 
-from __future__ import annotations
-
 import _thread
 import time
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """A request that is a call of a function: plain, async, or a generator of either kind."""
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 from collections.abc import Callable, Iterator
@@ -10,10 +8,9 @@ from typing import Any
 
 from dejarun._engine import context
 from dejarun._engine.record.crossing import LiveCrossing
-from dejarun._engine.seam import Call, NotOnTape
 from dejarun._patching.function_kinds import Interception, Outcome, Stretch, intercept_result
 from dejarun._service.request import Handling, Host
-from dejarun._values import Data, values
+from dejarun.ext import Call, Data, NotOnTape, values
 
 _DATA = (dict, list, tuple, set, frozenset, str, bytes, int, float, bool, type(None))
 

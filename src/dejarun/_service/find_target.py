@@ -1,7 +1,5 @@
 """Finds the moment at which a target exists and its start-up is over: in an import, or partway through a script."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack

@@ -1,7 +1,5 @@
 """What only the first request of a process would do. As set-up it is on every tape, and no replay must use it."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import sys

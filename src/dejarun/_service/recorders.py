@@ -1,37 +1,31 @@
 """The two recorders of a service: one for the set-up of the process, in memory, and one for each request."""
 
-from __future__ import annotations
-
 import _thread
 import itertools
 import os
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from typing import TYPE_CHECKING
 
 from dejarun._analysis import Tape
 from dejarun._analysis.summary import usage_of
 from dejarun._engine import context, source_digests
+from dejarun._engine.paths import Paths
+from dejarun._engine.record.crossing import LiveCrossing
 from dejarun._engine.record.recorder import Recorder
-from dejarun._engine.run import Lane, Run
+from dejarun._engine.run import Run
 from dejarun._errors import USE_A_BOUNDARY, DejarunError
 from dejarun._kinds.http.kind import is_model
+from dejarun._redaction.redactor import Redactor
 from dejarun._service.request import Handling, trace_id
 from dejarun._session import process_info
+from dejarun._settings import Settings
 from dejarun._tape import generated, late_secrets
 from dejarun._tape.header import Header
 from dejarun._tape.reader import Recording
 from dejarun._tape.records import Answer, Begin, Fact, Record
 from dejarun._tape.writer import Writer
-from dejarun._values import Data
-
-if TYPE_CHECKING:
-    from dejarun._engine.paths import Paths
-    from dejarun._engine.record.crossing import LiveCrossing
-    from dejarun._engine.seam import Call
-    from dejarun._redaction.redactor import Redactor
-    from dejarun._settings import Settings
+from dejarun.ext import Call, Data, Lane
 
 _INHERITED = ("file", "file.state", "file.installed")  # what set-up made of a path holds for each request
 _MOST_RECORDS = 200_000

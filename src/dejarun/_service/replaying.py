@@ -1,7 +1,5 @@
 """Replays one request in a fresh process: the app is imported and started against the tape, and no server is."""
 
-from __future__ import annotations
-
 import ast
 import asyncio
 import importlib
@@ -17,13 +15,12 @@ from typing import Any
 from dejarun._engine import callers, context, startup
 from dejarun._engine.replay.player import Player
 from dejarun._engine.run import Run
-from dejarun._engine.seam import Call
-from dejarun._errors import DejarunError, Divergence
+from dejarun._errors import DejarunError
 from dejarun._service import asgi, background_work, celery_tasks, responses, shared, target_source, wsgi
 from dejarun._service.request import Handling
 from dejarun._service.target import Attached, Target
 from dejarun._session import lifecycle
-from dejarun._values import values
+from dejarun.ext import Call, Divergence, values
 
 _LOOK_EVERY = 0.005  # seconds
 _IDLE_SHARE = 0.1  # of one core

@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Protocol, TypeVar
 
 from dejarun._engine import context
-from dejarun._engine.run import Lane, Run
-from dejarun._engine.seam import Call, Crossing, Listener, NotOnTape
+from dejarun._engine.run import Run
+from dejarun._engine.seam import Call, Crossing, Lane, Listener, NotOnTape
 from dejarun._tape.records import RESPONSE, RESPONSE_HEAD
 from dejarun._values import Data
 

@@ -1,7 +1,5 @@
 """What a replayed request answered: shown to the user, and compared with the tape as standard output is."""
 
-from __future__ import annotations
-
 import json
 import sys
 from typing import Any

@@ -1,7 +1,5 @@
 """Checks what `--each` or `dejarun.install` was given, and starts the service's recorder."""
 
-from __future__ import annotations
-
 import os
 import sys
 from typing import Any

@@ -1,7 +1,5 @@
 """What can be told from a target's source without running it: whether it exists, and where start-up ends."""
 
-from __future__ import annotations
-
 import ast
 import os
 from collections.abc import Iterable, Iterator

@@ -7,9 +7,8 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from dejarun._engine.seam import Call
 from dejarun._service.request import Handling, Host, is_within_a_request
-from dejarun._values import Data
+from dejarun.ext import Call, Data
 
 Environ = dict[str, Any]
 App = Callable[[Environ, Any], Iterable[bytes]]

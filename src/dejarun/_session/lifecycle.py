@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from dejarun import __version__, _settings
 from dejarun._engine import context
 from dejarun._engine.paths import Paths
-from dejarun._engine.run import RULES
+from dejarun._engine.run import RULES, Run
 from dejarun._errors import DejarunError, TapeError, say
 from dejarun._redaction.redactor import Redactor
 from dejarun._session import process_info
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
     from dejarun._engine.record.recorder import Recorder
     from dejarun._engine.replay.player import Player
-    from dejarun._engine.run import Run
     from dejarun._tape.header import Header
     from dejarun._tape.reader import Recording
 

@@ -1,7 +1,5 @@
 """Turns records into frames: redacted, with times and resent bodies as differences."""
 
-from __future__ import annotations
-
 import re
 from binascii import crc_hqx
 from collections import deque
@@ -9,7 +7,7 @@ from collections.abc import Iterator
 from hashlib import sha256
 from itertools import groupby
 from operator import itemgetter, sub
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgpack import ExtType, packb  # type: ignore[import-untyped]
 
@@ -17,13 +15,11 @@ from dejarun._redaction import http, resent
 from dejarun._redaction.columns import Replies
 from dejarun._redaction.fragments import Watcher
 from dejarun._redaction.known_secrets import decodings, is_projects_draw
+from dejarun._redaction.redactor import Redactor
 from dejarun._redaction.streams import EncodedStream, PlainStream, Release
 from dejarun._tape import framing, wire
 from dejarun._tape.records import WITHHELD, Answer, Begin, End, Fact, Output, Record, Sent, Values
 from dejarun._tape.wire import CODES, Stream
-
-if TYPE_CHECKING:
-    from dejarun._redaction.redactor import Redactor
 
 _BINARY = (bytes, bytearray, memoryview)
 _NUMBERS = frozenset({int, float, bool, type(None)})

@@ -1,7 +1,5 @@
 """Opens a tape and reads its header, which is all that a launcher or a listing needs."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress

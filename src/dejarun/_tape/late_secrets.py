@@ -5,8 +5,6 @@ credential. It may also lie there as the random draw that it was made from, or a
 The tape is rewritten as soon as that is known, so a run that is killed leaves none of it either.
 """
 
-from __future__ import annotations
-
 import re
 import zlib
 from collections import deque
@@ -15,9 +13,9 @@ from contextlib import closing, suppress
 from io import BufferedReader, FileIO
 from os import urandom
 from time import monotonic
-from typing import TYPE_CHECKING
 
 from dejarun import _values
+from dejarun._redaction.redactor import Redactor
 from dejarun._redaction.scanner import _long_runs, is_long
 from dejarun._tape import framing, generated, reader
 from dejarun._tape.encoding import Encoder
@@ -25,9 +23,6 @@ from dejarun._tape.records import GENERATED, OWN_SECRETS, SET_UP, Answer, Begin,
 from dejarun._tape.split_secrets import redact_fragments
 from dejarun._tape.writer import Writer, payloads_of
 from dejarun._values import Data
-
-if TYPE_CHECKING:
-    from dejarun._redaction.redactor import Redactor
 
 _MANY = 8
 _ALLOWANCE, _SHARE = 0.25, 0.05  # seconds, and the part of a run's time, that searches may take before they wait

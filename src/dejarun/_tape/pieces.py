@@ -1,7 +1,5 @@
 """Pieces in a row of one streamed body, as one record. A reply may come in thousands, each of a few bytes."""
 
-from __future__ import annotations
-
 from array import array
 from collections.abc import Callable, Iterator
 from itertools import accumulate, pairwise, repeat, starmap

@@ -1,7 +1,5 @@
 """Reads a tape. Nothing on it is run, imported or trusted."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from contextlib import closing, nullcontext

@@ -1,7 +1,5 @@
 """A tape's Ed25519 signature: its last frame, which signs the hash chain of all that comes before."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections import deque

@@ -1,7 +1,5 @@
 """Keeps bodies out of a replay's memory, in a temporary file that has no name."""
 
-from __future__ import annotations
-
 import mmap
 import os
 from collections.abc import Callable

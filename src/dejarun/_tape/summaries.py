@@ -1,7 +1,5 @@
 """The rows that runs leave in the store: JSON Lines, in a file for each day and process."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterable, Iterator

@@ -3,8 +3,6 @@
 That is so for a key from the `random` module, or a digest of a draw. A replay then makes some other key.
 """
 
-from __future__ import annotations
-
 from base64 import b64encode, urlsafe_b64encode
 from collections.abc import Iterator
 from itertools import pairwise

@@ -14,16 +14,14 @@ from os import close, fchmod, fstat, ftruncate, getpid, pread, unlink, write
 from os import open as open_fd
 from stat import S_ISREG
 from time import sleep
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from dejarun._redaction.redactor import Redactor
 from dejarun._tape import framing, store, wire
 from dejarun._tape.encoding import Encoder, beginning, build_frame
+from dejarun._tape.header import Header
 from dejarun._tape.records import Answer, Record
 from dejarun._zstd.package import zstandard
-
-if TYPE_CHECKING:
-    from dejarun._redaction.redactor import Redactor
-    from dejarun._tape.header import Header
 
 _BUFFER = 64 << 10
 _TRIES = 200
@@ -55,11 +53,7 @@ class Writer:
 
     @classmethod
     def create(
-        cls,
-        path: str | os.PathLike[str],
-        header: Header,
-        redactor: Redactor,
-        start: list[bytes] | None = None,
+        cls, path: str | os.PathLike[str], header: Header, redactor: Redactor, start: list[bytes] | None = None
     ) -> Writer:
         """Start a tape that only its owner can read, in place of any file at `path`.
 

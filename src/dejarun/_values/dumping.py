@@ -1,7 +1,5 @@
 """Objects to `Data`. `docs/tape-format.md` lists the forms."""
 
-from __future__ import annotations
-
 import sys
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable

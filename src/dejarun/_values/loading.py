@@ -1,7 +1,5 @@
 """`Data` to objects. The only modules imported here are fixed ones of the standard library."""
 
-from __future__ import annotations
-
 import sys
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable

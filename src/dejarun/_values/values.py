@@ -4,8 +4,6 @@ What is not plain data becomes a dict whose key `$` names its form. Loading impo
 no constructor of a class that it names: the type is found among those already loaded, and its state is set directly.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from dejarun._values import Data, dumping, loading

@@ -5,8 +5,7 @@ An adapter is a module with `install(module)`, which patches the library. Import
 
 from dejarun._engine.context import collecting as in_finalizer
 from dejarun._engine.context import here, passthrough
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import PLAIN, TYPED, Codec, Crossing, NotOnTape
+from dejarun._engine.seam import PLAIN, TYPED, Codec, Crossing, Lane, NotOnTape
 from dejarun._engine.startup import setting_up
 from dejarun._errors import Divergence
 from dejarun._kinds.database import Database

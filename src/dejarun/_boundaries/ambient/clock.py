@@ -1,7 +1,5 @@
 """Clocks and sleeps. Each clock is taped in nanoseconds, and every function that reads it is derived from that."""
 
-from __future__ import annotations
-
 import gc
 import sys
 import time

@@ -5,8 +5,6 @@ tapes the names, and the values that the project's source, its settings classes 
 value is taped only if the program sends it somewhere: see `held_values`.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import sys

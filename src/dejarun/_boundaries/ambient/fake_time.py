@@ -4,8 +4,6 @@ The time that they pretend is the program's own doing, so it is not taped: an ed
 read of the real clock is taped. dejarun's own clocks never see their time.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -14,9 +12,8 @@ from typing import Any
 
 from dejarun._boundaries.ambient import clock
 from dejarun._engine import callers
-from dejarun._engine.context import here
-from dejarun._engine.seam import TYPED
 from dejarun._patching import patch
+from dejarun.ext import TYPED, here
 
 _REAL_CALENDARS = ("now", "utcnow", "gmtime", "localtime", "strftime")
 _REAL_CLOCKS = ("time", "time_ns", "clock_gettime", "clock_gettime_ns")

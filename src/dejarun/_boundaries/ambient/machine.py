@@ -1,7 +1,5 @@
 """Which process and machine this is, and what the machine says of its load, its disks, its user and its terminal."""
 
-from __future__ import annotations
-
 import os
 import sys
 from contextlib import suppress
@@ -9,10 +7,9 @@ from types import ModuleType
 from typing import Any
 
 from dejarun._engine import callers, context
-from dejarun._engine.context import here
-from dejarun._engine.seam import PLAIN, Call, Codec, Lane, NotOnTape
-from dejarun._patching.patch import patch_method, replace
+from dejarun._patching.patch import replace
 from dejarun._seal.tripwires.processes import real_id
+from dejarun.ext import PLAIN, Call, Codec, Lane, NotOnTape, here, patch_method
 
 # Module -> function -> the type of its result: a name in that module, or None for plain data.
 _QUESTIONS: dict[str, dict[str, str | None]] = {

@@ -5,8 +5,6 @@ tokens stay unpredictable and one more draw moves no other.
 The private names were checked against CPython 3.11 to 3.14, and uuid-utils 1.3.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable

@@ -4,8 +4,6 @@ A hash seed does not pin a constant set. When compiled afresh, its order also de
 to be interned already, and that differs between a recording and a replay.
 """
 
-from __future__ import annotations
-
 import marshal
 import os
 import sys

@@ -13,10 +13,8 @@ from types import ModuleType
 from typing import Any
 
 from dejarun._engine import context
-from dejarun._engine.context import here
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import PLAIN, Call, NotOnTape
-from dejarun._patching.patch import patch_method, read_into
+from dejarun._patching.patch import read_into
+from dejarun.ext import PLAIN, Call, Lane, NotOnTape, here, patch_method
 
 _LINES_AS_STEPS = 1000  # past these it is data, not a conversation, and goes in blocks
 _prompt = ContextVar("prompt", default="")  # of the `input` call that is reading

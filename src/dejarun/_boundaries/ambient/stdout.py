@@ -1,7 +1,5 @@
 """What the program prints, and the order in which its threads do. The stream itself stays the real one."""
 
-from __future__ import annotations
-
 import _thread
 import os
 import sys

@@ -3,16 +3,13 @@
 Agents show `traceback.format_exc()` to their model. A recording's has the live side's frames; a replay has none.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import pairwise
 from types import ModuleType
 from typing import Any
 
 from dejarun._engine.paths import PACKAGE
-from dejarun._engine.seam import Lane
-from dejarun._patching.patch import patch_method
+from dejarun.ext import Lane, patch_method
 
 
 def _drop_our_frames(error: Any) -> bool:

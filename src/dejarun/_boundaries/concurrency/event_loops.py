@@ -3,8 +3,6 @@
 The private names were checked against CPython 3.11 to 3.14, and uvloop 0.18 and 0.24.
 """
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 import itertools
@@ -21,7 +19,8 @@ from dejarun._boundaries.concurrency.threads import label_of
 from dejarun._engine import context
 from dejarun._engine.context import AWAY, LANE, PASSTHROUGH, here
 from dejarun._engine.order.loops import Callback
-from dejarun._engine.run import Lane, Run
+from dejarun._engine.run import Run
+from dejarun._engine.seam import Lane
 from dejarun._patching.patch import give_hash, patch_method, pin_hash, pinned_hash, wrap
 
 

@@ -5,8 +5,6 @@ A lock is ordered if it was made in a run, and only once that run has a second t
 The private names were checked against CPython 3.11 to 3.14.
 """
 
-from __future__ import annotations
-
 import _thread
 import threading
 from collections.abc import Callable

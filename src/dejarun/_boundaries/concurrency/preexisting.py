@@ -1,7 +1,5 @@
 """What a program made before a block began, and uses inside it. None of it may carry an effect past a replay."""
 
-from __future__ import annotations
-
 import atexit
 import sys
 import threading
@@ -13,12 +11,12 @@ from typing import Any
 from dejarun._boundaries.concurrency import queued
 from dejarun._boundaries.files import older
 from dejarun._engine import callers, context
-from dejarun._engine.context import here
-from dejarun._engine.run import Lane, Run
-from dejarun._errors import Divergence, or_a_boundary
+from dejarun._engine.run import Run
+from dejarun._errors import or_a_boundary
 from dejarun._patching.import_hook import when_imported
 from dejarun._patching.patch import live_objects, replace, set_on_type, wrap
 from dejarun._seal import bystanders, leftovers
+from dejarun.ext import Divergence, Lane, here
 
 _LANES: queued.Tags[Lane] = queued.Tags("_dejarun_lanes")
 

@@ -1,17 +1,14 @@
 """Signals that the program handles, each as a place in the order. A replay sends them to itself there."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from functools import partial
 from types import FrameType, ModuleType
 from typing import Any
 
 from dejarun._engine import context
-from dejarun._engine.context import here
 from dejarun._engine.run import Run
-from dejarun._engine.seam import TYPED, Call, Lane, NotOnTape
-from dejarun._patching.patch import patch_method, wrap
+from dejarun._patching.patch import wrap
+from dejarun.ext import TYPED, Call, Lane, NotOnTape, here, patch_method
 
 
 class _Handler:

@@ -3,8 +3,6 @@
 The private names were checked against CPython 3.11 to 3.14.
 """
 
-from __future__ import annotations
-
 import sys
 import threading
 import weakref
@@ -16,10 +14,9 @@ from typing import Any
 from dejarun._boundaries import telemetry
 from dejarun._boundaries.concurrency.locks import in_order
 from dejarun._engine import callers, context
-from dejarun._engine.context import here
-from dejarun._engine.seam import Lane
-from dejarun._patching.patch import patch_method, pin_hash, wrap
+from dejarun._patching.patch import pin_hash, wrap
 from dejarun._seal import bystanders, leftovers
+from dejarun.ext import Lane, here, patch_method
 
 
 def install(module: ModuleType) -> None:

@@ -3,8 +3,6 @@
 The tape holds the rows that these made, so a replay does not run them, and an edit to one would pass unseen.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial, reduce

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from dejarun._engine.seam import NotOnTape
-from dejarun._values import Data
+from dejarun.ext import Data, NotOnTape
 
 
 def dump_stat(status: os.stat_result) -> Data:

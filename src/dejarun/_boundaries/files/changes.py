@@ -1,7 +1,5 @@
 """Changes to paths: removing, renaming, linking and the like. A replay answers them, and makes none."""
 
-from __future__ import annotations
-
 import os
 from typing import Any, NamedTuple
 
@@ -10,10 +8,8 @@ from dejarun._boundaries.files.on_behalf import Caller, is_program, was_given
 from dejarun._boundaries.files.place import Place
 from dejarun._boundaries.files.state import Files
 from dejarun._engine import callers
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import Call
 from dejarun._kinds.kind import MEANT
-from dejarun._values import Data
+from dejarun.ext import Call, Data, Lane
 
 
 class Change(NamedTuple):

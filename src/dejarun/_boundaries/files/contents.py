@@ -18,11 +18,9 @@ from typing import TYPE_CHECKING
 
 from dejarun._boundaries.files import secret_files
 from dejarun._engine import context
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import PLAIN, Call, Crossing
 from dejarun._redaction.known_secrets import has_placeholder
 from dejarun._redaction.redactor import is_packed, neutral
-from dejarun._values import Data
+from dejarun.ext import PLAIN, Call, Crossing, Data, Lane
 
 if TYPE_CHECKING:
     from dejarun._boundaries.files.place import Place

@@ -1,15 +1,12 @@
 """The functions of `os` and `fcntl` that take a descriptor."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import Any
 
 from dejarun._boundaries.files import older
 from dejarun._boundaries.files.state import Files
 from dejarun._engine import context
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import NotOnTape
+from dejarun._engine.seam import Lane, NotOnTape
 
 
 def _read(lane: Lane, files: Files, real: Any, fd: int, *args: Any) -> Any:

@@ -1,7 +1,5 @@
 """Open files: what is written to them, and what others write to them while they are open."""
 
-from __future__ import annotations
-
 import io
 import os
 import weakref
@@ -16,10 +14,8 @@ from dejarun._boundaries.files.place import Place, signature
 from dejarun._boundaries.files.shapes import Shape
 from dejarun._boundaries.files.state import Files
 from dejarun._engine import context
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import Crossing
 from dejarun._patching.patch import read_into
-from dejarun._values import Data
+from dejarun.ext import Crossing, Data, Lane
 
 T = TypeVar("T")
 LOGGED = "file.log"  # a fact table: the number of a log's handle -> a checksum of its lines

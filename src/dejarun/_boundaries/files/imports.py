@@ -1,7 +1,5 @@
 """Code that the run wrote is state, like any file that it wrote. The import system would look for it on the disk."""
 
-from __future__ import annotations
-
 import io
 import os
 import sys

@@ -14,22 +14,19 @@ import stat
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from dejarun._boundaries.files import on_behalf
 from dejarun._boundaries.files.handles import left_open
 from dejarun._boundaries.files.patching import with_files
+from dejarun._boundaries.files.state import Files
 from dejarun._boundaries.subprocess.child import number_of
 from dejarun._engine import context
-from dejarun._engine.seam import Call, Crossing, NotOnTape
-from dejarun._errors import Divergence, or_a_boundary
+from dejarun._engine.run import Run
+from dejarun._errors import or_a_boundary
 from dejarun._patching.patch import live_objects
 from dejarun._seal import audit, bystanders
-from dejarun._values import Data
-
-if TYPE_CHECKING:
-    from dejarun._boundaries.files.state import Files
-    from dejarun._engine.run import Lane, Run
+from dejarun.ext import Call, Crossing, Data, Divergence, Lane, NotOnTape
 
 T = TypeVar("T")
 _Identity = tuple[int, int]

@@ -1,7 +1,5 @@
 """`open` and `os.open`."""
 
-from __future__ import annotations
-
 import io
 import operator
 import os
@@ -17,10 +15,8 @@ from dejarun._boundaries.files.shapes import Shape
 from dejarun._boundaries.files.state import Files
 from dejarun._boundaries.subprocess import descriptors
 from dejarun._engine import context
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import Call
 from dejarun._kinds.kind import MEANT
-from dejarun._values import Data
+from dejarun.ext import Call, Data, Lane
 
 _FLAGS = {
     "append": os.O_APPEND,

@@ -10,8 +10,8 @@ from dejarun._boundaries.files.real import RealFiles
 from dejarun._boundaries.files.shadow import ShadowFiles
 from dejarun._boundaries.files.state import Files
 from dejarun._engine.context import here
-from dejarun._engine.run import Lane, Run
-from dejarun._engine.seam import GoLive
+from dejarun._engine.run import Run
+from dejarun._engine.seam import GoLive, Lane
 from dejarun._patching.patch import replace
 
 # What each stand-in calls in the end, by a name such as "os.stat". It is the interpreter's function, which the native

@@ -1,7 +1,5 @@
 """A path that the program named, and what an `open` of it asks for."""
 
-from __future__ import annotations
-
 import os
 from typing import NamedTuple
 

@@ -15,9 +15,7 @@ from dejarun._boundaries.files.patching import underlying
 from dejarun._boundaries.files.place import Place
 from dejarun._boundaries.files.rules import is_left_by_runs
 from dejarun._boundaries.files.state import LEFT, Files
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import PLAIN, NotOnTape
-from dejarun._values import Data
+from dejarun.ext import PLAIN, Data, Lane, NotOnTape
 
 
 def _merge_stat(recorded: Data, now: Data) -> Data:

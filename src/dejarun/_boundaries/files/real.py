@@ -1,7 +1,5 @@
 """The backend that acts on the real files, and tapes what it finds: for a recording, and a fork's live calls."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import stat
@@ -16,10 +14,9 @@ from dejarun._boundaries.files.on_behalf import Caller, is_program
 from dejarun._boundaries.files.place import CHANGES, NAMELESS, Place, signature
 from dejarun._boundaries.files.state import CHANGED, LEFT, STATE, Ask, Files, Merge
 from dejarun._engine import context, source_digests
-from dejarun._engine.run import Lane, Run
-from dejarun._engine.seam import PLAIN, Call, Crossing
+from dejarun._engine.run import Run
 from dejarun._tape.records import SET_UP
-from dejarun._values import Data
+from dejarun.ext import PLAIN, Call, Crossing, Data, Lane
 
 # These may pass for regular files, but a read of our own would block, drain them, or see other content.
 _NEVER_THE_SAME = ("/proc/", "/sys/", "/dev/stdin", "/dev/fd/")

@@ -1,7 +1,5 @@
 """The secrets of a settings file. It reaches the tape before the program has put them anywhere that we watch."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import suppress

@@ -3,8 +3,6 @@
 A project file that the run only reads is code, and is read from the disk.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import stat
@@ -19,10 +17,9 @@ from dejarun._boundaries.files.place import CHANGES, NAMELESS, Place, signature
 from dejarun._boundaries.files.shadow_folder import ShadowFolder
 from dejarun._boundaries.files.state import CHANGED, LEFT, Ask, Files, Merge
 from dejarun._engine import context
-from dejarun._engine.run import Lane, Run
-from dejarun._engine.seam import PLAIN, Call, Crossing, NotOnTape
+from dejarun._engine.run import Run
 from dejarun._kinds import FILE
-from dejarun._values import Data
+from dejarun.ext import PLAIN, Call, Crossing, Data, Lane, NotOnTape
 
 
 class ShadowFiles(Files):

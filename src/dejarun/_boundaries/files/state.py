@@ -20,12 +20,11 @@ from dejarun._boundaries.files.place import Place
 from dejarun._boundaries.files.rules import Rules
 from dejarun._engine import callers, context, source_digests
 from dejarun._engine.paths import PACKAGE, STDLIB, lineage
-from dejarun._engine.seam import Call
-from dejarun._values import Data
+from dejarun.ext import Call, Data, Lane
 
 if TYPE_CHECKING:
     from dejarun._boundaries.files.handles import Handle
-    from dejarun._engine.run import Lane, Run
+    from dejarun._engine.run import Run
 
 # Fact tables, by portable path.
 STATE = source_digests.STATE

@@ -1,22 +1,18 @@
 """Intercepts the functions that the `boundaries` and `tools` settings name, with no edit to their code."""
 
-from __future__ import annotations
-
 import inspect
 import os
 import sys
 import types
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from dejarun._boundaries.functions import marked
 from dejarun._boundaries.functions.tools import calling, declared
 from dejarun._engine import context
+from dejarun._engine.run import Run
 from dejarun._patching.import_hook import when_imported
 from dejarun._patching.replace_code import redirect
-
-if TYPE_CHECKING:
-    from dejarun._engine.run import Run
 
 
 class _Spec(NamedTuple):

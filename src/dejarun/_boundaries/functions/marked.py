@@ -7,20 +7,17 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dejarun._boundaries import native
 from dejarun._boundaries.functions.receivers import Receiver
 from dejarun._boundaries.functions.tools.arguments import signature_of
 from dejarun._engine import context, pauses, unrun_code
-from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape
+from dejarun._engine.run import Run
 from dejarun._errors import OuterBoundaryCure
 from dejarun._kinds.kind import RECEIVER
 from dejarun._patching.function_kinds import Interception, Outcome, Stretch, intercept
-from dejarun._values import Data, values
-
-if TYPE_CHECKING:
-    from dejarun._engine.run import Lane, Run
+from dejarun.ext import Call, Codec, Crossing, Data, Lane, NotOnTape, values
 
 MARK = "__dejarun_boundary__"
 _CURE = OuterBoundaryCure(

@@ -4,8 +4,6 @@ An object seldom can be stored, so it is known by checksums of its plain attribu
 changes are left out, since a replay does not run the body.
 """
 
-from __future__ import annotations
-
 import inspect
 import os
 from collections import defaultdict
@@ -14,12 +12,10 @@ from contextlib import suppress
 from enum import Enum
 from itertools import islice
 from types import MemberDescriptorType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dejarun._engine import source_digests
-
-if TYPE_CHECKING:
-    from dejarun._engine.run import Run
+from dejarun._engine.run import Run
 
 _DEPTH, _MOST_ATTRIBUTES, _MOST_ITEMS, _LONGEST = 2, 64, 16, 2000
 _changed_by_bodies: defaultdict[type, set[str]] = defaultdict(set)

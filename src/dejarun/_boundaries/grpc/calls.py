@@ -4,8 +4,6 @@ Its answers are a `head`, a `body` for each message, and a `status`.
 The private names that this package uses were checked against grpcio 1.86.
 """
 
-from __future__ import annotations
-
 import weakref
 from base64 import b64encode
 from collections.abc import Callable, Iterable

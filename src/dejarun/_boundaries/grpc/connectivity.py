@@ -1,7 +1,5 @@
 """What a program asks about the state of a blocking gRPC channel. This is housekeeping, and no steps."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from contextlib import suppress

@@ -4,8 +4,6 @@ This is protobuf's JSON mapping, except that 64-bit integers stay numbers, and t
 types with a form of their own. So nothing has to be looked up, and every message can be rebuilt.
 """
 
-from __future__ import annotations
-
 import binascii
 import json
 from base64 import b64decode, b64encode

@@ -1,7 +1,5 @@
 """Gives the keys of protobuf's native maps in sorted order. Their own order differs from process to process."""
 
-from __future__ import annotations
-
 from types import ModuleType
 from typing import Any
 

@@ -4,8 +4,6 @@ A signature covers the body, the path and the time. In a fork the clock is the t
 rewritten, so a live request is signed again, by the signer that the program used.
 """
 
-from __future__ import annotations
-
 import hashlib
 from functools import partial
 from types import ModuleType

@@ -1,7 +1,5 @@
 """Certificates and client keys, which OpenSSL reads by itself. The machine that replays need not have them."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from functools import partial
 from types import ModuleType

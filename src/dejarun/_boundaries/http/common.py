@@ -6,8 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dejarun._engine import context
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import PLAIN, Call, Crossing
+from dejarun._engine.seam import PLAIN, Call, Crossing, Lane
 from dejarun._kinds.http.ignored_hosts import is_ignored
 from dejarun._providers.endpoints import is_model_endpoint
 

@@ -4,8 +4,6 @@ A mock is the program's own code, and must run in a replay too. So while one is 
 only the requests that it lets through are steps.
 """
 
-from __future__ import annotations
-
 from copy import copy
 from functools import partial
 from types import ModuleType, SimpleNamespace

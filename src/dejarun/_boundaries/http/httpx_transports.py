@@ -3,8 +3,6 @@
 Checked against httpx 0.23 and 0.29, and httpx2 2.18.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress

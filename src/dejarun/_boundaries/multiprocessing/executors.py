@@ -3,8 +3,6 @@
 The private names were checked against CPython 3.11 to 3.14.
 """
 
-from __future__ import annotations
-
 import functools
 import threading
 from concurrent.futures import Future

@@ -1,7 +1,5 @@
 """What the parts of `multiprocessing` share: a call in another process as a step, and its worker's output."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import operator
@@ -14,10 +12,9 @@ from typing import Any
 from dejarun._boundaries.subprocess import own_code
 from dejarun._boundaries.subprocess.output import Output, Relay
 from dejarun._engine import context
-from dejarun._engine.run import Lane, Run
-from dejarun._engine.seam import TYPED, Call, Codec
+from dejarun._engine.run import Run
 from dejarun._errors import or_a_boundary
-from dejarun._values import Data, values
+from dejarun.ext import TYPED, Call, Codec, Data, Lane, values
 
 NAME = "_dejarun_name"  # the attribute that names an object shared with children
 STREAMS = "_dejarun_streams"  # the attribute of a process that redirects its output

@@ -12,9 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from dejarun._boundaries.multiprocessing import jobs, shared
-from dejarun._engine.seam import Codec, Lane
-from dejarun._patching.patch import patch_method
-from dejarun._values import Data
+from dejarun.ext import Codec, Data, Lane, patch_method
 
 _PROXY = "$proxy"
 _managers: Any = managers

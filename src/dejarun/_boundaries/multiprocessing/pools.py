@@ -5,8 +5,6 @@ which wait for a real pool or for the tape. So results and callbacks are ordered
 The private names were checked against CPython 3.11 to 3.14.
 """
 
-from __future__ import annotations
-
 import _thread
 import multiprocessing
 import queue
@@ -19,11 +17,8 @@ from typing import Any, NamedTuple
 
 from dejarun._boundaries.multiprocessing import jobs
 from dejarun._engine import context
-from dejarun._engine.context import here
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import Crossing
-from dejarun._errors import Divergence
 from dejarun._patching.patch import wrap
+from dejarun.ext import Crossing, Divergence, Lane, here
 
 _READ_AHEAD = 256  # jobs that `imap` takes from an iterator early; a real pool stops when its pipe is full
 _pools: Any = real_pools

@@ -4,8 +4,6 @@ Each use by the parent is on the tape. A replay makes the same objects, and noth
 The private names were checked against CPython 3.11 to 3.14.
 """
 
-from __future__ import annotations
-
 import multiprocessing
 import sys
 from collections.abc import Callable
@@ -16,9 +14,8 @@ from dejarun._boundaries.concurrency.locks import in_order
 from dejarun._boundaries.multiprocessing import jobs
 from dejarun._boundaries.subprocess import readiness
 from dejarun._engine import context
-from dejarun._engine.context import here
-from dejarun._engine.seam import Call, Lane
-from dejarun._patching.patch import patch_method, wrap
+from dejarun._patching.patch import wrap
+from dejarun.ext import Call, Lane, here, patch_method
 
 # Methods that are steps, then those that are polled and so have no number.
 _METHODS = {

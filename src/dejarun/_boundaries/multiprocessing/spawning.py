@@ -3,8 +3,6 @@
 The private names were checked against CPython 3.11 to 3.14.
 """
 
-from __future__ import annotations
-
 import os
 import signal
 from collections.abc import Callable
@@ -14,9 +12,8 @@ from typing import Any
 from dejarun._boundaries.multiprocessing import jobs
 from dejarun._boundaries.subprocess.child import Child
 from dejarun._engine import context
-from dejarun._engine.context import here
-from dejarun._engine.seam import Lane
-from dejarun._patching.patch import patch_method, pin_hash, wrap
+from dejarun._patching.patch import pin_hash, wrap
+from dejarun.ext import Lane, here, patch_method
 
 _OF_EVERY_PROCESS = (
     "_identity", "_config", "_parent_pid", "_parent_name", "_popen", "_closed", "_target", "_args", "_kwargs", "_name",

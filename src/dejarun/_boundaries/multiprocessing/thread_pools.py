@@ -5,8 +5,6 @@ given a place in the order, so that they stop after the same step in a replay.
 The private names were checked against CPython 3.11 to 3.14.
 """
 
-from __future__ import annotations
-
 import threading
 from types import ModuleType
 from typing import Any

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
     from dejarun._boundaries.native.watcher_link import WatcherLink
-    from dejarun._engine.run import Run, Scope
+    from dejarun._engine.run import Run
+    from dejarun._engine.seam import Scope
 
 T = TypeVar("T")
 _NEW_THREAD = ("_thread.start_new_thread", "_thread.start_joinable_thread")

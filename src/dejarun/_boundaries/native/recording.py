@@ -19,7 +19,7 @@ from dejarun._tape.records import NATIVE, NATIVE_ERAS, NATIVE_FILES, NATIVE_TOOL
 if TYPE_CHECKING:
     from dejarun._boundaries.native import Watch
     from dejarun._engine.record.recorder import Recorder
-    from dejarun._engine.run import Scope
+    from dejarun._engine.seam import Scope
 
 _libc = ctypes.CDLL(None)
 _TCP_INFO, _BYTES = 11, slice(120, 136)  # `tcpi_bytes_acked` and `tcpi_bytes_received`

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from dejarun._engine import callers, context, native_modules
 from dejarun._errors import USE_A_BOUNDARY, DejarunError
-from dejarun._patching.patch import patch_method
 from dejarun._seal import audit
 from dejarun._tape.records import NATIVE, NATIVE_FILES, NATIVE_WRITTEN
+from dejarun.ext import Lane, patch_method
 
 if TYPE_CHECKING:
     from dejarun._engine.replay.player import Player
-    from dejarun._engine.seam import Lane
 
 _BY_NATIVE_CODE = ", made by native code"
 # Functions of the C library that reach the world by themselves.

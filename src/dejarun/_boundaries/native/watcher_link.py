@@ -16,7 +16,7 @@ from dejarun._native.watcher import AWAITED, FORKED, LIVE_TOOLS, TOLD, TOOLS_BEG
 
 if TYPE_CHECKING:
     from dejarun._boundaries.native import Watch
-    from dejarun._engine.run import Scope
+    from dejarun._engine.seam import Scope
 
 Event = dict[str, Any]
 

@@ -21,15 +21,13 @@ from dejarun._boundaries.network.conversation import Conversation
 from dejarun._boundaries.network.exchanges import Exchange
 from dejarun._boundaries.network.links import SocketLink, would_block
 from dejarun._engine import context
-from dejarun._engine.seam import TYPED, NotOnTape
 from dejarun._providers.protocols.base import END, MALFORMED, Request
 from dejarun._seal import audit
-from dejarun._values import Data, values
+from dejarun.ext import TYPED, Data, Lane, NotOnTape, values
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-    from dejarun._engine.run import Lane
 
 BODY, PUSHED = "body", "response"  # the ops of replies: `body` when pulled, and `response.body` when pushed
 _SLICE = 0.01  # seconds between looks, for a thread that waits for both the tape and a link

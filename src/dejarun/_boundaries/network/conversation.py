@@ -1,7 +1,5 @@
 """Turns what a connection sends into steps and chores. `connection.py` adds what it receives."""
 
-from __future__ import annotations
-
 import errno
 import math
 import os
@@ -21,15 +19,13 @@ from dejarun._boundaries.network.links import (
     tls_facts,
 )
 from dejarun._engine import context
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import Call, Crossing
 from dejarun._kinds.http.ignored_hosts import is_ignored
 from dejarun._kinds.kind import LINKED
 from dejarun._providers import protocols
 from dejarun._providers.protocols.base import Protocol, Request, readable
 from dejarun._seal import audit
 from dejarun._tape.records import SET_UP
-from dejarun._values import Data
+from dejarun.ext import Call, Crossing, Data, Lane
 
 _WRITES_OF_A_LOGIN = 8  # in a protocol that is not known, a password is looked for in so many
 

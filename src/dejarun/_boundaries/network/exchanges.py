@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from dejarun._boundaries.network import replaying
 from dejarun._engine import context
-from dejarun._engine.run import Lane, Run
-from dejarun._engine.seam import PLAIN, Call, Codec, Crossing, Listener, NotOnTape
+from dejarun._engine.run import Run
+from dejarun._engine.seam import PLAIN, Call, Codec, Crossing, Lane, Listener, NotOnTape
 from dejarun._tape.records import SET_UP
 from dejarun._values import Data
 

@@ -17,12 +17,10 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from dejarun._engine import context
-from dejarun._engine.context import here
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import TYPED, Call, NotOnTape
-from dejarun._patching.patch import patch_method, patch_unless_passing_through, wrap
+from dejarun._patching.patch import patch_unless_passing_through, wrap
 from dejarun._seal import audit
 from dejarun._seal.tripwires.traffic import pairs
+from dejarun.ext import TYPED, Call, Lane, NotOnTape, here, patch_method
 
 _CALLED = "called listener"  # a table of facts: the addresses at which the recording accepted a connection
 _unbound: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # in a replay: a socket -> its recorded address

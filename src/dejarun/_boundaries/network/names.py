@@ -1,7 +1,5 @@
 """Name look-ups, and the name that a program knows an address by."""
 
-from __future__ import annotations
-
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,8 +8,7 @@ from typing import Any
 
 from dejarun._boundaries.network import exchanges
 from dejarun._engine import context
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import TYPED, Call, Crossing, NotOnTape
+from dejarun._engine.seam import TYPED, Call, Crossing, Lane, NotOnTape
 from dejarun._kinds.kind import LINKED
 from dejarun._patching.patch import patch_method, patch_unless_passing_through, wrap
 from dejarun._seal import audit

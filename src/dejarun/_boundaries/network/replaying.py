@@ -7,11 +7,10 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, cast
 
 from dejarun._engine import context
-from dejarun._engine.run import Lane, Run
-from dejarun._engine.seam import Call, Crossing
+from dejarun._engine.run import Run
 from dejarun._kinds import KINDS
 from dejarun._tape.records import SET_UP
-from dejarun._values import Data
+from dejarun.ext import Call, Crossing, Data, Lane
 
 if TYPE_CHECKING:
     from dejarun._engine.replay.matching import Entry

@@ -11,9 +11,8 @@ from typing import Any
 from dejarun._boundaries.network import blocking, links
 from dejarun._boundaries.network.connection import Connection
 from dejarun._engine import context
-from dejarun._engine.seam import NotOnTape
-from dejarun._errors import Divergence
 from dejarun._providers.protocols.base import Request
+from dejarun.ext import Divergence, NotOnTape
 
 _HIGH_WATER = 1 << 16
 _FACTS = {"peername": "getpeername", "sockname": "getsockname", "peercert": "getpeercert", "cipher": "cipher"}

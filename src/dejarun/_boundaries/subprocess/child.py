@@ -1,7 +1,5 @@
 """One child process, as the program knows it."""
 
-from __future__ import annotations
-
 import os
 import posix
 from collections.abc import Callable
@@ -9,9 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from dejarun._boundaries.subprocess.output import Output, Relay, write_all
-from dejarun._engine.context import here
-from dejarun._engine.run import Lane, Run
-from dejarun._engine.seam import PLAIN, Call, Codec, NotOnTape
+from dejarun._engine.run import Run
+from dejarun.ext import PLAIN, Call, Codec, Lane, NotOnTape, here
 
 
 class Child:

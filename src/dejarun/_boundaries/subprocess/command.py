@@ -1,7 +1,5 @@
 """A command as a step: what identifies it, and whose it is."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys
@@ -15,10 +13,8 @@ from dejarun._boundaries.ambient import environment
 from dejarun._boundaries.files.patching import files_of
 from dejarun._boundaries.subprocess.child import Child, Children, number_of, pipe_at
 from dejarun._engine import callers, context, source_digests
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import Call, NotOnTape
 from dejarun._kinds.kind import SETTING
-from dejarun._values import Data
+from dejarun.ext import Call, Data, Lane, NotOnTape
 
 _ASK_ABOUT_THE_SYSTEM = ("platform", "uuid", "ctypes.util", "distro", "distro.distro", "_osx_support")
 _HOUSEKEEPING = "process.housekeeping"

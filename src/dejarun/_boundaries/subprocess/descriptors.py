@@ -4,8 +4,6 @@ Each pair is noted as it is made. Once one end is given to a child, the other is
 A replay makes the same real pair, with nothing at its far end.
 """
 
-from __future__ import annotations
-
 import fcntl
 import os
 import posix
@@ -17,7 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from dejarun._boundaries.subprocess.child import Child, Children, Pair, Pipe, number_of, pipe_at
-from dejarun._engine.run import Lane
+from dejarun._engine.seam import Lane
 from dejarun._errors import or_a_boundary
 from dejarun._patching.patch import patch_method, read_into
 

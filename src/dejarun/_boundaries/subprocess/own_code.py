@@ -3,8 +3,6 @@
 A child cannot be watched, so its code is taken to be the script that its command runs, and all that this names in turn.
 """
 
-from __future__ import annotations
-
 import ast
 import os
 import re

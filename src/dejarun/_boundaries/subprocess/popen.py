@@ -3,8 +3,6 @@
 The private names were checked against CPython 3.11 to 3.14.
 """
 
-from __future__ import annotations
-
 import os
 import posix
 import select
@@ -18,9 +16,8 @@ from dejarun._boundaries.ambient.clock import real_monotonic
 from dejarun._boundaries.subprocess import command, descriptors, python_children
 from dejarun._boundaries.subprocess.child import Child, Children, Pipe
 from dejarun._engine import context
-from dejarun._engine.context import here
-from dejarun._engine.seam import Codec, Lane
-from dejarun._patching.patch import patch_method, wrap
+from dejarun._patching.patch import wrap
+from dejarun.ext import Codec, Lane, here, patch_method
 
 _ENDS = ("p2cread", "p2cwrite", "c2pread", "c2pwrite", "errread", "errwrite")
 _BLOCK = 1 << 16

@@ -3,8 +3,6 @@
 The child gets dejarun's hook through its environment, and the hook takes itself out again before the program starts.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re

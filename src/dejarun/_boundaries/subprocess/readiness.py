@@ -12,10 +12,9 @@ from typing import Any
 
 from dejarun._boundaries.subprocess.child import pipe_at
 from dejarun._engine import context
-from dejarun._engine.context import here
-from dejarun._engine.seam import Lane
 from dejarun._errors import or_a_boundary
-from dejarun._patching.patch import patch_method, wrap
+from dejarun._patching.patch import wrap
+from dejarun.ext import Lane, here, patch_method
 
 
 def install(module: ModuleType) -> None:

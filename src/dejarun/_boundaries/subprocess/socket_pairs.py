@@ -1,7 +1,5 @@
 """Socket pairs that the program shares with a child. They are taped as the pipes of `descriptors.py` are."""
 
-from __future__ import annotations
-
 import socket
 import sys
 from types import ModuleType

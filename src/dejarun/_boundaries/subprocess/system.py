@@ -1,7 +1,5 @@
 """The functions of `os` that start a child, or take its id or one of its pipes."""
 
-from __future__ import annotations
-
 import _signal  # type: ignore[import-not-found]
 import os
 from collections.abc import Callable
@@ -12,10 +10,9 @@ from typing import Any
 
 from dejarun._boundaries.subprocess.child import Child, Children, pipe_at
 from dejarun._engine import context
-from dejarun._engine.seam import TYPED, Lane
 from dejarun._errors import USE_A_BOUNDARY, BoundaryCure, or_a_boundary
-from dejarun._patching.patch import patch_method
 from dejarun._seal.tripwires.processes import real_id
+from dejarun.ext import TYPED, Lane, patch_method
 
 _NO_SHELL = 127 << 8  # what C's `system` returns if the shell cannot be started
 

@@ -1,7 +1,5 @@
 """Terminals: a child that is forked onto a new one, as pexpect's are, and the settings of the program's own."""
 
-from __future__ import annotations
-
 import os
 import posix
 import sys
@@ -13,9 +11,8 @@ from typing import Any
 from dejarun._boundaries.subprocess import command, descriptors
 from dejarun._boundaries.subprocess.child import Children
 from dejarun._engine import callers, context
-from dejarun._engine.context import here
-from dejarun._engine.seam import TYPED, Call, Lane, NotOnTape
-from dejarun._patching.patch import patch_method, replace
+from dejarun._patching.patch import replace
+from dejarun.ext import TYPED, Call, Lane, NotOnTape, here, patch_method
 
 
 def install(module: ModuleType) -> None:

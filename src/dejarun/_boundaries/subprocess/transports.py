@@ -4,8 +4,6 @@ The program's protocol gets a stand-in transport. While recording, the real one 
 `_wait` was checked against CPython 3.11 to 3.14, and uvloop 0.18 and 0.24.
 """
 
-from __future__ import annotations
-
 import asyncio
 import signal
 import subprocess
@@ -16,9 +14,8 @@ from typing import Any
 from dejarun._boundaries import native
 from dejarun._boundaries.subprocess import command, descriptors, python_children
 from dejarun._boundaries.subprocess.child import Child, number_of
-from dejarun._engine.seam import Lane, Listener
-from dejarun._patching.patch import patch_method
-from dejarun._values import Data, values
+from dejarun._engine.seam import Listener
+from dejarun.ext import Data, Lane, patch_method, values
 
 _STREAMS = ("stdin", "stdout", "stderr")
 

@@ -4,8 +4,6 @@ Each time that the loop finds one ready is an event on the tape. What the callba
 The private names were checked against CPython 3.11 to 3.14.
 """
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 from functools import partial
@@ -14,10 +12,9 @@ from typing import Any
 
 from dejarun._boundaries.subprocess import descriptors
 from dejarun._boundaries.subprocess.child import number_of
-from dejarun._engine.context import here
 from dejarun._engine.run import Run
-from dejarun._engine.seam import Call, Crossing, Lane, NotOnTape
-from dejarun._patching.patch import patch_method, wrap
+from dejarun._patching.patch import wrap
+from dejarun.ext import Call, Crossing, Lane, NotOnTape, here, patch_method
 
 _WATCHES = "_dejarun_watches"  # the attribute of a loop that holds its `_Watch`es, by direction and descriptor
 

@@ -5,16 +5,13 @@ and its locks are not ordered. A recording lets it all through. A replay or a fo
 nothing. What such a library *fetches* for the program, as a prompt or a feature flag, is taped like any other call.
 """
 
-from __future__ import annotations
-
 import re
 import sys
 from types import FrameType, ModuleType
 from typing import Any
 
 from dejarun._engine import callers, context
-from dejarun._engine.run import Lane, diversions
-from dejarun._engine.seam import Call, Crossing
+from dejarun._engine.seam import Call, Crossing, Lane, diversions
 
 # Modules that only gather and send. Instrumentation is left out, since the program's own calls pass through it.
 _SENDERS = (

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 from dejarun._boundaries.network import exchanges
 from dejarun._engine import context
 from dejarun._engine.record.recorder import Recorder
-from dejarun._engine.run import Lane, Run
-from dejarun._engine.seam import PLAIN, Call, Codec, Crossing, Listener, NotOnTape
+from dejarun._engine.run import Run
+from dejarun._engine.seam import PLAIN, Call, Codec, Crossing, Lane, Listener, NotOnTape
 from dejarun._engine.startup import Background
 from dejarun._values import Data
 

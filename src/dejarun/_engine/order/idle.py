@@ -1,7 +1,5 @@
 """Whether threads are working or blocked. Slowness, however great, must never look like a stall."""
 
-from __future__ import annotations
-
 import _thread
 from os import O_RDONLY, close, listdir, read
 from os import open as _open

@@ -24,7 +24,7 @@ from dejarun._tape.records import Position
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Handle, TimerHandle
 
-    from dejarun._engine.run import Lane
+    from dejarun._engine.seam import Lane
 
 
 class Callback(NamedTuple):

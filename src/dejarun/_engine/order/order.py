@@ -9,8 +9,6 @@ lock, 2 A's reply, 3 A's lock. In a replay A may ask first, but it waits for eve
 only when B waits or ends does A get its reply. So the list is in the recorded order.
 """
 
-from __future__ import annotations
-
 import _thread
 from collections.abc import Callable
 from time import monotonic, process_time, sleep

@@ -4,8 +4,6 @@ Nothing is released until the whole process is waiting. Of all that could then f
 the recording is never chosen, so every seed gives another order wherever there is one.
 """
 
-from __future__ import annotations
-
 import _thread
 from _random import Random  # the boundaries replace what `random` offers
 

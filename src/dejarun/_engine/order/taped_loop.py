@@ -20,7 +20,7 @@ from dejarun._values import Data
 if TYPE_CHECKING:
     from dejarun._engine.replay.player import Player
     from dejarun._engine.replay.tape_index import LoopEvent
-    from dejarun._engine.run import Lane
+    from dejarun._engine.seam import Lane
 
 _SLACK = 2000  # ticks; a loop that stays busy this far past an event's place is polling for it
 _A_LONG_TIME = 86400 * 365.0

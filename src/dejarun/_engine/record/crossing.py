@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from dejarun._engine import context
 from dejarun._engine.order.loops import Callback, LoopOrder
-from dejarun._engine.seam import BODY, PLAIN, Awaited, Codec, Crossing, Last, Listener
+from dejarun._engine.seam import BODY, PLAIN, Awaited, Codec, Crossing, Lane, Last, Listener
 from dejarun._kinds import KINDS
 from dejarun._kinds.kind import ADAPTER
 from dejarun._tape.pieces import Pieces
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Handle, TimerHandle
 
     from dejarun._engine.record.recorder import Recorder
-    from dejarun._engine.run import Lane
 
 T = TypeVar("T")
 

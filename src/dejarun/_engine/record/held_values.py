@@ -4,16 +4,11 @@ Most of such a copy is never used, and may be secret. But a value that shows in 
 tape anyway, and a replay needs it to make that request again.
 """
 
-from __future__ import annotations
-
 import os
-from typing import TYPE_CHECKING
 
+from dejarun._engine.run import Run
 from dejarun._tape.records import Begin, Output, Record, Sent
 from dejarun._values import Data, texts
-
-if TYPE_CHECKING:
-    from dejarun._engine.run import Run
 
 _LONG = 4096  # of a text that may repeat the last long one, as a conversation does
 held: dict[str, tuple[str, set[bytes]]] = {}  # by name, the value and its spellings. A service's requests share it.

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 from dejarun._engine import callers, context, source_digests
 from dejarun._engine.record import held_values
 from dejarun._engine.record.crossing import LiveCrossing, LiveLoop, LiveSetUp
-from dejarun._engine.run import Lane, Run
-from dejarun._engine.seam import Call, Codec
+from dejarun._engine.run import Run
+from dejarun._engine.seam import Call, Codec, Lane
 from dejarun._errors import USE_A_BOUNDARY, DejarunError, say
 from dejarun._kinds import KINDS
 from dejarun._tape.records import Answer, Begin, End, Fact, LaneStart, Output, Record, Turn, Values

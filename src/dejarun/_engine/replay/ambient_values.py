@@ -1,7 +1,5 @@
 """The recorded clock and random values, and what stands in when an edit asks for others."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any

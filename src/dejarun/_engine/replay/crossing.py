@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 from dejarun._engine import context, pauses
 from dejarun._engine.order.loops import Callback
 from dejarun._engine.replay.findings import Observed
-from dejarun._engine.replay.matching import unpacked
+from dejarun._engine.replay.matching import Entry, unpacked
 from dejarun._engine.replay.sent_data import SentCheck
-from dejarun._engine.seam import PLAIN, Awaited, Codec, Crossing, Last, Listener, NotOnTape, Reason, StandsIn
+from dejarun._engine.seam import PLAIN, Awaited, Codec, Crossing, Lane, Last, Listener, NotOnTape, Reason, StandsIn
 from dejarun._errors import Divergence
 from dejarun._kinds import KINDS
 from dejarun._kinds.comparing import differences
@@ -26,9 +26,7 @@ if TYPE_CHECKING:
 
     from dejarun._engine.order.taped_loop import Parked, TapedLoop
     from dejarun._engine.record.crossing import LiveCrossing
-    from dejarun._engine.replay.matching import Entry
     from dejarun._engine.replay.player import Player
-    from dejarun._engine.run import Lane
 
 T = TypeVar("T")
 BY_CHOICE = ""  # why a tool's body is skipped, if the cause is a fork's change

@@ -1,12 +1,9 @@
 """What a replay found, as data. `--report` writes it, suites judge by it, and `messages.py` puts it into words."""
 
-from __future__ import annotations
+from typing import Literal, NotRequired, TypedDict
 
-from typing import TYPE_CHECKING, Literal, NotRequired, TypedDict
-
-if TYPE_CHECKING:
-    from dejarun._engine.seam import Reason
-    from dejarun._kinds.comparing import Difference
+from dejarun._engine.seam import Reason
+from dejarun._kinds.comparing import Difference
 
 
 class Finding(TypedDict):

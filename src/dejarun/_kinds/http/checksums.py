@@ -1,7 +1,5 @@
 """Makes a response's checksum headers fit its redacted body, so that a client which checks them accepts it."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 import zlib

@@ -4,8 +4,6 @@ Every cookie is redacted, as any may be a credential. But one that the program s
 show the same. It is put back, unless its name or its attributes say that it guards something.
 """
 
-from __future__ import annotations
-
 from collections import deque
 
 from dejarun._kinds.kind import AnyRun

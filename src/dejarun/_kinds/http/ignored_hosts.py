@@ -1,7 +1,5 @@
 """The `ignore_hosts` setting: a library's own traffic, which a replay may make or leave out."""
 
-from __future__ import annotations
-
 from fnmatch import fnmatch
 from urllib.parse import urlsplit
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from dejarun._kinds.http import cookies, ignored_hosts, matching
-from dejarun._kinds.kind import Answers, AnyRun, Call, Kind, Request, as_bytes
+from dejarun._kinds.kind import Answers, AnyRun, AnyTape, Call, Kind, Request, as_bytes
 from dejarun._patterns import lazy
 from dejarun._providers import endpoints
 from dejarun._providers.model_calls import counts_tokens, is_model_call
@@ -16,7 +16,6 @@ from dejarun._values import Data
 
 if TYPE_CHECKING:
     from dejarun._kinds.comparing import Comparer, Difference
-    from dejarun._kinds.kind import AnyTape
     from dejarun._settings import Settings
     from dejarun._tape.reader import Recording
     from dejarun._tape.records import Begin

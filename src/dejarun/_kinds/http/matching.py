@@ -3,14 +3,13 @@
 Changing what counts as the same request is a change of the tape's `rules`.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import parse_qsl, unquote_plus, urlsplit
 
+from dejarun._kinds.comparing import Comparer
 from dejarun._kinds.kind import HiddenEdit, Request
 from dejarun._patterns import lazy
 from dejarun._providers.endpoints import host_of, is_model_endpoint
@@ -18,9 +17,6 @@ from dejarun._redaction.http import decode_body
 from dejarun._redaction.known_secrets import has_placeholder
 from dejarun._redaction.redactor import is_generated
 from dejarun._values import Data
-
-if TYPE_CHECKING:
-    from dejarun._kinds.comparing import Comparer
 
 # Credentials, transport, tracing, and what an SDK says of itself.
 IGNORED_HEADER = lazy(

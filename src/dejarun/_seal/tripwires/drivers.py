@@ -4,8 +4,6 @@ Only a use counts. Making a gRPC channel or a ZeroMQ socket waits for nothing, s
 The private names of gRPC and ZeroMQ were checked against grpcio 1.86 and pyzmq 27.3.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -87,7 +85,7 @@ _USES: dict[str, list[tuple[str, str, Describe]]] = {
     "zmq.sugar.socket": [("Socket", "send recv recv_into poll", _zeromq)],
     "zmq._future": [("_AsyncSocket", "_add_send_event _add_recv_event", _zeromq)],
     "MySQLdb.connections": [
-        ("Connection", "__init__ query commit rollback ping select_db", _always("a MySQL database")),
+        ("Connection", "__init__ query commit rollback ping select_db", _always("a MySQL database"))
     ],
     "confluent_kafka.cimpl": [
         ("Producer", "produce produce_batch list_topics init_transactions commit_transaction", _KAFKA),
@@ -100,7 +98,7 @@ _USES: dict[str, list[tuple[str, str, Describe]]] = {
         ),
     ],
     "OpenSSL.SSL": [
-        ("Connection", "do_handshake send sendall recv recv_into", _always("a connection that pyOpenSSL encrypts")),
+        ("Connection", "do_handshake send sendall recv recv_into", _always("a connection that pyOpenSSL encrypts"))
     ],
     "pycurl": [("Curl", "perform perform_rb perform_rs", _CURL), ("CurlMulti", "add_handle", _CURL)],
     "pyodbc": [

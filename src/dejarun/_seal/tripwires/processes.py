@@ -1,7 +1,5 @@
 """Shows the seal the ways to act on a process by its id that raise no audit event."""
 
-from __future__ import annotations
-
 import os
 import posix
 from types import ModuleType

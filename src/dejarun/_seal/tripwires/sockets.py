@@ -1,7 +1,5 @@
 """Shows the seal the sockets that uvloop makes in native code, which raise no audit event."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any

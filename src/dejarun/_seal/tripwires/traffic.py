@@ -4,8 +4,6 @@ The connecting may have been done by start-up, by an earlier request or by anoth
 depends on the connection. The private names were checked against CPython 3.11 to 3.14, and uvloop 0.18 and 0.24.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from types import ModuleType

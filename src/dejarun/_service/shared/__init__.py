@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from dejarun._engine.run import diversions
+from dejarun._engine.seam import diversions
 from dejarun._patching.import_hook import patch_when_imported
 from dejarun._service import first_use
 from dejarun._service.shared import batches, langgraph, mcp, queues, waits, workers

@@ -4,8 +4,6 @@ A worker's items since its last call are remembered by their texts. A call that 
 tape before it is written. That tape could not have replayed, since a replay has only the one item.
 """
 
-from __future__ import annotations
-
 import json
 from collections import deque
 from collections.abc import Iterator
@@ -14,8 +12,7 @@ from itertools import islice
 from typing import Any
 
 from dejarun._engine import context
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import Call
+from dejarun._engine.seam import Call, Lane
 from dejarun._errors import DejarunError
 
 _MOST_ITEMS, _MOST_TEXTS, _DEEPEST = 256, 64, 5

@@ -4,9 +4,8 @@ from types import ModuleType
 from typing import Any
 
 from dejarun._engine import context
-from dejarun._engine.run import Lane
-from dejarun._patching.patch import patch_method
 from dejarun._service.shared import waits
+from dejarun.ext import Lane, patch_method
 
 
 def patch_saver(module: ModuleType) -> None:

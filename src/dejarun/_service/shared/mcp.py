@@ -7,11 +7,8 @@ from contextlib import nullcontext, suppress
 from types import ModuleType
 from typing import Any
 
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import Call
-from dejarun._engine.startup import setting_up
-from dejarun._patching.patch import patch_method
 from dejarun._service.shared import waits
+from dejarun.ext import Call, Lane, patch_method, setting_up
 
 
 def patch_session(module: ModuleType) -> None:

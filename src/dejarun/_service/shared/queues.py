@@ -1,7 +1,5 @@
 """Queues that requests share. Their worker belongs to no run, and joins a request for the length of each job."""
 
-from __future__ import annotations
-
 import asyncio
 import queue
 from concurrent.futures import Future
@@ -9,7 +7,8 @@ from typing import Any
 
 from dejarun._boundaries.concurrency import queued
 from dejarun._engine import callers, context
-from dejarun._engine.run import Lane, Run
+from dejarun._engine.run import Run
+from dejarun._engine.seam import Lane
 from dejarun._patching.patch import wrap
 from dejarun._service.shared import batches, waits
 

@@ -3,8 +3,6 @@
 Such a wait ends at a time that the request's own run cannot explain. So it is a crossing, with a place in the order.
 """
 
-from __future__ import annotations
-
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Generator
@@ -13,9 +11,7 @@ from typing import Any
 
 from dejarun._boundaries.concurrency.locks import in_order
 from dejarun._engine import callers, context
-from dejarun._engine.run import Lane
-from dejarun._engine.seam import Call, Codec, Crossing, NotOnTape
-from dejarun._patching.patch import patch_method
+from dejarun.ext import Call, Codec, Crossing, Lane, NotOnTape, patch_method
 
 NOTHING: Codec[Any] = Codec(lambda _: None, lambda _: None)
 _MAKER = "_dejarun_maker"

@@ -3,8 +3,6 @@
 The private names were checked against CPython 3.11 to 3.14, and anyio 3.5 and 4.16.
 """
 
-from __future__ import annotations
-
 import _thread
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -15,9 +13,8 @@ from typing import Any
 from dejarun._boundaries.concurrency.anyio_backend import Start, around_jobs
 from dejarun._boundaries.concurrency.threads import label_of, run_in
 from dejarun._engine import context
-from dejarun._engine.run import Lane
-from dejarun._patching.patch import patch_method
 from dejarun._service.shared import waits
+from dejarun.ext import Lane, patch_method
 
 _LAST_STRETCH = 2  # seconds: ample for what a job computes after its last event, and a short delay for edited code
 

@@ -1,7 +1,5 @@
 """The values in parameters and rows, as `Data`."""
 
-from __future__ import annotations
-
 import _thread
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

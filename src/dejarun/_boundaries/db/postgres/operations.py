@@ -3,8 +3,6 @@
 The drivers have sync and async twins. What they share is written once, as a coroutine: see `patch_twin`.
 """
 
-from __future__ import annotations
-
 import inspect
 import re
 import sys

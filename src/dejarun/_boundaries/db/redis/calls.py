@@ -1,7 +1,5 @@
 """Describes what a Redis client asks, and finishes what it is answered. Shared by the two kinds of client."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence

@@ -3,8 +3,6 @@
 Checked against redis-py 4.6 and 8.2.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from contextlib import suppress

@@ -3,8 +3,6 @@
 Its private names were checked against SQLAlchemy 1.4.46 and 2.1.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from contextlib import suppress

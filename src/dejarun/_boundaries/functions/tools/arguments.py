@@ -1,7 +1,5 @@
 """Which of a function's arguments are the model's, and which are a framework's or the program's."""
 
-from __future__ import annotations
-
 import inspect
 import json
 import sys

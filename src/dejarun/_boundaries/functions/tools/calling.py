@@ -1,7 +1,5 @@
 """One call of a tool: its body runs in a lane of its own and is compared, or the tape answers in its place."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -9,12 +7,10 @@ from typing import Any
 
 from dejarun._boundaries import native
 from dejarun._engine import context, source_digests
-from dejarun._engine.run import Lane, Scope
-from dejarun._engine.seam import Call, Codec, NotOnTape, StandsIn
-from dejarun._errors import Divergence
+from dejarun._engine.seam import Scope, StandsIn
 from dejarun._patching.function_kinds import Interception, Outcome, Stretch, intercept
 from dejarun._tape.records import STAND_IN
-from dejarun._values import Data, values
+from dejarun.ext import Call, Codec, Data, Divergence, Lane, NotOnTape, values
 
 MARK = "__dejarun_tool__"
 # From a call's lane and its arguments: the tool's name and the arguments that count, or None if it is no tool call.

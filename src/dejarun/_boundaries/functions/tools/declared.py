@@ -6,13 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dejarun._boundaries.functions.tools import arguments, calling
+from dejarun._engine.run import Run
+from dejarun._engine.seam import Lane
 from dejarun._patching import patch
-
-if TYPE_CHECKING:
-    from dejarun._engine.run import Lane, Run
 
 served: set[str] = set()  # the tools that MCP servers have listed
 

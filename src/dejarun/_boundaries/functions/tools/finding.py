@@ -1,7 +1,5 @@
 """Finds the code behind the tools that a model is offered, among the objects that are alive."""
 
-from __future__ import annotations
-
 import gc
 import inspect
 from collections.abc import Collection, Iterator

@@ -12,7 +12,8 @@ from typing import Any
 
 from dejarun._boundaries.functions.tools import arguments, calling, declared, finding
 from dejarun._engine import context
-from dejarun._engine.run import Lane, Run
+from dejarun._engine.run import Run
+from dejarun._engine.seam import Lane
 from dejarun._patching.replace_code import redirect
 from dejarun._providers import offered_tools
 from dejarun._tape.records import MAYBE_MCP, TOOLS

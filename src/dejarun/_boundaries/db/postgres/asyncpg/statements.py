@@ -4,8 +4,6 @@ Each is cut above the connection's caches of statements and types, so it is one 
 Its private names were checked against asyncpg 0.27 and 0.32.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 from functools import partial

@@ -5,8 +5,6 @@ generator. One that we do not know is reported before it starts, so nothing reac
 The generators' names and locals were checked against psycopg 3.1.18 and 3.3.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from functools import partial

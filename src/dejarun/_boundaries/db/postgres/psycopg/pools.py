@@ -1,7 +1,5 @@
 """psycopg_pool. Its workers belong to no run, and a replay starts none. Checked against 3.2 and 3.3."""
 
-from __future__ import annotations
-
 import weakref
 from functools import partial
 from types import ModuleType

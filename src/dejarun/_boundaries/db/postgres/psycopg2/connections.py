@@ -3,8 +3,6 @@
 Its private names were checked against psycopg2 2.9.5 and 2.9.13.
 """
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """psycopg2's cursor. It is native, so a subclass takes its place, under those of `psycopg2.extras` and the program."""
 
-from __future__ import annotations
-
 import io
 import re
 import weakref

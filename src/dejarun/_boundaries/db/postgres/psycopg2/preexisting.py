@@ -1,7 +1,5 @@
 """A psycopg2 connection from before the first block is a native one, which cannot be taped. It can be stopped."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
