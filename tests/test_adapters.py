@@ -32,7 +32,11 @@ def install(project, name, source):
 
 def imports_of_dejarun(path):
     for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "ext":
+            yield f"dejarun.ext.{node.attr}"
+        elif isinstance(node, ast.ImportFrom) and ast.unparse(node) == "from dejarun import ext":
+            continue
+        elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names if alias.name.startswith("dejarun"))
         elif isinstance(node, ast.ImportFrom) and (node.level or node.module.startswith("dejarun")):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)

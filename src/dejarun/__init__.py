@@ -7,21 +7,9 @@ from dejarun._errors import DejarunError, Divergence, TapeError
 
 __version__ = "0.1.0"
 __all__ = [
-    "DejarunError",
-    "Divergence",
-    "TapeError",
-    "boundary",
-    "diff",
-    "flag",
-    "install",
-    "label",
-    "note",
-    "open",
-    "record",
-    "replay",
-    "run_id",
-    "tool",
-]
+    "DejarunError", "Divergence", "TapeError", "boundary", "diff", "flag", "install", "label", "note", "open",
+    "record", "replay", "run_id", "tool",
+]  # fmt: skip
 
 TYPE_CHECKING = False  # importing `typing` would take longer than all the rest
 if TYPE_CHECKING:

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Awaitable, Callable
-from functools import cache
 from types import FrameType
 from typing import Any
 
@@ -111,16 +110,3 @@ async def record_as_set_up(once: str, work: Callable[[], Awaitable[Any]], run: R
             return await context.PassingThrough(work, context.PASSTHROUGH.get())
     finally:
         context.enter(previous)
-
-
-def with_subclass(factory: Any, ours: Any) -> Any:
-    """A factory whose results are of our subclass of a native class, even if it is a subclass from before the patch."""
-    is_earlier = isinstance(factory, type) and issubclass(factory, ours.__bases__) and not issubclass(factory, ours)
-    return _mixed(factory, ours) if is_earlier else factory
-
-
-@cache
-def _mixed(factory: type, ours: type) -> type:
-    if factory is ours.__base__:
-        return ours
-    return type(factory)(factory.__name__, (factory, ours), {"__module__": factory.__module__})

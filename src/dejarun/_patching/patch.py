@@ -6,7 +6,7 @@ import gc
 import sys
 from collections.abc import Callable, Sized
 from contextlib import suppress
-from functools import partial, update_wrapper
+from functools import cache, partial, update_wrapper
 from itertools import chain, compress, tee
 from operator import is_not
 from types import BuiltinFunctionType, ModuleType
@@ -205,3 +205,16 @@ def give_hash(instance: Any) -> None:
 
 def pinned_hash(instance: Any) -> int:
     return getattr(instance, "_dejarun_hash", None) or object.__hash__(instance)
+
+
+def with_subclass(factory: Any, ours: Any) -> Any:
+    """A factory whose results are of our subclass of a native class, even if it is a subclass from before the patch."""
+    is_earlier = isinstance(factory, type) and issubclass(factory, ours.__bases__) and not issubclass(factory, ours)
+    return _mixed(factory, ours) if is_earlier else factory
+
+
+@cache
+def _mixed(factory: type, ours: type) -> type:
+    if factory is ours.__base__:
+        return ours
+    return type(factory)(factory.__name__, (factory, ours), {"__module__": factory.__module__})

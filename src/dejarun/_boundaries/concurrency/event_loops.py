@@ -3,6 +3,8 @@
 The private names were checked against CPython 3.11 to 3.14, and uvloop 0.18 and 0.24.
 """
 
+from __future__ import annotations
+
 import asyncio
 import inspect
 import itertools

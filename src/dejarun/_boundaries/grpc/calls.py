@@ -13,20 +13,9 @@ from urllib.parse import quote
 
 import grpc  # type: ignore[import-untyped,unused-ignore]
 
+from dejarun import ext
 from dejarun._boundaries.grpc import messages
-from dejarun.ext import (
-    Call,
-    Codec,
-    Crossing,
-    Data,
-    Divergence,
-    Lane,
-    NotOnTape,
-    http,
-    passthrough,
-    patch_method,
-    values,
-)
+from dejarun.ext import Call, Codec, Crossing, Data, Divergence, Lane, NotOnTape, http, passthrough
 from dejarun.ext._internal import call_through, names_model
 from dejarun.ext._sockets import Untaped, begin_chore, taping
 
@@ -40,7 +29,7 @@ _forks: weakref.WeakSet[Any] = weakref.WeakSet()  # those that have made a live 
 
 def patch_taped(owner: Any, name: str) -> Callable[[Callable[..., Any]], object]:
     """As `patch_method`. The real method is also called where the tape is from before gRPC was captured."""
-    return lambda body: patch_method(owner, name)(
+    return lambda body: ext.patch_method(owner, name)(
         lambda lane, real, /, *args, **options: (partial(body, lane, real) if taping() else real)(*args, **options)
     )
 
@@ -61,7 +50,7 @@ def metadata_of(stored: list[list[str]]) -> Metadata:
 def patch_credentials(cls: Any) -> None:
     """Keep a placeholder out of a channel's token. grpcio asks for that in its own thread, and only for a real call."""
 
-    @patch_method(cls, "__call__", always=True)
+    @ext.patch_method(cls, "__call__", always=True)
     def _(lane: Lane | None, real: Any, self: Any, url: Any, method: Any, callback: Callable[..., object]) -> None:
         def checked(metadata: Any, code: Any, details: bytes | None) -> object:
             try:
@@ -163,7 +152,7 @@ class Rpc:
         try:
             return messages.from_line(self._replies, line, strict=is_the_users)
         except messages.Misfit as error:
-            raise values.Unloadable(str(error)) from None
+            raise ext.values.Unloadable(str(error)) from None
 
     def note_sent(self, message: Any, raw: bytes) -> None:
         """One message of a stream of requests."""

@@ -12,20 +12,9 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
+from dejarun import ext
 from dejarun._boundaries.http import http11
-from dejarun.ext import (
-    PLAIN,
-    TYPED,
-    Crossing,
-    Divergence,
-    Lane,
-    NotOnTape,
-    here,
-    http,
-    passthrough,
-    patch_method,
-    values,
-)
+from dejarun.ext import PLAIN, TYPED, Crossing, Divergence, Lane, NotOnTape, here, http, passthrough
 from dejarun.ext._sockets import taping
 
 _Push = Callable[[str, Any, bool], None]  # what `Crossing.listen` gives
@@ -52,7 +41,7 @@ class _Relay(asyncio.Protocol):
         try:
             await self.connect()
         except Exception as error:
-            push("refused", values.dump_error(error, self.refs), True)
+            push("refused", ext.values.dump_error(error, self.refs), True)
         else:
             self.transport.write(request.raw)
 
@@ -87,7 +76,7 @@ class _Relay(asyncio.Protocol):
         push = self._exchange[1]
         if error is None:
             self.data_received(b"")
-        push("lost", error and values.dump_error(error), False)
+        push("lost", error and ext.values.dump_error(error), False)
 
     def close(self, abort: bool) -> None:
         self._exchange = None
@@ -138,9 +127,9 @@ class _Transport(asyncio.Transport):
                 return
             if event == "lost":
                 self._closing = True
-                self._protocol.connection_lost(value and values.load_error(value))
+                self._protocol.connection_lost(value and ext.values.load_error(value))
             elif event == "refused":
-                self._protocol.set_exception(values.load_error(value, self._relay.refs))
+                self._protocol.set_exception(ext.values.load_error(value, self._relay.refs))
             elif data := writer.wire(value):
                 self._upgraded |= event == "head" and value.get("status") == 101
                 self._protocol.data_received(data)
@@ -201,7 +190,7 @@ def _fail_malformed_body(protocol: Any) -> None:
 
 
 def install(module: ModuleType) -> None:
-    @patch_method(module.BaseConnector, "connect", always=True)
+    @ext.patch_method(module.BaseConnector, "connect", always=True)
     async def _(lane: Lane | None, real: Any, self: Any, req: Any, *args: Any, **kwargs: Any) -> Any:
         token = _FOR_A_WEBSOCKET.set(taping() is not None and req.headers.get("Upgrade", "").lower() == "websocket")
         try:
@@ -209,7 +198,7 @@ def install(module: ModuleType) -> None:
         finally:
             _FOR_A_WEBSOCKET.reset(token)
 
-    @patch_method(module.BaseConnector, "_get", always=True)
+    @ext.patch_method(module.BaseConnector, "_get", always=True)
     def _(lane: Lane | None, real: Any, self: Any, key: Any, *args: Any) -> Any:
         # A pooled connection from outside the run would pass the tape by, and one of ours is for the run alone.
         for protocol, _ in list(self._conns.get(key, ())):
@@ -217,8 +206,8 @@ def install(module: ModuleType) -> None:
                 protocol.close()
         return real(self, key, *args)
 
-    @patch_method(module.TCPConnector, "_create_connection")
-    @patch_method(module.UnixConnector, "_create_connection")
+    @ext.patch_method(module.TCPConnector, "_create_connection")
+    @ext.patch_method(module.UnixConnector, "_create_connection")
     async def _(lane: Lane, real: Any, self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
         if _FOR_A_WEBSOCKET.get():
             return await real(self, request, *args, **kwargs)

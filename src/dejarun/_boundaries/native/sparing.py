@@ -1,5 +1,7 @@
 """Keeps the watcher's filter from slowing or harming what is not native code: imports, `os` and child processes."""
 
+from __future__ import annotations
+
 import _io
 import _signal  # type: ignore[import-not-found]
 import _thread

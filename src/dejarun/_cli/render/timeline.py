@@ -12,19 +12,9 @@ _KIND_STYLES = {"model": "magenta", "tool": "cyan"}
 _TRACKS, _DEPTH = 8, 6
 _MESSAGES = 6  # of one prompt's new or dropped messages, how many get a line
 _ORDINARY_ENDS = {
-    "stop",
-    "end_turn",
-    "completed",
-    "complete",
-    "finish",
-    "stop_sequence",
-    "eos",
-    "tool_calls",
-    "tool_use",
-    "tool_call",
-    "function_call",
-    "requires_action",
-}
+    "stop", "end_turn", "completed", "complete", "finish", "stop_sequence", "eos", "tool_calls", "tool_use",
+    "tool_call", "function_call", "requires_action",
+}  # fmt: skip
 
 
 class Timeline:

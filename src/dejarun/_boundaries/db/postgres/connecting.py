@@ -13,22 +13,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from dejarun import ext
 from dejarun._boundaries.db.postgres import columns
 from dejarun._boundaries.db.postgres.operations import IDLE, Answer, Live, Session, answer, result_of
-from dejarun.ext import (
-    PLAIN,
-    TYPED,
-    Call,
-    Codec,
-    Lane,
-    NotOnTape,
-    here,
-    in_finalizer,
-    passthrough,
-    patch_method,
-    require_password,
-    setting_up,
-)
+from dejarun.ext import PLAIN, TYPED, Call, Codec, Lane, NotOnTape, here, passthrough
 from dejarun.ext._internal import PASSTHROUGH, PassingThrough, announce_connection, record_as_set_up
 
 _SERVERS = "postgres"  # a table of facts, for a replay that connects where the recording had no need to
@@ -39,19 +27,10 @@ _A_SERVER: Answer = {
 }
 # Not `application_name` or `session_authorization`, in which one request's user would reach the next one's tape.
 PARAMETERS = (
-    "server_version",
-    "server_encoding",
-    "client_encoding",
-    "DateStyle",
-    "IntervalStyle",
-    "TimeZone",
-    "integer_datetimes",
-    "standard_conforming_strings",
-    "is_superuser",
-    "default_transaction_read_only",
-    "in_hot_standby",
-    "crdb_version",
-)
+    "server_version", "server_encoding", "client_encoding", "DateStyle", "IntervalStyle", "TimeZone",
+    "integer_datetimes", "standard_conforming_strings", "is_superuser", "default_transaction_read_only",
+    "in_hot_standby", "crdb_version",
+)  # fmt: skip
 _REAL: Answer = {"real": True}
 # While a pool makes a connection: `_REAL`, or else what the tape knows of it.
 _pooled: ContextVar[Answer | None] = ContextVar("dejarun.postgres.pooled", default=None)
@@ -64,7 +43,7 @@ Kept = Callable[[Any], tuple[Any, tuple[str, ...]] | None]
 def check_connecting(arguments: object) -> None:
     """Check that libpq may connect, and that its arguments hold no placeholder for a password."""
     announce_connection("PostgreSQL")
-    require_password(arguments)
+    ext.require_password(arguments)
 
 
 def _dump_connection(locate: Locate, made: Any) -> Answer:
@@ -147,7 +126,7 @@ async def connect(
         )
     if not (session := locate(made)[0]).hollow and (lane is not None or not PASSTHROUGH.get()):
         key = f"{driver} {database()}"
-        with setting_up(once=f"{_SERVERS} {key}"):
+        with ext.setting_up(once=f"{_SERVERS} {key}"):
             if (keeper := here()) is not None:
                 keeper.run.declare(_SERVERS, key, session.server)
     return made
@@ -239,7 +218,7 @@ async def acquire(
     try:
         made = spare.pop()
     except IndexError:
-        with _holding(_pooled, taped), setting_up():
+        with _holding(_pooled, taped), ext.setting_up():
             made = await make()
     with passthrough():
         _load_connection(locate, made, taped)
@@ -252,7 +231,7 @@ async def acquire(
 async def release(real: Live, is_async: bool) -> None:
     """Give a connection back. `real` is run either way, and does not wait if the connection is hollow."""
     lane = here()
-    if lane is None or not is_async or in_finalizer() or not await pool_housekeeping(lane, "release", real, True):
+    if lane is None or not is_async or ext.in_finalizer() or not await pool_housekeeping(lane, "release", real, True):
         await PassingThrough(real)
 
 
@@ -263,4 +242,4 @@ def is_spare(session: Session, connection: Any) -> bool:
 
 def tape_reading(cls: Any, name: str) -> None:
     """Tape a count of a pool's connections, which is another in a replay."""
-    patch_method(cls, name)(lambda lane, real, self: lane.value(f"pool.{name}", lambda: real(self), TYPED))
+    ext.patch_method(cls, name)(lambda lane, real, self: lane.value(f"pool.{name}", lambda: real(self), TYPED))

@@ -12,21 +12,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from dejarun import ext
 from dejarun._boundaries.db.postgres import columns
-from dejarun.ext import (
-    Call,
-    Codec,
-    Crossing,
-    Data,
-    Lane,
-    NotOnTape,
-    Twin,
-    announce_statement,
-    here,
-    in_finalizer,
-    passthrough,
-    patch_twin,
-)
+from dejarun.ext import Call, Codec, Crossing, Data, Lane, NotOnTape, Twin, here, passthrough
 from dejarun.ext._internal import SET_UP, run_sync
 
 Answer = dict[str, Data]
@@ -217,7 +205,7 @@ def _call(lane: Lane, session: Session, connection: Any, operation: Operation) -
     title = " ".join(request["sql"][:400].split())[:80] if "sql" in request else request["op"]
     if "sql" in request and request["op"] not in ("execute", "executemany", "copy"):
         title = f"{request['op']}: {title}"
-    step = operation.step and not in_finalizer()
+    step = operation.step and not ext.in_finalizer()
     optional = (operation.blank is not None and not step) or (bool(operation.setting) and lane.n == SET_UP)
     if step and "sql" in request and (manner := session.transaction_options(connection)) is not None:
         request = request | {"extra": {"setting": manner}}
@@ -322,7 +310,7 @@ def tape_method(
         describe: Takes the method's arguments. It gives None for a call that does not reach the server by itself.
     """
 
-    @patch_twin(cls, name, always=True)
+    @ext.patch_twin(cls, name, always=True)
     async def _(lane: Lane | None, real: Twin, self: Any, /, *args: Any, **kwargs: Any) -> Any:
         session, connection = locate(self)
         operation = None
@@ -336,7 +324,7 @@ def tape_method(
                 return await perform(lane, session, connection, operation, call, real.is_async)
         elif not session.hollow:
             if name.startswith("execute") and args and not real.is_async:
-                announce_statement(args[0])
+                ext.announce_statement(args[0])
         elif (operation := describe(self, *args, **kwargs)) is not None:
             if not operation.needs_server and session.reopen is not None:
                 session.apply_taped_state(connection, (operation.blank or {}).get("connection", {}))
@@ -364,7 +352,7 @@ def tape_transactions(cls: Any, locate: Callable[[Any], tuple[Session, Any]]) ->
 def reported(cls: Any, name: str, what: str) -> None:
     """Report a method as one that is not captured."""
 
-    @patch_twin(cls, name)
+    @ext.patch_twin(cls, name)
     async def _(lane: Lane, real: Twin, /, *args: Any, **kwargs: Any) -> Any:
         uncaptured(what)
         with passthrough():

@@ -7,20 +7,8 @@ from functools import cache
 from inspect import isfunction
 from typing import Any
 
-from dejarun.ext import (
-    Call,
-    Codec,
-    Crossing,
-    Data,
-    Database,
-    Lane,
-    Twin,
-    check_hook,
-    is_users_code,
-    learn_password,
-    require_password,
-    values,
-)
+from dejarun import ext
+from dejarun.ext import Call, Codec, Crossing, Data, Database, Lane, Twin
 
 Command = tuple[Sequence[Any], dict[str, Any]]  # as redis-py stacks them: the words, and options for the parser
 
@@ -61,10 +49,10 @@ def _encoded(value: Any) -> Any:
 
 
 def _load(data: Data) -> Any:
-    return data["rows"] if "rows" in data else values.load(data["reply"])  # the tape of an older fork has `rows`
+    return data["rows"] if "rows" in data else ext.values.load(data["reply"])  # the tape of an older fork has `rows`
 
 
-REPLY: Codec[Any] = Codec(lambda reply: {"reply": values.dump(reply)}, _load)
+REPLY: Codec[Any] = Codec(lambda reply: {"reply": ext.values.dump(reply)}, _load)
 # hiredis pushes a list of a native class of its own.
 MESSAGE: Codec[Any] = Codec(lambda reply: REPLY.dump(list(reply) if isinstance(reply, list) else reply), _load)
 NO_REPLY: Codec[Any] = Codec(lambda _: None, lambda _: None)
@@ -87,7 +75,7 @@ def begin(lane: Lane, client: Any, op: str, commands: Sequence[Command], **more:
         request["replies"] = form
     crossing = lane.begin(_KIND.call(_title(op, lines), request))
     if crossing.origin == "live":
-        require_password(settings.get("password"), request["database"])
+        ext.require_password(settings.get("password"), request["database"])
     _check_own_parsers(lane, client, commands, crossing.origin == "live")
     return crossing
 
@@ -103,9 +91,9 @@ def _check_own_parsers(lane: Lane, client: Any, commands: Sequence[Command], is_
     if hasattr(client, "response_callbacks"):  # a subscriber's `parse_response` is above the step
         parsers.append(type(client).parse_response)
     for given in filter(None, parsers):
-        if is_users_code(parser := getattr(given, "func", given)):
+        if ext.is_users_code(parser := getattr(given, "func", given)):
             name = getattr(parser, "__qualname__", type(parser).__qualname__)
-            check_hook(lane, f"parser {name}", parser, is_run=is_run)
+            ext.check_hook(lane, f"parser {name}", parser, is_run=is_run)
             has_own_values = not isfunction(given) or set(given.__code__.co_freevars) - {"__class__"}
             if has_own_values and not is_run and lane.run.is_edited():
                 lane.run.drift(
@@ -148,9 +136,9 @@ def _word(word: object) -> Data:
 def _line(lane: Lane, settings: dict[str, Any], words: Sequence[Any]) -> list[Data]:
     line: list[Data] = [*_text(_word(words[0])).upper().split(), *map(_word, words[1:])] if words else []
     if line and line[0] in _MAY_HOLD_PASSWORDS:
-        learn_password(lane, settings.get("password"))  # a reply may hold it
+        ext.learn_password(lane, settings.get("password"))  # a reply may hold it
         for at in _passwords([_text(word).lower() for word in line]):
-            learn_password(lane, _text(line[at]).lstrip("<>#!"))
+            ext.learn_password(lane, _text(line[at]).lstrip("<>#!"))
             line[at] = "REDACTED"
     return line
 

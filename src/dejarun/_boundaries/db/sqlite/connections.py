@@ -20,23 +20,9 @@ from sqlite3 import connect as _connect
 from types import FrameType, ModuleType
 from typing import Any
 
+from dejarun import ext
 from dejarun._boundaries.db.sqlite import values
-from dejarun.ext import (
-    PLAIN,
-    Call,
-    Crossing,
-    Data,
-    Database,
-    Lane,
-    NotOnTape,
-    announce_statement,
-    check_hook,
-    here,
-    in_finalizer,
-    is_users_code,
-    passthrough,
-)
-from dejarun.ext._internal import with_subclass
+from dejarun.ext import PLAIN, Call, Crossing, Data, Database, Lane, NotOnTape, here, passthrough
 
 _EXISTED = "db.existed"  # a fact table: whether each database was there when the run first connected to it
 _NO_RESULT: dict[str, Data] = {"columns": None, "rowcount": -1, "lastrowid": None}  # of a cursor
@@ -62,9 +48,9 @@ def install(module: ModuleType) -> None:
 
 def connect(database: Any, *args: Any, **options: Any) -> Any:
     if len(args) > 4:
-        args = (*args[:4], with_subclass(args[4], Connection), *args[5:])
+        args = (*args[:4], ext.with_subclass(args[4], Connection), *args[5:])
     else:
-        options["factory"] = with_subclass(options.get("factory", Connection), Connection)
+        options["factory"] = ext.with_subclass(options.get("factory", Connection), Connection)
     return _connect(database, *args, **options)
 
 
@@ -75,7 +61,7 @@ def _pragmas(_: object) -> dict[tuple[str, str], Data]:
 def _is_cache_set_up() -> bool:
     """Whether diskcache is opening. It runs hundreds of statements then, which would bury the program's own steps."""
     frame: FrameType | None = sys._getframe(1) if "diskcache" in sys.modules else None
-    while frame is not None and not is_users_code(frame):
+    while frame is not None and not ext.is_users_code(frame):
         if frame.f_globals.get("__name__") == "diskcache.core" and frame.f_code.co_name in ("__init__", "_con"):
             return True
         frame = frame.f_back
@@ -111,7 +97,7 @@ def _registering(method: Callable[..., Any]) -> Callable[..., None]:
         given = [*args, *options.values()]
         if (lane := here()) is not None and (function := next(filter(callable, given), None)) is not None:
             name = next((each for each in given if isinstance(each, str)), method.__name__)
-            check_hook(lane, name, function, in_sql=True)
+            ext.check_hook(lane, name, function, in_sql=True)
 
     return register
 
@@ -213,7 +199,7 @@ class Connection(_Connection):
     def _dejarun_cross(self, op: str, live: Callable[[], Data], housekeeping: bool = False, **request: Data) -> Data:
         if (lane := here()) is None:
             return live()
-        call = self._dejarun_call(lane, op, {"op": op, **request}, housekeeping or in_finalizer())
+        call = self._dejarun_call(lane, op, {"op": op, **request}, housekeeping or ext.in_finalizer())
         return lane.cross(call, live, PLAIN)
 
     def _dejarun_read(self, name: str) -> Any:
@@ -234,7 +220,7 @@ class Connection(_Connection):
         vars(_Connection)["text_factory"].__set__(self, str if factory is str else values.defer_text)
 
     def cursor(self, factory: Any = None) -> Any:
-        cursor = super().cursor(with_subclass(factory or Cursor, Cursor))
+        cursor = super().cursor(ext.with_subclass(factory or Cursor, Cursor))
         if self.row_factory is not None:
             cursor.row_factory = self.row_factory
         return cursor
@@ -329,7 +315,7 @@ class Cursor(_Cursor):
         ours = isinstance(connection, Connection)
         lane = here() if ours and isinstance(sql, str) else None
         if lane is None and ours and connection._dejarun_database[1].startswith("/"):
-            announce_statement(sql, connection._dejarun_database[1])
+            ext.announce_statement(sql, connection._dejarun_database[1])
         pragma = lane is not None and op == "execute" and sql.lstrip()[:6].upper() == "PRAGMA"
 
         def live() -> Data:

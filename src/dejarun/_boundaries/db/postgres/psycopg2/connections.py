@@ -17,8 +17,8 @@ from dejarun._boundaries.db.postgres import columns, connecting, operations
 from dejarun._boundaries.db.postgres.operations import CLOSED, IDLE, Answer, Operation, housekeeping, tape_method
 from dejarun._boundaries.db.postgres.psycopg2 import cursors, preexisting
 from dejarun._boundaries.db.postgres.psycopg2.cursors import cursor, taped_or_native
-from dejarun.ext import Data, Lane, Twin, passthrough, patch_twin
-from dejarun.ext._internal import note_replacement, run_sync, with_subclass
+from dejarun.ext import Data, Lane, Twin, passthrough, patch_twin, with_subclass
+from dejarun.ext._internal import note_replacement, run_sync
 
 Native: Any = native.connection
 _READY, _BEGUN = 1, 2
