@@ -1,4 +1,4 @@
-"""The few names of `zstandard` that tapes need, on the C library inside that package. See `zstd.py`.
+"""The few names of `zstandard` that tapes need, on the C library inside that package. See `package.py`.
 
 The functions and constants are those of https://facebook.github.io/zstd/zstd_manual.html.
 """

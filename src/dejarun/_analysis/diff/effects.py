@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from dejarun._analysis import Step, Tape
 from dejarun._analysis.diff.data import Cleaner, canonical, cut, without_prose
@@ -47,7 +48,7 @@ def of(tape: Tape, found: Writes, cleaner: Cleaner) -> Effects:
 def _content(step: Step, cleaner: Cleaner) -> str:
     sent: Data = step.name
     if step.kind == "http":
-        sent = [cleaner.text(step.name).partition("/")[2], step.request.get("body")]
+        sent = [cleaner.text(urlsplit(step.request["url"]).path), step.request.get("body")]
     elif step.kind in ("db", "call"):  # a statement is no prose, however long it is
         request = {name: value for name, value in step.request.items() if name not in ("extra", "database")}
         sent = [str(request.pop("sql", "")).split(), request]
