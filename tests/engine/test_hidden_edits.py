@@ -152,6 +152,7 @@ def test_the_code_behind_a_test_runner_or_an_entry_point_counts(project, command
 
 
 @pytest.mark.parametrize("inside", [True, False])
+@pytest.mark.frameworks
 def test_another_value_given_to_dotenv_is_noticed(project, inside):
     path = str((project.path if inside else project.outside) / ".env")
     source = f"import dotenv\ndotenv.set_key({path!r}, 'MODE', 'slow')"

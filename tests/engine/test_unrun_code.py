@@ -126,6 +126,7 @@ def test_no_check_passes_for_an_edited_tool_whose_result_stands_in(project):
     assert project.dejarun("test", project.tape, "--check", "checks.py:fine", "--set", "tool:pay=3").code == 0
 
 
+@pytest.mark.frameworks
 def test_a_fork_does_not_pass_for_an_edit_to_what_native_code_writes(project):
     source = "import duckdb\ndef save():\n    duckdb.sql(\"copy (select 1) to 'out.csv'\")\n"
     project.write("store.py", source)
