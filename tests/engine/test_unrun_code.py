@@ -150,9 +150,9 @@ def test_an_older_tape_notices_a_changed_prompt_beside_the_project(project):
     project.write("job.py", job)
     project.python("""
         import dejarun, job
-        from dejarun import _session
+        from dejarun._session import lifecycle
         from dejarun._engine import run
-        _session.RULES = run.RULES = 1
+        lifecycle.RULES = run.RULES = 1
         with dejarun.record("a.tape"):
             job.run()
     """)

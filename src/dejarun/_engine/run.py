@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 from dejarun._engine import callers, context
 from dejarun._engine.seam import Call, Codec, Crossing, Lane, Reason
 from dejarun._errors import USE_A_BOUNDARY
+from dejarun._tape.records import RULES
 from dejarun._values import Data
 
 if TYPE_CHECKING:
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from dejarun._tape.reader import Recording
 
 T = TypeVar("T")
-RULES = 2  # the version of the rules for matching and order, under which new tapes are recorded
 
 
 def forwarded(path: str) -> Any:

@@ -60,10 +60,8 @@ def steering(taped: dict[str, Data], request: Data, reads: Reads, code: str) -> 
     That is each that the project has read, or has named in its `code` for a library to read; each of a library that is
     making the request, but for its display; and any other that the request holds.
     """
-    from traceback import walk_stack  # slow to import
-
     quoted = set(re.findall(r"(?<=[\"'])\w*[A-Z]\w*?(?=_?[\"'])", code))
-    stack = (frame for frame, _ in walk_stack(sys._getframe()) if callers.owner(frame) == callers.LIBRARY)
+    stack = (frame for frame in callers.outward(sys._getframe()) if callers.owner(frame) == callers.LIBRARY)
     senders = tuple(f"{str(frame.f_globals.get('__name__')).partition('.')[0].upper()}_" for frame in stack)
     prefixes = (*(f"{word}_" for word in quoted), *(senders if request else ()))
     if request and "body" in request:

@@ -10,18 +10,17 @@ from typing import TYPE_CHECKING, Any
 from dejarun import __version__, _settings
 from dejarun._engine import context
 from dejarun._engine.paths import Paths
-from dejarun._engine.run import RULES, Run
 from dejarun._errors import DejarunError, TapeError, say
-from dejarun._redaction.redactor import Redactor
 from dejarun._session import process_info
-from dejarun._tape.records import GENERATED, OWN_SECRETS, TOOLS, WRITING_TOOLS
-from dejarun._values.values import dump_error
+from dejarun._tape.records import GENERATED, OWN_SECRETS, RULES, TOOLS, WRITING_TOOLS
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
     from dejarun._engine.record.recorder import Recorder
     from dejarun._engine.replay.player import Player
+    from dejarun._engine.run import Run
+    from dejarun._redaction.redactor import Redactor
     from dejarun._tape.header import Header
     from dejarun._tape.reader import Recording
 
@@ -29,6 +28,8 @@ _preparing = _thread.allocate_lock()  # a second thread's block must not start a
 
 
 def new_redactor(settings: _settings.Settings, environment: Mapping[str, str] = os.environ) -> Redactor:
+    from dejarun._redaction.redactor import Redactor  # the launcher starts the program before it needs one
+
     redactor = Redactor(settings)
     redactor.learn_environment(environment)
     return redactor
@@ -148,6 +149,8 @@ def describe(exception: BaseException | None) -> dict[str, str] | None:
     if exception is None:
         return None
     with context.passthrough():
+        from dejarun._values.values import dump_error
+
         dumped = dump_error(exception)
     return {"type": dumped["type"], "message": dumped["message"]}
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from dejarun._values import Data
 
+RULES = 2  # the version of the rules for matching and order, under which new tapes are recorded
 STAND_IN = "stand-in"  # a fact table: the id of a tool step whose body cannot run again -> what it reached
 # Fact tables of what native code did. Paths are portable.
 NATIVE = "native"  # "watched" and "files" -> whether it was watched, and whether it used any

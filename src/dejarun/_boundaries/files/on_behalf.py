@@ -4,10 +4,9 @@ import os
 import sys
 from enum import Enum
 from functools import lru_cache
-from traceback import walk_stack
 from types import FrameType
 
-from dejarun._engine import context
+from dejarun._engine import callers, context
 from dejarun._engine.paths import PACKAGE, STDLIB, is_library
 
 
@@ -90,7 +89,7 @@ def was_given(absolute: str) -> bool:
         called, frame = frame if owner else called, frame.f_back
     if called is None:  # or it is the project's own finalizer that is at work
         return any(
-            f.f_code.co_name == "__del__" and _owner(f.f_code.co_filename) is owner for f, _ in walk_stack(frame)
+            f.f_code.co_name == "__del__" and _owner(f.f_code.co_filename) is owner for f in callers.outward(frame)
         )
     code, names = called.f_code, called.f_locals
     packed = bool(code.co_flags & _VARARGS) + bool(code.co_flags & _VARKEYWORDS)

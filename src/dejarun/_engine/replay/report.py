@@ -1,9 +1,12 @@
 """What a replay found, as data. `--report` writes it, suites judge by it, and `messages.py` puts it into words."""
 
-from typing import Literal, NotRequired, TypedDict
+from __future__ import annotations
 
-from dejarun._engine.seam import Reason
-from dejarun._kinds.comparing import Difference
+from typing import TYPE_CHECKING, Literal, NotRequired, TypedDict
+
+if TYPE_CHECKING:  # the launcher reads reports, and starts sooner without the engine
+    from dejarun._engine.seam import Reason
+    from dejarun._kinds.comparing import Difference
 
 
 class Finding(TypedDict):
