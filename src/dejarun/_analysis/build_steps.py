@@ -34,8 +34,8 @@ def gather(recording: Recording) -> list[Step]:
             steps += (DerivedToolStep(step, place) for place in places if Asked(step, place) not in paired)
     steps = _without_calls_never_run(steps, recording)
     _number(steps, endings)
-    if recording.header.get("parent") is not None:
-        _mark_origins(steps, recording.facts.get(ORIGIN, {}))
+    if (is_fork := recording.header.get("parent") is not None) or ORIGIN in recording.facts:
+        _mark_origins(steps, recording.facts.get(ORIGIN, {}), "tape" if is_fork else "live")
     nest_mcp_requests(steps)
     _mark_retries(recorded)
     return steps
@@ -101,14 +101,14 @@ def _read(step: Step, conversations: Conversations) -> Step:
     return ToolStep(step) if step.kind == "tool" else as_model_step(step, conversations)
 
 
-def _mark_origins(steps: list[Step], origins: dict[str, Data]) -> None:
-    origin = "tape"
+def _mark_origins(steps: list[Step], origins: dict[str, Data], default: str) -> None:
+    origin = default
     of_number: dict[int | None, str] = {}
     for step in steps:  # a derived step follows the model step that it comes from
         if step.in_child:
-            origin = of_number.get(step.inside, "tape")
+            origin = of_number.get(step.inside, default)
         elif step.id is not None:
-            origin = str(origins.get(str(step.id), "tape"))
+            origin = str(origins.get(str(step.id), default))
         step.origin = of_number[step.n] = origin
 
 

@@ -1,6 +1,7 @@
 """Where the project is, and how its paths are kept the same when it moves."""
 
 import os
+import re
 import sys
 from functools import cache
 
@@ -55,6 +56,7 @@ class Paths:
     def __init__(self, project: str, recorded_project: str | None = None, recorded_python: str | None = None) -> None:
         self.project = project
         self._folders: list[tuple[str, str]] = []
+        self._aliases: dict[str, str] = {}
         self.of_code: dict[str, str] = {}  # the portable path of each source file that has made a call
         self.recorded_project = recorded_project or project
         pairs = {"python": (sys.executable, recorded_python), "project": (project, recorded_project)}
@@ -77,8 +79,20 @@ class Paths:
             self._folders.sort(key=lambda pair: -len(pair[0]))
             self._moved.sort(key=lambda pair: -len(pair[0]))
 
+    def add_aliases(self, aliases: dict[str, object]) -> None:
+        """Learn the other names that folders have on a tape which was updated in another place."""
+        for other, name in aliases.items():
+            if isinstance(name, str) and all(os.path.isabs(each) and each.strip(os.sep) for each in (other, name)):
+                self._aliases |= {self.project: self.project, name: name, other: name}
+
+    def _without_aliases(self, text: str, start: str = "") -> str:
+        names = "|".join(map(re.escape, sorted(self._aliases, key=len, reverse=True)))
+        return re.sub(rf"{start}({names})(?![\w-])", lambda found: self._aliases[found[1]], text)
+
     def portable(self, path: str) -> str:
         """An absolute path as a tape stores it: relative if it is in the project, where it is or where it was."""
+        if self._aliases:
+            path = self._without_aliases(path, "^")
         for now, then in self._folders:
             if is_within(path, now):
                 path = then + path[len(now) :]
@@ -96,6 +110,8 @@ class Paths:
 
     def neutral(self, text: str) -> str:
         """Text in which the project and the interpreter read the same, where they are and where they were."""
+        if self._aliases:
+            text = self._without_aliases(text)
         for path, name in self._moved:
             text = text.replace(path, name)
         return text

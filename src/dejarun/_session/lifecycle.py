@@ -12,7 +12,7 @@ from dejarun._engine import context
 from dejarun._engine.paths import Paths
 from dejarun._errors import DejarunError, TapeError, say
 from dejarun._session import process_info
-from dejarun._tape.records import GENERATED, OWN_SECRETS, RULES, TOOLS, WRITING_TOOLS
+from dejarun._tape.records import ALIASES, GENERATED, OWN_SECRETS, RULES, TOOLS, WRITING_TOOLS
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
@@ -98,7 +98,9 @@ def start_replay(path: str, project: str, shadow: str, changes: dict[str, Any]) 
     redactor = new_redactor(settings)
     if stand_ins := recording.facts.get(GENERATED):
         redactor.learn_stand_ins(stand_ins)
-    player = Player(recording, Paths(project, then, python), settings, redactor, shadow, wanted, policy)
+    paths = Paths(project, then, python)
+    paths.add_aliases(recording.facts.get(ALIASES, {}))
+    player = Player(recording, paths, settings, redactor, shadow, wanted, policy)
     for why in process_info.software_changes(header, recording.facts.get("package", {})):
         player.edited(why)
     return player, recording

@@ -26,6 +26,7 @@ class Header(TypedDict, total=False):
     dejarun: str
     id: str
     parent: str | None
+    replaces: str
     labels: dict[str, str]
     started: str | None
     project: str

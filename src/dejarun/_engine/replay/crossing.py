@@ -53,6 +53,8 @@ class TapedCrossing(Crossing):
         self.id = entry.begin.id if copy is None else copy.id
         self.origin = "edited" if is_set else "tape"
         self._kind = KINDS[entry.begin.kind]
+        if copy is not None and not is_set:
+            run.note_copy(entry, copy.id)
         if entry.over:
             with context.passthrough():
                 answers = self._kind.refitted([answer for answer, _ in entry.packed], run.recording)

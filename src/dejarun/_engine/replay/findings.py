@@ -144,6 +144,7 @@ class Findings:
 
             index, entry = self._index, seen.entry
             finding = self._as_data(seen, entry, callers.site(self._paths))
+            finding["allow"] = self._redactor.data(self._what(seen.call)) if seen.call else None
             is_past_the_end = not index.recording.complete and next(index.unused_steps(), None) is None
             if is_past_the_end and seen.reason != "budget":
                 finding["reason"] = "incomplete"
@@ -197,6 +198,11 @@ class Findings:
             notes += self.likely_causes(seen.reason)
         return notes
 
+    def _what(self, call: Call) -> str:
+        """The WHAT with which `--allow` lets a call be made."""
+        kind = call.adapter or KINDS[call.kind]
+        return kind.what(kind.informed(call, self._index))
+
     def _ways_on(self, call: Call, entry: Entry | None) -> list[str]:
         from dejarun._engine.replay import messages
 
@@ -205,7 +211,7 @@ class Findings:
         is_in_its_place = entry is not None and entry.begin.name == call.name
         can_be_set = kind.can_be_set(call.request, "") or (only_reads and kind.can_be_set(call.request, []))
         step = self._index.number(entry) if is_in_its_place and can_be_set else None
-        return messages.ways_on(kind.what(kind.informed(call, self._index)), step, only_reads, self.spell_flag)
+        return messages.ways_on(self._what(call), step, only_reads, self.spell_flag)
 
     def report(self) -> Report:
         drift = []

@@ -23,7 +23,7 @@ from dejarun._engine.run import Run, forwarded
 from dejarun._engine.seam import Call, Codec, Lane, Reason
 from dejarun._errors import USE_A_BOUNDARY, Divergence
 from dejarun._kinds.comparing import Comparer
-from dejarun._tape.records import NATIVE_TOOLS, ORIGIN, OWN_SECRETS, SCRUBBED, STAND_IN
+from dejarun._tape.records import COPIED, NATIVE_TOOLS, ORIGIN, OTHER_PROMPT, OWN_SECRETS, SCRUBBED, STAND_IN
 from dejarun._values import Data, values
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ T = TypeVar("T")
 # The fact tables that describe one run, so that a replay's own tape does not take them from its parent.
 _NOT_INHERITED = (
     "outcome", "source", "package", "uncaptured", "waiting", "flag", "signature",
-    source_digests.RAN, SCRUBBED, STAND_IN, NATIVE_TOOLS, ORIGIN,
+    source_digests.RAN, SCRUBBED, STAND_IN, NATIVE_TOOLS, ORIGIN, COPIED, OTHER_PROMPT,
 )  # fmt: skip
 
 
@@ -131,6 +131,13 @@ class Player(Run):
         for table, facts in self._facts.items():
             for key, value in list(facts.items()) if table not in _NOT_INHERITED else ():
                 journal.declare(table, key, value)
+
+    def note_copy(self, entry: Entry, id: int) -> None:
+        """Tell the journal which recorded call answers its crossing `id`."""
+        if self.index.entries.get(entry.begin.id) is entry:  # else it is borrowed from another tape
+            self.declare(COPIED, str(id), entry.begin.id)
+            if asked_in := self.facts(OTHER_PROMPT).get(str(entry.begin.id)):
+                self.declare(OTHER_PROMPT, str(id), asked_in)
 
     # Calls, values and waits
 

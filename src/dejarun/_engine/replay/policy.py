@@ -14,7 +14,7 @@ from dejarun._engine.seam import Call, Crossing, Lane, NotOnTape
 from dejarun._errors import Divergence
 from dejarun._kinds import KINDS
 from dejarun._kinds.comparing import differences
-from dejarun._tape.records import STAND_IN
+from dejarun._tape.records import OTHER_PROMPT, STAND_IN
 from dejarun._values import Data
 
 if TYPE_CHECKING:
@@ -100,6 +100,7 @@ class Policy:
         unused = [entry for entry in matcher.unused_like(call) if kind.has_same_target(entry.begin, call)]
         if entry := next((each for each in unused if each.begin.lane == lane.n), unused[0] if unused else None):
             entry.used = True
+            self.player.facts(OTHER_PROMPT).setdefault(str(entry.begin.id), self.player.id)
             found = kind.differences(matcher.essence(call, of=entry), matcher.essence(call))
             self.findings.differs("request", entry, "The request has changed.", found)
         return entry

@@ -23,6 +23,7 @@ class Finding(TypedDict):
     message: str
     brief: str
     ways_on: list[str]
+    allow: str | None
 
 
 class LiveCall(TypedDict):
@@ -43,5 +44,5 @@ def plain_finding(reason: Reason, subject: str, summary: str) -> Finding:
     """A finding that is about no step, and has no more to say than its summary."""
     return Finding(
         reason=reason, subject=subject, kind=None, summary=summary, differences=[],
-        untried=False, step=None, site=None, message=summary, brief=summary, ways_on=[],
+        untried=False, step=None, site=None, message=summary, brief=summary, ways_on=[], allow=None,
     )  # fmt: skip
