@@ -27,6 +27,7 @@ _lines: dict[str, list[str]] = {}
 block_frames: list[FrameType | None] = []  # a recording and its replay may be called from different lines there
 _roots: dict[str, CodeType] = {}  # by file
 _callers: dict[tuple[object, ...], Caller] = {}
+lines_by_digests: dict[tuple[str, str], list[tuple[str, str]]] = {}  # a key's module and lines -> their files and texts
 
 
 class Caller(NamedTuple):
@@ -203,7 +204,9 @@ def caller(skipped: int = 0) -> Caller:
         outer = None if is_last or back is None or owner(back) != USER else back
     identity = (via, code.co_qualname, *places)
     if (found := _callers.get(identity)) is None:
-        lines = ",".join(line_digest("".join(source_lines(file)[n - 1 : n])) for file, n in places)
+        texts = [(file, "".join(source_lines(file)[n - 1 : n])) for file, n in places]
+        lines = ",".join(line_digest(text) for _, text in texts)
+        lines_by_digests[module, lines] = texts
         found = _callers[identity] = Caller(
             f"{via} {module} {_function(code.co_qualname)} {lines}", code.co_filename, False
         )

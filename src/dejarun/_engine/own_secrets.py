@@ -11,6 +11,7 @@ from hashlib import sha256
 from itertools import product
 
 from dejarun._engine import source_digests
+from dejarun._engine.moves.homes import Homes
 from dejarun._engine.run import Run
 from dejarun._tape.late_secrets import texts
 from dejarun._tape.records import OWN_SECRETS
@@ -25,7 +26,7 @@ def _digest(salt: str, text: bytes) -> str:
 
 
 def _content(run: Run, portable: str) -> bytes:
-    path = os.path.join(run.paths.project, portable)
+    path = run.paths.of_source(portable)
     return (source_digests.read(path) or b"") if os.path.isfile(path) else b""
 
 
@@ -59,11 +60,18 @@ def learn_by_place(run: Run, now: Data, recorded: Data) -> None:
                 break
 
 
-def learn(run: Run, table: dict[str, Data]) -> None:
-    """Teach a replay's redactor those that the files still hold."""
+def learn(run: Run, table: dict[str, Data], homes: Homes) -> None:
+    """Teach a replay's redactor those that the files still hold, or that have moved to another file."""
+
+    def found_in(path: str, salt: str, length: int, digest: str) -> list[bytes]:
+        content = _content(run, path)
+        texts = (content[start.start() : start.start() + length] for start in _START.finditer(content))
+        return [text for text in texts if _digest(salt, text) == digest]
+
     for salt, fact in table.items():
         if isinstance(fact, list) and list(map(type, fact)) == [str, int, str]:
-            content = _content(run, fact[0])
-            for start in _START.finditer(content):
-                if _digest(salt, text := content[start.start() : start.start() + fact[1]]) == fact[2]:
-                    run.redactor._secrets.learn(text, lasting=True)
+            found = found_in(fact[0], salt, *fact[1:])
+            if not found and fact[0] in homes.changed:
+                found = next(filter(None, (found_in(path, salt, *fact[1:]) for path in homes.new_or_changed)), [])
+            for text in found:
+                run.redactor._secrets.learn(text, lasting=True)

@@ -21,6 +21,8 @@ def _installed_script() -> list[str]:
 
 
 _INSTALLED_SCRIPT = _installed_script()
+# The packages of a service that was installed, which are no libraries: each one's path, and that from site-packages.
+own_packages: dict[str, str] = {}
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -35,6 +37,8 @@ def _interpreter_folders() -> tuple[str, ...]:
 
 def is_library(path: str) -> bool:
     """Whether an absolute path belongs to the interpreter or to an installed package."""
+    if any(is_within(path, package) for package in own_packages):
+        return False
     return any(part in path + os.sep for part in _INSTALLED) or any(is_within(path, f) for f in _interpreter_folders())
 
 
@@ -69,6 +73,7 @@ class Paths:
         """A server has moved, too."""
         if now and then and now != then:
             self._moved += [(now, f"<{len(self._moved)}>"), (then, f"<{len(self._moved)}>")]
+            self._moved.sort(key=lambda pair: -len(pair[0]))
 
     def treat_as(self, now: str, then: str) -> None:
         """A folder outside the project has another name in each run. It may lie in another such folder."""
@@ -77,7 +82,6 @@ class Paths:
             self._folders.append((now, then))
             self.treat_alike(now, then)
             self._folders.sort(key=lambda pair: -len(pair[0]))
-            self._moved.sort(key=lambda pair: -len(pair[0]))
 
     def add_aliases(self, aliases: dict[str, object]) -> None:
         """Learn the other names that folders have on a tape which was updated in another place."""
@@ -93,6 +97,9 @@ class Paths:
         """An absolute path as a tape stores it: relative if it is in the project, where it is or where it was."""
         if self._aliases:
             path = self._without_aliases(path, "^")
+        for package, name in own_packages.items():
+            if path.endswith(".py") and is_within(path, package):
+                return name + path[len(package) :]
         for now, then in self._folders:
             if is_within(path, now):
                 path = then + path[len(now) :]
@@ -107,6 +114,13 @@ class Paths:
                 if now in path and not (now in then and then in path):
                     path = path.replace(now, then)
         return path
+
+    def of_source(self, portable: str) -> str:
+        """Where a file of the tape's table `source` is now."""
+        for now, then in (*own_packages.items(), *self._folders):
+            if is_within(portable, then):
+                return now + portable[len(then) :]
+        return os.path.join(self.project, portable)
 
     def neutral(self, text: str) -> str:
         """Text in which the project and the interpreter read the same, where they are and where they were."""

@@ -55,12 +55,14 @@ class Comparer:
 
     Attributes:
         neutral_paths: Spells the project's and the interpreter's paths alike, wherever they are.
+        neutral_names: Names the code in a stored object or a request alike, whichever module it has moved to.
         imported: The tape came from another tool.
         counted_headers: Whether each HTTP header that has been met plays a part in matching.
     """
 
     def __init__(self, redactor: Redactor, neutral_paths: Callable[[str], str], imported: bool) -> None:
         self.redactor, self.neutral_paths, self.imported = redactor, neutral_paths, imported
+        self.neutral_names: Callable[[dict[str, Data]], dict[str, Data]] = dict
         self.counted_headers: dict[str, bool] = {}
 
     def comparable(self, value: Data, *, addresses: bool = False) -> Any:
@@ -70,7 +72,7 @@ class Comparer:
         if isinstance(value, str):
             return self.neutral_paths(neutral(value if addresses else without_addresses(value)))
         if isinstance(value, dict):
-            return {self.comparable(name): self.comparable(item) for name, item in value.items()}
+            return {self.comparable(name): self.comparable(item) for name, item in self.neutral_names(value).items()}
         if isinstance(value, list | tuple):
             return [self.comparable(item) for item in value]
         # A NaN differs from every NaN, but containers take the very same object for equal.

@@ -2,6 +2,7 @@
 
 import sys
 from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable
 from types import BuiltinFunctionType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 
@@ -13,6 +14,8 @@ FACTORIES = {kind.__name__: kind for kind in (list, dict, set, tuple, int, float
 
 _IMMUTABLE, _HEAP = 1 << 8, 1 << 9
 _POINTER = tuple.__itemsize__
+# Gives the present name of a class that has moved to another module. A replay sets it.
+follow_move: Callable[[str], str] = str
 
 
 def name_of(cls: type) -> str:
@@ -20,7 +23,14 @@ def name_of(cls: type) -> str:
 
 
 def find(name: str) -> type | None:
-    """The loaded class of that name. Namespaces are read directly, as a module's `__getattr__` may import."""
+    """The loaded class of that name, or the one that had it before a move."""
+    if (found := _in_its_module(name)) is None:  # not `or`: a class may be false, as an enum without members is
+        found = _in_its_module(name := follow_move(name))
+    return _search(*name.partition(":")[::2]) if found is None else found
+
+
+def _in_its_module(name: str) -> type | None:
+    """Read the namespaces directly, as a module's `__getattr__` may import."""
     module, _, qualname = name.partition(":")
     found: object = sys.modules.get(module)
     try:
@@ -30,7 +40,7 @@ def find(name: str) -> type | None:
         found = None
     if issubclass(type(found), type) and name_of(found) == name:  # type: ignore[arg-type]
         return found  # type: ignore[return-value]
-    return _search(module, qualname)
+    return None
 
 
 def _search(module: str, qualname: str) -> type | None:

@@ -52,7 +52,7 @@ class _Mentions:
     def study_the_project(self) -> None:
         for path in set(self._run.facts("source")) - self._files:
             self._files.add(path)
-            if path.endswith(".py") and (content := source_digests.read(os.path.join(self._run.paths.project, path))):
+            if path.endswith(".py") and (content := source_digests.read(self._run.paths.of_source(path))):
                 self._words.update(re.findall(r"\w+", content.decode(errors="replace").lower()))
         settings = getattr(sys.modules.get("pydantic_settings"), "BaseSettings", None)
         classes = [settings] if settings else []

@@ -104,12 +104,21 @@ def check_file(run: Run, path: str, cwd: str | None = None) -> None:
         return
     digest = source_digests.digest(content)
     run.declare(_TABLE, portable, digest)
-    has_changed = run.facts(_TABLE).get(portable) not in (None, digest)
+    has_changed = run.facts(_TABLE).get(portable) not in (None, digest) or _has_moved_and_changed(run, portable, digest)
     if has_changed and not source_digests.is_state(run.facts(STATE), portable) and not run.is_live(run.root, "process"):
         summary = f"{portable} has changed, but it ran in a child process, whose recorded answers stand in for it"
         run.drift("unused", portable, summary, untried=True)
     with context.passthrough():
         _follow(run, content, path, cwd or os.path.dirname(path))
+
+
+def _has_moved_and_changed(run: Run, portable: str, digest: str) -> bool:
+    """Whether a file may stand in the place of a recorded one that is gone, and has other content."""
+    recorded = run.facts(_TABLE)
+    if portable in recorded or digest in recorded.values():
+        return False
+    with context.passthrough():
+        return any(was and not os.path.exists(run.paths.of_source(path)) for path, was in recorded.items())
 
 
 def _follow(run: Run, content: bytes, path: str, cwd: str) -> None:

@@ -194,10 +194,12 @@ class TapedLoop(LoopOrder):
         key, ordinal = self._name_timer(lane)
         if run.journal is not None:
             run.journal.keep_value(lane.n, key, None)
-        turn = run.index.loop_turns.pop((lane.n, key, ordinal), None)
+        recorded_key = run.moves.key(key)
+        turn = run.index.loop_turns.pop((lane.n, recorded_key, ordinal), None)
+        is_new = ordinal >= run.ambient.count(lane.n, recorded_key)
         is_sleep = getattr(callback.function, "__name__", "") == "_set_result_unless_cancelled"
         # A live call takes its own time, so a time-out around it has to be a real one.
-        is_real = (turn is None and ordinal >= run.ambient.count(lane.n, key)) or (run.goes_live and not is_sleep)
+        is_real = (turn is None and is_new) or (run.goes_live and not is_sleep)
         handle = self.loop.call_later(
             delay if is_real else _A_LONG_TIME, lambda: self._fire(event), context=self._direct
         )
@@ -210,7 +212,6 @@ class TapedLoop(LoopOrder):
         if turn is not None:
             self.expect(turn, as_recorded)
         else:
-            is_new = ordinal >= run.ambient.count(lane.n, key)
             timers = self._new_timers if is_new else self._unfired_timers
             if len(timers) % 64 == 63:
                 timers[:] = [timer for timer in timers if not timer[1].handle.cancelled()]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from dejarun._engine import callers
+from dejarun._engine.moves.following import Moves
 from dejarun._tape.records import SET_UP, Values
 from dejarun._values import Data
 
@@ -12,7 +13,8 @@ MISSING: Any = object()
 
 
 class AmbientValues:
-    def __init__(self, records: Iterable[Values]) -> None:
+    def __init__(self, records: Iterable[Values], moves: Moves) -> None:
+        self._moves = moves
         self._queues: dict[tuple[int | None, str], deque[Data]] = {}
         self._first: dict[str, Data] = {}
         self._offsets: dict[str, Any] = {}  # clock -> recorded time less real time, at its last reading
@@ -36,6 +38,8 @@ class AmbientValues:
         """The next value for this caller, or `MISSING`."""
         key = f"{source} {caller.key}"
         queue = self._queues.get((lane, key))
+        if queue is None and caller.file is not None:
+            queue = self._queues.get((lane, self._moves.key(key)))
         if queue is None:
             if (strays := self._strays.get((lane, key))) is None:
                 strays = self._strays[lane, key] = self._find_strays(lane, key, caller.file)
@@ -45,22 +49,28 @@ class AmbientValues:
     def _find_strays(self, lane: int | None, key: str, file: str | None) -> list[deque[Data]]:
         """Values for a caller that the tape does not know. They must be ones that their own caller cannot ask for."""
         source, via, module, function, lines = key.rsplit(" ", 4)
-        same_module = f"{source} {via} {module} "
+        same_way, recorded_key = f"{source} {via} ", self._moves.key(key)
         as_script = f"{source} {via} __main__ {function} {lines.split(',')[0]},"
         texts = callers.known_lines() if file else []
         present = set(map(callers.line_digest, texts))
         found = []
         for (other_lane, other_key), queue in self._queues.items():
-            if other_key == key:  # another lane did this work, as when threads race to be first
+            if other_key == recorded_key:  # another lane did this work, as when threads race to be first
                 found.append((2, queue))
             elif file and other_lane == lane and module != "__main__" and f"{other_key},".startswith(as_script):
                 found.append((0, queue))  # a test imports what was recorded as a script
-            elif file and other_lane == lane and other_key.startswith(same_module):
-                other_function, other_lines = other_key.rsplit(" ", 4)[-2:]
+            elif file and other_lane == lane and other_key.startswith(same_way):
+                other_module, other_function, other_lines = other_key.rsplit(" ", 4)[-3:]
                 name, then = other_function.rpartition(".")[2], other_lines.split(",")
+                is_alike = other_function == function or then[0] == lines.split(",")[0]
+                may_have_moved = is_alike and other_lines != "-"
+                if other_module != module and not (
+                    may_have_moved and self._moves.has_left(other_module, other_function, other_lines)
+                ):
+                    continue
                 renamed = name[0] != "<" and not any(f"def {name}(" in text for text in texts)
                 if renamed or not present.issuperset(then):
-                    found.append((0 if other_function == function or then[0] == lines.split(",")[0] else 1, queue))
+                    found.append((0 if is_alike and other_module == module else 1, queue))
         return [queue for _, queue in sorted(found, key=lambda match: match[0])]
 
     def clock(self, source: str, taped: Data, live: Callable[[], Any]) -> Any:

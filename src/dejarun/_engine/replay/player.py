@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from dejarun._engine import callers, context, source_digests
+from dejarun._engine.moves.following import Moves
 from dejarun._engine.order.order import Order
 from dejarun._engine.order.shuffle import Reordering
 from dejarun._engine.pauses import Pauses
@@ -92,7 +93,9 @@ class Player(Run):
         self.comparer = Comparer(redactor, paths.neutral, self.imported)
         self.index = TapeIndex(recording, self.order, settings, self.comparer)
         self.matcher, self.lanes = self.index.matcher, Lanes(self.index)
-        self.ambient = AmbientValues(self.index.values)
+        self.moves = Moves(self.index, paths)
+        self.comparer.neutral_names = self.moves.neutral
+        self.ambient = AmbientValues(self.index.values, self.moves)
         self.findings = Findings(self.index, changes, paths, redactor)
         self.findings.likely_causes = self._likely_causes
         self.policy = policy(self)
@@ -102,7 +105,7 @@ class Player(Run):
             from dejarun._engine import own_secrets
 
             with context.passthrough():
-                own_secrets.learn(self, self.facts(OWN_SECRETS))
+                own_secrets.learn(self, self.facts(OWN_SECRETS), self.moves.homes)
             self.matcher.on_mismatch = partial(own_secrets.learn_by_place, self)
         if changes.reorder is not None:
             self.index.forget_turns()
@@ -112,8 +115,10 @@ class Player(Run):
     def _find_edits(self) -> None:
         for path in self.facts("source"):
             is_code = path.endswith(".py") and not source_digests.is_data(self._facts, path)
-            if is_code and (content := source_digests.read(os.path.join(self.paths.project, path))) is not None:
+            if is_code and (content := source_digests.read(self.paths.of_source(path))) is not None:
                 self.source(path, content)
+            elif is_code and not os.path.isabs(path):  # it was deleted or moved
+                self.edited(path)
         self.sources_read.clear()  # a tape's paths are not trusted, so these files must not vouch for a host
         if self.imported:
             summary = "the tape was imported, and holds only HTTP: clocks, the environment and files are read live"
@@ -177,6 +182,7 @@ class Player(Run):
 
     def _taped_turn(self, lane: Lane, key: str, live: Callable[[], T], forced: Callable[[T], T]) -> T:
         latest = 0 if key == "signal" else self.lanes.latest_step.get(lane.n, 0)
+        key = self.moves.key(key)
         if queue := self.index.turns.get((lane.n, latest, key)):
             event, result = queue.popleft()
             self.order.wait(event, lane.n)

@@ -146,6 +146,11 @@ class TapeIndex:
         for post in [post for post in self.loop_turns if post[1] == "post"]:
             self.order.drop(self.loop_turns.pop(post))
 
+    def caller_keys(self) -> list[str]:
+        """The keys of the tape's values and waits. Each timer has a value."""
+        waiting = map(str, self.recording.facts.get("waiting", {}).values())
+        return [*(record.key for record in self.values), *(key for _, _, key in list(self.turns)), *waiting]
+
     def unused_steps(self) -> Iterator[Entry]:
         return (entry for entry in self.steps if entry.is_required and not entry.used)
 
