@@ -172,6 +172,8 @@ class Reader:
             tests = self.project.path / "tests/test_shop.py"
             if "tapes/crash.tape" in block:
                 self.run("mv ../crash.tape tests/tapes")
+            if "tapes/refund.tape" in block:
+                self.record_a_request("tests/tapes/refund.tape")
             self.project.write(tests, (tests.read_text() if tests.exists() else "") + block)
             self.run("pytest --dejarun=record tests && pytest tests")
         elif "dejarun.install(" in block:
@@ -185,6 +187,12 @@ class Reader:
     def record(self, source, *args):
         assert self.project.record(source, *args).code == 0
         self.project.write("run.tape", self.project.tape.read_bytes())
+
+    def record_a_request(self, name):
+        service = Service(self.project, ("uvicorn", "shop.api:app", "--port", "{port}"), each="shop.api:app")
+        assert service.post("/", ticket="Refund order A1")[0] == 200
+        service.stop()
+        self.project.write(name, Path(rows(self.project)[-1]["path"]).read_bytes())
 
     def prepare_examples_readme(self):
         shutil.copytree(ROOT / "examples", self.project.path / "examples")

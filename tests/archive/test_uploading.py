@@ -124,3 +124,15 @@ def test_erase_names_a_bucket_that_keeps_old_versions(project, moto):
     for _ in range(2):
         erased = project.dejarun("erase", "--label", "user=7", "--yes")
         assert (erased.code, uploaded(moto)) == (1, []) and "keeps old versions" in erased.stdout
+
+
+def test_an_update_adds_a_successor_to_the_bucket(project, seaweed):
+    project.env |= seaweed.new_store()
+    project.write("app.py", "def handle():\n    return 1\nif __name__ == '__main__':\n    handle()\n")
+    assert project.dejarun("record", "--each", "app:handle", "--", "python", "app.py").code == 0
+    (old,) = rows(project)
+    project.write("app.py", "def handle():\n    return 2 - 1\n")
+    assert project.dejarun("test", "--update").code == 0
+    shutil.rmtree(project.path / ".dejarun")  # as on another machine
+    assert [row["replaces"] for row in rows(project)] == [None, old["id"]] and len(uploaded(seaweed)) == 2
+    assert "1 tape at the decision level: 1 same" in project.dejarun("test").stdout

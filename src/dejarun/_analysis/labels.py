@@ -119,6 +119,18 @@ def commit(tape: Tape) -> str | None:
     return f"{tape.header['commit']}{edits}" if tape.header.get("commit") else None
 
 
+def other_prompt(step: Step) -> str | None:
+    return step.other_prompt and f"this reply answered another prompt, in run {step.other_prompt}; --loose kept it"
+
+
+def other_prompts(tape: Tape) -> str | None:
+    if not (steps := tape.other_prompts):
+        return None
+    return f"the model never saw the prompt of step{'s' * (len(steps) > 1)} {', '.join(map(str, steps))}: " + (
+        "--loose kept a reply that answered another prompt"
+    )
+
+
 def gap(uncaptured: Json) -> str:
     return f"{uncaptured['what']}" + (f" ({uncaptured['site']})" if uncaptured["site"] else "")
 

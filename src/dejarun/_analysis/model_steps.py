@@ -27,7 +27,7 @@ class ModelStep(Step):
 
     _fields = (
         *Step._fields, "provider", "requested_model", "model", "params", "messages", "tools", "text", "reasoning",
-        "tool_calls", "usage", "finish_reason", "first_chunk_seconds",
+        "tool_calls", "usage", "finish_reason", "first_chunk_seconds", "other_prompt",
     )  # fmt: skip
 
     def __init__(self, step: Step, answered: reading.Answered, conversations: Conversations) -> None:
@@ -169,7 +169,8 @@ def model_endpoints(steps: list[Step]) -> dict[str, bool]:
     found: dict[str, bool] = {}
     for step in steps:
         request = step._begin.request
-        if request.get("method") == "POST" and (step.kind == "model" or (step.answered and not step._refused)):
+        is_posted = request.get("method") == "POST" and "url" in request  # a service's own request has no URL
+        if is_posted and (step.kind == "model" or (step.answered and not step._refused)):
             path = urlsplit(request["url"]).path
             found[path] = found.get(path, False) or step.kind == "model"
     return found

@@ -6,7 +6,7 @@ from dejarun._analysis.jsonable import body, jsonable, moment, readable
 from dejarun._providers.parts import count
 from dejarun._redaction import http
 from dejarun._tape.reader import Recording
-from dejarun._tape.records import SCRUBBED, Answer, Begin, Sent
+from dejarun._tape.records import OTHER_PROMPT, SCRUBBED, Answer, Begin, Sent
 from dejarun._values import Data
 
 
@@ -66,6 +66,12 @@ class Step:
     def scrubbed(self) -> bool:
         """`dejarun scrub` has replaced something in it."""
         return str(self.id) in self._recording.facts.get(SCRUBBED, ())
+
+    @property
+    def other_prompt(self) -> str | None:
+        """If `--loose` kept its reply for a changed prompt, the id of the run that holds the one it really answered."""
+        asked_in = self._recording.facts.get(OTHER_PROMPT, {}).get(str(self.id))
+        return None if asked_in is None else str(asked_in)
 
     @property
     def answered(self) -> bool:

@@ -31,6 +31,7 @@ def row_of(tape: Tape) -> dict[str, Any]:
         "steps": len(tape.steps),
         "name": tape.steps[0].name if is_request(tape.header) and tape.steps else words,
         "labels": tape.labels,
+        "replaces": tape.replaces,
         "exception": tape.outcome.exception and tape.outcome.exception.get("type"),
         "flags": tape.flags,
         "problem": None if tape.complete else "the tape is incomplete",

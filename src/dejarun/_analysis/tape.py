@@ -41,6 +41,7 @@ class Tape:
     Attributes:
         steps: The numbered steps. Step `n` is `steps[n - 1]`.
         housekeeping: The crossings without a number.
+        replaces: The id of the run that this one is an update of.
 
     Raises:
         TapeError: The file is missing, foreign, too new or damaged.
@@ -53,6 +54,7 @@ class Tape:
         self.id: str | None = self.header.get("id")
         self.format: int = self.header["format"]
         self.parent: Data = self.header.get("parent")
+        self.replaces: Data = self.header.get("replaces")
         self.complete = recording.complete
         self.labels: dict[str, Data] = mapping(self.header.get("labels")) | self._table("label")
         crossings = gather(recording)
@@ -75,6 +77,11 @@ class Tape:
         """One for each model step that answered. Failed attempts and embeddings decide nothing."""
         steps = (step for step in self.steps if isinstance(step, ModelStep) and step.name != "embeddings")
         return [Decision(step, step.tool_calls, step.text) for step in steps if step.answered and not step.error]
+
+    @property
+    def other_prompts(self) -> list[int]:
+        """The numbers of the steps whose replies answered another prompt than the one on this tape."""
+        return [step.n for step in self.steps if step.n and step.other_prompt]
 
     @property
     def seconds(self) -> float:

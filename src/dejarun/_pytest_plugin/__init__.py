@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import re
 import sys
 from collections.abc import Generator
 from contextlib import nullcontext
@@ -12,9 +13,22 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from dejarun._pytest_plugin.names import FOLDER, is_taped, python_files, source_of
+from dejarun._pytest_plugin.names import (
+    FOLDER,
+    MISSING,
+    MODES,
+    RECORD,
+    REPLAY,
+    REQUEST,
+    is_taped,
+    is_updating,
+    python_files,
+    source_of,
+    update_changes,
+)
 
 if TYPE_CHECKING:
+    from dejarun._pytest_plugin.request_tapes import ReplayedRequest
     from dejarun._pytest_plugin.taped_test import TapeSoFar
 
 
@@ -25,13 +39,20 @@ _WRAPPER: dict[str, Any] = {"wrapper" if _HAS_WRAPPERS else "hookwrapper": True}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("dejarun").addoption(
+    add = parser.getgroup("dejarun").addoption
+    add(
         "--dejarun",
-        choices=("replay", "record"),
-        default="replay",
-        help="record: run the tests marked `dejarun` live, and write their tapes (default: replay)",
+        choices=MODES,
+        default=REPLAY,
+        help="record: run the tests marked `dejarun` live, and write their tapes. missing: only those that have none. "
+        "update: replace the tape of each test that passes with its new run. update-all: even where that has drifted. "
+        "(default: replay)",
     )
-    parser.addini("dejarun_timeout", "seconds that the replay of a collected *.tape file may take", default="300")
+    about = "in an update: make such calls live where the tape has no answer, as with `model` after a prompt edit"
+    add("--dejarun-allow", metavar="WHAT", action="append", default=[], help=about)
+    about = "in an update: stay offline, and keep the recorded reply where a prompt has changed"
+    add("--dejarun-loose", action="store_true", help=about)
+    parser.addini("dejarun_timeout", "seconds that the replay of a *.tape file or a request may take", default="300")
 
 
 # It runs before output is captured, and before any conftest is imported.
@@ -40,12 +61,20 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     options = early_config.known_args_namespace
     files = _files_to_collect(early_config) if _HAS_PATHS else []
     folders = [folder for file in files if any((folder := file.parent / FOLDER / file.stem).glob("*.tape"))]
-    if folders or options.dejarun == "record":
+    requests = [
+        tape
+        for file in files
+        if any(map(file.match, early_config.getini("python_files")))
+        for tape in _requests_of(file)
+    ]
+    if folders or options.dejarun in (RECORD, MISSING):
         _pin_hash_seed(early_config)
+    if folders or requests or options.dejarun in (RECORD, MISSING):
         from dejarun._pytest_plugin import outside_tests
 
-        outside_tests.prepare([] if options.dejarun == "record" else folders, os.path.realpath(early_config.rootpath))
-    seal = _seal_imports(early_config, files, bool(folders)) if options.dejarun == "replay" and _HAS_WRAPPERS else None
+        tapes = ([], []) if options.dejarun == RECORD else (folders, requests)
+        outside_tests.prepare(*tapes, os.path.realpath(early_config.rootpath))
+    seal = _seal_imports(early_config, files, bool(folders)) if options.dejarun != RECORD and _HAS_WRAPPERS else None
     refusals: list[str] = []
     try:
         with seal.raised() if seal else nullcontext(refusals) as refusals:
@@ -53,6 +82,14 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     finally:
         if refusals:
             raise pytest.UsageError(refusals[0]) from None
+
+
+def _requests_of(file: Path) -> list[Path]:
+    """The tapes of requests that a test file may name, going by its text."""
+    if REQUEST.encode() not in (source := source_of(file)):
+        return []
+    named = re.findall(rb"""["']([^"'\n]+\.tape)["']""", source)
+    return [*(file.parent / os.fsdecode(name) for name in named), *(file.parent / FOLDER).glob("*.tape")]
 
 
 def _seal_imports(config: pytest.Config, files: list[Path], has_tapes: bool) -> Any:
@@ -95,6 +132,10 @@ def _pin_hash_seed(config: pytest.Config) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    if (changes := update_changes(config)) and not is_updating(config):
+        raise pytest.UsageError(f"--dejarun-{next(iter(changes))} is for an update. Add --dejarun=update.")
+    if len(changes) > 1:
+        raise pytest.UsageError("--dejarun-loose lets nothing go live, so it conflicts with --dejarun-allow. Keep one.")
     config.addinivalue_line(
         "markers",
         "dejarun(tape=None, **changes): replay this test from its tape, which `pytest --dejarun=record` makes",
@@ -134,9 +175,15 @@ def pytest_collection_finish(session: pytest.Session) -> None:
         outside_tests.keys.offered = False
 
 
+def _said(report: Any) -> list[str]:
+    """What a marked test or a tape file has to say."""
+    properties = report.user_properties if getattr(report, "when", None) == "call" else ()
+    return [*getattr(report, "dejarun_said", ()), *(text for name, text in properties if name == "dejarun")]
+
+
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
     reports = (report for reports in terminalreporter.stats.values() for report in reports)
-    said = [(report.nodeid, text) for report in reports for text in getattr(report, "dejarun_said", ())]
+    said = [(report.nodeid, text) for report in reports for text in _said(report)]
     if said:
         terminalreporter.section("dejarun")
         for test, text in said:
@@ -151,3 +198,13 @@ def dejarun_tape(request: pytest.FixtureRequest) -> TapeSoFar:
     if (test := request.node.stash.get(hooks.TEST, None)) is None or not test.is_readable:
         pytest.fail("dejarun_tape must be an argument of the test, or of one of its fixtures.", pytrace=False)
     return test.so_far  # type: ignore[no-any-return]
+
+
+@pytest.fixture
+def dejarun_request(request: pytest.FixtureRequest) -> ReplayedRequest:
+    """The request on the tape that the test's marker names, handled again: `.status`, `.response`, `.steps`."""
+    from dejarun._pytest_plugin import hooks
+
+    if (test := request.node.stash.get(hooks.TEST, None)) is None or test.request is None:
+        pytest.fail("dejarun_request must be an argument of the test, or of one of its fixtures.", pytrace=False)
+    return test.request.replayed  # type: ignore[no-any-return]

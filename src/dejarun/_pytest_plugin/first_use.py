@@ -22,8 +22,8 @@ from dejarun._errors import TapeError
 from dejarun._pytest_plugin.names import FOLDER
 from dejarun._tape.header import read_header
 from dejarun._tape.reader import Recording, read
+from dejarun._tape.records import FIRST_USES
 
-_STEPS = "first use"  # a step's id -> the modules that it filled
 _EARLIER = ("pytest", "earlier first uses")  # the ids of tests
 _CACHE = type(cache(len))
 _recorded: list[str] = []  # the tests of this process whose tapes have such steps
@@ -63,10 +63,10 @@ def watch(recorder: Recorder, test: str) -> None:
     def mark() -> None:
         for id, stores in list(loads.items()):
             if filled := {names["__name__"] for names, name, size in stores if _size(names.get(name)) > size}:
-                recorder.declare(_STEPS, str(id), sorted(filled))
+                recorder.declare(FIRST_USES, str(id), sorted(filled))
         if _recorded:
             recorder.declare(*_EARLIER, list(_recorded))
-        if recorder.facts(_STEPS):
+        if recorder.facts(FIRST_USES):
             _recorded.append(test)
 
     recorder.after_beginning.append(watch_call)
@@ -77,7 +77,7 @@ class _Lender:
     """The first uses on the tape of an earlier test."""
 
     def __init__(self, player: Player, recording: Recording) -> None:
-        self._player, self._steps = player, recording.facts.get(_STEPS, {})
+        self._player, self._steps = player, recording.facts.get(FIRST_USES, {})
         self._index = TapeIndex(recording, Order(player.stalls), player.settings, player.comparer)
         self._lent: set[str] = set()
 
@@ -96,12 +96,16 @@ class _Lender:
 
 
 class Borrower:
-    """Lets a test's replay make the first uses that earlier tests made, and leave out those that are made already."""
+    """Lets a test's replay make the first uses that earlier tests made, and leave out those that are made already.
+
+    Attributes:
+        is_in_order: It has done neither.
+    """
 
     def __init__(self, player: Player, root: Path) -> None:
         """`root` is the folder that the ids of tests start from."""
-        self._root = root.resolve()
-        self._player, self._own = player, player.recording.facts.get(_STEPS, {})
+        self._root, self.is_in_order = root.resolve(), True
+        self._player, self._own = player, player.recording.facts.get(FIRST_USES, {})
         self._earlier = tuple(player.facts(_EARLIER[0]).get(_EARLIER[1], ()))
         if self._earlier:
             player.policy.borrow = self._borrow
@@ -112,12 +116,17 @@ class Borrower:
         for entry in self._player.index.unused_steps():
             if (modules := self._own.get(str(entry.begin.id))) and _filled.issuperset(modules):
                 self._player.matcher.skip(entry)
+                self.is_in_order = False
 
     def _note_filled(self) -> None:
         self.excuse()
         for entry in self._player.index.steps:
             if entry.used:
                 _filled.update(self._own.get(str(entry.begin.id), ()))
+        # A test that is recorded later in this process finds these loaded, and has to borrow them too.
+        test = self._player.recording.header.get("labels", {}).get("test")
+        lenders = [*self._earlier, *([test] if test and self._own else [])]
+        _recorded.extend(each for each in lenders if each not in _recorded)
 
     @cached_property
     def _lenders(self) -> list[_Lender]:
@@ -132,7 +141,9 @@ class Borrower:
         with context.passthrough():
             if self._player.matcher.alike(call):  # its own tape has the last word
                 return None
-            return next(filter(None, (lender.lend(call, calling) for lender in self._lenders)), None)
+            entry = next(filter(None, (lender.lend(call, calling) for lender in self._lenders)), None)
+        self.is_in_order &= entry is None
+        return entry
 
 
 @cache

@@ -169,7 +169,8 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, pytest.
 def _judge(item: pytest.Item, test: TapedTest, report: pytest.TestReport) -> None:
     if report.when == "call" and report.failed and test.lacks_its_changes:
         report.outcome = "skipped"
-        report.longrepr = (str(item.path), (item.location[1] or 0) + 1, "recorded; its changes apply in a replay")
+        why = f"{'recorded' if test.records else 'run for its tape'}; its changes apply in a replay"
+        report.longrepr = (str(item.path), (item.location[1] or 0) + 1, why)
     elif not report.passed and not hasattr(report, "wasxfail"):
         item.stash[_OUTCOME] = report.outcome
     if test.is_running:  # this is the report of a subtest

@@ -1,4 +1,7 @@
-"""Which tests have tapes, and where those are kept. It must load under pytest 6 too."""
+"""Which tests have tapes, where those are kept, and what is to be done with them.
+
+It must load under pytest 6 too.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +11,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 import pytest
 
 FOLDER = "tapes"  # beside a test file; it holds a folder with that file's name
+REQUEST = "dejarun_request"  # the fixture
+REPLAY, RECORD, MISSING, UPDATE, UPDATE_ALL = MODES = ("replay", "record", "missing", "update", "update-all")
 _NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__", "build", "dist")
 _LONGEST = 80
 
@@ -36,8 +42,37 @@ def project_of(item: pytest.Item) -> str:
 
 
 def is_taped(item: pytest.Item) -> bool:
-    asked = item.get_closest_marker("dejarun") or "dejarun_tape" in getattr(item, "fixturenames", ())
+    asked = item.get_closest_marker("dejarun") or {"dejarun_tape", REQUEST} & {*getattr(item, "fixturenames", ())}
     return bool(asked) and not item.nodeid.partition("::")[0].endswith(".tape")
+
+
+def named_tape(item: pytest.Item) -> Path | None:
+    """The tape that a test's nearest marker names, if one does."""
+    given = (named for mark in item.iter_markers("dejarun") for named in (mark.kwargs.get("tape"), *mark.args[:1]))
+    return next((item.path.parent / named for named in given if named and isinstance(named, str | os.PathLike)), None)
+
+
+def is_recorded(item: pytest.Item) -> bool:
+    """Whether a marked test is to run live, as things stand. A tape that its marker names is never recorded again."""
+    mode, named = item.config.getoption("dejarun"), named_tape(item)
+    if mode not in (RECORD, MISSING) or REQUEST in getattr(item, "fixturenames", ()):
+        return False
+    return (mode == RECORD and not named) or not (named or tape_of(item, project_of(item))).exists()
+
+
+def is_updating(config: pytest.Config) -> bool:
+    return config.getoption("dejarun") in (UPDATE, UPDATE_ALL)
+
+
+def update_changes(config: pytest.Config) -> dict[str, Any]:
+    """The CHANGES that the command line gives to an update."""
+    return {name: value for name in ("allow", "loose") if (value := config.getoption(f"dejarun_{name}"))}
+
+
+def typed_id(item: pytest.Item) -> str:
+    """What names a test on a command line, in the folder where pytest was started."""
+    _, separator, name = item.nodeid.partition("::")
+    return os.path.relpath(item.path, item.config.invocation_params.dir) + separator + name
 
 
 def file_name(test: str) -> str:

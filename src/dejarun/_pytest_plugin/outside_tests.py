@@ -16,6 +16,7 @@ from dejarun._errors import TapeError
 from dejarun._patching.patch import wrap
 from dejarun._session.scratch import make_scratch, remove_scratch
 from dejarun._tape.header import read_header
+from dejarun._tape.reader import read
 
 STAND_IN = "REDACTED"
 is_key = re.compile(r"[A-Z][A-Z0-9_]*_API_KEY").fullmatch
@@ -27,6 +28,7 @@ class _Keys:
 
     def __init__(self) -> None:
         self.folders: list[Path] = []
+        self.requests: list[Path] = []  # tapes that tests name
         self.offered = False
 
     @cached_property
@@ -36,17 +38,22 @@ class _Keys:
             for path in (path for folder in self.folders for path in folder.glob("*.tape")):
                 with suppress(TapeError, TypeError):  # its own test will say so
                     names.update(filter(is_key, read_header(str(path)).get("pytest_variables", ())))
+            for path in self.requests:
+                with suppress(TapeError):
+                    names.update(
+                        name for name, value in read(path).facts.get("env", {}).items() if value and is_key(name)
+                    )
         return names
 
 
 keys = _Keys()
 
 
-def prepare(folders: list[Path], project: str) -> None:
+def prepare(folders: list[Path], requests: list[Path], project: str) -> None:
     """Patch before the project is imported, so that its modules see the same whichever test comes first."""
     registry.install(project)
-    if folders:
-        keys.folders, keys.offered = folders, True
+    if folders or requests:
+        keys.folders, keys.requests, keys.offered = folders, requests, True
         vars(keys).pop("names", None)
         _offer_keys()
         blocks.raise_before_threads(project, make_scratch, remove_scratch)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import chdir, suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 import pytest
 
 from dejarun._errors import DejarunError
-from dejarun._pytest_plugin.names import project_of
+from dejarun._pytest_plugin import names
 from dejarun._tape.header import read_header
 
 _RUNNER = pytest.StashKey[Any]()
@@ -55,25 +56,46 @@ class TapeFile(pytest.File):
         yield Replay.from_parent(self, name="replay")
 
 
+def runner(config: pytest.Config) -> Any:
+    """The `trial.Runner` that this run of pytest replays tapes with."""
+    from dejarun._experiments.suite import trial
+
+    if _RUNNER not in config.stash:
+        text = config.getini("dejarun_timeout")
+        if not re.fullmatch(r"\d+(\.\d+)?", text) or not float(text):
+            pytest.fail(f"dejarun_timeout must be a number of seconds above 0, not {text!r}.", pytrace=False)
+        config.stash[_RUNNER] = trial.Runner(timeout=float(text))
+        config.add_cleanup(config.stash[_RUNNER].close)
+    return config.stash[_RUNNER]
+
+
 class Replay(pytest.Item):
     def runtest(self) -> None:
         from dejarun._experiments.suite import jobs, verdicts
+        from dejarun._pytest_plugin import updates
 
-        with chdir(project_of(self)):
-            verdict = jobs.execute(jobs.Job(0, str(self.path), [], {}), self._runner()).verdict
+        try:
+            if names.is_updating(self.config) and self._update():
+                return
+        except DejarunError as error:
+            raise pytest.fail.Exception(f"dejarun: {error}", pytrace=False) from None
+        with chdir(names.project_of(self)):
+            verdict = jobs.execute(jobs.Job(0, str(self.path), [], {}), runner(self.config)).verdict
         if verdict.name != verdicts.SAME:
-            pytest.fail(f"{verdict.name}: {verdict.message or verdict.summary}", pytrace=False)
+            ways = updates.advice(self, verdict) if verdict.name == verdicts.CHANGED else []
+            pytest.fail("\n".join([f"{verdict.name}: {verdict.message or verdict.summary}", *ways]), pytrace=False)
 
-    def _runner(self) -> Any:
-        from dejarun._experiments.suite import trial
+    def _update(self) -> bool:
+        """Update the tape. False if it may not be, and is only to be replayed."""
+        from dejarun._pytest_plugin import updates
 
-        if _RUNNER not in self.config.stash:
-            text = self.config.getini("dejarun_timeout")
-            if not re.fullmatch(r"\d+(\.\d+)?", text) or not float(text):
-                pytest.fail(f"dejarun_timeout must be a number of seconds above 0, not {text!r}.", pytrace=False)
-            runner = self.config.stash[_RUNNER] = trial.Runner(timeout=float(text))
-            self.config.add_cleanup(runner.close)
-        return self.config.stash[_RUNNER]
+        with tempfile.TemporaryDirectory(prefix="dejarun-test-") as scratch:
+            update = updates.Update(self, self.path, {}, scratch)
+            if not update.obstacle:
+                update.run_apart(runner(self.config), has_assertions=False)
+            if said := update.obstacle or update.conclude():
+                self.user_properties.append(("dejarun", said))
+        return not update.obstacle
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.path.name

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -24,13 +24,18 @@ from dejarun._errors import DejarunError, Divergence
 from dejarun._fork import validate
 from dejarun._pytest_plugin import first_use, names, outside_tests, wide_fixtures, wrapping
 from dejarun._pytest_plugin.names import project_of
-from dejarun._session import process_info
+from dejarun._session import lifecycle, process_info
 from dejarun._session.blocks import RecordBlock, ReplayBlock
 from dejarun._session.output_paths import check_output
 from dejarun._session.scratch import make_scratch, remove_scratch
 from dejarun._session.summaries import recording_summary
 from dejarun._tape import store
+from dejarun._tape.header import is_request, read_header
 from dejarun._tape.records import Fact
+
+if TYPE_CHECKING:
+    from dejarun._pytest_plugin.request_tapes import RequestTest
+    from dejarun._pytest_plugin.updates import Update
 
 _FACTS = "pytest"
 
@@ -56,16 +61,23 @@ def _as_keyword(flag: Flag) -> str:
 
 
 class TapedTest:
-    """Attributes: `said`, for the summary; `has_teardown`, whether any of the project's code runs after the body."""
+    """A marked test, from its set-up to its teardown.
+
+    Attributes:
+        said: For the summary.
+        has_teardown: Some of the project's code runs after the body.
+        request: The replay of a service's request that the test is about, if it is.
+    """
 
     def __init__(self, item: pytest.Item, token: str) -> None:
         """`token` names the tapes of the wider fixtures that are recorded in this process."""
         self._item, self._project, self._token = item, project_of(item), token
         self._changes = _changes_of(item)
-        named = self._changes.pop("tape", None)
-        self._is_named = bool(named)
+        self._is_named = bool(named := self._changes.pop("tape", None))
         self.path = item.path.parent / named if named else names.tape_of(item, self._project)
-        self.records = item.config.getoption("dejarun") == "record" and not (named and self.path.exists())
+        self.records = names.is_recorded(item)
+        self.request: RequestTest | None = None
+        self._update: Update | None = None
         self.is_readable = "dejarun_tape" in getattr(item, "fixturenames", ())
         self.said: list[str] = []
         self.has_teardown = self.is_running = self.is_reported = self.finished = False
@@ -87,24 +99,57 @@ class TapedTest:
 
     @property
     def lacks_its_changes(self) -> bool:
-        """It is being recorded, and its assertions are about a replay with other answers."""
+        """It is being recorded or updated, and its assertions are about a replay with other answers."""
+        if self._update is not None and self.request is None:
+            return self._update.lacks_its_changes
         return self.records and any(name in self._changes for name in ("set", "default", "model", "param"))
+
+    def _new_block(self) -> RecordBlock | ReplayBlock:
+        if names.REQUEST in getattr(self._item, "fixturenames", ()):
+            return self._after_a_request()
+        if self.records:
+            block = RecordBlock(self._written)
+            block.header = {"pytest_variables": sorted(filter(outside_tests.is_key, os.environ))}
+            block.header["labels"] = {"test": self._item.nodeid}
+            block.header[wide_fixtures.TOKEN] = self._token
+            block.is_quiet = True
+            return block
+        if not self.path.exists():
+            raise DejarunError(
+                f"there is no tape {self.shown}. To make it, with live calls: {self._record_command()}\n"
+                "  To make all that are missing: pytest --dejarun=missing"
+            )
+        # A program's tape is for `dejarun test` to update, which keeps its command.
+        if names.is_updating(self._item.config) and read_header(self.path).get("block"):
+            from dejarun._pytest_plugin.updates import Update
+
+            if self._may_be_updated(update := Update(self._item, self.path, self._changes, self._scratch)):
+                return ReplayBlock(str(self.path), update.changes | {"new_run": True}, self._written)
+        is_new_run = self._changes.keys() - {"loose", "reorder", "break_"}
+        return ReplayBlock(
+            str(self.path), dict(self._changes), self._written if self.is_readable or is_new_run else None
+        )
+
+    def _may_be_updated(self, update: "Update | None") -> bool:
+        if update is not None and update.obstacle:
+            self.said.append(update.obstacle)
+        else:
+            self._update = update
+        return self._update is not None
+
+    def _after_a_request(self) -> ReplayBlock:
+        """Replay the request that the marker names. The test's own code then runs on an empty tape, which seals it."""
+        from dejarun._pytest_plugin.request_tapes import RequestTest
+
+        self.request = RequestTest(self._item, self.path if self._is_named else None, self._changes, self._scratch)
+        self._may_be_updated(self.request.update)
+        empty = os.path.join(self._scratch, "empty.tape")
+        lifecycle.start_recording(empty, self._project, {"id": store.new_id(), "block": True}).finish(0)
+        return ReplayBlock(empty, {}, self._written if self.is_readable else None)
 
     def _start(self) -> None:
         outside_tests.clear_caches()
-        self._block: RecordBlock | ReplayBlock
-        if self.records:
-            self._block = RecordBlock(self._written)
-            self._block.header = {"pytest_variables": sorted(filter(outside_tests.is_key, os.environ))}
-            self._block.header["labels"] = {"test": self._item.nodeid}
-            self._block.header[wide_fixtures.TOKEN] = self._token
-            self._block.is_quiet = True
-        elif not self.path.exists():
-            raise DejarunError(f"there is no tape {self.shown}. To make it, with live calls: {self._record_command()}")
-        else:
-            is_new_run = self._changes.keys() - {"loose", "reorder", "break_"}
-            output = self._written if self.is_readable or is_new_run else None
-            self._block = ReplayBlock(str(self.path), dict(self._changes), output)
+        self._block = self._new_block()
         self._block.project = self._project
         outer = context.here()
         self._block.__enter__()
@@ -137,9 +182,7 @@ class TapedTest:
             self._block.notice_native_code()
 
     def _record_command(self) -> str:
-        _, separator, name = self._item.nodeid.partition("::")
-        file = os.path.relpath(self._item.path, self._item.config.invocation_params.dir)
-        return f"pytest --dejarun=record {shlex.quote(file + separator + name)}"
+        return f"pytest --dejarun=record {shlex.quote(names.typed_id(self._item))}"
 
     def note_folder(self, name: str, folder: Path) -> None:
         """One of pytest's temporary folders, which has another name in every run."""
@@ -170,6 +213,8 @@ class TapedTest:
         """Find now what the body left unused, so that the test fails, rather than its teardown."""
         if isinstance(self.run, Recorder):
             self.run.declare(_FACTS, "steps before teardown", self.run.steps)
+        elif isinstance(self.run, Player) and self._update is not None and self.run.journal is not None:
+            self.run.declare(_FACTS, "steps before teardown", self.run.journal.steps)
         elif isinstance(self.run, Player) and not self.run.changes.is_fork:
             self._borrower.excuse()
             for entry in self.run.index.steps[: self.run.facts(_FACTS).get("steps before teardown", 0)]:
@@ -184,8 +229,14 @@ class TapedTest:
         if self.run.findings.problem is not None:
             return f"dejarun: {self.run.findings.problem}"
         text = str(self.run.findings.divergence)
+        if self.request is not None:
+            found = self.run.report()["divergence"]
+            what = f"{found['subject']} ({found['site']})" if found else text
+            return f"dejarun refused {what}. {self.shown} answers only the request, and the test's own code is sealed."
+        if is_request(self.run.recording.header):
+            return f"{text}\n{self.shown} is a request's tape. To run that request, give the test `{names.REQUEST}`."
         first = "delete the tape, then " if self._is_named else ""
-        lines = [text, f"  Record anew:   {first}{self._record_command()}"]
+        lines = [text, *self._ways_to_update(self.run), f"  Record anew:   {first}{self._record_command()}"]
         seed = self.run.recording.header.get("hash_seed")
         if seed is None or seed != os.environ.get("PYTHONHASHSEED"):
             lines.append(
@@ -193,11 +244,20 @@ class TapedTest:
             )
         return "\n".join(lines)
 
+    def _ways_to_update(self, player: Player) -> list[str]:
+        from dejarun._experiments.suite import verdicts
+        from dejarun._pytest_plugin import updates
+
+        if (found := player.report()["divergence"]) is None or found["untried"]:
+            return []
+        of_a_program = None if player.recording.header.get("block") else self.shown
+        return updates.advice(self._item, verdicts.diverged(found, False), of_a_program)
+
     def finish(self, outcome: str) -> None:
         """`outcome` is pytest's.
 
         Raises:
-            DejarunError: The recording was lost.
+            DejarunError: The recording was lost, or an update was not made.
         """
         self.finished = True
         with self._undo:
@@ -210,12 +270,21 @@ class TapedTest:
             if isinstance(self.run, Recorder):
                 self._keep(self.run, outcome)
             elif isinstance(self.run, Player):
-                if self.run.findings.live:
-                    self.said.append(live_summary(self.run.findings.live))
-                if outcome == "passed":
-                    self.said += [f"drift: {each['message']}" for each in self.run.report()["drift"]]
-                if outcome == "failed" and self.run.changes.is_fork:
-                    self.said.append(f"the failed run is in {self._store()}")
+                self._conclude_replay(self.run, outcome)
+
+    def _conclude_replay(self, player: Player, outcome: str) -> None:
+        if self.request is not None:
+            self.said += self.request.said(outcome) if player.findings.divergence is None else []
+        elif player.findings.live:
+            self.said.append(live_summary(player.findings.live))
+        if outcome == "failed" and player.changes.is_fork:
+            self.said.append(f"the failed run is in {self._store()}")
+        if self._update is not None and outcome == "passed" and player.findings.divergence is None:
+            if self.request is None:
+                self._update.take_block(player, self._written, self._borrower.is_in_order)
+            self.said += filter(None, [self._update.conclude()])
+        elif outcome == "passed" and self.request is None:
+            self.said += [f"drift: {each['message']}" for each in player.report()["drift"]]
 
     def _store(self) -> str:
         return shutil.move(self._written, store.path_for(self._project, str(_api.open(self._written).id)))

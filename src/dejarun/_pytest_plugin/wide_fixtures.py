@@ -47,6 +47,7 @@ class Instance:
     Attributes:
         stem: How the names of its tapes begin.
         tapes: Where its tapes are written or read, but for the number of the part. None if it is live.
+        is_recorded: It is live, and its tapes are being written.
         acts: Its recording reached the world.
         serves: It started a server of its own. Calls of that are on no tape, and reach nothing.
         is_shared: An unmarked test has used it, so its teardown is live.
@@ -61,6 +62,7 @@ class Instance:
     tapes: Path | None = None
     parts: int = 0
     is_running: bool = False
+    is_recorded: bool = False
     acts: bool = False
     serves: bool = False
     is_shared: bool = False
@@ -101,7 +103,11 @@ def _tapes_for(item: pytest.Item | None, stem: str) -> Path | None:
 class WideFixtures:
     def __init__(self, session: pytest.Session) -> None:
         self.token = os.urandom(4).hex()
-        self._records = session.config.getoption("dejarun") == "record"
+        mode = session.config.getoption("dejarun")
+        self._records_all = mode == names.RECORD
+        self._missing = {
+            item for item in session.items if mode == names.MISSING and is_taped(item) and names.is_recorded(item)
+        }
         marked: list[Any] = [item for item in session.items if is_taped(item) and hasattr(item, "_fixtureinfo")]
         self._needed = {each for item in marked for all in item._fixtureinfo.name2fixturedefs.values() for each in all}
         self._current: dict[Any, Instance] = {}
@@ -112,15 +118,18 @@ class WideFixtures:
         audit.watch("tempfile.mkdtemp", self._on_temporary_folder)
         audit.watch("tempfile.mkstemp", self._on_temporary_file)
 
+    def _records(self, item: pytest.Item) -> bool:
+        return self._records_all or item in self._missing
+
     def begin(self, definition: Any, request: Any, item: pytest.Item, is_unsealed: bool) -> Instance | None:
         """Note that a fixture is being set up for `item`. None if that is to happen as it would without dejarun."""
         instance = self._current[definition] = Instance(definition, request, _stem(definition, request))
-        if not self._records:
+        if not self._records(item):
             instance.tapes = None if is_unsealed else _tapes_for(item, instance.stem)
             return instance if is_taped(item) and not is_unsealed else None
         if not (is_taped(item) or definition in self._needed):
             return None
-        self._scratch = self._scratch or make_scratch()
+        self._scratch, instance.is_recorded = self._scratch or make_scratch(), True
         instance.tapes = Path(self._scratch, str(len(self._recorded)))
         instance.acts = any(each.acts for each in self._active() if each.definition.argname in definition.argnames)
         instance.folders.update([_folder_of(item)] * (definition.scope == "function"))  # it ends before `after`
@@ -165,7 +174,7 @@ class WideFixtures:
 
     def before(self, item: pytest.Item) -> None:
         """Put aside the live values that a marked test must not be given."""
-        for instance in () if self._records else self._used_by(item):
+        for instance in () if self._records(item) else self._used_by(item):
             if instance.tapes is None and _tapes_for(item, instance.stem) is not None:
                 definition = instance.definition
                 if definition.cached_result is None or definition.cached_result[0] is None:
@@ -176,22 +185,29 @@ class WideFixtures:
 
     def after(self, item: pytest.Item, following: pytest.Item | None) -> None:
         """End the replayed values that the next test cannot use, and bring back the live ones."""
-        if self._records:
+        if self._records(item):
             self._folders.update([_folder_of(item)] * is_taped(item))
             for instance in self._used_by(item) if is_taped(item) else ():
                 instance.folders.add(_folder_of(item))
+        if self._records_all:
             return
         for instance in self._used_by(item):
             instance.is_shared |= not is_taped(item)
         try:
             for instance in reversed(self._active()):
-                if instance.is_spoilt or (instance.tapes is not None and not self._serves(instance, following)):
+                if instance.is_spoilt or not self._may_stay(instance, following):
                     instance.definition.finish(instance.request)
         finally:
             for definition in [each for each in self._aside if each.cached_result is None]:
                 self._current[definition], definition.cached_result, definition._finalizers = self._aside.pop(
                     definition
                 )
+
+    def _may_stay(self, instance: Instance, following: pytest.Item | None) -> bool:
+        """Whether a value may be kept for the next test. Recorded tests and replayed ones never share one."""
+        if following is not None and is_taped(following) and instance.is_recorded != self._records(following):
+            return instance not in self._used_by(following) and (instance.is_recorded or instance.tapes is None)
+        return instance.is_recorded or instance.tapes is None or self._serves(instance, following)
 
     @staticmethod
     def _serves(instance: Instance, item: pytest.Item | None) -> bool:
@@ -208,7 +224,7 @@ class WideFixtures:
         name = instance.definition.argname
         __tracebackhide__ = instance.is_running = True
         try:
-            if self._records:
+            if instance.is_recorded:
                 with _recording(path, instance, item):
                     self._note_all_folders(instance, item)
                     yield

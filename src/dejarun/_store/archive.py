@@ -40,10 +40,11 @@ class Archive:
     def erased(self) -> set[str]:
         return set(self.home.names(ERASED))
 
-    def files(self) -> Iterator[str]:
-        """The path of every tape, fetched if need be."""
-        erased = self.erased()
-        return (place.file(name + store.SUFFIX) for name, place in sorted(self.tapes().items()) if name not in erased)
+    def files(self, only: set[str] | None = None) -> Iterator[str]:
+        """The path of every tape, or of those with these run ids, fetched if need be."""
+        tapes = self.tapes()
+        wanted = (tapes.keys() if only is None else tapes.keys() & only) - self.erased()
+        return (tapes[name].file(name + store.SUFFIX) for name in sorted(wanted))
 
     def find(self, name: str) -> tuple[str, Place]:
         """A run id, a unique prefix of one, or `last`. Raises `TapeError`."""

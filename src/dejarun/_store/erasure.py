@@ -125,7 +125,7 @@ def _search(
                     matching.add(key)
                 continue
             header = read_header(path)
-            parents[key], found.own_ids[key] = header.get("parent"), header.get("id")
+            parents[key], found.own_ids[key] = header.get("replaces") or header.get("parent"), header.get("id")
             if key in matching or criterion.fits_tape(reader.read(path)):
                 matching.add(key)
             else:

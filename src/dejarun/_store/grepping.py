@@ -14,6 +14,11 @@ def searched(row: Row) -> list[Any]:
     return [row.get(key) for key in ("id", "name", "labels", "exception", "flags", "problem", "models", "tools")]
 
 
+def holds(text: str, row: Row, recording: reader.Recording) -> bool:
+    search = Search(text)
+    return search.in_data(searched(row)) or search.in_tape(recording)
+
+
 def holding(text: str, rows: list[Row], tapes: dict[str, Place]) -> list[Row]:
     search = Search(text)
 

@@ -31,7 +31,7 @@ _OF_A_TAPE = "tape:"
 _BLANK: Row = {
     "id": "", "path": None, "started": "", "labels": {}, "failed": True, "name": "", "seconds": 0.0, "steps": 0,
     "exit_code": None, "status": None, "exception": None, "flags": [], "problem": None, "running": False,
-    "pinned": False, "models": [], "tools": [], "tokens": {"input": 0, "output": 0},
+    "pinned": False, "replaces": None, "models": [], "tools": [], "tokens": {"input": 0, "output": 0},
 }  # fmt: skip
 
 
@@ -77,22 +77,41 @@ def runs(archive: Archive, query: Query, tapes: dict[str, Place]) -> list[Row]:
     return _ask(path, archive, query, tapes)
 
 
+def successors(archive: Archive) -> dict[str, str]:
+    """For each run that an update has replaced, the id of the tape that took its place."""
+    rows = runs(archive, Query(), archive.tapes())
+    return {str(row["replaces"]): row["id"] for row in rows if row["replaces"] and row["path"]}
+
+
+def matches(row: Row, query: Query) -> bool:
+    """Whether a query would find a run that is not in the store."""
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.executescript(_SCHEMA)
+        database.executemany("insert into runs values (?, ?, ?, ?, ?, ?)", _columns("", [row]))
+        return bool(_select(database, query))
+
+
+def _select(database: sqlite3.Connection, query: Query) -> dict[str, Row]:
+    terms = [_term("label", *pair) for pair in query.labels]
+    terms += [_term("tool", query.tool)] * (query.tool is not None)
+    terms += [_term("model", query.model)[:-2]] * (query.model is not None)
+    where = ["started >= ?", *["failed"] * query.failed, *["instr(terms, ?)"] * len(terms)]
+    found = database.execute(f"select row from runs where {' and '.join(where)}", [query.since or "", *terms])
+    return {row["id"]: row for row in json.loads(f"[{','.join(text for (text,) in found)}]")}
+
+
 def _ask(path: str, archive: Archive, query: Query, tapes: dict[str, Place]) -> list[Row]:
     with closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as database:
         database.executescript(_SCHEMA)
         database.execute("begin immediate")
         unsettled = _Refresh(database, archive, tapes).run()
         database.execute("commit")
-        terms = [_term("label", *pair) for pair in query.labels]
-        terms += [_term("tool", query.tool)] * (query.tool is not None)
-        terms += [_term("model", query.model)[:-2]] * (query.model is not None)
-        where = ["started >= ?", *["failed"] * query.failed, *["instr(terms, ?)"] * len(terms)]
-        found = database.execute(f"select row from runs where {' and '.join(where)}", [query.since or "", *terms])
-        rows = {row["id"]: row for row in json.loads(f"[{','.join(text for (text,) in found)}]")}
+        rows = _select(database, query)
     erased, pins = archive.erased(), archive.pins()
     for run_id, row in rows.items():
         place = tapes.get(run_id)
         row |= {"path": place and place.address(run_id + store.SUFFIX), "pinned": run_id in pins}
+        row.setdefault("replaces", None)
         if run_id in unsettled:
             row |= {"running": True, "failed": False, "problem": None}
     wanted = (row for row in rows.values() if row["id"] not in erased and (row["failed"] or not query.failed))

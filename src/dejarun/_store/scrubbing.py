@@ -59,7 +59,7 @@ class _Scrubber:
 
     def header(self) -> Header:
         old = self._recording.header
-        kept = {key: value for key, value in old.items() if key not in ("format", "min_reader", "changes")}
+        kept = {key: value for key, value in old.items() if key not in ("format", "min_reader", "changes", "replaces")}
         new = {key: self._data(value) for key, value in kept.items()}
         stand_ins = [*new.get("scrubbed", ()), *self._substitute.stand_ins]
         return cast(Header, new | {"id": store.new_id(), "parent": old.get("id"), "scrubbed": stand_ins})

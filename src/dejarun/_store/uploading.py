@@ -77,7 +77,8 @@ class Uploader:
             return False
         if not self._send(name, name):
             return False
-        if not (tape.complete and is_request(tape.header) and tape.parent is None):  # else its service wrote one
+        is_of_a_service = is_request(tape.header) and tape.parent is None and tape.replaces is None
+        if not (tape.complete and is_of_a_service):  # else its service wrote one
             self._rows.append(row_of(tape) | {"id": run_id})
         if self._keeps_copies:
             os.makedirs(self._bucket.cache.path, 0o700, exist_ok=True)

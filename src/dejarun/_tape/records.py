@@ -20,6 +20,9 @@ ORIGIN = "origin"  # in a fork: the id of a crossing that did not come from the 
 COPIED = "copied"  # on a replay's own tape: the id of a crossing -> that of the parent's crossing which answered it
 OTHER_PROMPT = "other prompt"  # the id of a model step whose reply `--loose` kept -> the run that holds its real prompt
 ALIASES = "alias"  # on an updated tape: another name that a folder has on it -> the name that the tape goes by
+FIRST_USES = (
+    "first use"  # on a marked test's tape: the id of a step that loaded something -> the modules that it filled
+)
 TOOLS = "tool"  # the name of each tool that a model was offered -> whether its code was found
 MAYBE_MCP = "maybe"  # in that table: it was not, but an MCP server may have it under another name
 WRITING_TOOLS = "tool.writing"  # in a fork: a tool that always wrote in the parent -> checksums of writes and results

@@ -2,7 +2,7 @@
 
 from itertools import accumulate
 
-from dejarun._analysis import ModelStep, Step, Tape, ToolStep
+from dejarun._analysis import ModelStep, Step, Tape, ToolStep, labels
 from dejarun._analysis.jsonable import jsonable
 from dejarun._analysis.prompts import PromptChange, Prompts
 from dejarun._providers.parts import Json
@@ -34,7 +34,7 @@ class Details:
             detail["tool"] = {"arguments": step.arguments, "result": step.result, "asked_by": step.asked_by}
         else:
             detail["other"] = {"request": step.request, "sent": step.sent or None, "response": step.response}
-        return detail | {"warning": step.warning}
+        return detail | {"warning": step.warning or labels.other_prompt(step)}
 
     def raw(self, step: Step) -> Json:
         """HTTP as it crossed, but for its content encoding. Any other step as the tape stores it."""

@@ -2,55 +2,29 @@
 
 import argparse
 import json
-import re
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from dejarun._cli.commands.record import label_pair
+from dejarun._cli import filter_flags
 from dejarun._cli.render.terminal import inert
 from dejarun._errors import say
-from dejarun._store import index
 from dejarun._store.archive import Archive
 
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _WIDEST_NAME = 40
 
 
-def _moment(text: str) -> datetime:
-    try:
-        if found := re.fullmatch(r"(\d+(?:\.\d+)?)([smhdw])", text):
-            return datetime.now(UTC) - timedelta(**{_UNITS[found[2]]: float(found[1])})
-        given = datetime.fromisoformat(text)
-        return (given if given.tzinfo else given.replace(tzinfo=UTC)).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise argparse.ArgumentTypeError(f"expected an age such as 2h or 7d, or a date, not {text!r}") from None
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--label", metavar="K=V", type=label_pair, action="append", default=[], help="only runs with this label")
-    add("--failed", action="store_true", help="only runs that failed, were flagged or are incomplete")
-    add("--model", metavar="M", help="only runs that a model whose name starts so answered")
-    add("--tool", metavar="T", help="only runs that called this tool")
-    add("--since", metavar="D", type=_moment, help="only runs this recent: 30m, 2h, 7d, or a date or time in UTC")
-    add("--grep", metavar="TEXT", help="only runs whose summary or steps hold this text, in any case")
-    add("--json", action="store_true", help="print JSON")
+    filter_flags.add_arguments(parser, "--model")
+    parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def run(args: argparse.Namespace) -> int:
-    archive = Archive()
-    since = args.since and args.since.strftime("%Y-%m-%dT%H:%M:%S.%f")
-    query, tapes = index.Query(tuple(args.label), args.failed, args.model, args.tool, since), archive.tapes()
-    rows = index.runs(archive, query, tapes)
-    if args.grep:
-        from dejarun._store import grepping
-
-        rows = grepping.holding(args.grep, rows, tapes)
+    archive, wanted = Archive(), filter_flags.chosen(args)
+    rows = wanted.runs(archive)
     if args.json:
         print("[" + ",\n ".join(map(json.dumps, rows)) + "]")
     elif rows:
         _print(rows)
-    elif any(query) or args.grep:
+    elif wanted:
         say(f"no such runs in {archive.name}")
     else:
         say(f"no runs in {archive.name}. Make one with `dejarun record`.")
@@ -67,6 +41,7 @@ def _outcome(row: dict[str, Any]) -> str:
 def _cells(row: dict[str, Any]) -> list[str]:
     name = row["name"] if len(row["name"]) <= _WIDEST_NAME else row["name"][: _WIDEST_NAME - 1] + "…"
     about = [*(f"{key}={value}" for key, value in row["labels"].items()), *map(repr, row["flags"])]
+    about += [f"(replaces {row['replaces']})"] * bool(row["replaces"])
     return [
         row["id"],
         "summary" if not row["path"] else "pinned" if row["pinned"] else "tape",

@@ -66,6 +66,8 @@ def _as_json(tape: Tape, steps: list[Step], everything: bool) -> Iterator[str]:
         "format": tape.format,
         "complete": tape.complete,
         "parent": tape.parent,
+        "replaces": tape.replaces,
+        "other_prompts": tape.other_prompts,
         "labels": tape.labels,
         "exit_code": tape.outcome.exit_code,
         "exception": tape.outcome.exception,

@@ -4,22 +4,24 @@ import argparse
 import json
 import math
 import os
+import shlex
 import sys
 from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, TextIO
 
 from dejarun import _settings
 from dejarun._analysis.diff import LEVELS
 from dejarun._analysis.labels import counted
-from dejarun._cli import change_flags
+from dejarun._cli import change_flags, filter_flags, upload
 from dejarun._cli.render import test_reports
 from dejarun._cli.render.progress import progress
-from dejarun._cli.render.terminal import Terminal, inert
+from dejarun._cli.render.terminal import Line, Terminal, inert
 from dejarun._errors import DejarunError, say
-from dejarun._experiments.suite import jobs, local, planning, totals
+from dejarun._experiments.suite import acceptance, jobs, local, planning, totals, updating
 from dejarun._experiments.suite.folder import Folder
 from dejarun._experiments.suite.running import Running, Scheduler
 from dejarun._experiments.tape_paths import find_tapes
@@ -30,10 +32,10 @@ _TIMEOUT = 300
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s PATH... [CHANGES] [options] [-- CMD]"
+    parser.usage = "%(prog)s PATH... [--update[=all]] [FILTERS] [CHANGES] [options] [-- CMD]"
     parser.epilog = (
-        "CMD replaces the recorded commands. Exits with 0 if every tape is the same, or with --baseline if there is no "
-        "regression; with 1 if not; and with 2 if a tape could not be tested."
+        "CMD replaces the recorded commands. Exits with 0 if every tape is the same or was updated, or with --baseline "
+        "if there is no regression; with 1 if not; and with 2 if a tape could not be tested or written."
     )
     add = parser.add_argument
     add("paths", metavar="PATH", nargs="*", help="a tape, a folder of tapes, a run id or `last` (default: the store)")
@@ -51,6 +53,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--markdown", metavar="FILE", help="write a summary for a pull request here")
     add("--json", action="store_true", help="print the results as JSON")
     change_flags.add_arguments(parser)
+    # Two flags, since one with an optional value would take the PATH that follows it.
+    update = partial(add, dest="update", action="store_const")
+    update("--update", const=planning.PASSED, help="replace each tape whose new run passes with that run")
+    update("--update=all", const=planning.ALL, help="accept the changed runs too, after showing them")
+    filter_flags.add_arguments(parser)
     parser.set_defaults(command=[])
 
 
@@ -63,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
         if args.check:
             jobs.load_check(args.check)
         plan = planning.make(request, project, has_keys=args.cluster is None)
-        folder = Folder(project, args.paths, request)
+        folder = Folder(project, [*args.paths, *filter_flags.as_words(args)], request)
         running = Running(plan, folder, args.max_calls)
         _announce(request, plan, running, folder, args.max_calls)
         interrupted = False
@@ -75,18 +82,66 @@ def run(args: argparse.Namespace) -> int:
         except KeyboardInterrupt:
             interrupted = True
     results = totals.gather(request, plan, running, change_flags.as_words(args))
-    folder.close(results, running.is_over)
+    runs, is_over = [run for _, run in sorted(running.runs.items())], running.is_over
+    has_shown = False
+    if request.update and interrupted:
+        say("interrupted, so no tape was updated")
+        is_over, results["update"] = False, None
+    elif request.update:
+        accepts_changes = False
+        if has_shown := request.update == planning.ALL and bool(changed := updating.changed_runs(runs)):
+            _write(test_reports.groups, results, sys.stderr if args.json else sys.stdout)
+            accepts_changes = _is_agreed(len(changed))
+        is_over &= updating.carry_out(results, runs, project, accepts_changes)
+    if not interrupted and (request.update or not _why_no_update(args)):
+        results["next"] = updating.advice(results, runs, request, _typed(args))
+    is_waiting = any(run.job.tape not in results["updated"] for run in updating.changed_runs(runs))
+    folder.close(results, is_over, is_waiting)
     for path, render in ((args.junit, test_reports.junit), (args.markdown, test_reports.markdown)):
         if path:
             with open(path, "w", encoding="utf-8", errors="backslashreplace") as file:
                 file.write(render(results))
     if results["not_run"] and args.max_calls is not None and not interrupted:
         say("the calls that --max-calls allows are used up")
-    _print(results, args.json)
+    _print(results, args.json, has_shown)
+    if results["updated"]:
+        upload()
     return 130 if interrupted else int(results["exit_code"])
 
 
+def _is_agreed(changed: int) -> bool:
+    """Ask whether to accept the changed runs, if someone is there to answer."""
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return True
+    print(f"Accept {counted(changed, 'changed run')}? [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _why_no_update(args: argparse.Namespace) -> str | None:
+    """Why these flags cannot be those of an update, if so."""
+    for name, why in acceptance.FALSIFYING.items():
+        if getattr(args, name) not in (None, []):
+            return f"--{name} would falsify the tapes, since {why}. To keep such a run, use `dejarun replay -o FILE`."
+    if args.trials > 1 or args.baseline:
+        return "--trials and --baseline make many runs, and a tape holds one. Judge with them first, and then update."
+    if args.cluster is not None:
+        return "--cluster would give the tapes a worker's folder and packages, and no commit. Update on this machine."
+    return None
+
+
+def _typed(args: argparse.Namespace) -> updating.Typed:
+    words = [*args.paths, *filter_flags.as_words(args)]
+    for name, default in (("level", "decision"), ("check", None), ("max_calls", None), ("timeout", _TIMEOUT)):
+        if (value := getattr(args, name)) != default:
+            words += [f"--{name.replace('_', '-')}", str(value)]
+    return updating.Typed(words, change_flags.as_words(args), args.command)
+
+
 def _check_arguments(args: argparse.Namespace) -> None:
+    if args.update and (why := _why_no_update(args)):
+        raise DejarunError(f"nothing was updated: {why}")
+    if args.update and "all" in args.paths and not os.path.exists("all"):
+        raise DejarunError("there is no folder `all`. To accept changed runs, write --update=all.")
     for flag, least in (("trials", 1), ("jobs", 1), ("max_calls", 0), ("timeout", 0)):
         if (value := getattr(args, flag)) is not None and not least <= value < math.inf:
             raise DejarunError(f"--{flag.replace('_', '-')} must be a number of at least {least}.")
@@ -103,9 +158,14 @@ def _check_arguments(args: argparse.Namespace) -> None:
 def _request(args: argparse.Namespace, project: str) -> planning.Request:
     if not args.paths and not store.url() and not os.path.isdir(store.location(project)):
         raise DejarunError("no tapes were named, and the store has none. Name some, or make one with `dejarun record`.")
-    tapes = find_tapes(args.paths or [store.url() or os.path.relpath(store.location(project))], project)
+    names = args.paths or [store.url() or os.path.relpath(store.location(project))]
+    if not (tapes := find_tapes(names, project, filter_flags.chosen(args))):
+        filters = shlex.join(filter_flags.as_words(args))
+        raise DejarunError(inert(f"no tape in {', '.join(names)} matches {filters}, so nothing was tested."))
     changes = change_flags.keywords(args)
-    request = planning.Request(tapes, args.command, changes, args.level, args.check, args.trials, args.baseline)
+    request = planning.Request(
+        tapes, args.command, changes, args.level, args.check, args.trials, args.baseline, args.update
+    )
     if args.baseline and not request.job().may_be_live:
         say("nothing is live, so no change is chance, and no baseline is run")
         return request._replace(baseline=False)
@@ -148,13 +208,19 @@ def _done_so_far(running: Running, total: int) -> str:
     return ", ".join([f"{len(running.runs):,} of {counted(total, 'run')}", *parts])
 
 
-def _print(results: dict[str, Any], as_json: bool) -> None:
+def _write(lines: Callable[[dict[str, Any], Terminal], Iterator[Line]], results: dict[str, Any], to: TextIO) -> None:
+    terminal = Terminal(to)
+    for line in lines(results, terminal):
+        terminal.write(line)
+    to.flush()
+
+
+def _print(results: dict[str, Any], as_json: bool, has_shown_groups: bool) -> None:
     if as_json:
-        print(json.dumps(results, indent=2))
+        print(json.dumps(results, indent=2), flush=True)
     else:
-        terminal = Terminal(sys.stdout)
-        for line in test_reports.text(results, terminal):
-            terminal.write(line)
-    sys.stdout.flush()
+        if not has_shown_groups:
+            _write(test_reports.groups, results, sys.stdout)
+        _write(test_reports.summary, results, sys.stdout)
     if errors := [tape for tape in results["tapes"] if tape["verdict"] == "error"]:
         say(inert(f"{counted(len(errors), 'tape')} could not be tested. {errors[0]['tape']}: {errors[0]['summary']}"))

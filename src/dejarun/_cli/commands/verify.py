@@ -65,5 +65,7 @@ def _provenance(tape: Tape) -> dict[str, object]:
         "command": labels.command(tape),
         "commit": labels.commit(tape) or "none is named",
         "parent": tape.parent and f"{tape.parent}{', of which this is a scrubbed copy' * is_scrubbed}",
+        "replaces": tape.replaces and f"{tape.replaces}, from which its answers may be replayed",
+        "replies": labels.other_prompts(tape),
         "run": f"{labels.counted(len(tape.steps), 'step')}, {state}",
     }

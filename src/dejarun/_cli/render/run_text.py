@@ -53,6 +53,8 @@ def _heading(tape: Tape, timed: bool) -> Iterator[Line]:
         "imported": imported and f"{imported.get('file')} ({imported.get('format')})",
         "started": timed and tape.header.get("started"),
         "parent": tape.parent,
+        "replaces": tape.replaces,
+        "replies": labels.other_prompts(tape),
         "scrubbed": _scrubbed(tape),
         "signed": "signature" in tape.facts and "it says so; `dejarun verify` checks that",
         "labels": " ".join(f"{key}={value}" for key, value in tape.labels.items()),

@@ -67,6 +67,8 @@ def _conclusions(results: Json) -> Iterator[str]:
             yield f"No regression is shown: the drop may be chance (p = {paired['p']:.2g}). More tapes would tell."
         else:
             yield "No regression is shown."
+    elif results["update"]:
+        yield from _update(results)
     elif tapes and (results["trials"] > 1 or results["calls"]):
         passed, trials = (sum(tape[name] for tape in tapes) for name in ("passed", "trials"))
         # Trials of one tape are related, so several tapes count as one observation each.
@@ -84,7 +86,34 @@ def _example(message: str) -> list[str]:
     return lines[:_MOST_LINES] + ["…"] * (len(lines) > _MOST_LINES)
 
 
-def text(results: Json, terminal: Terminal) -> Iterator[Line]:
+def _update(results: Json) -> Iterator[str]:
+    """What an update did, and what it had to leave."""
+    tapes = results["tapes"]
+    done = [tape for tape in tapes if tape["updated"]]
+    current = sum(tape["verdict"] == "same" and not (tape["updated"] or tape["kept"]) for tape in tapes)
+    changed = sum(tape["verdict"] != "same" for tape in done)
+    of_which = f", of which {changed:,} had changed" * bool(changed)
+    parts = [f"Updated {counted(len(done), 'tape')}{of_which}" if done else "No tape was updated"]
+    parts += [f"{current:,} up to date already"] * bool(current)
+    left = len(tapes) - len(done) - current
+    parts += [f"{left:,} left as before"] * bool(left)
+    yield "; ".join(parts) + "."
+    if beside := sum(tape["successor"] != tape["tape"] for tape in done):
+        yield f"The store keeps its history: {counted(beside, 'new run')} beside the old, which `test` now passes over."
+    if kept := sum(tape["other_prompts"] for tape in done):
+        yield (
+            f"{kept:,} {'reply' if kept == 1 else 'replies'} answered another prompt, and the tapes say so. "
+            "To ask the model again, update with --live model."
+        )
+    reasons = defaultdict(list)
+    for tape in tapes:
+        if tape["kept"]:
+            reasons[tape["kept"]].append(tape["tape"])
+    yield from (f"Not updated: {_names(paths)}: {why}" for why, paths in list(reasons.items())[:_MOST_GROUPS])
+
+
+def groups(results: Json, terminal: Terminal) -> Iterator[Line]:
+    """The tapes that did not pass."""
     by_path = {tape["tape"]: tape for tape in results["tapes"]}
 
     def named(path: str) -> str:
@@ -108,9 +137,16 @@ def text(results: Json, terminal: Terminal) -> Iterator[Line]:
         yield []
     if more := sum(max(len(each) - _MOST_GROUPS, 0) for each in (results["groups"], errors)):
         yield from ([f"and {counted(more, 'more group')} (--json has all)"], [])
+
+
+def summary(results: Json, terminal: Terminal) -> Iterator[Line]:
     yield [(_headline(results), "green" if results["exit_code"] == 0 else "red")]
     for line in _conclusions(results):
         yield from terminal.wrapped(line, 0)
+    for way in results["next"]:
+        yield from terminal.wrapped(way["text"], 0)
+        if way["command"]:
+            yield ["  ", (way["command"], "cyan")]
 
 
 def _code(words: str) -> str:
@@ -158,7 +194,7 @@ def junit(results: Json) -> str:
     for tape in results["tapes"]:
         case = ElementTree.SubElement(suite, "testcase", classname="dejarun", name=_xml(tape["tape"]))
         case.set("time", f"{tape['seconds']:.3f}")
-        if (verdict := tape["verdict"]) != "same":
+        if (verdict := tape["verdict"]) != "same" and not tape["updated"]:
             tag = "error" if verdict == "error" else "skipped" if is_noise else "failure"
             problem = ElementTree.SubElement(case, tag, message=_xml(f"{verdict}: {tape['summary']}"))
             if tag != "skipped":

@@ -153,7 +153,7 @@ def _move_in(copy: Copy, top: str) -> None:
 
 def _do(order: Order, runner: trial.Runner, folder: str, their_top: str, top: str) -> Result:
     tape = os.path.join(folder, f"{sha256(order.tape).hexdigest()}.tape")
-    if not os.path.exists(tape):  # it stays, since a warm parent may start from it
+    if not os.path.exists(tape):
         with open(tape, "wb") as file:
             file.write(order.tape)
     moved = re.compile(rf"(?<![^=:,\s]){re.escape(their_top)}(?![^/])")

@@ -18,13 +18,15 @@ from dejarun import _settings
 from dejarun._analysis import Tape
 from dejarun._engine.replay.report import Report
 from dejarun._errors import DejarunError
-from dejarun._experiments.suite import checks, verdicts
+from dejarun._experiments.suite import acceptance, checks, verdicts
+from dejarun._experiments.suite.succession import Succession, Successor
 from dejarun._experiments.suite.verdicts import CUT, ERROR, SAME, Cost, Verdict
 
 if TYPE_CHECKING:
     from dejarun._experiments.suite.trial import Runner
 
 CHANGED_ARM, BASELINE_ARM = "changed", "baseline"
+BY_A_TEST = "test"  # in place of a level: whoever made the job judges the run's decisions and its ending
 _checks: dict[tuple[str, int], checks.Check] = {}
 _checking = threading.RLock()  # a user's check need not be thread-safe
 
@@ -39,6 +41,7 @@ class Job(NamedTuple):
         check: `FILE.py:FUNC`.
         max_calls: The most live model calls.
         as_recorded: The code that made the tape is gone, so its recorded prompts, or the recording, stand for it.
+        update: Make a successor of the new run, unless the tape is up to date.
     """
 
     number: int
@@ -51,6 +54,7 @@ class Job(NamedTuple):
     arm: str = CHANGED_ARM
     max_calls: int | None = None
     as_recorded: bool = False
+    update: bool = False
 
     @property
     def live(self) -> set[str]:
@@ -76,7 +80,7 @@ class Result(NamedTuple):
     Attributes:
         calls: The live model calls that it made.
         sources: The project files that it ran or read.
-        tape: The new tape of a run that did not pass.
+        tape: The new tape of a run that did not pass, or the successor.
     """
 
     number: int
@@ -87,13 +91,15 @@ class Result(NamedTuple):
     after: Cost | None = None
     sources: tuple[str, ...] = ()
     tape: bytes | None = None
+    successor: Successor | None = None
 
 
 def execute(job: Job, runner: Runner) -> Result:
     """Whatever is wrong with the job is an `error` verdict, and no exception."""
     started = time.monotonic()
     try:
-        result = _as_recorded(job) if job.as_recorded else None if job.changes or job.check else _strictly(job, runner)
+        is_plain = not (job.changes or job.check or job.update)
+        result = _as_recorded(job) if job.as_recorded else _strictly(job, runner) if is_plain else None
         if result is None:
             with tempfile.TemporaryDirectory(prefix="dejarun-test-") as folder:
                 result = _with_new_tape(job, runner, os.path.join(folder, "new.tape"))
@@ -129,19 +135,28 @@ def _strictly(job: Job, runner: Runner) -> Result | None:
 
 def _with_new_tape(job: Job, runner: Runner, output: str) -> Result:
     recorded, changes = Tape(job.tape), dict(job.changes)
+    succession = Succession(runner, recorded, job.command, changes, os.path.dirname(output)) if job.update else None
+    if succession and succession.is_up_to_date and not job.check:
+        return Result(job.number, Verdict(SAME))
     if job.max_calls is not None:
         changes["max_calls"] = job.max_calls
-    new, calls = None, None
+    new, calls, successor = None, None, None
     try:
         # A fix ends otherwise than the failure did, so a check gets a new run. A strict replay is quicker, if it holds.
-        done = runner.run(job.tape, job.command, changes | ({"new_run": True} if job.check and changes else {}), output)
-        if job.check and not changes and done.stopped:
+        is_new_run = job.update or bool(job.check and changes)
+        done = runner.run(job.tape, job.command, changes | ({"new_run": True} if is_new_run else {}), output)
+        if job.check and not is_new_run and done.stopped:
             with suppress(FileNotFoundError):
                 os.unlink(output)
             done = runner.run(job.tape, job.command, {"new_run": True}, output)
         calls = done.model_calls
         new = Tape(output) if not done.stopped else _readable(output)
-        verdict = _judge(job, done.report, recorded, new)
+        verdict = (_judge_update if job.update else _judge)(job, done.report, recorded, new)
+        if succession and new and not (done.stopped or verdict.name == ERROR or acceptance.untried(done.report)):
+            if isinstance(made := succession.make(new, done.report), Successor):
+                output, successor = succession.path, made
+            else:
+                verdict = made or verdict
     except Exception as error:
         verdict, new = _error(error), new or _readable(output)
     if new is None:
@@ -150,11 +165,11 @@ def _with_new_tape(job: Job, runner: Runner, output: str) -> Result:
         calls = verdicts.live_calls(new) if job.may_be_live else 0
     before, after = verdicts.costs(recorded, new)
     kept = None
-    if verdict.name not in (SAME, CUT) and job.arm == CHANGED_ARM:
+    if successor or (verdict.name not in (SAME, CUT) and job.arm == CHANGED_ARM):
         with open(output, "rb") as file:
             kept = file.read()
     sources = tuple(recorded.facts.get("source", {}) | new.facts.get("source", {}))
-    return Result(job.number, verdict, calls, 0.0, before, after, sources, kept)
+    return Result(job.number, verdict, calls, 0.0, before, after, sources, kept, successor)
 
 
 def _readable(path: str) -> Tape | None:
@@ -173,14 +188,26 @@ def _judge(job: Job, report: Report, recorded: Tape, new: Tape | None) -> Verdic
         return verdicts.outage(new, stopped=True) or verdicts.stopped(verdict, recorded, new, _volatile())
     if outage := verdicts.outage(new, stopped=False):
         return outage
+    if job.level == BY_A_TEST:
+        return Verdict(SAME)
     if job.check is None:
         return verdicts.compared(report, recorded, new, job.level, _volatile())
     with _checking:
         passed = load_check(job.check)(recorded, new)
     if not passed:
         return verdicts.failed_check(recorded, new, _volatile())
-    untried = [each for each in report["drift"] if each["untried"]]
-    return verdicts.drifted(untried) if untried else Verdict(SAME)
+    return acceptance.untried(report) or Verdict(SAME)
+
+
+def _judge_update(job: Job, report: Report, recorded: Tape, new: Tape | None) -> Verdict:
+    report = acceptance.without_expected_drift(report, recorded)
+    verdict = _judge(job, report, recorded, new)
+    if new is None or verdict.name == ERROR or report["verdict"] == "diverged":
+        return verdict
+    if (untried := acceptance.untried(report)) or verdict.name != SAME:
+        return untried or verdict
+    ending = None if job.level == BY_A_TEST else acceptance.other_ending(recorded, new)
+    return acceptance.objection(report, recorded, new, _settings.load(_settings.find_project())) or ending or verdict
 
 
 def _volatile() -> tuple[str, ...]:

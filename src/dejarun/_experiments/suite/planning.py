@@ -1,22 +1,23 @@
 """Turns what `dejarun test` was asked into jobs, and says what they will cost."""
 
-import os
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, NamedTuple
 
 from dejarun import _settings
 from dejarun._analysis import ModelStep, Tape
-from dejarun._engine import source_digests
 from dejarun._errors import DejarunError
+from dejarun._experiments.suite import sources
 from dejarun._experiments.suite.jobs import BASELINE_ARM, Job
 from dejarun._fork import validate
 from dejarun._launch import serving, vouching
+from dejarun._providers import rewrite
 from dejarun._redaction.known_secrets import has_placeholder
+from dejarun._store.replacing import Replacer
 from dejarun._tape.header import is_request
 from dejarun._tape.records import TOOLS
 
+PASSED, ALL = "passed", "all"  # the runs that an update accepts
 _BYTES_PER_TOKEN = 4
 
 
@@ -28,17 +29,25 @@ class Request(NamedTuple):
     check: str | None
     trials: int
     baseline: bool
+    update: str | None = None
 
     def job(self, tape: str = "") -> Job:
-        return Job(0, tape, self.command, self.changes, self.level, self.check)
+        return Job(0, tape, self.command, self.changes, self.level, self.check, update=bool(self.update))
 
 
 @dataclass
 class Plan:
-    """Attributes: `broken`, why a tape has no job; `estimates`, the live model calls and tokens of each job."""
+    """A suite's jobs.
+
+    Attributes:
+        broken: Why a tape has no job.
+        kept: Why a tape may not be updated. It is only replayed, so that nothing is paid for in vain.
+        estimates: The live model calls and tokens of each job.
+    """
 
     jobs: list[Job] = field(default_factory=list)
     broken: dict[str, str] = field(default_factory=dict)
+    kept: dict[str, str] = field(default_factory=dict)
     estimates: list[tuple[int, int]] = field(default_factory=list)
     notes: dict[str, None] = field(default_factory=dict)
 
@@ -57,13 +66,18 @@ def make(request: Request, project: str, has_keys: bool) -> Plan:
     """
     plan, arms = Plan(), []
     anywhere = _tools_anywhere(request)
+    replacer = Replacer(project) if request.update else None
     for path in request.tapes:
         job = request.job(path)
-        if not request.changes:
-            arms.append(_Arm(job, request.trials))
-            continue
         try:
+            if replacer and (why := replacer.obstacle(path)):
+                plan.kept[path], job = why, job._replace(changes={}, update=False)
+            if not job.changes:
+                arms.append(_Arm(job, request.trials))
+                continue
             tape = Tape(path)
+            if job.update and "model" in job.changes:
+                _check_own_model(tape, job.changes["model"])
             job = job._replace(changes=_without(job.changes, anywhere - _tools(tape)))
             if has_keys:
                 validate.resolve(tape, **job.changes)
@@ -79,6 +93,16 @@ def make(request: Request, project: str, has_keys: bool) -> Plan:
                 plan.jobs.append(arm.job._replace(number=len(plan.jobs), trial=trial))
                 plan.estimates.append(arm.estimate)
     return plan
+
+
+def _check_own_model(tape: Tape, model: str) -> None:
+    """An update takes `--model` only as the way past a retired snapshot, where it names what the program asks for."""
+    asked = (tape._recording.request(step._begin) for step in tape.steps if isinstance(step, ModelStep))
+    if {rewrite.requested_model(request) for request in asked if "url" in request} - {model}:
+        raise DejarunError(
+            f"--model {model} is not the model that the program asks for, so its replies would falsify the tape. "
+            "Change the model in the code or with --env, and update with --allow model."
+        )
 
 
 def _tools(tape: Tape) -> set[str]:
@@ -136,10 +160,7 @@ def _baseline(changed: _Arm, tape: Tape, project: str, notes: dict[str, None]) -
             known = (name for name in job.changes["env"] if name in taped)
             changes["env"] = {name: taped[name] for name in known if not has_placeholder(str(taped[name]))}
         return changed._replace(job=job._replace(changes=changes | {"live": sorted(job.live)}))
-    facts = tape.facts
-    code = {path: was for path, was in facts.get("source", {}).items() if not source_digests.is_data(facts, path)}
-    edited = [path for path, was in code.items() if _is_edited(project, path, was)]
-    if not edited:
+    if not (edited := sources.edited(tape, project)):
         if job.command and _has_own_command(tape, project):
             notes["The baseline runs each tape's recorded command."] = None
             return changed._replace(job=job._replace(command=[]))
@@ -166,16 +187,3 @@ def _has_own_command(tape: Tape, project: str) -> bool:
     except DejarunError:
         return False
     return True
-
-
-@cache
-def digest_of(path: str) -> str | None:
-    """Of a file as it was when this process first looked."""
-    content = source_digests.read(path) if os.path.isfile(path) else None
-    return None if content is None else source_digests.digest(content)
-
-
-def _is_edited(project: str, path: str, was: object) -> bool:
-    if (now := digest_of(os.path.join(project, path))) is None:
-        return path.endswith(".py") and not path.startswith(("/", "$", "~", "<"))
-    return was not in (now, source_digests.digest(bytes.fromhex(now)))  # the second is for a file too large to copy

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from dejarun._analysis import labels
 from dejarun._experiments.suite import statistics
+from dejarun._experiments.suite.folder import old_copy
 from dejarun._experiments.suite.jobs import BASELINE_ARM, CHANGED_ARM
 from dejarun._experiments.suite.planning import Plan, Request
 from dejarun._experiments.suite.running import Run, Running
@@ -28,6 +29,7 @@ def gather(request: Request, plan: Plan, running: Running, flags: list[str]) -> 
         tape, example = _tape(path, runs[path, CHANGED_ARM], runs[path, BASELINE_ARM], path in unfinished)
         if path in plan.broken:
             tape |= {"verdict": ERROR, "summary": plan.broken[path].partition("\n")[0], "message": plan.broken[path]}
+        tape |= {"updated": False, "successor": None, "other_prompts": 0, "kept": plan.kept.get(path)}
         if request.baseline:
             tape["baseline"] = _counts(runs[path, BASELINE_ARM])
         if example is not None and tape["verdict"] != ERROR:
@@ -43,6 +45,9 @@ def gather(request: Request, plan: Plan, running: Running, flags: list[str]) -> 
         "level": request.level,
         "check": request.check,
         "changes": flags,
+        "update": request.update,
+        "updated": [],
+        "next": [],
         "trials": request.trials,
         "baseline": _baseline(tapes) if request.baseline else None,
         "cost": _costs([run for run in running.runs.values() if run.job.arm == CHANGED_ARM]),
@@ -79,6 +84,11 @@ def _tape(path: str, runs: list[Run], baseline: list[Run], unfinished: bool) -> 
 def _command(run: Run, flags: list[str]) -> str:
     """What shows how a run changed. It never goes live."""
     job, verdict = run.job, run.result.verdict
+    flags = flags if job.changes else []
+    if run.result.successor and run.new_tape:
+        name = "exact" if verdict.reason in ("drift", "ending") else job.level
+        tapes = [labels.path(old_copy(run.new_tape)), labels.path(run.new_tape)]
+        return shlex.join(["dejarun", "diff", *tapes, *["--level", name] * (name != "decision")])
     if run.new_tape is None or (not job.may_be_live and (verdict.stopped or verdict.reason == "drift")):
         if job.may_be_live:
             return shlex.join(["dejarun", "show", job.tape])

@@ -1,15 +1,17 @@
 """One replay among many, in a process of its own, with its output out of sight."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from dejarun._engine.replay.report import Report
-from dejarun._launch import replay, start, warm
+from dejarun._launch import record, replay, start, warm
 from dejarun._launch.protocol import Plan
 from dejarun._launch.unattended import Fresh, TimedOut
+from dejarun._session.scratch import make_scratch, remove_scratch
 
 _MOST_PARENTS = 4
 _MOST_STRIKES = 3
@@ -40,6 +42,8 @@ class Runner:
         self._timeout = timeout
         self._parents: list[tuple[str, warm.Parent]] = []  # the latest used is first
         self._cold: set[str] = set()  # programs that do not replay when forked
+        self._latest: start.Outcome | None = None  # of a new process
+        self._copies: str | None = None  # a folder of the tapes that parents start from
 
     def __enter__(self) -> "Runner":
         return self
@@ -50,11 +54,19 @@ class Runner:
     def close(self) -> None:
         while self._parents:
             self._parents.pop()[1].close()
+        if self._copies is not None:
+            remove_scratch(self._copies)
+            self._copies = None
 
     def run(self, tape: str, command: list[str], changes: dict[str, Any], output: str | None) -> Trial:
         """Raises `DejarunError` if dejarun could not do the job, as opposed to the replay diverging."""
         replayed = replay.replay(tape, command, changes, output, launch=self._launch)
         return Trial(replayed.report, replayed.tape)
+
+    def vouch_for(self, tape: str, project: str) -> None:
+        """Have the store vouch for the command of a tape that holds the latest fork."""
+        if self._latest is not None:
+            record.remember_command(tape, project, self._latest)
 
     @contextmanager
     def _launch(
@@ -94,9 +106,15 @@ class Runner:
                 os.unlink(fork)
         fresh = partial(Fresh, self._timeout)
         with start.launch(command, plan | {"learn": key is not None}, env, hidden, cwd, prepare, fresh) as outcome:
+            self._latest = outcome
             if key is not None and _is_reproduced(outcome):
-                self._learn(key, tried, warm.Parent(plan, outcome.heard["replayed"]["modules"]))
+                self._learn(key, tried, warm.Parent(self._lasting(plan), outcome.heard["replayed"]["modules"]))
             yield outcome
+
+    def _lasting(self, plan: Plan) -> Plan:
+        """The plan with a copy of its tape, which may be gone by the time that a parent is needed and starts."""
+        self._copies = self._copies or make_scratch()
+        return plan | {"tape": shutil.copyfile(plan["tape"], os.path.join(self._copies, os.urandom(8).hex()))}
 
     def _learn(self, key: str, tried: warm.Parent | None, new: warm.Parent) -> None:
         """A new process reproduced what no parent did."""

@@ -22,8 +22,11 @@ class Verdict(NamedTuple):
         step: Where the recording and the run part, on the recording.
         stopped: The run did not reach its end.
         is_transient: An error that may be gone at the next try.
-        reason: `drift`, or if no decision differs, `check` for a failed check or `left` for leaving the tape.
+        reason: `drift`, or if no decision differs, `check` for a failed check, `left` for leaving the tape, or
+            `ending` for what only an update looks at.
         brief: A shorter form of `message`, if there is one.
+        allow: The WHAT of the call at which the run stopped.
+        is_reworded: That call stands in the place of a recorded one.
     """
 
     name: str
@@ -34,6 +37,8 @@ class Verdict(NamedTuple):
     is_transient: bool = False
     reason: str = ""
     brief: str = ""
+    allow: str = ""
+    is_reworded: bool = False
 
 
 class Cost(NamedTuple):
@@ -63,6 +68,7 @@ def diverged(finding: Finding, has_changes: bool) -> Verdict:
         return verdict(CHANGED, f"ends without {subject}")
     paths = [each["path"] for each in finding["differences"][:1] if reason == "miss" and each["path"].startswith("$")]
     summary = ", in ".join([f"leaves the tape at {subject}", *paths]) if finding["kind"] else f"leaves the tape: {said}"
+    verdict = partial(verdict, allow=finding["allow"] or "", is_reworded=bool(finding["differences"]))
     return verdict(UNKNOWN if has_changes else CHANGED, summary, stopped=True, reason="left")
 
 
@@ -73,7 +79,7 @@ def stopped(verdict: Verdict, recorded: Tape, new: Tape, volatile: tuple[str, ..
         return verdict
     summary = f"{first.summary}, and leaves the tape"
     message, brief = (f"{first.message}\n{text}" for text in (verdict.message, verdict.brief))
-    return Verdict(verdict.name, summary, message, first.a, stopped=True, brief=brief)
+    return verdict._replace(summary=summary, message=message, step=first.a, reason="", brief=brief)
 
 
 def compared(report: Report, recorded: Tape, new: Tape, level: str, volatile: tuple[str, ...]) -> Verdict:

@@ -174,6 +174,7 @@ def _model(step: ModelStep) -> dict[str, Data]:
         "gen_ai.output.messages": [reply] if said and step.name != "embeddings" else None,
         "gen_ai.tool.definitions": [{"type": "function"} | tool for tool in step.tools] or None,
         "dejarun.params": step.params,
+        "dejarun.other_prompt": step.other_prompt,
     }
 
 
