@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from dejarun._errors import DejarunError
 
+_IGNORABLE = ("header", "query", "table")
+
 
 class Retention(NamedTuple):
     """In days."""
@@ -31,6 +33,7 @@ class Settings(NamedTuple):
         sign_key: The path of a private key, which signs each tape as it closes.
         commands: The first words of recorded commands that a replay may start unasked.
         harmless_native: Packages whose native code may run in a replay where the kernel has no fence.
+        ignore: The headers, query parameters, JSON paths and tables that are left out of matching.
         adapters: Pairs of a library's module, and the module from outside dejarun that adapts it.
     """
 
@@ -49,6 +52,7 @@ class Settings(NamedTuple):
     max_native_mb: float = 64
     harmless_native: tuple[str, ...] = ()
     adapters: tuple[tuple[str, str], ...] = ()
+    ignore: tuple[str, ...] = ()
 
 
 def find_project(cwd: str | os.PathLike[str] | None = None) -> str:
@@ -159,6 +163,11 @@ def _checked(field: str, value: object, where: str) -> Any:
             module, _, function = item.partition(":")
             if not all(part.isidentifier() for part in (*module.split("."), *function.split("."))):
                 raise DejarunError(f'{where}: {item!r} names no function. Write it as "pkg.module:function".')
+        elif field == "ignore":
+            part, colon, name = item.partition(":")
+            if item.strip("$.*[]") == "" or (colon and item[0] != "$" and not (part in _IGNORABLE and name.strip("*"))):
+                forms = '"header:NAME", "query:NAME", "table:NAME" or a JSON path such as "$.meta.trace"'
+                raise DejarunError(f"{where}: {item!r} names nothing that can be left out. Write {forms}.")
         elif field == "commands":
             import shlex
 

@@ -11,8 +11,8 @@ from dejarun._errors import DejarunError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
         "CHANGES",
-        "With none, the replay is strict. WHAT is model, tool:NAME, http:HOST, socket:HOST, db, file, process or all. "
-        "VALUE is @FILE, else JSON, else text. Flags repeat.",
+        "With none, the replay is strict. WHAT is model, tool:NAME, call:NAME, http:HOST, socket:HOST, db, db:read, "
+        "file, process or all. VALUE is @FILE, else JSON, else text. Flags repeat.",
     )
 
     def repeated(flag: str, metavar: str, text: str) -> None:
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--model", metavar="M", help="ask this model in live calls")
     repeated("--param", "K=JSON", "set this parameter in live model calls")
     repeated("--env", "NAME=VALUE", "give the program this variable in place of the recorded one")
-    repeated("--default", "tool:NAME=VALUE", "that tool's answer where the tape has none")
+    repeated("--default", "WHAT=VALUE", "the answer where the tape has none")
     repeated("--allow", "WHAT", "live only where the tape has no answer")
     group.add_argument("--loose", action="store_true", help="order, unused steps and changed prompts are only drift")
     group.add_argument("--reorder", metavar="SEED", type=int, help="finish concurrent steps in another order")

@@ -12,6 +12,7 @@ class Changes(NamedTuple):
         steps: The answer to give, by the id of a crossing, as text.
         tools: The answer to every call of a tool, by its name.
         defaults: The same, for the calls that the tape lacks.
+        other_defaults: The same for calls of any other kind, by their WHAT.
         start: Steps before this one must replay.
         snapshots: The snapshot that answered each model name.
         env: The variables that the program is given in place of the recorded ones. None unsets one.
@@ -33,6 +34,7 @@ class Changes(NamedTuple):
     max_calls: int | None = None
     new_run: bool = False
     env: dict[str, str | None] = {}  # noqa: RUF012
+    other_defaults: dict[str, Data] = {}  # noqa: RUF012
 
     @property
     def goes_live(self) -> bool:
@@ -46,7 +48,8 @@ class Changes(NamedTuple):
     @property
     def is_fork(self) -> bool:
         """Whether the replay is a new run."""
-        return bool(self.steps or self.tools or self.defaults or self.goes_live or self.new_run or self.env)
+        has_answers = self.steps or self.tools or self.defaults or self.other_defaults
+        return bool(has_answers or self.goes_live or self.new_run or self.env)
 
     @property
     def may_write(self) -> bool:

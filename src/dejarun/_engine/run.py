@@ -51,6 +51,8 @@ class Run(ABC):
         self.shadow = ""  # in a replay, the folder that takes its writes
         self.is_fork = False
         self.goes_live = False  # a fork that may make some calls live
+        self.absorbs = False  # it may absorb bookkeeping
+        self.copy_of: Callable[[str], str | None] = lambda path: None  # a portable path's whole copy in the shadow
         self.imported = False  # the tape came from another tool, and holds little but HTTP
         self.id = ""  # of the recording
         self.rules = RULES  # a replay keeps to its tape's, so what a later version captures is not asked of it
@@ -123,6 +125,10 @@ class Run(ABC):
 
     def is_edited(self) -> bool:
         """Whether a replay has a known cause to differ from its tape."""
+        return False
+
+    def has_absorbed(self) -> bool:
+        """Whether it has written something else than its recording did, which no store has got."""
         return False
 
     def site(self) -> str | None:

@@ -141,6 +141,9 @@ class Crossing(ABC):
         """Whether the tape holds another answer for `op`. A live crossing has none until it is asked."""
         return False
 
+    def allow_a_poll(self, op: str, value: Data) -> None:  # noqa: B027
+        """Let a fork be told `value` for `op` if its tape has no more such answers. A poll more is no difference."""
+
     def end_input(self) -> None:  # noqa: B027
         """The program has closed its end of a child's input."""
 

@@ -10,10 +10,12 @@ from dejarun._engine.replay.matching import Entry
 from dejarun._engine.seam import Call, Crossing, Lane
 from dejarun._kinds import KINDS
 from dejarun._kinds.http.kind import is_model
+from dejarun._kinds.kind import Answers, Request
 from dejarun._tape.records import ORIGIN, Answer, Begin
 from dejarun._values import Data, values
 
 if TYPE_CHECKING:
+    from dejarun._engine.replay.player import Player
     from dejarun._fork.policy import Fork
 
 
@@ -34,7 +36,7 @@ def answer(fork: Fork, lane: Lane, call: Call, replaced: Entry | None, value: Da
     fork.depart(replaced)
     with context.passthrough():
         try:
-            entry = _entry_for(call, value, replaced, fork.tools.sample_for(call))
+            entry = entry_for(call, value, replaced, fork.tools.sample_for(call) or sample_for(player, call))
         except Exception as error:
             is_a_bug = call.adapter is not None and not isinstance(error, ValueError)
             why = f"made its adapter's `edited_answers` raise {error!r}" if is_a_bug else f"does not fit: {error}"
@@ -50,16 +52,53 @@ def answer(fork: Fork, lane: Lane, call: Call, replaced: Entry | None, value: Da
         fork.findings.recent.append(replaced)
     copy = None if player.journal is None else player.journal.begin(lane, call)
     crossing = TapedCrossing(player, lane, entry, copy, is_set=True)
+    if replaced is None:
+        crossing.accept_any_input()
+        fork.books.note_answered_by_a_flag(call, crossing)
     player.declare(ORIGIN, str(crossing.id), "edited")
     return crossing
 
 
-def _entry_for(call: Call, value: Data, replaced: Entry | None, sample: list[tuple[str, Data]]) -> Entry:
+def default_for(fork: Fork, call: Call) -> list[Data]:
+    """The value that `--default` gives for a call that the tape lacks, if it gives one."""
+    changes, kind = fork.changes, call.adapter or KINDS[call.kind]
+    if kind.has_body and call.name in changes.defaults:
+        return [changes.defaults[call.name]]
+    if call.optional or not call.numbered:
+        return []
+    with context.passthrough():  # of two WHATs that cover a call, the longer is the narrower
+        named = sorted((what for what in changes.other_defaults if kind.is_named([what], call)), key=_breadth)
+    return [changes.other_defaults[what] for what in named[:1]]
+
+
+def _breadth(what: str) -> tuple[bool, int]:
+    return what == "all", -len(what)
+
+
+def sample_for(player: Player, call: Call) -> Answers:
+    """A driver's answer to a recorded statement of the same sort. It has what is not rows, such as a status."""
+
+    def sort(request: Request) -> object:
+        return request.get("database"), request.get("op"), str(request.get("sql")).upper().split()[:1]
+
+    entries = [each for each in player.index.entries.values() if "sql" in call.request and "sql" in each.begin.request]
+    entries = [each for each in entries if sort(each.begin.request) == sort(call.request)]
+    results = [answer.value for each in entries for answer, _ in each.answers if answer.op == "result"]
+    return [("result", result | {"columns": None}) for result in results if isinstance(result, dict)][-1:]
+
+
+def entry_for(call: Call, value: Data, replaced: Entry | None, sample: list[tuple[str, Data]]) -> Entry:
     """An entry that gives `value`, at the places in the order of the one that it replaces."""
+    given = [*((each.op, each.value) for each, _ in (replaced.answers if replaced else ())), *sample]
+    given = [*sample, *given] if call.kind == "tool" else given
+    answers = (call.adapter or KINDS[call.kind]).edited_answers(call.request, values.load(value), given)
+    return entry_with(call, answers, replaced)
+
+
+def entry_with(call: Call, answers: Answers, replaced: Entry | None) -> Entry:
+    """An entry that gives these answers."""
     begin = replaced.begin if replaced else Begin(-1, 0, call.kind, call.name, call.request, None, 0, True)
     recorded = replaced.answers if replaced else []
-    given = [*sample, *((each.op, each.value) for each, _ in recorded)]
-    answers = (call.adapter or KINDS[call.kind]).edited_answers(call.request, values.load(value), given)
     entry = Entry(begin, replaced is not None)
     entry.used = entry.over = True
     entry.sent = replaced.sent if replaced else []

@@ -12,7 +12,6 @@ from dejarun._fork import credentials
 from dejarun._kinds import KINDS
 from dejarun._kinds.http.kind import is_model
 from dejarun._kinds.kind import LINKED, Request
-from dejarun._tape.records import NATIVE_FILES
 
 if TYPE_CHECKING:
     from dejarun._engine.replay.matching import Entry
@@ -111,10 +110,10 @@ class _Files(Handler):
         return False
 
     def tolerates_other_input(self, entry: Entry) -> bool:
-        """A write goes to the shadow and does no harm, unless native code is to read it or an unseen tool makes it."""
-        copies = self.player.recording.facts.get(NATIVE_FILES, {}).values()
-        is_copied = any(copy["path"] == entry.begin.request.get("path") and copy["kind"] == "file" for copy in copies)
-        return not is_copied and not self.fork.is_in_an_unseen_tool
+        """A write goes to the shadow and does no harm, unless native code reads it or a new tool call makes it."""
+        books = self.fork.books
+        with context.passthrough(), self.player.lock:
+            return not books.is_read_by_native_code(entry) and not books.branches.new_calls()
 
 
 class _Processes(Handler):

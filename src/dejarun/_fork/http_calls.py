@@ -26,6 +26,7 @@ from dejarun._values import Data
 
 if TYPE_CHECKING:
     from dejarun._engine.replay.matching import Entry
+    from dejarun._fork.bookkeeping.branches import Said
     from dejarun._fork.policy import Fork
 
 _MOST_UNREAD = 8  # replies that are held, with their requests, before they are read
@@ -111,6 +112,7 @@ class LiveModelCalls:
         self._conversations = stored_conversations.Conversations()
         self._unread: list[tuple[Request, _Reply, str | None]] = []  # each with the snapshot that it asked for
         self._tools_asked_for: set[str] = set()
+        self._replies: list[Said] = []
         self._reading = _thread.RLock()  # no thread may go by an older reply while another reads the latest
         fork.player.at_finish(self.tools_asked_for)  # the last replies may hold drift
 
@@ -184,6 +186,7 @@ class LiveModelCalls:
             body, head = http.decode_body(sent["headers"], sent["body"]), reply.head
             if said := reading.read(sent["url"], body, head.get("status"), head.get("headers"), reply.body()):
                 self._tools_asked_for = {call["name"] for call in said.tool_calls}
+                self._replies.append((said.text, said.tool_calls))
                 if snapshot and said.model not in (None, snapshot):
                     summary = f"the live model was asked for {snapshot}, and answered as {said.model}"
                     self._findings.drift(Observed("result", summary, snapshot))
@@ -193,6 +196,13 @@ class LiveModelCalls:
         self.tools_asked_for()  # so that no earlier reply is read after it
         calls = value.get("tool_calls") or () if type(value) is dict else ()
         self._tools_asked_for = {each.get("name") for each in calls}
+        text = value.get("text") if type(value) is dict else value
+        self._replies.append((text if isinstance(text, str) else json.dumps(value), calls))
+
+    def replies(self) -> list[Said]:
+        """The text and the tool calls of each reply that was live or set."""
+        self.tools_asked_for()
+        return self._replies
 
     def tools_asked_for(self) -> set[str]:
         """The tools that the model's latest new reply called. Live replies are read only now, to keep calls quick."""

@@ -52,6 +52,8 @@ class LiveCalls:
     def begin(self, handler: Handler, lane: Lane, call: Call, replaced: Entry | None) -> Crossing:
         """Start a live call, in place of the recorded one `replaced`. Raises a divergence if it must not be made."""
         fork, player = self._fork, self._player
+        if not (is_a_models := is_model(call.kind, call.request)):
+            fork.books.check_live(call)
         with context.passthrough():
             if call.numbered and (found := self.ignored_variables(call.request)):
                 raise fork.findings.give_up(
@@ -65,8 +67,7 @@ class LiveCalls:
         if call.numbered:
             fork.depart(replaced)
             player.order.hurried = True
-            kind = "model" if is_model(call.kind, call.request) else call.kind
-            fork.findings.live.append({"kind": kind, "name": call.name})
+            fork.findings.live.append({"kind": "model" if is_a_models else call.kind, "name": call.name})
         crossing = ForkedCrossing(fork, lane, call, outgoing)
         player.declare(ORIGIN, str(crossing.id), "live")
         return crossing

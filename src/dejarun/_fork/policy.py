@@ -1,16 +1,18 @@
-"""Chooses how a fork answers each call: set, live, tape, default, allow, or stop."""
+"""Chooses how a fork answers each call: set, live, tape, absorb, default, allow, or stop."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from dejarun._engine import callers, context
 from dejarun._engine.replay.ambient_values import MISSING
-from dejarun._engine.replay.policy import Policy
 from dejarun._engine.seam import Call, Crossing, Lane
 from dejarun._fork import edits, handlers, idle_changes, mcp
+from dejarun._fork.absorbing import Absorbing
+from dejarun._fork.bookkeeping.reads import Stale
 from dejarun._fork.http_calls import HttpCalls
 from dejarun._fork.live_calls import LiveCalls
 from dejarun._kinds import KINDS
@@ -22,12 +24,13 @@ if TYPE_CHECKING:
     from dejarun._engine.replay.findings import Aspect
     from dejarun._engine.replay.matching import Entry
     from dejarun._engine.replay.player import Player
+    from dejarun._fork.bookkeeping.branches import Said
 
 T = TypeVar("T")
 _FOR_DEADLINES = ("loop", "monotonic")  # the clocks by which libraries time out
 
 
-class Fork(Policy):
+class Fork(Absorbing):
     """The policy of a replay with CHANGES that make it a new run.
 
     Attributes:
@@ -43,7 +46,7 @@ class Fork(Policy):
 
     def begin(self, lane: Lane, call: Call) -> Crossing:
         if self.player.is_request and not self.player.index.steps[0].used:  # this is the request itself
-            return super().begin(lane, call)
+            return self.from_tape(lane, call, self.player.take(lane, call))
         return self._handlers[call.kind].begin(lane, call)
 
     def choose(self, handler: handlers.Handler, lane: Lane, call: Call, entry: Entry | None) -> Crossing:
@@ -57,13 +60,31 @@ class Fork(Policy):
             return edits.answer(self, lane, call, *edit)  # set
         if handler.is_live(call, is_named or call.must_be_live):
             return self.live_calls.begin(handler, lane, call, entry)  # live
-        if entry is not None or is_early:
+        if is_early:
             return handler.from_tape(lane, call, entry)  # tape
-        if kind.has_body and call.name in changes.defaults:
-            return edits.answer(self, lane, call, None, changes.defaults[call.name])  # default
-        if kind.is_named(changes.allow, call) and handler.may_be_allowed(call):
+        is_allowed, stop = kind.is_named(changes.allow, call), None
+        try:
+            if crossing := self.books.read(lane, call, entry, may_repeat=not is_allowed):
+                return crossing  # tape, as the run's own writes have changed it
+        except Stale as stale:
+            stop = partial(self.books.stop, call, entry, stale)
+            if entry is not None:
+                self.player.matcher.skip(entry)
+            entry = None
+        if entry is not None:
+            return handler.from_tape(lane, call, entry)  # tape
+        if not is_allowed and (crossing := self.books.absorb(lane, call)):
+            return crossing  # absorb
+        for value in edits.default_for(self, call):
+            return edits.answer(self, lane, call, None, value)  # default
+        if is_allowed and handler.may_be_allowed(call):
             return self.live_calls.begin(handler, lane, call, None)  # allow
+        if stop is not None:
+            raise stop()
         return self.from_tape(lane, call, None)  # stop
+
+    def new_replies(self) -> list[Said]:
+        return self.http.models.replies()
 
     def depart(self, replaced: Entry | None) -> None:
         """Note that an answer is not the tape's. It is given in place of that of `replaced`."""
@@ -75,7 +96,6 @@ class Fork(Policy):
             self.tools.leave_the_recording()
 
     def is_early(self, entry: Entry) -> bool:
-        """Whether a recorded step comes before `--from`."""
         start = self.changes.start
         return start > 1 and (self.player.index.number(entry) or start) < start
 

@@ -1,21 +1,26 @@
 """Checks the CHANGES that were asked for against a tape, before anything runs."""
 
+import glob
 import os
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from dejarun import _settings
 from dejarun._analysis import ModelStep, Step, Tape
 from dejarun._analysis.request_step import RequestStep
+from dejarun._engine import source_digests
 from dejarun._engine.changes import Changes
 from dejarun._errors import DejarunError
 from dejarun._fork import credentials
 from dejarun._fork.http_calls import hosted_in
 from dejarun._kinds import KINDS
+from dejarun._kinds.database import READS
 from dejarun._providers import rewrite, write_reply
 from dejarun._tape.records import TOOLS
 from dejarun._values import Data, values
 
-_WHATS = "model, tool:NAME, http:HOST, socket:HOST, db, file, process or all"
+_WHATS = "model, tool:NAME, call:NAME, http:HOST, socket:HOST, db, db:read, file, process or all"
 # Edited code may offer one of these, although the tape holds none.
 _HOSTED = ("mcp", "code_interpreter", "code_execution", "shell", "image_generation", "web_fetch")
 
@@ -59,10 +64,16 @@ def resolve(
             step = step_of(tape, int(target), "--set")
             _check_editable(step, value)
             steps[str(step.id)] = _stored(value)
-    usage = "--default takes tool:NAME=VALUE"
-    defaults = {_tool_name(tape, target, usage): _stored(value) for target, value in (default or {}).items()}
+    defaults: dict[str, Data] = {}
+    others: dict[str, Data] = {}
+    for what, value in (default or {}).items():
+        if what.startswith("tool:"):
+            defaults[_tool_name(tape, what, "")] = _stored(value)
+        else:
+            _check_default(tape, what, value)
+            others[what] = _stored(value)
     changes = Changes(steps, tools, defaults, lives, allowed, from_ or 0, model, dict(param or {}))
-    changes = changes._replace(env=_checked_variables(env or {}))
+    changes = changes._replace(env=_checked_variables(env or {}), other_defaults=others)
     if changes.goes_live and loose:
         raise DejarunError("--loose lets nothing go live, so it conflicts with --live, --allow, --from and --model.")
     if changes.goes_live and reorder is not None:
@@ -102,13 +113,39 @@ def _check_what(tape: Tape, what: str, asks_a_model: bool) -> None:
         may_be_hosted = what[5:] in _HOSTED and what[5:] not in tape.facts.get(TOOLS, {})
         if not (asks_a_model and (may_be_hosted or _is_hosted(tape, what))):
             _tool_name(tape, what, "")
+    elif what.startswith("call:"):
+        known = {step.name for step in tape.steps if step.kind == "call"}
+        if not _is_in_the_code(tape, name := re.split("[.:]", what)[-1]) and name not in re.split(
+            "[.: ]", " ".join(known)
+        ):
+            valid = f"Its boundaries are {', '.join(sorted(known))}." if known else "It has none."
+            raise DejarunError(f"the tape has no boundary {what[5:]!r}, and the code has no such function. {valid}")
     elif what.startswith("socket:") and what[7:]:
         if "://" in what:
             raise DejarunError(f"{what!r} is a URL. Name its host alone, as in socket:mail.example.com.")
-    elif what not in ("model", "db", "file", "process", "all") and not (what.startswith("http:") and what[5:]):
-        raise DejarunError(f"{what!r} is nothing that can go live. Name {_WHATS}.")
+    elif what not in ("model", "db", READS, "file", "process", "all") and not (what.startswith("http:") and what[5:]):
+        raise DejarunError(f"{what!r} is nothing that can go live or be answered. Name {_WHATS}.")
     elif "/" in what:
         raise DejarunError(f"{what!r} is a URL. Name its host alone, as in http:api.example.com.")
+
+
+def _check_default(tape: Tape, what: str, value: object) -> None:
+    if what.isdecimal():
+        raise DejarunError(f"--default takes WHAT=VALUE. To answer step {what}, use --set {what}=VALUE.")
+    _check_what(tape, what, asks_a_model=False)
+    for step in [step for step in tape.steps if isinstance(step, ModelStep)][: what == "model"]:
+        write_reply.check_reply(step.request["url"], value)
+
+
+def _is_in_the_code(tape: Tape, name: str) -> bool:
+    """Whether the project's code now defines a function or a tool, which may be newer than the tape."""
+    project, defined = (
+        _settings.find_project(),
+        re.compile(rf"""def {re.escape(name)}\(|name=["']{re.escape(name)}["']"""),
+    )
+    folders = {os.path.dirname(os.path.join(project, path)) for path in tape.facts.get("source", {})}
+    files = (file for folder in folders for file in glob.glob(os.path.join(glob.escape(folder), "*.py")))
+    return bool(name) and any(defined.search((source_digests.read(file) or b"").decode("latin-1")) for file in files)
 
 
 def _unseen(name: str) -> DejarunError:
@@ -132,6 +169,8 @@ def _tool_name(tape: Tape, target: str, usage: str) -> str:
             )
         if name in known or any(step.kind == "tool" and step.name == name for step in tape.steps):
             raise _unseen(name)
+        if _is_in_the_code(tape, name):
+            return name
         valid = ", ".join(sorted(each for each, found in known.items() if found))
         raise DejarunError(
             f"the tape has no tool {name!r}. " + (f"Its tools are {valid}." if valid else "It has none.")

@@ -1,17 +1,21 @@
 """Turns data into the form in which a replay compares it with the tape."""
 
+import json
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import zip_longest
 from typing import Any, NotRequired, TypedDict
 
+from dejarun._kinds.ignored import Ignored
 from dejarun._patterns import lazy
 from dejarun._redaction.redactor import Redactor, neutral, placeholder_spans
 from dejarun._values import Data, texts
 
 Path = tuple[str | int, ...]
 ABSENT: Any = object()
+_FIELD = lazy(r"\.([^.\[\]]+)$|\]\[(\d+)\]$")
 _IN_REPR = lazy(r" at 0x[0-9a-f]{8,16}(?=>)")  # <Order object at 0x7f3a5c2e1d50>
 
 
@@ -46,6 +50,26 @@ def differences(recorded: Any, now: Any, path: str = "$") -> Iterator[Difference
         yield Difference(path=path + spelled(place)) | sides
 
 
+def gained_fields(found: Iterable[Difference]) -> list[str]:
+    """The fields, or the columns of rows, that a value has gained. Empty if it differs in any other way too."""
+    names = [None if "recorded" in each else _FIELD.search(each["path"]) for each in found]
+    return list(dict.fromkeys(name[1] or f"[{name[2]}]" for name in names if name)) if all(names) else []
+
+
+def unfolded(value: Any) -> Any:
+    """A JSON value in which each text that is itself JSON, or lines of it, stands parsed."""
+    if isinstance(value, dict):
+        return {name: unfolded(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(unfolded, value))
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return unfolded(json.loads(value))
+        with suppress(ValueError, RecursionError):
+            return [unfolded(json.loads(line)) for line in value.splitlines() if line]
+    return value
+
+
 def without_addresses(text: str) -> str:
     return _IN_REPR.sub(" at 0x...", text)
 
@@ -57,12 +81,14 @@ class Comparer:
         neutral_paths: Spells the project's and the interpreter's paths alike, wherever they are.
         neutral_names: Names the code in a stored object or a request alike, whichever module it has moved to.
         imported: The tape came from another tool.
+        ignored: What the user leaves out of matching.
         counted_headers: Whether each HTTP header that has been met plays a part in matching.
     """
 
     def __init__(self, redactor: Redactor, neutral_paths: Callable[[str], str], imported: bool) -> None:
         self.redactor, self.neutral_paths, self.imported = redactor, neutral_paths, imported
         self.neutral_names: Callable[[dict[str, Data]], dict[str, Data]] = dict
+        self.ignored = Ignored()
         self.counted_headers: dict[str, bool] = {}
 
     def comparable(self, value: Data, *, addresses: bool = False) -> Any:

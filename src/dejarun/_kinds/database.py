@@ -1,13 +1,16 @@
 """The kind of a database's statements and commands."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from dejarun._kinds.kind import ADAPTER, Answers, Kind, Request, first_result
+from dejarun._kinds.comparing import Difference
+from dejarun._kinds.kind import ADAPTER, Answers, Call, Kind, Request, first_result
 from dejarun._patterns import lazy
 from dejarun._redaction.columns import Replies
 from dejarun._redaction.redactor import Redactor
 from dejarun._values import Data
 
+READS = "db:read"  # the WHAT for the statements and commands that only read
 _SQL_NOISE = lazy(r"(?s)--[^\n]*|/\*.*?\*/|'[^']*'|\"[^\"]*\"")
 _SQL_CHANGE = lazy(r"(?i)\b(insert|update|delete|replace(?!\s*\()|create|drop|alter|truncate|merge)\b")
 # How a statement that only reads, or only steers its session, begins. One that begins in any other way may write.
@@ -26,6 +29,7 @@ class Database(Kind):
 
     step = "db"
     takes_hooks = is_named_by_step = True
+    SCHEMA = "db.schema"  # a fact table: a database -> the statements that made its tables, views and triggers
 
     def match_key(self, request: Request) -> Request:
         if "parameters" in request:
@@ -45,17 +49,58 @@ class Database(Kind):
     def edited_answers(self, request: Request, value: Any, recorded: Answers) -> Answers:
         if self.name:
             return super().edited_answers(request, value, recorded)
-        return [("result", {"columns": None, "rowcount": -1} | first_result(recorded) | {"rows": value})]
+        if "sql" not in request or (self.writes(request) and not self.can_be_set(request, value)):
+            value = []
+        elif not self.can_be_set(request, value):
+            raise ValueError("give a list of rows, such as [[1, 2]], or [] for none")
+        head: Data = {"columns": None, "rowcount": -1} | first_result(recorded) | {"rows": value}
+        if value and len(head["columns"] or ()) != len(value[0]):
+            names = _selected(request)
+            head["columns"] = names if len(names) == len(value[0]) else [f"column{n}" for n in range(len(value[0]))]
+            head.pop("types", None)
+        return [("result", head)]
 
     def can_be_set(self, request: Request, value: Any) -> bool:
         is_rows = isinstance(value, list) and all(isinstance(row, list) for row in value)
         return is_rows or ADAPTER in request or "commands" in request
 
     def only_reads(self, request: Request) -> bool:
-        return super().only_reads(request) or str(request.get("sql")).lstrip()[:6].upper() == "SELECT"
+        if "commands" in request:
+            return not self.writes(request) and request["op"] != "receive"
+        if "sql" in request:
+            from dejarun._kinds.stores import sql
+
+            return sql.parse(str(request["sql"])).effect == "read"
+        return super().only_reads(request)
+
+    def narrowest_what(self, call: Call) -> str:
+        return READS if self.only_reads(call.request) else self.step
+
+    def is_named(self, whats: list[str], call: Call) -> bool:
+        return super().is_named(whats, call) or (READS in whats and self.only_reads(call.request))
+
+    def advice(self, request: Request, library: str | None, nearest: Request | None = None) -> list[str]:
+        was, now = _selected(nearest or {}), _selected(request)
+        if not was or not set(was) < set(now):
+            return []
+        return [
+            f"The query has gained a column, for which the tape has no values: {', '.join(sorted({*now} - {*was}))}.",
+            f"Add --allow {READS}, which reads them and writes nothing, and --allow model if the model is shown them.",
+        ]
+
+    def rules_to_ignore(self, request: Request, found: Sequence[Difference]) -> list[str]:
+        from dejarun._kinds.stores import sql
+
+        return [f"table:{table}" for table in sorted(sql.parse(str(request.get("sql", ""))).targets)]
 
     def hidden_input(self, redactor: Redactor, request: Request, value: Data) -> Data:
         return Replies(redactor, request).hidden(value)  # the rows of a COPY
+
+
+def _selected(request: Request) -> list[str]:
+    from dejarun._kinds.stores import sql
+
+    return sql.parse(str(request.get("sql", ""))).selected
 
 
 def _blobs_marked(value: Data) -> Data:

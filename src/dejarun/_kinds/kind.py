@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from dejarun._kinds import pickles
@@ -141,6 +141,14 @@ class Kind:
         """The WHAT that names a call in a fork's flags."""
         return self.step if self.is_named_by_step else "all"
 
+    def narrowest_what(self, call: Call) -> str:
+        """The WHAT that advice names for a call: the one that lets least else go live."""
+        return self.what(call)
+
+    def rules_to_ignore(self, request: Request, found: Sequence[Difference]) -> list[str]:
+        """The rules of the setting `ignore` with which a call would match, or would need no match."""
+        return []
+
     def asks_a_model(self, call: Call) -> bool:
         return self.what(call) == "model"
 
@@ -162,7 +170,7 @@ class Kind:
 
     def essence(self, comparer: Comparer, request: Request) -> Any:
         """What is matched of a request, as a JSON value with no secret in it."""
-        return comparer.comparable(self.match_key(comparer.redactor.data(request)))
+        return comparer.ignored.left_out_of(comparer.comparable(self.match_key(comparer.redactor.data(request))))
 
     def is_plainly_same(self, comparer: Comparer, recording: Recording, begin: Begin, now: Request) -> bool:
         """A quick test that spares working out `essence`. False says nothing."""

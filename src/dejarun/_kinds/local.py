@@ -5,12 +5,14 @@ from contextlib import suppress
 from fnmatch import fnmatch
 from typing import Any
 
+from dejarun._kinds.database import READS
 from dejarun._kinds.kind import WRITES, Answers, Call, Kind, Request, as_bytes, first_result
 from dejarun._patterns import lazy
 from dejarun._values import Data, values
 
 # Temporary files are often named after a thread or an object, whose id is its address on a 64-bit machine.
 _ADDRESS = lazy(r"(?<!\d)(?:1[234]\d|281)\d{12}(?!\d)")
+_NO_PROCESS = 2**22 + 1  # an id that no process can have
 
 
 class File(Kind):
@@ -34,7 +36,9 @@ class File(Kind):
         content = as_bytes(value)
         head = {"number": -1, "block": 4096, "folder": False, "stream": False, "seekable": True, "terminal": False}
         head |= first_result(recorded) | {"size": len(content)}
-        return [("result", head), ("content", content), ("content", None)]
+        if request["op"] in ("read", "update", "write"):
+            return [("result", head), ("content", content), ("content", None)]
+        return [("result", None)]
 
     def log_path(self, request: Request) -> str | None:
         path = str(request.get("path"))
@@ -49,6 +53,24 @@ class Process(Kind):
     step = "process"
     is_named_by_step = True
 
+    def edited_answers(self, request: Request, value: Any, recorded: Answers) -> Answers:
+        """The answers that `subprocess`, `os.system` and an event loop each take for a child that prints and ends."""
+        if "argv" not in request:
+            return super().edited_answers(request, value, recorded)
+        parts = value if isinstance(value, dict) and value.keys() <= {"stdout", "stderr", "exit"} else {"stdout": value}
+        if type(code := parts.get("exit", 0)) is not int:
+            raise ValueError("`exit` must be a whole number")
+        printed = [(name, as_bytes(parts.get(name, ""))) for name in ("stdout", "stderr")]
+        pushed = [
+            *printed,
+            *(("closed", [fd, None]) for fd in range(3)),
+            ("exit", code),
+            ("waited", code),
+            ("lost", None),
+        ]
+        ends: Answers = [("stdout", None), ("stderr", None), ("written", None), ("communicated", True), ("exit", code)]
+        return [("start", _NO_PROCESS), *printed, *((f"child.{event}", data) for event, data in pushed), *ends]
+
 
 class Socket(Kind):
     step = "socket"
@@ -58,6 +80,23 @@ class Socket(Kind):
 
     def only_reads(self, request: Request) -> bool:
         return False
+
+    def edited_answers(self, request: Request, value: Any, recorded: Answers) -> Answers:
+        if (protocol := request.get("protocol")) in (
+            None,
+            "mongodb",
+            "mysql",
+            "postgresql",
+            "mqtt",
+            "amqp",
+            "websocket",
+        ):
+            raise ValueError(f"a reply of {protocol or 'this socket'} cannot be written by hand. Use --allow")
+        return [("sent", None), ("body", as_bytes(value)), ("response.body", as_bytes(value))]
+
+    def narrowest_what(self, call: Call) -> str:
+        only_reads = call.request.get("extra", {}).get(WRITES) is False
+        return READS if only_reads and self.what(call) == "db" else self.what(call)
 
     def what(self, call: Call) -> str:
         if "address" not in call.request:
@@ -70,7 +109,9 @@ class Socket(Kind):
             return True
         if self.what(call) in ("all", "model"):
             return False
-        address = call.request["address"]
+        address, extra = call.request["address"], call.request.get("extra", {})
+        if READS in whats and self.what(call) == "db" and extra.get(WRITES, False) is False:
+            return True
         places = (f"socket:{address}", f"socket:{address.rpartition(':')[0] or address}")
         return any(fnmatch(place, each) for each in whats if each.startswith("socket:") for place in places)
 
@@ -97,6 +138,14 @@ class Function(Kind):
 
     def edited_answers(self, request: Request, value: Any, recorded: Answers) -> Answers:
         return [("result", {"value": values.dump(_shaped_like(value, first_result(recorded).get("value")))})]
+
+    def what(self, call: Call) -> str:
+        return f"call:{call.name}"
+
+    def is_named(self, whats: list[str], call: Call) -> bool:
+        """A method may be named without its class, and any function with its module."""
+        others = (call.name.rpartition(".")[2], call.request["function"]) if "function" in call.request else ()
+        return super().is_named(whats, call) or any(f"call:{name}" in whats for name in others)
 
 
 class Tool(Function):

@@ -91,17 +91,23 @@ def start_replay(path: str, project: str, shadow: str, changes: dict[str, Any]) 
     then, python = (value if isinstance(value := header.get(key), str) else None for key in ("project", "executable"))
     wanted = Changes(**changes)
     policy: type[Policy] = Policy
+    upgrades = list(process_info.software_changes(header, recording.facts.get("package", {})))
     if wanted.is_fork:
         from dejarun._fork.policy import Fork
 
         policy = Fork
+    elif (upgrades or wanted.loose or settings.ignore) and "imported" not in header:
+        from dejarun._fork.absorbing import Absorbing
+
+        policy = Absorbing
     redactor = new_redactor(settings)
     if stand_ins := recording.facts.get(GENERATED):
         redactor.learn_stand_ins(stand_ins)
     paths = Paths(project, then, python)
     paths.add_aliases(recording.facts.get(ALIASES, {}))
     player = Player(recording, paths, settings, redactor, shadow, wanted, policy)
-    for why in process_info.software_changes(header, recording.facts.get("package", {})):
+    player.findings.is_upgraded = bool(upgrades) and "imported" not in header
+    for why in upgrades:
         player.edited(why)
     return player, recording
 

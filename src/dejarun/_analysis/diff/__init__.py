@@ -1,13 +1,16 @@
 """Compares two runs: step by step, by what the model decided, or by how they ended."""
 
+from itertools import islice
+
 from dejarun._analysis import Tape
-from dejarun._analysis.diff import decisions, exact, outcome
+from dejarun._analysis.diff import absorbed, decisions, exact, outcome
 from dejarun._analysis.diff.result import Change, Diff, Findings
 from dejarun._errors import DejarunError, TapeError
 
 __all__ = ["LEVELS", "Change", "Diff", "compare"]
 
 LEVELS = ("exact", "decision", "outcome")
+_MOST_DOUBTS = 3  # about absorbed writes
 
 
 def compare(a: Tape, b: Tape, level: str, volatile: tuple[str, ...] = ()) -> Diff:
@@ -28,6 +31,8 @@ def compare(a: Tape, b: Tape, level: str, volatile: tuple[str, ...] = ()) -> Dif
             found = (decisions if level == "decision" else outcome).compare(a, b, volatile)
     except RecursionError:
         raise TapeError(f"{a.path} or {b.path} holds data that is nested too deeply to compare.") from None
+    if level != "exact" and not found.changes:
+        found.doubts += islice(absorbed.doubts(a, b), _MOST_DOUBTS)
     _add_gaps(found, a, b)
     return Diff(level, (a.path, b.path), found)
 

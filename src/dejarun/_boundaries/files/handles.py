@@ -149,7 +149,8 @@ class Handle(ABC):
                 self.shape.close(self, still_open)
             if self.place.caller is Caller.LOG and self.flags & os.O_ACCMODE:
                 files.run.declare(LOGGED, str(self.number), self._checksum)
-                if files.recorded[LOGGED].get(str(self.number), self._checksum) != self._checksum:
+                is_other = files.recorded[LOGGED].get(str(self.number), self._checksum) != self._checksum
+                if is_other and not files.run.is_fork:  # a fork is a new run, and logs what happens in it
                     files.run.drift("miss", self.place.portable, f"other lines were logged to {self.place.portable}")
         self._closed = True
 

@@ -28,7 +28,7 @@ class ShadowFiles(Files):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         self.folder = ShadowFolder(run.shadow)
-        self.stands_for = self.folder.stands_for
+        self.stands_for, run.copy_of = self.folder.stands_for, self.folder.copies.get
         self.recorded.update({table: run.facts(table) for table in (LEFT, CHANGED, LOGGED, shapes.TABLE)})
         self._latest: dict[str, dict[str, Data]] = {}  # a path's last answer to each kind of question
         self._before: dict[str, str] = {}  # copies of installed files as they were before the run

@@ -53,12 +53,17 @@ class Child:
 
     def ask(self, op: str, live: Callable[[], Any], codec: Codec[Any] = PLAIN, **how: Any) -> Any:
         """An answer to the current lane alone, since one thread may wait while another polls."""
+        return self.crossing.answer(self._of_this_lane(op), live, codec, **how)
+
+    def _of_this_lane(self, op: str) -> str:
         lane = self.lane() or self._starter
-        return self.crossing.answer(op if lane is self._starter else f"{op} in lane {lane.n}", live, codec, **how)
+        return op if lane is self._starter else f"{op} in lane {lane.n}"
 
     def wait(self, live: Callable[[], int | None], forever: bool) -> int | None:
         """Wait or poll. `live` returns the return code, or None if the child still runs."""
         asker = (self.lane() or self._starter).n
+        if not forever and self.status is None:
+            self.crossing.allow_a_poll(self._of_this_lane("exit"), None)
         while asker not in self._told:
             try:
                 status = self.ask("exit", live, last=lambda code: code is not None, optional=self.status is not None)

@@ -16,7 +16,7 @@ from dejarun._engine.replay.sent_data import SentCheck
 from dejarun._engine.seam import PLAIN, Awaited, Codec, Crossing, Lane, Last, Listener, NotOnTape, Reason, StandsIn
 from dejarun._errors import Divergence
 from dejarun._kinds import KINDS
-from dejarun._kinds.comparing import differences
+from dejarun._kinds.comparing import differences, gained_fields, unfolded
 from dejarun._tape.pieces import Pieces
 from dejarun._tape.records import GENERATED, NATIVE_TOOLS, STAND_IN, Answer, Position
 from dejarun._values import Data, values
@@ -97,13 +97,21 @@ class TapedCrossing(Crossing):
             self._run.drift("result", str(self.entry), summary)
             value, error = answer.value, answer.error
         elif differs:
-            self._run.findings.differs("result", self.entry, "The tool gave another result.", [*differences(then, now)])
+            self._report_other_result(then, now)
         self._wait(event)
         self._keep(Answer(0, op, value, error, 0, None, last), None)
         if last and event is not None:
             self._run.findings.step_finished(self.entry, event)
         if stands_in:
             raise StandsIn(value, error)
+
+    def _report_other_result(self, then: Any, now: Any) -> None:
+        found = [*differences(unfolded(then), unfolded(now))]
+        if fields := gained_fields(found):
+            summary = f"The tool's result has gained a field, and is otherwise the same: {', '.join(fields)}."
+            self._run.findings.differs("gained", self.entry, summary, found)
+        else:
+            self._run.findings.differs("result", self.entry, "The tool gave another result.", [*differences(then, now)])
 
     def _is_up_to_native_code(self) -> bool:
         """Whether a native store may have made the ids, times or order that differ. In edited code it never counts."""
@@ -130,6 +138,14 @@ class TapedCrossing(Crossing):
         if self.entry.over:
             self._diverge("miss", f"The program asks for more ({op}) than it took when it was recorded.")
         return None
+
+    def accept_any_input(self) -> None:
+        """Do not compare what the program sends with the tape."""
+        self._sent.waive()
+
+    def allow_a_poll(self, op: str, value: Data) -> None:
+        if self._run.is_fork and not self._answers[op]:
+            self._answers[op].append((Answer(self.entry.begin.id, op, value, None, 0, None, False), None))
 
     def has_answer(self, op: str) -> bool:
         return bool(self._answers.get(op))

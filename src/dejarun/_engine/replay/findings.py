@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from dejarun._engine import callers, context
-from dejarun._engine.replay.report import Finding, LiveCall, Report, plain_finding
+from dejarun._engine.replay.report import Absorbed, Finding, LiveCall, Report, plain_finding
 from dejarun._errors import DejarunError, Divergence
 from dejarun._kinds import KINDS
 from dejarun._tape.header import is_request
@@ -25,9 +25,9 @@ if TYPE_CHECKING:
     from dejarun._redaction.redactor import Redactor
 
 # What may differ about a step: when it ends, that it is made at all, its request, its result, or its further input.
-Aspect = Literal["order", "unused", "request", "result", "sent"]
+Aspect = Literal["order", "unused", "request", "result", "gained", "sent"]  # a result may only have gained fields
 _REASONS: dict[Aspect, Reason] = {
-    "order": "order", "unused": "unused", "request": "miss", "sent": "miss", "result": "result",
+    "order": "order", "unused": "unused", "request": "miss", "sent": "miss", "result": "result", "gained": "result",
 }  # fmt: skip
 _MOST_SWAPS = 8  # more would bury the rest of a report
 
@@ -43,6 +43,7 @@ class Observed(NamedTuple):
         advice: Further lines for people.
         sentence: What to print in place of the summary, with this run's values.
         untried: It is an edit or a change that had no way to act.
+        is_stale: The call reads what the run has written otherwise, so making it live alone would not help.
     """
 
     reason: Reason
@@ -54,6 +55,7 @@ class Observed(NamedTuple):
     advice: Sequence[str] = ()
     sentence: str | None = None
     untried: bool = False
+    is_stale: bool = False
 
 
 class Findings:
@@ -65,6 +67,8 @@ class Findings:
         problem: Set if the divergence is dejarun's failure, and not the program's.
         recent: The latest steps to begin.
         swaps: The steps that `--reorder` made end in another order.
+        is_upgraded: A library, or Python, has another version than in the recording.
+        keeps_order: Steps must end in their recorded order. That is over once a write is absorbed.
         tolerances: Each says whether a difference in a step is only drift.
         likely_causes: Gives more lines for the first divergence.
         spell_flag: Writes a flag that is advised, if it is not to be given on a command line.
@@ -79,6 +83,10 @@ class Findings:
         self.problem: DejarunError | None = None
         self.on_divergence: Callable[[Divergence], object] | None = None
         self.live: list[LiveCall] = []
+        self.absorbed: list[Absorbed] = []
+        self.unmatched: list[str] = []
+        self.is_upgraded = self.has_other_bookkeeping = False
+        self.keeps_order = True
         self.recent: deque[Entry] = deque(maxlen=3)
         self.swaps: list[str] = []
         self.tolerances: list[Callable[[Aspect, Entry], bool]] = []
@@ -110,6 +118,10 @@ class Findings:
             from dejarun._engine.replay import messages
 
             seen = seen._replace(advice=messages.other_input(entry.begin.kind))
+        if aspect == "gained":
+            from dejarun._engine.replay import messages
+
+            seen = seen._replace(advice=["", *messages.ways_on("model", None, False, self.spell_flag)])
         raise self.diverge(seen)
 
     def step_finished(self, entry: Entry, event: int) -> None:
@@ -125,7 +137,7 @@ class Findings:
                     self.swaps.append(swap := f"step {title(other)} now ends before step {title(entry)}")
                     summary = f"{self._index.name(other)} now ends before {self._index.name(entry)}"
                     self.drift(Observed("order", summary, entry=other, sentence=swap))
-            elif not self._changes.is_fork:
+            elif self.keeps_order and not self._changes.is_fork:
                 with suppress(Divergence):
                     summary = f"It was recorded as ending before step {title(other)}, and now ends after."
                     self.differs("order", entry, summary)
@@ -144,7 +156,7 @@ class Findings:
 
             index, entry = self._index, seen.entry
             finding = self._as_data(seen, entry, callers.site(self._paths))
-            finding["allow"] = self._redactor.data(self._what(seen.call)) if seen.call else None
+            finding["allow"] = self._redactor.data(self._what(seen.call)) if seen.call and not seen.is_stale else None
             is_past_the_end = not index.recording.complete and next(index.unused_steps(), None) is None
             if is_past_the_end and seen.reason != "budget":
                 finding["reason"] = "incomplete"
@@ -156,7 +168,7 @@ class Findings:
                 edits=list(self.edits),
                 live=messages.live_summary(self.live, self.is_fenced),
                 tape=self.tape_name,
-                ways_on=self._ways_on(seen.call, entry) if seen.call and self._changes.reorder is None else [],
+                ways_on=self._ways_on(seen.call, seen) if seen.call and self._changes.reorder is None else [],
             )
             brief = messages.of_divergence(finding, seen, around._replace(live=around.live * bool(self.live)), True)
             texts = self._redactor.data([messages.of_divergence(finding, seen, around), brief, around.ways_on])
@@ -201,16 +213,18 @@ class Findings:
     def _what(self, call: Call) -> str:
         """The WHAT with which `--allow` lets a call be made."""
         kind = call.adapter or KINDS[call.kind]
-        return kind.what(kind.informed(call, self._index))
+        return kind.narrowest_what(kind.informed(call, self._index))
 
-    def _ways_on(self, call: Call, entry: Entry | None) -> list[str]:
+    def _ways_on(self, call: Call, seen: Observed) -> list[str]:
         from dejarun._engine.replay import messages
 
-        kind = call.adapter or KINDS[call.kind]
+        kind, entry = call.adapter or KINDS[call.kind], seen.entry
         only_reads = kind.only_reads(call.request)
         is_in_its_place = entry is not None and entry.begin.name == call.name
         can_be_set = kind.can_be_set(call.request, "") or (only_reads and kind.can_be_set(call.request, []))
         step = self._index.number(entry) if is_in_its_place and can_be_set else None
+        if seen.is_stale:
+            return messages.ways_past_a_stale_read(kind.what(call), step, self.spell_flag)
         return messages.ways_on(self._what(call), step, only_reads, self.spell_flag)
 
     def report(self) -> Report:
@@ -221,5 +235,11 @@ class Findings:
 
                 drift.append(finding := self._as_data(seen, at, None))
                 finding["message"] = self._redactor.data(messages.of_drift(seen))
-        verdict = "diverged" if self._first else "forked" if self._changes.is_fork else "drifted" if drift else None
-        return Report(verdict=verdict or "reproduced", divergence=self._first, live=list(self.live), drift=drift)  # type: ignore[typeddict-item]
+        grounds = {each["ground"] for each in self.absorbed}
+        is_other = self.has_other_bookkeeping or (self.is_upgraded and "library" in grounds)
+        ended = "forked" if self._changes.is_fork else "drifted" if drift or is_other or grounds - {"ignored"} else None
+        return Report(
+            verdict="diverged" if self._first else ended or "reproduced",  # type: ignore[typeddict-item]
+            divergence=self._first, live=list(self.live), drift=drift, absorbed=list(self.absorbed),
+            other_bookkeeping=is_other, unmatched=list(self.unmatched),
+        )  # fmt: skip

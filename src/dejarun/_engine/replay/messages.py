@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from dejarun._kinds.comparing import Difference
 
 NO_SUCH_CALL = "The tape holds no such call:"
+OTHER_BOOKKEEPING = "A library keeps its own books otherwise than the version that was recorded."
 _UNFENCED = "The kernel has no fence here, so what native code did is not known."
 _ABSENT: Any = object()
 _MOST_DIFFERENCES = 6
@@ -157,7 +158,7 @@ def ways_on(what: str, step: int | None, only_reads: bool, spell: Callable[[Flag
     allow = spell(Flag("allow", what))
     if what == "model":
         safe, acting = [f"{allow}   (ask the model)", f"{spell(Flag('loose'))}   (keep the recorded reply)"], None
-    elif what.startswith("tool:"):
+    elif what.startswith(("tool:", "call:")):
         safe, acting = [f"{spell(Flag('default', what, True))}   (answer it yourself)"], f"{allow}   (really run it)"
     else:
         safe = [f"{spell(Flag('set', str(step), True))}   (answer it yourself)"] * bool(step)
@@ -167,6 +168,12 @@ def ways_on(what: str, step: int | None, only_reads: bool, spell: Callable[[Flag
     if not lines:
         lines.append(f"{'Carry on:':<14} undo the change that led to this call, which may write")
     return lines if acting is None else [*lines, f"{'or add':<14} {acting}"]
+
+
+def ways_past_a_stale_read(what: str, step: int | None, spell: Callable[[Flag], str] | None = None) -> list[str]:
+    """As `ways_on`, for a read of something that was absorbed."""
+    flag = Flag("set", str(step), True) if step else Flag("default", what, True)
+    return [f"Carry on: add  {(spell or _on_a_command_line)(flag)}   (answer it yourself)"]
 
 
 def other_input(kind: str) -> list[str]:
@@ -263,10 +270,23 @@ def of_report(report: Report, is_fenced: bool, was_reordered: bool) -> str:
     nothing = "nothing was called live" if is_fenced else f"Python code called nothing live. {_UNFENCED}"
     if report["verdict"] == "forked":
         opening = f"the fork ran to its end. {live_summary(report['live'], is_fenced)}"
-    elif report["drift"]:
+    elif report["verdict"] == "drifted":
         opening = f"replayed to the end, with drift; {nothing}"
     else:
         no_swaps = ", which has no steps that could finish in another order" * was_reordered
         opening = f"reproduced the recording{no_swaps}; {nothing}"
     drift = (f"step {each['step']}: " * bool(each["step"]) + each["message"] for each in report["drift"])
-    return "\n  ".join([opening, *drift])
+    return "\n  ".join([opening, *drift, *_of_bookkeeping(report), *map(of_unmatched_rule, report["unmatched"])])
+
+
+def _of_bookkeeping(report: Report) -> Iterator[str]:
+    if report["other_bookkeeping"]:
+        yield OTHER_BOOKKEEPING
+    if writes := Counter(f"{each['kind']} {each['name'][:_CONTEXT]}" for each in report["absorbed"]):
+        named = [f"{name} ({count} times)" if count > 1 else name for name, count in writes.items()]
+        rest = f", and {len(named) - 3} more" if len(named) > 3 else ""
+        yield printable(f"Absorbed, and not made: {', '.join(named[:3])}{rest}.")
+
+
+def of_unmatched_rule(rule: str) -> str:
+    return printable(f"{json.dumps(rule)} in the setting `ignore` matches nothing. Check its spelling, or remove it.")

@@ -24,7 +24,8 @@ from dejarun._engine.run import Run, forwarded
 from dejarun._engine.seam import Call, Codec, Lane, Reason
 from dejarun._errors import USE_A_BOUNDARY, Divergence
 from dejarun._kinds.comparing import Comparer
-from dejarun._tape.records import COPIED, NATIVE_TOOLS, ORIGIN, OTHER_PROMPT, OWN_SECRETS, SCRUBBED, STAND_IN
+from dejarun._kinds.ignored import Ignored
+from dejarun._tape.records import ABSORBED, COPIED, NATIVE_TOOLS, ORIGIN, OTHER_PROMPT, OWN_SECRETS, SCRUBBED, STAND_IN
 from dejarun._values import Data, values
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ T = TypeVar("T")
 # The fact tables that describe one run, so that a replay's own tape does not take them from its parent.
 _NOT_INHERITED = (
     "outcome", "source", "package", "uncaptured", "waiting", "flag", "signature",
-    source_digests.RAN, SCRUBBED, STAND_IN, NATIVE_TOOLS, ORIGIN, COPIED, OTHER_PROMPT,
+    source_digests.RAN, SCRUBBED, STAND_IN, NATIVE_TOOLS, ORIGIN, COPIED, OTHER_PROMPT, ABSORBED,
 )  # fmt: skip
 
 
@@ -63,6 +64,7 @@ class Player(Run):
     begin_set_up = forwarded("policy.begin_set_up")
     is_live = forwarded("policy.is_live")
     number_lane = forwarded("lanes.number")
+    is_upgraded = forwarded("findings.is_upgraded")
     release_turn = forwarded("order.release_turn")
 
     def __init__(
@@ -91,6 +93,7 @@ class Player(Run):
         self.pauses, self.stalls = self.state(Pauses), Stalls(self)
         self.order = Order(self.stalls) if changes.reorder is None else Reordering(self.stalls, changes.reorder)
         self.comparer = Comparer(redactor, paths.neutral, self.imported)
+        self.comparer.ignored = Ignored(settings.ignore)
         self.index = TapeIndex(recording, self.order, settings, self.comparer)
         self.matcher, self.lanes = self.index.matcher, Lanes(self.index)
         self.moves = Moves(self.index, paths)
@@ -245,6 +248,9 @@ class Player(Run):
         return bool(findings.edits or findings.divergence or self.policy.departed or changes.env) or (
             changes.reorder is not None
         )
+
+    def has_absorbed(self) -> bool:
+        return bool(self.findings.absorbed)
 
     def drift(self, reason: Reason, subject: str, summary: str, *, untried: bool = False) -> None:
         self.findings.drift(Observed(reason, summary, subject, untried=untried))

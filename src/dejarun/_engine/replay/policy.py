@@ -12,8 +12,8 @@ from dejarun._engine.replay.crossing import TapedCrossing, TapedSetUp
 from dejarun._engine.replay.findings import Aspect, Observed
 from dejarun._engine.seam import Call, Crossing, Lane, NotOnTape
 from dejarun._errors import Divergence
-from dejarun._kinds import KINDS
-from dejarun._kinds.comparing import differences
+from dejarun._kinds import KINDS, ignored
+from dejarun._kinds.comparing import Difference, differences
 from dejarun._tape.records import OTHER_PROMPT, STAND_IN
 from dejarun._values import Data
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _MOST_CANDIDATES = 20  # of the recorded calls that a miss is compared with
+_MOST_RULES = 4  # of `ignore` that are suggested at once
 
 
 class Policy:
@@ -120,21 +121,30 @@ class Policy:
                 seen = Observed("miss", "This call is made more often than it was.", sentence=sentence)
             elif not candidates:
                 advice = [*messages.describe_request(now), *kind.advice(call.request, library)]
+                advice += self._how_to_ignore(call, [])
                 seen = Observed(
                     "miss", "The tape holds no such call.", "", advice=advice, sentence=messages.NO_SUCH_CALL
                 )
             else:
                 entry = min(candidates, key=lambda each: len(list(differences(matcher.essence(call, each), now))))
                 found = kind.differences(matcher.essence(call, of=entry), now)
-                advice = kind.advice(call.request, library, entry.begin.request)
+                advice = kind.advice(call.request, library, entry.begin.request) + self._how_to_ignore(call, found)
                 seen = Observed("miss", "The request has changed.", "", entry, None, found, advice, sentence="")
             return self.findings.diverge(seen._replace(call=call))
+
+    def _how_to_ignore(self, call: Call, found: list[Difference]) -> list[str]:
+        rules = list(dict.fromkeys((call.adapter or KINDS[call.kind]).rules_to_ignore(call.request, found)))
+        return ignored.advice(self.player.settings.ignore, rules) if 0 < len(rules) <= _MOST_RULES else []
 
     # Where a fork is freer than a replay
 
     def tolerates(self, aspect: Aspect, entry: Entry) -> bool:
         """Whether a difference in a step is only drift."""
-        return self.changes.loose and aspect in ("order", "unused", "request")
+        return self.changes.loose and aspect in ("order", "unused", "request", "gained")
+
+    def is_early(self, entry: Entry) -> bool:
+        """Whether a recorded step comes before `--from`."""
+        return False
 
     def is_live(self, lane: Lane, kind: str) -> bool:
         """See `Run.is_live`."""

@@ -31,11 +31,25 @@ class LiveCall(TypedDict):
     name: str
 
 
+# Why a write was absorbed: it is to a log or to a table that is ignored, a library's own, or the program's.
+Ground = Literal["ignored", "library", "program"]
+
+
+class Absorbed(TypedDict):
+    kind: str
+    name: str
+    step: int | None  # the recorded step whose place it took
+    ground: Ground
+
+
 class Report(TypedDict):
     verdict: Literal["reproduced", "drifted", "forked", "diverged", "stopped"]
     divergence: Finding | None
     live: list[LiveCall]
     drift: list[Finding]
+    absorbed: list[Absorbed]
+    other_bookkeeping: bool  # a library keeps its books otherwise than the version that was recorded
+    unmatched: list[str]  # the rules of the setting `ignore` that apply to nothing in this run
     seal: NotRequired[dict[str, str]]
     tape: NotRequired[str]
 

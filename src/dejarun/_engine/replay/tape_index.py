@@ -173,6 +173,9 @@ class TapeIndex:
 
         return model_endpoints(self.tape.steps)
 
+    def step(self, entry: Entry) -> Step | None:
+        return self._shown.get(entry.begin.id)
+
     def number(self, entry: Entry | None) -> int | None:
         """The number that `show` gives a step."""
         return self._shown[entry.begin.id].n if entry is not None and entry.begin.id in self._shown else None

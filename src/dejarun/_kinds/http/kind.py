@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from fnmatch import fnmatch
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from dejarun._tape.records import Begin
 
 _REPLIES_AS_MODEL = "replies_as_model"  # a key of `extra`: whether the tape's replies from its endpoint are a model's
+_LABELS_A_PROMPT = lazy(r"(\w*metadata|labels|user|safety_identifier|prompt_cache_key|\w*trace\w*|\w*session\w*)\b")
+_INDEX = lazy(r"\[\d+\]")
 _CHECKSUM_HEADER = lazy(r"(?i)etag|x-goog-hash|(.*-)?(digest|md5|sha(1|256|512)|crc(32c?|64nvme))")
 
 
@@ -67,6 +70,19 @@ class Http(Kind):
         for each in found:
             each["path"] = "$" + each["path"][6:] if each["path"].startswith("$.body") else each["path"][2:]
         return found
+
+    def rules_to_ignore(self, request: Request, found: Sequence[Difference]) -> list[str]:
+        """Of a request to a model, only what labels it is offered. The rest is the prompt and its parameters."""
+        rules = []
+        for path in (each["path"] for each in found):
+            part, _, name = path.partition(".")
+            if part in ("headers", "query"):
+                rules.append(f"{part.removesuffix('s')}:{name.partition('[')[0]}")
+            elif part == "$" and name and (_LABELS_A_PROMPT.match(name) or not is_model("http", request)):
+                rules.append(_INDEX.sub("[*]", path))
+            else:
+                return []
+        return rules
 
     def has_same_target(self, begin: Begin, call: Call) -> bool:
         then, now = ((side["method"], urlsplit(side["url"]).path) for side in (begin.request, call.request))

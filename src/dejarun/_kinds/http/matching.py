@@ -35,7 +35,7 @@ _CREDENTIAL = lazy(r".*(authorization|api-?key|cookie)")
 def essence(comparer: Comparer, request: Request) -> Any:
     """The matched part of a request, as a JSON value."""
     request = comparer.redactor.data(request)
-    return comparer.comparable({**head(comparer, request), "body": _body(request)})
+    return comparer.comparable({**head(comparer, request), "body": comparer.ignored.left_out_of(_body(request))})
 
 
 def head(comparer: Comparer, request: Request) -> dict[str, Any]:
@@ -48,13 +48,15 @@ def head(comparer: Comparer, request: Request) -> dict[str, Any]:
             headers[name] = f"{headers[name]}, {value}" if name in headers else value
     query: dict[str, list[str]] = {}
     for name, value in parse_qsl(url.query, keep_blank_values=True, errors="surrogateescape"):
-        query.setdefault(name, []).append("" if is_ignored_parameter(name, value) else value)
+        if not comparer.ignored.has("query", name):
+            query.setdefault(name, []).append("" if is_ignored_parameter(name, value) else value)
     return {"method": request["method"], "url": origin + url.path, "query": query, "headers": headers}
 
 
 def _counts(comparer: Comparer, header: str) -> bool:
     if header not in (known := comparer.counted_headers):
-        known[header] = not (IGNORED_HEADER.fullmatch(header) or comparer.redactor.is_secret_name(header))
+        is_left_out = comparer.ignored.has("header", header) or IGNORED_HEADER.fullmatch(header)
+        known[header] = not (is_left_out or comparer.redactor.is_secret_name(header))
     return known[header]
 
 
@@ -88,9 +90,10 @@ def hidden_edits(comparer: Comparer, recorded: Request, now: Request) -> Iterato
     """How the headers and cookies that are not matched differ."""
     old, new = (_plain_headers(comparer, side) for side in (recorded, now))
     for name in () if comparer.imported else sorted(old | new):
-        if old.get(name) != new.get(name) and (name == "host" or (name in old and name in new)):
+        is_other = old.get(name) != new.get(name) and (name == "host" or (name in old and name in new))
+        if is_other and not comparer.ignored.has("header", name):
             yield HiddenEdit(f"sends another {name} header than it did")
-    if (cookies := _cookies(now)) != (earlier := _cookies(recorded)):
+    if (cookies := _cookies(now)) != (earlier := _cookies(recorded)) and not comparer.ignored.has("header", "cookie"):
         redacted = comparer.redactor.named("cookie", cookies)
         if comparer.comparable(redacted) != comparer.comparable(earlier):
             yield HiddenEdit("sends other cookies than it did")

@@ -15,7 +15,7 @@ from contextlib import suppress
 from functools import wraps
 from sqlite3 import Connection as _Connection
 from sqlite3 import Cursor as _Cursor
-from sqlite3 import ProgrammingError
+from sqlite3 import Error, ProgrammingError
 from sqlite3 import connect as _connect
 from types import FrameType, ModuleType
 from typing import Any
@@ -30,6 +30,9 @@ _NO_CHANGES: dict[str, Data] = {"in_transaction": False, "total_changes": 0}  # 
 _is_of_the_connection = re.compile(
     r"\s*PRAGMA\s+(foreign_keys|recursive_triggers|busy_timeout|query_only|case_sensitive_like)\s*[=(]", re.IGNORECASE
 ).match
+_SCHEMA = "SELECT CAST(sql AS BLOB) FROM sqlite_master WHERE sql IS NOT NULL AND name NOT LIKE 'sqlite!_%' ESCAPE '!'"
+_LONGEST_SCHEMA = 32 << 10  # of a longer one, a tape holds only what leads from one table to another
+_leads_on = re.compile(r"\b(VIEW|TRIGGER|ON\s+(DELETE|UPDATE))\b", re.IGNORECASE).search
 _is_transaction_control = re.compile(r"\s*(BEGIN|SAVEPOINT|RELEASE|COMMIT|END|ROLLBACK)\b", re.IGNORECASE).match
 
 
@@ -187,13 +190,24 @@ class Connection(_Connection):
             return lane.run.goes_live and bool(self._dejarun_native()["in_transaction"])
         return False
 
-    def _dejarun_call(self, lane: Lane, title: str, request: dict[str, Data], housekeeping: bool) -> Call:
+    def _dejarun_note_schema(self, lane: Lane) -> None:
+        """Tape how the database is made, once a run changes a row. A fork tells by it what else that may change."""
+        if (name := self._dejarun_name(lane)) not in lane.run.facts(Database.SCHEMA):
+            made: list[str] = []
+            with suppress(Error):
+                made = [sql.decode(errors="replace") for (sql,) in _Cursor.fetchall(_Cursor(self).execute(_SCHEMA))]
+            is_short = sum(map(len, made)) <= _LONGEST_SCHEMA
+            lane.run.fact(Database.SCHEMA, name, lambda: [sql for sql in made if is_short or _leads_on(sql)])
+
+    def _dejarun_name(self, lane: Lane) -> str:
         prefix, path, query = self._dejarun_database
-        database = prefix + (lane.run.paths.portable(path) if path.startswith("/") else path) + query
+        return prefix + (lane.run.paths.portable(path) if path.startswith("/") else path) + query
+
+    def _dejarun_call(self, lane: Lane, title: str, request: dict[str, Data], housekeeping: bool) -> Call:
         numbered = not housekeeping and not _is_cache_set_up()
         ends = request["op"] in ("commit", "rollback") or bool(_is_transaction_control(request.get("sql", "")))
         settles = ends and self._dejarun_is_unsettled(lane)
-        request = {"database": database, **request}
+        request = {"database": self._dejarun_name(lane), **request}
         return _KIND.call(title, request, numbered=numbered, optional=housekeeping, must_be_live=settles)
 
     def _dejarun_cross(self, op: str, live: Callable[[], Data], housekeeping: bool = False, **request: Data) -> Data:
@@ -329,6 +343,8 @@ class Cursor(_Cursor):
             head["columns"] = description and [column[0] for column in description]
             if pragma:
                 head["rows"] = values.fetch(lambda: _Cursor.fetchall(self))
+            if lane is not None and head["rowcount"] > 0:
+                connection._dejarun_note_schema(lane)
             return head | (connection._dejarun_native() if ours else {})
 
         self._dejarun_head = {**self._dejarun_head, "columns": None, "rowcount": -1}

@@ -81,7 +81,7 @@ class Result:
         self._types = answer.get("types", ())
         self.rows = columns.load_rows(answer["rows"])
         self.ntuples, self.nfields = len(self.rows), len(self._names)
-        self.command_status = answer["status"].encode()
+        self.command_status = answer.get("status", "").encode()
         self.status, self.command_tuples, self.binary_tuples = answer.get("libpq", (pq.ExecStatus.COMMAND_OK, None, 0))
 
     def fname(self, column: int) -> bytes:

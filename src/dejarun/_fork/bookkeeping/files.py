@@ -1,0 +1,116 @@
+"""Follows what a fork writes to files, so that it reads back its own content and not the recording's."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from dejarun._engine import context
+from dejarun._engine.replay.crossing import TapedCrossing
+from dejarun._kinds import FILE
+from dejarun._kinds.kind import Answers, Call, Request
+from dejarun._values import Data, texts
+
+if TYPE_CHECKING:
+    from dejarun._engine.record.crossing import LiveCrossing
+    from dejarun._engine.replay.matching import Entry
+    from dejarun._engine.replay.player import Player
+    from dejarun._engine.seam import Lane
+
+# What a program leaves for people. A child is taken to read such a file only if its command names it.
+_RECORDS = re.compile(r".*\.(jsonl?|ndjson|log|md|txt|csv|html?|pdf|png|pkl|pickle|eval)|.*history[^/]*")
+_STATUSES = ("stat", "lstat", "fstat")
+_SIZE = 6  # its place in a file's status
+
+
+class WrittenFile(TapedCrossing):
+    """A file that is open for writing.
+
+    Attributes:
+        absorbs: Other content than the recording's is absorbed. If not, it is compared as it is written.
+        is_new: The recording did not write this path here.
+    """
+
+    absorbs = is_new = False
+
+    def __init__(self, run: Player, lane: Lane, entry: Entry, copy: LiveCrossing | None) -> None:
+        super().__init__(run, lane, entry, copy)
+        self._written: list[Data] = []
+        self._compared = (-1, False)  # how many writes there had been, and whether they differed
+
+    def send(self, op: str, value: Data, live: Callable[[], object] | None = None) -> None:
+        self._written.append(value)
+        super().send(op, value, live)
+
+    def differs(self) -> bool:
+        if self._compared[0] != len(self._written):
+            with context.passthrough():
+                sides = [sent.value for sent in self.entry.sent], self._written
+                (then, now), comparer = (b"".join(texts(side)) for side in sides), self._run.comparer
+                self._compared = len(self._written), then != now and comparer.comparable(then) != comparer.redacted(now)
+        return self.is_new or self._compared[1]
+
+
+class Files:
+    """Attributes: `written`, each file that was opened for writing."""
+
+    def __init__(self, player: Player) -> None:
+        self._player = player
+        self.written: list[WrittenFile] = []
+        self._by_path: dict[str, list[WrittenFile]] = {}  # the writes that a path's present content comes from
+        self._with_other_names: set[str] = set()  # folders
+
+    def note(self, request: Request, crossing: TapedCrossing) -> None:
+        """Note a change to a file. It may be answered as one to another path was."""
+        path, recorded = request["path"], crossing.entry.begin.request
+        last: str = request.get("to", path)
+        if last != recorded.get("to", recorded["path"]):
+            self._with_other_names.add(posixpath.dirname(last) or ".")
+        if isinstance(crossing, WrittenFile):
+            self.written.append(crossing)
+            self._by_path[path] = [*([] if _empties(request) else self._by_path.get(path, [])), crossing]
+        elif request["op"] == "rename":
+            self._by_path[last] = self._by_path.pop(path, [])
+        elif request["op"] == "remove":
+            self._by_path.pop(path, None)
+
+    def differs(self, path: str) -> bool:
+        return any(each.differs() for each in self._by_path.get(path, ()))
+
+    def is_written(self, path: str) -> bool:
+        return bool(self._by_path.get(path))
+
+    def is_listed_otherwise(self, request: Request) -> bool:
+        return request["op"] == "list" and request["path"] in self._with_other_names
+
+    def answers(self, request: Request, recorded: Answers) -> Answers | None:
+        """The answers to a call about a file, from the fork's own copy. None if it has no whole one."""
+        if not self.is_written(request["path"]) or (copy := self._player.copy_of(request["path"])) is None:
+            return None
+        with open(copy, "rb") as file:
+            content = file.read()
+        if request["op"] in _STATUSES:
+            return [(op, [[*stat[:_SIZE], len(content), *stat[_SIZE + 1 :]], more]) for op, (stat, more) in recorded]
+        head, *pieces = FILE.edited_answers(request, content, recorded)
+        return [head] if request["op"] != "read" and len(recorded) == 1 else [head, *pieces]
+
+    def read_by(self, call: Call) -> Iterator[str]:
+        """The files with other content that a child process, or a boundary function, may read."""
+        said = b" ".join(texts([call.request.get("argv"), call.request.get("arguments")])).decode(errors="replace")
+        folder = call.request.get("cwd")
+        for path in self._by_path:
+            is_beside = folder is not None and (path.startswith(f"{folder}/") or (folder == "." and path[0] != "/"))
+            may_be_found = not _RECORDS.fullmatch(path) or re.search(r"\bgit\b|\*", said)
+            if (posixpath.basename(path) in said or (is_beside and may_be_found)) and self.differs(path):
+                yield path
+
+
+def needs_content(request: Request) -> bool:
+    """Whether a call's answer depends on what its file holds."""
+    return request["op"] in ("read", "update", "write", *_STATUSES) and not _empties(request)
+
+
+def _empties(request: Request) -> bool:
+    return "truncate" in request.get("flags", ())

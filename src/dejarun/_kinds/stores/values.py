@@ -1,0 +1,40 @@
+"""Sorts the values in which two writes differ, by what they look like."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from dejarun._kinds.comparing import ABSENT, differing, unfolded
+
+# What a program makes up, an id or a time, is `fresh`. `packed` data cannot be read. A `plain` value may be a decision.
+Sort = Literal["fresh", "packed", "wording", "plain"]
+FRESH = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\w:.+-]*|\b1\d{9}[\d.]*|\b(?=[\w.-]*\d|call_|toolu_|msg_)[\w.-]{16,}")
+_PACKED = re.compile(r"[\0-\x08\x0e-\x1a\udc80-\udcff]")
+_MEASURE = re.compile(
+    r"(?i)token|usage|cost|usd|latency|duration|elapsed|seconds|(^|_)(ms|len|length|chars|size|time)$"
+)
+
+
+class Changed(NamedTuple):
+    """One value that differs. A side that has none is `ABSENT`."""
+
+    name: str
+    old: Any
+    new: Any
+    sort: Sort
+
+
+def changed(old: Any, new: Any) -> Iterator[Changed]:
+    """How the `values` of two writes differ. Both are as `Comparer.comparable` gives them."""
+    for path, before, now in differing(unfolded(old), unfolded(new)):
+        name = next((part for part in reversed(path) if isinstance(part, str)), "")
+        yield Changed(name, before, now, _sort_of(name, [side for side in (before, now) if side is not ABSENT]))
+
+
+def _sort_of(name: str, sides: list[Any]) -> Sort:
+    texts = [str(side) for side in sides]
+    if any(isinstance(side, str) and _PACKED.search(side) for side in sides):
+        return "packed"
+    if _MEASURE.search(name) or len({FRESH.sub("\0", text) for text in texts}) < len(texts):
+        return "fresh"
+    return "wording" if any(len(text.split()) > 1 for text in texts) else "plain"

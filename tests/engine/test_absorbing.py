@@ -1,0 +1,271 @@
+"""A fork absorbs bookkeeping: such a write is not made, and a later read gets the right answer or stops the fork."""
+
+import itertools
+import json
+import sqlite3
+
+import pytest
+from support.plain_model import completion, edit, serve
+
+import dejarun
+
+HISTORY = """
+import net, sqlite3
+db = sqlite3.connect("../outside/history.db")
+for question in ("Hello", "And then?"):
+    earlier = [{"role": "user", "content": str(row)} for row in db.execute("READ")]
+    reply = net.chat([*earlier, {"role": "user", "content": question}])["content"]
+    for line in reply.splitlines():
+        with db:
+            db.execute("insert into history(thread, said) values (?, ?)", ("t", line))
+    print(len(earlier), reply.splitlines()[0])
+"""
+SCHEMA = """
+create table history(id integer primary key, thread, said, created_at default current_timestamp);
+create view lengths as select sum(length(said)) as size from history;
+create table totals(lines); insert into totals values (7);
+create trigger counting after insert on history begin update totals set lines = lines + 1; end;
+"""
+
+
+@pytest.fixture
+def model(project, world):
+    """Each reply has other words, and as many lines as `model.lines` says."""
+
+    class Model:
+        lines, numbers = 1, itertools.count(1)
+
+        def answer(self, body):
+            n = next(self.numbers)
+            return completion("\n".join(f"This is reply {'a' * n}, line {line}." for line in range(self.lines)))
+
+    model = Model()
+    model.asked = serve(project, world, model.answer)
+    return model
+
+
+def fork(project, *flags):
+    output = project.outside / "fork.tape"
+    output.unlink(missing_ok=True)
+    done = project.replay("-o", output, *(flags or ("--live", "model")), env=project.live_env)
+    if done.code == 0:
+        alone = project.dejarun("replay", output)
+        assert (alone.code, alone.stdout) == (0, done.stdout) and "reproduced" in alone.stderr, alone.stderr
+    return done, dejarun.open(output)
+
+
+def with_history(project, read, older=("An older line.",)):
+    with sqlite3.connect(project.outside / "history.db") as db:
+        db.executescript(SCHEMA)
+        db.executemany("insert into history(thread, said) values ('t', ?)", [(line,) for line in older])
+    assert project.record(HISTORY.replace("READ", read)).code == 0
+    return (project.outside / "history.db").read_bytes()
+
+
+@pytest.mark.parametrize("lines", [1, 3])
+def test_history_is_absorbed_and_read_back(project, model, lines):
+    model.lines = 2
+    before = with_history(project, "select said from history where thread = 't' order by id")
+    model.lines = lines
+    done, tape = fork(project)
+    assert done.stdout == f"1 This is reply aaa, line 0.\n{1 + lines} This is reply aaaa, line 0.\n", done.stderr
+    said = [message["content"] for message in model.asked[-1]["messages"]]
+    assert said[:2] == ["('An older line.',)", "('This is reply aaa, line 0.',)"]
+    assert [step.name[:19] for step in tape.steps if step.origin == "absorbed"] == ["insert into history"] * 2 * lines
+    assert len(done.report["absorbed"]) == 2 * lines and "Absorbed, and not made: db insert" in done.stderr
+    assert (project.outside / "history.db").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "read, older, expected",
+    [
+        ("select * from history order by id desc limit 2", ["Old."], "(2, 't', 'This is reply aaa, line 0.', '2"),
+        ("select size from lengths", [], "(26,)"),
+        ("select size from lengths", ["Old."], None),
+        ("select lines from totals", [], None),
+        ("select said from history order by said limit 1", ["Old."], None),
+    ],
+)
+def test_a_later_read_is_right_or_stops(project, model, read, older, expected):
+    with_history(project, read, older)
+    done, _ = fork(project)
+    if expected is None:
+        assert done.code == 123 and "which the run has written otherwise" in done.stderr
+    else:
+        assert done.code == 0 and model.asked[-1]["messages"][0]["content"].startswith(expected), done.stderr
+
+
+def test_a_store_that_a_flag_names_is_written(project, model):
+    with_history(project, "select 1")
+    done, _ = fork(project, "--live", "model", "--allow", "db")
+    assert done.report["absorbed"] == []
+    with sqlite3.connect(project.outside / "history.db") as db:
+        assert db.execute("select count(*) from history").fetchone() == (5,)
+
+
+FILES = """
+import json, net, os, pathlib, subprocess
+folder = pathlib.Path("../outside")
+reply = net.chat("Hello")["content"]
+(folder / "draft.tmp").write_text(reply)
+os.replace(folder / "draft.tmp", folder / "answer.txt")
+(folder / f"{reply.split()[3]}.md").write_text(reply)
+for _ in range(2):
+    with open(folder / "all.jsonl", "a") as file:
+        print(json.dumps(reply), file=file)
+print((folder / "answer.txt").read_text(), (folder / "answer.txt").stat().st_size, (folder / "all.jsonl").read_text())
+"""
+
+
+def test_files_are_absorbed_and_read_back(project, model):
+    project.record(FILES)
+    before = {path: path.read_bytes() for path in project.outside.iterdir()}
+    done, _ = fork(project)
+    reply = "This is reply aa, line 0."
+    assert done.stdout == f'{reply} 25 "{reply}"\n"{reply}"\n\n', done.stderr
+    assert (len(done.report["absorbed"]), done.report["drift"]) == (4, [])
+    assert {path: path.read_bytes() for path in project.outside.iterdir() if path.suffix != ".tape"} == before
+
+
+@pytest.mark.parametrize(
+    "last, code",
+    [
+        ("subprocess.run(['wc', '../outside/answer.txt'])", 123),
+        ("print(sorted(os.listdir(folder)))", 123),
+        ("subprocess.run(['echo', 'done'])", 0),
+    ],
+)
+def test_what_may_read_an_absorbed_file_stops(project, model, last, code):
+    project.record(FILES + last)
+    assert fork(project)[0].code == code
+
+
+@pytest.mark.parametrize(
+    "path, reply, then, code",
+    [
+        ("/notes", {"ok": True, "id": 7}, "/stock", 0),
+        ("/notes", {"ok": True}, "/notes/1", 123),  # it reads that place
+        ("/notes", {"ok": True}, "/latest", 123),  # its recorded answer holds the recorded text
+        ("/find", {"hits": ["a"]}, "/stock", 123),  # these two ask, and do not write
+        ("/check", {"flagged": False}, "/stock", 123),
+    ],
+)
+def test_a_post_is_absorbed_only_if_it_was_merely_acknowledged(project, world, model, path, reply, then, code):
+    posted = []
+    world.route(path)(lambda request: posted.append(request.json()) or reply)
+    world.route(then)(lambda request: posted[-1] if then == "/latest" else {"left": 3})
+    project.record(f"""
+        import net, os, urllib.request
+        net.post({path!r}, {{"text": net.chat("Hello")["content"]}})
+        print(urllib.request.urlopen(os.environ["WORLD_URL"] + {then!r}).read())
+    """)
+    assert (fork(project)[0].code, len(posted)) == (code, 1)
+
+
+BRANCH = """
+import json, net, sqlite3
+db = sqlite3.connect("../outside/history.db")
+db.execute("create table if not exists history(said)")
+messages = [{"role": "user", "content": "Refund A1."}]
+while True:
+    messages.append(reply := net.chat(messages, "refund"))
+    with db:
+        db.execute("insert into history values (?)", (json.dumps(reply),))
+    if not reply["tool_calls"]:
+        break
+    for call in reply["tool_calls"]:
+        if call["function"]["name"] == "refund":
+            net.post("/refunds", json.loads(call["function"]["arguments"]))
+        messages.append({"role": "tool", "tool_call_id": call["id"], "content": "paid"})
+net.post("/audit", {"said": reply["content"], "fee": 1})
+"""
+
+
+@pytest.fixture
+def refunding(project, world):
+    state, numbers = {"amount": 5, "paid": []}, itertools.count()
+
+    def answer(body):
+        words = f"I have seen to that for you, {'very ' * next(numbers)}gladly."
+        return completion(words, **({} if len(body["messages"]) > 1 else {"refund": {"amount": state["amount"]}}))
+
+    serve(project, world, answer)
+    world.route("/refunds")(lambda request: state["paid"].append(request.json()) or {"ok": True})
+    world.route("/audit")(lambda request: {"ok": True})
+    assert project.record(BRANCH).code == 0
+    return state
+
+
+def verdict(project, *flags):
+    done = project.dejarun("test", project.tape, "--json", *flags, env=project.live_env)
+    return json.loads(done.stdout)["tapes"][0]
+
+
+def test_a_branch_of_an_if_with_new_arguments_stops(project, refunding):
+    assert verdict(project, "--live", "model")["verdict"] == "same"
+    refunding["amount"] = 50
+    done, _ = fork(project)
+    assert (done.code, refunding["paid"]) == (123, [{"amount": 5}])
+    assert done.report["divergence"]["subject"].endswith("/refunds")
+
+
+@pytest.mark.parametrize(
+    "old, new",
+    [
+        ('"fee": 1', '"fee": 100'),
+        ('reply["content"],', 'reply["content"] + " We owe nothing.",'),
+        ('net.post("/audit"', 'for _ in range(2): net.post("/audit"'),
+        ('net.post("/audit"', 'str and ("/audit"'),
+        ('json.loads(call["function"]["arguments"])', '{"amount": 500}'),
+    ],
+)
+def test_a_write_that_the_code_changed_is_never_the_same(project, refunding, old, new):
+    edit(project, "agent.py", old, new)
+    assert verdict(project, "--live", "model")["verdict"] == "unknown"
+    assert refunding["paid"] == [{"amount": 5}]
+
+
+def test_polls_stop_nothing(project, world, model):
+    world.route("/status")(lambda request: {"up": True})
+    project.record("""
+        import net, os, subprocess, urllib.request
+        child = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+        for _ in net.chat("Hello")["content"].split()[3]:
+            print(child.poll(), urllib.request.urlopen(os.environ["WORLD_URL"] + "/status").read())
+        child.kill()
+        print(child.wait())
+    """)
+    done, _ = fork(project)
+    assert done.stdout == "None b'{\"up\": true}'\n" * 3 + "-9\n", done.stderr
+
+
+@pytest.mark.parametrize(
+    "default, asked, printed",
+    [
+        ("call:rate=2.5", "rate('EUR')", "2.5"),
+        ('db=[["A1", 3]]', "db.execute('select sku, left from stock').fetchone()['left']", "3"),
+        ("http:127.0.0.1=[1]", "net.post('/new', {})", "[1]"),
+        ("model=Hi", "net.chat('New')['content']", "Hi"),
+        ("file=text", "open('../outside/new').read()", "text"),
+        ("process=out", "subprocess.run(['new'], input=b'in', capture_output=True).stdout", "b'out'"),
+        ('process={"exit": 3}', "asyncio.run(wait())", "3"),
+        ("all=4", "rate('EUR')", "4"),
+    ],
+)
+def test_a_default_answers_any_kind(project, model, default, asked, printed):
+    program = """
+        import asyncio, dejarun, net, sqlite3, subprocess
+        @dejarun.boundary
+        def rate(currency):
+            return 1
+        async def wait():
+            return await (await asyncio.create_subprocess_exec("new")).wait()
+        db = sqlite3.connect(":memory:")
+        db.row_factory = sqlite3.Row
+        net.chat("Hello")
+        print(ASKED)
+    """
+    project.record(program.replace("ASKED", "0"))
+    project.write("agent.py", program.replace("ASKED", asked))
+    done, _ = fork(project, "--default", default)
+    assert (done.code, done.stdout) == (0, f"{printed}\n"), done.stderr
