@@ -18,6 +18,7 @@ from dejarun.ext import TYPED, Call, Codec, Data, Lane, values
 
 NAME = "_dejarun_name"  # the attribute that names an object shared with children
 STREAMS = "_dejarun_streams"  # the attribute of a process that redirects its output
+OF_A_REAL_POOL = "_dejarun_of_a_real_pool"  # marks its own queues, which its finalizer may use in any thread
 _UNSTORED = "$unstored"
 _DEEPEST = 8
 
@@ -59,7 +60,7 @@ def name_of(thing: Any) -> str | None:
 
 def report_foreign(thing: Any) -> None:
     """Report a use of something that no boundary saw being made."""
-    if (lane := context.here()) is not None:
+    if (lane := context.here()) is not None and not hasattr(thing, OF_A_REAL_POOL):
         what = f"a {type(thing).__name__} of `multiprocessing` that was made outside the run"
         lane.run.uncaptured(what, or_a_boundary("make it inside the run"))
 

@@ -196,6 +196,8 @@ def install(module: ModuleType) -> None:
 
         def start() -> Any:
             initialize(real, processes, initializer, initargs, maxtasksperchild, workers.redirecting(self._ctx))
+            for each in (real._inqueue, real._outqueue, real._change_notifier):
+                setattr(each, jobs.OF_A_REAL_POOL, True)
             return real._processes
 
         self._processes = workers.start(start)
