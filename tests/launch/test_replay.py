@@ -36,7 +36,7 @@ def test_the_projects_own_code_replays_from_its_folder_after_a_move(project, wor
     project.move()
     replayed = project.replay(env={"TMPDIR": project.outside})
     assert replayed.stdout == recorded.stdout and replayed.stdout.startswith("work\n")
-    assert replayed.report.keys() == {"verdict", "divergence", "live", "drift", "seal"}
+    assert replayed.report.keys() >= {"verdict", "divergence", "live", "drift", "absorbed", "seal"}
     assert replayed.report["verdict"] == "reproduced"
     assert os.listdir(project.outside) == []
 

@@ -9,6 +9,7 @@ from dejarun._providers.parts import Json, count, listed, mapping, objects, stri
 from dejarun._values import Data
 
 _ENOUGH = 600  # characters: more than any line can hold
+ABSORBED = "absorbed: this write was not made"
 
 
 def compact(value: Data) -> str:

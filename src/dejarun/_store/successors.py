@@ -18,6 +18,7 @@ from dejarun._tape import signing
 from dejarun._tape.header import Header, is_request
 from dejarun._tape.reader import Recording
 from dejarun._tape.records import (
+    ABSORBED,
     ALIASES,
     COPIED,
     FIRST_USES,
@@ -78,7 +79,7 @@ def _facts(old: Recording, new: Recording, copied: dict[int, int]) -> dict[str, 
         known = old.facts.get(table, {})
         return {str(id): known[str(source)] for id, source in copied.items() if str(source) in known}
 
-    facts = {table: known for table, known in new.facts.items() if table not in (COPIED, signing.TABLE)}
+    facts = {table: known for table, known in new.facts.items() if table not in (ABSORBED, COPIED, signing.TABLE)}
     facts |= {table: carried(table) for table in (SCRUBBED, FIRST_USES)}
     facts[ORIGIN] = carried(ORIGIN) | new.facts.get(ORIGIN, {})
     if old.header.get("parent") is None:

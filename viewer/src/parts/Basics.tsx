@@ -85,7 +85,7 @@ export function Labels({ labels }: { labels: Record<string, string> }) {
 }
 
 export function Origin({ row }: { row: Row }) {
-  const known = row.origin === "edited" || row.origin === "live";
+  const known = ["edited", "live", "absorbed"].includes(row.origin);
   return <span class={`tag ${known ? row.origin : ""}`}>{known ? row.origin : "taped"}</span>;
 }
 

@@ -103,6 +103,8 @@ def run(args: argparse.Namespace) -> int:
                 file.write(render(results))
     if results["not_run"] and args.max_calls is not None and not interrupted:
         say("the calls that --max-calls allows are used up")
+    for note in results["notes"][len(plan.notes) :]:  # the plan's were announced
+        say(inert(note))
     _print(results, args.json, has_shown)
     if results["updated"]:
         upload()

@@ -15,7 +15,7 @@ def lines(tape: Tape, step: Step, terminal: Terminal, wire: bool) -> Iterator[Li
     site = f" ({step.site})" if step.site else ""
     yield [(f"Step {step.n} of {len(tape.steps)}: {step.kind} {step.name}", "bold"), site]
     yield from terminal.wrapped(", ".join(filter(None, _notes(tape, step))), 2, "dim")
-    if warning := labels.other_prompt(step):
+    if warning := labels.ABSORBED if step.origin == "absorbed" else labels.other_prompt(step):
         yield from terminal.wrapped(warning, 2, "yellow")
     if isinstance(step, ModelStep):
         yield from _model(tape, step, terminal)

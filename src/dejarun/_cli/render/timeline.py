@@ -135,6 +135,8 @@ class Timeline:
                 yield [("! the reply was cut short", "yellow")]
         elif (result := self._result(step)) or step.partial:
             yield [("→ ", "dim"), *result, (" (partial)" if step.partial else "", "yellow")]
+        if step.origin == "absorbed":
+            yield [(labels.ABSORBED, "dim")]
         for warning in filter(None, (step.warning, labels.other_prompt(step))):
             yield [(f"! {warning}", "yellow")]
 

@@ -54,6 +54,14 @@ class Report(TypedDict):
     tape: NotRequired[str]
 
 
+def holds(report: Report) -> bool:
+    """Whether a replay did all that its recording did and no more, but for an upgraded library's bookkeeping."""
+    is_excused = report["verdict"] == "drifted" and not report["drift"]
+    return report["verdict"] == "reproduced" or (
+        is_excused and all(a["ground"] != "program" for a in report["absorbed"])
+    )
+
+
 def plain_finding(reason: Reason, subject: str, summary: str) -> Finding:
     """A finding that is about no step, and has no more to say than its summary."""
     return Finding(

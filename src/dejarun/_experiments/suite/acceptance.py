@@ -9,7 +9,7 @@ from dejarun._analysis.diff.outcome import ending_changes
 from dejarun._analysis.writing import is_write
 from dejarun._engine.replay import messages
 from dejarun._engine.replay.report import Finding, Report
-from dejarun._experiments.suite.verdicts import CHANGED, UNKNOWN, Verdict, drifted
+from dejarun._experiments.suite.verdicts import CHANGED, UNKNOWN, Verdict, drifted, only_gains_fields
 from dejarun._kinds import KINDS
 from dejarun._kinds.comparing import Difference, differences
 from dejarun._settings import Settings
@@ -37,8 +37,7 @@ def _is_expected(drift: Finding, recorded: Tape) -> bool:
         return False
     if drift["reason"] == "miss":  # `--loose` kept the reply to a changed prompt
         return drift["step"] is not None and recorded.steps[drift["step"] - 1].kind == "model"
-    gained = ["recorded" not in each for each in drift["differences"]]
-    return drift["reason"] == "result" and bool(gained) and all(gained)
+    return only_gains_fields(drift)
 
 
 def other_ending(recorded: Tape, new: Tape) -> Verdict | None:

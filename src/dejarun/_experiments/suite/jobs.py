@@ -16,11 +16,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dejarun import _settings
 from dejarun._analysis import Tape
-from dejarun._engine.replay.report import Report
+from dejarun._engine.replay.report import Report, holds
 from dejarun._errors import DejarunError
 from dejarun._experiments.suite import acceptance, checks, verdicts
 from dejarun._experiments.suite.succession import Succession, Successor
 from dejarun._experiments.suite.verdicts import CUT, ERROR, SAME, Cost, Verdict
+from dejarun._kinds.database import READS
 
 if TYPE_CHECKING:
     from dejarun._experiments.suite.trial import Runner
@@ -71,7 +72,7 @@ class Job(NamedTuple):
     @property
     def acts(self) -> bool:
         """Whether it may have a side effect, and so must never be run twice."""
-        return bool(self.may_be_live - {"model"})
+        return bool(self.may_be_live - {"model", READS})
 
 
 class Result(NamedTuple):
@@ -130,7 +131,8 @@ def _strictly(job: Job, runner: Runner) -> Result | None:
     report = runner.run(job.tape, job.command, {}, None).report
     if report["divergence"] is not None:
         return Result(job.number, verdicts.diverged(report["divergence"], has_changes=False))
-    return Result(job.number, Verdict(SAME)) if report["verdict"] == "reproduced" else None
+    is_same = report["verdict"] == "reproduced" or (holds(report) and job.level != "exact")
+    return Result(job.number, verdicts.with_notes(Verdict(SAME), report)) if is_same else None
 
 
 def _with_new_tape(job: Job, runner: Runner, output: str) -> Result:
@@ -157,6 +159,7 @@ def _with_new_tape(job: Job, runner: Runner, output: str) -> Result:
                 output, successor = succession.path, made
             else:
                 verdict = made or verdict
+        verdict = verdicts.with_notes(verdict, done.report)
     except Exception as error:
         verdict, new = _error(error), new or _readable(output)
     if new is None:

@@ -3,9 +3,11 @@
 import os
 import shlex
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from dejarun._analysis import labels
+from dejarun._engine.replay import messages
 from dejarun._experiments.suite import statistics
 from dejarun._experiments.suite.folder import old_copy
 from dejarun._experiments.suite.jobs import BASELINE_ARM, CHANGED_ARM
@@ -30,6 +32,8 @@ def gather(request: Request, plan: Plan, running: Running, flags: list[str]) -> 
         if path in plan.broken:
             tape |= {"verdict": ERROR, "summary": plan.broken[path].partition("\n")[0], "message": plan.broken[path]}
         tape |= {"updated": False, "successor": None, "other_prompts": 0, "kept": plan.kept.get(path)}
+        is_other = any(run.result.verdict.other_bookkeeping for run in runs[path, CHANGED_ARM])
+        tape["note"] = messages.OTHER_BOOKKEEPING if is_other else None
         if request.baseline:
             tape["baseline"] = _counts(runs[path, BASELINE_ARM])
         if example is not None and tape["verdict"] != ERROR:
@@ -54,11 +58,24 @@ def gather(request: Request, plan: Plan, running: Running, flags: list[str]) -> 
         "calls": running.calls,
         "resumed": running.resumed,
         "not_run": len(plan.jobs) - len(running.runs),
-        "notes": list(plan.notes),
+        "notes": [*plan.notes, *_notes(tapes, running)],
         "folder": os.getcwd(),
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
     }
     return results | {"exit_code": _exit_code(results, running)}
+
+
+def _notes(tapes: list[Json], running: Running) -> Iterator[str]:
+    """What the runs have shown beside their verdicts."""
+    if count := sum(tape["note"] is not None for tape in tapes):
+        yield (
+            f"On {labels.counted(count, 'tape')}, an upgraded library's own bookkeeping differs from the recording. "
+            "That was absorbed, and is no decision."
+        )
+    unmatched = [run.result.verdict.unmatched for run in running.runs.values()]
+    for rule in unmatched[0] or () if unmatched else ():
+        if all(rule in (each or ()) for each in unmatched):
+            yield messages.of_unmatched_rule(rule)
 
 
 def _counts(runs: list[Run]) -> Json:

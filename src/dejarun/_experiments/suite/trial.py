@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from dejarun._engine.replay.report import Report
+from dejarun._engine.replay.report import Report, holds
 from dejarun._launch import record, replay, start, warm
 from dejarun._launch.protocol import Plan
 from dejarun._launch.unattended import Fresh, TimedOut
@@ -133,4 +133,4 @@ class Runner:
 
 
 def _is_reproduced(outcome: start.Outcome) -> bool:
-    return "started" in outcome.heard and replay.judge(outcome, False).report["verdict"] == "reproduced"
+    return "started" in outcome.heard and holds(replay.judge(outcome, False).report)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from dejarun._analysis import ModelStep, Tape
 from dejarun._analysis.diff import Change, compare
 from dejarun._analysis.diff.outcome import ending_changes
-from dejarun._engine.replay.report import Finding, Report
+from dejarun._engine.replay.report import Finding, Report, holds
+from dejarun._kinds.comparing import gained_fields
 
 SAME, CHANGED, UNKNOWN, ERROR = "same", "changed", "unknown", "error"
 CUT = "cut"  # by --max-calls, which says nothing of the run
@@ -27,6 +28,7 @@ class Verdict(NamedTuple):
         brief: A shorter form of `message`, if there is one.
         allow: The WHAT of the call at which the run stopped.
         is_reworded: That call stands in the place of a recorded one.
+        other_bookkeeping, unmatched: As in the run's report. The second is None if the run did not reach its end.
     """
 
     name: str
@@ -39,6 +41,8 @@ class Verdict(NamedTuple):
     brief: str = ""
     allow: str = ""
     is_reworded: bool = False
+    other_bookkeeping: bool = False
+    unmatched: list[str] | None = None
 
 
 class Cost(NamedTuple):
@@ -50,6 +54,15 @@ class Cost(NamedTuple):
 
 def _of(name: str, change: Change) -> Verdict:
     return Verdict(name, change.summary, change.message, change.a)
+
+
+def with_notes(verdict: Verdict, report: Report) -> Verdict:
+    unmatched = None if report["divergence"] else report["unmatched"]
+    return verdict._replace(other_bookkeeping=report["other_bookkeeping"], unmatched=unmatched)
+
+
+def only_gains_fields(drift: Finding) -> bool:
+    return drift["reason"] == "result" and bool(gained_fields(drift["differences"]))
 
 
 def diverged(finding: Finding, has_changes: bool) -> Verdict:
@@ -89,9 +102,10 @@ def compared(report: Report, recorded: Tape, new: Tape, level: str, volatile: tu
         return _of(CHANGED, decision or diff.first)
     if new.outcome.failed and (endings := ending_changes(recorded, new)):  # a new crash passes at no level
         return _of(CHANGED, endings[0])
-    if report["drift"]:
-        return drifted(report["drift"])
-    if diff.same or report["verdict"] == "reproduced":
+    was_asked = any(call["kind"] == "model" for call in report["live"])  # so it has seen any new field of a result
+    if drift := [each for each in report["drift"] if not (was_asked and only_gains_fields(each))]:
+        return drifted(drift)
+    if diff.same or holds(report):
         return Verdict(SAME)
     return Verdict(UNKNOWN, f"cannot be compared at the {level} level", " ".join(diff.notes))
 
