@@ -28,11 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     repeated("--allow", "WHAT", "live only where the tape has no answer")
     group.add_argument("--loose", action="store_true", help="order, unused steps and changed prompts are only drift")
     group.add_argument("--reorder", metavar="SEED", type=int, help="finish concurrent steps in another order")
+    group.add_argument("--entry", metavar="MODULE:NAME", help="the app or function that now handles a request")
 
 
 def keywords(args: argparse.Namespace) -> dict[str, Any]:
     """The flags that were given, as the keywords of `validate.resolve`."""
-    given = {name: getattr(args, name) for name in ("live", "from_", "model", "allow", "loose", "reorder")}
+    given = {name: getattr(args, name) for name in ("live", "from_", "model", "allow", "loose", "reorder", "entry")}
     given |= {name: _pairs(f"--{name}", getattr(args, name)) for name in ("set", "param", "default")}
     given["env"] = _pairs("--env", args.env)
     return {name: value for name, value in given.items() if value or type(value) in (int, str)}
@@ -41,7 +42,7 @@ def keywords(args: argparse.Namespace) -> dict[str, Any]:
 def as_words(args: argparse.Namespace) -> list[str]:
     """The flags that were given, as they would be typed, but for the secrets of `--env`."""
     words = ["--loose"] * args.loose
-    for name in ("set", "live", "from_", "model", "param", "default", "allow", "reorder"):
+    for name in ("set", "live", "from_", "model", "param", "default", "allow", "reorder", "entry"):
         given = getattr(args, name)
         for value in given if isinstance(given, list) else [given] * (given is not None):
             words += [f"--{name.rstrip('_')}", str(value)]

@@ -50,6 +50,12 @@ def count_as_ours(*places: str) -> None:
         _owners[file] = OURS
 
 
+def count_as_users(*places: str) -> None:
+    """Forget who owned the files in these places, which are no longer libraries."""
+    for file in [file for file in list(_owners) if file and any(is_within(file, place) for place in places)]:
+        del _owners[file]
+
+
 def owner_of(file: str) -> int:
     if (found := _owners.get(file)) is None:
         if any(is_within(file, place) for place in _our_places):

@@ -18,6 +18,7 @@ class Changes(NamedTuple):
         env: The variables that the program is given in place of the recorded ones. None unsets one.
         max_calls: The most live model calls.
         new_run: It is a fork although nothing is set or live, so that edited code may end as it likes.
+        entry: The app or function that handles a request, in place of the recorded one.
     """
 
     steps: dict[str, Data] = {}  # noqa: RUF012
@@ -35,6 +36,7 @@ class Changes(NamedTuple):
     new_run: bool = False
     env: dict[str, str | None] = {}  # noqa: RUF012
     other_defaults: dict[str, Data] = {}  # noqa: RUF012
+    entry: str | None = None
 
     @property
     def goes_live(self) -> bool:

@@ -71,7 +71,7 @@ def learn(run: Run, table: dict[str, Data], homes: Homes) -> None:
     for salt, fact in table.items():
         if isinstance(fact, list) and list(map(type, fact)) == [str, int, str]:
             found = found_in(fact[0], salt, *fact[1:])
-            if not found and fact[0] in homes.changed:
-                found = next(filter(None, (found_in(path, salt, *fact[1:]) for path in homes.new_or_changed)), [])
+            if not found and fact[0].endswith(".py"):
+                found = next(filter(None, (found_in(path, salt, *fact[1:]) for path in homes.files)), [])
             for text in found:
                 run.redactor._secrets.learn(text, lasting=True)

@@ -1,7 +1,9 @@
 """Finds the project's Python files, and the names under which they may be imported. Nothing is run."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
+from itertools import filterfalse
 
 from dejarun._engine.paths import is_library
 
@@ -24,6 +26,10 @@ def python_files(project: str) -> Iterator[str]:
         yield from (os.path.relpath(f"{folder}/{name}", project) for name in sorted(names) if name.endswith(".py"))
 
 
+def is_a_test(path: str) -> bool:
+    return re.search(r"(^|/)(tests?/|test_[^/]*$|conftest\.py)", path) is not None
+
+
 def dotted(path: str) -> str:
     """A file's whole path as a module's name: `src.shop` for src/shop/__init__.py."""
     return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".").lstrip(".")
@@ -44,17 +50,17 @@ def import_folder(project: str, path: str) -> str:
     return folder
 
 
-def find_module(project: str, module: str, first: Iterable[str] = ()) -> tuple[str, str] | None:
+def find_module(project: str, module: str, first: Iterable[str] = (), anywhere: bool = False) -> tuple[str, str] | None:
     """The folder of the project from which a module can be imported, and the module's file.
 
-    The folders in `first`, the project's own and `src` are tried before any other.
+    It tries the folders in `first`, the project's own and `src`, and then with `anywhere` the others.
     """
     files = [module.replace(".", "/") + ending for ending in ("/__init__.py", ".py")]
     for folder in (*first, ".", "src"):
         for path in (os.path.normpath(os.path.join(folder, file)) for file in files):
             if os.path.isfile(whole := os.path.join(project, path)) and not is_library(whole):
                 return folder, path
-    for path in python_files(project):
+    for path in filterfalse(is_a_test, python_files(project)) if anywhere else ():
         for folder in (path.removesuffix(f"/{file}") for file in files if path.endswith(f"/{file}")):
             if not os.path.isfile(os.path.join(project, folder, "__init__.py")):  # else its name would be longer
                 return folder, path

@@ -17,6 +17,7 @@ from dejarun._fork.http_calls import hosted_in
 from dejarun._kinds import KINDS
 from dejarun._kinds.database import READS
 from dejarun._providers import rewrite, write_reply
+from dejarun._tape.header import is_request
 from dejarun._tape.records import TOOLS
 from dejarun._values import Data, values
 
@@ -40,11 +41,14 @@ def resolve(
     reorder: int | None = None,
     max_calls: int | None = None,
     new_run: bool = False,
+    entry: str | None = None,
 ) -> Changes:
     """Raises `DejarunError`, with the valid choices, for anything that cannot be done."""
     lives, allowed = ([each] if isinstance(each, str) else list(each) for each in (live, allow))
     if model is not None and not model.strip():
         raise DejarunError("--model is empty. Give the name of a model.")
+    if entry is not None and not is_request(tape.header):
+        raise DejarunError("--entry names what handles a service's request, and this tape holds none. Use -- CMD.")
     rewrites = bool(model or param)
     if not lives and (from_ is not None or (rewrites and {"model", "all"}.isdisjoint(allowed))):
         lives = ["model"]
@@ -73,7 +77,7 @@ def resolve(
             _check_default(tape, what, value)
             others[what] = _stored(value)
     changes = Changes(steps, tools, defaults, lives, allowed, from_ or 0, model, dict(param or {}))
-    changes = changes._replace(env=_checked_variables(env or {}), other_defaults=others)
+    changes = changes._replace(env=_checked_variables(env or {}), other_defaults=others, entry=entry)
     if changes.goes_live and loose:
         raise DejarunError("--loose lets nothing go live, so it conflicts with --live, --allow, --from and --model.")
     if changes.goes_live and reorder is not None:

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import sys
+from collections.abc import Mapping
 from functools import partial
 from importlib.machinery import PathFinder
 from typing import NamedTuple
@@ -190,8 +191,11 @@ def folder_of(header: Header, project: str) -> str:
     return cwd
 
 
-def own_code(header: Header, project: str) -> tuple[list[str], str]:
+def own_code(header: Header, project: str, packages: Mapping[str, str] | None = None) -> tuple[list[str], str]:
     """The words to give Python, and the folder, for a tape that ran this project's own code.
+
+    Args:
+        packages: The folder that holds each of the project's packages, where that is not as they are installed.
 
     Raises:
         DejarunError: The tape asks for anything else.
@@ -209,7 +213,8 @@ def own_code(header: Header, project: str) -> tuple[list[str], str]:
         raise refuse(f"it gives Python the option {odd[0]}")
     if how not in ("script", "-m"):
         raise refuse("its code is not in a file")
-    places = [os.path.join(cwd, target)] if how == "script" else _find_module(target, cwd, "-P" not in options)
+    first = [cwd] * ("-P" not in options) + [*filter(None, [(packages or {}).get(target.partition(".")[0])])]
+    places = [os.path.join(cwd, target)] if how == "script" else _find_module(target, cwd, first)
     places = [os.path.realpath(place) for place in places]
     if not places or not all(is_within(place, root) and not is_library(place) and _is_code(place) for place in places):
         raise refuse(f"{target} is not Python code of the project {project}")
@@ -229,13 +234,13 @@ def _is_code(path: str) -> bool:
     return os.path.isfile(path) and (path.endswith(".py") or (text[:2] == "#!" and "python" in text.partition("\n")[0]))
 
 
-def _find_module(name: str, cwd: str, in_cwd: bool) -> list[str]:
+def _find_module(name: str, cwd: str, first: list[str]) -> list[str]:
     """The files that `python -m name` may run, found without importing anything."""
     top, *inner = name.split(".")
     if not all(part.replace("-", "_").isidentifier() for part in (top, *inner)):
         return []
     extra = [os.path.join(cwd, entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    path = [cwd] * in_cwd + extra + sys.path[0 if sys.flags.safe_path else 1 :]
+    path = first + extra + sys.path[0 if sys.flags.safe_path else 1 :]
     specs = (finder.find_spec(top, path if finder is PathFinder else None) for finder in sys.meta_path)
     spec = next(filter(None, specs), None)
     if spec is None:

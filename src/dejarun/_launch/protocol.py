@@ -8,7 +8,20 @@ from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
 
 if TYPE_CHECKING:
     from dejarun._engine.replay.report import Report
+    from dejarun._session.uncommitted import Listing
     from dejarun._tape.header import Header
+
+
+class RecordedCode(TypedDict):
+    """The copy of the code that made a tape, for `--at-recorded`."""
+
+    top: str  # of the repository, or else the project's folder
+    copy: str  # of that folder
+    recorded_top: str  # where that folder was in the recording
+    project: str  # within the copy
+    packages: dict[str, str]  # the folder that holds each of the run's outermost packages
+    distributions: list[str]  # those that it builds, which need not be installed
+    digests: dict[str, str]  # of the files that have a placeholder where the recording had a secret
 
 
 class Plan(TypedDict, total=False):
@@ -18,6 +31,7 @@ class Plan(TypedDict, total=False):
     project: str
     tape: str  # to write, or to replay
     header: Header  # the launcher's fields of a new tape
+    uncommitted: Listing | None  # the files that a new tape's commit lacks
     # A recording
     name: str  # of the tape, as the user wrote it
     earlier: str | None  # where to move a tape that is in the way
@@ -26,6 +40,8 @@ class Plan(TypedDict, total=False):
     wanted: dict[str, Any]  # the fields of `Changes`
     fork: str | None  # the tape to write it to
     trusted: bool  # the user named the command, and so vouches for the tape
+    each: dict[str, Any]  # a request's entry, as the project has it now
+    recorded_code: RecordedCode
     break_at: int | str | None  # where the debugger opens
     debugpy: int | None  # the port on which to wait for an editor
     carried: Any  # what the debugger keeps when it starts the program again
@@ -55,6 +71,8 @@ class Started(TypedDict):
     report: NotRequired[Report]
     exit_code: NotRequired[int | None]
     signal: NotRequired[str | None]
+    commit: NotRequired[str | None]  # the recording's, in words
+    other_software: NotRequired[list[str]]
 
 
 class Recorded(TypedDict):
@@ -62,12 +80,15 @@ class Recorded(TypedDict):
     problem: str | None  # why the tape was lost
     end: tuple[int, str] | None  # its writer's
     uncaptured: list[dict[str, Any]]
+    marks: list[str]  # of the uncommitted texts on its tape
 
 
 class Replayed(TypedDict):
     report: Report
     text: str  # the same for people
     lost: str | None  # why its own tape was lost
+    marks: list[str]  # of the uncommitted texts on that
+    could_go_back: NotRequired[bool]  # `--at-recorded` is worth offering
     modules: NotRequired[dict[str, str]]  # their files, if the plan says `learn`
 
 

@@ -11,7 +11,7 @@ from dejarun._errors import DejarunError, say
 from dejarun._launch import commands, start, vouching
 from dejarun._launch.protocol import Plan
 from dejarun._launch.supervise import shell_code
-from dejarun._session import lifecycle, process_info
+from dejarun._session import lifecycle, process_info, uncommitted
 from dejarun._session.output_paths import check_output
 from dejarun._session.summaries import recording_summary
 from dejarun._tape import store
@@ -43,6 +43,7 @@ def record(command: list[str], output: str | None, labels: dict[str, str]) -> in
     seed = hash_seed(env)
     header: Header = {"id": run_id, "command": command, "labels": labels, **process_info.revision(project)}
     plan = Plan(mode="record", tape=tape, name=name, earlier=earlier, project=project, header=header)
+    plan["uncommitted"] = uncommitted.listing(project, header)
 
     with start.launch(command, plan, env, {"PYTHONHASHSEED": seed}, meanwhile=_load_writer) as outcome:
         try:
@@ -93,8 +94,10 @@ def mend_after_a_kill(tape: str, settings: _settings.Settings, env: dict[str, st
 
 
 def remember_command(tape: str, project: str, outcome: start.Outcome) -> None:
-    """Have the store vouch for the command of a tape that was just written."""
+    """Have the store vouch for the command of a tape that was just written, and for the code on it."""
     if os.path.isfile(tape):
+        if closed := outcome.heard.get("recorded") or outcome.heard.get("replayed"):
+            uncommitted.remember(project, closed["marks"])
         with suppress(DejarunError):  # the tape was lost
             header = read_header(tape)
             if not is_request(header):

@@ -11,12 +11,12 @@ from dejarun._engine.changes import Changes
 from dejarun._engine.replay.report import Finding, Report, plain_finding
 from dejarun._errors import DIVERGED, DejarunError, say
 from dejarun._launch import commands, record, restarts, serving, start, vouching
-from dejarun._launch.protocol import Plan
+from dejarun._launch.protocol import Plan, RecordedCode
 from dejarun._launch.supervise import shell_code
-from dejarun._session import lifecycle, process_info
+from dejarun._session import lifecycle, process_info, uncommitted
 from dejarun._session.output_paths import check_output
 from dejarun._tape import store
-from dejarun._tape.header import is_request, read_header
+from dejarun._tape.header import Header, is_request, read_header
 
 
 class Replayed(NamedTuple):
@@ -24,6 +24,31 @@ class Replayed(NamedTuple):
     report: Report
     text: str  # the same for people
     tape: str | None = None  # what the replay was written to, if it was
+    other_software: tuple[str, ...] = ()  # how Python and the packages differ from the recording's
+
+
+def replay_as_recorded(
+    tape: str, command: list[str], changes: dict[str, Any], output: str | None, **debugger: Any
+) -> Replayed:
+    """As `replay`, on the code that made the tape, and in its environment if that has been made."""
+    from dejarun._engine.replay.messages import printable
+    from dejarun._launch.at_recorded import environments, rebuilding
+    from dejarun._tape.reader import read
+
+    recording = read(tape)
+    if not is_request(recording.header) and (recording.header.get("block") or not command):
+        commands.require_command(recording.header)
+    with rebuilding.rebuilt(recording, _settings.find_project(), is_trusted=bool(command)) as code:
+        environment = environments.Environment(recording, code["distributions"])
+        del recording
+        python = None if command else environment.interpreter()
+        replayed = replay(tape, command, changes, output, code=code, python=python, **debugger)
+    if not replayed.other_software or python:
+        return replayed
+    then = f"name {environment.python} after --" if command else "replay again"
+    advice = f"Make the recorded environment with this command, and {then}"
+    said = printable(f"{'; '.join(replayed.other_software)}.\n{advice}:\n  {environment.command()}")
+    return replayed._replace(text=f"{replayed.text}\n\nThe environment is not the recording's: {said}")
 
 
 def replay(
@@ -35,6 +60,8 @@ def replay(
     break_: int | str | None = None,
     debugpy: int | None = None,
     launch: Callable[..., AbstractContextManager[start.Outcome]] = start.launch,
+    code: RecordedCode | None = None,
+    python: str | None = None,
 ) -> Replayed:
     """Replay a tape with `command`, or with the recorded one if that is empty.
 
@@ -42,6 +69,8 @@ def replay(
         changes: The keywords of `validate.resolve`. A fork is written to `output`, or else to the store.
         break_: The step at which the debugger opens, or "error".
         debugpy: The port on which to wait for an editor.
+        code: A copy of the recorded code, to run in place of the project's.
+        python: The interpreter for a command that is not given, in place of the usual one.
     """
     project = _settings.find_project()
     settings = _settings.load(project)
@@ -49,14 +78,29 @@ def replay(
     if variables := _set_by_command(tape, command):
         changes = changes | {"env": variables | changes.get("env", {})}
     wanted = _resolved(tape, changes) if changes else Changes()
+    source = project if code is None else code["project"]
+    plan = Plan(mode="replay", tape=os.path.abspath(tape), project=source, wanted=wanted._asdict())
+    plan["trusted"] = bool(command)
     cwd = prepare = None
-    is_trusted = bool(command)
     python_path: tuple[str, ...] = ()
     may_be_a_wrapper = bool(command) and not is_request(header)
+    if code is not None:
+        from dejarun._launch.at_recorded import redirecting
+
+        plan["recorded_code"] = code
+        command = redirecting.command(code, command, os.getcwd())
+        os.makedirs(cwd := redirecting.in_the_copy(code, os.getcwd()), exist_ok=True)
     if is_request(header):
-        command, cwd = serving.replay_command(header, project, command)
+        from dejarun._launch import entries
+
+        plan["each"] = entries.locate(tape, header, source, wanted.entry, plan["trusted"])
+        command, cwd = serving.replay_command(header, source, command)
     elif not command:
-        command, cwd, python_path, may_be_a_wrapper = vouching.start_of(header, project, settings)
+        command, cwd, python_path, may_be_a_wrapper = vouching.start_of(header, project, settings, code)
+        if code is not None:
+            command = redirecting.command(code, command, os.path.join(project, header["cwd"]))
+    if python is not None and not may_be_a_wrapper:
+        command = [python, *command[1:]]
     if may_be_a_wrapper and not commands.check(command):
         commands.check_wrapper(command)
         prepare = _fence_for(command, wanted)
@@ -66,16 +110,20 @@ def replay(
         env |= {} if value is None else {name: value}
     if python_path:
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [*python_path, env.get("PYTHONPATH")]))
-    plan = Plan(mode="replay", tape=os.path.abspath(tape), project=project, wanted=wanted._asdict(), trusted=is_trusted)
     plan |= restarts.plan(tape, break_, debugpy)
     fork = None
     if output or wanted.is_fork:
         run_id = store.new_id()
         fork = plan["fork"] = _place_for_fork(tape, output) if output else store.path_for(project, run_id)
-        plan["header"] = {"id": run_id, "command": command, **process_info.revision(project)}
+        plan["header"] = {"id": run_id, "command": command, **_revision(header, project, code)}
+        if "each" in plan:
+            plan["header"]["each"] = plan["each"]
+        if code is None:  # a suite's tapes are many, and are committed with their code
+            plan["uncommitted"] = uncommitted.listing(project, plan["header"], with_text=launch is start.launch)
     with restarts.last_run(lambda plan: launch(command, plan, env, hidden, cwd, prepare), plan) as outcome:
         start.require_start(outcome, command, "replayed")
-        replayed = judge(outcome, wanted.is_fork)
+        replayed = judge(outcome, wanted.is_fork, tape)
+        replayed = replayed._replace(other_software=tuple(outcome.heard["started"]["other_software"]))
         if fork is None:
             return replayed
         if (closed := outcome.heard.get("replayed")) is None:
@@ -88,6 +136,13 @@ def replay(
             record.remember_command(fork, project, outcome)
             lifecycle.sign(fork, project, settings)
         return replayed._replace(tape=fork, report=replayed.report | {"tape": fork})
+
+
+def _revision(parent: Header, project: str, code: RecordedCode | None) -> Header:
+    """Where the code of a replay comes from."""
+    if code is None:
+        return process_info.revision(project)
+    return {"commit": parent.get("commit"), "dirty": parent.get("dirty")}
 
 
 def _resolved(tape: str, changes: dict[str, Any]) -> Changes:
@@ -143,7 +198,7 @@ def _fence_wrapper(scratch: str) -> None:
     kernel.enforce(scratch)
 
 
-def judge(outcome: start.Outcome, is_fork: bool) -> Replayed:
+def judge(outcome: start.Outcome, is_fork: bool, tape: str = "TAPE") -> Replayed:
     started, closed = outcome.heard["started"], outcome.heard.get("replayed")
     if "quit" in outcome.heard and "diverged" not in outcome.heard:
         report = outcome.heard["quit"]["report"] | {"verdict": "stopped", "seal": started["seal"]}
@@ -155,6 +210,8 @@ def judge(outcome: start.Outcome, is_fork: bool) -> Replayed:
 
         report |= {"verdict": "diverged", "divergence": finding}
         text = messages.of_late_divergence(finding, is_fork, is_fenced="hook" not in started["seal"].values())
+        lines = [text, *messages.recorded_at(started["commit"])]
+        text = "\n".join(lines + [messages.as_recorded(tape)] * bool(closed and closed["could_go_back"]))
     interrupted = -outcome.code in outcome.signals
     return Replayed(DIVERGED if report["verdict"] == "diverged" and not interrupted else outcome.code, report, text)
 

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, NoReturn
 
 from dejarun import _settings
-from dejarun._engine.paths import PACKAGE, is_library, is_within
+from dejarun._engine.paths import PACKAGE, is_within
 from dejarun._errors import DejarunError, say
 from dejarun._launch import commands, record, start
 from dejarun._launch.protocol import Plan
@@ -57,30 +57,10 @@ def _signing_orphans(options: dict[str, Any]) -> AbstractContextManager[None]:
 
 
 def replay_command(header: Header, project: str, given: list[str]) -> tuple[list[str], str]:
-    """The command and folder that replay a request. `given` may name the interpreter, and vouches for the tape.
-
-    Raises:
-        DejarunError: The target is not the project's own code.
-    """
-    from dejarun._service import target_source
-    from dejarun._service.target import Target
-
-    each, root = header["each"], os.path.realpath(project)
-    words = [each.get(key) for key in ("path", "argv")] if isinstance(each, dict) else [None]
-    is_whole = all(isinstance(some, list) and all(isinstance(word, str) for word in some) for some in words)
-    if not is_whole or not all(isinstance(each.get(key), str) for key in ("target", "file")) or "script" not in each:
-        raise DejarunError("the tape does not say which function handled its request, so it cannot be replayed.")
+    """The command and folder that replay a request. `given` may name the interpreter."""
+    root = os.path.realpath(project)
     if given and not (os.path.basename(given[-1]).startswith("python") or given[-1] == _MAIN):
         raise DejarunError("a request is replayed without its server. After --, name only a Python to run it with.")
     cwd = os.path.realpath(os.path.join(root, str(header.get("cwd"))))
     cwd = cwd if is_within(cwd, root) and os.path.isdir(cwd) else root
-    target = Target.parse(each["target"])
-    folders = [os.path.join(root, folder) for folder in each["path"]]
-    file = os.path.join(root, each["file"]) if each["script"] else target_source.find_module(target.module, folders)
-    file = file and os.path.realpath(file)
-    if not given and not (file and file.endswith(".py") and is_within(file, root) and not is_library(file)):
-        raise DejarunError(
-            f"this request was not replayed: {target.module} is not Python code of the project {project}.\n"
-            "  Replay from the project's folder, or if you trust the tape, name a Python: dejarun replay TAPE -- python"
-        )
     return given if given[-1:] == [_MAIN] else [*(given or [sys.executable]), "-P", _MAIN], cwd

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from dejarun._engine.paths import is_within
 from dejarun._errors import DejarunError
 from dejarun._launch import commands
+from dejarun._launch.protocol import RecordedCode
 from dejarun._settings import Settings
 from dejarun._tape import store
 from dejarun._tape.header import Header
@@ -63,21 +64,22 @@ def remember(header: Header, project: str, interpreter: Interpreter) -> None:
             json.dump(interpreter._asdict(), file)
 
 
-def start_of(header: Header, project: str, settings: Settings) -> Start:
-    """How to replay a tape when no command is given.
+def start_of(header: Header, project: str, settings: Settings, code: RecordedCode | None = None) -> Start:
+    """How to replay a tape when no command is given. `code` is to be run in place of the project's.
 
     Raises:
         DejarunError: Nothing vouches for the tape's command.
     """
     commands.require_command(header)
+    source, packages = (project, None) if code is None else (code["project"], code["packages"])
     if (interpreter := _memo(header, project)) is not None:
-        return _as_remembered(header, project, interpreter)
+        return _as_remembered(header, project, interpreter, source)
     try:
-        words, cwd = commands.own_code(header, project)
+        words, cwd = commands.own_code(header, source, packages)
     except DejarunError:
         typed = commands.relocated(header["command"], header, project)
         if any(typed[: len(allowed)] == allowed for allowed in map(shlex.split, settings.commands)):
-            return Start(typed, commands.folder_of(header, project), may_be_a_wrapper=True)
+            return Start(typed, commands.folder_of(header, source), may_be_a_wrapper=True)
         raise
     return Start([_projects_python(header, project) or sys.executable, *words], cwd)
 
@@ -97,11 +99,11 @@ def _memo(header: Header, project: str) -> Interpreter | None:
     return None
 
 
-def _as_remembered(header: Header, project: str, interpreter: Interpreter) -> Start:
+def _as_remembered(header: Header, project: str, interpreter: Interpreter, source: str) -> Start:
     """Start the recorded Python itself. A wrapper is left out, since it would do its own work again."""
     words = commands.relocated(header["argv"][1:], header, project)
     python, *python_path = commands.relocated([interpreter.executable, *interpreter.python_path], header, project)
-    cwd = os.path.normpath(os.path.join(project, header["cwd"]))
+    cwd = os.path.normpath(os.path.join(source, header["cwd"]))
     if not os.path.isdir(cwd):
         raise commands.refusal(header, f"it ran in {cwd}, which is gone")
     if commands.parse(words).how == "-":

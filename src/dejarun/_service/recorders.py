@@ -18,7 +18,7 @@ from dejarun._errors import USE_A_BOUNDARY, DejarunError
 from dejarun._kinds.http.kind import is_model
 from dejarun._redaction.redactor import Redactor
 from dejarun._service.request import Handling, trace_id
-from dejarun._session import process_info
+from dejarun._session import process_info, uncommitted
 from dejarun._settings import Settings
 from dejarun._tape import generated, late_secrets
 from dejarun._tape.header import Header
@@ -68,6 +68,8 @@ class SetUpRecorder(Recorder):
         self._first_late = 0  # the redactor's serial before those
         self._drawn: set[bytes] = set()  # those among them that its draws may have made
         self._modules = {"source": 0, "package": 0}
+        self.uncommitted: uncommitted.Uncommitted | None = None
+        self._sources_seen = 0  # how many there were when the uncommitted ones were last added
         self._lock = _thread.RLock()
         context.enter(context.enter(None))  # its handler for forks must come before ours
         os.register_at_fork(after_in_child=self._carry_on)
@@ -94,6 +96,7 @@ class SetUpRecorder(Recorder):
                 self._modules["source"] = len(sys.modules)
                 for path, content in source_digests.loaded():
                     self.source(self.paths.portable(path), content)
+            self._add_uncommitted()
             if not self.episodes:
                 self._write_values(self._log)  # type: ignore[arg-type]
                 count = len(self._log.records)
@@ -104,6 +107,11 @@ class SetUpRecorder(Recorder):
                     )
                     self._compressed, self._is_stale = (count, frames), False
             return (*self._compressed, self.redactor.copy())
+
+    def _add_uncommitted(self) -> None:
+        if self.uncommitted is not None and self._sources_seen != len(self.facts("source")):
+            self._sources_seen = len(self.facts("source"))
+            uncommitted.remember(self.paths.project, self.uncommitted.put_on(self))
 
     def _sweep(self, writer: Writer, final: bool) -> None:
         """Do nothing: `snapshot` sweeps."""
@@ -135,6 +143,7 @@ class SetUpRecorder(Recorder):
                 for name, version in process_info.imported_packages().items():
                     self.declare("package", name, version)
                 self._modules["package"] = len(sys.modules)
+            self._add_uncommitted()
             self._write_values(self._log)  # type: ignore[arg-type]
             return self._log.records[count:]
 

@@ -12,11 +12,11 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from dejarun._engine import callers, context, startup
+from dejarun._engine import callers, context, culprits, startup
 from dejarun._engine.replay.player import Player
 from dejarun._engine.run import Run
 from dejarun._errors import DejarunError
-from dejarun._service import asgi, background_work, celery_tasks, responses, shared, target_source, wsgi
+from dejarun._service import asgi, background_work, calls, celery_tasks, responses, shared, target_source, wsgi
 from dejarun._service.request import Handling
 from dejarun._service.target import Attached, Target
 from dejarun._session import lifecycle
@@ -28,11 +28,11 @@ _QUIET = 0.5  # seconds without an event, after which work that was left running
 
 
 class Replay:
-    """The replay of one request. `error` is what the request raised."""
+    """The replay of one request. `each` says where its entry is now, and `error` is what the request raised."""
 
-    def __init__(self, player: Player, is_trusted: bool) -> None:
+    def __init__(self, player: Player, is_trusted: bool, each: dict[str, Any]) -> None:
         self._player, self._is_trusted = player, is_trusted
-        self._each = player.recording.header["each"]
+        self._each, was = each, Target.parse(player.recording.header["each"]["target"])
         self._target = Target.parse(self._each["target"])
         self._handling: Handling | None = None
         self._kept: list[object] = []  # the app's lifespan, and the loop: neither is ever closed
@@ -42,7 +42,10 @@ class Replay:
         if not player.index.steps:
             raise DejarunError("the tape ends before its request, so there is nothing to replay.")
         begin = player.index.steps[0].begin
-        self._call = Call(begin.kind, begin.name, player.recording.request(begin))
+        self._has_moved = was != self._target
+        self._call = Call(
+            begin.kind, self._target.name if begin.name == was.name else begin.name, player.recording.request(begin)
+        )
         if lost := self._call.request.get("unstorable"):
             raise DejarunError(f"this request cannot be made again, since the tape lacks {lost[0]}")
         player.is_request = True
@@ -74,8 +77,9 @@ class Replay:
         sys.path[:0] = [folder for folder in folders if not os.path.isabs(self._player.paths.portable(folder))]
         sys.argv[:] = self._each["argv"]
         startup.of_service = self._player
-        module = self._run_script() if self._each["script"] else importlib.import_module(self._target.module)
+        module = self._run_script() if self._each["script"] else self._import()
         with context.passthrough():
+            self._target.find(module, "--entry" if self._has_moved else "the entry")
             attached = Attached(self, self._target, module)
             interface = self._call.request.get("extra", {}).get("interface")
             if (self._target.is_factory or not interface) and not (self._is_trusted or _is_the_projects(attached.own)):
@@ -96,9 +100,17 @@ class Replay:
             with suppress(Divergence), context.passthrough():
                 responses.compare(self._player, self._handling, self.error)
 
+    def _import(self) -> ModuleType:
+        try:
+            return importlib.import_module(self._target.module)
+        except ModuleNotFoundError as error:
+            if not f"{self._target.module}.".startswith(f"{error.name}."):
+                raise
+            raise DejarunError(f"the entry {self._target} was not found. Name it with --entry MODULE:NAME.") from None
+
     def _run_script(self) -> ModuleType:
         """Run the script as far as its start-up goes."""
-        path = os.path.join(self._player.paths.project, self._each["file"])
+        path = self._player.paths.of_source(self._each["file"])
         with context.passthrough():
             start_up = target_source.start_up(target_source.parse(path), self._target.name)
         self._kept.append(sys.modules["__main__"])
@@ -153,8 +165,9 @@ class Replay:
     def _function(self, attached: Attached) -> None:
         try:
             with context.passthrough():
-                args = [values.load(each, attached.shared) for each in self._call.request["args"]]
-                kwargs = {k: values.load(each, attached.shared) for k, each in self._call.request["kwargs"].items()}
+                shared = (_shared_anywhere() if self._has_moved else {}) | attached.shared
+                args = [values.load(each, shared) for each in self._call.request["args"]]
+                kwargs = {k: values.load(each, shared) for k, each in self._call.request["kwargs"].items()}
         except values.Unloadable as why:
             self._player.refuse(f"The arguments cannot be rebuilt: {why}")
         with context.passthrough():
@@ -178,6 +191,16 @@ class Replay:
         was_left = may_be_left and not next(player.index.unused_steps(), None)
         is_stuck = now - self._progress[1] > (_QUIET if was_left else background_work.LONGEST)
         return player.findings.divergence is not None or background_work.is_over(player) or is_stuck
+
+
+def _shared_anywhere() -> dict[str, object]:
+    """The objects that the user's modules know by one name. An entry that has moved may have left them behind."""
+    found: dict[str, dict[int, object]] = {}
+    for module in list(sys.modules.values()):
+        if (file := culprits.file_of(module)) and callers.owner_of(file) == callers.USER:
+            for name, each in calls.shared_objects(vars(module)).items():
+                found.setdefault(name, {})[id(each)] = each
+    return {name: each for name, objects in found.items() if len(objects) == 1 for each in objects.values()}
 
 
 def _is_the_projects(function: Any) -> bool:

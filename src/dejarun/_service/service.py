@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dejarun import _settings
 from dejarun._engine import context, startup
@@ -25,7 +25,8 @@ from dejarun._service.closed_tapes import ClosedTapes
 from dejarun._service.recorders import RequestRecorder, SetUpRecorder
 from dejarun._service.request import Handling
 from dejarun._service.target import Attached, Target
-from dejarun._session import lifecycle
+from dejarun._session import installed_code, lifecycle
+from dejarun._session.uncommitted import Listing, Uncommitted
 from dejarun._tape import store, summaries
 from dejarun._tape.header import Header
 
@@ -43,6 +44,7 @@ class Options(NamedTuple):
     project: str
     store: str
     header: Header
+    uncommitted: Listing | None
 
 
 def start(options: Options) -> None:
@@ -69,7 +71,10 @@ class Service:
         atexit.register(self.close)
         with context.passthrough():
             settings = _settings.load(options.project)
+            self._installed = installed_code.adopt(self._target.module, options.project)
             self._set_up = SetUpRecorder(Paths(options.project), settings, lifecycle.new_redactor(settings), self.warn)
+            if options.uncommitted:
+                self._set_up.uncommitted = Uncommitted(options.project, options.uncommitted)
             lifecycle.signing_key(options.project, settings)
             lifecycle.prepare(self._set_up)
             shared.install()
@@ -88,13 +93,18 @@ class Service:
             paths, is_script = self._set_up.paths, module.__name__ == "__main__"
             folders = [paths.portable(os.path.abspath(folder)) for folder in sys.path]
             file = paths.portable(os.path.abspath(module.__file__ or ""))
-            self._each = {
+            self._each: dict[str, Any] = {
                 "target": str(self._target),
                 "file": file,
                 "script": is_script and (module.__package__ or True),
                 "path": [folder for folder in dict.fromkeys(folders) if not os.path.isabs(folder)],
                 "argv": list(sys.argv),
             }
+            for distribution in filter(installed_code.Distribution.is_in_use, self._installed):
+                self._each.setdefault("installed", {}).update(dict.fromkeys(distribution.packages, distribution.folder))
+                self.options.header.update(distribution.revision(self.options.header))
+                for path, content in distribution.data_files():  # reads of installed files are on no tape
+                    self._set_up.source(path, content)
             self._header = {}
 
     def warn(self, message: str) -> None:

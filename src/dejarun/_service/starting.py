@@ -9,7 +9,7 @@ from dejarun._engine import context, startup
 from dejarun._errors import DejarunError
 from dejarun._service import service, target_source
 from dejarun._service.target import Target
-from dejarun._session import lifecycle, process_info
+from dejarun._session import lifecycle, process_info, uncommitted
 from dejarun._tape import store
 
 
@@ -30,8 +30,10 @@ def options(
     lifecycle.signing_key(project, _settings.load(project))
     _check_target(Target.parse(each), command, project)
     folder = store.folder_for_recording(project)
-    header = {"command": command, "labels": labels, **process_info.revision(project)}
-    return {"each": each, "keep": keep, "sample": sample, "project": project, "store": folder, "header": header}
+    revision = process_info.revision(project)
+    header = {"command": command, "labels": labels, **revision}
+    given = {"each": each, "keep": keep, "sample": sample, "project": project, "store": folder, "header": header}
+    return given | {"uncommitted": uncommitted.listing(project, revision)}
 
 
 def _check_target(target: Target, command: list[str], project: str) -> None:

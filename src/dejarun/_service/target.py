@@ -26,22 +26,22 @@ class Target(NamedTuple):
     is_factory: bool
 
     @classmethod
-    def parse(cls, text: str) -> Target:
+    def parse(cls, text: str, flag: str = "--each") -> Target:
         if not (found := re.fullmatch(r"(\w+(?:\.\w+)*):((?!__)\w+(?:\.(?!__)\w+)*)(\(\))?", text)):
-            raise DejarunError(f"--each {text}: write it as MODULE:NAME, such as shop.api:app or worker:handle.")
+            raise DejarunError(f"{flag} {text}: write it as MODULE:NAME, such as shop.api:app or worker:handle.")
         return cls(found[1], found[2], bool(found[3]))
 
     def __str__(self) -> str:
         return f"{self.module}:{self.name}{'()' * self.is_factory}"
 
-    def find(self, module: ModuleType) -> Any:
+    def find(self, module: ModuleType, flag: str = "--each") -> Any:
         found: Any = module
         for part in self.name.split("."):
             if not hasattr(found, part):
-                raise DejarunError(f"--each {self}: {self.module} has no {self.name}. Name a function or an app of it.")
+                raise DejarunError(f"{flag} {self}: {self.module} has no {self.name}. Name a function or an app of it.")
             found = getattr(found, part)
         if not callable(found) or isinstance(found, type):
-            raise DejarunError(f"--each {self}: that is a {type(found).__name__}. Name a function, a method or an app.")
+            raise DejarunError(f"{flag} {self}: that is a {type(found).__name__}. Name a function, a method or an app.")
         return found
 
 

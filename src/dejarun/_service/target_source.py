@@ -98,6 +98,11 @@ def start_up(tree: ast.Module, name: str) -> list[ast.stmt]:
     return tree.body
 
 
+def serves_unguarded(tree: ast.Module, name: str) -> bool:
+    """Whether importing a module would put `name` to work."""
+    return not all(map(_is_guard, tree.body[len(start_up(tree, name)) :]))
+
+
 def _receivers(node: ast.stmt, holding: set[str]) -> set[str]:
     """The `app` of `app.add_routes([handle])`, or of `@app.post("/")` above `handle`."""
     if isinstance(node, _DEFINITIONS):

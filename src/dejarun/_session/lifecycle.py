@@ -12,6 +12,7 @@ from dejarun._engine import context
 from dejarun._engine.paths import Paths
 from dejarun._errors import DejarunError, TapeError, say
 from dejarun._session import process_info
+from dejarun._tape.header import is_request
 from dejarun._tape.records import ALIASES, GENERATED, OWN_SECRETS, RULES, TOOLS, WRITING_TOOLS
 
 if TYPE_CHECKING:
@@ -77,8 +78,14 @@ def start_recording(
     return recorder
 
 
-def start_replay(path: str, project: str, shadow: str, changes: dict[str, Any]) -> tuple[Player, Recording]:
-    """`changes` has the fields of `Changes`."""
+def start_replay(
+    path: str,
+    project: str,
+    shadow: str,
+    changes: dict[str, Any],
+    adjust: Callable[[Recording, Paths], object] | None = None,
+) -> tuple[Player, Recording]:
+    """`changes` has the fields of `Changes`. `adjust` may first alter what the tape says of the code."""
     from dejarun._engine.changes import Changes
     from dejarun._engine.replay.player import Player
     from dejarun._engine.replay.policy import Policy
@@ -89,6 +96,15 @@ def start_replay(path: str, project: str, shadow: str, changes: dict[str, Any]) 
     if header.get("rules") not in range(1, RULES + 1):
         raise TapeError(f"{path} was recorded under rules that this dejarun does not know. Upgrade dejarun.")
     then, python = (value if isinstance(value := header.get(key), str) else None for key in ("project", "executable"))
+    paths = Paths(project, then, python)
+    paths.add_aliases(recording.facts.get(ALIASES, {}))
+    if is_request(header):
+        from dejarun._session import installed_code
+
+        for package in installed_code.find_in_project(recording, paths):
+            installed_code.adopt(package.removesuffix(".py").replace("/", "."), project)
+    if adjust is not None:
+        adjust(recording, paths)
     wanted = Changes(**changes)
     policy: type[Policy] = Policy
     upgrades = list(process_info.software_changes(header, recording.facts.get("package", {})))
@@ -103,12 +119,11 @@ def start_replay(path: str, project: str, shadow: str, changes: dict[str, Any]) 
     redactor = new_redactor(settings)
     if stand_ins := recording.facts.get(GENERATED):
         redactor.learn_stand_ins(stand_ins)
-    paths = Paths(project, then, python)
-    paths.add_aliases(recording.facts.get(ALIASES, {}))
     player = Player(recording, paths, settings, redactor, shadow, wanted, policy)
     player.findings.is_upgraded = bool(upgrades) and "imported" not in header
-    for why in upgrades:
+    for why, matters in upgrades:
         player.edited(why)
+        player.findings.provenance.other_software += [why] * matters
     return player, recording
 
 

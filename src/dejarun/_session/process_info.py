@@ -13,11 +13,12 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from dejarun._errors import TapeError
+from dejarun._errors import TapeError, say
 from dejarun._tape.header import Header, is_request
+from dejarun._tape.revision import as_commit
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
 
     from dejarun._engine.run import Run
 
@@ -26,25 +27,58 @@ _ZONE_NAME = r"[\w+-]+(/[\w+-]+)*"
 _ZONE_RULE = r"[A-Za-z<][\w<>+:-]*(,[\w.]+(/[\d:+-]+)?){0,2}"  # as POSIX writes it: CET-1CEST,M3.5.0,M10.5.0/3
 _LOCALE_VARIABLE = r"LANG|LC_[A-Z]+"
 _WORD = r"(\w[\w.@-]{0,63})?"
-_OURS = ("dejarun", "msgpack", "pathspec", "zstandard")
+# Where a deployment without git may have its commit.
+_COMMIT_VARIABLES = (
+    "DEJARUN_COMMIT", "GIT_COMMIT", "GIT_SHA", "SOURCE_COMMIT", "HEROKU_SLUG_COMMIT", "RENDER_GIT_COMMIT",
+    "RAILWAY_GIT_COMMIT_SHA", "VERCEL_GIT_COMMIT_SHA", "DD_GIT_COMMIT_SHA",
+)  # fmt: skip
+left_out = {"dejarun", "msgpack", "pathspec", "zstandard"}  # of a tape's packages: ours, and an installed service's
 
 
-def revision(project: str) -> Header:
-    """The project's commit, and whether tracked files differ from it. Both are None without git."""
+def repository(project: str) -> str | None:
+    """The top of the git repository that a project is in."""
     folder = project
     while not os.path.exists(os.path.join(folder, ".git")):
         folder, previous = os.path.dirname(folder), folder
         if folder == previous:
-            return {"commit": None, "dirty": None}
+            return None
+    return folder
+
+
+def git(folder: str, *words: str) -> bytes:
+    """What a git command that only reads prints. Nothing, if it fails or is slow."""
     import subprocess
 
-    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=no"]
-    lines: list[bytes] = []
     with suppress(OSError, subprocess.SubprocessError):
-        done = subprocess.run(command, cwd=project, stdin=subprocess.DEVNULL, capture_output=True, timeout=5)
-        lines = done.stdout.splitlines()
-    commit = next((line[13:].decode() for line in lines if re.fullmatch(rb"# branch\.oid \w+", line)), None)
-    return {"commit": commit, "dirty": any(not line.startswith(b"#") for line in lines) if commit else None}
+        command = ["git", "--no-optional-locks", *words]
+        return subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=5).stdout
+    return b""
+
+
+def revision(project: str) -> Header:
+    """The project's commit, and whether tracked files differ from it. Without git, a variable may give the first."""
+    status = ("status", "--porcelain=v2", "--branch", "--untracked-files=no")
+    lines = git(project, *status).splitlines() if repository(project) else []
+    if commit := next((line[13:].decode() for line in lines if re.fullmatch(rb"# branch\.oid \w+", line)), None):
+        return {"commit": commit, "dirty": any(not line.startswith(b"#") for line in lines)}
+    given = {name: os.environ.get(name, "").strip() for name in _COMMIT_VARIABLES}
+    if given["DEJARUN_COMMIT"] and not as_commit(given["DEJARUN_COMMIT"]):
+        say("DEJARUN_COMMIT is no commit's hash, so it is left out. Set it to what `git rev-parse HEAD` prints.")
+    return {"commit": next(filter(None, map(as_commit, given.values())), None), "dirty": None}
+
+
+def distribution_name(project: str) -> str | None:
+    """The name of the distribution that a folder's `pyproject.toml` builds."""
+    with suppress(OSError, ValueError, AttributeError), open(os.path.join(project, "pyproject.toml"), "rb") as file:
+        import tomllib
+
+        tables = tomllib.load(file)
+        return _normal((tables.get("project") or tables.get("tool", {}).get("poetry", {})).get("name"))
+    return None
+
+
+def _normal(name: str) -> str:
+    return name.lower().replace("_", "-").replace(".", "-")
 
 
 def describe() -> Header:
@@ -141,47 +175,49 @@ def launch_changes(header: Header, run: Run, hash_seed: str | None) -> Iterator[
         yield f"the locale's encoding was {locale.get('encoding')}, and is now {_locale.getencoding()}"
 
 
-def software_changes(header: Header, packages: dict[str, Any]) -> Iterator[str]:
-    """How the interpreter and the recorded packages differ from those installed now."""
-    if header.get("python") != _python():
-        yield f"Python was {header.get('python')}, and is now {_python()}"
-    installed = _installed()
+def software_changes(header: Header, packages: dict[str, Any]) -> Iterator[tuple[str, bool]]:
+    """How the interpreter and the recorded packages differ from those installed now.
+
+    Each comes with whether it calls for another environment, as a Python's patch release does not.
+    """
+    if (was := header.get("python")) != _python():
+        yield f"Python was {was}, and is now {_python()}", str(was).split(".")[:2] != _python().split(".")[:2]
+    present = installed()
     for name, version in packages.items():
-        if (now := installed[name][0] if name in installed else "not installed") != version:
-            yield f"{name} was {version}, and is now {now}"
+        if (now := present[name][0] if name in present else "not installed") != version:
+            yield f"{name} was {version}, and is now {now}", True
 
 
-def _installed() -> dict[str, tuple[str, str]]:
+def installed(folders: Iterable[str] | None = None) -> dict[str, tuple[str, str]]:
     """Each distribution's version and metadata folder, from folder names alone: `importlib.metadata` is slow."""
     found: dict[str, tuple[str, str]] = {}
-    for folder in sys.path:
+    for folder in sys.path if folders is None else folders:
         if isinstance(folder, str) and folder.endswith(("site-packages", "dist-packages")):
             with suppress(OSError):
                 for entry in os.listdir(folder):
                     if entry.endswith(".dist-info"):
                         name, _, version = entry.removesuffix(".dist-info").rpartition("-")
-                        name = name.lower().replace("_", "-").replace(".", "-")
-                        found.setdefault(name, (version, os.path.join(folder, entry)))
+                        found.setdefault(_normal(name), (version, os.path.join(folder, entry)))
     return found
 
 
 def imported_packages() -> dict[str, str]:
     """The versions of the distributions that have a module loaded."""
-    installed, modules = _installed(), sys.modules.copy()
+    present, modules = installed(), sys.modules.copy()
     lower = {name.lower().replace(".", "-").replace("_", "-") for name in modules}
-    found = installed.keys() & lower
+    found = present.keys() & lower
     # A module that is not named after its distribution, as `yaml` is not, is looked for in the lists of files.
     strays = [
         f"\n{name}{ending}".encode()
         for name in modules
         if name.isidentifier() and name[0] != "_" and name not in sys.stdlib_module_names
-        if name.lower().replace("_", "-") not in installed
+        if name.lower().replace("_", "-") not in present
         if "-packages" in str(getattr(modules[name], "__dict__", {}).get("__file__"))
         for ending in ("/__init__.py,", ".py,")
     ]
-    for name in installed.keys() - found if strays else ():
-        with suppress(OSError), open(os.path.join(installed[name][1], "RECORD"), "rb") as file:
+    for name in present.keys() - found if strays else ():
+        with suppress(OSError), open(os.path.join(present[name][1], "RECORD"), "rb") as file:
             files = b"\n" + file.read()
             if any(stray in files for stray in strays):
                 found.add(name)
-    return {name: installed[name][0] for name in sorted(found) if name not in _OURS}
+    return {name: present[name][0] for name in sorted(found) if name not in left_out}

@@ -20,6 +20,7 @@ from dejarun._redaction.scanner import _long_runs, is_long
 from dejarun._tape import framing, generated, reader
 from dejarun._tape.encoding import Encoder
 from dejarun._tape.records import GENERATED, OWN_SECRETS, SET_UP, Answer, Begin, Fact, Output, Record, Sent, Values
+from dejarun._tape.revision import UNCOMMITTED
 from dejarun._tape.split_secrets import redact_fragments
 from dejarun._tape.writer import Writer, payloads_of
 from dejarun._values import Data
@@ -228,7 +229,9 @@ def _holders(header: Data, records: list[Record], secrets: set[bytes]) -> dict[b
         text = b"\0".join(texts(record.request if type(record) is Begin else record))
         for secret in secrets:
             if secret in text:
-                holders.setdefault(secret, []).append((type(record), type(record) is Answer and record.id in live))
+                is_code = type(record) is Fact and record.table == UNCOMMITTED
+                is_live = is_code or (type(record) is Answer and record.id in live)
+                holders.setdefault(secret, []).append((type(record), is_live))
     return holders
 
 

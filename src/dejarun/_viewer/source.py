@@ -40,7 +40,8 @@ class Source:
 
     def _find(self, name: str) -> tuple[list[str], bool] | None:
         here = _read(path := os.path.join(self._project, name))
-        for content in (here, _read(os.path.join(self._then, name))):
+        installed_from = os.path.join(self._project, "src", name)
+        for content in (here, _read(os.path.join(self._then, name)), _read(installed_from)):
             if content is not None and source_digests.digest(content) == self._digests[name]:
                 return self._lines(content), False
         if self._edited and here is not None:

@@ -7,7 +7,9 @@ from dejarun._errors import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s TAPE [CHANGES] [--break N|error] [--debugpy PORT] [-o FILE] [--report FILE] [-- CMD]"
+    parser.usage = (
+        "%(prog)s TAPE [CHANGES] [--at-recorded] [--break N|error] [--debugpy PORT] [-o FILE] [--report FILE] [-- CMD]"
+    )
     parser.epilog = (
         "CMD replaces the recorded command. "
         "Exits as the program did, with 123 if it diverged, or with 125 if it could not be replayed."
@@ -21,6 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--break", dest="break_", metavar="N|error", help="open the debugger before step N, or at the failure"
     )
     parser.add_argument("--debugpy", metavar="PORT", type=int, help="wait for an editor to attach on this port")
+    parser.add_argument(
+        "--at-recorded", action="store_true", help="replay on a copy of the code that made the tape, edits included"
+    )
     change_flags.add_arguments(parser)
     parser.set_defaults(command=[])
 
@@ -37,7 +42,8 @@ def run(args: argparse.Namespace) -> int:
         check_report(args.report, "--report")
     changes = change_flags.keywords(args)
     with claims.claimed(args.output):
-        replayed = replay.replay(tape, args.command, changes, args.output, break_=args.break_, debugpy=args.debugpy)
+        start = replay.replay_as_recorded if args.at_recorded else replay.replay
+        replayed = start(tape, args.command, changes, args.output, break_=args.break_, debugpy=args.debugpy)
     say(replayed.text, prefix=replayed.report["verdict"] != "diverged")
     if replayed.tape is not None:
         _tell_of_the_new_tape(tape, replayed.tape, replayed.report["verdict"])

@@ -9,6 +9,7 @@ from dejarun._cli.render import step_text
 from dejarun._cli.render.terminal import Line, Terminal, fit
 from dejarun._cli.render.timeline import Timeline
 from dejarun._providers.parts import count, listed, mapping
+from dejarun._tape import revision
 
 _TOKENS = {
     "input_tokens": "in",
@@ -50,6 +51,7 @@ def _heading(tape: Tape, timed: bool) -> Iterator[Line]:
     imported = mapping(tape.header.get("imported"))
     facts = {
         "command": labels.command(tape),
+        "commit": revision.describe(tape.header, tape._recording.facts),
         "imported": imported and f"{imported.get('file')} ({imported.get('format')})",
         "started": timed and tape.header.get("started"),
         "parent": tape.parent,

@@ -14,7 +14,6 @@ from dejarun._engine.paths import Paths
 from dejarun._values import Data
 
 _MAIN = ("__main__", "__mp_main__")
-_TEST = r"(^|/)(tests?/|test_|conftest\.py)"
 
 
 class Homes:
@@ -45,13 +44,14 @@ class Homes:
         return [path for path in self.recorded if not self.is_unchanged(path)]
 
     @cached_property
-    def _files(self) -> list[str]:
+    def files(self) -> list[str]:
+        """All that the project has now."""
         return list(project_files.python_files(self.paths.project))
 
     @cached_property
     def new_or_changed(self) -> list[str]:
         """The files that code may have moved to."""
-        return [path for path in self._files if not self.is_unchanged(path)]
+        return [path for path in self.files if not self.is_unchanged(path)]
 
     def names_in(self, path: str) -> set[str]:
         """What a file defines at its top level. A name that it only imports is left out."""
@@ -67,7 +67,7 @@ class Homes:
     def mentioning(self, name: str) -> list[str]:
         """The files that have a name anywhere in their text, which is quicker to tell than what they define."""
         if (word := _outermost(name).encode(errors="replace")) not in self._mentions:
-            self._mentions[word] = [path for path in self._files if word in (self._content(path) or b"")]
+            self._mentions[word] = [path for path in self.files if word in (self._content(path) or b"")]
         return self._mentions[word]
 
     def home_of(self, name: str, was_in: str | None) -> str | None:
@@ -76,7 +76,7 @@ class Homes:
         loaded, old = set(map(self.paths.portable, source_digests.files())), was_in or ""
         ranked: dict[tuple[bool, ...], list[str]] = {}
         for path in (path for path in among if self.defines(path, name)):
-            is_a_copy, is_a_test = self._digest(path) == self.recorded.get(old), re.search(_TEST, path) is not None
+            is_a_copy, is_a_test = self._digest(path) == self.recorded.get(old), project_files.is_a_test(path)
             rank = (is_a_copy, not is_a_test, path in loaded, _stem(path) == _stem(old), not self.is_unchanged(path))
             ranked.setdefault(rank, []).append(path)
         best = ranked[max(ranked)] if ranked else []

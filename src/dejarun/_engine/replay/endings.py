@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from dejarun._engine.replay.player import Player
 
 _ADDRESS = r"\b0x[0-9a-f]{8,16}\b|\b1[234]\d{13}\b"  # of an object, or of a thread
-_NOT_CAPTURED = "The code is unchanged, so it read something that is not captured, or threads raced without a lock."
+_NOT_CAPTURED = "read something that is not captured, or threads raced without a lock."
 
 
 def check_undone(player: Player) -> None:
@@ -83,7 +83,8 @@ def _compare_output(player: Player) -> None:
     elif findings.edits or findings.drifts or re.sub(_ADDRESS, "", recorded) == re.sub(_ADDRESS, "", now):
         findings.drift(seen._replace(summary="stdout differs from the recording"))
     else:
-        findings.diverge(seen._replace(advice=[] if player.is_request else [_NOT_CAPTURED]))
+        opening = "The code is unchanged, so it" if findings.provenance.is_unchanged([]) else "Perhaps the program"
+        findings.diverge(seen._replace(advice=[] if player.is_request else [f"{opening} {_NOT_CAPTURED}"]))
 
 
 def _first_other_line(recorded: str, now: str) -> list[Difference]:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from dejarun._engine import callers, context
+from dejarun._engine.replay.provenance import Provenance
 from dejarun._engine.replay.report import Absorbed, Finding, LiveCall, Report, plain_finding
 from dejarun._errors import DejarunError, Divergence
 from dejarun._kinds import KINDS
@@ -63,6 +64,7 @@ class Findings:
 
     Attributes:
         edits: Why the program is not the recording's: the changed files, packages and so on.
+        provenance: How the code stands to the recorded code.
         divergence: The first one. It sticks, whether or not it was raised.
         problem: Set if the divergence is dejarun's failure, and not the program's.
         recent: The latest steps to begin.
@@ -79,6 +81,7 @@ class Findings:
     def __init__(self, index: TapeIndex, changes: Changes, paths: Paths, redactor: Redactor) -> None:
         self._index, self._changes, self._paths, self._redactor = index, changes, paths, redactor
         self.edits: dict[str, None] = {}
+        self.provenance = Provenance(index.recording, paths)
         self.divergence: Divergence | None = None
         self.problem: DejarunError | None = None
         self.on_divergence: Callable[[Divergence], object] | None = None
@@ -165,7 +168,9 @@ class Findings:
                 last_step=index.number(self.recent[-1]) if self.recent else None,
                 after=[index.title(other) for other in list(self.recent) if other is not entry][-2:],
                 notes=self._notes(seen, is_past_the_end),
-                edits=list(self.edits),
+                edits=(edits := self.provenance.all_edits(list(self.edits))),
+                commit=self.provenance.commit,
+                could_go_back=self.provenance.could_go_back(edits),
                 live=messages.live_summary(self.live, self.is_fenced),
                 tape=self.tape_name,
                 ways_on=self._ways_on(seen.call, seen) if seen.call and self._changes.reorder is None else [],
@@ -202,8 +207,11 @@ class Findings:
         recording, notes = self._index.recording, []
         if is_past_the_end:
             notes.append(messages.cut_short(recording.facts.get("outcome", {}).get("signal")))
-        if is_request(recording.header) and recording.complete and not self._changes.is_fork:
-            notes += messages.earlier_requests(list(self.edits), callers.user_function())
+        is_whole_request = is_request(recording.header) and recording.complete and not self._changes.is_fork
+        if is_whole_request and not self.provenance.has_other_code(
+            edits := self.provenance.all_edits(list(self.edits))
+        ):
+            notes += messages.earlier_requests(self.provenance.is_unchanged(edits), callers.user_function())
         if self.swaps:
             notes += ["", "The result depends on the order in which steps finish:", *self.swaps]
         if self.divergence is None and self.problem is None:

@@ -196,18 +196,25 @@ def live_summary(live: list[LiveCall], is_fenced: bool = True) -> str:
     return said if is_fenced else f"{said} {_UNFENCED}"
 
 
-def earlier_requests(edits: list[str], function: str | None) -> list[str]:
+def earlier_requests(is_unchanged: bool, function: str | None) -> list[str]:
     """Why a request that a warm service handled may go another way in a fresh process."""
-    if any(edit.endswith(".py") for edit in edits):
-        return []
+    opening = "The code is unchanged. This request probably" if is_unchanged else "This request may have"
     return [
         "",
-        "The code is unchanged. This request probably relied on state left by an earlier request, such as a cache, a",
+        f"{opening} relied on state left by an earlier request, such as a cache, a",
         "token or a counter. A replay starts from a fresh process, and no tape holds another request's data.",
         "Nor does it hold the work of a background task, or of a task that another request began.",
         "For later requests, name the function that keeps that state in [tool.dejarun]:",
         f'  boundaries = ["{function or "MODULE:NAME"}"]' + "    # the one that was running here" * bool(function),
     ]
+
+
+def recorded_at(commit: str | None) -> list[str]:
+    return [f"Recorded at commit {commit}."] if commit else []
+
+
+def as_recorded(tape: str) -> str:
+    return f"  As recorded:   dejarun replay {pasteable(tape)} --at-recorded"
 
 
 class Surroundings(NamedTuple):
@@ -216,6 +223,7 @@ class Surroundings(NamedTuple):
     Attributes:
         steps: How many the tape has, if any.
         after: The titles of the latest steps.
+        could_go_back: `--at-recorded` is worth offering.
         live: What `live_summary` says.
     """
 
@@ -224,6 +232,8 @@ class Surroundings(NamedTuple):
     after: list[str]
     notes: list[str]
     edits: list[str]
+    commit: str | None
+    could_go_back: bool
     live: str
     tape: str
     ways_on: list[str]
@@ -244,11 +254,13 @@ def of_divergence(finding: Finding, seen: Observed, around: Surroundings, is_bri
     if around.after:
         lines.append(f"  after {', '.join(around.after)}")
     lines += ["", *(f"  {line}".rstrip() for line in (*_details(seen), *around.notes)), ""]
+    lines += recorded_at(around.commit)
     if around.edits:
         lines.append(f"Changed since the recording: {', '.join(around.edits)}.")
     lines.append(around.live)
     if not is_brief:
         lines.append(f"  Inspect it:    dejarun show {pasteable(around.tape)}" + (f" --step {step}" if step else ""))
+        lines += [as_recorded(around.tape)] * around.could_go_back
     return printable("\n".join([*lines, *(f"  {way}" for way in around.ways_on)]))
 
 

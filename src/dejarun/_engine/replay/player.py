@@ -26,6 +26,7 @@ from dejarun._errors import USE_A_BOUNDARY, Divergence
 from dejarun._kinds.comparing import Comparer
 from dejarun._kinds.ignored import Ignored
 from dejarun._tape.records import ABSORBED, COPIED, NATIVE_TOOLS, ORIGIN, OTHER_PROMPT, OWN_SECRETS, SCRUBBED, STAND_IN
+from dejarun._tape.revision import UNCOMMITTED
 from dejarun._values import Data, values
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ T = TypeVar("T")
 # The fact tables that describe one run, so that a replay's own tape does not take them from its parent.
 _NOT_INHERITED = (
     "outcome", "source", "package", "uncaptured", "waiting", "flag", "signature",
-    source_digests.RAN, SCRUBBED, STAND_IN, NATIVE_TOOLS, ORIGIN, COPIED, OTHER_PROMPT, ABSORBED,
+    source_digests.RAN, UNCOMMITTED, SCRUBBED, STAND_IN, NATIVE_TOOLS, ORIGIN, COPIED, OTHER_PROMPT, ABSORBED,
 )  # fmt: skip
 
 

@@ -10,7 +10,7 @@ from dejarun._errors import DejarunError
 from dejarun._experiments.suite import sources
 from dejarun._experiments.suite.jobs import BASELINE_ARM, Job
 from dejarun._fork import validate
-from dejarun._launch import serving, vouching
+from dejarun._launch import entries, vouching
 from dejarun._providers import rewrite
 from dejarun._redaction.known_secrets import has_placeholder
 from dejarun._store.replacing import Replacer
@@ -64,14 +64,17 @@ def make(request: Request, project: str, has_keys: bool) -> Plan:
     Args:
         has_keys: The jobs run here, so what they need can be checked before anything is paid for.
     """
+    entry = request.changes.get("entry")
+    moving = set() if entry is None else entries.tapes_to_move(request.tapes, entry, project)
     plan, arms = Plan(), []
     anywhere = _tools_anywhere(request)
     replacer = Replacer(project) if request.update else None
     for path in request.tapes:
-        job = request.job(path)
+        moved = {"entry": entry} if path in moving else {}
+        job = request.job(path)._replace(changes={k: v for k, v in request.changes.items() if k != "entry"} | moved)
         try:
             if replacer and (why := replacer.obstacle(path)):
-                plan.kept[path], job = why, job._replace(changes={}, update=False)
+                plan.kept[path], job = why, job._replace(changes=moved, update=False)
             if not job.changes:
                 arms.append(_Arm(job, request.trials))
                 continue
@@ -182,7 +185,7 @@ def _baseline(changed: _Arm, tape: Tape, project: str, notes: dict[str, None]) -
 def _has_own_command(tape: Tape, project: str) -> bool:
     try:
         if is_request(tape._recording.header):
-            return bool(serving.replay_command(tape._recording.header, project, []))
+            return bool(entries.locate(tape.path, tape._recording.header, project, None, is_trusted=False))
         vouching.start_of(tape._recording.header, project, _settings.load(project))
     except DejarunError:
         return False

@@ -10,23 +10,28 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from dejarun._boundaries import native
 from dejarun._boundaries.files import older
 from dejarun._boundaries.native import unfenced
 from dejarun._engine import context
+from dejarun._engine.paths import Paths
 from dejarun._engine.run import Run
 from dejarun._errors import DejarunError, Divergence, say
-from dejarun._launch.protocol import Diverged, Plan, Recorded, Replayed, Started
+from dejarun._launch.protocol import Diverged, Plan, Recorded, RecordedCode, Replayed, Started
 from dejarun._patching.import_hook import when_imported
 from dejarun._seal import audit
 from dejarun._session import lifecycle, process_info
 from dejarun._tape.header import Header, is_request
+from dejarun._tape.revision import UNCOMMITTED
 
 if TYPE_CHECKING:
     from dejarun._debugger.stops import Stops
+    from dejarun._engine.record.recorder import Recorder
     from dejarun._launch.child.fork_server import Preloaded
+    from dejarun._tape.reader import Recording
 
 _getpid, _write = os.getpid, os.write  # the boundaries are about to replace them
 _PR_SET_PDEATHSIG = 1
@@ -81,6 +86,15 @@ def _header(plan: Plan) -> Header:
     return plan["header"] | {"apart": True} if apart else plan["header"]
 
 
+def _fit_to_the_copy(code: RecordedCode, recording: "Recording", paths: Paths) -> None:
+    """Have a replay take a copy of the recorded code for the very same."""
+    recording.facts.get("source", {}).update(code["digests"])
+    for name in code["distributions"]:
+        recording.facts.get("package", {}).pop(name, None)
+    if code["copy"] != code["project"]:
+        paths.treat_as(code["copy"], code["recorded_top"])
+
+
 class _Process(ABC):
     """A run that takes up the whole process."""
 
@@ -96,6 +110,21 @@ class _Process(ABC):
         self._pipe_path: str = plan["pipe"]
         self._started = Started(pid=self._pid, interpreter=_interpreter(plan))
         self._pipe_stat = os.fstat(self._pipe)
+        self._uncommitted = None
+        if listed := plan.get("uncommitted"):
+            from dejarun._session.uncommitted import Uncommitted
+
+            self._uncommitted = Uncommitted(plan["project"], listed)
+
+    def _add_uncommitted(self, recorder: "Recorder | None") -> list[str]:
+        """Put the uncommitted code on a tape that is about to close. Returns its marks."""
+        if self._uncommitted is not None and recorder is not None:
+            try:
+                with context.passthrough():
+                    return self._uncommitted.put_on(recorder)
+            except Exception as error:
+                recorder.abandon_tape(error)
+        return []
 
     def _enter(self, run: Run) -> None:
         self._run = run
@@ -184,10 +213,11 @@ class _Recording(_Process):
         self._enter(self._recorder)
 
     def _close(self, exception: dict[str, str] | None) -> None:
+        marks = self._add_uncommitted(self._recorder)
         lifecycle.finish_recording(self._recorder, exception)
         uncaptured = list(self._recorder.facts("uncaptured").values())
         steps, problem, end = self._recorder.steps, self._recorder.problem, self._recorder.end
-        self._tell("recorded", **Recorded(steps=steps, problem=problem, end=end, uncaptured=uncaptured))
+        self._tell("recorded", **Recorded(steps=steps, problem=problem, end=end, uncaptured=uncaptured, marks=marks))
 
 
 class _Replay(_Process):
@@ -198,8 +228,15 @@ class _Replay(_Process):
         held = [os.open(os.devnull, os.O_RDONLY) for _ in range(_LOW_DESCRIPTORS)]
         shadow = os.path.join(plan["scratch"], "shadow")
         os.mkdir(shadow)
-        player, recording = lifecycle.start_replay(plan["tape"], plan["project"], shadow, plan["wanted"])
-        self._player = player
+        adjust = None
+        if code := plan.get("recorded_code"):
+            from dejarun._launch.at_recorded import redirecting
+
+            redirecting.imports(code)
+            adjust = partial(_fit_to_the_copy, code)
+        player, recording = lifecycle.start_replay(plan["tape"], plan["project"], shadow, plan["wanted"], adjust)
+        self._player, provenance = player, player.findings.provenance
+        provenance.is_as_recorded = code is not None
         if preloaded is not None and not preloaded.fits(player):
             self._tell("unfit")
             os._exit(0)
@@ -208,11 +245,16 @@ class _Replay(_Process):
         if is_request(recording.header):
             global of_a_request
             of_a_request, self._is_trusted = self, plan.get("trusted", False)
+            self._each = plan["each"]
+            if (was := recording.header["each"]["target"]) != self._each["target"]:
+                player.edited(f"the entry (it was {was})")
         for why in process_info.launch_changes(recording.header, player, plan["hash_seed"]):
             player.edited(why)
         player.findings.on_divergence = self._on_divergence
         if fork := plan.get("fork"):
             lifecycle.write_replay(player, fork, _header(plan), plan["spare"])
+            for path, fact in recording.facts.get(UNCOMMITTED, {}).items() if code else ():
+                player.declare(UNCOMMITTED, path, fact)
             player.redactor.traces.tell = lambda told: self._tell("secrets", **told)
         player.pauses.tell = self._tell
         for fd in held:
@@ -234,6 +276,8 @@ class _Replay(_Process):
         unfenced.refuse_native_io(player, fences)
         player.findings.is_fenced = "hook" not in fences.values() or "all" in player.changes.live
         self._started |= {"seal": fences, "exit_code": exit_code, "signal": ended_by, "report": player.report()}
+        self._started["other_software"] = provenance.other_software
+        self._started["commit"] = provenance.commit
         self._enter(player)
 
     def replay_request(self) -> NoReturn:
@@ -242,7 +286,7 @@ class _Replay(_Process):
 
         error: BaseException | None
         try:
-            (replay := Replay(self._player, self._is_trusted)).run()
+            (replay := Replay(self._player, self._is_trusted, self._each)).run()
             error = replay.error
         except DejarunError as trouble:
             self._tell("trouble", message=str(trouble))
@@ -300,13 +344,15 @@ class _Replay(_Process):
 
     def _close(self, exception: dict[str, str] | None) -> None:
         # The real exit code is not known until this process has gone, so the launcher compares it.
+        marks = self._add_uncommitted(self._player.journal)
         lifecycle.finish_replay(self._player, None, exception)
         lost = self._player.journal.problem if self._player.journal else None
         with context.passthrough():
             from dejarun._engine.replay import messages
         report, was_reordered = self._player.report(), self._player.changes.reorder is not None
         text = messages.of_report(report, self._player.findings.is_fenced, was_reordered)
-        closed = Replayed(report=report, text=text, lost=lost)
+        closed = Replayed(report=report, text=text, lost=lost, marks=marks)
+        closed["could_go_back"] = self._player.findings.provenance.could_go_back(list(self._player.findings.edits))
         if self._learns:
             from dejarun._launch.child import fork_server
 
