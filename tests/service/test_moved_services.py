@@ -91,12 +91,16 @@ def test_the_code_is_called_unchanged_only_if_it_is(project):
 
 @pytest.mark.frameworks
 def test_an_installed_service_has_its_source_lines_and_replays_from_a_checkout(project):
+    top, project.path = project.path, project.path / "backend"
     write_shop(project, "src")
     data = '[tool.setuptools.package-data]\nshop = ["*.txt"]\n'
     project.write("pyproject.toml", f'[project]\nname = "shop"\nversion = "1"\n{data}')
-    deployed = commit(project)
+    deployed = commit(project, top)
     packages, image = project.outside / "site-packages", project.outside / "image"
-    shutil.copytree(project.path, image, ignore=shutil.ignore_patterns(".git"))
+    shutil.copytree(
+        project.path,
+        image,
+    )
     install = ("-m", "pip", "install", "--no-index", "--no-build-isolation", "--target", packages, image)
     assert (done := project.run(sys.executable, *install)).code == 0, done.stderr
     cold, warm = serve(project, cwd=project.outside, PYTHONPATH=packages, DEJARUN_COMMIT=deployed)

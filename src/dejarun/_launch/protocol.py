@@ -17,7 +17,7 @@ class RecordedCode(TypedDict):
 
     top: str  # of the repository, or else the project's folder
     copy: str  # of that folder
-    recorded_top: str  # where that folder was in the recording
+    recorded_top: str  # where that folder was in the recording, or if that is not known, the project
     project: str  # within the copy
     packages: dict[str, str]  # the folder that holds each of the run's outermost packages
     distributions: list[str]  # those that it builds, which need not be installed

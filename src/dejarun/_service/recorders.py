@@ -19,6 +19,7 @@ from dejarun._kinds.http.kind import is_model
 from dejarun._redaction.redactor import Redactor
 from dejarun._service.request import Handling, trace_id
 from dejarun._session import process_info, uncommitted
+from dejarun._session.uncommitted_text import Uncommitted
 from dejarun._settings import Settings
 from dejarun._tape import generated, late_secrets
 from dejarun._tape.header import Header
@@ -68,7 +69,7 @@ class SetUpRecorder(Recorder):
         self._first_late = 0  # the redactor's serial before those
         self._drawn: set[bytes] = set()  # those among them that its draws may have made
         self._modules = {"source": 0, "package": 0}
-        self.uncommitted: uncommitted.Uncommitted | None = None
+        self.uncommitted: Uncommitted | None = None
         self._sources_seen = 0  # how many there were when the uncommitted ones were last added
         self._lock = _thread.RLock()
         context.enter(context.enter(None))  # its handler for forks must come before ours

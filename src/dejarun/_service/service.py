@@ -26,7 +26,8 @@ from dejarun._service.recorders import RequestRecorder, SetUpRecorder
 from dejarun._service.request import Handling
 from dejarun._service.target import Attached, Target
 from dejarun._session import installed_code, lifecycle
-from dejarun._session.uncommitted import Listing, Uncommitted
+from dejarun._session.uncommitted import Listing
+from dejarun._session.uncommitted_text import Uncommitted
 from dejarun._tape import store, summaries
 from dejarun._tape.header import Header
 

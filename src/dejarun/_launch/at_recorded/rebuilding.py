@@ -132,14 +132,15 @@ class _Copy:
         elif self._repository.is_shallow():
             why, step = "this shallow clone lacks it", "Fetch it, and replay again: git fetch --unshallow"
         else:
-            why, step = "this repository lacks it", f"Fetch it, and replay again: git fetch origin {commit}"
+            what = f"origin {commit}" if len(commit) >= 40 else "--all"  # only a whole hash can be asked for
+            why, step = "this repository lacks it", f"Fetch it, and replay again: git fetch {what}"
         if used and all(_has_digest(_read(self._project, name), digest) for name, digest in used):
             step += "\n  The files that the run used are unchanged here, so you can also replay without --at-recorded."
         return DejarunError(f"the tape was recorded at commit {commit[:7]}, and {why}.\n  {step}")
 
     @property
     def _recorded_top(self) -> str:
-        return self._recorded_project.removesuffix(f"/{self._inner}")
+        return self._recorded_project.removesuffix(f"/{self._inner}") or self._recorded_project
 
     def _path(self, name: str, is_required: bool = False) -> str | None:
         """None for a file outside the repository, or with `is_required` an error."""

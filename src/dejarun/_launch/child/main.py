@@ -91,7 +91,7 @@ def _fit_to_the_copy(code: RecordedCode, recording: "Recording", paths: Paths) -
     recording.facts.get("source", {}).update(code["digests"])
     for name in code["distributions"]:
         recording.facts.get("package", {}).pop(name, None)
-    if code["copy"] != code["project"]:
+    if code["recorded_top"] != paths.recorded_project:  # it may have run code from beside the project
         paths.treat_as(code["copy"], code["recorded_top"])
 
 
@@ -112,7 +112,7 @@ class _Process(ABC):
         self._pipe_stat = os.fstat(self._pipe)
         self._uncommitted = None
         if listed := plan.get("uncommitted"):
-            from dejarun._session.uncommitted import Uncommitted
+            from dejarun._session.uncommitted_text import Uncommitted
 
             self._uncommitted = Uncommitted(plan["project"], listed)
 
