@@ -145,6 +145,10 @@ class Kind:
         """The WHAT that advice names for a call: the one that lets least else go live."""
         return self.what(call)
 
+    def fills_a_cache(self, request: Request) -> bool:
+        """Whether the call that is being made is a caching library's, and only stores what was just worked out."""
+        return False
+
     def rules_to_ignore(self, request: Request, found: Sequence[Difference]) -> list[str]:
         """The rules of the setting `ignore` with which a call would match, or would need no match."""
         return []

@@ -92,10 +92,16 @@ class Policy:
         return TapedCrossing(self.player, lane, entry, copy)
 
     def _second_best(self, lane: Lane, call: Call) -> Entry | None:
-        """What may answer a call that matches nothing unused: housekeeping again, or a reply that `--loose` keeps."""
+        """What may answer a call that matches nothing unused: housekeeping again, a cache's write, or a loose reply."""
         matcher, kind = self.player.matcher, call.adapter or KINDS[call.kind]
         if housekeeping := next((entry for entry in reversed(matcher.alike(call)) if not entry.begin.numbered), None):
             return housekeeping
+        # The same code may work out another form of a value, if native code orders it.
+        is_cached = kind.fills_a_cache(call.request) and not self.player.is_edited()
+        if is_cached and (entry := matcher.next_step(lane.n, call)) is not None and entry.begin.name == call.name:
+            entry.used = True
+            self.player.drift("miss", "a cache", "another value was put in a cache, and the recorded one stands in")
+            return entry
         if not self.changes.loose or not kind.asks_a_model(kind.informed(call, self.player.index)):
             return None
         unused = [entry for entry in matcher.unused_like(call) if kind.has_same_target(entry.begin, call)]

@@ -185,7 +185,7 @@ def _readable(path: str) -> Tape | None:
 def _judge(job: Job, report: Report, recorded: Tape, new: Tape | None) -> Verdict:
     if report["verdict"] == "diverged" or new is None:
         assert report["divergence"] is not None  # a run that ends has a tape
-        verdict = verdicts.diverged(report["divergence"], has_changes=bool(job.changes))
+        verdict = verdicts.diverged(report["divergence"], has_changes=bool(job.changes.keys() - {"entry"}))
         if new is None or verdict.name == CUT:
             return verdict
         return verdicts.outage(new, stopped=True) or verdicts.stopped(verdict, recorded, new, _volatile())

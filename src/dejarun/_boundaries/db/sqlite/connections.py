@@ -40,6 +40,9 @@ class _Sqlite(Database):
     def edited_answers(self, request: Data, value: Any, recorded: Data) -> list[tuple[str, Data]]:
         return [(op, _NO_RESULT | _NO_CHANGES | head) for op, head in super().edited_answers(request, value, recorded)]
 
+    def fills_a_cache(self, request: Data) -> bool:
+        return _is_in_diskcache("set", "add") and self.writes(request)
+
 
 _KIND = _Sqlite()
 
@@ -61,11 +64,10 @@ def _pragmas(_: object) -> dict[tuple[str, str], Data]:
     return {}
 
 
-def _is_cache_set_up() -> bool:
-    """Whether diskcache is opening. It runs hundreds of statements then, which would bury the program's own steps."""
+def _is_in_diskcache(*methods: str) -> bool:
     frame: FrameType | None = sys._getframe(1) if "diskcache" in sys.modules else None
     while frame is not None and not ext.is_users_code(frame):
-        if frame.f_globals.get("__name__") == "diskcache.core" and frame.f_code.co_name in ("__init__", "_con"):
+        if frame.f_globals.get("__name__") == "diskcache.core" and frame.f_code.co_name in methods:
             return True
         frame = frame.f_back
     return False
@@ -204,7 +206,8 @@ class Connection(_Connection):
         return prefix + (lane.run.paths.portable(path) if path.startswith("/") else path) + query
 
     def _dejarun_call(self, lane: Lane, title: str, request: dict[str, Data], housekeeping: bool) -> Call:
-        numbered = not housekeeping and not _is_cache_set_up()
+        # As it opens, diskcache runs hundreds of statements, which would bury the program's own steps.
+        numbered = not housekeeping and not _is_in_diskcache("__init__", "_con")
         ends = request["op"] in ("commit", "rollback") or bool(_is_transaction_control(request.get("sql", "")))
         settles = ends and self._dejarun_is_unsettled(lane)
         request = {"database": self._dejarun_name(lane), **request}
