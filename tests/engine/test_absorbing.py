@@ -127,6 +127,11 @@ def test_files_are_absorbed_and_read_back(project, model):
     assert {path: path.read_bytes() for path in project.outside.iterdir() if path.suffix != ".tape"} == before
 
 
+def test_a_file_that_was_opened_before_from_is_absorbed(project, model):
+    project.record("import net\nwith open('../outside/out', 'w') as file: file.write(net.chat('Hi')['content'])")
+    assert len(fork(project, "--from", "2")[0].report["absorbed"]) == 1
+
+
 @pytest.mark.parametrize(
     "last, code",
     [

@@ -157,14 +157,13 @@ class Books:
         with context.passthrough(), player.lock:
             if isinstance(crossing, WrittenFile) and self._absorbs_content(lane, entry):
                 crossing.absorbs = True
-                crossing.accept_any_input()
             self._files.note(begin.request, crossing)
         return crossing
 
     def _absorbs_content(self, lane: Lane, entry: Entry) -> bool:
         if lane.inside is not None or not {"file", "all"}.isdisjoint(self._player.changes.named):
             return False
-        if self.is_read_by_native_code(entry) or self._player.policy.is_early(entry):
+        if self.is_read_by_native_code(entry):
             return False
         access = Access("files", "write", "", writes=frozenset([entry.begin.request["path"]]))
         return bool(entry.log) or not self.branches.is_only_in_branches(access)
@@ -177,6 +176,7 @@ class Books:
         """List the files that got other content, and excuse the recorded bookkeeping that was not made."""
         player = self._player
         for each in self._files.written:
+            each.stop_comparing()
             if each.absorbs and each.differs():
                 self._list("file", each.entry.begin.name, each, each.entry, "ignored" if each.entry.log else "program")
         if self._grounds.covers_the_program:

@@ -42,7 +42,14 @@ class WrittenFile(TapedCrossing):
 
     def send(self, op: str, value: Data, live: Callable[[], object] | None = None) -> None:
         self._written.append(value)
+        self.stop_comparing()
         super().send(op, value, live)
+
+    def stop_comparing(self) -> None:
+        """Accept any content if it is to be absorbed. A file opened before `--from` must replay until then."""
+        policy = self._run.policy
+        if self.absorbs and (policy.departed or not policy.is_early(self.entry)):
+            self.accept_any_input()
 
     def differs(self) -> bool:
         if self._compared[0] != len(self._written):
