@@ -80,3 +80,12 @@ def test_a_tape_that_hangs_is_timed_out_and_the_next_one_runs(project):
     project.write("agent.py", "import sys\nwhile sys.argv[1:]:\n    pass\n")
 
     assert suite(project, plain, other, plain, timeout=4)[0] == ["reproduced", "timed out", "reproduced"]
+
+
+def test_requests_are_forked_though_a_library_reads_the_machine_as_it_is_imported(project, library):
+    (project.outside / "site-packages/lib.py").write_text("STAT = open('/proc/stat').read()\n")  # as psutil does
+    project.write("app.py", "import lib\ndef handle(n):\n    return n\n")
+    project.write("main.py", "import app\napp.handle(1), app.handle(2)\n")
+    assert project.dejarun("record", "--each", "app:handle", "--", sys.executable, "main.py").code == 0
+
+    assert suite(project, *(project.path / ".dejarun").glob("*.tape")) == [["reproduced"] * 2, 1]

@@ -80,7 +80,7 @@ class Runner:
     ) -> Iterator[start.Outcome]:
         hidden = hidden | {"PYTHONBREAKPOINT": "0"}
         plan = plan | {"unattended": True}
-        is_plain = not any(value for name, value in plan["wanted"].items() if name != "loose")
+        is_plain = not any(value for name, value in plan["wanted"].items() if name not in ("loose", "entry"))
         is_plain = is_plain and plan["wanted"].get("reorder") is None
         key = warm.key(command, env, hidden, cwd) if is_plain else None
         key = None if key in self._cold else key

@@ -19,6 +19,7 @@ from dejarun._launch.protocol import Plan
 from dejarun._redaction.redactor import neutral
 from dejarun._seal import kernel
 from dejarun._session import lifecycle, process_info
+from dejarun._tape.header import is_request
 from dejarun._values import Data
 
 _exit = os._exit
@@ -78,6 +79,11 @@ def _preload(scratch: str, tape: str, project: str, modules: dict[str, str]) -> 
     player, recording = lifecycle.start_replay(tape, project, shadow, {})
     process_info.restore_timezone(recording.header)
     lifecycle.prepare(player)
+    if is_request(recording.header):  # then what a library reads as it is imported is set-up, and no step
+        from dejarun._service import shared
+
+        player.is_request = True
+        shared.install()
     kernel.enforce(scratch)
     context.enter(player.root)
     # Ours go last: a boundary that imports its own library could not patch it while it is only half imported.
