@@ -204,3 +204,19 @@ def test_a_fork_copies_the_real_database(project, database):
     project.write("agent.py", source + "db.backup(copy)\nprint(copy.execute('select count(*) from item').fetchone())")
     forked = project.replay("--allow", "db")
     assert forked.stdout == "(3,)\n", forked.stderr
+
+
+def test_closing_a_database_that_a_fork_has_read_is_not_native_code(project, database):
+    with closing(sqlite3.connect(database)) as db:
+        db.execute("pragma journal_mode = wal")  # so that the last connection removes files as it closes
+    source = PRELUDE + textwrap.dedent("""
+        import contextlib, gc
+        with contextlib.closing(sqlite3.connect(DB)) as db:
+            print(db.execute("select id from item").fetchall()[0])
+        print(sqlite3.connect(DB).execute("select id from item").fetchall()[1])
+        gc.collect()
+        """)
+    project.record(source, database)
+    project.write("agent.py", source.replace("select id", "select id, name"))
+    forked = project.replay("--allow", "db:read")
+    assert (forked.stdout, forked.report["drift"]) == ("(1, 'kettle')\n(2, 'mug')\n", []), forked.stderr

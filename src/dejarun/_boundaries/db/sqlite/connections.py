@@ -64,6 +64,11 @@ def _pragmas(_: object) -> dict[tuple[str, str], Data]:
     return {}
 
 
+def _really_opened(_: object) -> list[Connection]:
+    """A fork keeps these to its end. The collector would close them under any code, and that would look native."""
+    return []
+
+
 def _is_in_diskcache(*methods: str) -> bool:
     frame: FrameType | None = sys._getframe(1) if "diskcache" in sys.modules else None
     while frame is not None and not ext.is_users_code(frame):
@@ -140,6 +145,8 @@ class Connection(_Connection):
             crossing = lane.begin(self._dejarun_call(lane, "connect", {"op": "connect"}, housekeeping=True))
             crossing.answer("result", live, last=True)
             if crossing.origin == "live":
+                if lane.run.replaying:
+                    lane.run.state(_really_opened).append(self)
                 return None
         with passthrough():
             live(":memory:")
@@ -166,7 +173,8 @@ class Connection(_Connection):
         """Get ready for a fork's live statement. The connection may only ever have been opened on the tape."""
         if "_dejarun_open" in vars(self):
             self._dejarun_check_file(lane or self._dejarun_open[1], is_live=True)
-            really_open, _ = vars(self).pop("_dejarun_open")
+            really_open, first_lane = vars(self).pop("_dejarun_open")
+            (lane or first_lane).run.state(_really_opened).append(self)
             ours = dict(vars(self))  # opening again clears them
             really_open()
             vars(self).update(ours)
@@ -263,6 +271,9 @@ class Connection(_Connection):
             self._dejarun_cross("rollback", super().rollback, not self._dejarun_state["in_transaction"])
         self._dejarun_begun = []
         self._dejarun_state["in_transaction"] = False
+
+    def close(self) -> None:
+        super().close()  # SQLite looks at its files then. Called from here, that is not taken for other native code
 
     def __exit__(self, kind: Any, *_: object) -> Any:
         if kind is not None:
