@@ -20,6 +20,14 @@ Each = dict[str, Any]  # a header's field of that name
 _APPS = ("FastAPI", "Flask", "Starlette", "Quart", "Litestar", "App", "application", "create_app")  # what makes one
 
 
+class EntryIsGone(DejarunError):
+    """The recorded entry is not in the project. `likely` is what it seems to be called now."""
+
+    def __init__(self, message: str, likely: str | None) -> None:
+        super().__init__(message)
+        self.likely = likely
+
+
 def recorded(header: Header) -> Each:
     """Raises `DejarunError` unless the header describes a whole entry."""
     each = header["each"]
@@ -63,7 +71,8 @@ def locate(tape: str, header: Header, project: str, entry: str | None, is_truste
     offer = f"It seems to have moved: add --entry {likely}" if likely else "If it has moved, add --entry MODULE:NAME"
     other = "\n  Or replay from the project's folder, or if you trust the tape, name a Python: "
     other += "dejarun replay TAPE -- python"
-    raise DejarunError(f"the entry {target} was not found: {why}. {offer}" + other * (found is None and not likely))
+    message = f"the entry {target} was not found: {why}. {offer}" + other * (found is None and not likely)
+    raise EntryIsGone(message, likely)
 
 
 def _find(header: Header, project: str, target: Target, is_new: bool) -> tuple[str, str] | None:

@@ -22,6 +22,7 @@ from dejarun._experiments.suite import acceptance, checks, verdicts
 from dejarun._experiments.suite.succession import Succession, Successor
 from dejarun._experiments.suite.verdicts import CUT, ERROR, SAME, Cost, Verdict
 from dejarun._kinds.database import READS
+from dejarun._launch.entries import EntryIsGone
 
 if TYPE_CHECKING:
     from dejarun._experiments.suite.trial import Runner
@@ -123,7 +124,8 @@ def load_check(spec: str) -> checks.Check:
 
 def _error(error: Exception) -> Verdict:
     message = str(error) if isinstance(error, DejarunError | OSError) else f"{type(error).__name__}: {error}"
-    return Verdict(ERROR, message.partition("\n")[0], message)
+    entry = error.likely if isinstance(error, EntryIsGone) else None
+    return Verdict(ERROR, message.partition("\n")[0], message, entry=entry)
 
 
 def _strictly(job: Job, runner: Runner) -> Result | None:

@@ -26,8 +26,9 @@ class Verdict(NamedTuple):
         reason: `drift`, or if no decision differs, `check` for a failed check, `left` for leaving the tape, or
             `ending` for what only an update looks at.
         brief: A shorter form of `message`, if there is one.
-        allow: The WHAT of the call at which the run stopped.
+        allow: The WHAT that would let the run go on.
         is_reworded: That call stands in the place of a recorded one.
+        entry: What a request's entry seems to be called now, if it is gone.
         other_bookkeeping, unmatched: As in the run's report. The second is None if the run did not reach its end.
     """
 
@@ -43,6 +44,7 @@ class Verdict(NamedTuple):
     is_reworded: bool = False
     other_bookkeeping: bool = False
     unmatched: list[str] | None = None
+    entry: str | None = None
 
 
 class Cost(NamedTuple):
@@ -81,7 +83,11 @@ def diverged(finding: Finding, has_changes: bool) -> Verdict:
         return verdict(CHANGED, f"ends without {subject}")
     paths = [each["path"] for each in finding["differences"][:1] if reason == "miss" and each["path"].startswith("$")]
     summary = ", in ".join([f"leaves the tape at {subject}", *paths]) if finding["kind"] else f"leaves the tape: {said}"
-    verdict = partial(verdict, allow=finding["allow"] or "", is_reworded=bool(finding["differences"]))
+    if only_gains_fields(finding):  # the model has not seen them
+        summary = f"{subject} gives a new field: {', '.join(gained_fields(finding['differences']))}"
+        verdict = partial(verdict, allow="model", is_reworded=True)
+    else:
+        verdict = partial(verdict, allow=finding["allow"] or "", is_reworded=bool(finding["differences"]))
     return verdict(UNKNOWN if has_changes else CHANGED, summary, stopped=True, reason="left")
 
 
