@@ -43,10 +43,10 @@ SAYS = {
     "README.md": "2 same",
     "examples/README.md": "AttributeError",
     "docs/audit.md": "Erased",
+    "docs/blame.md": "Step 3 doomed the run",
     "docs/capture.md": "send_receipt",
     "docs/debugging.md": "(Pdb)",
     "docs/files-and-databases.md": "stock.json",
-    "docs/forks.md": "Step 3 doomed the run",
     "docs/import-and-export.md": "trials-002.tape",
     "docs/postgresql.md": "[('kettle', 2)]",
     "docs/production.md": "LookupError",
@@ -206,6 +206,8 @@ class Reader:
         self.record("agent.py", "Refund order A1")
         serve_model(self.world, 500)
         self.run("dejarun record -- python agent.py")
+
+    prepare_docs_blame = prepare_docs_forks
 
     def prepare_docs_import_and_export(self):
         chat = [{"role": "user", "content": "Refund it."}, {"role": "assistant", "content": "Done."}]
