@@ -15,6 +15,20 @@ class Retention(NamedTuple):
     healthy: float = float("inf")
 
 
+class Rates(NamedTuple):
+    """A model's prices, in US dollars for a million tokens."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+
+    def usd(self, usage: dict[str, Any]) -> float:
+        asked, said, read, written = (usage.get(f"{unit}_tokens") or 0 for unit in self._fields)
+        counts = max(asked - read - written, 0), said, read, written
+        return float(sum(tokens * rate for tokens, rate in zip(counts, self, strict=True))) / 1e6
+
+
 class Settings(NamedTuple):
     """What a project asks of dejarun.
 
@@ -34,6 +48,7 @@ class Settings(NamedTuple):
         commands: The first words of recorded commands that a replay may start unasked.
         harmless_native: Packages whose native code may run in a replay where the kernel has no fence.
         ignore: The headers, query parameters, JSON paths and tables that are left out of matching.
+        prices: Pairs of a glob of models, and what they cost.
         adapters: Pairs of a library's module, and the module from outside dejarun that adapts it.
     """
 
@@ -53,6 +68,7 @@ class Settings(NamedTuple):
     harmless_native: tuple[str, ...] = ()
     adapters: tuple[tuple[str, str], ...] = ()
     ignore: tuple[str, ...] = ()
+    prices: tuple[tuple[str, Rates], ...] = ()
 
 
 def find_project(cwd: str | os.PathLike[str] | None = None) -> str:
@@ -120,7 +136,7 @@ def _items(field: str, text: str) -> object:
         return {name.strip(): _items(field, days.strip()) for name, _, days in pairs}
     if field in ("max_run_mb", "max_native_mb", "retain_days"):
         return float(text) if text.replace(".", "", 1).isdecimal() else None
-    if text.replace(" ", "").startswith(('["', "[]")):
+    if field == "prices" or text.replace(" ", "").startswith(('["', "[]")):
         import json
 
         try:
@@ -130,6 +146,20 @@ def _items(field: str, text: str) -> object:
                 return None
     items = [text] if field == "redact" else [item.strip() for item in text.split(",")]
     return [item for item in items if item]
+
+
+def _checked_prices(value: object, where: str) -> tuple[tuple[str, Rates], ...]:
+    """Cached tokens cost what other input does, unless they have prices of their own."""
+    found = []
+    for model, given in value.items() if isinstance(value, dict) else [("", None)]:
+        is_whole = isinstance(given, dict) and {"input", "output"} <= given.keys() <= set(Rates._fields)
+        if not is_whole or not all(type(rate) in (int, float) and 0 <= rate < 1e9 for rate in given.values()):
+            raise DejarunError(
+                f"{where} must give dollars for a million tokens of each model, whose name is in quotes: "
+                '{ "my-model" = { input = 1.0, output = 4.0 } }. `cache_read` and `cache_write` may be added.'
+            )
+        found.append((model, Rates(*(given.get(unit, given["input"]) for unit in Rates._fields))))
+    return tuple(found)
 
 
 def _checked(field: str, value: object, where: str) -> Any:
@@ -148,6 +178,8 @@ def _checked(field: str, value: object, where: str) -> Any:
             example = "pkg.client=my_adapter" if where.isupper() else '{ "pkg.client" = "my_adapter" }, with the quotes'
             raise DejarunError(f"{where} must give the module of each library's adapter, such as {example}.")
         return tuple(value.items())  # type: ignore[attr-defined]
+    if field == "prices":
+        return _checked_prices(value, where)
     if field == "max_native_mb":
         if type(value) not in (int, float) or not 0 <= value <= 1024:  # type: ignore[operator]
             raise DejarunError(f"{where} must be a number from 0 to 1024, such as 64.")

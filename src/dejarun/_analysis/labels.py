@@ -1,6 +1,7 @@
 """The parts of a run or a step in a few words, for the terminal and the viewer."""
 
 import json
+import math
 import os
 import shlex
 
@@ -59,6 +60,13 @@ def tokens(step: ModelStep) -> str:
     used = [step.usage.get(key) for key in ("input_tokens", "output_tokens")]
     sides = ["?" if number is None else f"{number:,}" for number in used]
     return "" if used == [None, None] else f"{sides[0]} → {sides[1]} tok"
+
+
+def money(usd: float | None) -> str:
+    """Dollars, to the cent or to two figures."""
+    if usd is None:
+        return "unknown"
+    return f"${usd:,.{max(2, 1 - math.floor(math.log10(usd))) if usd > 0 else 2}f}"
 
 
 def is_cut(step: Step) -> bool:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from dataclasses import replace
+from datetime import datetime
 from urllib.parse import urlsplit
 
 from dejarun._analysis.steps import Step
@@ -27,7 +28,7 @@ class ModelStep(Step):
 
     _fields = (
         *Step._fields, "provider", "requested_model", "model", "params", "messages", "tools", "text", "reasoning",
-        "tool_calls", "usage", "finish_reason", "first_chunk_seconds", "other_prompt",
+        "tool_calls", "usage", "usd", "finish_reason", "first_chunk_seconds", "other_prompt",
     )  # fmt: skip
 
     def __init__(self, step: Step, answered: reading.Answered, conversations: Conversations) -> None:
@@ -71,6 +72,29 @@ class ModelStep(Step):
     @property
     def tools(self) -> list[Json]:
         return self._prompt().tools
+
+    @property
+    def usd(self) -> float | None:
+        """What it cost when it was made, or None if its price or its tokens are not known."""
+        return self.price(self.usage, datetime.fromisoformat(self.started) if self._begin.time else None)
+
+    def price(self, usage: Json, when: datetime | None = None) -> float | None:
+        """What its model charges for some tokens, at a time or today."""
+        from dejarun._providers import prices
+
+        known = prices.of_this_project()
+        # The requested model is in the prompt, which takes time to read.
+        found = None if known.has_own else known.usd(self.provider, self.model, None, usage, when)
+        return known.usd(self.provider, self.model, self.requested_model, usage, when) if found is None else found
+
+    @property
+    def expected_usage(self) -> Json:
+        """Its usage, with a guess where the provider gave no count."""
+        from dejarun._providers import prices
+
+        is_counted = None not in (self.usage.get("input_tokens"), self.usage.get("output_tokens"))
+        asked = 0 if is_counted else len(self._posted() or str(self.messages))
+        return prices.counted_or_guessed(self.usage, asked, len(f"{self.text}{self.tool_calls}"))
 
     @property
     def first_chunk_seconds(self) -> float | None:

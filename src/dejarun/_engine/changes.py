@@ -17,6 +17,8 @@ class Changes(NamedTuple):
         snapshots: The snapshot that answered each model name.
         env: The variables that the program is given in place of the recorded ones. None unsets one.
         max_calls: The most live model calls.
+        max_usd: The most to spend on them, by `rates`: for each model's name, the fields of `Rates`.
+        longest_reply: In tokens, among those that were recorded.
         new_run: It is a fork although nothing is set or live, so that edited code may end as it likes.
         entry: The app or function that handles a request, in place of the recorded one.
     """
@@ -36,6 +38,9 @@ class Changes(NamedTuple):
     new_run: bool = False
     env: dict[str, str | None] = {}  # noqa: RUF012
     other_defaults: dict[str, Data] = {}  # noqa: RUF012
+    max_usd: float | None = None
+    rates: dict[str, list[float]] = {}  # noqa: RUF012
+    longest_reply: int = 0
     entry: str | None = None
 
     @property

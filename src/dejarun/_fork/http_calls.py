@@ -109,8 +109,13 @@ class LiveModelCalls:
         self._named = set(fork.changes.named)
         self.has_generated = False
         self._count = 0
+        self._spending = None
+        if fork.changes.max_usd is not None:
+            from dejarun._fork.spending import Spending
+
+            self._spending = Spending(fork.changes, fork.findings)
         self._conversations = stored_conversations.Conversations()
-        self._unread: list[tuple[Request, _Reply, str | None]] = []  # each with the snapshot that it asked for
+        self._unread: list[tuple[Request, Request, _Reply, str | None]] = []  # the arguments of `_read`
         self._tools_asked_for: set[str] = set()
         self._replies: list[Said] = []
         self._reading = _thread.RLock()  # no thread may go by an older reply while another reads the latest
@@ -124,6 +129,9 @@ class LiveModelCalls:
         if changes.max_calls is not None and self._count > changes.max_calls:
             summary = f"Stopped: this would be more than {changes.max_calls} live model calls."
             raise self._findings.diverge(Observed("budget", summary, "--max-calls"))
+        if self._spending is not None:
+            self.tools_asked_for()  # it reads the replies so far, and so counts what they have cost
+            self._spending.take(request, format == "embeddings")
         model = changes.model
         if not model and changes.snapshots:  # ask for the one that answered in the recording
             model = changes.snapshots.get(rewrite.requested_model(request) or "")
@@ -175,11 +183,11 @@ class LiveModelCalls:
                 f"another, as in --model {alias if alias != snapshot else 'NAME'}. An exact replay is not affected."
             )
             return
-        self._unread.append((sent, reply, snapshot))
+        self._unread.append((asked, sent, reply, snapshot))
         if len(self._unread) > _MOST_UNREAD:
             self.tools_asked_for()
 
-    def _read(self, sent: Request, reply: _Reply, snapshot: str | None) -> None:
+    def _read(self, asked: Request, sent: Request, reply: _Reply, snapshot: str | None) -> None:
         from dejarun._providers import parts, reading
 
         with suppress(parts.Unreadable):
@@ -187,6 +195,8 @@ class LiveModelCalls:
             if said := reading.read(sent["url"], body, head.get("status"), head.get("headers"), reply.body()):
                 self._tools_asked_for = {call["name"] for call in said.tool_calls}
                 self._replies.append((said.text, said.tool_calls))
+                if self._spending is not None:
+                    self._spending.settle(asked, said)
                 if snapshot and said.model not in (None, snapshot):
                     summary = f"the live model was asked for {snapshot}, and answered as {said.model}"
                     self._findings.drift(Observed("result", summary, snapshot))

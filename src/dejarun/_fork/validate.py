@@ -12,7 +12,7 @@ from dejarun._analysis.request_step import RequestStep
 from dejarun._engine import source_digests
 from dejarun._engine.changes import Changes
 from dejarun._errors import DejarunError
-from dejarun._fork import credentials
+from dejarun._fork import credentials, spending
 from dejarun._fork.http_calls import hosted_in
 from dejarun._kinds import KINDS
 from dejarun._kinds.database import READS
@@ -40,6 +40,7 @@ def resolve(
     loose: bool = False,
     reorder: int | None = None,
     max_calls: int | None = None,
+    max_usd: float | None = None,
     new_run: bool = False,
     entry: str | None = None,
 ) -> Changes:
@@ -82,6 +83,8 @@ def resolve(
         raise DejarunError("--loose lets nothing go live, so it conflicts with --live, --allow, --from and --model.")
     if changes.goes_live and reorder is not None:
         raise DejarunError("--reorder needs every answer from the tape, so nothing can be live beside it.")
+    if max_usd is not None and asks_a_model:
+        changes = spending.with_cap(changes, tape, max_usd)
     snapshots = _check_models(tape, changes) if asks_a_model else {}
     return changes._replace(snapshots=snapshots, loose=loose, reorder=reorder, max_calls=max_calls, new_run=new_run)
 

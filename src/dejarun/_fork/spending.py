@@ -1,0 +1,61 @@
+"""`--max-usd` in a fork. The launcher looks the prices up, so that the program's process need not load them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from dejarun._analysis import ModelStep, Tape
+from dejarun._engine.changes import Changes
+from dejarun._engine.replay.findings import Observed
+from dejarun._providers import prices, rewrite
+from dejarun._providers.parts import Json, Reply
+from dejarun._settings import Rates
+
+if TYPE_CHECKING:
+    from dejarun._engine.replay.findings import Findings
+
+
+def with_cap(changes: Changes, tape: Tape, max_usd: float) -> Changes:
+    """The changes, with the prices of the models that they may ask. Raises `UnknownPrice`."""
+    known, rates = prices.of_this_project(), {}
+    steps = [step for step in tape.steps[max(changes.start, 1) - 1 :] if isinstance(step, ModelStep)]
+    for step in {(each.provider, each.name, each.model): each for each in steps}.values():
+        is_replaced = changes.model is not None and step.name != "embeddings"
+        names = [changes.model] if is_replaced else [step.model, step.requested_model]
+        if (found := next(filter(None, (known.rates(step.provider, name) for name in names)), None)) is None:
+            raise prices.UnknownPrice(names[-1] or names[0])
+        rates[str(names[-1])] = list(found)
+    usages = [step.expected_usage for step in steps]
+    longest = max((usage["output_tokens"] for usage in usages), default=0)
+    return changes._replace(max_usd=max_usd, rates=rates, longest_reply=longest)
+
+
+class Spending:
+    """Stops a fork before a live model call that is expected to take it past its cap."""
+
+    def __init__(self, changes: Changes, findings: Findings) -> None:
+        self._changes, self._findings = changes, findings
+        self._held: dict[int, tuple[Rates, float]] = {}  # for the calls under way, by the ids of their bodies
+        self._spent = self._dearest = 0.0
+
+    def take(self, request: Json, is_embedding: bool) -> None:
+        changes = self._changes
+        model = rewrite.requested_model(request) if is_embedding or not changes.model else changes.model
+        if str(model) not in changes.rates:
+            raise self._findings.give_up(
+                f"--max-usd has no price for {model}, which the recording did not ask. Name it with --model."
+            )
+        rates = Rates(*changes.rates[str(model)])
+        usage = prices.counted_or_guessed({"output_tokens": changes.longest_reply}, len(request["body"]), 0)
+        held = max(rates.usd(usage), self._dearest)
+        if self._spent + held > (changes.max_usd or 0):
+            summary = "Stopped: this live model call would cost more than --max-usd allows."
+            raise self._findings.diverge(Observed("budget", summary, "--max-usd"))
+        self._held[id(request["body"])], self._spent = (rates, held), self._spent + held
+
+    def settle(self, request: Json, reply: Reply) -> None:
+        """Put what a call has cost in place of what was expected."""
+        if (taken := self._held.pop(id(request["body"]), None)) is not None:
+            usage = prices.counted_or_guessed(reply.usage, len(request["body"]), len(f"{reply.text}{reply.tool_calls}"))
+            cost = 0.0 if reply.error else taken[0].usd(usage)
+            self._spent, self._dearest = self._spent + cost - taken[1], max(self._dearest, cost)

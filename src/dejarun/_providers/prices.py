@@ -1,0 +1,121 @@
+"""What model calls cost, in US dollars: by a team's own prices, else by the data that `genai-prices` bundles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
+from fnmatch import fnmatchcase
+from functools import cache, lru_cache
+from importlib.util import find_spec
+from typing import Any
+
+from dejarun import _settings
+from dejarun._errors import DejarunError
+from dejarun._providers.catalog import PROVIDERS
+from dejarun._providers.parts import Json, count
+from dejarun._settings import Rates
+
+BYTES_PER_TOKEN = 4  # for a call whose tokens were not counted
+_THEIR_PROVIDERS = {"gemini": "google", "vertex": "google", "bedrock": "aws", "xai": "x-ai"}
+_THEIR_UNITS = {"reasoning_tokens": "output_reasoning_tokens"}
+_UNITS = (
+    "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens",
+    "reasoning_tokens", "input_audio_tokens", "output_audio_tokens", "web_searches",
+)  # fmt: skip
+_MAKERS = ("openai", "anthropic", "google")  # whose formats a gateway speaks, for the models of any of them
+_SAMPLE = 1000  # tokens, few enough to be in any model's first tier
+
+
+class UnknownPrice(DejarunError):
+    """`--max-usd` was given for a model whose calls cannot be priced."""
+
+    def __init__(self, model: str | None) -> None:
+        how = "Install dejarun with its extra `prices`, or give" if find_spec("genai_prices") is None else "Give"
+        super().__init__(
+            f"--max-usd needs the price of {model or 'the model'}, which is not known. {how} it under [tool.dejarun], "
+            f'in dollars for a million tokens: prices = {{ "{model or "NAME"}" = {{ input = 1.0, output = 4.0 }} }}'
+        )
+
+
+class Prices:
+    def __init__(self, settings: _settings.Settings) -> None:
+        self._own = sorted(settings.prices, key=lambda pair: ("*" in pair[0], -len(pair[0])))
+        self.has_own = bool(self._own)
+
+    def usd(
+        self, provider: str, model: str | None, requested_model: str | None, usage: Json, when: datetime | None = None
+    ) -> float | None:
+        """What a call cost at a time, or today. A snapshot that is not known has the requested model's price."""
+        if usage.get("input_tokens") is None or usage.get("output_tokens") is None:
+            return None
+        names = [name.removeprefix("models/") for name in (model, requested_model) if name]
+        for name in names:
+            spellings = (name.lower(), f"{provider}:{name}".lower())
+            for glob, rates in self._own:
+                if any(fnmatchcase(each, glob.lower()) for each in spellings):
+                    return rates.usd(usage)
+        known = (_bundled(provider, name, usage, when) for name in names)
+        return next((price for price in known if price is not None), None)
+
+    def rates(self, provider: str, model: str | None) -> Rates | None:
+        """Today's prices of a model, which may be named as `PROVIDER:NAME`."""
+        other, colon, name = (model or "").partition(":")
+        provider, model = (other, name) if colon and other in PROVIDERS else (provider, model)
+        nothing, asked = {"input_tokens": 0, "output_tokens": 0}, {"input_tokens": _SAMPLE}
+        cached = [asked | {unit: _SAMPLE} for unit in ("cache_read_tokens", "cache_write_tokens")]
+        found = [
+            self.usd(provider, model, None, nothing | each) for each in (asked, {"output_tokens": _SAMPLE}, *cached)
+        ]
+        return None if None in found else Rates(*((price or 0) * 1e6 / _SAMPLE for price in found))
+
+
+def of_this_project() -> Prices:
+    return _of(_settings.find_project())
+
+
+@cache
+def _of(project: str) -> Prices:
+    return Prices(_settings.load(project))
+
+
+def total(prices: Iterable[float | None]) -> float | None:
+    """A sum, which is unknown if any part is."""
+    known = list(prices)
+    return None if None in known else sum(filter(None, known), 0.0)
+
+
+def counted_or_guessed(usage: Json, asked: int, said: int) -> Json:
+    """A call's usage. Where the provider gave no count, it is guessed from the bytes that were `asked` and `said`."""
+    guessed = {"input_tokens": asked // BYTES_PER_TOKEN, "output_tokens": said // BYTES_PER_TOKEN}
+    return usage | {unit: tokens for unit, tokens in guessed.items() if usage.get(unit) is None}
+
+
+def _bundled(provider: str, name: str, usage: Json, when: datetime | None) -> float | None:
+    if (library := _library()) is None or (maker := _priced_by(provider, name)) is None:
+        return None
+    units = {_THEIR_UNITS.get(unit, unit): tokens for unit in _UNITS if (tokens := count(usage.get(unit)))}
+    with suppress(ValueError):  # the counts do not add up
+        price = library.calc_price(library.Usage(**units), name, provider_id=maker, genai_request_timestamp=when)
+        return float(price.total_price)
+    return None
+
+
+@lru_cache(maxsize=256)
+def _priced_by(provider: str, name: str) -> str | None:
+    """The provider in whose list a model is. A step at a host that we do not know is named after its wire format."""
+    own, library = _THEIR_PROVIDERS.get(provider, provider), _library()
+    for maker in (own, *(_MAKERS if own in (*_MAKERS, "unknown", "") else ())):
+        with suppress(LookupError, ValueError):
+            library.calc_price(library.Usage(input_tokens=1), name, provider_id=maker)
+            return maker
+    return None
+
+
+@cache
+def _library() -> Any:
+    try:
+        import genai_prices
+    except ImportError:
+        return None
+    return genai_prices
