@@ -82,6 +82,16 @@ def test_postgresql(project, shop):
     assert (len(done.report["absorbed"]), shop.query("select count(*) from history")) == (2, [(3,)])
 
 
+@pytest.mark.parametrize("is_read_in_one, code", [(False, 0), (True, 123)])
+def test_postgresql_in_a_pipeline(project, shop, is_read_in_one, code):
+    shop.query("create table history(id serial, thread text, said text)")
+    in_a_pipeline = "save = db.pipeline()(save)\n" + "load = db.pipeline()(load)\n" * is_read_in_one
+    project.record(PSYCOPG + in_a_pipeline + CONVERSATION)
+    done = fork(project)
+    assert (done.code, done.stdout.splitlines()[1:]) == (code, ['[("It\'s reply 3.",)]'] * (not code)), done.stderr
+    assert shop.query("select count(*) from history") == [(2,)]
+
+
 @pytest.mark.parametrize("name, program, source", [("MongoDB", "mongod", MONGODB), ("MySQL", "mysqld", MYSQL)])
 def test_a_store_on_a_socket(project, name, program, source):
     if not shutil.which(program):

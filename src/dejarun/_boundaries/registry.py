@@ -60,6 +60,7 @@ _BOUNDARIES = [
     ("_boundaries.db.redis.clients", "redis redis.asyncio"),
     ("_boundaries.db.langgraph_savers", "langgraph.checkpoint.sqlite langgraph.checkpoint.sqlite.aio"),
     ("_boundaries.db.langgraph_savers", "langgraph.checkpoint.postgres langgraph.checkpoint.postgres.aio"),
+    ("_boundaries.db.langgraph_savers", "langgraph.checkpoint.postgres.base"),
     ("_boundaries.db.langgraph_savers", "langgraph.checkpoint.redis langgraph.checkpoint.redis.aio"),
     ("_boundaries.db.langgraph_savers", "langgraph.checkpoint.mongodb.saver"),
     ("_boundaries.db.sqlalchemy.schema", "sqlalchemy.sql.schema"),

@@ -1,10 +1,12 @@
 """Gives a fork the checkpoints that it has saved itself. Their writes were absorbed, so no store has them.
 
 LangGraph's own saver in memory gets a copy of each. The fork's tape says which reads it answered, so that a replay of
-that tape asks it too. Checked against langgraph-checkpoint 2.1 to 4.4.
+that tape asks it too. It also lets a newer saver read the pending writes that an older one was recorded with.
+Checked against langgraph-checkpoint 2.1 to 4.4.
 """
 
 from collections import Counter
+from collections.abc import Callable
 from inspect import iscoroutinefunction
 from types import ModuleType
 from typing import Any
@@ -52,6 +54,24 @@ def install(module: ModuleType) -> None:
             for name in ("put", "put_writes", "get_tuple"):
                 for method in vars(cls).keys() & {name, f"a{name}"}:
                     _patch(cls, method, name)
+    # From langgraph-checkpoint-sqlite 3.1 and -postgres 3.3, a saver sorts by two more columns.
+    if hasattr(module, "load_pending_writes"):
+        patch_method(module, "load_pending_writes")(_load_sqlite_writes)
+    if hasattr(module, "BasePostgresSaver") and hasattr(module, "writes_sort_key"):
+        patch_method(module.BasePostgresSaver, "_load_writes")(_load_postgres_writes)
+
+
+def _widened(rows: Any, spell: Callable[[str], object]) -> list[Any]:
+    """Pending writes, with a task's path and an index that keep their order where a tape has neither."""
+    return [(*row, spell(""), spell(f"{n:09}")) if len(row) == 4 else row for n, row in enumerate(rows or ())]
+
+
+def _load_sqlite_writes(lane: Lane, real: Any, rows: Any, *args: Any) -> Any:
+    return real(_widened(rows, str) if lane.run.replaying else rows, *args)
+
+
+def _load_postgres_writes(lane: Lane, real: Any, saver: Any, rows: Any) -> Any:
+    return real(saver, _widened(rows, str.encode) if lane.run.replaying else rows)
 
 
 def _patch(cls: type, method: str, name: str) -> None:

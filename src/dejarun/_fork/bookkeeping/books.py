@@ -19,6 +19,7 @@ from dejarun._fork.bookkeeping.reads import Reads, Stale
 from dejarun._kinds import stores
 from dejarun._kinds.database import Database
 from dejarun._kinds.kind import ADAPTER, Kind
+from dejarun._kinds.stores import sql
 from dejarun._kinds.stores.access import Access
 from dejarun._tape.records import ABSORBED, NATIVE_FILES, ORIGIN
 
@@ -82,9 +83,10 @@ class Books:
             replaced = None if recorded.used else recorded
             self._use_up(lane, replaced)
             entry = copy_of(recorded)
-            self._ledger.note_other(
-                Done(call.request, access, entry), self._ledger.access(replaced) if replaced else None
-            )
+            was = self._ledger.access(replaced) if replaced else None
+            only_migrates = ground == "library" and all(sql.only_makes_room(a.shape) for a in (access, was or access))
+            if not only_migrates:
+                self._ledger.note_other(Done(call.request, access, entry), was)
             self._stores.add(access.store)
         self._player.findings.keeps_order = False
         self._player.order.hurried = True
@@ -114,7 +116,9 @@ class Books:
         return nearest(lane.n, access, alike) or self._blank(call)
 
     def _blank(self, call: Call) -> Entry:
-        return edits.entry_for(call, [], None, edits.sample_for(self._player, call))
+        """An answer with no rows. It leaves the connection as it is, whatever the sample's transaction was."""
+        sample = edits.sample_for(self._player, call)
+        return edits.entry_for(call, [], None, [(op, result | {"connection": {}}) for op, result in sample])
 
     def for_new_set_up(self, lane: Lane, call: Call) -> Entry | None:
         """The answer to a statement with which an upgraded library migrates its own tables at start-up."""

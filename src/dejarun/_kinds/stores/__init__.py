@@ -4,12 +4,13 @@ import posixpath
 from contextlib import suppress
 
 from dejarun._kinds.http.kind import is_model
-from dejarun._kinds.kind import ADAPTER, WRITES, Answers, Request
+from dejarun._kinds.kind import ADAPTER, WRITES, Answers, Request, first_result
 from dejarun._kinds.stores import keyed, sql, web
 from dejarun._kinds.stores.access import ANYWHERE, Access, text_of
 from dejarun._values import Data
 
 _ANYWHERE = frozenset([ANYWHERE])
+_OF_A_PIPELINE = ("pipeline", "end the pipeline", "sync the pipeline", "fetch results")  # psycopg's
 
 
 def access_of(kind: str, name: str, request: Request) -> Access | None:
@@ -30,7 +31,16 @@ def as_answered(kind: str, access: Access, answers: Answers) -> Access:
     """A recorded call's access, now that its answer is known."""
     if kind == "http" and access.effect == "write" and not web.is_acknowledged(access, answers):
         return access._replace(effect="both", reads=access.writes)
+    if kind == "db" and access.shape.startswith("pipeline:") and _brings_rows(answers):
+        return access._replace(effect="both", reads=_ANYWHERE)
     return access
+
+
+def _brings_rows(answers: Answers) -> bool:
+    """Whether a pipeline's answer holds the result of a query that was sent before it."""
+    with suppress(LookupError, TypeError, ValueError, AttributeError):
+        return any(result.get("columns") for _, result in first_result(answers)["connection"].get("results", ()))
+    return False
 
 
 def _of_a_driver(name: str, request: Request) -> Access | None:
@@ -42,6 +52,8 @@ def _of_a_driver(name: str, request: Request) -> Access | None:
         return access._replace(rows=len(request["parameters"])) if op == "executemany" else access
     if op in ("commit", "rollback"):
         return Access(store, "steer", op)
+    if op in _OF_A_PIPELINE:
+        return Access(store, "steer", f"pipeline: {op}")
     values = {key: value for key, value in request.items() if key != "extra"}
     shape = " ".join([name.partition(" ")[0], *sorted(values)])
     if request.get("extra", {}).get(WRITES) is False:

@@ -24,6 +24,7 @@ _STEERING = {"begin", "start", "commit", "end", "rollback", "abort", "savepoint"
 _READING = {"select", "with", "values", "table", "show", "explain"}
 _WRITING = {"insert", "replace", "update", "delete", "merge", "truncate", "create", "alter", "drop"}
 _HIDDEN_WRITE = re.compile(r"\b(nextval|setval|into)\b")
+_MAKES_ROOM = re.compile(r" ?($|pragma |create (unique )?index |create table [\w .]+\(|alter table [\w .]+ add )")
 _COLUMNS = re.compile(r"into [\w.]+ ?\(([^()]*)\) ?values")
 
 
@@ -97,6 +98,11 @@ def access(store: str, sql: str, parameters: Data, backslashes: bool = False) ->
     if statement.effect == "both":
         reads |= writes
     return Access(store, statement.effect, shape, [list(statement.literals), parameters], reads, writes)
+
+
+def only_makes_room(shape: str) -> bool:
+    """Whether a script only adds tables, columns and indexes, and so leaves every row as it was."""
+    return all(map(_MAKES_ROOM.match, shape.split(";"))) and " select " not in shape
 
 
 def reach(tables: Iterable[str], schema: Iterable[str]) -> set[str]:
