@@ -61,7 +61,7 @@ def test_only_a_name_that_can_be_requested_is_pinned():
 def test_a_gateway_takes_any_model():
     rewrite.check_model("https://openrouter.ai/api/v1/chat/completions", "openrouter", "claude-x", "gpt-x")
     rewrite.check_model("http://host/v1/chat/completions", "openai", "claude-x", "llama")
-    with pytest.raises(DejarunError, match="one wire format"):
+    with pytest.raises(DejarunError, match="--model openai:gpt-x"):
         rewrite.check_model("http://host/v1/messages", "anthropic", "gpt-x", "claude-x")
 
 

@@ -59,9 +59,13 @@ PROVIDERS = {
     "openrouter": _at("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
     "together": _at("https://api.together.xyz/v1", "TOGETHER_API_KEY", mark="api.together."),
     "xai": _at("https://api.x.ai/v1", "XAI_API_KEY"),
-    "fireworks": Provider("openai", ("fireworks.ai",)),
-    "cerebras": Provider("openai", ("cerebras.ai",)),
-    "perplexity": Provider("openai", ("perplexity.ai",)),
+    "fireworks": _at("https://api.fireworks.ai/inference/v1", "FIREWORKS_API_KEY", mark="fireworks.ai"),
+    "cerebras": _at("https://api.cerebras.ai/v1", "CEREBRAS_API_KEY", mark="cerebras.ai"),
+    "perplexity": _at("https://api.perplexity.ai", "PERPLEXITY_API_KEY", mark="perplexity.ai"),
+    "cohere": Provider(
+        "openai", ("api.cohere.",), r"api\.cohere\.(ai|com)", "https://api.cohere.ai/compatibility/v1",
+        ("CO_API_KEY", "COHERE_API_KEY"),
+    ),
     "ollama": Provider("ollama", home="http://127.0.0.1:11434", bases=("OLLAMA_HOST",)),
 }  # fmt: skip
 # The variable without which each provider's SDK will not start.

@@ -33,7 +33,7 @@ def names_model(path: str) -> bool:
 @lru_cache(maxsize=64)
 def may_name_model(path: str) -> bool:
     """Whether model calls go to such a path, as other services' requests may too."""
-    return bool(_MODEL_IN_BODY.search(path))
+    return bool(_MODEL_IN_BODY.search(path)) or format_of(path) == "cohere"
 
 
 def is_model_endpoint(path: str, body: bytes) -> bool:
@@ -41,7 +41,9 @@ def is_model_endpoint(path: str, body: bytes) -> bool:
 
     Tapes depend on this rule. It does not say what a model call is: `model_calls` does.
     """
-    return names_model(path) or bool(_MODEL_SERVICE.search(path)) or (may_name_model(path) and b'"model"' in body)
+    if names_model(path) or _MODEL_SERVICE.search(path):
+        return True
+    return may_name_model(path) and format_of(path) != "cohere" and b'"model"' in body
 
 
 _FORMAT_OF_PATH = (
@@ -54,6 +56,7 @@ _FORMAT_OF_PATH = (
     (r"/converse(-stream)?$", "converse"),
     (r"/invoke[\w-]*$", "invoke"),
     (r"/api/(chat|generate)/?$", "ollama"),
+    (r"/v[12]/chat/?$", "cohere"),
     (r"/completions/?$|rawpredict$", "openai"),
 )
 

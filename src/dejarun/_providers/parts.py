@@ -6,10 +6,15 @@ through `mapping`, `objects` or `string`.
 
 import json
 import math
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 Json = dict[str, Any]
+# Gemini refuses a call in the history that bears no signature, unless it bears this documented stand-in.
+UNSIGNED = "skip_thought_signature_validator"
+# The header of a translated reply that says, in JSON, who really answered and what they billed.
+ANSWERED_BY = "dejarun-answered-by"
 
 
 class Unreadable(Exception):
@@ -87,6 +92,14 @@ def without(data: Json, *keys: str) -> Json:
     return {key: value for key, value in data.items() if key not in keys}
 
 
+def snake(name: str) -> str:
+    return re.sub(r"[A-Z]", lambda letter: f"_{letter[0].lower()}", name)
+
+
+def camel(name: str) -> str:
+    return re.sub(r"_(.)", lambda letter: letter[1].upper(), name) if "_" in name else name
+
+
 def _number(text: str) -> float | str:
     return number if math.isfinite(number := float(text)) else text
 
@@ -104,6 +117,11 @@ def arguments(value: Any) -> Any:
         except (ValueError, RecursionError):
             return value
     return {} if value is None or (isinstance(value, str) and not value.strip()) else value
+
+
+def as_object(given: Any) -> Json:
+    """A call's arguments, for the formats in which they cannot be text."""
+    return given if isinstance(given, dict) else {"INVALID_JSON": as_text(given)}
 
 
 def call(call_id: Any, name: Any, given: Any) -> Json:

@@ -12,6 +12,7 @@ from dejarun._providers.formats import (
     anthropic,
     bedrock_converse,
     bedrock_invoke,
+    cohere,
     embeddings,
     gemini,
     gemini_interactions,
@@ -33,6 +34,7 @@ _FORMATS: dict[str, Any] = {
     "xai": xai,
     "interactions": gemini_interactions,
     "converse": bedrock_converse,
+    "cohere": cohere,
     "ollama": ollama,
     "embeddings": embeddings,
     "invoke": bedrock_invoke,
@@ -45,7 +47,9 @@ _PROVIDER_OF_PATH = {
 _PROVIDER_OF_FORMAT = {
     "responses": "openai", "embeddings": "openai", "interactions": "gemini", "converse": "bedrock", "invoke": "bedrock",
 }  # fmt: skip
-_ANSWERS = re.compile(rb'"(choices|candidates|stop_reason|stopReason|done|output_text|function_call)"')
+_ANSWERS = re.compile(
+    rb'"(choices|candidates|stop_reason|stopReason|done|output_text|function_call|generation_id|billed_units)"'
+)
 
 
 class Answered(NamedTuple):
@@ -125,19 +129,19 @@ def read_reply(
     name = name or (hint != "invoke" and hint) or "unknown"  # InvokeModel carries any format
     legacy = re.search(r"(?<!/chat)/completions/?$|/api/generate$", path) or name == "invoke"
     operation = "embeddings" if name == "embeddings" else "completion" if legacy else "chat"
-    return Answered(_provider(address.netloc, path, name), operation, name, reply)
+    return Answered(provider_of(address.netloc, path, name), operation, name, reply)
 
 
 def _reply_format(events: list[Json], path: str) -> str | None:
-    # The last format's marks, such as a field named "text", mean nothing at another path.
-    names = [name for name in _FORMATS if name != "invoke" or "/invoke" in path]
+    # The last format's marks, such as a field named "text", mean nothing at another path. It covers Cohere there.
+    names = [name for name in _FORMATS if name != ("cohere" if "/invoke" in path else "invoke")]
     return next((name for event in events for name in names if _FORMATS[name].recognises(event)), None)
 
 
 def _replies_as_model(reply_format: str | None, asked: bytes, answer: bytes, failed: bool) -> bool | None:
     """What a reply tells of its endpoint. A failure has no layout, so there a chat in the request stands for it."""
     if reply_format:
-        return not asked or b'"model' in asked or b'"model' in answer or reply_format == "converse"
+        return not asked or b'"model' in asked or b'"model' in answer or reply_format in ("converse", "cohere")
     return (failed and b'"messages"' in asked and looks_like_a_prompt(asked)) or None
 
 
@@ -196,7 +200,8 @@ def _counted_by_bedrock(headers: Any, events: list[Json]) -> Json:
     return parts.usage(*counts) if any(counts) else {}
 
 
-def _provider(host: str, path: str, format: str) -> str:
+def provider_of(host: str, path: str, format: str) -> str:
+    """From the host where it is a known one, else from the path or the format."""
     if known := next((name for name, each in PROVIDERS.items() for mark in each.marks if mark in host), None):
         return known
     if known := next((name for part, name in _PROVIDER_OF_PATH.items() if part in path), None):

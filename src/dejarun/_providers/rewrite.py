@@ -2,11 +2,13 @@
 
 import json
 import re
+import shlex
 from urllib.parse import quote, urlsplit
 
 from dejarun._errors import DejarunError
+from dejarun._providers import parts
 from dejarun._providers.endpoints import format_of, model_in, model_span, requested_in
-from dejarun._providers.parts import Json, string
+from dejarun._providers.parts import UNSIGNED, Json, string
 from dejarun._redaction import http
 
 _OF_THE_OLD_BODY = ("content-length", "content-encoding", "content-md5", "transfer-encoding")
@@ -25,6 +27,7 @@ _SYNONYMS = {
     "gemini": {"max_tokens": "maxOutputTokens", "stop": "stopSequences"},
     "interactions": {"max_tokens": "max_output_tokens", "stop": "stop_sequences"},
     "anthropic": {"stop": "stop_sequences"},
+    "cohere": {"stop": "stop_sequences", "top_p": "p", "top_k": "k"},
     "converse": {"stop": "stopSequences"},
     "ollama": {"max_tokens": "num_predict"},
     "responses": {"max_tokens": "max_output_tokens"},
@@ -77,14 +80,24 @@ def rewrite(request: Json, model: str | None, params: Json) -> Json | None:
         elif "model" in body or not span:
             body["model"] = model
     for name, value in params.items():
-        _set(body, _place(format, body, name), value)
+        set_param(format, body, name, value)
     if body == before:
         return None if url == request["url"] else request | {"url": url}
-    content = json.dumps(body, separators=(",", ":")).encode()
-    if address.scheme != "grpc":  # whose messages state their own length
+    return with_body(request | {"url": url, "headers": headers}, body)
+
+
+def with_body(request: Json, body: Json) -> Json:
+    """A tape's HTTP request with another body."""
+    content, headers = json.dumps(body, separators=(",", ":")).encode(), request["headers"]
+    if not request["url"].startswith("grpc:"):  # whose messages state their own length
         kept = (pair for pair in headers if pair[0].lower() not in _OF_THE_OLD_BODY)
         headers = [*kept, ["Content-Length", str(len(content))]]
-    return request | {"url": url, "headers": headers, "body": content}
+    return request | {"headers": headers, "body": content}
+
+
+def set_param(format: str | None, body: Json, name: str, value: object) -> None:
+    """Set a parameter where the format keeps it. None removes it."""
+    _set(body, _place(format, body, name), value)
 
 
 def _place(format: str | None, body: Json, name: str) -> list[str]:
@@ -92,7 +105,7 @@ def _place(format: str | None, body: Json, name: str) -> list[str]:
     if "." in name:
         return name.split(".")
     name = _SYNONYMS.get(format or "", {}).get(name, name)
-    camel = re.sub(r"_(.)", lambda letter: letter[1].upper(), name)
+    camel = parts.camel(name)
     if format == "gemini":
         if camel in _GEMINI_TOP:
             return [name if name in body else camel]
@@ -129,6 +142,12 @@ def _set(body: Json, keys: list[str], value: object) -> None:
         body.pop(keys[-1], None)
     else:
         body[keys[-1]] = value
+
+
+def stand_ins(model: str) -> tuple[Json, Json]:
+    """What a turn with calls that the model did not make needs in OpenAI's chat format: its fields, and each call's."""
+    of_turn = {"reasoning_content": " "} if re.match(r"deepseek-(reasoner|v[4-9])|kimi-", model) else {}
+    return of_turn, {"extra_content": {"google": {"thought_signature": UNSIGNED}}} if "gemini" in model else {}
 
 
 def pinned(requested: str | None, snapshot: str | None, url: str = "") -> str | None:
@@ -169,6 +188,5 @@ def check_model(url: str, provider: str | None, model: str, recorded: str | None
     if address.hostname in _OWN_HOSTS or recorded is None or family_of(recorded) == own:
         raise DejarunError(
             f"{model} is a model of {_TITLES[wanted]}'s, and this tape's calls are in {_TITLES[own]}'s wire format. "
-            "--model stays within one wire format. To try another provider, change the agent's code and replay it "
-            "with --live model."
+            f"To have them translated, name the provider: --model {shlex.quote(f'{wanted}:{model}')}"
         )

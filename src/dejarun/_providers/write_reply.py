@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-import struct
-import zlib
+import re
 from base64 import b64encode
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -13,17 +12,27 @@ from dejarun._errors import DejarunError
 from dejarun._providers.endpoints import format_of
 from dejarun._providers.formats.openai_chat import read_tool
 from dejarun._providers.formats.openai_responses import CLIENT_CALLS
-from dejarun._providers.parts import Json, mapping, objects
+from dejarun._providers.parts import UNSIGNED, Json, Reply, as_object, mapping, objects
+from dejarun._providers.rewrite import stand_ins
+from dejarun._providers.write_frames import Body, aws_events, encoded, lines, plain, server_sent
 
-Body = tuple[str, list[bytes]]
+MADE_UP = "dejarun"  # is in each id that no provider issued, so that later requests can be kept from naming one
+_CUT = re.compile(r"length|max_(output_)?tokens|model_context_window_exceeded|incomplete")
+_FILTERED = re.compile(r"content_filter|refusal|guardrail|\w*safety|recitation|blocklist|\w*prohibited|spii")
 _SHAPE = 'Give text, or {"text": "...", "tool_calls": [{"name": "...", "arguments": {...}}]}.'
 _ID_STARTS = {"computer_call": "cu", "local_shell_call": "lsh", "shell_call": "sh", "apply_patch_call": "apc"}
 
 
 class _Call(NamedTuple):
+    """Attributes: `given_id`, the id that a real model's call has, which is then used as it is."""
+
     id: str
     name: str
     arguments: Json | str
+    given_id: str = ""
+
+    def id_after(self, start: str) -> str:
+        return self.given_id or start + self.id
 
     @property
     def text(self) -> str:
@@ -31,17 +40,32 @@ class _Call(NamedTuple):
 
 
 class _Said(NamedTuple):
-    """What to answer, and to which request."""
+    """What to answer, and to which request. The last three are given for a real model's reply."""
 
     url: str
     asked: Json
     id: str
     text: str
     calls: list[_Call]
+    real_model: str = ""
+    usage: Json = {}  # noqa: RUF012
+    finish_reason: str = ""
 
     @property
     def model(self) -> str:
-        return str(self.asked.get("model") or "edited")
+        return self.real_model or str(self.asked.get("model") or "edited")
+
+    def tokens(self, *kinds: str) -> int:
+        return sum(self.usage.get(f"{kind}_tokens") or 0 for kind in kinds)
+
+    @property
+    def uncached(self) -> int:
+        return max(0, self.tokens("input") - self.tokens("cache_read", "cache_write"))
+
+    def ending(self, stop: str, calls: str, cut: str, filtered: str) -> str:
+        """Why the reply ended, as one of a format's words."""
+        reason = self.finish_reason.lower()
+        return cut if _CUT.match(reason) else filtered if _FILTERED.match(reason) else calls if self.calls else stop
 
     def offer(self, call: _Call) -> Json:
         """How an OpenAI request declares the called tool, with the `namespace` that holds it."""
@@ -57,7 +81,7 @@ def check_reply(url: str, value: object) -> None:
     writer, calls = _writer(url), _parts(value)[1]
     if calls and _is_completion(url):
         raise DejarunError("this model step is a text completion, which cannot call tools. Give text.")
-    if writer not in (_chat, _responses, _xai) and any(isinstance(arguments, str) for _, arguments in calls):
+    if not _takes_text_arguments(url, writer) and any(isinstance(arguments, str) for _, arguments in calls):
         raise DejarunError(f"in this provider's format a call's arguments are an object, and never text. {_SHAPE}")
 
 
@@ -65,9 +89,28 @@ def reply(url: str, request_body: bytes, value: object) -> Body:
     """The content type and the pieces of a reply that says `value`. Its ids depend on the request and value alone."""
     text, calls = _parts(value)
     asked = json.loads(request_body)
-    id = hashlib.sha256(json.dumps([asked, text, calls], sort_keys=True).encode()).hexdigest()[:20]
+    id = made_up_id([asked, text, calls])
     made = [_Call(f"{id}{index}", name, arguments) for index, (name, arguments) in enumerate(calls)]
     return _writer(url)(_Said(url, asked, id, text, made))
+
+
+def translated(url: str, asked: Json, real: Reply, model: str) -> Body:
+    """As `reply`, for what another provider's `model` really said."""
+    writer, id = _writer(url), made_up_id([asked, real.id, real.text, real.tool_calls])
+    calls = []
+    for index, call in enumerate(real.tool_calls):
+        is_text = isinstance(call["arguments"], str) and _takes_text_arguments(url, writer)
+        given = call["arguments"] if is_text else as_object(call["arguments"])
+        calls.append(_Call(f"{id}{index}", call["name"], given, call["id"]))
+    return writer(_Said(url, asked, id, real.text, calls, model, real.usage, real.finish_reason or ""))
+
+
+def made_up_id(content: object) -> str:
+    return MADE_UP + hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _takes_text_arguments(url: str, writer: object) -> bool:
+    return writer in (_chat, _responses, _xai) or (writer is _cohere and "/v2/" in url)
 
 
 def _is_completion(url: str) -> bool:
@@ -83,7 +126,7 @@ def _writer(url: str) -> Callable[[_Said], Body]:
     if format not in _WRITERS:
         raise DejarunError(
             f"dejarun cannot write a reply for {path}. It can for OpenAI Chat and Responses, Anthropic, Gemini, "
-            "Bedrock Converse, Ollama and xAI. Set a later step, or make this one live."
+            "Bedrock Converse, Cohere, Ollama and xAI. Set a later step, or make this one live."
         )
     return _WRITERS[format]
 
@@ -113,65 +156,45 @@ def _call(call: Any) -> tuple[str, Json | str]:
     raise DejarunError(f"{call!r} is no tool call, which has a name and an object of arguments. {_SHAPE}")
 
 
-def _encoded(data: object) -> bytes:
-    return json.dumps(data).encode()
-
-
-def _plain(data: object) -> Body:
-    return "application/json", [_encoded(data)]
-
-
-def _events(events: list[Json], named: bool = False, end: tuple[bytes, ...] = ()) -> Body:
-    heads = [f"event: {event['type']}\n".encode() if named else b"" for event in events]
-    pieces = [b"%bdata: %b\n\n" % (head, _encoded(event)) for head, event in zip(heads, events, strict=True)]
-    return "text/event-stream", [*pieces, *end]
-
-
-def _aws_events(events: list[tuple[str, Json]]) -> Body:
-    pieces = []
-    for kind, payload in events:
-        fields = {b":event-type": kind.encode(), b":content-type": b"application/json", b":message-type": b"event"}
-        head = b"".join(bytes([len(k)]) + k + struct.pack(">BH", 7, len(v)) + v for k, v in fields.items())
-        content = _encoded(payload)
-        prelude = struct.pack(">II", 16 + len(head) + len(content), len(head))
-        message = prelude + struct.pack(">I", zlib.crc32(prelude)) + head + content
-        pieces.append(message + struct.pack(">I", zlib.crc32(message)))
-    return "application/vnd.amazon.eventstream", pieces
-
-
 def _chat_call(said: _Said, call: _Call) -> Json:
-    id = call.id[-9:]  # Mistral refuses a history with any id but one of nine letters and digits
+    id = call.given_id or call.id[-9:]  # Mistral refuses a history with any id but one of nine letters and digits
     if said.offer(call).get("type") == "custom":
         return {"id": id, "type": "custom", "custom": {"name": call.name, "input": call.text}}
     return {"id": id, "type": "function", "function": {"name": call.name, "arguments": call.text}}
 
 
 def _chat(said: _Said) -> Body:
-    calls = [_chat_call(said, call) for call in said.calls]
+    of_turn, of_call = stand_ins(said.model) if said.calls and not said.real_model else ({}, {})
+    calls = [_chat_call(said, call) | of_call for call in said.calls]
     head = {"id": f"chatcmpl-{said.id}", "created": 1, "model": said.model}
-    usage = {"usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}}
-    ending = {"index": 0, "logprobs": None, "finish_reason": "tool_calls" if calls else "stop"}
-    message: Json = {"role": "assistant", "content": said.text or (None if calls else "")}
+    counts: Json = {"prompt_tokens": said.tokens("input"), "completion_tokens": said.tokens("output")}
+    if said.real_model:
+        counts["prompt_tokens_details"] = {"cached_tokens": said.tokens("cache_read")}
+        counts["completion_tokens_details"] = {"reasoning_tokens": said.tokens("reasoning")}
+    usage = {"usage": counts | {"total_tokens": said.tokens("input", "output")}}
+    reason = said.ending("stop", "tool_calls", "length", "content_filter")
+    ending = {"index": 0, "logprobs": None, "finish_reason": reason}
+    message: Json = {"role": "assistant", "content": said.text or (None if calls else "")} | of_turn
     if _is_completion(said.url):
         whole = head | usage | {"object": "text_completion", "choices": [ending | {"text": said.text}]}
-        return _events([whole], end=(b"data: [DONE]\n\n",)) if said.asked.get("stream") else _plain(whole)
+        return server_sent([whole], end=(b"data: [DONE]\n\n",)) if said.asked.get("stream") else plain(whole)
     if not said.asked.get("stream"):
         choice = ending | {"message": message | ({"tool_calls": calls} if calls else {})}
-        return _plain(head | usage | {"object": "chat.completion", "choices": [choice]})
+        return plain(head | usage | {"object": "chat.completion", "choices": [choice]})
     head["object"] = "chat.completion.chunk"
-    deltas: list[Json] = [{"role": "assistant", "content": None if calls and not said.text else ""}]
+    deltas: list[Json] = [{"role": "assistant", "content": None if calls and not said.text else ""} | of_turn]
     deltas += [{"content": said.text}] if said.text else []
     deltas += [{"tool_calls": [{"index": index} | call]} for index, call in enumerate(calls)]
     chunks = [head | {"choices": [ending | {"delta": delta, "finish_reason": None}]} for delta in deltas]
     chunks.append(head | {"choices": [ending | {"delta": {}}]})
     if (said.asked.get("stream_options") or {}).get("include_usage"):
         chunks.append(head | usage | {"choices": []})
-    return _events(chunks, end=(b"data: [DONE]\n\n",))
+    return server_sent(chunks, end=(b"data: [DONE]\n\n",))
 
 
 def _call_item(said: _Said, call: _Call) -> Json:
     offer = said.offer(call)
-    item = {"call_id": f"call_{call.id}", "status": "completed"}
+    item = {"call_id": call.id_after("call_"), "status": "completed"}
     named = item | {"name": call.name} | ({"namespace": offer["namespace"]} if "namespace" in offer else {})
     if offer.get("type") == "custom":
         return named | {"type": "custom_tool_call", "id": f"ctc_{call.id}", "input": call.text}
@@ -187,30 +210,32 @@ def _responses(said: _Said) -> Body:
     message = {"type": "message", "id": f"msg_{said.id}", "role": "assistant", "status": "completed", "content": [part]}
     output: list[Json] = [message] if said.text or not said.calls else []
     output += (_call_item(said, call) for call in said.calls)
+    cached = {"cached_tokens": said.tokens("cache_read"), "cache_write_tokens": said.tokens("cache_write")}
     usage = {
-        "input_tokens": 0, "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
-        "output_tokens": 0, "output_tokens_details": {"reasoning_tokens": 0}, "total_tokens": 0,
+        "input_tokens": said.tokens("input"), "input_tokens_details": cached, "output_tokens": said.tokens("output"),
+        "output_tokens_details": {"reasoning_tokens": said.tokens("reasoning")},
+        "total_tokens": said.tokens("input", "output"),
     }  # fmt: skip
+    reason = said.ending("", "", "max_output_tokens", "content_filter")
+    status = "incomplete" if reason else "completed"
     whole = {
-        "id": f"resp_{said.id}", "object": "response", "created_at": 1, "model": said.model, "status": "completed",
-        "error": None, "incomplete_details": None, "output": output, "usage": usage,
+        "id": f"resp_{said.id}", "object": "response", "created_at": 1, "model": said.model, "status": status,
+        "error": None, "incomplete_details": {"reason": reason} if reason else None, "output": output, "usage": usage,
         "parallel_tool_calls": True, "tool_choice": "auto", "tools": [],
     }  # fmt: skip
     on_a_socket = said.url.startswith("ws")
     if not (said.asked.get("stream") or on_a_socket):
-        return _plain(whole)
+        return plain(whole)
     begun = {"response": whole | {"status": "in_progress", "output": [], "usage": None}}
     events: list[tuple[str, Json]] = [("created", begun), ("in_progress", begun)]
     for index, item in enumerate(output):
         events += ((kind, event | {"output_index": index}) for kind, event in _item_events(item))
-    events.append(("completed", {"response": whole}))
+    events.append((status, {"response": whole}))
     numbered = [{"type": f"response.{kind}", "sequence_number": n} | event for n, (kind, event) in enumerate(events)]
     if not on_a_socket:
-        return _events(numbered, named=True)
+        return server_sent(numbered, named=True)
     is_realtime = urlsplit(said.url).path.rstrip("/").endswith("/realtime")
-    return "application/x-ndjson", [
-        _encoded(e) + b"\n" for e in (_realtime(said, numbered) if is_realtime else numbered)
-    ]
+    return lines(list(_realtime(said, numbered)) if is_realtime else numbered)
 
 
 def _realtime(said: _Said, events: list[Json]) -> Iterator[Json]:
@@ -243,7 +268,7 @@ def _xai(said: _Said) -> Body:
     field = "delta" if said.url.endswith("Chunk") else "message"
     output = {field: {"role": "ROLE_ASSISTANT", "content": said.text, "toolCalls": calls}}
     ending = {"finishReason": "REASON_TOOL_CALLS" if calls else "REASON_STOP"}
-    return _plain({"id": said.id, "model": said.model, "outputs": [output | ending]})
+    return plain({"id": said.id, "model": said.model, "outputs": [output | ending]})
 
 
 def _item_events(item: Json) -> Iterator[tuple[str, Json]]:
@@ -267,14 +292,20 @@ def _item_events(item: Json) -> Iterator[tuple[str, Json]]:
 
 def _anthropic(said: _Said) -> Body:
     blocks: list[Json] = [{"type": "text", "text": said.text}] if said.text or not said.calls else []
-    blocks += ({"type": "tool_use", "id": f"toolu_{c.id}", "name": c.name, "input": c.arguments} for c in said.calls)
-    usage = {"input_tokens": 0, "output_tokens": 0}
-    ending = {"stop_reason": "tool_use" if said.calls else "end_turn", "stop_sequence": None}
+    blocks += (
+        {"type": "tool_use", "id": c.id_after("toolu_"), "name": c.name, "input": c.arguments} for c in said.calls
+    )
+    usage = {"input_tokens": said.uncached, "output_tokens": said.tokens("output")}
+    if said.real_model:
+        usage["cache_read_input_tokens"] = said.tokens("cache_read")
+        usage["cache_creation_input_tokens"] = said.tokens("cache_write")
+    ending = {"stop_reason": said.ending("end_turn", "tool_use", "max_tokens", "refusal"), "stop_sequence": None}
     head = {"id": f"msg_{said.id}", "type": "message", "role": "assistant", "model": said.model, "usage": usage}
     on_bedrock = urlsplit(said.url).path.endswith("-stream")
     if not (said.asked.get("stream") or on_bedrock):
-        return _plain(head | ending | {"content": blocks})
-    events: list[Json] = [{"type": "message_start", "message": head | dict.fromkeys(ending) | {"content": []}}]
+        return plain(head | ending | {"content": blocks})
+    begun = head | dict.fromkeys(ending) | {"content": [], "usage": usage | {"output_tokens": 0}}
+    events: list[Json] = [{"type": "message_start", "message": begun}]
     for index, block in enumerate(blocks):
         if block["type"] == "text":
             start, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
@@ -288,37 +319,47 @@ def _anthropic(said: _Said) -> Body:
         ]
     events += [{"type": "message_delta", "delta": ending, "usage": usage}, {"type": "message_stop"}]
     if on_bedrock:
-        return _aws_events([("chunk", {"bytes": b64encode(_encoded(event)).decode()}) for event in events])
-    return _events(events, named=True)
+        return aws_events([("chunk", {"bytes": b64encode(encoded(event)).decode()}) for event in events])
+    return server_sent(events, named=True)
 
 
 def _gemini(said: _Said) -> Body:
     parts: list[Json] = [{"text": said.text}] if said.text or not said.calls else []
-    # Gemini refuses a call in the history that bears no signature, unless it bears this documented stand-in.
-    unsigned = {"thoughtSignature": "skip_thought_signature_validator"}
-    parts += ({"functionCall": {"name": call.name, "args": call.arguments}} | unsigned for call in said.calls)
+    for call in said.calls:
+        made = {"name": call.name, "args": call.arguments} | ({"id": call.given_id} if call.given_id else {})
+        parts.append({"functionCall": made, "thoughtSignature": UNSIGNED})
+    usage = {
+        "promptTokenCount": said.tokens("input"),
+        "candidatesTokenCount": max(0, said.tokens("output") - said.tokens("reasoning")),
+        "totalTokenCount": said.tokens("input", "output"),
+    }
+    more = {"thoughtsTokenCount": said.tokens("reasoning"), "cachedContentTokenCount": said.tokens("cache_read")}
+    reason = said.ending("STOP", "STOP", "MAX_TOKENS", "SAFETY")
     address = urlsplit(said.url)
     model, _, method = unquote(address.path).rpartition("/")[2].rpartition(":")
     whole = {
-        "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP", "index": 0}],
-        "usageMetadata": {"promptTokenCount": 0, "candidatesTokenCount": 0, "totalTokenCount": 0},
-        "modelVersion": model or said.model.rpartition("/")[2],
+        "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": reason, "index": 0}],
+        "usageMetadata": usage | {key: number for key, number in more.items() if number},
+        "modelVersion": said.real_model or model or said.model.rpartition("/")[2],
         "responseId": said.id,
     }
     if not method.startswith("stream"):
-        return _plain(whole)
-    return _events([whole]) if "alt=sse" in address.query else _plain([whole])
+        return plain(whole)
+    return server_sent([whole]) if "alt=sse" in address.query else plain([whole])
 
 
 def _interactions(said: _Said) -> Body:
     text = {"type": "text", "text": said.text}
     steps: list[Json] = [{"type": "model_output", "content": [text]}] if said.text or not said.calls else []
-    steps += ({"type": "function_call", "id": c.id, "name": c.name, "arguments": c.arguments} for c in said.calls)
+    steps += (
+        {"type": "function_call", "id": c.id_after(""), "name": c.name, "arguments": c.arguments} for c in said.calls
+    )
     head = {"id": f"v1_{said.id}", "object": "interaction", "model": said.model}
-    usage = {"total_input_tokens": 0, "total_output_tokens": 0, "total_tokens": 0}
-    ended = head | {"status": "requires_action" if said.calls else "completed", "usage": usage}
+    usage = {f"total_{kind}_tokens": said.tokens(kind) for kind in ("input", "output")}
+    usage["total_tokens"] = said.tokens("input", "output")
+    ended = head | {"status": said.ending("completed", "requires_action", "incomplete", "incomplete"), "usage": usage}
     if not said.asked.get("stream"):
-        return _plain(ended | {"steps": steps})
+        return plain(ended | {"steps": steps})
     events: list[tuple[str, Json]] = [("interaction.created", {"interaction": head | {"status": "in_progress"}})]
     for index, step in enumerate(steps):
         at: Json = {"index": index}
@@ -329,16 +370,20 @@ def _interactions(said: _Said) -> Body:
             delta = {"type": "arguments_delta", "arguments": json.dumps(step["arguments"])}
         events += [("step.start", at | {"step": start}), ("step.delta", at | {"delta": delta}), ("step.stop", at)]
     events.append(("interaction.completed", {"interaction": ended}))
-    return _events([{"event_type": kind} | event for kind, event in events], end=(b"data: [DONE]\n\n",))
+    return server_sent([{"event_type": kind} | event for kind, event in events], end=(b"data: [DONE]\n\n",))
 
 
 def _converse(said: _Said) -> Body:
     blocks: list[Json] = [{"text": said.text}] if said.text or not said.calls else []
-    blocks += ({"toolUse": {"toolUseId": f"tooluse_{c.id}", "name": c.name, "input": c.arguments}} for c in said.calls)
-    ending = {"stopReason": "tool_use" if said.calls else "end_turn"}
-    counts = {"usage": {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0}, "metrics": {"latencyMs": 0}}
+    blocks += (
+        {"toolUse": {"toolUseId": c.id_after("tooluse_"), "name": c.name, "input": c.arguments}} for c in said.calls
+    )
+    ending = {"stopReason": said.ending("end_turn", "tool_use", "max_tokens", "content_filtered")}
+    usage = {"inputTokens": said.uncached, "outputTokens": said.tokens("output")}
+    usage |= {f"cache{k}InputTokens": n for k in ("Read", "Write") if (n := said.tokens(f"cache_{k.lower()}"))}
+    counts = {"usage": usage | {"totalTokens": said.tokens("input", "output")}, "metrics": {"latencyMs": 0}}
     if not urlsplit(said.url).path.endswith("-stream"):
-        return _plain({"output": {"message": {"role": "assistant", "content": blocks}}} | ending | counts)
+        return plain({"output": {"message": {"role": "assistant", "content": blocks}}} | ending | counts)
     events: list[tuple[str, Json]] = [("messageStart", {"role": "assistant"})]
     for index, block in enumerate(blocks):
         at, delta = {"contentBlockIndex": index}, block
@@ -346,7 +391,7 @@ def _converse(said: _Said) -> Body:
             delta = {"toolUse": {"input": json.dumps(use.pop("input"))}}
             events.append(("contentBlockStart", at | {"start": block}))
         events += [("contentBlockDelta", at | {"delta": delta}), ("contentBlockStop", at)]
-    return _aws_events([*events, ("messageStop", ending), ("metadata", counts)])
+    return aws_events([*events, ("messageStop", ending), ("metadata", counts)])
 
 
 def _ollama(said: _Said) -> Body:
@@ -356,11 +401,51 @@ def _ollama(said: _Said) -> Body:
         content: Json = {"response": text} if _is_completion(said.url) else {"message": message}
         return {"model": said.model, "created_at": "1970-01-01T00:00:01Z", "done": False} | content
 
-    ending = {"done": True, "done_reason": "stop", "prompt_eval_count": 0, "eval_count": 0}
+    ending = {"done": True, "done_reason": said.ending("stop", "stop", "length", "stop")}
+    ending |= {"prompt_eval_count": said.tokens("input"), "eval_count": said.tokens("output")}
     if said.asked.get("stream") is False:
-        return _plain(saying(said.text, said.calls) | ending)
-    lines = (saying(said.text, said.calls), saying("", []) | ending)
-    return "application/x-ndjson", [_encoded(line) + b"\n" for line in lines]
+        return plain(saying(said.text, said.calls) | ending)
+    return lines([saying(said.text, said.calls), saying("", []) | ending])
+
+
+def _cohere(said: _Said) -> Body:
+    counts = {f"{kind}_tokens": said.tokens(kind) for kind in ("input", "output")}
+    usage = {"billed_units": counts, "tokens": counts}
+    if "messages" not in said.asked:
+        return _coheres_first_api(said, usage)
+    calls = [_chat_call(said, call) for call in said.calls]
+    texts = [{"type": "text", "text": said.text}] if said.text or not calls else []
+    ending = {"finish_reason": said.ending("COMPLETE", "TOOL_CALL", "MAX_TOKENS", "COMPLETE"), "usage": usage}
+    if not said.asked.get("stream"):
+        message = (
+            {"role": "assistant"} | ({"content": texts} if texts else {}) | ({"tool_calls": calls} if calls else {})
+        )
+        return plain({"id": said.id, "message": message} | ending)
+    blocks = [("content", 0, "content", text | {"text": ""}, {"text": said.text}) for text in texts]
+    for index, call in enumerate(calls):
+        start, delta = call["function"] | {"arguments": ""}, {"arguments": call["function"]["arguments"]}
+        blocks.append(("tool-call", index, "tool_calls", call | {"function": start}, {"function": delta}))
+    events: list[Json] = [{"type": "message-start", "id": said.id, "delta": {"message": {"role": "assistant"}}}]
+    for kind, index, field, start, delta in blocks:
+        events += [
+            {"type": f"{kind}-start", "index": index, "delta": {"message": {field: start}}},
+            {"type": f"{kind}-delta", "index": index, "delta": {"message": {field: delta}}},
+            {"type": f"{kind}-end", "index": index},
+        ]
+    return server_sent([*events, {"type": "message-end", "delta": ending}], named=True, end=(b"data: [DONE]\n\n",))
+
+
+def _coheres_first_api(said: _Said, usage: Json) -> Body:
+    calls = {"tool_calls": [{"name": call.name, "parameters": call.arguments} for call in said.calls]}
+    ending = {"finish_reason": said.ending("COMPLETE", "COMPLETE", "MAX_TOKENS", "ERROR_TOXIC")}
+    whole = {"response_id": said.id, "generation_id": said.id, "text": said.text, "meta": usage} | ending
+    whole |= calls if said.calls else {}
+    if not said.asked.get("stream"):
+        return plain(whole)
+    events: list[Json] = [{"event_type": "stream-start", "generation_id": said.id}]
+    events += [{"event_type": "text-generation", "text": said.text}] if said.text else []
+    events += [{"event_type": "tool-calls-generation"} | calls] if said.calls else []
+    return lines([*events, {"event_type": "stream-end", "response": whole} | ending])
 
 
 _WRITERS: dict[str | None, Callable[[_Said], Body]] = {
@@ -370,6 +455,7 @@ _WRITERS: dict[str | None, Callable[[_Said], Body]] = {
     "gemini": _gemini,
     "interactions": _interactions,
     "converse": _converse,
+    "cohere": _cohere,
     "ollama": _ollama,
     "xai": _xai,
 }

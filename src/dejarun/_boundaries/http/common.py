@@ -8,7 +8,7 @@ from typing import Any
 from dejarun._engine import context
 from dejarun._engine.seam import PLAIN, Call, Crossing, Lane
 from dejarun._kinds.http.ignored_hosts import is_ignored
-from dejarun._providers.endpoints import is_model_endpoint
+from dejarun._providers.endpoints import is_model_endpoint, may_name_model
 
 _TAIL = 1 << 15  # bytes at the end of a body: room for a long list of tools
 
@@ -23,7 +23,7 @@ def begin(lane: Lane, client: str, method: str, url: str, headers: list[list[str
     origin, _, path = url.partition("://")[2].partition("?")[0].partition("/")
     name = f"{method} {origin.rpartition('@')[2]}/{path}"
     request = {"method": method, "url": url, "headers": headers, "body": body, "extra": {"client": client}}
-    if method == "POST" and _may_offer_tools(body) and is_model_endpoint(f"/{path}", body):
+    if method == "POST" and _may_offer_tools(body) and _may_ask_a_model(f"/{path}", body):
         with context.passthrough():
             from dejarun._boundaries.functions.tools import offered
         offered.note_request(lane, body)
@@ -35,6 +35,10 @@ def begin(lane: Lane, client: str, method: str, url: str, headers: list[list[str
             with context.passthrough():
                 crossing.outgoing = sign(crossing.outgoing or request)
     return crossing
+
+
+def _may_ask_a_model(path: str, body: bytes) -> bool:
+    return is_model_endpoint(path, body) or (may_name_model(path) and b'"model"' in body)
 
 
 def _may_offer_tools(body: bytes) -> bool:

@@ -16,7 +16,7 @@ _PATH_STEP = re.compile(r"\.([^.\[]+)|\[(\d{1,6})\]|\[['\"](.*?)['\"]\]")
 
 def _camel(data: Any) -> Json:
     """The API takes each field under two spellings."""
-    return {re.sub(r"_(.)", lambda m: m[1].upper(), k) if "_" in k else k: v for k, v in mapping(data).items()}
+    return {parts.camel(key): value for key, value in mapping(data).items()}
 
 
 def prompt(body: Json) -> Prompt:

@@ -1,24 +1,19 @@
 """xAI's gRPC chat service, with its messages as JSON. It follows OpenAI's chat closely, under other names."""
 
-import re
 from typing import Any
 
 from dejarun._providers import parts
 from dejarun._providers.formats import openai_chat
-from dejarun._providers.parts import Json, Prompt, Reply, mapping, objects, string
+from dejarun._providers.parts import Json, Prompt, Reply, mapping, objects, snake, string
 
 _OF_THE_CLIENT = (None, "TOOL_CALL_TYPE_CLIENT_SIDE_TOOL")  # the provider runs the others itself
 _FINISH_REASONS = {"max_len": "length", "max_context": "length"}
 
 
-def _snake(name: str) -> str:
-    return re.sub(r"[A-Z]", lambda letter: f"_{letter[0].lower()}", name)
-
-
 def _message(item: Json) -> Json:
     content: Any = item.get("content")
     if isinstance(content, list):
-        content = [block if "text" in block else {"type": _snake(min(block))} | block for block in content if block]
+        content = [block if "text" in block else {"type": snake(min(block))} | block for block in content if block]
     calls = [call for call in objects(item.get("toolCalls")) if call.get("type") in _OF_THE_CLIENT]
     return {
         "role": string(item.get("role")).removeprefix("ROLE_").lower(), "content": content, "tool_calls": calls,
@@ -30,12 +25,12 @@ def _message(item: Json) -> Json:
 def _tool(item: Json) -> Json:
     if spec := mapping(item.get("function")):
         return parts.tool(spec.get("name"), spec.get("description"), parts.arguments(spec.get("parameters")))
-    return parts.tool(_snake(min(item, default="")), None, None)
+    return parts.tool(snake(min(item, default="")), None, None)
 
 
 def prompt(body: Json) -> Prompt:
     messages = [found for item in objects(body.get("messages")) for found in openai_chat.read_message(_message(item))]
-    params = {_snake(k): v for k, v in parts.without(body, "model", "messages", "tools", "previousResponseId").items()}
+    params = {snake(k): v for k, v in parts.without(body, "model", "messages", "tools", "previousResponseId").items()}
     tools = list(map(_tool, objects(body.get("tools"))))
     return Prompt(None, params, messages, tools, string(body.get("previousResponseId")) or None)
 
