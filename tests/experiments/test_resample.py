@@ -62,9 +62,14 @@ def test_counts_what_held_what_came_instead_and_what_failed(project, world):
 
     assert result.code == 1
     assert result.stderr.startswith("dejarun: expect 6 calls for 1 step, with about")
-    for line in ("2/5  calls refund(amount=5)", "2x  instead: calls refund with amount: 5 -> 50", 'answers "No."'):
-        assert line in result.stdout
-    assert "1x  failed: HTTP 400: too long" in result.stdout
+    for words in (
+        "changed  1 step: calls refund with another amount\n",
+        "step 1 (2 of 5 trials)\n  │ recorded: calls refund(amount=5)\n  │ now:      calls refund with amount: 5 -> 50",
+        "changed  1 step: answers instead of calling refund\n",
+        "step 1 (1 of 6 trials)\n  HTTP 400: too long",
+        "The decision held in 2 of 5 trials.",
+    ):
+        assert words in result.stdout
     assert [sent.json() for sent in world.requests] == [ASK | {"model": "gpt-x-2030-01-01"}] * 6
     assert world.requests[0].headers["authorization"] == f"Bearer {project.keys['OPENAI_API_KEY']}"
 
@@ -137,7 +142,7 @@ def test_what_cannot_be_done_is_refused_before_any_call(project, world):
 def test_a_provider_gets_its_own_key_only():
     keys = {"OPENAI_API_KEY": "one", "GROQ_API_KEY": "two"}
 
-    chosen = route("openai", "http://api.groq.com/elsewhere/chat/completions", True, None, keys)
+    chosen = route("openai", "http://api.groq.com/elsewhere/chat/completions", "authorization", None, keys)
 
     assert (chosen.base, chosen.key) == ("https://api.groq.com/openai/v1", "two")
 

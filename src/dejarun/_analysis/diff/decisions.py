@@ -39,7 +39,7 @@ def compare(a: Tape, b: Tape, volatile: tuple[str, ...]) -> Findings:
     differences.sort(key=lambda each: each.order)
     if differences:
         writers = _writers(a, b)
-        found.changes = [_change(each.old, each.new, writers) for each in differences]
+        found.changes = [change_between(each.old, each.new, writers) for each in differences]
         _explain(found, differences[0], (Cleaner(a), Cleaner(b)))
     elif changes := _declined(a, b, found):
         found.changes = changes
@@ -126,12 +126,13 @@ def _number(turn: Turn | None) -> int | None:
     return turn.step.n if turn else None
 
 
-def _change(old: Turn | None, new: Turn | None, writers: set[str]) -> Change:
+def change_between(old: Turn | None, new: Turn | None, writers: set[str]) -> Change:
+    """How two decisions differ, in words."""
     left = mismatch(old.calls if old else [], new.calls if new else [])
     message, summary, tools = left.message, left.summary, left.tools
     if old and new and old.has_another_label(new):
         summary = "answers with another label"
-        message = f"answers {brief(new.step.text)} instead of {brief(old.step.text)}"
+        message = f"answers {brief(new.said)} instead of {brief(old.said)}"
     elif old and new and old.item.key == new.item.key:
         summary = f"calls {names(new.calls)} at another point" if new.calls else "answers at another point"
         message, tools = f"{summary}: {spelled(new.calls) or new}", {call.name for call in new.calls}

@@ -24,6 +24,10 @@ class Turn:
     data: Data
     text: str | None = None
 
+    @property
+    def said(self) -> str:
+        return self.step.text if self.text is None else self.text
+
     @cached_property
     def facts(self) -> Data:
         return without_prose(self.data)
@@ -31,9 +35,7 @@ class Turn:
     @cached_property
     def label(self) -> str | None:
         """The answer, if it is a word, a label or a number."""
-        return (
-            None if self.calls or self.data is not None else label(self.step.text if self.text is None else self.text)
-        )
+        return None if self.calls or self.data is not None else label(self.said)
 
     @property
     def is_free_text(self) -> bool:
@@ -61,7 +63,7 @@ class Turn:
     def __str__(self) -> str:
         if self.calls:
             return f"calls {spelled(self.calls)}"
-        return f"answers {brief(self.step.text if self.data is None else self.data, 90)}"
+        return f"answers {brief(self.said if self.data is None else self.data, 90)}"
 
 
 def turns(tape: Tape, volatile: tuple[str, ...]) -> list[Turn]:

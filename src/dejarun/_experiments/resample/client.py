@@ -1,42 +1,48 @@
 """Sends questions to providers from several threads, within their rate limits and the caller's budget."""
 
-import math
 import os
 import threading
 import time
-from collections.abc import Mapping
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
+from collections.abc import Iterable, Iterator
+from itertools import count
+from queue import SimpleQueue
+from typing import NamedTuple, TypeVar
 from urllib.parse import unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import urllib3
 
+from dejarun._experiments.budget import Budget
+from dejarun._experiments.resample import refusals
 from dejarun._experiments.resample.questions import Question
-from dejarun._providers import reading, rewrite
+from dejarun._providers import prices, reading
 from dejarun._providers.parts import Reply, Unreadable
 
 AT_ONCE = 4
-_RETRIES_WHEN_LIMITED, _RETRIES = 6, 2
-_LONGEST_WAIT = 600
 _TIMEOUT = urllib3.Timeout(connect=15, read=600)
+_Label = TypeVar("_Label")
 
 
-class Failed(Exception):
-    """A trial got no reply that can be judged."""
+class Failed(NamedTuple):
+    """A question that was sent, and got no reply that can be judged."""
 
-
-class NotSent(Exception):
-    """A trial was not made: the budget is spent, or its endpoint has been given up."""
+    message: str
 
 
 class Sender:
-    """Attributes: `calls`, the requests made, retries included; `given_up`, why an endpoint is asked no more."""
+    """Asks models, with retries. Several senders may share a budget.
 
-    def __init__(self, max_calls: int | None) -> None:
+    Attributes:
+        calls: The requests that it has made, retries included.
+        usd: What their replies cost, or None if a price is not known.
+        given_up: Why a model at a host is asked no more.
+    """
+
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
         self.calls = 0
+        self.usd: float | None = 0.0
         self.given_up: dict[tuple[str, str], str] = {}
-        self._max_calls = math.inf if max_calls is None else max_calls
         self._not_before: dict[str, float] = {}
         self._pools: dict[str | None, urllib3.PoolManager] = {}
         self._lock = threading.Lock()
@@ -48,11 +54,12 @@ class Sender:
             for pool in self._pools.values():
                 pool.clear()
 
-    def ask(self, question: Question) -> Reply:
-        """Raises `Failed` or `NotSent`."""
-        host, problem, attempt = urlsplit(question.url).netloc, "", 0
-        while self._take_turn(host, question.model):
-            wait, retries, is_lasting = 0.5 * 2**attempt, _RETRIES, False
+    def ask(self, question: Question) -> Reply | Failed | None:
+        """The reply to one question. None if it was not sent: the budget is spent, or the model has been given up."""
+        host, problem = urlsplit(question.url).netloc, ""
+        for attempt in count():
+            if (held := self._take_turn(host, question)) is None:
+                break
             try:
                 response = self._pool(question.url).request(
                     "POST", question.url, body=question.body, headers=question.headers,
@@ -60,42 +67,74 @@ class Sender:
                 )  # fmt: skip
             except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
                 problem = f"no reply from {host}: {error.__cause__ or error}"
-                is_lasting = not isinstance(
-                    error, urllib3.exceptions.ProtocolError | urllib3.exceptions.ReadTimeoutError
-                )
+                was_sent = isinstance(error, urllib3.exceptions.ProtocolError | urllib3.exceptions.ReadTimeoutError)
+                self.budget.settle(held, None if was_sent else 0.0)
+                refusal, is_lasting = refusals.Refusal(refusals.RETRIES), not was_sent
             else:
-                reply, status = _read(question, response), response.status
+                reply = _read(question, response)
+                self._pay(question, held, reply if response.status < 300 else None)
                 if reply.error is None:
                     return reply
                 problem = f"{reply.error['type']}: {reply.error['message']}"
-                asked_wait = _retry_after(response.headers)
-                wait = wait if asked_wait is None else asked_wait
-                retries = _RETRIES_WHEN_LIMITED if status == 429 else _RETRIES if status >= 500 or status == 408 else 0
-                if refusal := _refusal(question, status, response.data, wait if retries else 0):
-                    problem, retries = f"{refusal} ({problem[:300]})", 0
-                elif retries and (status == 429 or asked_wait is not None):
-                    with self._lock:  # every thread waits
-                        self._not_before[host] = max(self._not_before.get(host, 0), time.monotonic() + wait)
-                    wait = 0
-                is_lasting = bool(refusal) or status == 429
+                refusal = refusals.read(question, response.status, response.headers, response.data, problem)
+                is_lasting = bool(refusal.lasting) or refusal.is_rate_limit
             problem = problem.replace(question.key, "[key]") if len(question.key) > 7 else problem
-            if (attempt := attempt + 1) > retries:
+            problem = f"{refusal.lasting} ({problem[:300]})" if refusal.lasting else problem
+            if attempt >= refusal.retries:
                 if is_lasting:
                     self.given_up[host, question.model] = problem
                 break
-            self._closed.wait(wait)
-        raise Failed(problem) if problem else NotSent
+            wait = 0.5 * 2**attempt if refusal.wait is None else refusal.wait
+            if refusal.is_rate_limit or refusal.wait is not None:
+                with self._lock:  # every thread waits
+                    self._not_before[host] = max(self._not_before.get(host, 0), time.monotonic() + wait)
+            else:
+                self._closed.wait(wait)
+        return Failed(problem) if problem else None
 
-    def _take_turn(self, host: str, model: str) -> bool:
+    def ask_each(self, questions: Iterable[tuple[_Label, Question]]) -> Iterator[tuple[_Label, Reply | Failed | None]]:
+        """Ask several at once, and give each result with its question's label, as it comes."""
+        results: SimpleQueue[tuple[_Label, Reply | Failed | None] | Exception] = SimpleQueue()
+
+        def ask(label: _Label, question: Question) -> None:
+            try:
+                results.put((label, self.ask(question)))
+            except Exception as error:
+                results.put(error)
+
+        waiting, under_way = iter(questions), 0
+        while True:
+            # The first call goes alone: it shows whether the key and the model are good, and what a call costs.
+            room = AT_ONCE if self.calls else 1
+            while under_way < room and (due := next(waiting, None)):
+                threading.Thread(target=ask, args=due, daemon=True).start()  # so that Ctrl-C need not wait for it
+                under_way += 1
+            if not under_way:
+                return
+            if isinstance(result := results.get(), Exception):
+                raise result
+            under_way -= 1
+            yield result
+
+    def _take_turn(self, host: str, question: Question) -> float | None:
+        """Wait until the host may be asked, and give the dollars that are set aside. None if it may not be."""
+        expected = None if self.budget.max_usd is None else question.usd()
         while not self._closed.is_set():
             with self._lock:
-                if self.calls >= self._max_calls or (host, model) in self.given_up:
+                if self.budget.left[0] == 0 or (host, question.model) in self.given_up:
                     break
                 if (left := self._not_before.get(host, 0) - time.monotonic()) <= 0:
-                    self.calls += 1
-                    return True
+                    held = self.budget.take(expected)
+                    self.calls += held is not None
+                    return held
             self._closed.wait(left)
-        return False
+        return None
+
+    def _pay(self, question: Question, held: float, reply: Reply | None) -> None:
+        with self._lock:
+            usd = 0.0 if reply is None else question.usd(reply)
+            self.usd = prices.total([self.usd, usd])
+        self.budget.settle(held, usd)
 
     def _pool(self, url: str) -> urllib3.PoolManager:
         address, proxies = urlsplit(url), getproxies()
@@ -124,28 +163,3 @@ def _read(question: Question, response: urllib3.BaseHTTPResponse) -> Reply:
     except Unreadable as error:
         problem = str(error)
     return Reply(error={"type": f"HTTP {response.status}", "message": problem})
-
-
-def _refusal(question: Question, status: int, body: bytes, wait: float) -> str | None:
-    """Why no later call to this model would fare better."""
-    if rewrite.is_unknown_model(status, body):
-        if question.is_pinned:
-            return f"the provider does not offer {question.model}, the snapshot that was recorded. Choose with --model"
-        return f"the provider does not offer {question.model}. Choose another with --model"
-    if status in (401, 403):
-        return "the provider refused the key" if question.key else "the provider wants a key"
-    if status == 402 or (status == 429 and b"insufficient_quota" in body):
-        return "the account has no credit left"
-    if status in (404, 405) or 300 <= status < 400:
-        return f"no model is served at {question.url}"
-    return f"the provider asks for a pause of {wait:.0f} seconds" if wait > _LONGEST_WAIT else None
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        with suppress(KeyError, ValueError):
-            if (seconds := float(headers[name]) * unit) >= 0:
-                return seconds
-    with suppress(KeyError, ValueError, OverflowError):
-        return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
-    return None

@@ -6,29 +6,31 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import parse_qs, quote, urlsplit
 
-from dejarun._analysis import ModelStep
+from dejarun._analysis import ModelStep, Tape, labels
 from dejarun._errors import DejarunError
-from dejarun._experiments.resample import routes
-from dejarun._providers import hosted_tools, rewrite, write_request
+from dejarun._experiments.resample import routes, stored_turns
+from dejarun._experiments.resample.stored_turns import CannotAsk
+from dejarun._providers import hosted_tools, prices, rewrite, write_request
 from dejarun._providers.endpoints import format_of
-from dejarun._providers.parts import Json, listed, mapping, string
+from dejarun._providers.parts import Json, Reply, listed, objects, string
+from dejarun._redaction.redactor import neutral
 
-_KEPT_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
-_KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+_KEPT_HEADERS = (
+    "anthropic-version", "anthropic-beta", "anthropic-workspace-id", "anthropic-user-profile-id", "openai-beta",
+    "openai-organization", "openai-project",
+)  # fmt: skip
+_KEY_HEADERS = ("x-api-key", "api-key", "x-goog-api-key", "authorization")
 _ENDING = re.compile(
     r"/(chat/completions|completions|responses|v1/messages|api/chat|api/generate|interactions|converse|converse-stream)/?$"
     r"|(?::|%3A)((?:streamG|g)enerateContent)$"
 )
 
 
-class CannotAsk(Exception):
-    """A step that is left out. The message says why."""
-
-
 class Options(NamedTuple):
     model: str | None
     base_url: str | None
     environment: Mapping[str, str]
+    params: Mapping[str, object] = {}
 
 
 class Question(NamedTuple):
@@ -37,6 +39,9 @@ class Question(NamedTuple):
     Attributes:
         notes: How it departs from the recorded one.
         is_pinned: Whether `model` is the recorded snapshot, and not the caller's choice.
+        provider, alias: Whose price list it is charged by, and a name to look for there if `model` is not on it.
+        reply_tokens: How long its reply is expected to be.
+        prompt_tokens: How long it is, if a provider has counted that.
     """
 
     url: str
@@ -44,8 +49,33 @@ class Question(NamedTuple):
     body: bytes
     key: str
     model: str
-    is_pinned: bool
-    notes: list[str]
+    is_pinned: bool = False
+    notes: tuple[str, ...] = ()
+    provider: str = ""
+    alias: str | None = None
+    reply_tokens: int = 0
+    prompt_tokens: int | None = None
+
+    @property
+    def tokens(self) -> tuple[int, int]:
+        """How many are expected, in and out."""
+        return self.prompt_tokens or len(self.body) // prices.BYTES_PER_TOKEN, self.reply_tokens
+
+    @property
+    def target(self) -> str:
+        return f"{self.model or 'the model'} at {urlsplit(self.url).netloc}"
+
+    def usd(self, reply: Reply | None = None) -> float | None:
+        """What its reply cost, or without one what it is expected to cost. None if the price is not known."""
+        usage: Json = dict(zip(("input_tokens", "output_tokens"), self.tokens, strict=True))
+        if reply is not None:
+            usage = prices.counted_or_guessed(reply.usage, len(self.body), len(f"{reply.text}{reply.tool_calls}"))
+        return prices.of_this_project().usd(self.provider, self.model, self.alias, usage)
+
+    def check_price(self) -> None:
+        """Raises `UnknownPrice` if it cannot be counted against `--max-usd`."""
+        if self.usd() is None:
+            raise prices.UnknownPrice(self.alias or self.model)
 
 
 class _Draft(NamedTuple):
@@ -56,8 +86,26 @@ class _Draft(NamedTuple):
     notes: list[str]
 
 
-def question(step: ModelStep, guessed_tools: list[Json], options: Options) -> Question:
-    """Raises `CannotAsk`, or `DejarunError` for what the caller has to supply."""
+class Questions:
+    """Makes the questions of one tape."""
+
+    def __init__(self, tape: Tape, options: Options) -> None:
+        self._tape, self._options, self._guessed_tools = tape, options, list[Json]()
+        if "imported" in tape.header and not any(decision.step.tools for decision in tape.decisions):
+            earlier = (message for decision in tape.decisions[-1:] for message in decision.step.messages)
+            calls = [call for message in earlier for call in objects(message.get("tool_calls"))]
+            calls += (call for decision in tape.decisions for call in decision.tool_calls)
+            self._guessed_tools = write_request.inferred_tools(calls)
+
+    def of(self, step: ModelStep) -> Question:
+        """Raises `CannotAsk`, or `DejarunError` for what the caller has to supply."""
+        try:
+            return _question(self._tape, step, self._guessed_tools, self._options)
+        except DejarunError as error:
+            raise DejarunError(f"cannot ask step {step.n} of {labels.path(self._tape.path)} again: {error}") from None
+
+
+def _question(tape: Tape, step: ModelStep, guessed_tools: list[Json], options: Options) -> Question:
     # SDKs let go of a stream at its last event, which leaves the step partial and the reply whole.
     if not (step.text or step.tool_calls) or (step.partial and not step.finish_reason):
         raise CannotAsk("the tape does not hold the whole reply")
@@ -66,49 +114,60 @@ def question(step: ModelStep, guessed_tools: list[Json], options: Options) -> Qu
     pin = rewrite.pinned(step.requested_model, step.model, url) if url or step.provider != "azure" else None
     model = options.model or pin or step.requested_model or step.model or ""
     ending = _ENDING.search(urlsplit(url).path) if url.startswith("http") else None
-    if ending and isinstance(body, dict) and not _continues_thread(step, body):
+    if ending and isinstance(body, dict):
         if options.model and not options.base_url:
             rewrite.check_model(url, step.provider, model, step.requested_model)
+        notes = stored_turns.write_out(tape, step, body)
         draft = _as_recorded(step, url, ending[1] or ending[2], body, model, options)
+        draft.notes.extend(notes)
     else:
         draft = _rebuilt(step, guessed_tools, model, options)
+    draft = _with_params(draft, {**step._rewritten.get("params", {}), **options.params})
     if removed := hosted_tools.remove(draft.body):
         draft.notes.append(f"Tools that the provider would run were taken out ({', '.join(removed)}).")
     if left := sorted({names[-1] for names in hosted_tools.acting(draft.body)}):
         raise CannotAsk(f"the provider may run tools that act, and that cannot be taken out ({', '.join(left)})")
     taped = {str(pair[0]).lower(): str(pair[1]) for pair in listed(request.get("headers")) if len(listed(pair)) == 2}
-    had_key = not taped.keys().isdisjoint(_KEY_HEADERS)
-    route = routes.route(draft.kind, draft.recorded, had_key, options.base_url, options.environment)
+    key_header = next((name for name in _KEY_HEADERS if name in taped), "")
+    route = routes.route(draft.kind, draft.recorded, key_header, options.base_url, options.environment)
     headers = {"content-type": "application/json"}
     headers |= {"anthropic-version": "2023-06-01"} if draft.kind == "anthropic" else {}
-    headers |= {name: taped[name] for name in _KEPT_HEADERS if re.fullmatch(r"[ -~]+", taped.get(name, ""))}
-    content, is_pinned = json.dumps(draft.body).encode(), not options.model and model in (pin, step.model)
-    return Question(route.base + draft.path, headers | route.headers, content, route.key, model, is_pinned, draft.notes)
+    headers |= {name: taped[name] for name in _KEPT_HEADERS if _can_be_sent(taped.get(name, ""))}
+    return Question(
+        route.base + draft.path, headers | route.headers, json.dumps(draft.body).encode(), route.key, model,
+        is_pinned=not options.model and model in (pin, step.model), notes=tuple(draft.notes),
+        provider=step.provider.partition(".")[0], alias=None if options.model else step.requested_model,
+        reply_tokens=step.expected_usage["output_tokens"], prompt_tokens=step.usage.get("input_tokens"),
+    )  # fmt: skip
 
 
-def _continues_thread(step: ModelStep, body: Json) -> bool:
-    """A stored thread would grow with each trial, and keeps the tools of its first turn."""
-    if not mapping(body.get("thread")).get("previous_message_id"):
-        return False
-    _whole_messages(step)
-    return True
+def _can_be_sent(value: str) -> bool:
+    return bool(re.fullmatch(r"[ -~]+", value)) and "REDACTED" not in neutral(value)
+
+
+def _with_params(draft: _Draft, params: Json) -> _Draft:
+    request = {"url": draft.path, "headers": [], "body": json.dumps(draft.body).encode()} if params else None
+    changed = request and rewrite.rewrite(request, None, params)
+    return draft._replace(body=json.loads(changed["body"])) if changed else draft
 
 
 def _as_recorded(step: ModelStep, url: str, ending: str, body: Json, model: str, options: Options) -> _Draft:
     """The path is made anew, so that a tape cannot aim the caller's key at another part of an API."""
-    address, notes = urlsplit(url), list[str]()
+    address = urlsplit(url)
     kind, path, name = format_of(address.path) or "openai", f"/{ending}", quote(model.removeprefix("models/"), safe="")
+    edition = re.search(r"/v1(alpha|beta\d?)?(?=/(models|interactions))", address.path)
+    google = edition[0] if edition else "/v1beta"
     if kind == "gemini":
-        path = f"/v1beta/models/{name}:{ending}" + ("?alt=sse" if ending.startswith("stream") else "")
+        path = f"{google}/models/{name}:{ending}" + ("?alt=sse" if ending.startswith("stream") else "")
     elif kind == "interactions":
-        kind, path = "gemini", "/v1beta/interactions"
+        kind, path = "gemini", f"{google}/interactions"
         body |= {"model": model, "store": False}
     elif kind == "converse":
         path = f"/model/{name}/{ending}"
     elif model:
         body["model"] = model
     if kind == "responses":
-        kind, notes = "openai", _make_stateless(step, body)
+        kind, body["store"] = "openai", False
     for key in ("n", "background"):  # only the first choice is judged, and it is waited for
         body.pop(key, None)
     if body.get("store"):
@@ -118,37 +177,17 @@ def _as_recorded(step: ModelStep, url: str, ending: str, body: Json, model: str,
         version = parse_qs(address.query).get("api-version")
         prefix = f"/deployments/{name if options.model else deployment[1]}" if deployment else "" if version else "/v1"
         kind, path = "azure", f"/openai{prefix}{path}" + (f"?api-version={quote(version[0])}" if version else "")
-    return _Draft(kind, path, body, url, notes)
-
-
-def _make_stateless(step: ModelStep, body: Json) -> list[str]:
-    """A stored reply may have expired, and a stored conversation would grow with each trial."""
-    body["store"] = False
-    if not any([body.pop(key, None) for key in ("previous_response_id", "conversation")]):  # noqa: C419
-        return []
-    messages = _whole_messages(step)
-    _refuse_attachments(messages)
-    body["input"] = write_request.responses_input(messages[bool(body.get("instructions")) :])
-    return ["Turns that the provider had stored were sent from the tape, without their reasoning."]
-
-
-def _whole_messages(step: ModelStep) -> list[Json]:
-    messages = step.messages
-    if step.warning:
-        raise CannotAsk("it continues a conversation that is not on the tape")
-    return messages
-
-
-def _refuse_attachments(messages: list[Json]) -> None:
-    if any(message.get("attachments") for message in messages):
-        raise CannotAsk("its prompt has to be rebuilt, and holds an image or a file")
+    return _Draft(kind, path, body, url, [])
 
 
 def _rebuilt(step: ModelStep, guessed_tools: list[Json], model: str, options: Options) -> _Draft:
     messages, notes = step.messages, ["The requests were rebuilt from the messages on the tape."]
     if not any(message.get("role") != "system" for message in messages):
         raise CannotAsk("the tape does not hold its prompt")
-    _refuse_attachments(messages)
+    if step.warning:
+        raise CannotAsk(stored_turns.NOT_ON_THE_TAPE)
+    if any(message.get("attachments") for message in messages):
+        raise CannotAsk("its prompt has to be rebuilt, and holds an image or a file")
     if not model:
         raise DejarunError("the tape does not say which model answered. Name one with --model.")
     if not step.tools and guessed_tools:

@@ -6,8 +6,17 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from dejarun._errors import DejarunError
-from dejarun._providers.catalog import PROVIDERS
+from dejarun._providers.catalog import PROVIDERS, is_providers_own
 from dejarun._providers.endpoints import host_of
+
+# Where the SDKs look for a key, if that is elsewhere or in another order than in the catalog.
+_KEYS = {
+    "gemini": ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+    "azure": ("AZURE_OPENAI_AD_TOKEN", "AZURE_OPENAI_API_KEY"),
+    "ollama": ("OLLAMA_API_KEY",),
+}
+_OPENAI_ACCOUNT = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
+_CUSTOM_HEADERS = {"openai": "OPENAI", "azure": "OPENAI", "anthropic": "ANTHROPIC", "groq": "GROQ"}
 
 
 class Route(NamedTuple):
@@ -39,34 +48,19 @@ def check_base(source: str, base: str) -> None:
         raise DejarunError(f"{source} is no base URL. Write it as in http://localhost:8080/v1, with no query or login.")
 
 
-def route(kind: str, recorded: str, had_key: bool, base_url: str | None, environment: Mapping[str, str]) -> Route:
+def route(kind: str, recorded: str, key_header: str, base_url: str | None, environment: Mapping[str, str]) -> Route:
     """Raises `DejarunError` if the caller has given no address, or no key where one is needed.
 
     Args:
         kind: A wire format, or `azure`.
         recorded: The URL that the call went to.
-        had_key: Whether it carried a key.
+        key_header: The header in which it carried a key, if it did.
     """
-    service = PROVIDERS["bedrock" if kind == "converse" else kind]
-    if kind == "converse" and re.fullmatch(service.hosts, _host(base_url or recorded)):
-        service = service._replace(home=f"https://{_host(base_url or recorded)}")
-    source, base = ("--base-url", base_url) if base_url else _first(service.bases, environment)
-    if source == "OLLAMA_HOST" and "://" not in base:
-        base = f"http://{base}" + ("" if ":" in base else ":11434")
-    if base:
-        check_base(source, base)
-    like_openai = (each for each in PROVIDERS.values() if each.format == "openai" and each.home and not each.bases)
-    for other in like_openai if kind == "openai" else ():
-        has_key = bool(_first(other.keys, environment)[1])
-        if _host(other.home) == _host(base_url or recorded) and (has_key or not base):
-            service, base = other, base_url or ""
-    if not base:
-        if not service.home or _host(service.home) != _host(recorded):
-            went = f"it went to {_host(recorded)}, which only the tape names" if recorded else "its provider is unknown"
-            raise DejarunError(f"{went}. Give the address to use with --base-url, or in {service.bases[0]}.")
-        base = service.home
-    name, key = _first(service.keys, environment)
-    if not key and service.keys and (_host(base) == _host(service.home) or (had_key and not base_url)):
+    provider, base = _address(kind, recorded, base_url, environment)
+    service = PROVIDERS[provider]
+    name, key = _first(_KEYS.get(provider, service.keys), environment)
+    is_needed = is_providers_own(_host(base)) or (key_header and not base_url)
+    if not key and service.keys and is_needed and provider != "ollama":
         raise DejarunError(
             f"it needs {service.keys[0]}, which is not set. A tape holds no keys: export it, and try again."
         )
@@ -77,10 +71,49 @@ def route(kind: str, recorded: str, had_key: bool, base_url: str | None, environ
         base += "/v1"
     elif kind != "openai":
         base = re.sub(r"/(openai|v1|v1beta)$", "", base)
-    is_bearer = service.header == "Authorization" or name.endswith("_AUTH_TOKEN")
-    headers = {} if not key else {"Authorization": f"Bearer {key}"} if is_bearer else {service.header: key}
-    if service is PROVIDERS["openai"]:
-        for header, variable in (("OpenAI-Organization", "OPENAI_ORG_ID"), ("OpenAI-Project", "OPENAI_PROJECT_ID")):
-            if value := environment.get(variable, "").strip():
-                headers[header] = value
-    return Route(base, headers, key)
+    # Some versions of Anthropic's SDK send the key as a bearer token, and a gateway may take only that.
+    is_bearer = service.header == "Authorization" or name.endswith("_TOKEN")
+    is_bearer = is_bearer or (provider == "anthropic" and key_header == "authorization")
+    headers = {} if not key else {"authorization": f"Bearer {key}"} if is_bearer else {service.header.lower(): key}
+    return Route(base, headers | _headers_from(environment, provider), key)
+
+
+def _address(kind: str, recorded: str, base_url: str | None, environment: Mapping[str, str]) -> tuple[str, str]:
+    """The provider to ask, and its base URL."""
+    provider, host = "bedrock" if kind == "converse" else kind, _host(base_url or recorded)
+    service = PROVIDERS[provider]
+    source, base = ("--base-url", base_url) if base_url else _first(service.bases, environment)
+    if source == "OLLAMA_HOST" and "://" not in base:
+        name, slash, path = base.partition("/")
+        port = "" if re.search(r":\d+$", name) else ":11434"
+        base = f"http://{'127.0.0.1' * name.startswith(':')}{name}{port}{slash}{path}"
+    if base:
+        check_base(source, base)
+    for name, other in PROVIDERS.items() if kind == "openai" else ():
+        if name == "openai" or other.format != "openai" or not other.home:
+            continue
+        gateway = environment.get("GROQ_BASE_URL", "").strip() if name == "groq" else ""
+        is_its = host == _host(other.home) or (gateway and host == _host(gateway))
+        if is_its and (_first(other.keys, environment)[1] or not base):
+            if gateway:
+                check_base("GROQ_BASE_URL", gateway)
+            return name, base_url or (f"{gateway.rstrip('/')}/openai/v1" if gateway else other.home)
+    if base:
+        return provider, base
+    if kind == "converse" and re.fullmatch(service.hosts, host):
+        return provider, f"https://{host}"
+    if not service.home or _host(service.home) != host:
+        went = f"it went to {host}, which only the tape names" if recorded else "its provider is unknown"
+        raise DejarunError(f"{went}. Give the address to use with --base-url, or in {service.bases[0]}.")
+    return provider, service.home
+
+
+def _headers_from(environment: Mapping[str, str], provider: str) -> dict[str, str]:
+    """The headers that the provider's SDK takes from variables."""
+    named = _OPENAI_ACCOUNT.items() if provider == "openai" else ()
+    headers = {header: value for header, variable in named if (value := environment.get(variable, "").strip())}
+    if provider in _CUSTOM_HEADERS:
+        lines = environment.get(f"{_CUSTOM_HEADERS[provider]}_CUSTOM_HEADERS", "").split("\n")
+        pairs = (line.split(":", 1) for line in lines if ":" in line)
+        headers |= {name.strip().lower(): value.strip() for name, value in pairs}
+    return headers
