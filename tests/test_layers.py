@@ -106,8 +106,8 @@ def test_only_boundaries_know_other_libraries():
     others = [file for file in FILES if part_of(file) not in ("_boundaries", "_debugger", "_seal", "_service")]
     foreign = {(part_of(file), name[0]) for file in others for name in imports(file) if name[0] not in known}
     of_experiments = {("_experiments", name) for name in ("dask", "distributed", "scipy", "urllib3")}
-    of_the_store = {("_store", "obstore"), ("_tape", "cryptography")}
-    assert foreign <= {*of_the_store, ("_formats", "yaml"), ("_pytest_plugin", "pytest"), *of_experiments}
+    at_the_edges = {("_store", "obstore"), ("_tape", "cryptography"), ("_providers", "genai_prices")}
+    assert foreign <= {*at_the_edges, ("_formats", "yaml"), ("_pytest_plugin", "pytest"), *of_experiments}
 
 
 @pytest.mark.parametrize("command", [["--help"], ["record", "--help"], ["replay", "--help"]])

@@ -151,7 +151,8 @@ def _items(field: str, text: str) -> object:
 def _checked_prices(value: object, where: str) -> tuple[tuple[str, Rates], ...]:
     """Cached tokens cost what other input does, unless they have prices of their own."""
     found = []
-    for model, given in value.items() if isinstance(value, dict) else [("", None)]:
+    table: dict[str, Any] = value if isinstance(value, dict) else {"": None}
+    for model, given in table.items():
         is_whole = isinstance(given, dict) and {"input", "output"} <= given.keys() <= set(Rates._fields)
         if not is_whole or not all(type(rate) in (int, float) and 0 <= rate < 1e9 for rate in given.values()):
             raise DejarunError(

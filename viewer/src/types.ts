@@ -18,6 +18,7 @@ export interface Row {
   ran: true | null;
   problem: string | null;
   tokens: [number, number] | null;
+  usd: number | null;
 }
 
 export interface Outline {
@@ -137,6 +138,7 @@ export interface StoredRun {
   models: string[];
   tools: string[];
   tokens: { input: number; output: number };
+  usd: number | null;
 }
 
 export interface Runs {
@@ -157,15 +159,30 @@ export interface SuiteTape {
   keys: [string, string | null];
 }
 
-export interface Suite {
+export type Cost = Record<"tokens" | "seconds" | "usd", { before: number | null; after: number | null } | undefined>;
+
+export interface PassRate {
+  pass_rate: number | null;
+  interval: [number, number] | null;
+  cost: Cost | null;
+}
+
+export interface Verdicts {
+  counts: Record<string, number>;
+  tapes: SuiteTape[];
+  groups: { message: string; verdict: string; tapes: string[]; example: { message: string; open: string } }[];
+  baseline: { before: number; after: number; p: number; regression: boolean; verdict: string } | null;
+  cost: Cost | null;
+}
+
+export interface Suite extends Verdicts {
   id: string;
   finished: string;
   level: string;
   check: string | null;
   changes: string[];
   notes: string[];
-  counts: Record<string, number>;
-  tapes: SuiteTape[];
-  groups: { message: string; verdict: string; tapes: string[]; example: { message: string; open: string } }[];
-  baseline: { before: number; after: number; p: number; regression: boolean } | null;
+  judge?: { criteria: string[] } | null;
+  candidates?: (Verdicts & PassRate & { model: string })[];
+  unchanged?: PassRate | null;
 }

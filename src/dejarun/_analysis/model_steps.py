@@ -6,7 +6,7 @@ from datetime import datetime
 from urllib.parse import urlsplit
 
 from dejarun._analysis.steps import Step
-from dejarun._providers import parts, reading
+from dejarun._providers import parts, reading, rewrite
 from dejarun._providers.history import Histories
 from dejarun._providers.parts import Json, Prompt, Reply, Unreadable, mapping, objects, string
 
@@ -76,7 +76,9 @@ class ModelStep(Step):
     @property
     def usd(self) -> float | None:
         """What it cost when it was made, or None if its price or its tokens are not known."""
-        return self.price(self.usage, datetime.fromisoformat(self.started) if self._begin.time else None)
+        return self.price(
+            self.usage, datetime.fromisoformat(self.started) if self._begin.time and self.started else None
+        )
 
     def price(self, usage: Json, when: datetime | None = None) -> float | None:
         """What its model charges for some tokens, at a time or today."""
@@ -85,7 +87,13 @@ class ModelStep(Step):
         known = prices.of_this_project()
         # The requested model is in the prompt, which takes time to read.
         found = None if known.has_own else known.usd(self.provider, self.model, None, usage, when)
-        return known.usd(self.provider, self.model, self.requested_model, usage, when) if found is None else found
+        return known.usd(self.provider, self.model, self._model_to_price, usage, when) if found is None else found
+
+    @property
+    def _model_to_price(self) -> str | None:
+        """The requested model. Where a fork asked for the recorded snapshot, it is the name that the program gave."""
+        is_pinned = self._rewritten.get("model") and not mapping(self._recording.header.get("changes")).get("model")
+        return rewrite.requested_model(self._recording.request(self._begin)) if is_pinned else self.requested_model
 
     @property
     def expected_usage(self) -> Json:

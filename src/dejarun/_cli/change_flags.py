@@ -8,7 +8,17 @@ from typing import Any
 from dejarun._errors import DejarunError
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+class _Models(argparse.Action):
+    """Keeps the first in `model`, and all in `models`."""
+
+    def __call__(self, parser: Any, args: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        args.models = list(dict.fromkeys([*args.models, value]))
+        args.model = args.models[0]
+        if len(args.models) > 1 and not self.const:
+            parser.error("--model is given twice. To compare several models, use `dejarun test`.")
+
+
+def add_arguments(parser: argparse.ArgumentParser, compares_models: bool = False) -> None:
     group = parser.add_argument_group(
         "CHANGES",
         "With none, the replay is strict. WHAT is model, tool:NAME, call:NAME, http:HOST, socket:HOST, db, db:read, "
@@ -21,7 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     repeated("--set", "N=VALUE", "answer step N, or with tool:NAME=VALUE every call of that tool")
     repeated("--live", "WHAT", "always live")
     group.add_argument("--from", dest="from_", metavar="N", type=int, help="replay until step N, then go live")
-    group.add_argument("--model", metavar="M", help="ask this model in live calls")
+    how = (
+        "ask this model in live calls; PROVIDER:NAME asks another provider" + ". Repeat it to compare" * compares_models
+    )
+    group.add_argument("--model", metavar="M", action=_Models, const=compares_models, help=how)
+    parser.set_defaults(models=[])
     repeated("--param", "K=JSON", "set this parameter in live model calls")
     repeated("--env", "NAME=VALUE", "give the program this variable in place of the recorded one")
     repeated("--default", "WHAT=VALUE", "the answer where the tape has none")
@@ -43,7 +57,7 @@ def as_words(args: argparse.Namespace) -> list[str]:
     """The flags that were given, as they would be typed, but for the secrets of `--env`."""
     words = ["--loose"] * args.loose
     for name in ("set", "live", "from_", "model", "param", "default", "allow", "reorder", "entry"):
-        given = getattr(args, name)
+        given = args.models if name == "model" else getattr(args, name)
         for value in given if isinstance(given, list) else [given] * (given is not None):
             words += [f"--{name.rstrip('_')}", str(value)]
     if variables := _pairs("--env", args.env):

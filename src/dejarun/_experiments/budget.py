@@ -21,7 +21,7 @@ class Budget:
     def __init__(self, max_calls: int | None = None, max_usd: float | None = None) -> None:
         self.max_calls, self.max_usd = max_calls, max_usd
         self.calls, self.usd = 0, 0.0
-        self._dearest = 0.0
+        self._dearest, self._is_known = 0.0, True
         self._lock = threading.Lock()
 
     @classmethod
@@ -53,6 +53,7 @@ class Budget:
 
     def settle(self, held: float, usd: float | None) -> None:
         """Put what a call has cost, if that is known, in place of what `take` set aside."""
+        self._is_known &= usd is not None
         if usd is not None:
             with self._lock:
                 self.usd, self._dearest = self.usd + usd - held, max(self._dearest, usd)
@@ -61,6 +62,12 @@ class Budget:
         """Count what another process has spent of `left`."""
         with self._lock:
             self.calls, self.usd = self.calls + calls, self.usd + (usd or 0.0)
+            self._is_known &= usd is not None
+
+    @property
+    def known_usd(self) -> float | None:
+        """What has been spent, or None if some call had no price."""
+        return self.usd if self._is_known else None
 
     @property
     def flags(self) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 from dejarun import _settings
 from dejarun._errors import DejarunError
 from dejarun._providers.catalog import PROVIDERS
-from dejarun._providers.parts import Json, count
+from dejarun._providers.parts import Json
 from dejarun._settings import Rates
 
 BYTES_PER_TOKEN = 4  # for a call whose tokens were not counted
@@ -94,8 +94,8 @@ def counted_or_guessed(usage: Json, asked: int, said: int) -> Json:
 def _bundled(provider: str, name: str, usage: Json, when: datetime | None) -> float | None:
     if (library := _library()) is None or (maker := _priced_by(provider, name)) is None:
         return None
-    units = {_THEIR_UNITS.get(unit, unit): tokens for unit in _UNITS if (tokens := count(usage.get(unit)))}
-    with suppress(ValueError):  # the counts do not add up
+    units = {_THEIR_UNITS.get(unit, unit): tokens for unit in _UNITS if (tokens := usage.get(unit))}
+    with suppress(ValueError, TypeError):  # the counts do not add up
         price = library.calc_price(library.Usage(**units), name, provider_id=maker, genai_request_timestamp=when)
         return float(price.total_price)
     return None

@@ -16,7 +16,7 @@ from dejarun._tape import store, summaries
 from dejarun._tape.header import holds_no_run
 
 Row = dict[str, Any]
-_FOLDER, _FILE = "index", "runs-1.sqlite"
+_FOLDER, _FILE = "index", "runs-2.sqlite"
 _CANNOT_WRITE = (SQLITE_BUSY, SQLITE_LOCKED, SQLITE_READONLY, SQLITE_IOERR, SQLITE_FULL)
 _SCHEMA = """
 pragma secure_delete = on;
@@ -31,7 +31,7 @@ _OF_A_TAPE = "tape:"
 _BLANK: Row = {
     "id": "", "path": None, "started": "", "labels": {}, "failed": True, "name": "", "seconds": 0.0, "steps": 0,
     "exit_code": None, "status": None, "exception": None, "flags": [], "problem": None, "running": False,
-    "pinned": False, "replaces": None, "models": [], "tools": [], "tokens": {"input": 0, "output": 0},
+    "pinned": False, "replaces": None, "models": [], "tools": [], "tokens": {"input": 0, "output": 0}, "billed": [],
 }  # fmt: skip
 
 
@@ -60,6 +60,8 @@ def runs(archive: Archive, query: Query, tapes: dict[str, Place]) -> list[Row]:
     with suppress(OSError):  # a store that we may only read
         if os.path.isdir(archive.folder.path):
             file = archive.folder.file(f"{_FOLDER}/{_FILE}")
+            if not os.path.lexists(file):
+                remove(archive)  # any index of another layout
             os.makedirs(os.path.dirname(file), 0o700, exist_ok=True)
             os.close(os.open(file, os.O_CREAT | os.O_WRONLY | os.O_NOFOLLOW, 0o600))
             path = file

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from dejarun import _settings
 from dejarun._analysis import Step, Tape, labels
+from dejarun._analysis.summary import with_usd
 from dejarun._errors import DejarunError, TapeError
 from dejarun._experiments.suite.folder import RESULTS
 from dejarun._providers.parts import Json
@@ -121,7 +122,7 @@ class Library:
         return {
             "store": self._archive.name,
             "total": len(rows),
-            "rows": rows[::-1][: _number(query, "most") or _PAGE],
+            "rows": list(map(with_usd, rows[::-1][: _number(query, "most") or _PAGE])),
             **{field: sorted({each for row in rows for each in row[field]})[:_PAGE] for field in ("models", "tools")},
         }
 
@@ -130,7 +131,8 @@ class Library:
         for folder in self._archive.folder.folders(SUITES):
             with suppress(OSError, ValueError, LookupError, TypeError):  # one that has not ended, or a stray file
                 results = json.loads(self._archive.folder.read(f"{folder}/{RESULTS}"))
-                for tape in results["tapes"]:
+                each_models = [each["tapes"] for each in results.get("candidates", ())]
+                for tape in (tape for tapes in (results["tapes"], *each_models) for tape in tapes):
                     paths = [tape[field] for field in ("tape", "new_tape")]
                     tape["keys"] = [path and self.admit(os.path.join(results["folder"], path)) for path in paths]
                 found.append(results | {"id": os.path.basename(folder), "finished": str(results["finished"])})

@@ -87,6 +87,7 @@ def _row(step: Step, start: int, is_short: bool) -> Json:
         "ran": step.ran if isinstance(step, ToolStep) else True,
         "problem": problem and problem[:_BRIEF],
         "tokens": None,
+        "usd": step.usd if isinstance(step, ModelStep) else None,
     }
     if isinstance(step, ModelStep):
         calls = ", ".join(call["name"] for call in step.tool_calls)

@@ -219,7 +219,7 @@ class _Page:
         return {"title": title, "brief": brief} | _copy(
             row,
             {
-                "n lane inside start seconds finish retry_of derived ran tokens": _numbers,
+                "n lane inside start seconds finish retry_of derived ran tokens usd": _numbers,
                 "kind origin": self._name,
                 "problem": self._problem,
             },

@@ -1,6 +1,6 @@
 // The panes beside a step's content.
 import { exported } from "../data";
-import { asText, clip, duration, inert, number, ordinal, percent } from "../format";
+import { asText, clip, duration, inert, money, number, ordinal, percent } from "../format";
 import { stepLink } from "../navigation";
 import { Command, Facts, Pane } from "../parts/Basics";
 import type { Detail, Model, Outline, Row } from "../types";
@@ -79,6 +79,7 @@ export function ModelFacts({ model, row, outline }: { model: Model; row: Row; ou
           ["Provider", model.provider],
           ["Stopped for", model.finish_reason],
           ["Tokens", row.tokens && <Tokens usage={model.usage} most={most} />],
+          ["Cost", row.usd !== null && money(row.usd)],
           ...Object.entries(model.params).map(([name, value]): [string, string] => [name, asText(value)]),
         ]}
       />

@@ -1,5 +1,5 @@
 import { exported, type RunData, useLoaded } from "../data";
-import { clip, counted, moment } from "../format";
+import { clip, counted, moment, money } from "../format";
 import { stepLink } from "../navigation";
 import { Facts, FirstOf, Folded, Pane, Waiting } from "../parts/Basics";
 import { Text } from "../parts/Value";
@@ -7,6 +7,14 @@ import type { Outline, Summary } from "../types";
 import { TimeChart, TokenChart } from "./Charts";
 
 const FIRST_EFFECTS = 12;
+
+function cost({ steps }: Outline): string {
+  const calls = steps.filter((row) => row.kind === "model" && !row.problem);
+  const known = calls.flatMap(({ usd }) => usd ?? []);
+  const rest = calls.length - known.length;
+  const others = rest ? `, and ${counted(rest, "call")} whose cost is not known` : "";
+  return known.length ? money(known.reduce((sum, usd) => sum + usd)) + others : "";
+}
 
 function Effects({ run, effects }: { run: string; effects: Summary["effects"] }) {
   if (!effects.length) return <p>No recorded step changed anything outside the program.</p>;
@@ -44,6 +52,7 @@ function Record({ outline, summary }: { outline: Outline; summary: Summary }) {
           [outline.imported ? "Dated" : "Started", moment(outline.started)],
           ["Recorded by", summary.recorded_by],
           ["Command", outline.command],
+          ["Cost", cost(outline)],
           ["Commit", summary.commit],
           ["Digest", <code key="digest">{summary.digest}</code>],
           ["Signer", summary.signer ? <code>{summary.signer}</code> : !summary.tampered && "The tape is not signed."],

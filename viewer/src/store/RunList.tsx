@@ -1,6 +1,6 @@
 import { useRef, useState } from "preact/hooks";
 import { ask, useLoaded } from "../data";
-import { clip, counted, duration, moment, number } from "../format";
+import { clip, counted, duration, moment, money, number } from "../format";
 import { go, link, stepLink, useKeys, useTitle } from "../navigation";
 import { Labels, Waiting } from "../parts/Basics";
 import type { Runs, StoredRun } from "../types";
@@ -35,6 +35,7 @@ function Entry({ run, isPicked, pick }: { run: StoredRun; isPicked: boolean; pic
       </td>
       <td class="roomy figure">{number(run.steps)}</td>
       <td class="roomy figure">{tokens ? number(tokens) : ""}</td>
+      <td class="roomy figure">{run.usd === null ? "" : money(run.usd)}</td>
       <td class="roomy figure">{run.seconds ? duration(run.seconds) : ""}</td>
     </tr>
   );
@@ -123,6 +124,7 @@ export function RunList() {
               <th class="roomy">Models and tools</th>
               <th class="roomy figure">Steps</th>
               <th class="roomy figure">Tokens</th>
+              <th class="roomy figure">Cost</th>
               <th class="roomy figure">Time</th>
             </tr>
           </thead>

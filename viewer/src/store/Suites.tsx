@@ -1,9 +1,10 @@
 import { ask, useLoaded } from "../data";
-import { clip, counted, moment, percent } from "../format";
+import { clip, counted, moment, money, percent, rate } from "../format";
 import { go, link, stepLink, useTitle } from "../navigation";
 import { Command, FirstOf, Waiting } from "../parts/Basics";
 import { Text } from "../parts/Value";
-import type { Suite, SuiteTape } from "../types";
+import type { Suite, SuiteTape, Verdicts } from "../types";
+import { Candidates } from "./Candidates";
 
 const STYLES: Record<string, string> = { same: "good", changed: "bad", unknown: "warn", error: "bad" };
 const FIRST_TAPES = 10;
@@ -43,7 +44,7 @@ function Group({ verdict, message, tapes, example }: Props) {
   );
 }
 
-function Results({ suite: { counts, tapes, groups, baseline, notes } }: { suite: Suite }) {
+function Results({ of: { counts, tapes, groups, baseline, cost } }: { of: Verdicts }) {
   const verdicts = Object.entries(counts).filter(([, count]) => count);
   const byName = new Map(tapes.map((tape) => [tape.tape, tape]));
   const grouped = new Set(groups.flatMap((group) => group.tapes));
@@ -54,7 +55,6 @@ function Results({ suite: { counts, tapes, groups, baseline, notes } }: { suite:
     const message = tape.message ?? "nothing moved";
     if (!rest.get(message)?.push(tape)) rest.set(message, [tape]);
   }
-  const rate = (share: number) => `${Math.round(share * 100)}%`;
   return (
     <>
       <div class="meter tall">
@@ -75,17 +75,39 @@ function Results({ suite: { counts, tapes, groups, baseline, notes } }: { suite:
           {baseline.regression ? "a regression" : "no regression is shown"} (p = {baseline.p.toPrecision(2)}).
         </p>
       )}
-      {notes.map((note) => (
-        <p key={note} class="notice warn">
-          {clip(note, 1000)}
+      {typeof (cost?.usd?.before ?? cost?.usd?.after) === "number" && (
+        <p>
+          Cost of a run: {money(cost?.usd?.before)} → {money(cost?.usd?.after)}
         </p>
-      ))}
+      )}
       {groups.map((group) => (
         <Group key={group.message} {...group} tapes={group.tapes.flatMap((name) => byName.get(name) ?? [])} />
       ))}
       {[...rest].map(([message, members]) => (
         <Group key={message} verdict={members[0]?.verdict ?? ""} message={message} tapes={members} />
       ))}
+    </>
+  );
+}
+
+function WholeSuite({ suite }: { suite: Suite }) {
+  const { candidates = [], judge, notes } = suite;
+  const judged = judge ? [`A model judged whether the reply ${judge.criteria.join(" and ")}. It may be wrong.`] : [];
+  return (
+    <>
+      {[...judged, ...notes].map((note) => (
+        <p key={note} class="notice warn">
+          {clip(note, 1000)}
+        </p>
+      ))}
+      {candidates.length < 2 ? <Results of={suite} /> : <Candidates suite={suite} />}
+      {candidates.length > 1 &&
+        candidates.map((each) => (
+          <section key={each.model}>
+            <h2>With {clip(each.model, 100)}</h2>
+            <Results of={each} />
+          </section>
+        ))}
     </>
   );
 }
@@ -115,7 +137,7 @@ export function Suites({ chosen }: { chosen: string }) {
         )}
       </div>
       {suite ? (
-        <Results key={suite.id} suite={suite} />
+        <WholeSuite key={suite.id} suite={suite} />
       ) : (
         <p class="notice">No suite has run yet. Run one with: dejarun test</p>
       )}

@@ -11,7 +11,7 @@ from dejarun._analysis.diff.calls import mismatch, names, spelled
 from dejarun._analysis.diff.conversations import paired, threads
 from dejarun._analysis.diff.data import Cleaner, brief, changed_fields, describe
 from dejarun._analysis.diff.outcome import ending_changes
-from dejarun._analysis.diff.result import Change, Findings, place
+from dejarun._analysis.diff.result import ONLY_FREE_TEXT, Change, Findings, place
 from dejarun._analysis.diff.turns import Turn, turns
 from dejarun._analysis.diff.writes import writes
 
@@ -47,7 +47,7 @@ def compare(a: Tape, b: Tape, volatile: tuple[str, ...]) -> Findings:
         found.doubts.append("The tapes do not hold what the model said.")
     elif _wording(old, a) != _wording(new, b):
         if all(turn.is_free_text for turn in (*old, *new)):
-            found.doubts.append("Free text is all that the model gave, and it differs.")
+            found.doubts.append(ONLY_FREE_TEXT)
         else:
             found.notes.append("The replies are worded differently, which this level ignores.")
     found.notes += [f"B also ends differently: it {change.message}." for change in ending_changes(a, b)]

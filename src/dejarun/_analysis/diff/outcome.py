@@ -18,7 +18,7 @@ from dejarun._analysis.diff.data import (
     structured,
     without_prose,
 )
-from dejarun._analysis.diff.result import Change, Findings
+from dejarun._analysis.diff.result import ONLY_FREE_TEXT, Change, Findings
 from dejarun._analysis.diff.turns import Turn, turns
 from dejarun._analysis.diff.writes import writes
 from dejarun._tape.header import is_request
@@ -143,7 +143,7 @@ def _add_doubts(found: Findings, old: _Side, new: _Side, judged: bool) -> None:
         if judged:
             found.notes.append("The final answer or the output is worded differently, which was not judged.")
         else:
-            found.doubts.append("Free text is all there is to judge, and it differs.")
+            found.doubts.append(ONLY_FREE_TEXT)
     elif not judged and not any(old.words) and (old.imported or new.imported):
         found.doubts.append("There is nothing to judge: no exit status, no answer and no call that wrote.")
     elif not judged and not any(old.words) and not (old.effects.counts or new.effects.counts):

@@ -10,6 +10,7 @@ from dejarun._values import Data
 
 # Control characters, and those that reorder or break a line.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+ONLY_FREE_TEXT = "Free text is all there is to judge, and it differs."
 _WIDTH = 110
 _MOST_ROWS = 30  # under one heading
 _SCREEN, _HEADINGS = 24, 6  # lines: in all, and those that are no change and no cause
@@ -86,6 +87,7 @@ class Diff:
         self.same = False if found.changes else None if found.doubts else True
         self.cause = [_inert(line) for line in found.cause]
         self.notes = [_inert(note) for note in found.doubts + found.notes]
+        self.differs_only_in_wording = not found.changes and set(found.doubts) == {ONLY_FREE_TEXT}
         self._paths, self._lead = paths, found.lead
 
     def __repr__(self) -> str:

@@ -4,6 +4,8 @@ import argparse
 import json
 from typing import Any
 
+from dejarun._analysis.labels import money
+from dejarun._analysis.summary import with_usd
 from dejarun._cli import filter_flags
 from dejarun._cli.render.terminal import inert
 from dejarun._errors import say
@@ -19,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     archive, wanted = Archive(), filter_flags.chosen(args)
-    rows = wanted.runs(archive)
+    rows = list(map(with_usd, wanted.runs(archive)))
     if args.json:
         print("[" + ",\n ".join(map(json.dumps, rows)) + "]")
     elif rows:
@@ -48,6 +50,7 @@ def _cells(row: dict[str, Any]) -> list[str]:
         _outcome(row),
         f"{row['seconds']:.2f} s",
         str(sum(row["tokens"].values()) or "-"),
+        "-" if row["usd"] is None else money(row["usd"]),
         name,
         ",".join(row["models"]) or "-",
         ",".join(row["tools"]) or "-",
@@ -56,7 +59,8 @@ def _cells(row: dict[str, Any]) -> list[str]:
 
 
 def _print(rows: list[dict[str, Any]]) -> None:
-    table = [["RUN (UTC)", "KEPT", "OUTCOME", "TIME", "TOKENS", "OF", "MODELS", "TOOLS", "LABELS"], *map(_cells, rows)]
+    table = [["RUN (UTC)", "KEPT", "OUTCOME", "TIME", "TOKENS", "COST", "OF", "MODELS", "TOOLS", "LABELS"]]
+    table += map(_cells, rows)
     widths = [min(max(map(len, column)), _WIDEST_NAME) for column in zip(*table, strict=True)]
     for cells in table:
         line = "  ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)).rstrip()

@@ -15,16 +15,18 @@ from typing import Any, TextIO
 
 from dejarun import _settings
 from dejarun._analysis.diff import LEVELS
-from dejarun._analysis.labels import counted
+from dejarun._analysis.labels import counted, money
 from dejarun._cli import change_flags, filter_flags, upload
 from dejarun._cli.render import test_reports
 from dejarun._cli.render.progress import progress
 from dejarun._cli.render.terminal import Line, Terminal, inert
 from dejarun._errors import DejarunError, say
+from dejarun._experiments import budget
 from dejarun._experiments.suite import acceptance, jobs, local, planning, totals, updating
 from dejarun._experiments.suite.folder import Folder
 from dejarun._experiments.suite.running import Running, Scheduler
 from dejarun._experiments.tape_paths import find_tapes
+from dejarun._providers import prices
 from dejarun._session.output_paths import check_report
 from dejarun._tape import store
 
@@ -43,7 +45,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--check", metavar="FILE.py:FUNC", help="(recorded, new) -> bool, which alone judges a run that ends")
     add("--trials", metavar="K", type=int, default=1, help="runs of each tape")
     add("--baseline", action="store_true", help="run the unchanged set-up too, and fail only beyond chance")
-    add("--max-calls", metavar="N", type=int, help="the most live model calls in all")
+    add("--judge", metavar="TEXT", action="append", default=[], help="have a model judge if this is true of the reply")
+    add("--judge-model", metavar="M", help="the model that judges, or PROVIDER:NAME (default: the recorded one)")
+    budget.add_arguments(parser)
     add(
         "--timeout", metavar="SECONDS", type=float, default=_TIMEOUT, help=f"for one run (default: {_TIMEOUT}; 0: none)"
     )
@@ -52,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--junit", metavar="FILE", help="write the results here as JUnit XML")
     add("--markdown", metavar="FILE", help="write a summary for a pull request here")
     add("--json", action="store_true", help="print the results as JSON")
-    change_flags.add_arguments(parser)
+    change_flags.add_arguments(parser, compares_models=True)
     # Two flags, since one with an optional value would take the PATH that follows it.
     update = partial(add, dest="update", action="store_const")
     update("--update", const=planning.PASSED, help="replace each tape whose new run passes with that run")
@@ -63,22 +67,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     _check_arguments(args)
-    project = _settings.find_project()
+    project, caps = _settings.find_project(), budget.Budget.of(args)
     _settings.load(project)
     request = _request(args, project)
     with redirect_stdout(sys.stderr):  # what a check prints must not end up amid the JSON
         if args.check:
             jobs.load_check(args.check)
-        plan = planning.make(request, project, has_keys=args.cluster is None)
+        plan = planning.make(request, project, has_keys=args.cluster is None, max_usd=caps.max_usd)
         folder = Folder(project, [*args.paths, *filter_flags.as_words(args)], request)
-        running = Running(plan, folder, args.max_calls)
-        _announce(request, plan, running, folder, args.max_calls)
+        running = Running(plan, folder, caps)
+        _announce(request, plan, running, folder)
         interrupted = False
         try:
             with progress() as show:
                 advance = partial(show, partial(_done_so_far, running, len(plan.jobs)))
                 advance()
-                running.run(_scheduler(args, request.job()), advance)
+                running.run(_scheduler(args, request.job(), caps), advance)
         except KeyboardInterrupt:
             interrupted = True
     results = totals.gather(request, plan, running, change_flags.as_words(args))
@@ -101,8 +105,8 @@ def run(args: argparse.Namespace) -> int:
         if path:
             with open(path, "w", encoding="utf-8", errors="backslashreplace") as file:
                 file.write(render(results))
-    if results["not_run"] and args.max_calls is not None and not interrupted:
-        say("the calls that --max-calls allows are used up")
+    if results["not_run"] and caps.is_capped and not interrupted:
+        say(f"the calls that {caps.flags} allows are used up")
     for note in results["notes"][len(plan.notes) :]:  # the plan's were announced
         say(inert(note))
     _print(results, args.json, has_shown)
@@ -124,8 +128,8 @@ def _why_no_update(args: argparse.Namespace) -> str | None:
     for name, why in acceptance.FALSIFYING.items():
         if getattr(args, name) not in (None, []):
             return f"--{name} would falsify the tapes, since {why}. To keep such a run, use `dejarun replay -o FILE`."
-    if args.trials > 1 or args.baseline:
-        return "--trials and --baseline make many runs, and a tape holds one. Judge with them first, and then update."
+    if args.trials > 1 or args.baseline or len(args.models) > 1:
+        return "--trials, --baseline and several models make many runs, and a tape holds one. Judge first, then update."
     if args.cluster is not None:
         return "--cluster would give the tapes a worker's folder and packages, and no commit. Update on this machine."
     return None
@@ -133,7 +137,13 @@ def _why_no_update(args: argparse.Namespace) -> str | None:
 
 def _typed(args: argparse.Namespace) -> updating.Typed:
     words = [*args.paths, *filter_flags.as_words(args)]
-    for name, default in (("level", "decision"), ("check", None), ("max_calls", None), ("timeout", _TIMEOUT)):
+    for name, default in (
+        ("level", "decision"),
+        ("check", None),
+        ("max_calls", None),
+        ("max_usd", None),
+        ("timeout", _TIMEOUT),
+    ):
         if (value := getattr(args, name)) != default:
             words += [f"--{name.replace('_', '-')}", str(value)]
     return updating.Typed(words, change_flags.as_words(args), args.command)
@@ -144,12 +154,16 @@ def _check_arguments(args: argparse.Namespace) -> None:
         raise DejarunError(f"nothing was updated: {why}")
     if args.update and "all" in args.paths and not os.path.exists("all"):
         raise DejarunError("there is no folder `all`. To accept changed runs, write --update=all.")
-    for flag, least in (("trials", 1), ("jobs", 1), ("max_calls", 0), ("timeout", 0)):
+    for flag, least in (("trials", 1), ("jobs", 1), ("timeout", 0)):
         if (value := getattr(args, flag)) is not None and not least <= value < math.inf:
             raise DejarunError(f"--{flag.replace('_', '-')} must be a number of at least {least}.")
     for flag in ("check", "cluster", "model", "junit", "markdown"):
         if (value := getattr(args, flag)) is not None and not value.strip():
             raise DejarunError(f"--{flag} is empty. Give it a value, or leave it out.")
+    if not all(text.strip() for text in (*args.judge, *args.models, args.judge_model or "a name")):
+        raise DejarunError("--judge, --judge-model or --model is empty. Give it a value, or leave it out.")
+    if args.judge_model is not None and not args.judge:
+        raise DejarunError('--judge-model has nothing to judge. Add, say, --judge "is polite and states the amount".')
     for flag in ("junit", "markdown"):
         if path := getattr(args, flag):
             if not os.path.lexists(parent := os.path.dirname(os.path.abspath(path))):
@@ -167,17 +181,16 @@ def _request(args: argparse.Namespace, project: str) -> planning.Request:
     changes = change_flags.keywords(args)
     request = planning.Request(
         tapes, args.command, changes, args.level, args.check, args.trials, args.baseline, args.update
-    )
+    )._replace(models=args.models, judge=args.judge, judge_model=args.judge_model)
     if args.baseline and not request.job().may_be_live:
         say("nothing is live, so no change is chance, and no baseline is run")
         return request._replace(baseline=False)
     return request
 
 
-def _scheduler(args: argparse.Namespace, job: jobs.Job) -> Scheduler:
+def _scheduler(args: argparse.Namespace, job: jobs.Job, caps: budget.Budget) -> Scheduler:
     """Runs that share a budget take turns, and so do those that act on the world, unless --jobs says otherwise."""
-    shares_budget = args.max_calls is not None and bool({"model", "all"} & job.may_be_live)
-    at_once = 1 if shares_budget else args.jobs
+    at_once = 1 if caps.is_capped and job.asks_a_model else args.jobs
     if args.cluster is not None:
         cluster = import_module("dejarun._experiments.cluster.scheduler")
         return partial(cluster.run, args.cluster, at_once=at_once, timeout=args.timeout or None)
@@ -185,14 +198,14 @@ def _scheduler(args: argparse.Namespace, job: jobs.Job) -> Scheduler:
     return partial(local.run, at_once=at_once or (1 if job.acts else processors), timeout=args.timeout or None)
 
 
-def _announce(
-    request: planning.Request, plan: planning.Plan, running: Running, folder: Folder, max_calls: int | None
-) -> None:
+def _announce(request: planning.Request, plan: planning.Plan, running: Running, folder: Folder) -> None:
     job = request.job()
-    if running.todo and {"model", "all"} & job.may_be_live:
-        calls, tokens = (sum(plan.estimates[each.number][at] for each in running.todo) for at in (0, 1))
+    if running.todo and job.asks_a_model:
+        estimates = [plan.estimates[each.number] for each in running.todo]
+        calls, tokens = sum(each.calls for each in estimates), sum(each.tokens for each in estimates)
         about = "about" if {"model", "all"} & job.live else "up to about"
-        cap = "" if max_calls is None else f" It stops at {counted(max_calls, 'call')}."
+        usd = prices.total(each.usd for each in estimates)
+        cap = ("" if usd is None else f" That is {about} {money(usd)}.") + str(running.budget)
         size = f"{counted(len(running.todo), 'run')} of {counted(len({each.tape for each in running.todo}), 'tape')}"
         say(f"expect {about} {counted(calls, 'live model call')} and {counted(tokens, 'token')}, in {size}.{cap}")
     if running.todo and job.acts:
@@ -206,7 +219,7 @@ def _announce(
 def _done_so_far(running: Running, total: int) -> str:
     counts = Counter(run.result.verdict.name for run in running.runs.values())
     parts = [f"{counts[name]:,} {name}" for name in totals.VERDICTS if counts[name]]
-    parts += [counted(running.calls, "live call")] * bool(running.calls)
+    parts += [counted(running.budget.calls, "live call")] * bool(running.budget.calls)
     return ", ".join([f"{len(running.runs):,} of {counted(total, 'run')}", *parts])
 
 

@@ -89,6 +89,13 @@ def _totals(tape: Tape, timed: bool) -> Iterator[str]:
         silent = sum(step.usage["input_tokens"] is None and not step.error for step in models)
         unknown = f" ({labels.counted(silent, 'call')} gave no count)" if silent else ""
         yield "Tokens: " + ", ".join(f"{n:,} {label}" for label, n in sums.items() if n) + unknown
+        yield from _cost([step.usd for step in models if not step.error])
+
+
+def _cost(calls: list[float | None]) -> Iterator[str]:
+    if known := [usd for usd in calls if usd is not None]:
+        rest = f", and {labels.counted(len(calls) - len(known), 'call')} whose cost is not known"
+        yield f"Cost: {labels.money(sum(known))}" + rest * (len(known) < len(calls))
 
 
 def _unnumbered(tape: Tape, terminal: Terminal) -> Iterator[Line]:

@@ -77,6 +77,7 @@ def _model(tape: Tape, step: ModelStep, terminal: Terminal) -> Iterator[Line]:
         for message in change.dropped:
             yield from _message(message, ("- ", "red"), terminal)
     used = [f"{n:,} {key.replace('_', ' ')}" for key, n in step.usage.items() if isinstance(n, int)]
+    used += [] if step.usd is None else [labels.money(step.usd)]
     if step.text or step.reasoning or step.tool_calls or not step.error:
         yield from _heading("Reply", "  " + ", ".join(filter(None, [step.finish_reason, *used])))
         yield from _content(step.reply_message, 2, terminal) if step.answered else [["  sent, no answer seen"]]

@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from xml.etree import ElementTree
 
-from dejarun._analysis.labels import counted
+from dejarun._analysis.labels import counted, money
+from dejarun._cli.render import candidates
 from dejarun._cli.render.terminal import Line, Terminal, fit, inert
 from dejarun._experiments.suite import statistics
+from dejarun._experiments.suite.candidates import pass_rate
 from dejarun._providers.parts import Json
 
 _COLOURS = {"same": "green", "changed": "red", "unknown": "yellow", "error": "magenta"}
@@ -16,7 +18,10 @@ _MOST_GROUPS, _MOST_NAMES, _MOST_LINES = 25, 3, 10
 
 def _headline(results: Json) -> str:
     counts = ", ".join(f"{n:,} {name}" for name, n in results["counts"].items() if n)
+    if len(models := results["candidates"]) > 1:
+        counts = f"{sum(each['exit_code'] == 0 for each in models)} of {len(models)} models passed"
     judge = f"by {results['check']}" if results["check"] else f"at the {results['level']} level"
+    judge += ", and judged by a model" * bool(results["judge"])
     return f"{counted(len(results['tapes']), 'tape')} {judge}: {counts}"
 
 
@@ -27,6 +32,17 @@ def _moved(pair: Json, form: str) -> str:
 
 def _tokens(cost: Json) -> str:
     return _moved(cost["tokens"], "{:,.0f}")
+
+
+def _usd(cost: Json) -> str:
+    before, after = cost["usd"]["before"], cost["usd"]["after"]
+    moved = f" ({after / before - 1:+.0%})" if before and after is not None else ""
+    return "" if before is None and after is None else f"{money(before)} → {money(after)}{moved}"
+
+
+def _figures(cost: Json) -> list[str]:
+    named = {"cost": _usd(cost), "tokens": _tokens(cost), "model latency": _latency(cost)}
+    return [f"{name} {figure}" for name, figure in named.items() if figure]
 
 
 def _latency(cost: Json) -> str:
@@ -49,7 +65,13 @@ def _errors(results: Json) -> list[tuple[str, list[str]]]:
 def _conclusions(results: Json) -> Iterator[str]:
     tapes = [tape for tape in results["tapes"] if tape["trials"] and tape["verdict"] != "error"]
     if results["cost"] and results["changes"]:
-        yield f"For each run: tokens {_tokens(results['cost'])}, model latency {_latency(results['cost'])}."
+        yield f"For each run: {', '.join(_figures(results['cost']))}."
+    if results["calls"] and results["usd"]:
+        yield f"This command made {counted(results['calls'], 'live model call')}, for {money(results['usd'])}."
+    if judge := results["judge"]:
+        judges = sorted({each["model"] for tape in tapes for each in tape["judgements"]})
+        by = f"A model ({', '.join(judges)}) judged" if judges else "No run was left for a model to judge"
+        yield f"{by} whether the reply {' and '.join(judge['criteria'])}.{' It may be wrong.' * bool(judges)}"
     if paired := results["baseline"]:
         low, high, difference = (f"{100 * paired[name]:+.0f}" for name in ("low", "high", "difference"))
         yield (
@@ -69,11 +91,9 @@ def _conclusions(results: Json) -> Iterator[str]:
             yield "No regression is shown."
     elif results["update"]:
         yield from _update(results)
-    elif tapes and (results["trials"] > 1 or results["calls"]):
-        passed, trials = (sum(tape[name] for tape in tapes) for name in ("passed", "trials"))
-        # Trials of one tape are related, so several tapes count as one observation each.
-        n = len(tapes) if len(tapes) > 1 else trials
-        low_rate, high_rate = statistics.interval(passed * n / trials, n)
+    elif tapes and len(results["candidates"]) < 2 and (results["trials"] > 1 or results["calls"]):
+        rate = pass_rate(tapes)
+        passed, trials, (low_rate, high_rate) = rate["passed"], rate["trials"], rate["interval"]
         yield f"{passed:,} of {counted(trials, 'run')} passed (95% interval {low_rate:.0%} to {high_rate:.0%})."
         if passed < trials and results["calls"]:
             yield "A live model varies by itself. --baseline tells a regression from that."
@@ -118,14 +138,15 @@ def groups(results: Json, terminal: Terminal) -> Iterator[Line]:
 
     def named(path: str) -> str:
         tape = by_path[path]
-        return f"{path} ({tape['passed']} of {tape['trials']} passed)" if tape["trials"] > 1 else path
+        has_trials = tape["trials"] > 1 and len(results["candidates"]) < 2
+        return f"{path} ({tape['passed']} of {tape['trials']} passed)" if has_trials else path
 
     for group in results["groups"][:_MOST_GROUPS]:
         verdict, size = group["verdict"], counted(len(group["tapes"]), "tape")
         yield [(f"{verdict:<8} ", _COLOURS[verdict]), (f"{size}: {group['message']}", "bold")]
         yield from terminal.wrapped(_names([named(path) for path in group["tapes"]]), 2, "dim")
         if cost := group["cost"]:
-            yield [f"  tokens {_tokens(cost)}   model latency {_latency(cost)}"]
+            yield ["  " + "   ".join(_figures(cost))]
         if group["example"]["message"] != group["message"]:
             yield from (fit([f"  │ {line}"], terminal.width) for line in _example(group["example"]["brief"]))
         yield ["  Open an example:  ", (group["example"]["open"], "cyan")]
@@ -139,7 +160,21 @@ def groups(results: Json, terminal: Terminal) -> Iterator[Line]:
         yield from ([f"and {counted(more, 'more group')} (--json has all)"], [])
 
 
+def _table(results: Json, terminal: Terminal) -> Iterator[Line]:
+    """The changes stand below each row, where they have room."""
+    rows = [[[heading] for heading in candidates.HEADINGS[:-1]] + [[]], *candidates.rows(results)]
+    cells = [[" ".join(cell) for at, cell in enumerate(row[:-1]) if at != 2 or results["unchanged"]] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row, texts in zip(rows, cells, strict=True):
+        line = "  ".join(text.ljust(width) for text, width in zip(texts, widths, strict=True)).rstrip()
+        yield [(line, "bold")] if row is rows[0] else [line]
+        yield from (fit([(f"    {change}", "dim")], terminal.width) for change in row[-1] if change != "none")
+    yield []
+
+
 def summary(results: Json, terminal: Terminal) -> Iterator[Line]:
+    if len(results["candidates"]) > 1:
+        yield from _table(results, terminal)
     yield [(_headline(results), "green" if results["exit_code"] == 0 else "red")]
     for line in _conclusions(results):
         yield from terminal.wrapped(line, 0)
@@ -163,11 +198,17 @@ def markdown(results: Json) -> str:
     if results["changes"]:
         lines += [f"Changes: {_code(' '.join(results['changes'])[:300])}", ""]
     lines += [part for line in (*_conclusions(results), *results["notes"]) for part in (line, "")]
+    if len(results["candidates"]) > 1:
+        lines += [f"| {' | '.join(candidates.HEADINGS)} |", "| --- " * len(candidates.HEADINGS) + "|"]
+        for model, *figures, changes in candidates.rows(results):
+            texts = (_code(model[0]), *map(" ".join, figures), "<br>".join(map(_code, changes)))
+            lines.append(f"| {' | '.join(texts)} |")
+        lines.append("")
     if results["groups"]:
-        lines.append("| Tapes | Verdict | First change | Tokens | Model latency | Open an example |")
-        lines.append("| ---: | --- | --- | --- | --- | --- |")
+        lines.append("| Tapes | Verdict | First change | Cost | Tokens | Model latency | Open an example |")
+        lines.append("| ---: | --- | --- | --- | --- | --- | --- |")
         for group in results["groups"][:_MOST_GROUPS]:
-            costs = (_tokens(group["cost"]), _latency(group["cost"])) if group["cost"] else ("", "")
+            costs = [figure(group["cost"]) if group["cost"] else "" for figure in (_usd, _tokens, _latency)]
             cells = (len(group["tapes"]), group["verdict"], _code(group["message"]), *costs)
             lines.append(f"| {' | '.join(map(str, cells))} | {_code(group['example']['open'])} |")
         lines.append("")
@@ -190,7 +231,7 @@ def junit(results: Json) -> str:
     """It fails when the command does. With a baseline, a tape that moved within chance is skipped, not failed."""
     suite = ElementTree.Element("testsuite", name="dejarun", timestamp=results["finished"][:19])
     paired = results["baseline"]
-    is_noise = paired is not None and not paired["regression"] and results["exit_code"] != 1
+    is_noise = results["unchanged"] is not None and not (paired and paired["regression"]) and results["exit_code"] != 1
     for tape in results["tapes"]:
         case = ElementTree.SubElement(suite, "testcase", classname="dejarun", name=_xml(tape["tape"]))
         case.set("time", f"{tape['seconds']:.3f}")

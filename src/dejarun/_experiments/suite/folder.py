@@ -11,6 +11,7 @@ from typing import Any
 
 from dejarun._errors import DejarunError, say
 from dejarun._experiments.suite.jobs import Job, Result
+from dejarun._experiments.suite.judging import Judgement
 from dejarun._experiments.suite.planning import ALL, Request
 from dejarun._experiments.suite.sources import digest_of
 from dejarun._experiments.suite.succession import Successor
@@ -56,7 +57,7 @@ class Folder:
 
     def _key(self, job: Job) -> str:
         check = job.check and digest_of(job.check.rpartition(":")[0])
-        return _name(job._replace(number=0, max_calls=None), digest_of(job.tape), check)
+        return _name(job._replace(number=0, max_calls=None, max_usd=None), digest_of(job.tape), check)
 
     def earlier(self, jobs: list[Job]) -> dict[int, tuple[Result, str | None]]:
         """The results that an unfinished suite left, with their new tapes, where the tape and the code still hold."""
@@ -90,6 +91,7 @@ class Folder:
         if successor and id_of(tape) != successor.id:
             raise KeyError(successor.id)
         verdict = Verdict(*entry["verdict"])
+        verdict = verdict._replace(judgement=verdict.judgement and Judgement(*verdict.judgement))
         return Result(job.number, verdict, 0, entry["seconds"], before, after, successor=successor), tape
 
     def _digests(self, paths: Any) -> dict[str, str | None]:
@@ -115,7 +117,7 @@ class Folder:
                 shutil.copyfile(job.tape, old_copy(path))
         verdict = result.verdict
         is_settled = verdict.name not in (CUT, ERROR) or (result.calls and not verdict.is_transient)
-        if job.acts or (job.may_be_live and is_settled and verdict.name != CUT):
+        if job.acts or ((job.may_be_live or job.judge) and is_settled and verdict.name != CUT):
             if verdict.name == CUT:
                 verdict = Verdict(ERROR, _UNDER_WAY, _UNDER_WAY)
             entry = {"verdict": verdict, "seconds": result.seconds, "costs": [result.before, result.after]}

@@ -11,6 +11,7 @@ import os
 import tempfile
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,11 +19,13 @@ from dejarun import _settings
 from dejarun._analysis import Tape
 from dejarun._engine.replay.report import Report, holds
 from dejarun._errors import DejarunError
+from dejarun._experiments.budget import Budget
 from dejarun._experiments.suite import acceptance, checks, verdicts
 from dejarun._experiments.suite.succession import Succession, Successor
 from dejarun._experiments.suite.verdicts import CUT, ERROR, SAME, Cost, Verdict
 from dejarun._kinds.database import READS
 from dejarun._launch.entries import EntryIsGone
+from dejarun._providers import prices
 
 if TYPE_CHECKING:
     from dejarun._experiments.suite.trial import Runner
@@ -41,7 +44,8 @@ class Job(NamedTuple):
         command: Empty for the recorded one.
         changes: The keywords of `validate.resolve`.
         check: `FILE.py:FUNC`.
-        max_calls: The most live model calls.
+        max_calls, max_usd: The most live model calls, a judge's included, and the most to spend on them.
+        judge: What a model is to find true of the run's reply.
         as_recorded: The code that made the tape is gone, so its recorded prompts, or the recording, stand for it.
         update: Make a successor of the new run, unless the tape is up to date.
     """
@@ -57,6 +61,9 @@ class Job(NamedTuple):
     max_calls: int | None = None
     as_recorded: bool = False
     update: bool = False
+    max_usd: float | None = None
+    judge: Sequence[str] = ()
+    judge_model: str | None = None
 
     @property
     def live(self) -> set[str]:
@@ -71,6 +78,10 @@ class Job(NamedTuple):
         return self.live | set(self.changes.get("allow", ()))
 
     @property
+    def asks_a_model(self) -> bool:
+        return bool(self.judge or {"model", "all"} & self.may_be_live)
+
+    @property
     def acts(self) -> bool:
         """Whether it may have a side effect, and so must never be run twice."""
         return bool(self.may_be_live - {"model", READS})
@@ -80,7 +91,7 @@ class Result(NamedTuple):
     """What came of a job. `Result(job.number, Verdict("error", why))` is one that could not be done.
 
     Attributes:
-        calls: The live model calls that it made.
+        calls, usd: The live model calls that it made, and what they cost.
         sources: The project files that it ran or read.
         tape: The new tape of a run that did not pass, or the successor.
     """
@@ -94,13 +105,14 @@ class Result(NamedTuple):
     sources: tuple[str, ...] = ()
     tape: bytes | None = None
     successor: Successor | None = None
+    usd: float | None = 0.0
 
 
 def execute(job: Job, runner: Runner) -> Result:
     """Whatever is wrong with the job is an `error` verdict, and no exception."""
     started = time.monotonic()
     try:
-        is_plain = not (job.changes or job.check or job.update)
+        is_plain = not (job.changes or job.check or job.update or job.judge)
         result = _as_recorded(job) if job.as_recorded else _strictly(job, runner) if is_plain else None
         if result is None:
             with tempfile.TemporaryDirectory(prefix="dejarun-test-") as folder:
@@ -140,14 +152,16 @@ def _strictly(job: Job, runner: Runner) -> Result | None:
 def _with_new_tape(job: Job, runner: Runner, output: str) -> Result:
     recorded, changes = Tape(job.tape), dict(job.changes)
     succession = Succession(runner, recorded, job.command, changes, os.path.dirname(output)) if job.update else None
-    if succession and succession.is_up_to_date and not job.check:
+    if succession and succession.is_up_to_date and not (job.check or job.judge):
         return Result(job.number, Verdict(SAME))
     if job.max_calls is not None:
-        changes["max_calls"] = job.max_calls
-    new, calls, successor = None, None, None
+        changes["max_calls"] = max(job.max_calls - bool(job.judge), 0)
+    if job.max_usd is not None:
+        changes["max_usd"] = job.max_usd
+    new, calls, successor, for_the_judge = None, None, None, Budget()
     try:
         # A fix ends otherwise than the failure did, so a check gets a new run. A strict replay is quicker, if it holds.
-        is_new_run = job.update or bool(job.check and changes)
+        is_new_run = job.update or bool(job.check and job.changes)
         done = runner.run(job.tape, job.command, changes | ({"new_run": True} if is_new_run else {}), output)
         if job.check and not is_new_run and done.stopped:
             with suppress(FileNotFoundError):
@@ -156,7 +170,15 @@ def _with_new_tape(job: Job, runner: Runner, output: str) -> Result:
         calls = done.model_calls
         new = Tape(output) if not done.stopped else _readable(output)
         verdict = (_judge_update if job.update else _judge)(job, done.report, recorded, new)
-        if succession and new and not (done.stopped or verdict.name == ERROR or acceptance.untried(done.report)):
+        if job.judge and new and verdicts.is_ready_for_a_judge(verdict):
+            for_the_judge = _what_is_left(job, calls, verdicts.spent(new))
+            verdict = _ask_the_judge(job, new, for_the_judge)
+        if (
+            succession
+            and new
+            and verdict.name != CUT
+            and not (done.stopped or verdict.name == ERROR or acceptance.untried(done.report))
+        ):
             if isinstance(made := succession.make(new, done.report), Successor):
                 output, successor = succession.path, made
             else:
@@ -174,7 +196,20 @@ def _with_new_tape(job: Job, runner: Runner, output: str) -> Result:
         with open(output, "rb") as file:
             kept = file.read()
     sources = tuple(recorded.facts.get("source", {}) | new.facts.get("source", {}))
-    return Result(job.number, verdict, calls, 0.0, before, after, sources, kept, successor)
+    usd = prices.total([verdicts.spent(new) if job.may_be_live else 0.0, for_the_judge.known_usd])
+    return Result(job.number, verdict, calls + for_the_judge.calls, 0.0, before, after, sources, kept, successor, usd)
+
+
+def _what_is_left(job: Job, calls: int, usd: float | None) -> Budget:
+    budget = Budget(job.max_calls, job.max_usd)
+    budget.spend(calls, usd)
+    return Budget(*budget.left)
+
+
+def _ask_the_judge(job: Job, tape: Tape, budget: Budget) -> Verdict:
+    from dejarun._experiments.suite import judges
+
+    return judges.verdict_on(tape, Tape(job.tape), list(job.judge), job.judge_model, budget)
 
 
 def _readable(path: str) -> Tape | None:
@@ -220,6 +255,15 @@ def _volatile() -> tuple[str, ...]:
 
 
 def _as_recorded(job: Job) -> Result:
+    result = _decisions_as_recorded(job)
+    if not job.judge or result.verdict.name not in (SAME, verdicts.UNKNOWN):
+        return result
+    verdict = _ask_the_judge(job, Tape(job.tape), budget := _what_is_left(job, result.calls, result.usd))
+    usd = prices.total([result.usd, budget.known_usd])
+    return result._replace(verdict=verdict, calls=result.calls + budget.calls, usd=usd)
+
+
+def _decisions_as_recorded(job: Job) -> Result:
     if job.check:
         recorded = Tape(job.tape)
         with _checking:
@@ -228,7 +272,7 @@ def _as_recorded(job: Job) -> Result:
     from dejarun._experiments.resample.questions import Options
     from dejarun._experiments.resample.sampling import Resampling
 
-    work = Resampling([job.tape], Options(None, None, os.environ), 1, job.max_calls, _volatile())
+    work = Resampling([job.tape], Options(None, None, os.environ), 1, job.max_calls, _volatile(), job.max_usd)
     work.tallies = [tally for tally in work.tallies if (tally.step.n or 0) >= job.changes.get("from_", 0)]
     work.run(lambda _: None)
     failures = [why for tally in work.tallies for why in tally.failures] + list(work.sender.given_up.values())
@@ -240,4 +284,4 @@ def _as_recorded(job: Job) -> Result:
         verdict = Verdict(verdicts.CHANGED)
     else:
         verdict = Verdict(verdicts.UNKNOWN if work.unjudged else SAME)
-    return Result(job.number, verdict, work.sender.calls)
+    return Result(job.number, verdict, work.sender.calls, usd=work.sender.usd)

@@ -1,24 +1,25 @@
 """Turns what `dejarun test` was asked into jobs, and says what they will cost."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dejarun import _settings
 from dejarun._analysis import ModelStep, Tape
+from dejarun._engine.changes import Changes
 from dejarun._errors import DejarunError
-from dejarun._experiments.suite import sources
+from dejarun._experiments.suite import judging, sources
 from dejarun._experiments.suite.jobs import BASELINE_ARM, Job
-from dejarun._fork import validate
+from dejarun._fork import spending, validate
 from dejarun._launch import entries, vouching
-from dejarun._providers import rewrite
+from dejarun._providers import prices, rewrite
 from dejarun._redaction.known_secrets import has_placeholder
 from dejarun._store.replacing import Replacer
 from dejarun._tape.header import is_request
 from dejarun._tape.records import TOOLS
 
 PASSED, ALL = "passed", "all"  # the runs that an update accepts
-_BYTES_PER_TOKEN = 4
 
 
 class Request(NamedTuple):
@@ -30,9 +31,19 @@ class Request(NamedTuple):
     trials: int
     baseline: bool
     update: str | None = None
+    models: Sequence[str] = ()  # each takes its turn as the `model` of the changes
+    judge: Sequence[str] = ()
+    judge_model: str | None = None
 
     def job(self, tape: str = "") -> Job:
-        return Job(0, tape, self.command, self.changes, self.level, self.check, update=bool(self.update))
+        job = Job(0, tape, self.command, self.changes, self.level, self.check, update=bool(self.update))
+        return job._replace(judge=self.judge, judge_model=self.judge_model)
+
+
+class Estimate(NamedTuple):
+    calls: int = 0
+    tokens: int = 0
+    usd: float | None = 0.0
 
 
 @dataclass
@@ -42,27 +53,28 @@ class Plan:
     Attributes:
         broken: Why a tape has no job.
         kept: Why a tape may not be updated. It is only replayed, so that nothing is paid for in vain.
-        estimates: The live model calls and tokens of each job.
+        estimates: What each job is expected to ask of models.
     """
 
     jobs: list[Job] = field(default_factory=list)
     broken: dict[str, str] = field(default_factory=dict)
     kept: dict[str, str] = field(default_factory=dict)
-    estimates: list[tuple[int, int]] = field(default_factory=list)
+    estimates: list[Estimate] = field(default_factory=list)
     notes: dict[str, None] = field(default_factory=dict)
 
 
 class _Arm(NamedTuple):
     job: Job
     trials: int
-    estimate: tuple[int, int] = (0, 0)
+    estimate: Estimate = Estimate()
 
 
-def make(request: Request, project: str, has_keys: bool) -> Plan:
+def make(request: Request, project: str, has_keys: bool, max_usd: float | None = None) -> Plan:
     """Every tape has its first trial before any has its second, so that a suite that is cut short is still fair.
 
     Args:
         has_keys: The jobs run here, so what they need can be checked before anything is paid for.
+        max_usd: If it is given, a model whose price is not known is refused.
     """
     entry = request.changes.get("entry")
     moving = set() if entry is None else entries.tapes_to_move(request.tapes, entry, project)
@@ -75,21 +87,32 @@ def make(request: Request, project: str, has_keys: bool) -> Plan:
         try:
             if replacer and (why := replacer.obstacle(path)):
                 plan.kept[path], job = why, job._replace(changes=moved, update=False)
-            if not job.changes:
+            if not job.changes and not job.judge:
                 arms.append(_Arm(job, request.trials))
                 continue
             tape = Tape(path)
             if job.update and "model" in job.changes:
                 _check_own_model(tape, job.changes["model"])
             job = job._replace(changes=_without(job.changes, anywhere - _tools(tape)))
-            if has_keys:
-                validate.resolve(tape, **job.changes)
+            each_model = [job._replace(changes=job.changes | {"model": name}) for name in request.models[1:]]
+            for each in [job, *each_model] if has_keys else ():
+                validate.resolve(tape, **each.changes, max_usd=max_usd)
+            if job.judge and has_keys:
+                from dejarun._experiments.suite import judges  # it loads an HTTP client
+
+                judges.check(tape, job.judge_model, max_usd)
         except DejarunError as error:
+            if isinstance(error, prices.UnknownPrice):
+                raise
             plan.broken[path] = str(error)
             continue
-        arms.append(changed := _Arm(job, request.trials, _estimate(tape, job)))
+        changed = [_Arm(each, request.trials, _estimate(tape, each)) for each in (job, *each_model)]
+        arms += changed
         if request.baseline:
-            arms.append(_baseline(changed, tape, project, plan.notes))
+            arms.append(unchanged := _baseline(changed[0], tape, project, plan.notes))
+            arms[-1] = unchanged._replace(estimate=_estimate(tape, unchanged.job))
+            if max_usd is not None and arms[-1].estimate.usd is None:
+                spending.with_cap(Changes(), tape, max_usd)  # it names the model
     for trial in range(1, request.trials + 1):
         for arm in arms:
             if trial <= arm.trials:
@@ -137,17 +160,21 @@ def _without(changes: dict[str, Any], tools: set[str]) -> dict[str, Any]:
     return kept
 
 
-def _estimate(tape: Tape, job: Job) -> tuple[int, int]:
-    if not {"model", "all"} & job.may_be_live:
-        return 0, 0
+def _estimate(tape: Tape, job: Job) -> Estimate:
+    """It takes the new run to be as long as the recorded one."""
     later = tape.steps[max(job.changes.get("from_", 1), 1) - 1 :]
-    steps = [step for step in later if isinstance(step, ModelStep) and not step.retry_of]
-    return len(steps), sum(map(_tokens, steps))
-
-
-def _tokens(step: ModelStep) -> int:
-    counted: int = (step.usage.get("input_tokens") or 0) + (step.usage.get("output_tokens") or 0)
-    return counted or len(f"{step.request.get('body')}{step.text}{step.tool_calls}") // _BYTES_PER_TOKEN
+    is_live = {"model", "all"} & job.may_be_live and not (job.as_recorded and job.check)
+    steps = [step for step in later if is_live and isinstance(step, ModelStep) and not step.retry_of]
+    asked = [(step, job.changes.get("model") if step.name != "embeddings" else None) for step in steps]
+    if job.judge and (reply := judging.last_reply(tape)):  # a judge reads about as much as that step did
+        asked.append((reply, job.judge_model))
+    tokens, costs = 0, []
+    for step, model in asked:
+        usage = step.expected_usage
+        tokens += usage["input_tokens"] + usage["output_tokens"]
+        rates = prices.of_this_project().rates(step.provider, model) if model else None
+        costs.append(step.price(usage) if model is None else rates and rates.usd(usage))
+    return Estimate(len(asked), tokens, prices.total(costs))
 
 
 def _baseline(changed: _Arm, tape: Tape, project: str, notes: dict[str, None]) -> _Arm:

@@ -9,7 +9,9 @@ from dejarun._analysis import ModelStep, Tape
 from dejarun._analysis.diff import Change, compare
 from dejarun._analysis.diff.outcome import ending_changes
 from dejarun._engine.replay.report import Finding, Report, holds
+from dejarun._experiments.suite.judging import Judgement
 from dejarun._kinds.comparing import gained_fields
+from dejarun._providers import prices
 
 SAME, CHANGED, UNKNOWN, ERROR = "same", "changed", "unknown", "error"
 CUT = "cut"  # by --max-calls, which says nothing of the run
@@ -24,7 +26,7 @@ class Verdict(NamedTuple):
         stopped: The run did not reach its end.
         is_transient: An error that may be gone at the next try.
         reason: `drift`, or if no decision differs, `check` for a failed check, `left` for leaving the tape, or
-            `ending` for what only an update looks at.
+            `ending` for what only an update looks at. It is `wording` if free text is all that differs.
         brief: A shorter form of `message`, if there is one.
         allow: The WHAT that would let the run go on.
         is_reworded: That call stands in the place of a recorded one.
@@ -44,14 +46,16 @@ class Verdict(NamedTuple):
     is_reworded: bool = False
     other_bookkeeping: bool = False
     unmatched: list[str] | None = None
+    judgement: Judgement | None = None
     entry: str | None = None
 
 
 class Cost(NamedTuple):
-    """The tokens of a run's model calls, and the time that they took together."""
+    """The tokens of a run's model calls, the time that they took together, and their price today."""
 
     tokens: int
     seconds: float
+    usd: float | None = None
 
 
 def _of(name: str, change: Change) -> Verdict:
@@ -113,7 +117,8 @@ def compared(report: Report, recorded: Tape, new: Tape, level: str, volatile: tu
         return drifted(drift)
     if diff.same or holds(report):
         return Verdict(SAME)
-    return Verdict(UNKNOWN, f"cannot be compared at the {level} level", " ".join(diff.notes))
+    reason = "wording" if diff.differs_only_in_wording else ""
+    return Verdict(UNKNOWN, f"cannot be compared at the {level} level", " ".join(diff.notes), reason=reason)
 
 
 def drifted(drift: list[Finding]) -> Verdict:
@@ -157,6 +162,26 @@ def live_calls(new: Tape) -> int:
     return sum(step.origin == "live" for step in _models(new))
 
 
+def spent(new: Tape) -> float | None:
+    """What a run's live model calls have cost. Tokens that were not counted are guessed."""
+    live = (step for step in _models(new) if step.origin == "live" and not step.error)
+    return prices.total(step.price(step.expected_usage) for step in live)
+
+
+def judged(judgement: Judgement) -> Verdict:
+    """The verdict on a run that passes in all else, once a model has judged its reply."""
+    passed, reason, model = judgement
+    verdict = Verdict(SAME if passed else UNKNOWN if passed is None else CHANGED, judgement=judgement, reason="check")
+    if passed:
+        return verdict
+    summary = "the judge gave no verdict" if passed is None else "the judge fails its reply"
+    return verdict._replace(summary=summary, message=f"{summary}. {model}: {reason}")
+
+
+def is_ready_for_a_judge(verdict: Verdict) -> bool:
+    return verdict.name == SAME or (verdict.name == UNKNOWN and verdict.reason == "wording")
+
+
 def costs(recorded: Tape, new: Tape) -> tuple[Cost, Cost]:
     """A replayed call is counted at the time that it took in the recording."""
 
@@ -166,7 +191,11 @@ def costs(recorded: Tape, new: Tape) -> tuple[Cost, Cost]:
     def tokens(steps: list[ModelStep]) -> int:
         return sum(step.usage.get(kind) or 0 for step in steps for kind in ("input_tokens", "output_tokens"))
 
+    def usd(steps: list[ModelStep]) -> float | None:
+        return prices.total(step.price(step.usage) for step in steps if not step.error) if steps else None
+
     old, now = _models(recorded), _models(new)
     took = {said(step): step.seconds for step in old}
     after = sum((step.seconds if step.origin == "live" else took.get(said(step))) or 0 for step in now)
-    return Cost(tokens(old), sum(step.seconds or 0 for step in old)), Cost(tokens(now), after)
+    before = sum(step.seconds or 0 for step in old)
+    return Cost(tokens(old), before, usd(old)), Cost(tokens(now), after, usd(now))

@@ -72,7 +72,7 @@ class Files:
     def note(self, request: Request, crossing: TapedCrossing) -> None:
         """Note a change to a file. It may be answered as one to another path was."""
         path, recorded = request["path"], crossing.entry.begin.request
-        last: str = request.get("to", path)
+        last = str(request.get("to", path))
         if last != recorded.get("to", recorded["path"]):
             self._with_other_names.add(posixpath.dirname(last) or ".")
         if isinstance(crossing, WrittenFile):
