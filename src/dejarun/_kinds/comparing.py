@@ -39,6 +39,20 @@ def differing(a: Any, b: Any, path: Path = ()) -> Iterator[tuple[Path, Any, Any]
         yield path, a, b
 
 
+def aligned(a: Any, b: Any) -> tuple[Any, Any]:
+    """Two JSON values with a gap where a list only lacks some objects, so that those after it do not differ too."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        both = {name: aligned(a[name], b[name]) for name in a.keys() & b.keys()}
+        return a | {name: old for name, (old, _) in both.items()}, b | {name: new for name, (_, new) in both.items()}
+    if isinstance(a, list) and isinstance(b, list) and len(a) != len(b) and all(isinstance(x, dict) for x in a + b):
+        short, long = sorted((a, b), key=len)
+        at, size = next((n for n, each in enumerate(short) if each != long[n]), len(short)), len(long) - len(short)
+        if short[at:] == long[at + size :]:
+            filled = [*short[:at], *[ABSENT] * size, *short[at:]]
+            return (filled, b) if short is a else (a, filled)
+    return a, b
+
+
 def spelled(path: Path) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from dejarun._kinds import pickles
-from dejarun._kinds.comparing import Comparer, Difference, differences
+from dejarun._kinds.comparing import Comparer, Difference, aligned, differences
 from dejarun._values import Data, values
 
 if TYPE_CHECKING:
@@ -197,7 +197,7 @@ class Kind:
 
     def differences(self, recorded: Any, now: Any) -> list[Difference]:
         """Where the `essence` of two requests differs."""
-        return list(differences(recorded, now))
+        return list(differences(*aligned(recorded, now)))
 
     def has_same_target(self, begin: Begin, call: Call) -> bool:
         """Whether a recorded call went to the same place as a new one, whatever it said there."""

@@ -56,6 +56,7 @@ class Team:
 
     def __init__(self, project, world):
         self.project, self.tools = project, "shop/tools.py"
+        self.some = EVERY if os.environ.get("EVERY_TAPE") else FEW
         self._world, self._payments = world, graph_shop.open_shop(project, world)
 
     def record(self):
@@ -94,13 +95,15 @@ class Team:
         self._catches_a_regression()
         return output
 
-    def follows_the_advice(self, flags, tapes, code=1):
+    def follows_the_advice(self, says, flags, tapes=None, code=1):
         """The few tapes are red, and the first command that is advised, with these flags, turns `tapes` green."""
-        advised = re.search(r"^  dejarun test (.*)", self.test(*FEW, code=code), re.MULTILINE)
+        output = self.test(*FEW, code=code)
+        assert says in output
+        advised = re.search(r"^  dejarun test (.*)", output, re.MULTILINE)
         assert advised and shlex.split(advised[1]) == [*FEW, *flags]
         self._catches_a_regression(*flags)
-        self.test(*tapes, *flags, code=0)
-        self.is_green(tapes)
+        self.test(*tapes or self.some, *flags, code=0)  # which replays each new tape strictly
+        self.is_green(self.some)
 
     def _catches_a_regression(self, *flags):
         right, wrong, tapes = "(receipt, order, amount,", "(receipt, order, amount * 100,", self._state(FEW[0])
@@ -115,21 +118,21 @@ class Team:
 
 def test_thirty_tapes_last_through_edits_refactoring_and_upgrades(project, world, older_libraries):
     project.env["PYTHONPATH"] = older_libraries
-    team, some = Team(project, world), EVERY if os.environ.get("EVERY_TAPE") else FEW
+    team = Team(project, world)
     team.record()
     asks_the_model = ["--update", "--allow", "model"]
 
     edit(project, "shop/agent.py", "the shop's support agent", "a friendly agent of the shop")
-    team.follows_the_advice(asks_the_model, some)
+    team.follows_the_advice("in $.messages[0].content", asks_the_model)
 
     edit(project, team.tools, "TOOLS = [", NEW_TOOL)
-    team.follows_the_advice(asks_the_model, some)
+    team.follows_the_advice("$.tools[0]   recorded (absent)", asks_the_model)
 
     edit(project, team.tools, '{"receipt": receipt}', '{"receipt": receipt, "days": 3}')
-    team.follows_the_advice(asks_the_model, some)
+    team.follows_the_advice("tool refund gives a new field: days", asks_the_model)
 
     edit(project, team.tools, "price, status from", "price, status, carrier from")
-    team.follows_the_advice([*asks_the_model, "--allow", "db:read"], EVERY)
+    team.follows_the_advice("has gained a column", [*asks_the_model, "--allow", "db:read"], EVERY)
     last_prompt = str(dejarun.open(project.path / "tapes/29.tape").decisions[-1].step.messages)
     assert all(word in last_prompt for word in ("friendly", "days", "carrier"))
 
@@ -143,7 +146,7 @@ def test_thirty_tapes_last_through_edits_refactoring_and_upgrades(project, world
 
     team.move("shop/api.py", "shop/web.py")
     edit(project, "shop/web.py", "app", "service")
-    team.follows_the_advice(["--update", "--entry", "shop.web:service"], EVERY, code=2)
+    team.follows_the_advice("seems to have moved", ["--update", "--entry", "shop.web:service"], EVERY, code=2)
 
     del project.env["PYTHONPATH"]
     assert "On 30 tapes, an upgraded library's own bookkeeping differs" in team.is_green(EVERY)
