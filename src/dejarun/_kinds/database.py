@@ -11,6 +11,8 @@ from dejarun._redaction.redactor import Redactor
 from dejarun._values import Data
 
 READS = "db:read"  # the WHAT for the statements and commands that only read
+# What a tool writes to any other table is its work, and advice must not offer to overlook that.
+_IS_A_RECORD = lazy(r"audit|log|event|histor|metric|trace|usage|cache|session")
 _SQL_NOISE = lazy(r"(?s)--[^\n]*|/\*.*?\*/|'[^']*'|\"[^\"]*\"")
 _SQL_CHANGE = lazy(r"(?i)\b(insert|update|delete|replace(?!\s*\()|create|drop|alter|truncate|merge)\b")
 # How a statement that only reads, or only steers its session, begins. One that begins in any other way may write.
@@ -88,10 +90,11 @@ class Database(Kind):
             f"Add --allow {READS}, which reads them and writes nothing, and --allow model if the model is shown them.",
         ]
 
-    def rules_to_ignore(self, request: Request, found: Sequence[Difference]) -> list[str]:
+    def rules_to_ignore(self, request: Request, found: Sequence[Difference], in_a_tool: bool) -> list[str]:
         from dejarun._kinds.stores import sql
 
-        return [f"table:{table}" for table in sorted(sql.parse(str(request.get("sql", ""))).targets)]
+        tables = sorted(sql.parse(str(request.get("sql", ""))).targets)
+        return [f"table:{table}" for table in tables] if not in_a_tool or all(map(_IS_A_RECORD.search, tables)) else []
 
     def hidden_input(self, redactor: Redactor, request: Request, value: Data) -> Data:
         return Replies(redactor, request).hidden(value)  # the rows of a COPY

@@ -149,7 +149,7 @@ class Kind:
         """Whether the call that is being made is a caching library's, and only stores what was just worked out."""
         return False
 
-    def rules_to_ignore(self, request: Request, found: Sequence[Difference]) -> list[str]:
+    def rules_to_ignore(self, request: Request, found: Sequence[Difference], in_a_tool: bool) -> list[str]:
         """The rules of the setting `ignore` with which a call would match, or would need no match."""
         return []
 

@@ -127,19 +127,25 @@ class Policy:
                 seen = Observed("miss", "This call is made more often than it was.", sentence=sentence)
             elif not candidates:
                 advice = [*messages.describe_request(now), *kind.advice(call.request, library)]
-                advice += self._how_to_ignore(call, [])
+                advice += self._how_to_ignore(lane, call, [])
                 seen = Observed(
                     "miss", "The tape holds no such call.", "", advice=advice, sentence=messages.NO_SUCH_CALL
                 )
             else:
                 entry = min(candidates, key=lambda each: len(list(differences(matcher.essence(call, each), now))))
                 found = kind.differences(matcher.essence(call, of=entry), now)
-                advice = kind.advice(call.request, library, entry.begin.request) + self._how_to_ignore(call, found)
+                advice = kind.advice(call.request, library, entry.begin.request) + self._how_to_ignore(
+                    lane, call, found
+                )
                 seen = Observed("miss", "The request has changed.", "", entry, None, found, advice, sentence="")
             return self.findings.diverge(seen._replace(call=call))
 
-    def _how_to_ignore(self, call: Call, found: list[Difference]) -> list[str]:
-        rules = list(dict.fromkeys((call.adapter or KINDS[call.kind]).rules_to_ignore(call.request, found)))
+    def _how_to_ignore(self, lane: Lane, call: Call, found: list[Difference]) -> list[str]:
+        rules = list(
+            dict.fromkeys(
+                (call.adapter or KINDS[call.kind]).rules_to_ignore(call.request, found, lane.inside is not None)
+            )
+        )
         return ignored.advice(self.player.settings.ignore, rules) if 0 < len(rules) <= _MOST_RULES else []
 
     # Where a fork is freer than a replay

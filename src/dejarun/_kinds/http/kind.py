@@ -71,13 +71,15 @@ class Http(Kind):
             each["path"] = "$" + each["path"][6:] if each["path"].startswith("$.body") else each["path"][2:]
         return found
 
-    def rules_to_ignore(self, request: Request, found: Sequence[Difference]) -> list[str]:
+    def rules_to_ignore(self, request: Request, found: Sequence[Difference], in_a_tool: bool) -> list[str]:
         """Of a request to a model, only what labels it is offered. The rest is the prompt and its parameters."""
         rules = []
-        for path in (each["path"] for each in found):
+        for path, now in ((each["path"], each.get("now")) for each in found):
             part, _, name = path.partition(".")
             if part in ("headers", "query"):
                 rules.append(f"{part.removesuffix('s')}:{name.partition('[')[0]}")
+            elif in_a_tool and isinstance(now, int | float) and path.count(".") == 1:
+                return []  # an amount, most likely, which is the tool's work
             elif part == "$" and name and (_LABELS_A_PROMPT.match(name) or not is_model("http", request)):
                 rules.append(_INDEX.sub("[*]", path))
             else:
