@@ -136,6 +136,19 @@ def test_it_combines_with_changes_and_does_not_go_back_over_live_calls(project, 
     assert world.hits == hits + 1
 
 
+def test_eval_prints_values_with_no_prompt(project, world):
+    project.record(f"{FETCH}\ndef main():\n    page = 7\n    fetch()\n    fetch('/status/404')\nmain()")
+    asked = ["path", "[page * n for n in (1, 2)]", "missing", "open('new', 'w')"]
+    done = project.replay("--break", 2, *(f"--eval={each}" for each in asked), env={"PYTHONBREAKPOINT": "0"})
+    assert [each["value"] for each in done.report["evaluated"]] == ["'/status/404'", "[7, 14]", None, None]
+    assert "path = '/status/404'\n" in done.stdout and "missing: NameError" in done.stdout
+    assert done.report["verdict"] == "reproduced" and not (project.path / "new").exists()
+    crashed = project.replay("--break", "error", "--eval", "page")
+    assert crashed.report["evaluated"] == [{"expression": "page", "value": "7"}]
+    for flags in (["--eval", "page"], ["--break", "1", "--eval", "x = 1"]):
+        assert project.replay(*flags).code == 125
+
+
 def test_error_opens_a_post_mortem(project):
     project.record(f"{FETCH}\ndef main():\n    page = 7\n    fetch('/status/404')\nmain()")
     result = debug(project, 'p "=", path', "back", "c", "up", 'p "=", page', "q", at="error")

@@ -16,3 +16,17 @@ def first_failure(tape: Tape) -> Step | None:
     lasting = (step for step in tape.steps if not step.derived and (step.retry_of or step.n) not in made_good)
     # A service's request begins first, but fails last.
     return min(filter(failed, lasting), key=lambda step: isinstance(step, RequestStep), default=None)
+
+
+def fatal_step(tape: Tape) -> Step | None:
+    """The step that explains why a run failed. After a crash that is never an earlier error which was handled.
+
+    It is the latest step that raised the very exception which ended the run, or one of its causes. Failing that, the
+    program's own code raised it, and this is the last step to begin.
+    """
+    if not (exception := tape.outcome.exception):
+        return first_failure(tape) if tape.outcome.failed else None
+    own = [step for step in tape.steps if not step.derived and not isinstance(step, RequestStep)]
+    raised = {(each.get("type"), each.get("message")) for each in (exception, *tape.causes)}
+    same = (step for step in reversed(own) if step.error and (step.error["type"], step.error["message"]) in raised)
+    return next(same, own[-1] if own else tape.steps[0] if tape.steps else None)

@@ -7,7 +7,7 @@ from dejarun._analysis.build_steps import gather
 from dejarun._analysis.jsonable import jsonable, readable
 from dejarun._analysis.model_steps import ModelStep
 from dejarun._analysis.steps import Step
-from dejarun._providers.parts import mapping
+from dejarun._providers.parts import mapping, objects, without
 from dejarun._tape import reader
 from dejarun._tape.records import LaneStart, Output, Values
 from dejarun._values import Data
@@ -61,7 +61,9 @@ class Tape:
         self.steps: list[Step] = [step for step in crossings if step.n is not None]
         self.housekeeping: list[Step] = [step for step in crossings if step.n is None]
         exit_code = recording.end.exit_code if recording.end else None
-        exception = mapping(self._table("outcome").get("exception")) or None
+        crash = mapping(self._table("outcome").get("exception"))
+        exception = without(crash, "traceback", "causes") or None
+        self.traceback, self.causes = objects(crash.get("traceback")), objects(crash.get("causes"))
         status = self._table("outcome").get("status")
         self.status: int | None = status if isinstance(status, int) else None
         self.flags = list(self._table("flag"))

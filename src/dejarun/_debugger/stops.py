@@ -61,8 +61,14 @@ class Stops:
         player.at_finish(self._finish)
         player.after_beginning.append(self._step_begun)  # a fork's edited and live steps pass only here
 
-    def plan(self, where: int | str, carried: dict[str, Any] | None = None) -> None:
-        """`where` is what `targets.resolve` gave. With `carried`, the user has seen all that comes before it."""
+    def plan(self, where: int | str, carried: dict[str, Any] | None = None, opener: Opener | None = None) -> None:
+        """Plan a stop at `where`, which `targets.resolve` gave.
+
+        Args:
+            carried: With it, the user has seen all that comes before the stop.
+            opener: What to do there, in place of opening the debugger.
+        """
+        self._opener = opener or self._opener
         if self._opener.chosen() == "none":
             return say("PYTHONBREAKPOINT is 0, so --break does not stop")
         self.on_error = where == "error" or bool(carried and carried["on_error"])

@@ -43,6 +43,7 @@ class Plan(TypedDict, total=False):
     each: dict[str, Any]  # a request's entry, as the project has it now
     recorded_code: RecordedCode
     break_at: int | str | None  # where the debugger opens
+    expressions: list[str]  # to print there instead
     debugpy: int | None  # the port on which to wait for an editor
     carried: Any  # what the debugger keeps when it starts the program again
     unattended: bool  # it must end with its launcher

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -59,6 +59,7 @@ def replay(
     *,
     break_: int | str | None = None,
     debugpy: int | None = None,
+    expressions: Sequence[str] = (),
     launch: Callable[..., AbstractContextManager[start.Outcome]] = start.launch,
     code: RecordedCode | None = None,
     python: str | None = None,
@@ -68,6 +69,7 @@ def replay(
     Args:
         changes: The keywords of `validate.resolve`. A fork is written to `output`, or else to the store.
         break_: The step at which the debugger opens, or "error".
+        expressions: What to print there, in place of opening it.
         debugpy: The port on which to wait for an editor.
         code: A copy of the recorded code, to run in place of the project's.
         python: The interpreter for a command that is not given, in place of the usual one.
@@ -110,7 +112,7 @@ def replay(
         env |= {} if value is None else {name: value}
     if python_path:
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [*python_path, env.get("PYTHONPATH")]))
-    plan |= restarts.plan(tape, break_, debugpy)
+    plan |= restarts.plan(tape, break_, debugpy, expressions)
     fork = None
     if output or wanted.is_fork:
         run_id = store.new_id()

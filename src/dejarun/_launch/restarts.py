@@ -1,7 +1,7 @@
 """The launcher's side of the debugger: what to ask of the program, and starting it again to go back."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 from dejarun._errors import DejarunError
@@ -9,10 +9,17 @@ from dejarun._launch.protocol import Plan
 from dejarun._launch.start import Outcome
 
 
-def plan(tape: str, where: int | str | None, port: int | None) -> Plan:
+def plan(tape: str, where: int | str | None, port: int | None, expressions: Sequence[str] = ()) -> Plan:
     """The debugger's part of the hook's plan. Raises `DejarunError` for what cannot be done."""
     if port is not None and not 0 <= port < 1 << 16:
         raise DejarunError(f"--debugpy {port}: give a port from 1 to 65535, or 0 for any that is free.")
+    for expression in expressions:
+        if where is None or port is not None:
+            raise DejarunError("--eval needs --break N or --break error, to say where. It does not go with --debugpy.")
+        try:
+            compile(expression.strip(), "--eval", "eval")
+        except (SyntaxError, ValueError) as error:
+            raise DejarunError(f"--eval {expression!r} is no Python expression: {error.args[0]}.") from None
     if where is not None:
         from dejarun._analysis import Tape
         from dejarun._debugger import targets
@@ -20,7 +27,7 @@ def plan(tape: str, where: int | str | None, port: int | None) -> Plan:
         if port is None and os.environ.get("PYTHONBREAKPOINT", "").startswith("debugpy."):
             raise DejarunError("PYTHONBREAKPOINT names debugpy, which must connect first. Add --debugpy PORT.")
         where = targets.resolve(Tape(tape), where)
-    return Plan(break_at=where, debugpy=port, carried=None)
+    return Plan(break_at=where, debugpy=port, carried=None, expressions=list(expressions))
 
 
 @contextmanager

@@ -163,9 +163,9 @@ class Service:
 
     def _finish(self, run: RequestRecorder, handling: Handling, code: int, exception: dict[str, str] | None) -> None:
         try:
-            for key, value in (("exception", exception), ("status", handling.status)):
-                if value is not None:
-                    run.declare("outcome", key, value)
+            lifecycle.declare_exception(run, exception)
+            if handling.status is not None:
+                run.declare("outcome", "status", handling.status)
             failed = bool(code or exception or (handling.status or 0) >= 500 or run.facts("flag") or run.is_capped)
             is_sampled = zlib.crc32(run.id.encode()) < self.options.sample * 2**32
             late = self._set_up.late

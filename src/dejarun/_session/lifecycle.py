@@ -172,10 +172,17 @@ def describe(exception: BaseException | None) -> dict[str, str] | None:
     if exception is None:
         return None
     with context.passthrough():
-        from dejarun._values.values import dump_error
+        from dejarun._session import crashes
 
-        dumped = dump_error(exception)
-    return {"type": dumped["type"], "message": dumped["message"]}
+        return crashes.describe(exception)
+
+
+def declare_exception(run: Run, exception: dict[str, Any] | None) -> None:
+    if exception is not None:
+        with context.passthrough():
+            from dejarun._session import crashes
+
+        run.declare("outcome", "exception", crashes.with_portable_paths(exception, run.paths))
 
 
 def signing_key(project: str, settings: _settings.Settings) -> Any:
@@ -216,8 +223,7 @@ def finish_recording(recorder: Recorder, exception: dict[str, str] | None, exit_
             packages = process_info.imported_packages()
         for name, version in packages.items():
             recorder.declare("package", name, version)
-        if exception is not None:
-            recorder.declare("outcome", "exception", exception)
+        declare_exception(recorder, exception)
     except Exception as error:
         recorder.abandon_tape(error)
     recorder.finish(exit_code)

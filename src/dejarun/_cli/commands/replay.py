@@ -7,9 +7,7 @@ from dejarun._errors import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = (
-        "%(prog)s TAPE [CHANGES] [--at-recorded] [--break N|error] [--debugpy PORT] [-o FILE] [--report FILE] [-- CMD]"
-    )
+    parser.usage = "%(prog)s TAPE [CHANGES] [--at-recorded] [--break N|error [--eval EXPR]] [options] [-- CMD]"
     parser.epilog = (
         "CMD replaces the recorded command. "
         "Exits as the program did, with 123 if it diverged, or with 125 if it could not be replayed."
@@ -21,6 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--break", dest="break_", metavar="N|error", help="open the debugger before step N, or at the failure"
+    )
+    parser.add_argument(
+        "--eval", metavar="EXPR", action="append", default=[], help="print this there and go on, with no prompt"
     )
     parser.add_argument("--debugpy", metavar="PORT", type=int, help="wait for an editor to attach on this port")
     parser.add_argument(
@@ -43,7 +44,8 @@ def run(args: argparse.Namespace) -> int:
     changes = change_flags.keywords(args)
     with claims.claimed(args.output):
         start = replay.replay_as_recorded if args.at_recorded else replay.replay
-        replayed = start(tape, args.command, changes, args.output, break_=args.break_, debugpy=args.debugpy)
+        debugger = {"break_": args.break_, "debugpy": args.debugpy, "expressions": args.eval}
+        replayed = start(tape, args.command, changes, args.output, **debugger)
     say(replayed.text, prefix=replayed.report["verdict"] != "diverged")
     if replayed.tape is not None:
         _tell_of_the_new_tape(tape, replayed.tape, replayed.report["verdict"])

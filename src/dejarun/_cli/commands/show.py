@@ -13,15 +13,17 @@ from dejarun._errors import DejarunError, TapeError
 from dejarun._store.archive import resolve
 
 _WARNINGS = 5
+_KINDS = ("model", "tool", "http", "db", "file", "process", "socket", "call", "input", "note", "request")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("tape", metavar="TAPE", help="a path, a run id or a unique prefix of one, or `last`")
     parser.add_argument("--step", type=int, metavar="N", help="print this step in full")
+    parser.add_argument("--only", metavar="KIND,...", help="only the steps of these kinds, such as model,tool")
     parser.add_argument(
         "--all",
         action="store_true",
-        help="add housekeeping, clock and random reads, facts and standard output; with --step, a model call's HTTP",
+        help="fold nothing, and add housekeeping, clocks, facts and output; with --step, a model call's HTTP",
     )
     parser.add_argument("--json", action="store_true", help="print JSON, with nothing shortened")
 
@@ -30,12 +32,14 @@ def run(args: argparse.Namespace) -> int:
     path = resolve(args.tape)
     try:
         tape = Tape(path)
-        steps = tape.steps if args.step is None else [_step(tape, args.step)]
+        only = None if args.only is None else _of_kinds(tape, args.only)
+        one = None if args.step is None else _step(tape, args.step)
+        steps = [one] if one else tape.steps if only is None else only
         if args.json:
             sys.stdout.writelines(_as_json(tape, steps, args.all))
         else:
             terminal = Terminal(sys.stdout)
-            for line in run_text.lines(tape, args.tape, None if args.step is None else steps[0], args.all, terminal):
+            for line in run_text.lines(tape, args.tape, one, args.all, terminal, only):
                 terminal.write(line)
     except RecursionError:
         raise TapeError(f"{path} holds data that is nested too deeply to show.") from None
@@ -50,6 +54,13 @@ def _warn(steps: list[Step]) -> None:
         print(inert(f"dejarun: warning: step {step.n}: {step.warning}{shown}"), file=sys.stderr)
     if steps[_WARNINGS:]:
         print(f"dejarun: warning: {len(steps) - _WARNINGS} more steps have a `warning` in --json", file=sys.stderr)
+
+
+def _of_kinds(tape: Tape, given: str) -> list[Step]:
+    kinds, known = {kind.strip().lower() for kind in given.split(",")}, {*_KINDS, *(step.kind for step in tape.steps)}
+    if unknown := kinds - known:
+        raise DejarunError(f"--only: {min(unknown)!r} is no kind of step. Give some of {', '.join(sorted(known))}.")
+    return [step for step in tape.steps if step.kind in kinds]
 
 
 def _step(tape: Tape, n: int) -> Step:
@@ -71,6 +82,7 @@ def _as_json(tape: Tape, steps: list[Step], everything: bool) -> Iterator[str]:
         "labels": tape.labels,
         "exit_code": tape.outcome.exit_code,
         "exception": tape.outcome.exception,
+        "traceback": tape.traceback,
         "status": tape.status,
         "flags": tape.flags,
         "header": tape.header,

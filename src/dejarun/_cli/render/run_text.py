@@ -4,7 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator
 
-from dejarun._analysis import ModelStep, Step, Tape, labels
+from dejarun._analysis import ModelStep, Step, Tape, labels, story
 from dejarun._cli.render import step_text
 from dejarun._cli.render.terminal import Line, Terminal, fit
 from dejarun._cli.render.timeline import Timeline
@@ -19,8 +19,10 @@ _TOKENS = {
 }
 
 
-def lines(tape: Tape, name: str, step: Step | None, everything: bool, terminal: Terminal) -> Iterator[Line]:
-    """The overview, or one step in full."""
+def lines(
+    tape: Tape, name: str, step: Step | None, everything: bool, terminal: Terminal, only: list[Step] | None = None
+) -> Iterator[Line]:
+    """The overview, of all the steps or `only` some, or one step in full."""
     if step is not None:
         yield from step_text.lines(tape, step, terminal, wire=everything)
         return
@@ -28,7 +30,11 @@ def lines(tape: Tape, name: str, step: Step | None, everything: bool, terminal: 
     timed = not imported or any((other.seconds or 0) >= 0.001 for other in tape.steps)
     yield from _heading(tape, timed)
     yield []
-    yield from Timeline(tape.steps, terminal.width, timed).lines() if tape.steps else [["No steps."]]
+    items = only if only is not None else tape.steps if everything else story.folded(tape)
+    yield from (
+        Timeline(items, terminal.width, timed).lines() if items else [["No such steps." if tape.steps else "No steps."]]
+    )
+    yield from _traceback(tape)
     if tape.steps:
         yield []
         yield from (line for total in _totals(tape, timed) for line in terminal.wrapped(total, 0))
@@ -44,6 +50,21 @@ def lines(tape: Tape, name: str, step: Step | None, everything: bool, terminal: 
         yield from _unnumbered(tape, terminal)
     elif tape.steps:
         yield from ([], [(f"One step in full: dejarun show {shlex.quote(name)} --step N", "dim")])
+        if only is None and len(items) < len(tape.steps):
+            yield [("The folded steps too: add --all, or their kind, as in --only db", "dim")]
+
+
+def _traceback(tape: Tape) -> Iterator[Line]:
+    """The program's own frames, and the one that raised."""
+    if not tape.traceback:
+        return
+    yield from ([], [("Where it crashed", "red")])
+    for frame in tape.traceback:
+        if (raised := frame is tape.traceback[-1]) or frame.get("own"):
+            place = (
+                f"{str(frame.get('file')).rpartition('-packages/')[2]}:{frame.get('line')} in {frame.get('function')}"
+            )
+            yield [("> " if raised else "  ", "red"), (place, "" if frame.get("own") else "dim")]
 
 
 def _heading(tape: Tape, timed: bool) -> Iterator[Line]:

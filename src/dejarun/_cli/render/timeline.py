@@ -1,10 +1,11 @@
 """A tape's steps, a few lines each."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from dejarun._analysis import ModelStep, Step, ToolStep, labels
 from dejarun._analysis.prompts import PromptChange, Prompts
+from dejarun._analysis.story import Fold
 from dejarun._cli.render.terminal import Line, fit, width_of
 from dejarun._providers.parts import Json, arguments
 
@@ -20,7 +21,9 @@ _ORDINARY_ENDS = {
 class Timeline:
     """Lays out the steps that it is given. `timed` is false where the tape's times mean nothing."""
 
-    def __init__(self, steps: list[Step], width: int, timed: bool = True) -> None:
+    def __init__(self, items: Sequence[Step | Fold], width: int, timed: bool = True) -> None:
+        steps = [item.steps[0] if isinstance(item, Fold) else item for item in items]
+        self._folds = {item.steps[0]: item for item in items if isinstance(item, Fold)}
         self._steps, self._width, self._timed = steps, width, timed
         self._digits = len(str(max((step.n or 0 for step in steps), default=0)))
         self._kind_width = max((len(step.kind[:12]) for step in steps), default=0)
@@ -40,6 +43,13 @@ class Timeline:
         for row, step in enumerate(self._steps):
             indent = "  " * min(self._depth.get(step.n, 0), _DEPTH)
             margin: Line = [(f" {step.n or '-':>{self._digits}} ", "bold"), *self._gutter(row, step), " "]
+            if fold := self._folds.get(step):
+                span = f"{step.n} to {fold.steps[-1].n}"
+                yield fit(
+                    [" " * self._digits, ("⋯ ", "dim"), *self._gutter(row, None), (f" {span}: {fold}", "dim")],
+                    self._width,
+                )
+                continue
             kind = (f"{step.kind[:12]:{self._kind_width}}  ", _KIND_STYLES.get(step.kind, "dim"))
             under: Line = [" " * (self._digits + 2), *self._gutter(row, None), " " * (self._kind_width + 3), indent]
             title: Line = [*margin, kind, (indent and indent[2:] + "└ ", "dim"), *self._title(step)]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from dejarun._engine import callers, context
 from dejarun._engine.replay.provenance import Provenance
-from dejarun._engine.replay.report import Absorbed, Finding, LiveCall, Report, plain_finding
+from dejarun._engine.replay.report import Absorbed, Evaluated, Finding, LiveCall, Report, plain_finding
 from dejarun._errors import DejarunError, Divergence
 from dejarun._kinds import KINDS
 from dejarun._tape.header import is_request
@@ -87,6 +87,7 @@ class Findings:
         self.on_divergence: Callable[[Divergence], object] | None = None
         self.live: list[LiveCall] = []
         self.absorbed: list[Absorbed] = []
+        self.evaluated: list[Evaluated] = []
         self.unmatched: list[str] = []
         self.is_upgraded = self.has_other_bookkeeping = False
         self.keeps_order = True
@@ -249,5 +250,5 @@ class Findings:
         return Report(
             verdict="diverged" if self._first else ended or "reproduced",  # type: ignore[typeddict-item]
             divergence=self._first, live=list(self.live), drift=drift, absorbed=list(self.absorbed),
-            other_bookkeeping=is_other, unmatched=list(self.unmatched),
+            other_bookkeeping=is_other, unmatched=list(self.unmatched), evaluated=list(self.evaluated),
         )  # fmt: skip

@@ -42,6 +42,12 @@ class Absorbed(TypedDict):
     ground: Ground
 
 
+class Evaluated(TypedDict):
+    expression: str
+    value: str | None  # its `repr`, or None if it raised
+    error: NotRequired[str]
+
+
 class Report(TypedDict):
     verdict: Literal["reproduced", "drifted", "forked", "diverged", "stopped"]
     divergence: Finding | None
@@ -50,6 +56,7 @@ class Report(TypedDict):
     absorbed: list[Absorbed]
     other_bookkeeping: bool  # a library keeps its books otherwise than the version that was recorded
     unmatched: list[str]  # the rules of the setting `ignore` that apply to nothing in this run
+    evaluated: list[Evaluated]
     seal: NotRequired[dict[str, str]]
     tape: NotRequired[str]
 

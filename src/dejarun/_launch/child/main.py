@@ -268,7 +268,11 @@ class _Replay(_Process):
         when_imported("asyncio.selector_events", lambda module: setattr(module, "_HAS_SENDMSG", False))
         ended_by = player.facts("outcome").get("signal")
         lifecycle.prepare(player)
-        if plan["break_at"] is not None:
+        if plan["break_at"] is not None and plan["expressions"]:
+            with context.passthrough():
+                from dejarun._debugger import evaluating
+            self._stops().plan(plan["break_at"], opener=evaluating.opener(player, plan["expressions"]))
+        elif plan["break_at"] is not None:
             self._stops().plan(plan["break_at"], plan["carried"])
         watch.begin()
         if watch.is_watching and player.goes_live and "all" not in player.changes.live:
