@@ -72,6 +72,14 @@ def test_the_command_names_the_step_and_says_first_what_it_will_cost(bad_run):
 def test_max_calls_is_obeyed(bad_run, world):
     result = bad_run("--check", "check.py:good", "--max-calls", "3")
     assert (result.code, world.hits - 3) == (1, 3) and "Cannot tell" in result.stdout
+    assert result.stdout.endswith(" --step 3\n")
+
+
+def test_max_usd_is_obeyed(bad_run, project, world):
+    project.write("pyproject.toml", "[tool.dejarun]\nprices = { m = { input = 1000.0, output = 0.0 } }\n")
+    result = bad_run("--check", "check.py:good", "--max-usd", "0.06")
+    assert "($" in result.stderr and "--max-usd allows are used up" in result.stderr
+    assert 0 < sum(len(sent.body) // 4 for sent in world.requests[3:]) <= 60
 
 
 def test_a_run_that_passes_and_a_check_that_is_missing_cost_nothing(bad_run, world):

@@ -74,11 +74,11 @@ def serve_model(world, *amounts):
     @world.route("/v1/chat/completions")
     def _(request):
         messages = request.json()["messages"]
-        order = {"order": re.search(r"order (\w+)", messages[0]["content"])[1]}
+        order = {"order": "".join(re.findall(r"order (\w+)", messages[0]["content"])[:1])}
         value = messages[-1]["content"]
         if len(messages) == 1:
             value = {"tool_calls": [{"name": "check_stock", "arguments": order}]}
-        elif len(messages) == 3 and json.loads(value)["left"]:
+        elif len(messages) == 3 and json.loads(value).get("left"):
             value = {"tool_calls": [{"name": "refund", "arguments": order | {"amount": next(amounts, 5)}}]}
         return json.loads(write_reply.reply(request.path, request.body, value)[1][0])
 

@@ -6,6 +6,8 @@ import pytest
 from support.plain_model import CLIENT
 from support.world import Reply
 
+from dejarun._experiments.resample import refusals
+from dejarun._experiments.resample.question import Question
 from dejarun._experiments.resample.routes import route
 from dejarun._providers import hosted_tools, write_reply
 
@@ -129,7 +131,9 @@ def test_what_cannot_be_done_is_refused_before_any_call(project, world):
     for flags, env, words in [
         ((), {"OPENAI_BASE_URL": None}, "only the tape names"),
         ((), {"OPENAI_API_KEY": None}, "needs OPENAI_API_KEY"),
-        (("--model", "claude-x"), {}, "within one wire format"),
+        (("--model", "claude-x"), {}, "--model anthropic:claude-x"),
+        (("--model", "gemini:x"), {}, "needs GEMINI_API_KEY"),
+        (("--model", "x", "--max-usd", "1"), {}, "needs the price of x"),
         (("--trials", "0"), {}, "whole number"),
         (("--base-url", "nowhere"), {}, "no base URL"),
         ((project.outside,), {}, "holds no .tape file"),
@@ -186,11 +190,15 @@ def test_a_stored_thread_is_written_out(project, world):
 
 
 def test_an_interaction_is_asked_again_and_not_stored(project, world):
-    record(project, world, "/v1beta/interactions", [{"model": "gemini-x", "input": "hi"}])
+    first = {"model": "gemini-x", "input": "hi"}
+    reply = json.loads(write_reply.reply("/v1beta/interactions", json.dumps(first).encode(), REFUND)[1][0])
+    record(project, world, "/v1beta/interactions", [first, first | {"previous_interaction_id": reply["id"]}])
 
     assert resample(project, "--base-url", world.url).code == 0
 
-    assert [sent.json() for sent in world.requests] == [{"model": "gemini-x", "input": "hi", "store": False}]
+    one, two = (sent.json() for sent in world.requests)
+    assert one == first | {"store": False} and two.keys() == one.keys()
+    assert [each["type"] for each in two["input"]] == ["user_input", "function_call", "user_input"]
 
 
 @pytest.mark.parametrize(
@@ -237,3 +245,75 @@ def test_free_text_alone_that_differs_is_unknown(project, world):
     serve(world, CHAT, "We are sorry, but this order is too old to be refunded.")
     result = resample(project)
     assert result.code == 2 and "Unknown for" in result.stdout
+
+
+def test_another_provider_within_a_cap_on_money(project, world):
+    record(project, world, bodies=[ASK | {"user": str(n)} for n in range(5)])
+    project.write("pyproject.toml", "[tool.dejarun]\nprices = { other = { input = 100.0, output = 100.0 } }\n")
+    reply = json.loads(write_reply.reply("/v1/messages", b"{}", refund(amount=50))[1][0])
+    world.route("/v1/messages", lambda request: reply | {"usage": {"input_tokens": 60, "output_tokens": 40}})
+
+    result = resample(project, "--json", "--model", "anthropic:other", "--trials", "50", "--max-usd", "0.105")
+
+    assert "--max-usd leaves out" in result.stderr and "($0." in result.stderr
+    assert (result.report["usd"], result.report["calls"], len(world.requests)) == (pytest.approx(0.1), 10, 10)
+    assert {sent.headers["x-api-key"] for sent in world.requests} == {project.keys["ANTHROPIC_API_KEY"]}
+    assert [(each["message"], len(each["steps"])) for each in result.report["groups"]] == [
+        ("calls refund with another amount", 5)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("status", "said", "expected"),
+    [
+        (400, '{"reason": "API_KEY_INVALID"}', "refused the key"),
+        (400, "Your credit balance is too low.", "no credit"),
+        (429, '{"error_code": "enforced_spend_limit_reached"}', "no credit"),
+        (429, '{"quotaId": "GenerateRequestsPerDayPerProjectPerModel"}', "day's quota"),
+        (429, '{"retryDelay": "5s"} Check your plan and billing details.', (6, 5)),
+        (429, "Please try again in 1m3.5s.", (6, 63.5)),
+        (429, "Request too large for tokens per min.", (0, None)),
+        (403, "You may not access the File abc.", (0, None)),
+        (404, '{"error_code": "file_expired"}', (0, None)),
+        (200, "overloaded_error: Overloaded", (2, None)),
+        (200, "rate_limit_exceeded: Please try again in 20ms.", (6, 0.02)),
+    ],
+)
+def test_an_error_is_read_from_its_body(status, said, expected):
+    asked = Question("http://model.invalid", {}, b'{"file_id": "abc"}', "key", "m")
+    found = refusals.read(asked, status, {}, said.encode(), said)
+    assert expected in found.lasting if isinstance(expected, str) else (*found[:2], found.lasting) == (*expected, None)
+
+
+@pytest.mark.parametrize(
+    ("kind", "environment", "header", "value"),
+    [
+        ("gemini", {"GEMINI_API_KEY": "one", "GOOGLE_API_KEY": "two"}, "x-goog-api-key", "two"),
+        ("ollama", {"OLLAMA_API_KEY": "one"}, "authorization", "Bearer one"),
+        ("azure", {"AZURE_OPENAI_API_KEY": "one", "AZURE_OPENAI_AD_TOKEN": "two"}, "authorization", "Bearer two"),
+        ("anthropic", {"ANTHROPIC_CUSTOM_HEADERS": "X-Team: a:b"}, "x-team", "a:b"),
+    ],
+)
+def test_credentials_are_those_of_the_sdk(kind, environment, header, value):
+    assert route(kind, "", "", "http://model.invalid", environment).headers == {header: value}
+
+
+def test_a_conversation_is_written_out_from_its_first_items(project, world):
+    first, patch = {"role": "user", "content": "Order 7."}, {"type": "custom_tool_call", "call_id": "c", "name": "sql"}
+    world.route("/v1/conversations", lambda request: {"id": "conv"})
+    output = [{"type": "reasoning", "id": "rs_1"}, patch | {"id": "ctc_1"}]
+    world.route("/v1/responses", lambda request: {"object": "response", "status": "completed", "output": output})
+    project.record(f"""
+        import json, os, urllib.request
+        def post(path, body):
+            urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + path, json.dumps(body).encode()).read()
+        post("/conversations", {{"items": [{first}]}})
+        for name in ("conv", "conv", "older"):
+            post("/responses", {{"model": "m", "conversation": name, "input": []}})
+    """)
+    world.requests.clear()
+
+    skipped = resample(project, "--json").report["skipped"]
+
+    assert [sent.json()["input"] for sent in world.requests] == [[first], [first, patch]]
+    assert [each["reason"] for each in skipped] == ["it continues a conversation that is not on the tape"]

@@ -14,7 +14,7 @@ COMMANDS = {
     "demo": ("watch an agent's rare bug be recorded, replayed, forked and blamed, offline", 2),
     "record": ("run a Python program, and put all that it meets on a tape", TROUBLE),
     "replay": ("run the program again from its tape, with the world shut out", TROUBLE),
-    "blame": ("find the step that doomed a failed run, by going live from several", 2),
+    "blame": ("find the step that doomed a failed run, or the part of a step's prompt that decided it", 2),
     "ls": ("list the runs in the store", 2),
     "show": ("print a tape's steps", 2),
     "view": ("look at the store's runs, one run, or two side by side, in a browser", 2),

@@ -27,7 +27,7 @@ def _positive(text: str) -> int:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Exits with 0 if every decision held, 1 if one did not, and 2 if that is unknown or on trouble."
     parser.add_argument("paths", metavar="PATH", nargs="+", help="a tape, a folder of tapes, a run id or `last`")
-    parser.add_argument("--model", metavar="M", help="ask this model (default: the snapshot that answered)")
+    parser.add_argument("--model", metavar="M", help="NAME or PROVIDER:NAME (default: the snapshot that answered)")
     parser.add_argument("--trials", metavar="K", type=_positive, default=1, help="ask each prompt K times (default: 1)")
     parser.add_argument("--base-url", metavar="URL", help="send the calls here, as in http://localhost:8080/v1")
     budget.add_arguments(parser)

@@ -14,9 +14,9 @@ import urllib3
 
 from dejarun._experiments.budget import Budget
 from dejarun._experiments.resample import refusals
-from dejarun._experiments.resample.questions import Question
-from dejarun._providers import prices, reading
-from dejarun._providers.parts import Reply, Unreadable
+from dejarun._experiments.resample.question import Question
+from dejarun._providers import prices
+from dejarun._providers.parts import Reply
 
 AT_ONCE = 4
 _TIMEOUT = urllib3.Timeout(connect=15, read=600)
@@ -62,7 +62,7 @@ class Sender:
                 break
             try:
                 response = self._pool(question.url).request(
-                    "POST", question.url, body=question.body, headers=question.headers,
+                    "POST", question.url, body=question.body, headers=question.headers_now(),
                     timeout=_TIMEOUT, retries=False, redirect=False,
                 )  # fmt: skip
             except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
@@ -71,7 +71,7 @@ class Sender:
                 self.budget.settle(held, None if was_sent else 0.0)
                 refusal, is_lasting = refusals.Refusal(refusals.RETRIES), not was_sent
             else:
-                reply = _read(question, response)
+                reply = question.read(response.status, response.data)
                 self._pay(question, held, reply if response.status < 300 else None)
                 if reply.error is None:
                     return reply
@@ -152,14 +152,3 @@ def _new_pool(proxy: str | None) -> urllib3.PoolManager:
     address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
     login = urllib3.make_headers(proxy_basic_auth=unquote(address.auth or "") or None)
     return urllib3.ProxyManager(address.url, proxy_headers=login, maxsize=AT_ONCE, ca_certs=authorities)
-
-
-def _read(question: Question, response: urllib3.BaseHTTPResponse) -> Reply:
-    problem = "the reply is no model's"
-    try:
-        answered = reading.read_reply(question.url, lambda: question.body, response.status, [], response.data)
-        if answered is not None:
-            return answered.reply
-    except Unreadable as error:
-        problem = str(error)
-    return Reply(error={"type": f"HTTP {response.status}", "message": problem})

@@ -9,11 +9,15 @@ from urllib.parse import parse_qs, quote, urlsplit
 from dejarun._analysis import ModelStep, Tape, labels
 from dejarun._errors import DejarunError
 from dejarun._experiments.resample import routes, stored_turns
+from dejarun._experiments.resample.question import Question
 from dejarun._experiments.resample.stored_turns import CannotAsk
-from dejarun._providers import hosted_tools, prices, rewrite, write_request
+from dejarun._providers import hosted_tools, rewrite, translation, write_request
+from dejarun._providers.catalog import PROVIDERS
 from dejarun._providers.endpoints import format_of
-from dejarun._providers.parts import Json, Reply, listed, objects, string
+from dejarun._providers.parts import ANSWERED_BY, Json, arguments, listed, mapping, objects, string
 from dejarun._redaction.redactor import neutral
+
+__all__ = ["Options", "Question", "Questions"]
 
 _KEPT_HEADERS = (
     "anthropic-version", "anthropic-beta", "anthropic-workspace-id", "anthropic-user-profile-id", "openai-beta",
@@ -21,8 +25,8 @@ _KEPT_HEADERS = (
 )  # fmt: skip
 _KEY_HEADERS = ("x-api-key", "api-key", "x-goog-api-key", "authorization")
 _ENDING = re.compile(
-    r"/(chat/completions|completions|responses|v1/messages|api/chat|api/generate|interactions|converse|converse-stream)/?$"
-    r"|(?::|%3A)((?:streamG|g)enerateContent)$"
+    r"/(chat/completions|completions|responses|v1/messages|api/chat|api/generate|v[12]/chat|interactions"
+    r"|converse|converse-stream)/?$|(?::|%3A)((?:streamG|g)enerateContent)$"
 )
 
 
@@ -31,51 +35,6 @@ class Options(NamedTuple):
     base_url: str | None
     environment: Mapping[str, str]
     params: Mapping[str, object] = {}
-
-
-class Question(NamedTuple):
-    """One request.
-
-    Attributes:
-        notes: How it departs from the recorded one.
-        is_pinned: Whether `model` is the recorded snapshot, and not the caller's choice.
-        provider, alias: Whose price list it is charged by, and a name to look for there if `model` is not on it.
-        reply_tokens: How long its reply is expected to be.
-        prompt_tokens: How long it is, if a provider has counted that.
-    """
-
-    url: str
-    headers: dict[str, str]
-    body: bytes
-    key: str
-    model: str
-    is_pinned: bool = False
-    notes: tuple[str, ...] = ()
-    provider: str = ""
-    alias: str | None = None
-    reply_tokens: int = 0
-    prompt_tokens: int | None = None
-
-    @property
-    def tokens(self) -> tuple[int, int]:
-        """How many are expected, in and out."""
-        return self.prompt_tokens or len(self.body) // prices.BYTES_PER_TOKEN, self.reply_tokens
-
-    @property
-    def target(self) -> str:
-        return f"{self.model or 'the model'} at {urlsplit(self.url).netloc}"
-
-    def usd(self, reply: Reply | None = None) -> float | None:
-        """What its reply cost, or without one what it is expected to cost. None if the price is not known."""
-        usage: Json = dict(zip(("input_tokens", "output_tokens"), self.tokens, strict=True))
-        if reply is not None:
-            usage = prices.counted_or_guessed(reply.usage, len(self.body), len(f"{reply.text}{reply.tool_calls}"))
-        return prices.of_this_project().usd(self.provider, self.model, self.alias, usage)
-
-    def check_price(self) -> None:
-        """Raises `UnknownPrice` if it cannot be counted against `--max-usd`."""
-        if self.usd() is None:
-            raise prices.UnknownPrice(self.alias or self.model)
 
 
 class _Draft(NamedTuple):
@@ -111,22 +70,25 @@ def _question(tape: Tape, step: ModelStep, guessed_tools: list[Json], options: O
         raise CannotAsk("the tape does not hold the whole reply")
     request = step.request
     url, body = string(request.get("url")), request.get("body")
+    ending = _ENDING.search(urlsplit(url).path) if url.startswith("http") else None
+    params = {**step._rewritten.get("params", {}), **options.params}
+    if target := _target(step, options):
+        environment = _with_base(target, options)
+        if not (ending and target.serves(url, environment)):
+            return _translated(tape, step, guessed_tools, target, environment, params)
+        options = options._replace(model=target.model)
     pin = rewrite.pinned(step.requested_model, step.model, url) if url or step.provider != "azure" else None
     model = options.model or pin or step.requested_model or step.model or ""
-    ending = _ENDING.search(urlsplit(url).path) if url.startswith("http") else None
     if ending and isinstance(body, dict):
-        if options.model and not options.base_url:
+        if options.model and not (options.base_url or target):
             rewrite.check_model(url, step.provider, model, step.requested_model)
         notes = stored_turns.write_out(tape, step, body)
-        draft = _as_recorded(step, url, ending[1] or ending[2], body, model, options)
-        draft.notes.extend(notes)
+        draft = _as_recorded(step, url, ending[1] or ending[2], body, model, options)._replace(notes=notes)
     else:
         draft = _rebuilt(step, guessed_tools, model, options)
-    draft = _with_params(draft, {**step._rewritten.get("params", {}), **options.params})
-    if removed := hosted_tools.remove(draft.body):
-        draft.notes.append(f"Tools that the provider would run were taken out ({', '.join(removed)}).")
-    if left := sorted({names[-1] for names in hosted_tools.acting(draft.body)}):
-        raise CannotAsk(f"the provider may run tools that act, and that cannot be taken out ({', '.join(left)})")
+    for name, value in params.items():
+        rewrite.set_param(format_of(draft.path.partition("?")[0]), draft.body, name, value)
+    notes = draft.notes + _remove_hosted_tools(draft.body)
     taped = {str(pair[0]).lower(): str(pair[1]) for pair in listed(request.get("headers")) if len(listed(pair)) == 2}
     key_header = next((name for name in _KEY_HEADERS if name in taped), "")
     route = routes.route(draft.kind, draft.recorded, key_header, options.base_url, options.environment)
@@ -135,7 +97,7 @@ def _question(tape: Tape, step: ModelStep, guessed_tools: list[Json], options: O
     headers |= {name: taped[name] for name in _KEPT_HEADERS if _can_be_sent(taped.get(name, ""))}
     return Question(
         route.base + draft.path, headers | route.headers, json.dumps(draft.body).encode(), route.key, model,
-        is_pinned=not options.model and model in (pin, step.model), notes=tuple(draft.notes),
+        is_pinned=not options.model and model in (pin, step.model), notes=tuple(notes), signer=route.signer,
         provider=step.provider.partition(".")[0], alias=None if options.model else step.requested_model,
         reply_tokens=step.expected_usage["output_tokens"], prompt_tokens=step.usage.get("input_tokens"),
     )  # fmt: skip
@@ -145,10 +107,48 @@ def _can_be_sent(value: str) -> bool:
     return bool(re.fullmatch(r"[ -~]+", value)) and "REDACTED" not in neutral(value)
 
 
-def _with_params(draft: _Draft, params: Json) -> _Draft:
-    request = {"url": draft.path, "headers": [], "body": json.dumps(draft.body).encode()} if params else None
-    changed = request and rewrite.rewrite(request, None, params)
-    return draft._replace(body=json.loads(changed["body"])) if changed else draft
+def _remove_hosted_tools(body: Json) -> list[str]:
+    """Take out the tools that the provider would run, and return a note if there were any."""
+    removed = hosted_tools.remove(body)
+    if left := sorted({names[-1] for names in hosted_tools.acting(body)}):
+        raise CannotAsk(f"the provider may run tools that act, and that cannot be taken out ({', '.join(left)})")
+    return [f"Tools that the provider would run were taken out ({', '.join(removed)})."] * bool(removed)
+
+
+def _target(step: ModelStep, options: Options) -> translation.Target | None:
+    """The provider that `--model` names. Without that flag, the one that a fork had this call translated for."""
+    if options.model:
+        return translation.parse(options.model, step.provider == "ollama" or ":" in (step.requested_model or ""))
+    said = (pair[1] for pair in listed(step._head().get("headers")) if str(pair[0]).lower() == ANSWERED_BY)
+    return translation.parse(string(mapping(arguments(next(said, None))).get("target")))
+
+
+def _with_base(target: translation.Target, options: Options) -> Mapping[str, str]:
+    """The environment, with `--base-url` as the target's address."""
+    if not (base := options.base_url):
+        return options.environment
+    variable = next(iter(PROVIDERS[target.provider].bases), f"{target.provider.upper()}_BASE_URL")
+    is_bare = target.provider == "openai" and not urlsplit(base).path.strip("/")
+    return {**options.environment, variable: f"{base.rstrip('/')}/v1" if is_bare else base}
+
+
+def _translated(
+    tape: Tape,
+    step: ModelStep,
+    guessed_tools: list[Json],
+    target: translation.Target,
+    environment: Mapping[str, str],
+    params: Json,
+) -> Question:
+    request = step.request
+    if string(request.get("url")).startswith("http") and isinstance(body := request.get("body"), dict):
+        notes = stored_turns.write_out(tape, step, body) + _remove_hosted_tools(body)
+        asking = translation.translate(request, target, environment, params)
+    else:
+        messages, tools, notes = _prompt_of(step, guessed_tools)
+        asking = translation.translate_prompt(messages, tools, step.params, target, environment, params)
+    asked = Question.of_translated(asking, step.expected_usage["output_tokens"])
+    return asked._replace(notes=(*notes, *asked.notes), prompt_tokens=step.usage.get("input_tokens"))
 
 
 def _as_recorded(step: ModelStep, url: str, ending: str, body: Json, model: str, options: Options) -> _Draft:
@@ -180,22 +180,28 @@ def _as_recorded(step: ModelStep, url: str, ending: str, body: Json, model: str,
     return _Draft(kind, path, body, url, [])
 
 
-def _rebuilt(step: ModelStep, guessed_tools: list[Json], model: str, options: Options) -> _Draft:
+def _prompt_of(step: ModelStep, guessed_tools: list[Json]) -> tuple[list[Json], list[Json], list[str]]:
+    """The messages and tools of a step whose own request cannot be used, and notes that say so."""
     messages, notes = step.messages, ["The requests were rebuilt from the messages on the tape."]
     if not any(message.get("role") != "system" for message in messages):
         raise CannotAsk("the tape does not hold its prompt")
     if step.warning:
         raise CannotAsk(stored_turns.NOT_ON_THE_TAPE)
+    if not step.tools and guessed_tools:
+        notes.append("The tape has no tool schemas, so they were inferred from the calls on it, without descriptions.")
+    return messages, step.tools or guessed_tools, notes
+
+
+def _rebuilt(step: ModelStep, guessed_tools: list[Json], model: str, options: Options) -> _Draft:
+    messages, tools, notes = _prompt_of(step, guessed_tools)
     if any(message.get("attachments") for message in messages):
         raise CannotAsk("its prompt has to be rebuilt, and holds an image or a file")
     if not model:
         raise DejarunError("the tape does not say which model answered. Name one with --model.")
-    if not step.tools and guessed_tools:
-        notes.append("The tape has no tool schemas, so they were inferred from the calls on it, without descriptions.")
     maker = rewrite.family_of(model)
     provider = maker if options.model or not step.provider else step.provider.partition(".")[0].lower()
     url = string(step.request.get("url"))
-    recorded, tools = url or routes.home_of(provider or ""), step.tools or guessed_tools
+    recorded = url or routes.home_of(provider or "")
     # A gateway that is named by a /v1 address serves Claude in OpenAI's format too.
     on_gateway = re.search(r"(?<!anthropic\.com)/v1/?$", options.base_url or "") and step.provider != "anthropic"
     if maker == "anthropic" and not on_gateway:

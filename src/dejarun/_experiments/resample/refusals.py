@@ -4,14 +4,11 @@ The status alone does not tell. A bad key may be a 400, an expired file a 403, a
 """
 
 import re
-import time
 from collections.abc import Mapping
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
-from dejarun._experiments.resample.questions import Question
-from dejarun._providers import rewrite
+from dejarun._experiments.resample.question import Question
+from dejarun._providers import errors, rewrite
 
 RETRIES, _RETRIES_WHEN_LIMITED = 2, 6
 _LONGEST_WAIT = 600
@@ -31,7 +28,7 @@ _STATUS_IN_A_STREAM = {
     429: r"rate_limit|throttling|resource_exhausted|too_many_requests",
     500: r"overloaded|server_?(error|exception)|api_error|unavailable|timeout|^internal|modelstreamerror",
 }
-_DELAYS = (r'"retry_?delay": *"([\d.]+s)"', r"(?:try again|retry) (?:in|after) ((?:[\d.]+ ?(?:ms|[hms]))+)")
+_DELAY = r"(?:try again|retry) (?:in|after) ((?:[\d.]+ ?(?:ms|[hms]))+)"
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
@@ -65,7 +62,7 @@ def read(question: Question, status: int, headers: Mapping[str, str], body: byte
     is_passing = status >= 500 or status in (408, 409, 429)
     if not {"true": True, "false": False}.get(headers.get("x-should-retry", ""), is_passing):
         return Refusal()
-    wait = _wait_in_headers(headers)
+    wait = errors.retry_after(headers.items(), body)
     wait = _wait_in_words(said) if wait is None else wait
     if wait is not None and wait > _LONGEST_WAIT:
         return Refusal(lasting=f"the provider asks for a pause of {wait:.0f} seconds")
@@ -97,17 +94,7 @@ def _lasting(question: Question, status: int, said: str) -> str | None:
     return f"no model is served at {question.url}" if status in (404, 405) or status < 400 else None
 
 
-def _wait_in_headers(headers: Mapping[str, str]) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        with suppress(KeyError, ValueError):
-            if (seconds := float(headers[name]) * unit) >= 0:
-                return seconds
-    with suppress(KeyError, ValueError, OverflowError):
-        return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
-    return None
-
-
 def _wait_in_words(said: str) -> float | None:
-    """From Google's `RetryInfo`, or from a message such as "Please try again in 1m3.5s"."""
-    spans = [re.findall(r"(\d+(?:\.\d+)?) ?(ms|[hms])", span) for each in _DELAYS for span in re.findall(each, said)]
+    """From a message such as "Please try again in 1m3.5s"."""
+    spans = [re.findall(r"(\d+(?:\.\d+)?) ?(ms|[hms])", span) for span in re.findall(_DELAY, said)]
     return max((sum(float(number) * _SECONDS[unit] for number, unit in span) for span in spans), default=None)

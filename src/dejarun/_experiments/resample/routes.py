@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from dejarun._errors import DejarunError
 from dejarun._providers.catalog import PROVIDERS, is_providers_own
 from dejarun._providers.endpoints import host_of
+from dejarun._providers.translation.aws import Signer
 
 # Where the SDKs look for a key, if that is elsewhere or in another order than in the catalog.
 _KEYS = {
@@ -23,6 +24,7 @@ class Route(NamedTuple):
     base: str
     headers: dict[str, str]
     key: str = ""
+    signer: Signer | None = None
 
 
 def home_of(provider: str) -> str:
@@ -59,8 +61,13 @@ def route(kind: str, recorded: str, key_header: str, base_url: str | None, envir
     provider, base = _address(kind, recorded, base_url, environment)
     service = PROVIDERS[provider]
     name, key = _first(_KEYS.get(provider, service.keys), environment)
+    signer = None
+    if provider == "bedrock" and not key and environment.get("AWS_ACCESS_KEY_ID"):
+        region = re.search(r"[a-z]{2}(-[a-z]+)+-\d(?=\.)", _host(base))
+        named = _first(("AWS_REGION", "AWS_DEFAULT_REGION"), environment)[1]
+        signer = Signer.of(environment, region[0] if region else named or "us-east-1")
     is_needed = is_providers_own(_host(base)) or (key_header and not base_url)
-    if not key and service.keys and is_needed and provider != "ollama":
+    if not (key or signer) and service.keys and is_needed and provider != "ollama":
         raise DejarunError(
             f"it needs {service.keys[0]}, which is not set. A tape holds no keys: export it, and try again."
         )
@@ -75,14 +82,15 @@ def route(kind: str, recorded: str, key_header: str, base_url: str | None, envir
     is_bearer = service.header == "Authorization" or name.endswith("_TOKEN")
     is_bearer = is_bearer or (provider == "anthropic" and key_header == "authorization")
     headers = {} if not key else {"authorization": f"Bearer {key}"} if is_bearer else {service.header.lower(): key}
-    return Route(base, headers | _headers_from(environment, provider), key)
+    return Route(base, headers | _headers_from(environment, provider), key, signer)
 
 
 def _address(kind: str, recorded: str, base_url: str | None, environment: Mapping[str, str]) -> tuple[str, str]:
     """The provider to ask, and its base URL."""
     provider, host = "bedrock" if kind == "converse" else kind, _host(base_url or recorded)
     service = PROVIDERS[provider]
-    source, base = ("--base-url", base_url) if base_url else _first(service.bases, environment)
+    bases = ("CO_API_URL",) if kind == "cohere" else service.bases
+    source, base = ("--base-url", base_url) if base_url else _first(bases, environment)
     if source == "OLLAMA_HOST" and "://" not in base:
         name, slash, path = base.partition("/")
         port = "" if re.search(r":\d+$", name) else ":11434"
@@ -100,11 +108,11 @@ def _address(kind: str, recorded: str, base_url: str | None, environment: Mappin
             return name, base_url or (f"{gateway.rstrip('/')}/openai/v1" if gateway else other.home)
     if base:
         return provider, base
-    if kind == "converse" and re.fullmatch(service.hosts, host):
+    if kind in ("converse", "cohere") and re.fullmatch(service.hosts, host):
         return provider, f"https://{host}"
     if not service.home or _host(service.home) != host:
         went = f"it went to {host}, which only the tape names" if recorded else "its provider is unknown"
-        raise DejarunError(f"{went}. Give the address to use with --base-url, or in {service.bases[0]}.")
+        raise DejarunError(f"{went}. Give the address to use with --base-url, or in {bases[0]}.")
     return provider, service.home
 
 

@@ -10,7 +10,8 @@ from dejarun._errors import DejarunError
 from dejarun._experiments.budget import Budget
 from dejarun._experiments.resample.client import Failed, Sender
 from dejarun._experiments.resample.decisions import Other, Recorded
-from dejarun._experiments.resample.questions import Options, Question, Questions
+from dejarun._experiments.resample.question import Question
+from dejarun._experiments.resample.questions import Options, Questions
 from dejarun._experiments.resample.stored_turns import CannotAsk
 from dejarun._providers import prices
 from dejarun._providers.parts import Json, Reply
@@ -143,10 +144,13 @@ class Resampling:
 
     def _trials(self) -> Iterator[tuple[tuple[Tally, bool], Question]]:
         """Requests are built again as they are due, since those of a long run may not fit in memory together."""
-        for tally in self.tallies:
-            if tally.planned:
-                asked = tally.questions.of(tally.step)
-                yield from (((tally, asked.is_pinned), asked) for _ in range(tally.planned))
+        batches = [(tally, tally.planned) for tally in self.tallies if tally.planned]
+        if self.sender.budget.max_usd is not None:  # it may run out early, so every step gets its first trial first
+            rounds = range(max((planned for _, planned in batches), default=0))
+            batches = [(tally, 1) for done in rounds for tally, planned in batches if done < planned]
+        for tally, times in batches:
+            asked = tally.questions.of(tally.step)
+            yield from [((tally, asked.is_pinned), asked)] * times
 
     def run(self, progress: Callable[[int], None]) -> None:
         """Make the trials. `progress` is told how many are over. After Ctrl-C the tallies hold what was learnt."""
