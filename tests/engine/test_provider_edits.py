@@ -91,6 +91,7 @@ def test_a_malformed_reply_is_refused(value):
             "/api/chat",
             "/model/m/converse-stream",
             "/v1/interactions",
+            "/v2/chat",
         ),
         *("/models/m:streamGenerateContent?alt=sse", "/model/anthropic.m/invoke-with-response-stream"),
     ],

@@ -6,7 +6,7 @@ from datetime import datetime
 from urllib.parse import urlsplit
 
 from dejarun._analysis.steps import Step
-from dejarun._providers import parts, reading, rewrite
+from dejarun._providers import endpoints, parts, reading, rewrite
 from dejarun._providers.history import Histories
 from dejarun._providers.parts import Json, Prompt, Reply, Unreadable, mapping, objects, string
 
@@ -36,6 +36,21 @@ class ModelStep(Step):
         reply = answered.reply
         self.kind, self.name = "model", answered.operation
         self.provider = answered.provider
+        self.translated_to = answered.target  # the `PROVIDER:NAME` that a fork asked in place of the program's own
+        self._take_reply(reply)
+        self._format = answered.format
+        self._conversations = conversations
+        self._place = len(conversations.steps)
+        self._own: Prompt | None = None
+        # A fork keeps the program's own request, so that it replays, and beside it what was changed on the way out.
+        self._rewritten = mapping(mapping(self._begin.request.get("extra")).get("rewritten"))
+        conversations.steps.append(self)
+        # A fork's live call is sent without the stored conversation that the program named.
+        named = string(self._rewritten.get("conversation"))
+        for key in filter(None, () if self._error else (reply.id, reply.conversation or named)):
+            conversations.by_reply.setdefault(key, []).append(self)
+
+    def _take_reply(self, reply: Reply) -> None:
         self.model = reply.model
         self.text = reply.text
         self.reasoning = reply.reasoning
@@ -43,18 +58,7 @@ class ModelStep(Step):
         self.usage = reply.usage
         self.finish_reason = reply.finish_reason
         self._error = reply.error or self._error
-        self._format = answered.format
-        self._conversations = conversations
-        self._place = len(conversations.steps)
-        self._own: Prompt | None = None
-        # A fork keeps the program's own request, so that it replays, and beside it what was changed on the way out.
-        self._rewritten = mapping(mapping(self._begin.request.get("extra")).get("rewritten"))
         self.reply_message = parts.message("assistant", self.text, reasoning=self.reasoning, tool_calls=self.tool_calls)
-        conversations.steps.append(self)
-        # A fork's live call is sent without the stored conversation that the program named.
-        named = string(self._rewritten.get("conversation"))
-        for key in filter(None, () if self._error else (reply.id, reply.conversation or named)):
-            conversations.by_reply.setdefault(key, []).append(self)
 
     @property
     def requested_model(self) -> str | None:
@@ -151,7 +155,8 @@ class ModelStep(Step):
         except Unreadable as error:
             self.warning = str(error)
             return Prompt()
-        prompt.requested_model = string(self._rewritten.get("model")) or prompt.requested_model
+        other = self.translated_to.partition(":")[2] if self.translated_to else string(self._rewritten.get("model"))
+        prompt.requested_model = other or prompt.requested_model
         prompt.params = prompt.params | mapping(self._rewritten.get("params"))
         if prompt.continues:  # it holds one turn, and every later turn needs it
             self._own = prompt
@@ -167,6 +172,8 @@ def as_model_step(step: Step, conversations: Conversations) -> Step:
     if step.kind == "model":
         return ModelStep(step, _stored(step), conversations)
     request = step._begin.request
+    if step.kind == "http" and conversations.by_reply:
+        _finish_from_poll(step, conversations)
     if step.kind != "http" or string(request.get("method")).upper() != "POST":
         return step
     try:
@@ -178,6 +185,13 @@ def as_model_step(step: Step, conversations: Conversations) -> Step:
         step.warning = str(error)
         return step
     return step if answered is None else ModelStep(step, answered, conversations)
+
+
+def _finish_from_poll(poll: Step, conversations: Conversations) -> None:
+    """A reply that runs in the background comes, with its tokens, in a later step."""
+    asked = conversations.by_reply.get(endpoints.reply_fetched_from(string(poll._begin.request.get("url"))) or "")
+    if asked and asked[-1].finish_reason is None and (reply := reading.read_fetched(poll._received())):
+        asked[-1]._take_reply(reply)
 
 
 def _stored(step: Step) -> reading.Answered:

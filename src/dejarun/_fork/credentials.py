@@ -39,7 +39,8 @@ def is_model_host(host: str, caller: Mapping[str, str]) -> bool:
 def missing_for(request: dict[str, Data], taped: Mapping[str, Data], caller: Mapping[str, str]) -> list[str]:
     """The variables whose placeholders a request holds, and that the caller has not set."""
     text = " ".join([request["url"], *(value for name, value in request["headers"] if name.lower() != "cookie")])
-    held = (name for name, value in taped.items() if value and has_placeholder(value) and value in text)
+    secrets = ((name, value) for name, value in taped.items() if value and has_placeholder(value))
+    held = (name for name, value in secrets if re.search(f"{re.escape(value)}(?!x)", text))  # not a longer one's start
     return [name for name in held if not caller.get(name)]
 
 

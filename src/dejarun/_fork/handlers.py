@@ -15,6 +15,7 @@ from dejarun._kinds.kind import LINKED, Request
 
 if TYPE_CHECKING:
     from dejarun._engine.replay.matching import Entry
+    from dejarun._fork.live_calls import Relay
     from dejarun._fork.policy import Fork
 
 
@@ -38,7 +39,7 @@ class Handler:
         """Whether `--allow` applies. A call that the program can do without is not made for real."""
         return not call.optional
 
-    def before_going_live(self, call: Call, replaced: Entry | None) -> tuple[Call, Request | None]:
+    def before_going_live(self, call: Call, replaced: Entry | None) -> tuple[Call, Request | Relay | None]:
         """Check a call, in `passthrough`. Returns it as the new tape keeps it, and any other request to send."""
         return call, None
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from dejarun._engine.replay import messages
 from dejarun._engine.replay.findings import Observed
 from dejarun._fork import variables
-from dejarun._providers.model_calls import looks_like_a_prompt
+from dejarun._providers.model_calls import counts_tokens, looks_like_a_prompt
 
 if TYPE_CHECKING:
     from dejarun._analysis import Step
@@ -62,4 +62,5 @@ def _unread_model_calls(fork: Fork) -> list[Step]:
     index, first = fork.player.index, max(fork.changes.start, 1) - 1
     plain = (step for step in index.tape.steps[first:] if step.kind == "http" and not step.in_child)
     taped = {entry.begin.id for entry in index.steps if entry.used} - fork.replaced
-    return [step for step in plain if step.id in taped and looks_like_a_prompt(step._posted())]
+    replayed = ((step, urlsplit(step._begin.request.get("url", "")).path) for step in plain if step.id in taped)
+    return [step for step, path in replayed if not counts_tokens(path) and looks_like_a_prompt(step._posted())]

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from dejarun._fork.policy import Fork
 
 T = TypeVar("T")
+Relay = Callable[["Fork", Lane, Call], "ForkedCrossing"]  # starts a call that dejarun makes in the program's stead
 
 
 class LiveCalls:
@@ -68,7 +69,7 @@ class LiveCalls:
             fork.depart(replaced)
             player.order.hurried = True
             fork.findings.live.append({"kind": "model" if is_a_models else call.kind, "name": call.name})
-        crossing = ForkedCrossing(fork, lane, call, outgoing)
+        crossing = outgoing(fork, lane, call) if callable(outgoing) else ForkedCrossing(fork, lane, call, outgoing)
         player.declare(ORIGIN, str(crossing.id), "live")
         return crossing
 
@@ -97,7 +98,10 @@ class LiveCalls:
         headers = (value for name, value in request["headers"] if name.lower() != "cookie")
         if has_placeholder(" ".join([request["url"], *headers])):
             missing = credentials.missing_for(request, self._player.recording.facts.get("env", {}), self.env)
-            raise self._fork.findings.give_up(credentials.missing_message(missing))
+            from dejarun._fork import tokens
+
+            of_a_token = None if missing else tokens.missing_message(self._player.index.tape, request)
+            raise self._fork.findings.give_up(of_a_token or credentials.missing_message(missing))
 
     def check_keys(self, request: Request) -> None:
         """Stop before a request goes without its key, or takes a key to a host that only the tape names."""

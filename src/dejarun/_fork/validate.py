@@ -1,10 +1,12 @@
 """Checks the CHANGES that were asked for against a tape, before anything runs."""
 
+from __future__ import annotations
+
 import glob
 import os
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dejarun import _settings
 from dejarun._analysis import ModelStep, Step, Tape
@@ -20,6 +22,9 @@ from dejarun._providers import rewrite, write_reply
 from dejarun._tape.header import is_request
 from dejarun._tape.records import TOOLS
 from dejarun._values import Data, values
+
+if TYPE_CHECKING:
+    from dejarun._providers.translation import Target
 
 _WHATS = "model, tool:NAME, call:NAME, http:HOST, socket:HOST, db, db:read, file, process or all"
 # Edited code may offer one of these, although the tape holds none.
@@ -48,6 +53,7 @@ def resolve(
     lives, allowed = ([each] if isinstance(each, str) else list(each) for each in (live, allow))
     if model is not None and not model.strip():
         raise DejarunError("--model is empty. Give the name of a model.")
+    other = _target(tape, model) if model and ":" in model else None
     if entry is not None and not is_request(tape.header):
         raise DejarunError("--entry names what handles a service's request, and this tape holds none. Use -- CMD.")
     rewrites = bool(model or param)
@@ -83,9 +89,9 @@ def resolve(
         raise DejarunError("--loose lets nothing go live, so it conflicts with --live, --allow, --from and --model.")
     if changes.goes_live and reorder is not None:
         raise DejarunError("--reorder needs every answer from the tape, so nothing can be live beside it.")
+    snapshots = _check_models(tape, changes, other) if asks_a_model else {}
     if max_usd is not None and asks_a_model:
         changes = spending.with_cap(changes, tape, max_usd)
-    snapshots = _check_models(tape, changes) if asks_a_model else {}
     return changes._replace(snapshots=snapshots, loose=loose, reorder=reorder, max_calls=max_calls, new_run=new_run)
 
 
@@ -204,7 +210,14 @@ def _check_editable(step: Step, value: object) -> None:
         )
 
 
-def _check_models(tape: Tape, changes: Changes) -> dict[str, str]:
+def _target(tape: Tape, model: str) -> Target | None:
+    from dejarun._providers import translation
+
+    last = [step for step in tape.steps if isinstance(step, ModelStep)][-1:]
+    return translation.parse(model, any(s.provider == "ollama" or ":" in (s.requested_model or "") for s in last))
+
+
+def _check_models(tape: Tape, changes: Changes, target: Target | None) -> dict[str, str]:
     """Returns the snapshots to pin."""
     steps = [step for step in tape.steps if isinstance(step, ModelStep) and not step.in_child]
     is_all_in_children = not steps and any(isinstance(step, ModelStep) for step in tape.steps)
@@ -214,14 +227,20 @@ def _check_models(tape: Tape, changes: Changes) -> dict[str, str]:
             "To run the child again as it is, with all its effects, use --live process."
         )
     later = [step for step in steps if (step.n or 0) >= changes.start]
+    if target is not None:
+        from dejarun._fork import translatable
+
+        later = translatable.check(tape, later, changes, target)
     one_of_each = {(step.provider, step.request["url"]): step for step in later[:1] + later[-1:]}
     for step in {step.provider: step for step in later}.values():
-        if changes.model:
+        if changes.model and target is None:
             rewrite.check_model(step.request["url"], step.provider, changes.model, step.requested_model)
     for step in one_of_each.values():
         if missing := credentials.missing_for(step.request, tape.facts.get("env", {}), os.environ):
             raise DejarunError(credentials.missing_message(missing))
-    pairs = (
-        (step.requested_model, rewrite.pinned(step.requested_model, step.model, step.request["url"])) for step in steps
-    )
+    pairs = ((step.requested_model, _snapshot(step)) for step in steps if not step.translated_to)
     return {requested: snapshot for requested, snapshot in pairs if requested and snapshot}
+
+
+def _snapshot(step: ModelStep) -> str | None:
+    return rewrite.pinned(step.requested_model, step.model, step.request["url"], step._head().get("headers"))

@@ -18,8 +18,12 @@ _MODEL_IN_BODY = lazy(
     r"|/v1(alpha|beta\d?)?(/projects/[^/]+/locations/[^/]+)?/interactions$"
 )
 _NAME_IN_PATH = (
-    r"/(?:models|tunedModels|endpoints)/([^/]+)(?::|%3[Aa])[A-Za-z]+$|/model/(.+)/(?:converse|invoke)[\w-]*$"
+    r"/(?:models|tunedModels|endpoints)/([^/]+)(?::|%3[Aa])[A-Za-z]+$|/model/(.+)/(?:converse|invoke|count)[\w-]*$"
     r"|/(?:deployments|engines)/([^/]+)/"
+)
+_OF_A_REPLY = lazy(
+    r"/(?:responses|interactions|chat/completions)/([\w-]+)(?:/cancel|/input_items|/messages)?(?:\?|$)"
+    r"|/generation\?id=([\w-]+)"  # OpenRouter's account of what it cost
 )
 _MODEL_SERVICE = lazy(r"/models/[^/]+:\w+$")
 
@@ -65,6 +69,12 @@ _FORMAT_OF_PATH = (
 def host_of(url: str) -> str:
     """With its port, and without a user or a password."""
     return urlsplit(url).netloc.rpartition("@")[2]
+
+
+def reply_fetched_from(url: str) -> str | None:
+    """The id of the model's reply that a request polls, reads again, cancels or deletes."""
+    found = _OF_A_REPLY.search(url)
+    return None if found is None or found[1] in ("compact", "input_tokens") else found[1] or found[2]
 
 
 def model_span(path: str) -> slice | None:

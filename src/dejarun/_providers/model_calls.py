@@ -7,7 +7,10 @@ from dejarun._providers.endpoints import may_name_model, names_model
 
 _PROMPT_FIELDS = ("messages", "contents", "input", "prompt")
 _PROMPT_FIELD = re.compile(rb'"(messages|contents|input|prompt)"\s*:')
-_COUNTS_TOKENS = re.compile(r"(/messages/count_tokens|/responses/input_tokens|/models/[^/]+(:|%3A)countTokens)$")
+_COUNTS_TOKENS = re.compile(
+    r"(/messages/count_tokens|/responses/input_tokens|/models/[^/]+(:|%3A)(count|compute)Tokens|/model/.+/count-tokens"
+    r"|/models/count-tokens(:|%3A)rawPredict|^/google\.[\w.]+Service/CountTokens|^/xai_api\.Tokenize/TokenizeText)$"
+)
 
 
 def is_model_call(path: str, body: bytes, replies_as_model: bool | None) -> bool:
@@ -16,6 +19,8 @@ def is_model_call(path: str, body: bytes, replies_as_model: bool | None) -> bool
     Args:
         replies_as_model: Whether the endpoint's reply is in the layout of a model's. None if no reply is known.
     """
+    if counts_tokens(path):
+        return False
     if names_model(path):
         return replies_as_model is not False or not path.endswith(":predict")  # any model on Vertex: images, tables
     if replies_as_model is None:
@@ -37,4 +42,9 @@ def looks_like_a_prompt(body: bytes) -> bool:
 
 def counts_tokens(path: str) -> bool:
     """Whether a request only measures a prompt. That is no model call, and is harmless beside a live one."""
-    return bool(_COUNTS_TOKENS.search(path))
+    return "oken" in path and bool(_COUNTS_TOKENS.search(path))
+
+
+def compacts(path: str) -> bool:
+    """Whether a request has a model shorten a history. It decides nothing, and is paid for."""
+    return path.endswith("/responses/compact")

@@ -13,6 +13,7 @@ from typing import Any
 Json = dict[str, Any]
 # Gemini refuses a call in the history that bears no signature, unless it bears this documented stand-in.
 UNSIGNED = "skip_thought_signature_validator"
+MADE_UP = "dejarun"  # is in each id that no provider issued, so that later requests can be kept from naming one
 # The header of a translated reply that says, in JSON, who really answered and what they billed.
 ANSWERED_BY = "dejarun-answered-by"
 
@@ -152,6 +153,12 @@ def usage(input_tokens: Any, output_tokens: Any, **more: Any) -> Json:
     """Input includes cached tokens and output includes reasoning. None means that the provider did not say."""
     known = {key: number for key, value in more.items() if (number := count(value))}
     return {"input_tokens": count(input_tokens), "output_tokens": count(output_tokens)} | known
+
+
+def with_the_rest(input_tokens: Any, output_tokens: Any, total_tokens: Any) -> int | None:
+    """The output, where some providers count their reasoning only in the total."""
+    asked, said, whole = count(input_tokens), count(output_tokens), count(total_tokens)
+    return said if asked is None or whole is None or whole < asked else max(said or 0, whole - asked)
 
 
 def failure(error: Any) -> Json:

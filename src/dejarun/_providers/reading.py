@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -22,7 +22,7 @@ from dejarun._providers.formats import (
     xai,
 )
 from dejarun._providers.history import Histories
-from dejarun._providers.model_calls import is_model_call, looks_like_a_prompt
+from dejarun._providers.model_calls import compacts, counts_tokens, is_model_call, looks_like_a_prompt
 from dejarun._providers.parts import Json, Prompt, Reading, Reply, Unreadable, mapping, string
 
 # In the order in which they are asked whether a reply is theirs.
@@ -58,12 +58,14 @@ class Answered(NamedTuple):
     Attributes:
         operation: `chat`, `completion` or `embeddings`.
         format: What `read_prompt` takes the request for.
+        target: For a fork's call that was translated: the `PROVIDER:NAME` that was really asked.
     """
 
     provider: str
     operation: str
     format: str
     reply: Reply
+    target: str | None = None
 
 
 def read(
@@ -95,7 +97,7 @@ def read_reply(
     path, body = address.path, body or b""
     sure, likely = endpoints.names_model(path), endpoints.may_name_model(path)
     failed = status is not None and status >= 400
-    if (status is not None and 300 <= status < 400) or path.endswith(("/count_tokens", "/responses/compact")):
+    if (status is not None and 300 <= status < 400) or counts_tokens(path) or compacts(path):
         return None
     if not (sure or likely or failed or _ANSWERS.search(body)):
         return None
@@ -123,13 +125,29 @@ def read_reply(
             kind = "" if detail["type"] in ("error", str(status)) else f" {detail['type']}"
             error = {"type": f"HTTP {status}{kind}", "message": detail["message"]}
         reply.error = reply.error or error
-    counted = _counted_by_bedrock(headers, events)
-    reply.usage |= {key: number for key, number in counted.items() if reply.usage[key] is None}
+    named = _by_name(headers)
+    if reply.usage["input_tokens"] is None or reply.usage["output_tokens"] is None:
+        reply.usage |= {k: n for k, n in _counted_by_bedrock(named, events).items() if reply.usage.get(k) is None}
     hint = endpoints.format_of(path)
     name = name or (hint != "invoke" and hint) or "unknown"  # InvokeModel carries any format
     legacy = re.search(r"(?<!/chat)/completions/?$|/api/generate$", path) or name == "invoke"
     operation = "embeddings" if name == "embeddings" else "completion" if legacy else "chat"
+    if really := mapping(parts.arguments(named.get(parts.ANSWERED_BY))):
+        used = mapping(really.get("usage"))
+        reply.model = string(really.get("model")) or None
+        reply.usage = parts.usage(used.pop("input_tokens", None), used.pop("output_tokens", None), **used)
+        return Answered(string(really.get("provider")), operation, name, reply, string(really.get("target")))
     return Answered(provider_of(address.netloc, path, name), operation, name, reply)
+
+
+def read_fetched(body: bytes) -> Reply | None:
+    """The reply that a poll gives, if it ran in the background and has now ended."""
+    with suppress(Unreadable), _tolerating("reply"):
+        events = framing.events(body)
+        if (name := _reply_format(events, "")) in ("responses", "interactions"):
+            reply: Reply = _FORMATS[name].reply(events)
+            return reply if reply.finish_reason else None
+    return None
 
 
 def _reply_format(events: list[Json], path: str) -> str | None:
@@ -191,13 +209,21 @@ def _error(event: Json) -> Json | None:
     return parts.failure(event) if "error" in (event.get("type"), event.get("object")) else None
 
 
-def _counted_by_bedrock(headers: Any, events: list[Json]) -> Json:
-    if metrics := mapping(events[-1].get("amazon-bedrock-invocationMetrics") if events else None):
-        return parts.usage(metrics.get("inputTokenCount"), metrics.get("outputTokenCount"))
+def _by_name(headers: Any) -> Json:
     pairs = headers.items() if isinstance(headers, dict) else parts.listed(headers)
-    named = {str(pair[0]).lower(): pair[1] for pair in pairs if isinstance(pair, list | tuple) and len(pair) == 2}
-    counts = [named.get(f"x-amzn-bedrock-{side}-token-count") for side in ("input", "output")]
-    return parts.usage(*counts) if any(counts) else {}
+    return {str(pair[0]).lower(): pair[1] for pair in pairs if isinstance(pair, list | tuple) and len(pair) == 2}
+
+
+def _counted_by_bedrock(headers: Json, events: list[Json]) -> Json:
+    """Its count of the input leaves out what was cached."""
+    metrics = mapping(events[-1].get("amazon-bedrock-invocationMetrics") if events else None)
+    fresh, output, read, written = (
+        metrics.get(
+            parts.camel(f"{kind}_token_count"), headers.get(f"x-amzn-bedrock-{kind}-token-count".replace("_", "-"))
+        )
+        for kind in ("input", "output", "cache_read_input", "cache_write_input")
+    )
+    return parts.usage(parts.total(fresh, read, written), output, cache_read_tokens=read, cache_write_tokens=written)
 
 
 def provider_of(host: str, path: str, format: str) -> str:

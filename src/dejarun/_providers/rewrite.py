@@ -3,11 +3,13 @@
 import json
 import re
 import shlex
-from urllib.parse import quote, urlsplit
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
 
 from dejarun._errors import DejarunError
 from dejarun._providers import parts
 from dejarun._providers.endpoints import format_of, model_in, model_span, requested_in
+from dejarun._providers.model_calls import compacts, counts_tokens
 from dejarun._providers.parts import UNSIGNED, Json, string
 from dejarun._redaction import http
 
@@ -36,10 +38,21 @@ _FAMILIES = {"openai": r"(chat)?gpt-(?!oss)|o\d(-|$)", "anthropic": r"claude-", 
 _TITLES = {"openai": "OpenAI", "anthropic": "Anthropic", "gemini": "Gemini"}
 _OWN_HOSTS = ("api.openai.com", "api.anthropic.com", "generativelanguage.googleapis.com")
 # These take names of their own, though a reply names the maker's snapshot.
-_OWN_NAMES = re.compile(r"/deployments/|\.azure\.com|/publishers/anthropic/|/model/|bedrock")
+_OWN_NAMES = re.compile(
+    r"/deployments/|\.azure(-api)?\.|/openai/(v1/|responses)|/publishers/anthropic/|/model/|bedrock"
+)
+# So do Azure behind any address, and the gateways that put their own names before it. Their replies give them away.
+_HEADERS_OF_GATEWAYS = re.compile(
+    r"apim-request-id|azureml-.*|x-ms-(region|deployment-name)|x-litellm-.*", re.IGNORECASE
+)
+_OF_SOMETHING_ELSE = re.compile(
+    rb"(unknown\W|_)parameter|\"param\":\s*\"(?!model)|\b(parameter|argument|field|property)\b"
+    rb"|(deprecated|supported|available|allowed|accepted) (for|with|on|by|in) (\w+ ){0,2}models?\b",
+    re.IGNORECASE,
+)
 _UNKNOWN = re.compile(
     rb"not.?found|(not|n't) exist|deprecat|decommission|retired|no longer|unknown|end of its life|no such"
-    rb"|invalid.model|not a valid model|identifier is invalid",
+    rb"|invalid.model|not a valid model|identifier is invalid|(not allowed to|not have) access",
     re.IGNORECASE,
 )
 
@@ -65,15 +78,21 @@ def rewrite(request: Json, model: str | None, params: Json) -> Json | None:
     """
     address = urlsplit(request["url"])
     format, before, body = format_of(address.path), json_body(request), json_body(request)
-    if body is None or format == "embeddings" or address.path.lower().endswith("counttokens"):
+    if body is None or format == "embeddings":
         return None
+    if counts_tokens(address.path) or compacts(address.path):  # these take a model, and no parameters
+        if "count-tokens:" in unquote(address.path):  # Vertex names the service in the model's place
+            return with_body(request, body | {"model": model}) if model else None
+        params = {}
+        if model and "model" in (inner := parts.mapping(body.get("generateContentRequest"))):
+            inner["model"] = f"models/{model.removeprefix('models/')}"
     url, headers = request["url"], request["headers"]
     if model:
         span = model_span(path := address.path)
         if span and model_in(url) != model:
             name = quote(model.removeprefix("models/"), safe="@")
             url = address._replace(path=path[: span.start] + name + path[span.stop :]).geturl()
-        if address.scheme == "grpc" and format == "gemini":  # the name of a resource
+        if address.scheme == "grpc" and path.startswith("/google."):  # the name of a resource
             body["model"] = f"{str(body.get('model')).rpartition('/')[0]}/{model.rpartition('/')[2]}"
             routing = f"model={quote(body['model'])}"
             headers = [[name, routing if name == "x-goog-request-params" else value] for name, value in headers]
@@ -150,9 +169,17 @@ def stand_ins(model: str) -> tuple[Json, Json]:
     return of_turn, {"extra_content": {"google": {"thought_signature": UNSIGNED}}} if "gemini" in model else {}
 
 
-def pinned(requested: str | None, snapshot: str | None, url: str = "") -> str | None:
-    """The snapshot to ask for in place of an alias. None if the reply's name is not one that can be requested."""
+def pinned(requested: str | None, snapshot: str | None, url: str = "", headers: Any = None) -> str | None:
+    """The snapshot to ask for in place of an alias. None if the reply's name is not one that can be requested.
+
+    Args:
+        headers: Those of the recorded reply.
+    """
     if not requested or not snapshot or requested == snapshot or _OWN_NAMES.search(url):
+        return None
+    if any(
+        _HEADERS_OF_GATEWAYS.fullmatch(str(name)) for pair in parts.listed(headers) for name in parts.listed(pair)[:1]
+    ):
         return None
     if snapshot.lower().endswith((".gguf", ".bin", ".safetensors")):
         return None
@@ -163,9 +190,9 @@ def pinned(requested: str | None, snapshot: str | None, url: str = "") -> str | 
 
 def is_unknown_model(status: int | None, body: bytes) -> bool:
     """Whether a reply says that the provider does not offer the model."""
-    if status not in (400, 404, 410, 422) or b"model" not in body.lower():
+    if status not in (400, 401, 403, 404, 410, 422) or not re.search(rb"(?i)model|deployment", body):
         return False
-    return status in (404, 410) or (bool(_UNKNOWN.search(body)) and not re.search(rb"(?i)(unknown\W|_)parameter", body))
+    return (status in (404, 410) or bool(_UNKNOWN.search(body))) and not _OF_SOMETHING_ELSE.search(body)
 
 
 def family_of(model: str | None) -> str | None:

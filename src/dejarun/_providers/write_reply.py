@@ -12,11 +12,10 @@ from dejarun._errors import DejarunError
 from dejarun._providers.endpoints import format_of
 from dejarun._providers.formats.openai_chat import read_tool
 from dejarun._providers.formats.openai_responses import CLIENT_CALLS
-from dejarun._providers.parts import UNSIGNED, Json, Reply, as_object, mapping, objects
+from dejarun._providers.parts import MADE_UP, UNSIGNED, Json, Reply, as_object, mapping, objects
 from dejarun._providers.rewrite import stand_ins
 from dejarun._providers.write_frames import Body, aws_events, encoded, lines, plain, server_sent
 
-MADE_UP = "dejarun"  # is in each id that no provider issued, so that later requests can be kept from naming one
 _CUT = re.compile(r"length|max_(output_)?tokens|model_context_window_exceeded|incomplete")
 _FILTERED = re.compile(r"content_filter|refusal|guardrail|\w*safety|recitation|blocklist|\w*prohibited|spii")
 _SHAPE = 'Give text, or {"text": "...", "tool_calls": [{"name": "...", "arguments": {...}}]}.'

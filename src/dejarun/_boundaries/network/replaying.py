@@ -87,8 +87,10 @@ def check_login(run: Run, address: str, has_placeholder: bool) -> None:
 
 
 def other_model(run: Run) -> str | None:
-    """What a fork's `--model` names."""
-    return None if (player := _player(run)) is None else player.changes.model
+    """What a fork's `--model` names, without its provider."""
+    if (player := _player(run)) is None or player.changes.model is None:
+        return None
+    return cast("Fork", player.policy).http.models.chosen
 
 
 @contextmanager

@@ -67,6 +67,7 @@ class Findings:
         provenance: How the code stands to the recorded code.
         divergence: The first one. It sticks, whether or not it was raised.
         problem: Set if the divergence is dejarun's failure, and not the program's.
+        losses: What a fork's live model requests had to go without, and is harmless.
         recent: The latest steps to begin.
         swaps: The steps that `--reorder` made end in another order.
         is_upgraded: A library, or Python, has another version than in the recording.
@@ -89,6 +90,7 @@ class Findings:
         self.absorbed: list[Absorbed] = []
         self.evaluated: list[Evaluated] = []
         self.unmatched: list[str] = []
+        self.losses: dict[str, None] = {}
         self.is_upgraded = self.has_other_bookkeeping = False
         self.keeps_order = True
         self.recent: deque[Entry] = deque(maxlen=3)
@@ -251,4 +253,5 @@ class Findings:
             verdict="diverged" if self._first else ended or "reproduced",  # type: ignore[typeddict-item]
             divergence=self._first, live=list(self.live), drift=drift, absorbed=list(self.absorbed),
             other_bookkeeping=is_other, unmatched=list(self.unmatched), evaluated=list(self.evaluated),
+            losses=self._redactor.data(list(self.losses)),
         )  # fmt: skip

@@ -288,7 +288,8 @@ def of_report(report: Report, is_fenced: bool, was_reordered: bool) -> str:
         no_swaps = ", which has no steps that could finish in another order" * was_reordered
         opening = f"reproduced the recording{no_swaps}; {nothing}"
     drift = (f"step {each['step']}: " * bool(each["step"]) + each["message"] for each in report["drift"])
-    return "\n  ".join([opening, *drift, *_of_bookkeeping(report), *map(of_unmatched_rule, report["unmatched"])])
+    notes = [*map(printable, report["losses"]), *_of_bookkeeping(report), *map(of_unmatched_rule, report["unmatched"])]
+    return "\n  ".join([opening, *drift, *notes])
 
 
 def _of_bookkeeping(report: Report) -> Iterator[str]:

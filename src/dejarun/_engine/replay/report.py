@@ -57,6 +57,7 @@ class Report(TypedDict):
     other_bookkeeping: bool  # a library keeps its books otherwise than the version that was recorded
     unmatched: list[str]  # the rules of the setting `ignore` that apply to nothing in this run
     evaluated: list[Evaluated]
+    losses: list[str]  # what a fork's live model requests had to go without, and is harmless
     seal: NotRequired[dict[str, str]]
     tape: NotRequired[str]
 

@@ -11,7 +11,7 @@ from dejarun._kinds.http import cookies, ignored_hosts, matching
 from dejarun._kinds.kind import Answers, AnyRun, AnyTape, Call, Kind, Request, as_bytes
 from dejarun._patterns import lazy
 from dejarun._providers import endpoints
-from dejarun._providers.model_calls import counts_tokens, is_model_call
+from dejarun._providers.model_calls import compacts, counts_tokens, is_model_call
 from dejarun._redaction import http
 from dejarun._values import Data
 
@@ -38,7 +38,8 @@ def is_model(kind: str, request: Request) -> bool:
 
 
 def _path_settles_it(path: str) -> bool:
-    return endpoints.names_model(path) and not path.endswith(":predict")  # that may be any model on Vertex
+    """`:predict` may be any model on Vertex."""
+    return endpoints.names_model(path) and not path.endswith(":predict") and not counts_tokens(path)
 
 
 def _headers_of(op: str, value: Data) -> list[list[str]]:
@@ -112,7 +113,7 @@ class Http(Kind):
             return True
         if what == "model":
             return False
-        if "model" in whats and counts_tokens(urlsplit(call.request["url"]).path):
+        if "model" in whats and (counts_tokens(path := urlsplit(call.request["url"]).path) or compacts(path)):
             return True
         places = (what, "http:" + endpoints.host_of(call.request["url"]))
         return any(fnmatch(place, each) for each in whats if each.startswith("http:") for place in places)

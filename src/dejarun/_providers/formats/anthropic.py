@@ -74,8 +74,10 @@ def reply(events: list[Json]) -> Reply:
 
 
 def _usage(used: Json) -> Json:
-    # The totals leave out what it cost to compact the history.
-    counted = [used, *(each for each in objects(used.get("iterations")) if each.get("type") == "compaction")]
+    # The totals leave out what it cost to compact the history, and to ask an advisor.
+    apart = (each for each in objects(used.get("iterations")) if each.get("type") in ("compaction", "advisor_message"))
+    counted = [used, *apart]
+    for_an_hour = (mapping(each.get("cache_creation")).get("ephemeral_1h_input_tokens") for each in counted)
     fresh, read, written, output = (
         parts.total(*(each.get(f"{kind}_tokens") for each in counted))
         for kind in ("input", "cache_read_input", "cache_creation_input", "output")
@@ -86,6 +88,8 @@ def _usage(used: Json) -> Json:
         cache_read_tokens=read,
         cache_write_tokens=written,
         reasoning_tokens=mapping(used.get("output_tokens_details")).get("thinking_tokens"),
+        cache_write_1h_tokens=parts.total(*for_an_hour),
+        web_searches=mapping(used.get("server_tool_use")).get("web_search_requests"),
     )
 
 

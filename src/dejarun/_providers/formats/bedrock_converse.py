@@ -75,5 +75,8 @@ def reply(events: list[Json]) -> Reply:
         used.get("outputTokens"),
         cache_read_tokens=read,
         cache_write_tokens=written,
+        cache_write_1h_tokens=parts.total(
+            *(each.get("inputTokens") for each in objects(used.get("cacheDetails")) if each.get("ttl") == "1h")
+        ),
     )
     return _turn(blocks).into(found)

@@ -96,5 +96,13 @@ def reply(events: list[Json]) -> Reply:
         parts.total(used.get("candidatesTokenCount"), used.get("thoughtsTokenCount")),
         cache_read_tokens=used.get("cachedContentTokenCount"),
         reasoning_tokens=used.get("thoughtsTokenCount"),
+        input_audio_tokens=_of_audio(used.get("promptTokensDetails")),
+        output_audio_tokens=_of_audio(used.get("candidatesTokensDetails")),
     )
+    if found.finish_reason and "promptTokenCount" in used:  # it leaves out a count of 0
+        found.usage["output_tokens"] = found.usage["output_tokens"] or 0
     return turn.into(found)
+
+
+def _of_audio(details: Any) -> int | None:
+    return parts.total(*(each.get("tokenCount") for each in objects(details) if each.get("modality") == "AUDIO"))

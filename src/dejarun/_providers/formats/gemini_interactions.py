@@ -56,7 +56,8 @@ def recognises(event: Json) -> bool:
     return "status" in event and any(step.get("type") in _OUTPUTS for step in objects(event.get("steps")))
 
 
-def reply(events: list[Json]) -> Reply:
+def gathered(events: list[Json]) -> tuple[Json, list[Json]]:
+    """The interaction, and its steps."""
     whole: Json = {}
     started: dict[int | None, Json] = {}
     deltas: dict[int | None, list[Json]] = {}
@@ -68,7 +69,12 @@ def reply(events: list[Json]) -> Reply:
         elif kind == "step.delta":
             started.setdefault(index, {"type": "model_output"})
             deltas.setdefault(index, []).append(mapping(event.get("delta")))
-    steps = [_joined(step, deltas.get(index, [])) for index, step in started.items()] or objects(whole.get("steps"))
+    steps = [_joined(step, deltas.get(index, [])) for index, step in started.items()]
+    return whole, steps or objects(whole.get("steps"))
+
+
+def reply(events: list[Json]) -> Reply:
+    whole, steps = gathered(events)
     turn = Turn()
     for step in steps:
         if step.get("type") in (*_ROLES, "function_result"):  # the input may be listed too
@@ -96,8 +102,10 @@ def _joined(step: Json, deltas: list[Json]) -> Json:
     texts = [delta for delta in deltas if delta.get("type") == "text"]
     thoughts = [delta.get("content") for delta in deltas if delta.get("type") == "thought_summary"]
     given = "".join(string(delta.get("arguments")) for delta in deltas if delta.get("type") == "arguments_delta")
-    return step | {
+    joined = {
         "content": listed(step.get("content")) + texts,
         "summary": listed(step.get("summary")) + thoughts,
-        "arguments": given or step.get("arguments"),
+        "arguments": given and parts.arguments(given),
+        "signature": "".join(string(delta.get("signature")) for delta in deltas),
     }
+    return step | {key: value for key, value in joined.items() if value}

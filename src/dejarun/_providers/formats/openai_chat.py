@@ -134,11 +134,27 @@ def reply(events: list[Json]) -> Reply:
 
 
 def _usage(used: Json) -> Json:
-    details = mapping(used.get("prompt_tokens_details"))
-    return parts.usage(
+    of_input, of_output = mapping(used.get("prompt_tokens_details")), mapping(used.get("completion_tokens_details"))
+    asked, said = (
         used.get("prompt_tokens", used.get("input_tokens")),
         used.get("completion_tokens", used.get("output_tokens")),
-        cache_read_tokens=details.get("cached_tokens") or used.get("prompt_cache_hit_tokens"),
-        cache_write_tokens=details.get("cache_write_tokens"),
-        reasoning_tokens=mapping(used.get("completion_tokens_details")).get("reasoning_tokens"),
     )
+    # Each name is some provider's or gateway's: DeepSeek, Moonshot, Mistral, and those that serve Claude.
+    hits = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens", "cache_read_input_tokens")
+    read = of_input.get("cached_tokens") or parts.first(used, *hits)
+    written = parts.first(of_input, "cache_write_tokens", "cache_creation_tokens") or used.get(
+        "cache_creation_input_tokens"
+    )
+    if (parts.total(read, written) or 0) > (parts.count(asked) or 0):  # so this gateway counts them apart
+        asked = parts.total(asked, read, written)
+    output = parts.with_the_rest(asked, said, used.get("total_tokens"))
+    reasoning = (
+        of_output.get("reasoning_tokens") or used.get("reasoning_tokens") or (output or 0) - (parts.count(said) or 0)
+    )
+    if "citation_tokens" in used:  # Perplexity bills these two beside its total
+        asked, output = parts.total(asked, used["citation_tokens"]), parts.total(said, reasoning)
+    return parts.usage(
+        asked, output, cache_read_tokens=read, cache_write_tokens=written,
+        reasoning_tokens=None if said is None else reasoning,
+        input_audio_tokens=of_input.get("audio_tokens"), output_audio_tokens=of_output.get("audio_tokens"),
+    )  # fmt: skip

@@ -65,8 +65,9 @@ class Translated:
         except Unreadable as error:
             answered, problem = None, str(error)
         reply = answered.reply if answered else Reply(error={"type": f"HTTP {status}", "message": problem})
-        if reply.error and len(self.key) > 7:
-            reply.error["message"] = reply.error["message"].replace(self.key, "[key]")
+        for secret in (self.key, *(self._route.signer or ())[1:]):
+            if reply.error and len(secret) > 7:
+                reply.error["message"] = reply.error["message"].replace(secret, "[key]")
         for call in reply.tool_calls:
             call["name"] = self._question.renamed.get(call["name"], call["name"])
         for stop in self._question.cut_at:
@@ -93,7 +94,7 @@ class Translated:
             status = 200
             self._name_calls(reply, next(iter(_events(body)), {}))
             content_type, pieces = write_reply.translated(url, asked, reply, reply.model or target.model)
-        said = {"target": str(target), "provider": target.provider, "requested": target.model, "model": reply.model}
+        said = {"target": str(target), "provider": target.provider, "model": reply.model}
         own += [["content-type", content_type], ["content-length", str(sum(map(len, pieces)))]]
         return Answer(status, [*own, [ANSWERED_BY, json.dumps(said | {"usage": reply.usage})]], pieces)
 

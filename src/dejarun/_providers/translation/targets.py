@@ -22,6 +22,9 @@ _TAG = re.compile(
     r"|free|online|nitro|floor|beta|thinking|extended|ft)(-[\w.-]+)?"
 )
 _PATHS = {"openai": "/chat/completions", "responses": "/responses", "anthropic": "/v1/messages", "ollama": "/api/chat"}
+# How the path of a request that counts or compacts a prompt ends, and that of the model call which it goes with.
+_OF_AN_ERRAND = re.compile(r"(/count[_-]tokens|/input_tokens|/compact|countTokens)$")
+_ERRANDS = {"/count-tokens": "/converse", "countTokens": "generateContent"}
 _OPENAI_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
 
 
@@ -54,7 +57,7 @@ class Target(NamedTuple):
     def is_spoken_in(self, url: str) -> bool:
         """Whether a model request is written as this provider takes it, whichever host it names."""
         address = urlsplit(url)
-        format = format_of(address.path) or ""
+        format = format_of(_OF_AN_ERRAND.sub(lambda found: _ERRANDS.get(found[0], ""), address.path)) or ""
         if self.prefix != self.provider and format != self.format:
             return False
         if format == "invoke":  # each maker has a format of its own there
@@ -67,8 +70,9 @@ class Target(NamedTuple):
         """Whether a model request goes to this provider already, so that only its model has to change."""
         if not self.is_spoken_in(url):
             return False
-        if not url.startswith("http") or not PROVIDERS[self.provider].home:  # each customer has an address
-            return True
+        service = PROVIDERS[self.provider]
+        if not url.startswith("http") or not (service.home or _first(service.bases, environment)[1]):
+            return True  # the program alone knows the address
         there, here = (host_of(each).replace("localhost", "127.0.0.1") for each in (self._base(environment), url))
         return there == here
 
