@@ -38,4 +38,4 @@ def test_the_local_model_check_names_what_is_missing(project):
     result = project.run(EXAMPLES / "local-model" / "check", env={"PYTHON": "false"})
 
     assert result.code == 2
-    assert "needs dejarun and openai" in result.stderr
+    assert "needs dejarun, openai and anthropic" in result.stderr

@@ -96,7 +96,8 @@ class ModelStep(Step):
     @property
     def _model_to_price(self) -> str | None:
         """The requested model. Where a fork asked for the recorded snapshot, it is the name that the program gave."""
-        is_pinned = self._rewritten.get("model") and not mapping(self._recording.header.get("changes")).get("model")
+        is_chosen = self.translated_to or mapping(self._recording.header.get("changes")).get("model")
+        is_pinned = self._rewritten.get("model") and not is_chosen
         return rewrite.requested_model(self._recording.request(self._begin)) if is_pinned else self.requested_model
 
     @property

@@ -127,7 +127,7 @@ class _RelayedCrossing(ForkedCrossing):
             if op != "head" or (loop := asyncio._get_running_loop()) is None:
                 return codec.load(self._next(op))
             arrival = loop.create_future()
-            self._fetch_aside(loop, lambda head: arrival.done() or arrival.set_result(head))
+            self._fetch_aside(loop, lambda head: None if arrival.done() else arrival.set_result(head))
             return codec.load(self._checked(await arrival))
 
         return await super().answer_async(op, relayed, codec, **options)

@@ -416,9 +416,8 @@ def _cohere(said: _Said) -> Body:
     texts = [{"type": "text", "text": said.text}] if said.text or not calls else []
     ending = {"finish_reason": said.ending("COMPLETE", "TOOL_CALL", "MAX_TOKENS", "COMPLETE"), "usage": usage}
     if not said.asked.get("stream"):
-        message = (
-            {"role": "assistant"} | ({"content": texts} if texts else {}) | ({"tool_calls": calls} if calls else {})
-        )
+        message: Json = {"role": "assistant"}
+        message |= {key: value for key, value in {"content": texts, "tool_calls": calls}.items() if value}
         return plain({"id": said.id, "message": message} | ending)
     blocks = [("content", 0, "content", text | {"text": ""}, {"text": said.text}) for text in texts]
     for index, call in enumerate(calls):
@@ -437,8 +436,13 @@ def _cohere(said: _Said) -> Body:
 def _coheres_first_api(said: _Said, usage: Json) -> Body:
     calls = {"tool_calls": [{"name": call.name, "parameters": call.arguments} for call in said.calls]}
     ending = {"finish_reason": said.ending("COMPLETE", "COMPLETE", "MAX_TOKENS", "ERROR_TOXIC")}
-    whole = {"response_id": said.id, "generation_id": said.id, "text": said.text, "meta": usage} | ending
+    whole: Json = {"response_id": said.id, "generation_id": said.id, "text": said.text, "meta": usage} | ending
     whole |= calls if said.calls else {}
+    asked = said.asked  # a program sends this history back in its next request
+    turns = [{"role": "USER", "message": asked["message"]}] if asked.get("message") else []
+    turns += [{"role": "TOOL", "tool_results": asked["tool_results"]}] if asked.get("tool_results") else []
+    own = {"role": "CHATBOT", "message": said.text} | (calls if said.calls else {})
+    whole["chat_history"] = [*objects(asked.get("chat_history")), *turns, own]
     if not said.asked.get("stream"):
         return plain(whole)
     events: list[Json] = [{"event_type": "stream-start", "generation_id": said.id}]

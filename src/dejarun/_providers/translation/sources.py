@@ -58,7 +58,7 @@ def of_request(url: str, body: Json, memory: Memory) -> Question:
     if prompt.continues:
         raise Untranslatable("a conversation whose earlier turns the provider keeps")
     strict = {spec.get("name") for each in specs if (spec := mapping(first(each, *_SPECS)) or each).get("strict")}
-    tools = [tool | {"strict": tool["name"] in strict} for tool in prompt.tools]
+    tools: list[Json] = [tool | {"strict": tool["name"] in strict} for tool in prompt.tools]
     if any("parameter_definitions" in spec for spec in specs):
         tools = [tool | {"parameters": schemas.of_definitions(tool["parameters"])} for tool in tools]
     question = of_prompt(prompt.messages, tools, prompt.params, memory, refuses_unknown=True)

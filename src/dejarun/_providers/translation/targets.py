@@ -146,7 +146,8 @@ def parse(name: str, takes_tags: bool = False) -> Target | None:
     if prefix in _SPELLINGS:
         if not model.strip():
             raise DejarunError(f"{name!r} names a provider and no model. Write {prefix}:NAME.")
-        return Target(prefix, *_SPELLINGS[prefix], model.strip())
+        provider, format = _SPELLINGS[prefix]
+        return Target(prefix, provider, format, model.strip())
     if is_tag or not re.fullmatch(r"[a-z_-]*", prefix):
         return None
     close = difflib.get_close_matches(prefix, _SPELLINGS, 1, 0.75) or ["gemini"] * prefix.startswith("google")

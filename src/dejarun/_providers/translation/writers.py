@@ -162,7 +162,7 @@ def _chat(question: Question, target: Target) -> Json:
     if is_openais and len(question.settings.get("stop", ())) > 4:
         raise Untranslatable("more than four stop sequences", question.origins["stop"])
     _cut_afterwards(question, names)
-    body = {"model": target.model, "messages": list(map(written, _media_after_results(question.messages)))}
+    body: Json = {"model": target.model, "messages": list(map(written, _media_after_results(question.messages)))}
     body |= question.settings_as(**names, max_tokens="max_completion_tokens" if is_openais else "max_tokens")
     if question.tools:
         functions = (_named(t) | _given(parameters=t["parameters"], strict=t["strict"] or None) for t in question.tools)
