@@ -416,9 +416,10 @@ def _cohere(said: _Said) -> Body:
     texts = [{"type": "text", "text": said.text}] if said.text or not calls else []
     ending = {"finish_reason": said.ending("COMPLETE", "TOOL_CALL", "MAX_TOKENS", "COMPLETE"), "usage": usage}
     if not said.asked.get("stream"):
-        message: Json = {"role": "assistant"}
-        message |= {key: value for key, value in {"content": texts, "tool_calls": calls}.items() if value}
-        return plain({"id": said.id, "message": message} | ending)
+        held = {key: value for key, value in {"content": texts, "tool_calls": calls}.items() if value}
+        whole: Json = {"id": said.id, "message": {"role": "assistant", **held}}
+        return plain(whole | ending)
+    blocks: list[tuple[str, int, str, Json, Json]]  # the kind, index and field of each, its start and its delta
     blocks = [("content", 0, "content", text | {"text": ""}, {"text": said.text}) for text in texts]
     for index, call in enumerate(calls):
         start, delta = call["function"] | {"arguments": ""}, {"arguments": call["function"]["arguments"]}
