@@ -82,6 +82,8 @@ def test_history_is_absorbed_and_read_back(project, model, lines):
         ("select * from history order by id desc limit 2", ["Old."], "(2, 't', 'This is reply aaa, line 0.', '2"),
         ("select size from lengths", [], "(26,)"),
         ("select size from lengths", ["Old."], None),
+        ("select count(*) from history", ["Old."], "(2,)"),
+        ("select said from history where id = 2", ["Old."], "('This is reply aaa, line 0.',)"),
         ("select lines from totals", [], None),
         ("select said from history order by said limit 1", ["Old."], None),
     ],
@@ -96,11 +98,68 @@ def test_a_later_read_is_right_or_stops(project, model, read, older, expected):
 
 
 def test_a_store_that_a_flag_names_is_written(project, model):
-    with_history(project, "select 1")
+    with_history(project, "select said from history")
     done, _ = fork(project, "--live", "model", "--allow", "db")
-    assert done.report["absorbed"] == []
+    assert (done.report["absorbed"], done.stdout.splitlines()[1][0]) == ([], "4")
     with sqlite3.connect(project.outside / "history.db") as db:
         assert db.execute("select count(*) from history").fetchone() == (5,)
+
+
+def test_an_insert_gets_its_own_answer_and_an_older_row_is_updated(project, model):
+    with sqlite3.connect(project.outside / "history.db") as db:
+        db.executescript(f"{SCHEMA} create table chats(id, owner, last); insert into chats values ('t', 'Ann', '')")
+    project.record("""
+        import net, sqlite3
+        db = sqlite3.connect("../outside/history.db")
+        lines = net.chat("Hello")["content"].splitlines()
+        for line in lines:
+            print(db.execute("insert into history(said) values (?) returning id, said", (line,)).fetchall())
+        print(db.executemany("insert into history(thread) values (?)", [(line,) for line in lines]).rowcount)
+        db.execute("update chats set last = ? where id = ?", (line, "t"))
+        print(db.execute("select owner, last from chats where id = ?", ("t",)).fetchone())
+    """)
+    model.lines = 2
+    done, _ = fork(project)
+    first, second = (f"'This is reply aa, line {n}.'" for n in range(2))
+    assert done.stdout == f"[(1, {first})]\n[(2, {second})]\n2\n('Ann', {second})\n", done.stderr
+
+
+def test_an_older_file_is_appended_to_and_polled(project, model):
+    (project.outside / "all.txt").write_text("Old. ")
+    (project.outside / "flag").write_text("up")
+    project.record("""
+        import net, os
+        reply = net.chat("Hello")["content"]
+        print(*(open("../outside/flag").read() for _ in reply.split()[3]))
+        with open("../outside/all.txt", "a") as file:
+            file.write(reply)
+        print(os.path.getsize("../outside/all.txt"), open("../outside/all.txt").read())
+    """)
+    done, _ = fork(project)
+    assert done.stdout == "up up up\n30 Old. This is reply aa, line 0.\n", done.stderr
+
+
+@pytest.mark.parametrize("look", ["os.path.exists('../outside/a.md')", "os.listdir('../outside')"])
+def test_a_look_for_a_file_that_only_the_recording_wrote_stops(project, model, look):
+    project.record(
+        f"import net, os\nif ' a,' in net.chat('Hi')['content']: open('../outside/a.md', 'w').close()\nprint({look})"
+    )
+    done, _ = fork(project)
+    assert (done.code, done.stdout) == (123, "") and "written otherwise" in done.stderr
+
+
+def test_a_view_under_another_path_stops_after_more_writes(project, world, model):
+    posted = []
+    world.route("/save")(lambda request: posted.append(request.json()) or {"ok": True})
+    world.route("/load")(lambda request: posted)
+    project.record("""
+        import net
+        for _ in net.chat("Hello")["content"].splitlines():
+            net.post("/save", {"seen": "yes"})
+        net.urllib.request.urlopen(net.os.environ["WORLD_URL"] + "/load").read()
+    """)
+    model.lines = 2
+    assert (fork(project)[0].code, len(posted)) == (123, 1)
 
 
 FILES = """
@@ -182,7 +241,7 @@ while True:
         if call["function"]["name"] == "refund":
             net.post("/refunds", json.loads(call["function"]["arguments"]))
         messages.append({"role": "tool", "tool_call_id": call["id"], "content": "paid"})
-net.post("/audit", {"said": reply["content"], "fee": 1})
+net.post("/audit", {"said": reply["content"], "fee": 1, "cost": 5, "to": "DE89370400440532013000"})
 """
 
 
@@ -211,13 +270,25 @@ def test_a_branch_of_an_if_with_new_arguments_stops(project, refunding):
     refunding["amount"] = 50
     done, _ = fork(project)
     assert (done.code, refunding["paid"]) == (123, [{"amount": 5}])
-    assert done.report["divergence"]["subject"].endswith("/refunds")
+    assert done.report["divergence"]["subject"].endswith("/refunds") and "ignore =" not in done.stderr
+
+
+def test_a_branch_that_writes_to_the_history_stops_too(project, refunding):
+    paying = """db.execute("insert into history values (?)", (f"Paid {call['function']['arguments']}.",))"""
+    project.tape.unlink()
+    project.record(BRANCH.replace('net.post("/refunds", json.loads(call["function"]["arguments"]))', paying))
+    refunding["amount"] = 50
+    done, _ = fork(project)
+    assert done.code == 123 and "Paid" in done.stderr
 
 
 @pytest.mark.parametrize(
     "old, new",
     [
         ('"fee": 1', '"fee": 100'),
+        ('"cost": 5', '"cost": 500'),
+        ("532013000", "532019999"),
+        ('reply["content"],', '"",'),
         ('reply["content"],', 'reply["content"] + " We owe nothing.",'),
         ('net.post("/audit"', 'for _ in range(2): net.post("/audit"'),
         ('net.post("/audit"', 'str and ("/audit"'),

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dejarun._engine.replay.matching import Entry
     from dejarun._engine.replay.player import Player
     from dejarun._fork.bookkeeping.branches import Said
+    from dejarun._kinds.comparing import Difference
 
 
 class Absorbing(Policy):
@@ -49,6 +50,10 @@ class Absorbing(Policy):
     def crossing_for(self, lane: Lane, entry: Entry, copy: LiveCrossing | None) -> Crossing:
         self.books.note(entry)
         return self.books.file_crossing(lane, entry, copy) or super().crossing_for(lane, entry, copy)
+
+    def _how_to_ignore(self, lane: Lane, call: Call, found: list[Difference]) -> list[str]:
+        may_be_a_tools_work = self.new_replies() and self.books.branches.new_calls()
+        return [] if may_be_a_tools_work else super()._how_to_ignore(lane, call, found)
 
     def _find_unmatched_rules(self) -> None:
         """Try the rules of `ignore` on each recorded call, since matching only does so for those that differ."""

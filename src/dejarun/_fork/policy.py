@@ -78,7 +78,9 @@ class Fork(Absorbing):
         for value in edits.default_for(self, call):
             return edits.answer(self, lane, call, None, value)  # default
         if is_allowed and handler.may_be_allowed(call):
-            return self.live_calls.begin(handler, lane, call, None)  # allow
+            crossing = self.live_calls.begin(handler, lane, call, None)
+            self.books.note_allowed(call)
+            return crossing  # allow
         if stop is not None:
             raise stop()
         return self.from_tape(lane, call, None)  # stop

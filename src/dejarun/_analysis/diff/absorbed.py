@@ -34,6 +34,19 @@ class _Conversation:
         return b" ".join(texts(unfolded(said))).decode(errors="replace") + " " + json.dumps(said, default=str)
 
     @cached_property
+    def replies(self) -> list[str]:
+        return [(step.text or "").strip() for step in self._steps]
+
+    @cached_property
+    def usage(self) -> list[object]:
+        return [step.usage for step in self._steps]
+
+    def has_said(self, text: str) -> bool:
+        """Whether a reply holds this text. One of several words may be cut short."""
+        pattern = re.compile(r"(?<!\w)" + re.escape(text.removesuffix("...")) + r"(?!\w)" * (" " not in text), re.I)
+        return bool(_WORD.search(text)) and any(map(pattern.search, self.replies))
+
+    @cached_property
     def words(self) -> set[str]:
         return set(_WORD.findall(self.text.casefold()))
 
@@ -44,7 +57,7 @@ class _Conversation:
         for step in self._steps:
             text, tokens = step.text or "", [step.usage.get(f"{side}_tokens") or 0 for side in ("input", "output")]
             found |= {text, text.strip(), len(text), step.model, step.requested_model, step.finish_reason, sum(tokens)}
-            found |= {*tokens, *(call.get("id") for call in step.tool_calls)}
+            found |= {*tokens, len(text.split()), *(call.get("id") for call in step.tool_calls)}
             found |= {message["content"] for message in step.messages if isinstance(message.get("content"), str)}
             found.add(step.response["body"].get("id") if isinstance(step.response["body"], dict) else None)
         return set(map(str, found - {None}))
@@ -115,8 +128,15 @@ def _follows(change: values.Changed, then: _Conversation, now: _Conversation) ->
     old, new = ("" if side is ABSENT else str(side) for side in (change.old, change.new))
     if change.sort == "packed":
         return then.text != now.text
+    if change.sort == "measure":
+        return then.text != now.text or then.usage != now.usage
     if change.sort == "fresh":  # unless it is another of the ids that the recording knew
         return not isinstance(change.new, str) or new in now.values or not (new in then.text and old in then.text)
+    if isinstance(change.old, str) and isinstance(change.new, str):
+        if old.strip() and old.strip() in then.replies:
+            return _is_a_reply_still(old.strip(), new.strip(), then, now)
+        if then.has_said(old) and now.has_said(new) and not (now.has_said(old) and then.has_said(new)):
+            return True  # a part of a reply, such as its start
     if old in then.values | {""} and new in now.values | {""}:
         return then.text != now.text
     before, after = (Counter(_WORD.findall(values.FRESH.sub("", side).casefold())) for side in (old, new))
@@ -124,6 +144,16 @@ def _follows(change: values.Changed, then: _Conversation, now: _Conversation) ->
     if change.sort == "plain" and not isinstance(change.new, dict | list):
         return False
     return lost <= then.words | _parts(then) and gained <= now.words | _parts(now) and then.text != now.text
+
+
+def _is_a_reply_still(old: str, new: str, then: _Conversation, now: _Conversation) -> bool:
+    """Whether what stands in the place of a recorded reply is a new one, or is made of one."""
+    if then.replies == now.replies:
+        return False
+    if len(then.replies) != len(now.replies) or (old, new) in zip(then.replies, now.replies, strict=True):
+        return set(_WORD.findall(new.casefold())) <= now.words | _parts(now)
+    said = set(_WORD.findall(" ".join(now.replies).casefold()))
+    return now.has_said(new) or (bool(new) and set(_WORD.findall(new.casefold())) <= said)
 
 
 def _parts(conversation: _Conversation) -> set[str]:

@@ -14,8 +14,9 @@ from dejarun._errors import Divergence
 from dejarun._fork import edits
 from dejarun._fork.bookkeeping.files import Files, WrittenFile
 from dejarun._fork.bookkeeping.grounds import Grounds
-from dejarun._fork.bookkeeping.ledger import Done, Ledger, copy_of, has_failed, nearest
+from dejarun._fork.bookkeeping.ledger import Done, Ledger, answers_of, copy_of, has_failed, nearest
 from dejarun._fork.bookkeeping.reads import Reads, Stale
+from dejarun._fork.bookkeeping.receipts import Receipts
 from dejarun._kinds import stores
 from dejarun._kinds.database import Database
 from dejarun._kinds.kind import ADAPTER, Kind
@@ -45,6 +46,7 @@ class Books:
         self._ledger = Ledger(player, self._grounds.covers)
         self._reads = Reads(player, self._ledger, self._files, self._grounds)
         self._stores: set[str] = set()  # in which something was absorbed, so that a commit more or less is no matter
+        self._receipts = Receipts()
         player.at_finish(self._close)
 
     @cached_property
@@ -65,6 +67,12 @@ class Books:
             if (access := stores.access_of(call.kind, call.name, call.request)) and access.effect == "write":
                 self._ledger.note_other(Done(call.request, access, crossing.entry), None)
 
+    def note_allowed(self, call: Call) -> None:
+        """Note a call that the tape lacks, and that is really made."""
+        with context.passthrough(), self._player.lock:
+            if (access := stores.access_of(call.kind, call.name, call.request)) and access.effect == "write":
+                self._ledger.note_live(access)
+
     # Writes
 
     def absorb(self, lane: Lane, call: Call) -> Crossing | None:
@@ -80,9 +88,10 @@ class Books:
                 return None
             if (recorded := self._counterpart(lane, call, access, ground)) is None:
                 return None
+            if (entry := self._answered_as(call, access, recorded, ground)) is None:
+                return None
             replaced = None if recorded.used else recorded
             self._use_up(lane, replaced)
-            entry = copy_of(recorded)
             was = self._ledger.access(replaced) if replaced else None
             only_migrates = ground == "library" and all(sql.only_makes_room(a.shape) for a in (access, was or access))
             if not only_migrates:
@@ -114,6 +123,21 @@ class Books:
         same_tables = (each for each in self._ledger.recorded(access) if each[1].writes == access.writes)
         alike = [each for each in same_tables if each[1].shape.startswith(verb) and not has_failed(each[0])]
         return nearest(lane.n, access, alike) or self._blank(call)
+
+    def _answered_as(self, call: Call, access: Access, recorded: Entry, ground: Ground) -> Entry | None:
+        """The entry that answers a write as a recorded one was answered. None if that answer cannot be right."""
+        entry, is_an_insert = copy_of(recorded), "sql" in call.request and access.shape.startswith("insert")
+        if not is_an_insert or ADAPTER in call.request or has_failed(recorded) or recorded.begin.id < 0:
+            return entry
+        if (done := self._ledger.as_recorded(recorded)) is None or done.access.shape != access.shape:
+            return entry
+        inserts = (each for each, other in self._ledger.recorded(access) if other.writes == access.writes)
+        others = [answers_of(each) for each in inserts if not has_failed(each)] if recorded.used else None
+        if (answers := self._receipts.answers(call.request, done, others)) is None:
+            return None if ground == "program" else entry
+        pairs = zip(entry.packed, answers, strict=True)
+        entry.packed = [(answer._replace(value=value), None) for (answer, _), (_, value) in pairs]
+        return entry
 
     def _blank(self, call: Call) -> Entry:
         """An answer with no rows. It leaves the connection as it is, whatever the sample's transaction was."""

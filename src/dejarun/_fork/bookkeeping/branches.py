@@ -12,6 +12,7 @@ from dejarun._analysis import ModelStep
 from dejarun._analysis.diff.data import canonical, structured, without_prose
 from dejarun._kinds.comparing import unfolded
 from dejarun._kinds.stores.access import Access
+from dejarun._kinds.stores.values import Changed
 from dejarun._providers.parts import Json
 from dejarun._tape.records import TOOLS
 
@@ -45,7 +46,14 @@ class Branches:
         written = str(access.values)
         arguments = (call["arguments"] for call in new_calls if str(call.get("id") or "\0") not in written)
         given = [value for each in arguments for value in _innermost(unfolded(each))]
-        return any(each.new in given for each in changed) or (bool(given) and not changed)
+        if any(each.new in given for each in changed) or (given and not changed):
+            return True
+        # In a branch, a number may be worked out from an argument, and a text may be made of one.
+        said = [text.strip() for text, _ in self._new_replies() if text and text.strip()]
+        held = [str(value) for value in _innermost(unfolded(access.values))]
+        if not given or not self._in_a_branch.get(entry.begin.id) or any(a in b for a in said for b in held):
+            return False
+        return any(_may_come_from(each, given) for each in changed)
 
     def new_calls(self) -> list[Json]:
         """The calls of such tools that new replies have asked for, beyond those that the recording's did."""
@@ -78,18 +86,33 @@ class Branches:
 
     @cached_property
     def _only_in_branches(self) -> set[object]:
-        index = self._player.index
         made: dict[bool, set[object]] = {True: set(), False: set()}  # by whether that was in a branch
+        for step, is_in_one in self._in_a_branch.items():
+            if access := self._ledger.access(self._player.index.entries[step]):
+                made[is_in_one].add(_likeness(access))
+        return made[True] - made[False]
+
+    @cached_property
+    def _in_a_branch(self) -> dict[int, bool]:
+        """By the id of each step outside any tool call: whether the latest reply had called such a tool."""
+        index, found = self._player.index, {}
         in_a_branch: dict[int | None, bool] = {None: False}  # by lane, with None for those that ask no model
         for step in index.tape.steps:
             if isinstance(step, ModelStep):
                 if step.name != "embeddings":
                     in_a_branch[step.lane] = in_a_branch[None] = bool(self._calls_in(step.text, step.tool_calls))
-            elif (
-                not step.inside and step.id in index.entries and (access := self._ledger.access(index.entries[step.id]))
-            ):
-                made[in_a_branch.get(step.lane, in_a_branch[None])].add(_likeness(access))
-        return made[True] - made[False]
+            elif not step.inside and step.id in index.entries:
+                found[step.id] = in_a_branch.get(step.lane, in_a_branch[None])
+        return found
+
+
+def _may_come_from(change: Changed, arguments: list[object]) -> bool:
+    if change.sort == "plain" and type(change.new) in (int, float):
+        return any(type(each) in (int, float) for each in arguments)
+    if change.sort not in ("plain", "wording") or not isinstance(change.new, str):
+        return False
+    words = (re.compile(rf"(?<!\w){re.escape(each)}(?!\w)") for each in arguments if isinstance(each, str) and each)
+    return any(word.search(change.new) and not word.search(str(change.old)) for word in words)
 
 
 def _likeness(access: Access) -> object:

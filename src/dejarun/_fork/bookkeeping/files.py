@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from dejarun._engine import context
 from dejarun._engine.replay.crossing import TapedCrossing
+from dejarun._fork.bookkeeping.ledger import answers_of
 from dejarun._kinds import FILE
-from dejarun._kinds.kind import Answers, Call, Request
+from dejarun._kinds.kind import Answers, Call, Request, first_result
 from dejarun._values import Data, texts
 
 if TYPE_CHECKING:
@@ -51,6 +52,10 @@ class WrittenFile(TapedCrossing):
         if self.absorbs and (policy.departed or not policy.is_early(self.entry)):
             self.accept_any_input()
 
+    @property
+    def content(self) -> bytes:
+        return b"".join(texts(self._written))
+
     def differs(self) -> bool:
         if self._compared[0] != len(self._written):
             with context.passthrough():
@@ -68,6 +73,7 @@ class Files:
         self.written: list[WrittenFile] = []
         self._by_path: dict[str, list[WrittenFile]] = {}  # the writes that a path's present content comes from
         self._with_other_names: set[str] = set()  # folders
+        self._gone: set[str] = set()  # paths that were removed or renamed
 
     def note(self, request: Request, crossing: TapedCrossing) -> None:
         """Note a change to a file. It may be answered as one to another path was."""
@@ -75,6 +81,9 @@ class Files:
         last = str(request.get("to", path))
         if last != recorded.get("to", recorded["path"]):
             self._with_other_names.add(posixpath.dirname(last) or ".")
+        self._gone.discard(last)
+        if request["op"] in ("rename", "remove"):
+            self._gone.add(path)
         if isinstance(crossing, WrittenFile):
             self.written.append(crossing)
             self._by_path[path] = [*([] if _empties(request) else self._by_path.get(path, [])), crossing]
@@ -89,17 +98,46 @@ class Files:
     def is_written(self, path: str) -> bool:
         return bool(self._by_path.get(path))
 
+    def is_gone(self, path: str) -> bool:
+        return path in self._gone
+
     def is_listed_otherwise(self, request: Request) -> bool:
         return request["op"] == "list" and request["path"] in self._with_other_names
 
     def answers(self, request: Request, recorded: Answers) -> Answers | None:
+        """The answers to a call about a file that the fork has written. None if they are not known."""
+        if not self.is_written(path := request["path"]):
+            return None
+        answers = self.from_copy(request, recorded)
+        if answers is None and request["op"] in ("stat", "lstat") and (appended := self._appended(path)) is not None:
+            older = first_result(answers_of(self._by_path[path][0].entry)).get("size", 0)
+            return _with_size(recorded, older + len(appended))
+        return answers
+
+    def after_appends(self, request: Request, recorded: Answers, then: list[Entry]) -> Answers | None:
+        """The answers to a read of an older file that both runs only added to. `then` are the recording's writes."""
+        pieces = [piece for op, piece in recorded if op == "content" and piece is not None]
+        appended = self._appended(request["path"])
+        if appended is None or not all(isinstance(piece, bytes) for piece in pieces):
+            return None
+        content, was = b"".join(pieces), b"".join(texts([sent.value for each in then for sent in each.sent]))
+        if not all(_appends(each, request["path"]) for each in then) or not content.endswith(was):
+            return None
+        return FILE.edited_answers(request, content.removesuffix(was) + appended, recorded)
+
+    def _appended(self, path: str) -> bytes | None:
+        writes = self._by_path.get(path, ())
+        is_known = writes and all(_appends(each.entry, path) for each in writes)
+        return b"".join(each.content for each in writes) if is_known else None
+
+    def from_copy(self, request: Request, recorded: Answers) -> Answers | None:
         """The answers to a call about a file, from the fork's own copy. None if it has no whole one."""
-        if not self.is_written(request["path"]) or (copy := self._player.copy_of(request["path"])) is None:
+        if (copy := self._player.copy_of(request["path"])) is None or not posixpath.isfile(copy):
             return None
         with open(copy, "rb") as file:
             content = file.read()
         if request["op"] in _STATUSES:
-            return [(op, [[*stat[:_SIZE], len(content), *stat[_SIZE + 1 :]], more]) for op, (stat, more) in recorded]
+            return _with_size(recorded, len(content))
         head, *pieces = FILE.edited_answers(request, content, recorded)
         return [head] if request["op"] != "read" and len(recorded) == 1 else [head, *pieces]
 
@@ -117,6 +155,15 @@ class Files:
 def needs_content(request: Request) -> bool:
     """Whether a call's answer depends on what its file holds."""
     return request["op"] in ("read", "update", "write", *_STATUSES) and not _empties(request)
+
+
+def _with_size(status: Answers, size: int) -> Answers:
+    return [(op, [[*stat[:_SIZE], size, *stat[_SIZE + 1 :]], more]) for op, (stat, more) in status]
+
+
+def _appends(entry: Entry, path: str) -> bool:
+    request = entry.begin.request
+    return request["op"] == "write" and request["path"] == path and "append" in request.get("flags", ())
 
 
 def _empties(request: Request) -> bool:

@@ -81,6 +81,7 @@ class Ledger:
         self._changed: dict[str, set[str]] = defaultdict(set)  # by store: the places that hold something else now
         self._replaced: dict[str, set[str]] = defaultdict(set)  # by store: texts that only the recording wrote
         self._written: set[str] = set()  # texts that this run wrote in their place
+        self._live: dict[str, set[str]] = defaultdict(set)  # by store: the places that this run really wrote
 
     @property
     def has_changes(self) -> bool:
@@ -157,6 +158,9 @@ class Ledger:
                 self._replaced[access.store].add(each.old)
                 self._written.add(str(each.new))
 
+    def note_live(self, access: Access) -> None:
+        self._live[access.store] |= access.writes
+
     def differences(self, recorded: Access, now: Access) -> Iterator[values.Changed]:
         comparer = self._player.comparer
         return values.changed(comparer.comparable(recorded.values), comparer.redacted(now.values))
@@ -177,14 +181,25 @@ class Ledger:
 
     # What that does to the recorded answers
 
+    def is_known_only_live(self, read: Access) -> bool:
+        """Whether a call reads a place that this run has really written."""
+        places = self._live.get(read.store)
+        return places is not None and overlap(sql.reach(places, self.schema(read.store)), read.reads)
+
+    def changed_writes(self, entry: Entry, store: str) -> list[Access]:
+        """The recording's writes before an entry, to the places that hold something else now."""
+        places = self._places(store, self.out_of_turn(entry, store))
+        earlier = (each for each in self._by_store.get(store, ()) if each[0].begin.id < entry.begin.id)
+        return [access for other, access in earlier if access.writes & places and other.begin.kind == entry.begin.kind]
+
     def changed_place(self, read: Access, entry: Entry | None) -> str | None:
         """A place that a call reads, and that holds something else than when `entry` was answered."""
-        places = self._places(read.store, () if entry is None else self._out_of_turn(entry, read.store))
+        places = self._places(read.store, () if entry is None else self.out_of_turn(entry, read.store))
         if not overlap(places, read.reads):
             return None
         return min((places & read.reads or places) - {ANYWHERE} or {read.store})
 
-    def _out_of_turn(self, entry: Entry, store: str) -> Iterator[str]:
+    def out_of_turn(self, entry: Entry, store: str) -> Iterator[str]:
         """The places of the writes that a lane made before this entry and not now, or the other way round."""
         for other, access in self._by_store.get(store, ()):
             if access.effect == "write" and other.used != (other.begin.id < entry.begin.id):

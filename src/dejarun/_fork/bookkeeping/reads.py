@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,7 +10,7 @@ from dejarun._fork.bookkeeping import files
 from dejarun._fork.bookkeeping.ledger import Ledger, answers_of, has_failed, nearest
 from dejarun._kinds import stores
 from dejarun._kinds.kind import ADAPTER, Answers, Call
-from dejarun._kinds.stores import values
+from dejarun._kinds.stores import values, web
 from dejarun._kinds.stores.access import Access, overlap
 from dejarun._values import texts
 
@@ -47,7 +48,7 @@ class Reads:
             may_repeat: A read that the tape has no more answers for is a poll, and gets the latest again.
         """
         if call.kind == "file":
-            return self._of_a_file(call, entry)
+            return self._of_a_file(call, entry, may_repeat)
         if call.numbered and _may_read_anything(call):
             self._check_opaque(call, entry)
         elif call.numbered:
@@ -74,17 +75,49 @@ class Reads:
         if step is not None and self._ledger.holds_any(step.response, traces):
             raise Stale(store or "a store")
 
-    def _of_a_file(self, call: Call, entry: Entry | None) -> Found | None:
+    def _check_views(self, entry: Entry, store: str) -> None:
+        """A host may give back under one path what it was sent under another."""
+        writes = self._ledger.changed_writes(entry, store)
+        step = self._player.index.step(entry) if writes else None
+        body = step.response.get("body") if step is not None and isinstance(step.response, dict) else None
+        if any(web.shows(body, write) for write in writes):
+            raise Stale(store)
+
+    def _of_a_status(self, call: Call, entry: Entry) -> Found | None:
+        """The status of a path which the recording had written by now and this run has not, or the other way round."""
+        request = call.request
+        if self._files.is_written(request["path"]):
+            alike = (each for each in (entry, *self._player.matcher.alike(call)) if not has_failed(each))
+            if (sample := next(alike, None)) and (answers := self._files.answers(request, answers_of(sample))):
+                return Found(entry, answers)
+        if request["path"].endswith(".log") or (self._files.is_written(request["path"]) and not has_failed(entry)):
+            return None  # it is there in both runs
+        if has_failed(entry) and self._files.is_gone(request["path"]):
+            return None
+        raise Stale(request["path"])
+
+    def _of_a_file(self, call: Call, entry: Entry | None, may_repeat: bool) -> Found | None:
         request = call.request
         path, is_read = request.get("path", ""), request["op"] == "read" and call.numbered
         if self._files.is_listed_otherwise(request):
             raise Stale(path)
+        read = Access("files", "read", "", reads=frozenset([path]))
+        if entry is not None and request["op"] == "list":
+            left_out = (each for each in self._ledger.out_of_turn(entry, "files") if not self._files.is_written(each))
+            if any((posixpath.dirname(each) or ".") == path for each in left_out):
+                raise Stale(path)
+        if entry is not None and request["op"] in ("stat", "lstat") and self._ledger.changed_place(read, entry):
+            return self._of_a_status(call, entry)
         if not files.needs_content(request) or not (is_read or (entry is not None and self._files.is_written(path))):
             return None
-        read = Access("files", "read", "", reads=frozenset([path]))
         if not self._files.differs(path) and not (is_read and self._ledger.changed_place(read, entry)):
-            return None
+            is_a_poll = is_read and entry is None and may_repeat and self._player.matcher.alike(call)
+            answers = self._files.from_copy(request, []) if is_a_poll else None
+            return Found(None, answers) if answers else None
         answers = self._files.answers(request, [] if entry is None else answers_of(entry))
+        if answers is None and is_read and entry is not None and not has_failed(entry):
+            then = [each.entry for each in self._ledger.before(entry, "files") if path in each.access.writes]
+            answers = self._files.after_appends(request, answers_of(entry), then)
         if answers is None and request["op"] in ("read", "update"):
             raise Stale(path)
         return Found(entry, answers) if answers else None
@@ -97,9 +130,13 @@ class Reads:
         if self._grounds.is_ignored(access):
             recorded = None if entry else nearest(lane.n, access, ledger.alike(access))
             return None if recorded is None else Found(recorded)
+        if ledger.is_known_only_live(access):
+            raise Stale(min(access.reads))
         recorded = entry or self._reworded(lane, access) or (self._polled(call, access) if may_repeat else None)
         if (place := ledger.changed_place(access, recorded)) is None:
             self._check_traces(recorded, access.store)
+            if call.kind == "http" and recorded is not None:
+                self._check_views(recorded, access.store)
             return None if recorded is entry else Found(recorded)
         if alone := recorded is None:
             recorded = self._about_rows_of_this_run(lane, access)

@@ -11,6 +11,7 @@ from _sqlite3 import SQLITE_ATTACH, SQLITE_DENY, SQLITE_OK, SQLITE_PRAGMA, Conne
 from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
+from dejarun._fork.bookkeeping import older_row
 from dejarun._fork.bookkeeping.ledger import Done
 from dejarun._kinds.kind import Answers, Request, first_result
 from dejarun._kinds.stores import sql
@@ -23,6 +24,7 @@ _MOST_GUESSES = 64  # of tables and columns, for one statement
 # Columns whose values grow with each new row.
 _GROWS = re.compile(r"(\w*_)?(id|rowid|seq|idx|position|at|ts|time|timestamp|date|created|updated)")
 _NOT_ROW_BY_ROW = re.compile(r"\b(count|sum|total|avg|min|max|\w*_agg|\w*group\w*|distinct|join|over|union)\b|\(select")
+_COUNTS = re.compile(r"select count\([\w.*?]+\)(?: as \w+)? from \w+(?: where (?!.*\b(select|group|limit)\b).*)?;?")
 _CHANGES_ROWS = re.compile(r"\b(insert|(?<!on )update|(?<!on )delete|replace|merge|truncate|drop)\b")
 _MISSING = re.compile(r"no such table: (\w+)|(?:table (\w+) has no column named|no such column:) (?:\w+\.)?(\w+)")
 _CAST = re.compile(r"(?i)::\w+( with(out)? time zone)?")
@@ -50,6 +52,16 @@ def answers(schema: list[str], then: list[Done], read: Done, now: list[Done], re
     recorded = [*(head.get("rows") or ()), *(row for page in pages for row in page["rows"])]
     is_whole = not pages or pages[-1].get("done", False)
     then, now = (_that_matter(calls, read, schema) for calls in (then, now))
+
+    def with_rows(rows: Rows, columns: list[str]) -> Answers:
+        if not pages:
+            return [("result", head | {"columns": columns, "rows": rows, "rowcount": len(rows)})]
+        return [("result", head | {"columns": columns}), ("rows", pages[-1] | {"rows": rows})]
+
+    is_one_row = len(recorded) == 1 and isinstance(recorded[0], list) and not alone
+    is_plain = not any(re.search(r"(?i)\bas ?\(", each) for each in schema)  # no column is made of others
+    if is_one_row and is_plain and (row := older_row.row(recorded[0], head["columns"], request, then, now)):
+        return with_rows([row], head["columns"])
     try:
         before, after = _query(schema, then, read.request), _query(schema, now, request)
     except (Error, OverflowError, UnicodeError, TypeError):
@@ -57,13 +69,13 @@ def answers(schema: list[str], then: list[Done], read: Done, now: list[Done], re
     if not is_whole:
         before, after = (result._replace(rows=result.rows[: len(recorded)]) for result in (before, after))
     writes, query = [sql.parse(each.request["sql"]) for each in (*then, *now)], sql.parse(request["sql"]).text
+    if is_one_row and _COUNTS.fullmatch(query) and type(recorded[0][0]) is int and _only_add_to(query, writes):
+        return with_rows([[recorded[0][0] - before.rows[0][0] + after.rows[0][0]]], head["columns"])
     at = _place_among_older_rows(len(recorded) - len(before.rows), before, after, query, writes, is_whole, alone)
     own = slice(at, at + len(before.rows))
     recorded[own] = _filled_in(recorded[own], before, after, query, writes)
     columns = head["columns"] if request["sql"] == read.request["sql"] and head["columns"] else after.columns
-    if not pages:
-        return [("result", head | {"columns": columns, "rows": recorded, "rowcount": len(recorded)})]
-    return [("result", head | {"columns": columns}), ("rows", pages[-1] | {"rows": recorded})]
+    return with_rows(recorded, columns)
 
 
 def _that_matter(calls: list[Done], read: Done, schema: list[str]) -> list[Done]:
@@ -89,7 +101,10 @@ def _query(schema: list[str], writes: list[Done], request: Request) -> _Result:
     with closing(Connection(":memory:", isolation_level=None)) as connection:
         scratch = _Scratch(connection, schema)
         for each in writes:
-            changed, recorded = scratch.run(each.request).rowcount, first_result(each.answers).get("rowcount", -1)
+            cursor, head = scratch.run(each.request), first_result(each.answers)
+            changed, recorded = cursor.rowcount, head.get("rowcount", -1)
+            if changed == 1 and head.get("lastrowid"):
+                scratch.renumber(each.request, cursor.lastrowid, head["lastrowid"])
             if min(changed, recorded) >= 0 and changed != recorded and not _only_adds(sql.parse(each.request["sql"])):
                 raise CannotTell  # it met rows that were there before the run
         cursor = scratch.run(request)
@@ -133,6 +148,12 @@ class _Scratch:
                     raise CannotTell  # its keys are not known
                 return cursor
         raise CannotTell
+
+    def renumber(self, insert: Request, ours: int, told: int) -> None:
+        """Give a new row the id that the program was told, which counts the older rows too."""
+        statement = sql.parse(insert["sql"])
+        if ours and ours != told and _only_adds(statement) and ours not in sql.values_in(insert):
+            self._connection.execute(f"update {min(statement.targets)} set rowid = ? where rowid = ?", (told, ours))
 
     def _execute(self, text: str, op: str, parameters: Any) -> Any:
         budget = iter(range(_MOST_INSTRUCTIONS // _AT_A_TIME))
@@ -186,6 +207,10 @@ def _only_adds(write: sql.Statement) -> bool:
     return write.text.startswith("insert into") and not write.sources and " on conflict" not in write.text
 
 
+def _only_add_to(query: str, writes: list[sql.Statement]) -> bool:
+    return all(_only_adds(write) and write.targets <= sql.parse(query).sources for write in writes)
+
+
 def _place_among_older_rows(
     older: int, before: _Result, after: _Result, query: str, writes: list[sql.Statement], is_whole: bool, alone: bool
 ) -> int:
@@ -196,8 +221,7 @@ def _place_among_older_rows(
     ranks += re.findall(r"\border by (?:\w+\.)?(\w+)", query) if is_cut or older else []
     if older < 0 or not all(map(_GROWS.fullmatch, ranks)):
         raise CannotTell  # an older row may rank higher now
-    only_added = all(_only_adds(write) and write.targets <= sql.parse(query).sources for write in writes)
-    if older and (alone or _NOT_ROW_BY_ROW.search(query) or not only_added):
+    if older and (alone or _NOT_ROW_BY_ROW.search(query) or not _only_add_to(query, writes)):
         raise CannotTell
     if is_cut and (now < was or (older and now > was)):
         raise CannotTell  # older rows would come into the answer, or leave it

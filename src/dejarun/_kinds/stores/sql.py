@@ -100,6 +100,23 @@ def access(store: str, sql: str, parameters: Data, backslashes: bool = False) ->
     return Access(store, statement.effect, shape, [list(statement.literals), parameters], reads, writes)
 
 
+def values_in(request: dict[str, Data]) -> list[Data]:
+    """What each `?` in a statement's `text` stands for. Empty if that is not known, as for many rows."""
+    given: Data = request.get("parameters") or []
+    found, position = [], 0
+    try:
+        for each in lexemes().finditer(request["sql"]) if request.get("op") != "executemany" else ():
+            if each["value"]:
+                found.append(int(each[0]) if each[0].isdigit() else parse(each[0]).literals[0])
+            elif mark := each["mark"]:
+                name = mark[2:-2] if mark.startswith("%(") else "" if mark[0] == "%" else mark[1:]
+                found.append(given[int(name) - 1 if name.isdigit() else name or position])
+                position += 1
+    except (LookupError, TypeError):
+        return []
+    return found
+
+
 def only_makes_room(shape: str) -> bool:
     """Whether a script only adds tables, columns and indexes, and so leaves every row as it was."""
     return all(map(_MAKES_ROOM.match, shape.split(";"))) and " select " not in shape

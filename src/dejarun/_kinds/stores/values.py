@@ -6,13 +6,16 @@ from typing import Any, Literal, NamedTuple
 
 from dejarun._kinds.comparing import ABSENT, differing, unfolded
 
-# What a program makes up, an id or a time, is `fresh`. `packed` data cannot be read. A `plain` value may be a decision.
-Sort = Literal["fresh", "packed", "wording", "plain"]
+# What a program makes up, an id or a time, is `fresh`. `packed` data cannot be read. A `measure` is a reply's size or
+# price. A `plain` value may be a decision.
+Sort = Literal["fresh", "measure", "packed", "wording", "plain"]
 FRESH = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\w:.+-]*|\b1\d{9}[\d.]*|\b(?=[\w.-]*\d|call_|toolu_|msg_)[\w.-]{16,}")
 _PACKED = re.compile(r"[\0-\x08\x0e-\x1a\udc80-\udcff]")
-_MEASURE = re.compile(
-    r"(?i)token|usage|cost|usd|latency|duration|elapsed|seconds|(^|_)(ms|len|length|chars|size|time)$"
-)
+_DURATION = re.compile(r"(?i)latency|duration|elapsed|seconds|(^|_)(ms|time)$")
+_MEASURE = re.compile(r"(?i)token|usage|(^|_)(len|length|chars|size)$")
+_COST = re.compile(r"(?i)cost|usd")
+_DEAREST_RUN = 5  # in dollars: a larger sum is taken for the program's own business, and not for a model's price
+_ACCOUNT = re.compile(r"(?!1\d{9})(?!.{26}$)[A-Z\d]+")  # unlike a time, a ULID or another id that is made up
 
 
 class Changed(NamedTuple):
@@ -35,6 +38,15 @@ def _sort_of(name: str, sides: list[Any]) -> Sort:
     texts = [str(side) for side in sides]
     if any(isinstance(side, str) and _PACKED.search(side) for side in sides):
         return "packed"
-    if _MEASURE.search(name) or len({FRESH.sub("\0", text) for text in texts}) < len(texts):
+    is_made_up = len({FRESH.sub("\0", text) for text in texts}) < len(texts) and not all(map(_ACCOUNT.fullmatch, texts))
+    if _DURATION.search(name) or is_made_up:
         return "fresh"
+    is_a_price = _COST.search(name) and all(not side or _is_a_small_sum(side) for side in sides)
+    if _MEASURE.search(name) or is_a_price:
+        return "measure"
     return "wording" if any(len(text.split()) > 1 for text in texts) else "plain"
+
+
+def _is_a_small_sum(value: Any) -> bool:
+    found = re.fullmatch(r"\$?(\d+\.\d+(e-\d+)?|\de-\d+)", str(value))
+    return found is not None and float(found[1]) < _DEAREST_RUN

@@ -63,6 +63,13 @@ def is_acknowledged(sent: Access, answers: Answers) -> bool:
     return all(_is_of_a_receipt(name, value) or value in echoes for name, value in _fields(reply, ""))
 
 
+def shows(reply: Any, write: Access) -> bool:
+    """Whether a reply holds every text that a write sent, so that it is a view of what that wrote."""
+    sent = {value for _, value in _fields(write.values["body"], "") if isinstance(value, str) and value}
+    held = (each for _, value in _fields(reply, "") for each in (value if isinstance(value, list) else [value]))
+    return bool(sent) and sent <= {value for value in held if isinstance(value, str)}
+
+
 def _is_of_a_receipt(name: str, value: Any) -> bool:
     if name in ("", "status", "result", "message", "detail", "code"):
         return value in (None, True) or (len(str(value)) <= _LONGEST_RECEIPT and bool(_SAYS_WELL.fullmatch(str(value))))
