@@ -197,7 +197,7 @@ def test_an_old_answer_of_a_person_is_said_to_be_used_again(project):
         (["--param", "stop=[oops"], "not valid JSON"),
         (["--live", "tool:shell"], "lookup, refund"),
         (["--live", "everything"], "tool:NAME"),
-        (["--default", "3=x"], "tool:NAME=VALUE"),
+        (["--default", "3=x"], "--set 3=VALUE"),
         (["--loose", "--live", "model"], "conflicts"),
         (["--live", "db", "--model", "x"], "--live model"),
         (["--live", "model"], "OPENAI_API_KEY"),
