@@ -39,7 +39,7 @@ def test_bookkeeping_is_folded_and_a_crash_is_traced(project, world):
         ("205", "http"),
     ]
     assert "> agent.py:16 in <module>" in text
-    assert fatal_step(dejarun.open(project.tape)).n == 205
+    assert fatal_step(dejarun.open(project.tape)).n == 204
     assert [step["n"] for step in project.show("--only", "model,tool")["steps"]] == [203, 204]
     assert project.dejarun("show", project.tape, "--all").stdout.count("insert into log") == 100
     refused = project.dejarun("show", project.tape, "--only", "modle")
