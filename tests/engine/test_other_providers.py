@@ -186,6 +186,10 @@ def test_each_sdk_completes_a_tool_loop_on_each_provider(project, own, other):
     assert all(b"Be brief." in request.body and b"What did I buy?" in request.body for request in other.asked)
     assert "for anthropic:target, the parameter temperature is left out" in result.stderr
 
+    flags = ("--model", "anthropic:target", "--allow", "tool:lookup")
+    tested = project.dejarun("test", project.tape, *flags, env=other.env_for("anthropic"))
+    assert "For anthropic:target, the parameter temperature is left out." in tested.stderr
+
     asked = len(other.asked)
     again = project.dejarun("replay", fork)
     assert (again.code, again.stdout, len(other.asked)) == (0, result.stdout, asked), again.stderr

@@ -139,6 +139,7 @@ def test_bundled_prices_are_as_billed():
         < prices.usd("anthropic", "claude-sonnet-4-5", None, usage)
     )
     assert prices.usd("ollama", "llama3", None, usage) is None
+    assert prices.rates("anthropic", "openai-responses:gpt-4o") == prices.rates("openai", "gpt-4o") is not None
     assert prices.usd("openai", "gpt-4o", None, usage | {"output_tokens": None}) is None
     assert list(map(money, (1234.5, 0.000123, 0, None))) == ["$1,234.50", "$0.00012", "$0.00", "unknown"]
 

@@ -12,7 +12,6 @@ from typing import Any
 
 from dejarun import _settings
 from dejarun._errors import DejarunError
-from dejarun._providers.catalog import PROVIDERS
 from dejarun._providers.parts import Json
 from dejarun._settings import Rates
 
@@ -60,8 +59,10 @@ class Prices:
 
     def rates(self, provider: str, model: str | None) -> Rates | None:
         """Today's prices of a model, which may be named as `PROVIDER:NAME`."""
-        other, colon, name = (model or "").partition(":")
-        provider, model = (other, name) if colon and other in PROVIDERS else (provider, model)
+        from dejarun._providers import translation
+
+        if target := translation.parse(model or "", takes_tags=True):
+            provider, model = target.provider, target.model
         nothing, asked = {"input_tokens": 0, "output_tokens": 0}, {"input_tokens": _SAMPLE}
         cached = [asked | {unit: _SAMPLE} for unit in ("cache_read_tokens", "cache_write_tokens")]
         found = [

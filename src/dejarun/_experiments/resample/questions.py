@@ -14,7 +14,7 @@ from dejarun._experiments.resample.stored_turns import CannotAsk
 from dejarun._providers import hosted_tools, rewrite, translation, write_request
 from dejarun._providers.catalog import PROVIDERS
 from dejarun._providers.endpoints import format_of
-from dejarun._providers.parts import ANSWERED_BY, Json, arguments, listed, mapping, objects, string
+from dejarun._providers.parts import Json, listed, objects, string
 from dejarun._redaction.redactor import neutral
 
 __all__ = ["Options", "Question", "Questions"]
@@ -77,7 +77,9 @@ def _question(tape: Tape, step: ModelStep, guessed_tools: list[Json], options: O
         if not (ending and target.serves(url, environment)):
             return _translated(tape, step, guessed_tools, target, environment, params)
         options = options._replace(model=target.model)
-    pin = rewrite.pinned(step.requested_model, step.model, url) if url or step.provider != "azure" else None
+    pin = None
+    if url or step.provider != "azure":
+        pin = rewrite.pinned(step.requested_model, step.model, url, step._head().get("headers"))
     model = options.model or pin or step.requested_model or step.model or ""
     if ending and isinstance(body, dict):
         if options.model and not (options.base_url or target):
@@ -119,8 +121,7 @@ def _target(step: ModelStep, options: Options) -> translation.Target | None:
     """The provider that `--model` names. Without that flag, the one that a fork had this call translated for."""
     if options.model:
         return translation.parse(options.model, step.provider == "ollama" or ":" in (step.requested_model or ""))
-    said = (pair[1] for pair in listed(step._head().get("headers")) if str(pair[0]).lower() == ANSWERED_BY)
-    return translation.parse(string(mapping(arguments(next(said, None))).get("target")))
+    return translation.parse(step.translated_to or "")
 
 
 def _with_base(target: translation.Target, options: Options) -> Mapping[str, str]:

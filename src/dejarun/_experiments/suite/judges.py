@@ -39,8 +39,10 @@ def verdict_on(new: Tape, recorded: Tape, criteria: list[str], model: str | None
 
 def _target(recorded: ModelStep, model: str | None) -> translation.Target:
     """A plain name is asked where the recording was made, so that a tape's text goes to nobody new unasked."""
-    if model is not None and (named := translation.parse(model)) is not None:
+    if model is not None and (named := translation.parse(model, recorded.provider == "ollama")) is not None:
         return named
+    if (translated := translation.parse(recorded.translated_to or "")) is not None:
+        return translated._replace(model=model or translated.model)
     name, url = model or recorded.requested_model or recorded.model, str(recorded.request.get("url"))
     own = translation.parse(f"{recorded.provider}:{name}") if url.startswith("http") else None
     if own is None or not own.serves(url, os.environ):

@@ -103,6 +103,8 @@ def _notes(tapes: list[Json], running: Running) -> Iterator[str]:
             f"On {labels.counted(count, 'tape')}, an upgraded library's own bookkeeping differs from the recording. "
             "That was absorbed, and is no decision."
         )
+    losses = dict.fromkeys(loss for run in running.runs.values() for loss in run.result.verdict.losses)
+    yield from (f"{loss[:1].upper()}{loss[1:]}." for loss in losses)
     unmatched = [run.result.verdict.unmatched for run in running.runs.values()]
     for rule in unmatched[0] or () if unmatched else ():
         if all(rule in (each or ()) for each in unmatched):

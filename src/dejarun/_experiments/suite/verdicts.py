@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -31,7 +32,8 @@ class Verdict(NamedTuple):
         allow: The WHAT that would let the run go on.
         is_reworded: That call stands in the place of a recorded one.
         entry: What a request's entry seems to be called now, if it is gone.
-        other_bookkeeping, unmatched: As in the run's report. The second is None if the run did not reach its end.
+        other_bookkeeping, losses: As in the run's report.
+        unmatched: As in the run's report, or None if the run did not reach its end.
     """
 
     name: str
@@ -48,6 +50,7 @@ class Verdict(NamedTuple):
     unmatched: list[str] | None = None
     judgement: Judgement | None = None
     entry: str | None = None
+    losses: Sequence[str] = ()
 
 
 class Cost(NamedTuple):
@@ -64,7 +67,7 @@ def _of(name: str, change: Change) -> Verdict:
 
 def with_notes(verdict: Verdict, report: Report) -> Verdict:
     unmatched = None if report["divergence"] else report["unmatched"]
-    return verdict._replace(other_bookkeeping=report["other_bookkeeping"], unmatched=unmatched)
+    return verdict._replace(other_bookkeeping=report["other_bookkeeping"], unmatched=unmatched, losses=report["losses"])
 
 
 def only_gains_fields(drift: Finding) -> bool:
