@@ -105,7 +105,7 @@ def test_only_boundaries_know_other_libraries():
     known = sys.stdlib_module_names | DEPENDENCIES | {"dejarun", "_typeshed"}
     others = [file for file in FILES if part_of(file) not in ("_boundaries", "_debugger", "_seal", "_service")]
     foreign = {(part_of(file), name[0]) for file in others for name in imports(file) if name[0] not in known}
-    of_experiments = {("_experiments", name) for name in ("dask", "distributed", "scipy", "urllib3")}
+    of_experiments = {("_experiments", name) for name in ("dask", "distributed", "urllib3")}
     at_the_edges = {("_store", "obstore"), ("_tape", "cryptography"), ("_providers", "genai_prices")}
     assert foreign <= {*at_the_edges, ("_formats", "yaml"), ("_pytest_plugin", "pytest"), *of_experiments}
 

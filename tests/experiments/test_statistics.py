@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from dejarun._experiments.suite import statistics
 from dejarun._experiments.suite.statistics import interval, paired
 
 
@@ -89,3 +90,25 @@ def test_interval_is_wilsons():
     for passed, trials in [(0, 5), (3, 10), (200, 200)]:
         assert interval(passed, trials) == pytest.approx(binomtest(passed, trials).proportion_ci(method="wilson"), 1e-3)
     assert interval(0, 0) == (0, 1)
+
+
+def test_the_paired_tests_agree_with_scipy():
+    from scipy import stats
+
+    rng = random.Random(2)
+    for _ in range(150):
+        trials = rng.choice([1, 3, 10])
+        moves = [(rng.randint(0, trials) - rng.randint(0, trials)) / trials for _ in range(rng.choice([3, 9, 40, 900]))]
+        moved = [move for move in moves if move]
+        if len(moved) < 2:
+            continue
+        if len({abs(move) for move in moved}) == 1:
+            expected = stats.binomtest(sum(move < 0 for move in moved), len(moved), alternative="greater")
+        elif len(moved) <= 12:
+            summed = lambda x, axis: x.sum(axis).round(9)  # noqa: E731
+            expected = stats.permutation_test((moved,), summed, permutation_type="samples", alternative="less")
+        else:
+            expected = stats.ttest_1samp(moves, 0.0, alternative="less")
+        assert statistics._chance_of_drop(moves) == pytest.approx(expected.pvalue, abs=1e-7)
+    for freedom in (1, 1.2, 2.5, 30, 5000):
+        assert statistics._student_quantile(0.975, freedom) == pytest.approx(stats.t.ppf(0.975, freedom), 1e-5)

@@ -1,7 +1,10 @@
 """Tells a change in a pass rate from chance. Trials of one tape are related, so the tape is the unit."""
 
 from fractions import Fraction
-from math import comb, sqrt
+from functools import lru_cache
+from itertools import product
+from math import atan, comb, cos, exp, lgamma, pi, sqrt
+from statistics import fmean, stdev
 from typing import NamedTuple
 
 ALPHA = 0.04  # one-sided; the t-test is approximate, and this leaves it room under 5% of false alarms
@@ -9,6 +12,8 @@ REGRESSION, NO_REGRESSION, CANNOT_TELL = "regression", "no regression", "cannot 
 _LARGE_DROP = 0.2  # a fall of more than this is never waved through as chance
 _Z = 1.96  # intervals are at 95%
 _ENUMERABLE = 12  # with no more tapes than this that moved, every flip of their signs is tried
+_ROUNDING = 1e-12  # sums that are closer than this are equal
+_SLICES = 400  # of an integral
 
 
 class Paired(NamedTuple):
@@ -83,28 +88,43 @@ def _chance_of_drop(moves: list[float]) -> float:
     """If nothing changed, each tape was as likely to move up as down. The test is exact wherever that is cheap."""
     if not (moved := [move for move in moves if move]):
         return 1.0
-    from scipy import stats
-
     if len({abs(move) for move in moved}) == 1:  # McNemar's test
-        result = stats.binomtest(sum(move < 0 for move in moved), len(moved), alternative="greater")
-    elif len(moved) <= _ENUMERABLE:
-        result = stats.permutation_test(
-            (moved,), lambda x, axis: x.sum(axis), permutation_type="samples", vectorized=True, alternative="less"
-        )
-    else:
-        result = stats.ttest_1samp(moves, 0.0, alternative="less")
-    return float(result.pvalue)
+        falls = sum(move < 0 for move in moved)
+        return sum(comb(len(moved), count) for count in range(falls, len(moved) + 1)) / (1 << len(moved))
+    if len(moved) <= _ENUMERABLE:
+        sums = [sum(flipped) for flipped in product(*((move, -move) for move in moved))]
+        return sum(each <= sum(moved) + _ROUNDING for each in sums) / len(sums)
+    return _student_below(fmean(moves) / stdev(moves) * sqrt(len(moves)), len(moves) - 1)
 
 
 def _bounds(moves: list[float], trials: float) -> tuple[float, float]:
     """Student's interval with Agresti and Min's added trials, without which tapes that all agree claim certainty."""
     if len(moves) < 2:
         return -1.0, 1.0
-    from scipy import stats
-
     added = 1 / trials
     count = len(moves) + 2 * added
     mean = sum(moves) / count
     squares = sum(move * move for move in moves) + added - count * mean * mean
-    spread = float(stats.t.ppf(0.975, count - 1)) * sqrt(squares / (count - 1) / count)
+    spread = _student_quantile(0.975, count - 1) * sqrt(squares / (count - 1) / count)
     return max(-1.0, mean - spread), min(1.0, mean + spread)
+
+
+def _student_below(t: float, freedom: float) -> float:
+    """The chance that Student's distribution gives less than `t`.
+
+    As a function of the angle atan(t / sqrt(freedom)), its density is a power of the cosine. Simpson's rule sums that.
+    """
+    width = atan(t / sqrt(freedom)) / _SLICES
+    weights = (1, *(4, 2) * (_SLICES // 2 - 1), 4, 1)
+    area = sum(weight * cos(at * width) ** (freedom - 1) for at, weight in enumerate(weights)) * width / 3
+    return min(1.0, max(0.0, 0.5 + area * exp(lgamma((freedom + 1) / 2) - lgamma(freedom / 2)) / sqrt(pi)))
+
+
+@lru_cache(maxsize=256)
+def _student_quantile(chance: float, freedom: float) -> float:
+    """The `t` below which Student's distribution falls with a chance of a half to 98%, found by halving."""
+    low, high = 0.0, 16.0
+    while high - low > 1e-8:
+        middle = (low + high) / 2
+        low, high = (middle, high) if _student_below(middle, freedom) < chance else (low, middle)
+    return high
