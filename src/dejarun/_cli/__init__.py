@@ -9,27 +9,39 @@ from typing import NoReturn
 from dejarun import __version__
 from dejarun._errors import TROUBLE, DejarunError, say
 
-# The command -> what it does, and its exit code when it cannot.
-COMMANDS = {
-    "demo": ("watch an agent's rare bug be recorded, replayed, forked and blamed, offline", 2),
-    "record": ("run a Python program, and put all that it meets on a tape", TROUBLE),
-    "replay": ("run the program again from its tape, with the world shut out", TROUBLE),
-    "blame": ("find the step that doomed a failed run, or the part of a step's prompt that decided it", 2),
-    "ls": ("list the runs in the store", 2),
-    "show": ("print a tape's steps", 2),
-    "view": ("look at the store's runs, one run, or two side by side, in a browser", 2),
-    "diff": ("compare two runs, and say where they part", 2),
-    "test": ("replay many tapes as a regression suite, and say what moved", 2),
-    "resample": ("ask a model each recorded prompt again, and count how often its decisions hold", 2),
-    "import": ("make tapes from a cassette, a HAR file, a trace or a list of chat messages", 2),
-    "export": ("write a tape as one offline page, an OpenTelemetry trace or JSON Lines", 2),
-    "sign": ("sign a tape with an Ed25519 key", 2),
-    "verify": ("check that a tape is unchanged, and say who recorded it", 2),
-    "scrub": ("copy a tape without some text, so that it can be shared and still replays", 2),
-    "erase": ("remove the runs that have a label or hold a text, for good", 2),
-    "pin": ("keep a tape from gc and erase", 2),
-    "gc": ("delete the runs that are older than retain_days", 2),
+# Each job, and its commands with what they do.
+_JOBS = {
+    "Record and replay": {
+        "demo": "watch an agent's rare bug be recorded, replayed, forked and blamed, offline",
+        "record": "run a Python program, and put all that it meets on a tape",
+        "replay": "run the program again from its tape, as it was or with a change",
+    },
+    "Understand a run": {
+        "ls": "list the runs in the store",
+        "show": "print a tape's steps",
+        "view": "look at the store's runs, one run, or two side by side, in a browser",
+        "diff": "compare two runs, and say where they part",
+        "blame": "find the step that doomed a run, or the passage that decided a step",
+    },
+    "Test a change on many runs": {
+        "test": "replay many tapes as a regression suite, and say what moved",
+        "resample": "ask a model each recorded prompt again, and count the decisions that hold",
+    },
+    "Share and audit": {
+        "import": "make tapes from a cassette, a trace or an agent's transcript",
+        "export": "write a tape as one offline page, an OpenTelemetry trace or JSON Lines",
+        "scrub": "copy a tape without some text, so that it can be shared and still replays",
+        "sign": "sign a tape with an Ed25519 key",
+        "verify": "check that a tape is unchanged, and say who recorded it",
+    },
+    "Keep the store": {
+        "pin": "keep a tape from gc and erase",
+        "gc": "delete the runs that are older than retain_days",
+        "erase": "remove the runs that have a label or hold a text, for good",
+    },
 }
+COMMANDS = {name: summary for commands in _JOBS.values() for name, summary in commands.items()}
+_EXIT_AS_THE_PROGRAM = ("record", "replay")  # so their own trouble needs a code that programs seldom use
 
 
 class _Parser(argparse.ArgumentParser):
@@ -40,15 +52,23 @@ class _Parser(argparse.ArgumentParser):
         self.exit(self.trouble, f"{self.prog}: {message}\n")
 
 
+class _KeepsTables(argparse.HelpFormatter):
+    """Wraps a description as usual, but leaves its indented lines as they are."""
+
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        fill = super()._fill_text
+        return "\n".join(indent + line if line[:1] == " " else fill(line, width, indent) for line in text.splitlines())
+
+
 def main(argv: list[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     if not words or words[0] not in COMMANDS:
         _overview(words)
     name, *words = words
     module = import_module(f"dejarun._cli.commands.{name}")
-    summary, trouble = COMMANDS[name]
+    summary, trouble = COMMANDS[name], TROUBLE if name in _EXIT_AS_THE_PROGRAM else 2
     parser = _Parser(prog=f"dejarun {name}", description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False)
-    parser.trouble = trouble
+    parser.trouble, parser.formatter_class = trouble, _KeepsTables
     module.add_arguments(parser)
     # A subcommand that takes `-- CMD` says so with a default for `command`. argparse never sees those words.
     args = argparse.Namespace()
@@ -86,11 +106,19 @@ def upload() -> None:
 
 
 def _overview(words: list[str]) -> NoReturn:
-    parser = _Parser(prog="dejarun", description="Deterministic record and replay for LLM agents.")
-    parser.add_argument("--version", action="version", version=f"dejarun {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name, (summary, _) in COMMANDS.items():
-        commands.add_parser(name, help=summary)
-    parser.parse_args(words)
-    parser.print_help(sys.stderr)
+    """Print the version, the commands by job, or that the first word is no command."""
+    lines = ["usage: dejarun COMMAND ...", "", "Deterministic record and replay for LLM agents."]
+    for job, commands in _JOBS.items():
+        lines += ["", job, *(f"  {name:<10}{summary}" for name, summary in commands.items())]
+    lines += ["", "Start with `dejarun demo`. `dejarun COMMAND --help` explains a command, and --version prints ours."]
+    if not words:
+        print(*lines, sep="\n", file=sys.stderr)
+    elif words[0] in ("-h", "--help", "help", "--version"):
+        print(*([f"dejarun {__version__}"] if words[0] == "--version" else lines), sep="\n")
+        sys.exit(0)
+    else:
+        import difflib
+
+        guess = "".join(f"Did you mean {name}? " for name in difflib.get_close_matches(words[0], COMMANDS, 1))
+        say(f"{words[0]!r} is no command. {guess}`dejarun --help` lists them.")
     sys.exit(2)

@@ -7,6 +7,23 @@ from typing import Any
 
 from dejarun._errors import DejarunError
 
+_BY_EXAMPLE = """With none, every answer comes from the tape, and any other request stops the replay.
+
+  You want to know                          Use
+  what if step 3 had answered otherwise?    --set 3=@answer.json --allow model
+  does my edited prompt still work?         --allow model
+  would the model decide so again?          --live model
+  ... from step 7 on?                       --from 7
+  would another model do?                   --model anthropic:claude-haiku-4-5
+  what follows a call that is not taped?    --default tool:refund=ok
+  does my edit work on the old replies?     --loose
+
+--live always asks the real thing. --allow asks it only when the tape has no answer, and --default gives your own \
+answer then. Only what a flag names goes live.
+
+WHAT is model, tool:NAME, call:NAME, http:HOST, socket:HOST, db, db:read, file, process or all. VALUE is @FILE, else \
+JSON, else text. Flags repeat."""
+
 
 class _Models(argparse.Action):
     """Keeps the first in `model`, and all in `models`."""
@@ -19,18 +36,16 @@ class _Models(argparse.Action):
 
 
 def add_arguments(parser: argparse.ArgumentParser, compares_models: bool = False) -> None:
-    group = parser.add_argument_group(
-        "CHANGES",
-        "With none, the replay is strict. WHAT is model, tool:NAME, call:NAME, http:HOST, socket:HOST, db, db:read, "
-        "file, process or all. VALUE is @FILE, else JSON, else text. Flags repeat.",
-    )
+    group = parser.add_argument_group("CHANGES", _BY_EXAMPLE)
 
     def repeated(flag: str, metavar: str, text: str) -> None:
         group.add_argument(flag, metavar=metavar, action="append", default=[], help=text)
 
     repeated("--set", "N=VALUE", "answer step N, or with tool:NAME=VALUE every call of that tool")
-    repeated("--live", "WHAT", "always live")
-    group.add_argument("--from", dest="from_", metavar="N", type=int, help="replay until step N, then go live")
+    repeated("--live", "WHAT", "really call this, every time")
+    group.add_argument(
+        "--from", dest="from_", metavar="N", type=int, help="replay until step N, then really call the model"
+    )
     how = (
         "ask this model in live calls; PROVIDER:NAME asks another provider" + ". Repeat it to compare" * compares_models
     )
@@ -38,9 +53,13 @@ def add_arguments(parser: argparse.ArgumentParser, compares_models: bool = False
     parser.set_defaults(models=[])
     repeated("--param", "K=JSON", "set this parameter in live model calls")
     repeated("--env", "NAME=VALUE", "give the program this variable in place of the recorded one")
-    repeated("--default", "WHAT=VALUE", "the answer where the tape has none")
-    repeated("--allow", "WHAT", "live only where the tape has no answer")
-    group.add_argument("--loose", action="store_true", help="order, unused steps and changed prompts are only drift")
+    repeated("--default", "WHAT=VALUE", "answer this with VALUE where the tape has no answer")
+    repeated("--allow", "WHAT", "really call this where the tape has no answer")
+    group.add_argument(
+        "--loose",
+        action="store_true",
+        help="keep the recorded replies for changed prompts, and allow another order or unused steps",
+    )
     group.add_argument("--reorder", metavar="SEED", type=int, help="finish concurrent steps in another order")
     group.add_argument("--entry", metavar="MODULE:NAME", help="the app or function that now handles a request")
 
