@@ -125,6 +125,16 @@ def redis_server(tmp_path, project):
 
 
 @pytest.fixture(scope="session")
+def seaweed(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip("SeaweedFS's weed is not on PATH")
+    from support.s3 import S3
+
+    yield (server := S3("seaweed", tmp_path_factory.mktemp("seaweed")))
+    server.stop()
+
+
+@pytest.fixture(scope="session")
 def postgres():
     if not (shutil.which("initdb") and shutil.which("postgres")):
         pytest.skip("PostgreSQL's initdb and postgres are not on PATH")

@@ -1,5 +1,3 @@
-import shutil
-
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
@@ -16,16 +14,6 @@ def make_keys(project):
         return private, public
 
     return make
-
-
-@pytest.fixture(scope="session")
-def seaweed(tmp_path_factory):
-    if not shutil.which("weed"):
-        pytest.skip("SeaweedFS's weed is not on PATH")
-    from support.s3 import S3
-
-    yield (server := S3("seaweed", tmp_path_factory.mktemp("seaweed")))
-    server.stop()
 
 
 @pytest.fixture

@@ -1,25 +1,31 @@
-import json
+"""The rows of two runs side by side, against what `dejarun diff` prints."""
 
-import dejarun
+import random
+
+from support.chats import import_chat
+from support.comparisons import check_against_diff
+
 from dejarun._viewer.comparison import comparison
 
 
-def imported(project, name, turns):
-    chat = []
-    for n, turn in enumerate(turns):
-        if turn.endswith("()"):
-            call = {"id": f"c{n}", "function": {"name": turn[:-2], "arguments": "{}"}}
-            chat += [{"role": "assistant", "tool_calls": [call]}]
-            chat += [{"role": "tool", "tool_call_id": call["id"], "content": "done"}]
-        else:
-            chat += [{"role": "user", "content": "Well?"}, {"role": "assistant", "content": turn}]
-    project.write("chat.json", json.dumps([{"role": "user", "content": "Hello"}, *chat]))
-    assert project.dejarun("import", "chat.json", "-o", name).code == 0
-    return dejarun.open(project.path / name)
+def test_a_decision_that_one_run_lacks_stands_beside_what_the_other_did_instead(tmp_path):
+    a = import_chat(tmp_path / "a.tape", ["lookup()", "refund()", "It is refunded, as you asked."])
+    b = import_chat(tmp_path / "b.tape", ["Which order do you mean?", "lookup()", "refund()"])
+    rows = [(row["a"], row["b"], row["mark"], row["elsewhere"]) for row in comparison(a, b, "decision", ())["rows"]]
+    assert rows == [
+        (1, 1, "first", None),
+        (None, 2, "same", 1),
+        (2, 3, "same", None),
+        (3, 4, "same", None),
+        (4, 5, "same", None),
+        (5, None, "change", None),
+    ]
 
 
-def test_two_unrelated_answers_are_not_shown_as_one_that_moved(project):
-    a = imported(project, "a.tape", ["lookup()", "refund()", "It is refunded."])
-    b = imported(project, "b.tape", ["Which order?", "lookup()", "refund()"])
-    rows = [(row["a"], row["b"]) for row in comparison(a, b, "decision", ())["rows"]]
-    assert rows == [(None, 1), (1, 2), (2, 3), (3, 4), (4, 5), (5, None)]
+def test_the_rows_of_any_two_runs_agree_with_the_diff(tmp_path):
+    choices = ["lookup()", "lookup(1)", "refund(1)", "refund(2)", "Which order is it?", "What is its number?", "YES"]
+    draw = random.Random(7)
+    tapes = [import_chat(tmp_path / f"{n}.tape", draw.choices(choices, k=draw.randint(1, 7))) for n in range(10)]
+    for a in tapes:
+        for b in tapes:
+            check_against_diff(a, b)

@@ -54,19 +54,28 @@ export interface Loading<T> {
   stale: boolean;
 }
 
+const loads = new Set<unknown>();
+
+/** Whether any part of the page still waits for its content. */
+export const isLoading = () => loads.size > 0;
+
 /** Keeps the last value while the next one loads. `wait` milliseconds let a held key pass without a request. */
 export function useLoaded<T>(load: () => Promise<T>, key: string, wait = 0): Loading<T> {
   const [state, setState] = useState<{ key?: string; value?: T; error?: string }>({});
   useEffect(() => {
     let wanted = true;
     const start = () =>
-      load().then(
-        (value) => wanted && setState({ key, value }),
-        (error: Error) => wanted && setState({ key, error: error.message }),
-      );
+      load()
+        .finally(() => loads.delete(start))
+        .then(
+          (value) => wanted && setState({ key, value }),
+          (error: Error) => wanted && setState({ key, error: error.message }),
+        );
+    loads.add(start);
     const timer = setTimeout(start, state.key === undefined ? 0 : wait);
     return () => {
       wanted = false;
+      loads.delete(start);
       clearTimeout(timer);
     };
   }, [key]);

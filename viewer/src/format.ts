@@ -9,7 +9,6 @@ export const number = (value: number) => value.toLocaleString("en-US");
 export const counted = (value: number, noun: string) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const moment = (iso: string) => iso && `${iso.slice(0, 19).replace("T", " ")} UTC`;
 export const percent = (share: number) => `${share * 100}%`;
-export const rate = (share: number) => `${Math.round(share * 100)}%`;
 export const asText = (value: unknown) => (typeof value === "string" ? value : (JSON.stringify(value, null, 2) ?? ""));
 export const isFields = (value: unknown): value is Record<string, unknown> =>
   typeof value === "object" && value !== null && !Array.isArray(value);

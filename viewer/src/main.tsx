@@ -2,27 +2,33 @@ import { render } from "preact";
 import { useEffect, useErrorBoundary, useState } from "preact/hooks";
 import { Compare } from "./compare/Compare";
 import { exported } from "./data";
-import { useRoute } from "./navigation";
+import { type Route, useRoute } from "./navigation";
 import { Run } from "./run/Run";
+import { watchScrolling } from "./scrolling";
 import { RunList } from "./store/RunList";
 import { Suites } from "./store/Suites";
+import { chooseTheme, isDark } from "./theme";
 
-function View({ route: [view, first = "", second, third] }: { route: string[] }) {
+function View({ route: { path, options } }: { route: Route }) {
+  const [view, first = "", second, third] = path;
   if (exported) return <Run run="" step={first || "summary"} />;
   if (view === "run") return <Run key={first} run={first} step={second} />;
-  if (view === "compare") return <Compare key={`${first} ${second}`} a={first} b={second ?? ""} chosen={third} />;
-  return view === "suites" ? <Suites chosen={first} /> : <RunList />;
+  if (view === "compare") {
+    const level = options.level ?? "decision";
+    return <Compare key={`${first} ${second}`} a={first} b={second ?? ""} level={level} chosen={third} />;
+  }
+  return view === "suites" ? <Suites chosen={first} /> : <RunList options={options} />;
 }
 
 function Theme() {
-  const [isDark, setDark] = useState(matchMedia("(prefers-color-scheme: dark)").matches);
+  const [, setChosen] = useState({});
   const flip = () => {
-    document.documentElement.dataset.theme = isDark ? "light" : "dark";
-    setDark(!isDark);
+    chooseTheme(isDark() ? "light" : "dark");
+    setChosen({});
   };
   return (
     <button type="button" class="quiet" onClick={flip}>
-      {isDark ? "Light" : "Dark"} theme
+      {isDark() ? "Light" : "Dark"} theme
     </button>
   );
 }
@@ -39,10 +45,10 @@ function App() {
           <span class="dim">Record of a run{exported.withheld && ", with system prompts and source withheld"}</span>
         ) : (
           <nav aria-label="Views">
-            <a href="#/" aria-current={route[0] ? undefined : "page"}>
+            <a href="#/" aria-current={route.path[0] ? undefined : "page"}>
               Runs
             </a>
-            <a href="#/suites" aria-current={route[0] === "suites" ? "page" : undefined}>
+            <a href="#/suites" aria-current={route.path[0] === "suites" ? "page" : undefined}>
               Suites
             </a>
           </nav>
@@ -62,4 +68,5 @@ function App() {
   );
 }
 
+watchScrolling();
 render(<App />, document.getElementById("app") as HTMLElement);

@@ -1,6 +1,9 @@
-// The address after `#` says what is shown, so that every step has a link.
+// Links between views, and the keys that move in them.
 import { useEffect, useLayoutEffect, useState } from "preact/hooks";
+import { type Options, optionsOf, pathOf, setAddress, withOptions } from "./address";
 import { exported } from "./data";
+import { restoreScrolling, saveScrollingSoon, stopRestoring } from "./scrolling";
+import { settleTheme } from "./theme";
 
 type Part = string | number | null | undefined;
 
@@ -10,22 +13,38 @@ export const stepLink = (run: string, step?: Part) => (exported ? link("step", s
 
 /** Stepping through a run does not fill the browser's history. */
 export function go(address: string, keep = false) {
-  history[keep ? "pushState" : "replaceState"](null, "", address);
+  setAddress(address, keep);
   dispatchEvent(new HashChangeEvent("hashchange"));
 }
 
-function current(): string[] {
+/** Changes options of the view that is shown, such as its filters. */
+export const setOptions = (options: Options) => go(withOptions(location.hash, options));
+
+export interface Route {
+  path: string[];
+  options: Options;
+}
+
+function current(): Route {
+  const options = optionsOf(location.hash);
   try {
-    return location.hash.split("?")[0]?.split("/").slice(1).map(decodeURIComponent) ?? [];
+    return { path: pathOf(location.hash).split("/").slice(1).map(decodeURIComponent), options };
   } catch {
-    return [];
+    return { path: [], options };
   }
 }
 
-export function useRoute(): string[] {
+export function useRoute(): Route {
   const [route, setRoute] = useState(current);
-  useEffect(() => {
-    const update = () => setRoute(current());
+  useLayoutEffect(() => {
+    // The browser's own events are trusted: a link, Back or a pasted address. Those of `go` are not.
+    const update = (event?: Event) => {
+      settleTheme();
+      if (!event || event.isTrusted) restoreScrolling();
+      else stopRestoring();
+      saveScrollingSoon();
+      setRoute(current());
+    };
     addEventListener("hashchange", update);
     update();
     return () => removeEventListener("hashchange", update);

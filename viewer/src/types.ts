@@ -28,7 +28,9 @@ export interface Outline {
   started: string;
   parent: string | null;
   parent_key?: string | null;
-  changes: Record<string, string>;
+  /** Those that made a fork. */
+  flags: string;
+  commands?: { needs_program: boolean; last_model_call: number; answer_files: (string | null)[] } | null;
   labels: Record<string, string>;
   imported: boolean;
   complete: boolean;
@@ -113,12 +115,23 @@ export interface Change {
   writes: boolean;
 }
 
+export interface PairRow {
+  a: number | null;
+  b: number | null;
+  mark: "first" | "change" | "wording" | "other" | "same";
+  /** Places in the comparison's `changes`. */
+  changes: number[];
+  /** For a step that stands alone: the other run's step, in another row, that it was judged against. */
+  elsewhere: number | null;
+}
+
 export interface Comparison {
+  level: string;
   same: boolean | null;
   changes: Change[];
   cause: string[];
   notes: string[];
-  rows: { a: number | null; b: number | null; same: boolean }[];
+  rows: PairRow[];
 }
 
 export interface StoredRun {
@@ -130,9 +143,9 @@ export interface StoredRun {
   failed: boolean;
   running: boolean;
   pinned: boolean;
-  problem: string | null;
-  exception: string | null;
-  status: number | null;
+  outcome: string;
+  marks: string[];
+  flags: string[];
   seconds: number;
   steps: number;
   models: string[];
@@ -145,6 +158,7 @@ export interface Runs {
   store: string;
   total: number;
   rows: StoredRun[];
+  unreadable: string[];
   models: string[];
   tools: string[];
 }
@@ -156,23 +170,21 @@ export interface SuiteTape {
   passed: number;
   step: number | null;
   message: string | null;
-  keys: [string, string | null];
+  key: string;
+  new_key: string | null;
+  comparison: { a: string; b: string; level: string } | null;
 }
 
-export type Cost = Record<"tokens" | "seconds" | "usd", { before: number | null; after: number | null } | undefined>;
-
-export interface PassRate {
-  pass_rate: number | null;
-  interval: [number, number] | null;
-  cost: Cost | null;
+export interface CandidateTable {
+  headings: string[];
+  /** Each cell is a list of lines. */
+  rows: string[][][];
 }
 
 export interface Verdicts {
   counts: Record<string, number>;
   tapes: SuiteTape[];
   groups: { message: string; verdict: string; tapes: string[]; example: { message: string; open: string } }[];
-  baseline: { before: number; after: number; p: number; regression: boolean; verdict: string } | null;
-  cost: Cost | null;
 }
 
 export interface Suite extends Verdicts {
@@ -182,7 +194,11 @@ export interface Suite extends Verdicts {
   check: string | null;
   changes: string[];
   notes: string[];
-  judge?: { criteria: string[] } | null;
-  candidates?: (Verdicts & PassRate & { model: string })[];
-  unchanged?: PassRate | null;
+  exit_code: number;
+  not_run: number;
+  outcome: string;
+  headline: string;
+  conclusions: string[];
+  candidates: (Verdicts & { model: string })[];
+  table: CandidateTable | null;
 }

@@ -25,9 +25,14 @@ class _Call:
         self.output_tokens: int | None = None
 
 
+def reports_its_calls(begin: Begin) -> bool:
+    """Whether a step is a process that was asked to print its model calls."""
+    return begin.kind == "process" and "stream-json" in begin.request.get("argv", ())
+
+
 def model_steps(process: Step) -> list[Step]:
     """A step for each model call that a process reported. They are still to be read as `ModelStep`s."""
-    if "stream-json" not in process._begin.request.get("argv", ()):
+    if not reports_its_calls(process._begin):
         return []
     calls: dict[str, _Call] = {}
     histories: dict[str, list[Json]] = {}  # the main conversation, and that of each subagent

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from dejarun._analysis import ModelStep, Tape
+from dejarun._providers.parts import mapping
 from dejarun._tape.header import is_request
 
 _SIZE_OF_A_TIER = 8000  # tokens. The sizes at which prices change are multiples of it.
@@ -67,6 +68,8 @@ def row_of(tape: Tape) -> dict[str, Any]:
         "name": tape.steps[0].name if is_request(tape.header) and tape.steps else words,
         "labels": tape.labels,
         "replaces": tape.replaces,
+        "parent": tape.parent if "changes" in tape.header else None,  # a scrubbed copy has a parent, and is no fork
+        "imported": mapping(tape.header.get("imported")).get("file"),
         "exception": tape.outcome.exception and tape.outcome.exception.get("type"),
         "flags": tape.flags,
         "problem": None if tape.complete else "the tape is incomplete",

@@ -21,6 +21,7 @@ class Changes(NamedTuple):
         longest_reply: In tokens, among those that were recorded.
         new_run: It is a fork although nothing is set or live, so that edited code may end as it likes.
         entry: The app or function that handles a request, in place of the recorded one.
+        typed: The flags that asked for all this, for people to read on the fork's tape.
     """
 
     steps: dict[str, Data] = {}  # noqa: RUF012
@@ -42,6 +43,7 @@ class Changes(NamedTuple):
     rates: dict[str, list[float]] = {}  # noqa: RUF012
     longest_reply: int = 0
     entry: str | None = None
+    typed: list[str] = []  # noqa: RUF012
 
     @property
     def goes_live(self) -> bool:

@@ -19,7 +19,7 @@ from dejarun._fork.http_calls import hosted_in
 from dejarun._kinds import KINDS
 from dejarun._kinds.database import READS
 from dejarun._providers import rewrite, write_reply
-from dejarun._tape.header import is_request
+from dejarun._tape.header import is_request, require_replayable
 from dejarun._tape.records import TOOLS
 from dejarun._values import Data, values
 
@@ -50,6 +50,7 @@ def resolve(
     entry: str | None = None,
 ) -> Changes:
     """Raises `DejarunError`, with the valid choices, for anything that cannot be done."""
+    require_replayable(tape.header)
     lives, allowed = ([each] if isinstance(each, str) else list(each) for each in (live, allow))
     if model is not None and not model.strip():
         raise DejarunError("--model is empty. Give the name of a model.")
@@ -146,7 +147,7 @@ def _check_default(tape: Tape, what: str, value: object) -> None:
     if what.isdecimal():
         raise DejarunError(f"--default takes WHAT=VALUE. To answer step {what}, use --set {what}=VALUE.")
     _check_what(tape, what, asks_a_model=False)
-    for step in [step for step in tape.steps if isinstance(step, ModelStep)][: what == "model"]:
+    for step in [step for step in tape.steps if isinstance(step, ModelStep) and not step.in_child][: what == "model"]:
         write_reply.check_reply(step.request["url"], value)
 
 
@@ -191,6 +192,13 @@ def _tool_name(tape: Tape, target: str, usage: str) -> str:
     return name
 
 
+def can_be_set(step: Step, value: object) -> bool:
+    """Whether `--set` can answer a step with such a value. A model's reply is not checked against its format."""
+    if step.in_child or step.id is None or isinstance(step, RequestStep):
+        return False
+    return step.kind == "model" or (step.kind in KINDS and KINDS[step.kind].can_be_set(step._begin.request, value))
+
+
 def _check_editable(step: Step, value: object) -> None:
     if step.in_child:
         raise DejarunError(
@@ -203,7 +211,7 @@ def _check_editable(step: Step, value: object) -> None:
         raise DejarunError(f"--set {step.n}: that is the request itself. Name a step that answered it.")
     if step.kind == "model":
         write_reply.check_reply(step.request["url"], value)
-    elif not KINDS[step.kind].can_be_set(step._begin.request, value):
+    elif not can_be_set(step, value):
         raise DejarunError(
             f"--set {step.n}: this {step.kind} step cannot be given that answer. A model, tool, http, input or call "
             "step can, a file that is read can, and so can a query, with a list of rows."

@@ -16,7 +16,7 @@ from dejarun._launch.supervise import shell_code
 from dejarun._session import lifecycle, process_info, uncommitted
 from dejarun._session.output_paths import check_output
 from dejarun._tape import store
-from dejarun._tape.header import Header, is_request, read_header
+from dejarun._tape.header import Header, is_request, read_header, require_replayable
 
 
 class Replayed(NamedTuple):
@@ -36,6 +36,7 @@ def replay_as_recorded(
     from dejarun._tape.reader import read
 
     recording = read(tape)
+    require_replayable(recording.header)
     if not is_request(recording.header) and (recording.header.get("block") or not command):
         commands.require_command(recording.header)
     with rebuilding.rebuilt(recording, _settings.find_project(), is_trusted=bool(command)) as code:
@@ -63,6 +64,7 @@ def replay(
     launch: Callable[..., AbstractContextManager[start.Outcome]] = start.launch,
     code: RecordedCode | None = None,
     python: str | None = None,
+    typed: Sequence[str] = (),
 ) -> Replayed:
     """Replay a tape with `command`, or with the recorded one if that is empty.
 
@@ -73,13 +75,14 @@ def replay(
         debugpy: The port on which to wait for an editor.
         code: A copy of the recorded code, to run in place of the project's.
         python: The interpreter for a command that is not given, in place of the usual one.
+        typed: The flags that `changes` came from.
     """
     project = _settings.find_project()
     settings = _settings.load(project)
-    header = read_header(tape)
+    require_replayable(header := read_header(tape))
     if variables := _set_by_command(tape, command):
         changes = changes | {"env": variables | changes.get("env", {})}
-    wanted = _resolved(tape, changes) if changes else Changes()
+    wanted = _resolved(tape, changes)._replace(typed=list(typed)) if changes else Changes()
     source = project if code is None else code["project"]
     plan = Plan(mode="replay", tape=os.path.abspath(tape), project=source, wanted=wanted._asdict())
     plan["trusted"] = bool(command)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 
 from dejarun._analysis import Tape
+from dejarun._analysis.agent_streams import reports_its_calls
 from dejarun._analysis.summary import usage_of
 from dejarun._engine import context, source_digests
 from dejarun._engine.paths import Paths
@@ -24,7 +25,7 @@ from dejarun._settings import Settings
 from dejarun._tape import generated, late_secrets
 from dejarun._tape.header import Header
 from dejarun._tape.reader import Recording
-from dejarun._tape.records import Answer, Begin, Fact, Record
+from dejarun._tape.records import CHILD_LANE, TOOLS, Answer, Begin, End, Fact, LaneStart, Record
 from dejarun._tape.writer import Writer
 from dejarun.ext import Call, Data, Lane
 
@@ -162,12 +163,13 @@ class RequestRecorder(Recorder):
         self.is_capped = False
         self._set_up, self._warn, self._path = set_up, warn, path
         self._facts = {table: dict(set_up.facts(table)) for table in _INHERITED}
-        self._models: set[int] = set()
+        self._digested_ids: set[int] = set()
+        self._last_step: Begin | None = None
         self._cap = writer.size + int(set_up.settings.max_run_mb * (1 << 20))
 
     def summary(self, handling: Handling, labels: dict[str, str], code: int, failed: bool, kept: bool) -> Data:
         """Make the row that a request leaves, whether or not its tape is kept."""
-        exception = self.facts("outcome").get("exception")
+        exception, tape = self.facts("outcome").get("exception"), self._digested(code)
         said = {
             "name": handling.name,
             "labels": {key: self.redactor.named(key, value) for key, value in (labels | self.facts("label")).items()},
@@ -183,10 +185,16 @@ class RequestRecorder(Recorder):
             "kept": kept,
             "exit_code": code,
             "status": handling.status,
-            "steps": self.steps,
+            "steps": self.steps + sum(step.id is None for step in tape.steps),  # those are on no record
             **self.redactor.data(said),
-            **usage_of(Tape(Recording("", {"format": 1}, self.digest))),
+            **usage_of(tape),
         }
+
+    def _digested(self, code: int) -> Tape:
+        """The run's model and tool steps, with all that decides which further steps are derived from them."""
+        offered = [Fact(TOOLS, *pair) for pair in (self._set_up.facts(TOOLS) | self.facts(TOOLS)).items()]
+        last = [self._last_step] if self._last_step and self._last_step.id not in self._digested_ids else []
+        return Tape(Recording("", {"format": 1}, [*offered, *self.digest, *last, End(code, 0)]))
 
     def warn(self, message: str) -> None:
         self._warn(message)
@@ -215,10 +223,14 @@ class RequestRecorder(Recorder):
         if (writer := self._writer) is None:
             return
         if type(record) is Answer:
-            if record.id in self._models:
+            if record.id in self._digested_ids:
                 self.digest.append(record)
-        elif type(record) is Begin and (record.kind == "tool" or is_model(record.kind, record.request)):
-            self._models.add(record.id)
+        elif type(record) is Begin:
+            self._last_step = record if record.numbered else self._last_step
+            if record.kind == "tool" or is_model(record.kind, record.request) or reports_its_calls(record):
+                self._digested_ids.add(record.id)
+                self.digest.append(record)
+        elif type(record) is LaneStart and record.label == CHILD_LANE:
             self.digest.append(record)
         if writer.size > self._cap and not self.is_capped:
             self.is_capped = True
@@ -262,6 +274,7 @@ class RequestRecorder(Recorder):
     def release(self) -> None:
         """Free what the run holds. It is part of many cycles, and this leaves the collector little to do."""
         self._state, self._facts, self.digest, self.unfinished = {}, {}, [], []
+        self._last_step = None
 
     def _note_sources(self) -> None:
         """Do nothing: the sources are in the set-up."""

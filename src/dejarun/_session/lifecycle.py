@@ -12,7 +12,7 @@ from dejarun._engine import context
 from dejarun._engine.paths import Paths
 from dejarun._errors import DejarunError, TapeError, say
 from dejarun._session import process_info
-from dejarun._tape.header import is_request
+from dejarun._tape.header import is_request, require_replayable
 from dejarun._tape.records import ALIASES, GENERATED, OWN_SECRETS, RULES, TOOLS, WRITING_TOOLS
 
 if TYPE_CHECKING:
@@ -93,6 +93,7 @@ def start_replay(
 
     recording, settings = read(path, spill=shadow), _settings.load(project)
     header = recording.header
+    require_replayable(header)
     if header.get("rules") not in range(1, RULES + 1):
         raise TapeError(f"{path} was recorded under rules that this dejarun does not know. Upgrade dejarun.")
     then, python = (value if isinstance(value := header.get(key), str) else None for key in ("project", "executable"))

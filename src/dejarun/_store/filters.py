@@ -16,10 +16,10 @@ class Filter(NamedTuple):
     def __bool__(self) -> bool:
         return self.query != index.Query() or bool(self.text)
 
-    def runs(self, archive: Archive) -> list[index.Row]:
+    def runs(self, archive: Archive, unreadable: index.OnUnreadable = index.say_not_listed) -> list[index.Row]:
         """The store's runs that it keeps, oldest first."""
         tapes = archive.tapes()
-        rows = index.runs(archive, self.query, tapes)
+        rows = index.runs(archive, self.query, tapes, unreadable)
         if not self.text:
             return rows
         from dejarun._store import grepping

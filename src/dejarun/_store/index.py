@@ -3,7 +3,7 @@
 import json
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from sqlite3 import SQLITE_BUSY, SQLITE_FULL, SQLITE_IOERR, SQLITE_LOCKED, SQLITE_READONLY
 from typing import Any, NamedTuple
@@ -16,7 +16,8 @@ from dejarun._tape import store, summaries
 from dejarun._tape.header import holds_no_run
 
 Row = dict[str, Any]
-_FOLDER, _FILE = "index", "runs-2.sqlite"
+OnUnreadable = Callable[[str, TapeError], None]  # is given a run's id, and what is wrong with its tape
+_FOLDER, _FILE = "index", "runs-3.sqlite"
 _CANNOT_WRITE = (SQLITE_BUSY, SQLITE_LOCKED, SQLITE_READONLY, SQLITE_IOERR, SQLITE_FULL)
 _SCHEMA = """
 pragma secure_delete = on;
@@ -31,7 +32,8 @@ _OF_A_TAPE = "tape:"
 _BLANK: Row = {
     "id": "", "path": None, "started": "", "labels": {}, "failed": True, "name": "", "seconds": 0.0, "steps": 0,
     "exit_code": None, "status": None, "exception": None, "flags": [], "problem": None, "running": False,
-    "pinned": False, "replaces": None, "models": [], "tools": [], "tokens": {"input": 0, "output": 0}, "billed": [],
+    "pinned": False, "replaces": None, "parent": None, "imported": None, "models": [], "tools": [],
+    "tokens": {"input": 0, "output": 0}, "billed": [],
 }  # fmt: skip
 
 
@@ -54,7 +56,13 @@ def remove(archive: Archive) -> None:
         archive.folder.delete(f"{_FOLDER}/{name}")
 
 
-def runs(archive: Archive, query: Query, tapes: dict[str, Place]) -> list[Row]:
+def say_not_listed(run_id: str, error: TapeError) -> None:
+    say(f"not listed: {error}")
+
+
+def runs(
+    archive: Archive, query: Query, tapes: dict[str, Place], unreadable: OnUnreadable = say_not_listed
+) -> list[Row]:
     """Oldest first. `tapes` is `archive.tapes()`."""
     path = ":memory:"
     with suppress(OSError):  # a store that we may only read
@@ -66,17 +74,17 @@ def runs(archive: Archive, query: Query, tapes: dict[str, Place]) -> list[Row]:
             os.close(os.open(file, os.O_CREAT | os.O_WRONLY | os.O_NOFOLLOW, 0o600))
             path = file
     try:
-        return _ask(path, archive, query, tapes)
+        return _ask(path, archive, query, tapes, unreadable)
     except sqlite3.OperationalError as error:
         if getattr(error, "sqlite_errorcode", 0) & 0xFF in _CANNOT_WRITE:  # the low byte is the main code
-            return _ask(":memory:", archive, query, tapes)
+            return _ask(":memory:", archive, query, tapes, unreadable)
         problem: Exception = error
     except (sqlite3.DatabaseError, ValueError) as error:
         problem = error
     say(f"the index is damaged ({problem}), so it is made anew from the tapes and summaries")
     remove(archive)
     os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-    return _ask(path, archive, query, tapes)
+    return _ask(path, archive, query, tapes, unreadable)
 
 
 def successors(archive: Archive) -> dict[str, str]:
@@ -102,18 +110,17 @@ def _select(database: sqlite3.Connection, query: Query) -> dict[str, Row]:
     return {row["id"]: row for row in json.loads(f"[{','.join(text for (text,) in found)}]")}
 
 
-def _ask(path: str, archive: Archive, query: Query, tapes: dict[str, Place]) -> list[Row]:
+def _ask(path: str, archive: Archive, query: Query, tapes: dict[str, Place], unreadable: OnUnreadable) -> list[Row]:
     with closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as database:
         database.executescript(_SCHEMA)
         database.execute("begin immediate")
-        unsettled = _Refresh(database, archive, tapes).run()
+        unsettled = _Refresh(database, archive, tapes, unreadable).run()
         database.execute("commit")
         rows = _select(database, query)
     erased, pins = archive.erased(), archive.pins()
     for run_id, row in rows.items():
         place = tapes.get(run_id)
         row |= {"path": place and place.address(run_id + store.SUFFIX), "pinned": run_id in pins}
-        row.setdefault("replaces", None)
         if run_id in unsettled:
             row |= {"running": True, "failed": False, "problem": None}
     wanted = (row for row in rows.values() if row["id"] not in erased and (row["failed"] or not query.failed))
@@ -121,8 +128,10 @@ def _ask(path: str, archive: Archive, query: Query, tapes: dict[str, Place]) -> 
 
 
 class _Refresh:
-    def __init__(self, database: sqlite3.Connection, archive: Archive, tapes: dict[str, Place]) -> None:
-        self._database, self._archive, self._tapes = database, archive, tapes
+    def __init__(
+        self, database: sqlite3.Connection, archive: Archive, tapes: dict[str, Place], unreadable: OnUnreadable
+    ) -> None:
+        self._database, self._archive, self._tapes, self._unreadable = database, archive, tapes, unreadable
         self._known = {name: (stamp, done) for name, stamp, done in database.execute("select * from sources")}
 
     def run(self) -> set[str]:
@@ -194,7 +203,7 @@ class _Refresh:
             return False
         except TapeError as error:
             if os.path.exists(path):
-                say(f"not listed: {error}")
+                self._unreadable(run_id, error)
             return False
         return is_running
 

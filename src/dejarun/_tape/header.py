@@ -57,6 +57,20 @@ def is_request(header: Mapping[str, object]) -> bool:
     return "each" in header
 
 
+def can_replay(header: Mapping[str, object]) -> bool:
+    """False for an import of a trace or a transcript, which holds no exchange that a client could be given."""
+    return not isinstance(imported := header.get("imported"), dict) or imported.get("replayable") is not False
+
+
+def require_replayable(header: Mapping[str, object]) -> None:
+    """Raise `TapeError` if no program can be replayed on a tape."""
+    if not can_replay(header):
+        raise TapeError(
+            "this tape cannot be replayed: it was imported from a file that holds no HTTP exchange. It works with "
+            "show, diff, view and export. To replay the program, record it with `dejarun record`."
+        )
+
+
 def read_header(path: str | os.PathLike[str]) -> Header:
     """The header alone. Damage after it goes unnoticed.
 

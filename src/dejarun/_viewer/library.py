@@ -1,6 +1,5 @@
 """What the served page may ask for. It names tapes by keys, and never by a path."""
 
-import json
 import os
 import re
 from collections.abc import Callable
@@ -13,20 +12,23 @@ from dejarun import _settings
 from dejarun._analysis import Step, Tape, labels
 from dejarun._analysis.summary import with_usd
 from dejarun._errors import DejarunError, TapeError
-from dejarun._experiments.suite.folder import RESULTS
 from dejarun._providers.parts import Json
-from dejarun._store import grepping, index
-from dejarun._store.archive import SUITES, Archive
+from dejarun._store import index, listing
+from dejarun._store.archive import Archive
+from dejarun._store.filters import Filter
 from dejarun._tape import header, store
 from dejarun._viewer.comparison import comparison
 from dejarun._viewer.details import Details
 from dejarun._viewer.outline import outline
 from dejarun._viewer.packing import pack
 from dejarun._viewer.source import Source
+from dejarun._viewer.suites import read_suites
 from dejarun._viewer.summary import summary
 
 Query = dict[str, str]
 _OPEN_TAPES, _PAGE = 4, 200
+_FILE_KEY = re.compile(r"file-[0-9a-f]{12}")
+_LABEL = re.compile(r'([^=]+)=(?:"([^"]*)"|(.*?))(?=\s+[^\s=]+=|\s*$)')
 
 
 class _Open(NamedTuple):
@@ -44,7 +46,7 @@ class Library:
         self._open: dict[str, _Open] = {}
         self.questions: dict[str, Callable[[Query], Any]] = {
             "runs": self._runs,
-            "suites": self._suites,
+            "suites": lambda query: read_suites(self._archive, self.admit),
             "outline": self._outline,
             "summary": lambda query: summary(self._asked(query).tape),
             "step": lambda query: self._asked(query).details.of(self._step(query)),
@@ -57,7 +59,8 @@ class Library:
         """Let the page open this file. Returns its key, which for a tape of the store is its id."""
         path = os.path.abspath(path)
         folder, name = os.path.split(path)
-        if folder == os.path.abspath(self._archive.folder.path) and name.endswith(store.SUFFIX):
+        own_folders = [self._archive.folder, *([self._archive.bucket.cache] if self._archive.bucket else [])]
+        if any(folder == os.path.abspath(each.path) for each in own_folders) and name.endswith(store.SUFFIX):
             return name.removesuffix(store.SUFFIX)
         key = f"file-{sha256(os.fsencode(path)).hexdigest()[:12]}"
         self._named[key] = path
@@ -68,6 +71,10 @@ class Library:
 
     def _asked(self, query: Query, field: str = "run") -> _Open:
         key = query.get(field, "")
+        if _FILE_KEY.fullmatch(key) and key not in self._named:
+            self._admit_all()
+            if key not in self._named:
+                raise TapeError("This link is to a file outside the store. Open it with: dejarun view FILE [OTHER]")
         if (path := self._named.get(key)) is None:
             if os.sep in key:
                 raise TapeError(f"{key!r} is no run id. To open a file: dejarun view FILE")
@@ -91,19 +98,19 @@ class Library:
     def _outline(self, query: Query) -> Json:
         tape, key = self._asked(query).tape, query["run"]
         name = labels.path(tape.path) if key in self._named else key
-        return outline(tape, name) | {"parent_key": self._parent(tape)}
+        return outline(tape, name) | {"parent_key": self._parent(tape.path, tape.parent)}
 
-    def _parent(self, tape: Tape) -> str | None:
-        """In the store, among the tapes that were named, or beside the fork."""
-        if tape.parent is None:
+    def _parent(self, fork: str, parent: object) -> str | None:
+        """The key of a fork's parent: in the store, among the tapes that were named, or beside the fork."""
+        if parent is None:
             return None
-        if str(tape.parent) in self._archive.tapes():
-            return str(tape.parent)
-        folder = os.path.dirname(tape.path)
+        if str(parent) in self._archive.tapes():
+            return str(parent)
+        folder = os.path.dirname(fork)
         beside = [os.path.join(folder, name) for name in os.listdir(folder) if name.endswith(store.SUFFIX)]
         for path in filter(os.path.isfile, [*self._named.values(), *beside[:1000]]):
             with suppress(TapeError):
-                if header.read_header(path).get("id") == tape.parent:
+                if header.read_header(path).get("id") == parent:
                     return self.admit(path)
         return None
 
@@ -112,31 +119,34 @@ class Library:
         return comparison(a, b, query.get("level", "decision"), _settings.load(self._project).volatile)
 
     def _runs(self, query: Query) -> Json:
-        pairs = tuple((pair.partition("=")[0], pair.partition("=")[2]) for pair in query.get("label", "").split())
-        hours, tapes = _number(query, "hours"), self._archive.tapes()
+        hours = _number(query, "hours")
         since = (datetime.now(UTC) - timedelta(hours=hours)).strftime("%Y-%m-%dT%H:%M:%S") if hours else None
-        wanted = index.Query(pairs, "failed" in query, query.get("model"), query.get("tool"), since)
-        rows = index.runs(self._archive, wanted, tapes)
-        if text := query.get("text"):
-            rows = grepping.holding(text, rows, tapes)
+        labels = _label_pairs(query.get("label", ""))
+        wanted = index.Query(labels, "failed" in query, query.get("model"), query.get("tool"), since)
+        unreadable: dict[str, TapeError] = {}
+        rows = Filter(wanted, query.get("text")).runs(self._archive, unreadable.__setitem__)
+        newest = rows[::-1][: _number(query, "most") or _PAGE]
         return {
             "store": self._archive.name,
             "total": len(rows),
-            "rows": list(map(with_usd, rows[::-1][: _number(query, "most") or _PAGE])),
+            "rows": [with_usd(row) | {"outcome": listing.outcome(row), "marks": listing.marks(row)} for row in newest],
+            "unreadable": [str(unreadable[run_id]) for run_id in sorted(unreadable)],
             **{field: sorted({each for row in rows for each in row[field]})[:_PAGE] for field in ("models", "tools")},
         }
 
-    def _suites(self, query: Query) -> list[Json]:
-        found = []
-        for folder in self._archive.folder.folders(SUITES):
-            with suppress(OSError, ValueError, LookupError, TypeError):  # one that has not ended, or a stray file
-                results = json.loads(self._archive.folder.read(f"{folder}/{RESULTS}"))
-                each_models = [each["tapes"] for each in results.get("candidates", ())]
-                for tape in (tape for tapes in (results["tapes"], *each_models) for tape in tapes):
-                    paths = [tape[field] for field in ("tape", "new_tape")]
-                    tape["keys"] = [path and self.admit(os.path.join(results["folder"], path)) for path in paths]
-                found.append(results | {"id": os.path.basename(folder), "finished": str(results["finished"])})
-        return sorted(found, key=lambda results: results["finished"], reverse=True)
+    def _admit_all(self) -> None:
+        """Admit every file that a page could link to, since a link may come from another server."""
+        read_suites(self._archive, self.admit)
+        for path in list(self._named.values()):
+            with suppress(TapeError, OSError):
+                self._parent(path, header.read_header(path).get("parent"))
+
+
+def _label_pairs(text: str) -> tuple[tuple[str, str], ...]:
+    """Reads `customer=Acme Corp tier=gold`. A value runs up to the next `name=`, unless it is in double quotes."""
+    if not re.fullmatch(r"\s*|\s*[^=\s].*?=.*", text):
+        raise DejarunError("Write a label as name=value, such as customer=Acme Corp.")
+    return tuple((name.strip(), quoted or bare) for name, quoted, bare in _LABEL.findall(text))
 
 
 def _number(query: Query, field: str) -> int:

@@ -6,7 +6,9 @@ from collections.abc import Sized
 
 from dejarun._analysis import ModelStep, Step, Tape, ToolStep, labels
 from dejarun._analysis.failures import first_failure
+from dejarun._analysis.fork_flags import fork_flags
 from dejarun._providers.parts import Json, count, mapping
+from dejarun._viewer.commands import offered_commands
 
 _BRIEF = 200  # characters
 _FOLDERS = re.compile(r"(?<!\S)/(?:[^/\s]+/){2,}(?=[^/\s]+/)")  # all but the last of a long path
@@ -31,7 +33,8 @@ def outline(tape: Tape, name: str) -> Json:
         "command": labels.command(tape),
         "started": str(tape.header.get("started") or ""),
         "parent": None if tape.parent is None else str(tape.parent),
-        "changes": {name: labels.brief(value) for name, value in mapping(tape.header.get("changes")).items()},
+        "flags": fork_flags(tape),
+        "commands": offered_commands(tape),
         "labels": {name: str(value) for name, value in tape.labels.items()},
         "imported": "imported" in tape.header,
         "complete": tape.complete,

@@ -193,7 +193,7 @@ class _Page:
                 "id started parent": self._name,
                 "name": self._text,
                 "command": command,
-                "changes": lambda changes: {self._name(name): WITHHELD for name in changes},
+                "flags": _mark,
                 "labels lanes": self._arguments,
                 "imported complete failed seconds opens": _numbers,
                 "ending": ending,

@@ -1,81 +1,102 @@
-import { useState } from "preact/hooks";
+import { withOptions } from "../address";
 import { ask, runData, useLoaded } from "../data";
 import { clip, counted, inert } from "../format";
-import { go, link, stepLink, useKeys, useTitle } from "../navigation";
+import { go, link, setOptions, stepLink, useKeys, useTitle } from "../navigation";
 import { Waiting } from "../parts/Basics";
 import { List } from "../parts/List";
 import { StepLine } from "../parts/StepLine";
-import type { Change, Comparison, Outline } from "../types";
+import type { Comparison, Outline, PairRow } from "../types";
+import { Changes } from "./Changes";
 import { StepPair } from "./StepPair";
 
-type Pair = Comparison["rows"][number];
-const LEVELS = { decision: "decisions", exact: "steps", outcome: "outcome" };
-type Level = keyof typeof LEVELS;
+const LEVELS: Record<string, string> = { decision: "decisions", exact: "steps", outcome: "outcome" };
+const MARKS = {
+  first: ["1st", "First change"],
+  change: ["≠", "changed"],
+  wording: ["≈", "worded differently"],
+  other: ["~", "differs, which this level does not count"],
+  same: ["=", "same"],
+} as const;
 
-const concerns = (change: Change | undefined, pair: Pair) =>
-  Boolean(change && (change.a ? change.a === pair.a : change.b && change.b === pair.b));
+/** The address of two runs side by side. `chosen` is "a3" or "b3": a step of one of them. */
+export const comparisonLink = (a: string, b: string, level: string, chosen?: string) =>
+  withOptions(link("compare", a, b, chosen), { level: level === "decision" ? "" : level });
 
-function Pairing({ a, b, pair }: { a: string; b: string; pair: Pair }) {
-  const one = (run: string, n: number | null) => (n ? runData(run).detail(n) : undefined);
-  const loading = useLoaded(() => Promise.all([one(a, pair.a), one(b, pair.b)]), `${pair.a} ${pair.b}`, 30);
+function Pairing({ a, b, steps: [x, y] }: { a: string; b: string; steps: (number | null)[] }) {
+  const one = (run: string, n?: number | null) => (n ? runData(run).detail(n) : undefined);
+  const loading = useLoaded(() => Promise.all([one(a, x), one(b, y)]), `${x} ${y}`, 30);
   if (!loading.value) return <Waiting on={loading} />;
+  const [was, now] = loading.value;
   return (
     <div aria-busy={loading.stale}>
-      <StepPair a={loading.value[0]} b={loading.value[1]} />
+      <StepPair key={`${was?.n} ${now?.n}`} a={was} b={now} />
     </div>
   );
 }
 
-function Cell({ outline, n }: { outline: Outline; n: number | null }) {
+function Cell({ outline, n, elsewhere }: { outline: Outline; n: number | null; elsewhere: number | null }) {
   const row = outline.steps[(n ?? 0) - 1];
-  return row ? <StepLine row={row} isFork={Boolean(outline.parent)} /> : <div class="line absent">no such step</div>;
+  if (row) return <StepLine row={row} isFork={Boolean(outline.parent)} />;
+  return <div class="line absent">{elsewhere ? `see step ${elsewhere}` : "no such step"}</div>;
 }
 
-/** `chosen` is "a3" or "b3": a step of one of the runs. Without it, the first change is shown. */
-export function Compare({ a, b, chosen }: { a: string; b: string; chosen?: string }) {
-  const [level, setLevel] = useState<Level>("decision");
+interface Props {
+  a: string;
+  b: string;
+  level: string;
+  /** Without it, the first change is shown. */
+  chosen?: string;
+}
+
+export function Compare({ a, b, level, chosen }: Props) {
   const load = () =>
-    Promise.all([ask<Comparison>("comparison", { a, b, level }), runData(a).outline(), runData(b).outline(), level]);
+    Promise.all([ask<Comparison>("comparison", { a, b, level }), runData(a).outline(), runData(b).outline()]);
   const loading = useLoaded(load, level);
-  const [comparison, left, right, shownLevel] = loading.value ?? [];
+  const [comparison, left, right] = loading.value ?? [];
   const { rows = [], changes = [] } = comparison ?? {};
-  const first = rows.findIndex((pair) => concerns(changes[0], pair));
-  const named = rows.findIndex((pair) => chosen === `a${pair.a}` || chosen === `b${pair.b}`);
-  const selected =
-    [named, first, rows.findIndex((pair) => !pair.same), rows.length ? 0 : -1].find((at) => at >= 0) ?? -1;
-  const select = (at: number) =>
-    rows[at] && go(link("compare", a, b, rows[at].a ? `a${rows[at].a}` : `b${rows[at].b}`));
-  const next = () =>
-    select(
-      [rows.findIndex((pair, at) => at > selected && !pair.same), rows.findIndex((pair) => !pair.same)].find(
-        (at) => at >= 0,
-      ) ?? -1,
-    );
+  const firstOf = (...tests: ((row: PairRow, at: number) => boolean)[]) =>
+    tests.map((test) => rows.findIndex(test)).find((at) => at >= 0) ?? -1;
+  const differs = (row: PairRow) => row.mark !== "same" && row.mark !== "wording";
+  const selected = firstOf(
+    (row) => chosen === `a${row.a}` || chosen === `b${row.b}`,
+    (row) => row.mark === "first",
+    differs,
+    (row) => row.mark === "wording",
+    () => true,
+  );
+  const linkTo = (row: PairRow) => comparisonLink(a, b, level, row.a ? `a${row.a}` : `b${row.b}`);
+  const select = (at: number) => rows[at] && go(linkTo(rows[at]));
+  const next = () => select(firstOf((row, at) => at > selected && differs(row), differs));
   useKeys({ e: next });
   useTitle("Two runs");
-  if (!comparison || !left || !right || !shownLevel) return <Waiting on={loading} heading="This pair of runs" />;
-  const what = LEVELS[shownLevel];
+  if (!comparison || !left || !right) return <Waiting on={loading} heading="This pair of runs" />;
+  const what = LEVELS[comparison.level];
   const verdict = { true: `Same ${what}`, false: `Different ${what}`, null: "The tapes cannot tell" }[
     `${comparison.same}`
   ];
   const pair = rows[selected];
-  const firstTitle = shownLevel === "decision" ? "First changed decision" : "First change";
+  const isFirst = pair?.mark === "first";
+  const firstTitle = comparison.level === "decision" ? "First changed decision" : "First change";
   const row = (at: number) => {
-    const pair = rows[at] as Pair;
+    const { a, b, mark, elsewhere } = rows[at] as PairRow;
+    const [sign, meaning] = mark === "first" ? [MARKS.first[0], firstTitle] : MARKS[mark];
     return (
-      <div class={`pair ${at === first ? "first" : pair.same ? "" : "differs"}`}>
-        <Cell outline={left} n={pair.a} />
-        <span class="sign" role="img" aria-label={at === first ? firstTitle : pair.same ? "same" : "differs"}>
-          {at === first ? "1st" : pair.same ? "=" : "≠"}
+      <div class={`pair ${mark}`}>
+        <Cell outline={left} n={a} elsewhere={elsewhere} />
+        <span class="sign" role="img" aria-label={meaning} title={meaning}>
+          {sign}
         </span>
-        <Cell outline={right} n={pair.b} />
+        <Cell outline={right} n={b} elsewhere={elsewhere} />
       </div>
     );
   };
   const sides = [
-    ["A", a, left, pair?.a],
-    ["B", b, right, pair?.b],
+    ["A", a, left, pair?.a ?? pair?.elsewhere ?? null],
+    ["B", b, right, pair?.b ?? pair?.elsewhere ?? null],
   ] as const;
+  const here = changes.filter(
+    (change, at) => !(change.a || change.b) || pair?.changes.includes(at) || (isFirst && at === 0),
+  );
   return (
     <div class="run">
       <div class="heading">
@@ -88,12 +109,13 @@ export function Compare({ a, b, chosen }: { a: string; b: string; chosen?: strin
           </span>
         ))}
       </div>
+      <Changes of={comparison} linkTo={linkTo} />
       <div class="split two">
         <div class="steps">
           <div class="toolbar">
             <label>
               Compare{" "}
-              <select value={level} onChange={(event) => setLevel(event.currentTarget.value as Level)}>
+              <select value={level} onChange={(event) => setOptions({ level: event.currentTarget.value })}>
                 {Object.entries(LEVELS).map(([value, title]) => (
                   <option key={value} value={value}>
                     {title}
@@ -106,6 +128,7 @@ export function Compare({ a, b, chosen }: { a: string; b: string; chosen?: strin
             </button>
           </div>
           <List label="Steps of A and B" length={rows.length} selected={selected} select={select} row={row} />
+          <p class="keys">≠ a change · ≈ wording · ~ not counted at this level</p>
         </div>
         {/* biome-ignore lint/a11y/noNoninteractiveTabindex: it scrolls */}
         <section class="detail" aria-label="Details" tabIndex={0}>
@@ -116,17 +139,13 @@ export function Compare({ a, b, chosen }: { a: string; b: string; chosen?: strin
               </span>
             ))}
           </h2>
-          {changes
-            .filter((change) => !(change.a || change.b) || (pair && concerns(change, pair)))
-            .map((change) => (
-              <p key={change.message} class="notice bad">
-                {change === changes[0] && <b>{firstTitle}: </b>}B {clip(change.message, 1000)}
-              </p>
-            ))}
-          {selected === first && comparison.cause.length > 0 && (
-            <p class="notice">{inert(comparison.cause.join("\n"))}</p>
-          )}
-          {pair && <Pairing a={a} b={b} pair={pair} />}
+          {here.map((change, at) => (
+            <p key={at} class="notice bad">
+              {change === changes[0] && <b>{firstTitle}: </b>}B {inert(change.message)}
+            </p>
+          ))}
+          {isFirst && comparison.cause.length > 0 && <p class="notice">{inert(comparison.cause.join("\n"))}</p>}
+          {pair && <Pairing a={a} b={b} steps={sides.map(([, , , n]) => n)} />}
           {comparison.notes.map((note) => (
             <p key={note} class="dim">
               {inert(note)}

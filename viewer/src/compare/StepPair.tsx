@@ -1,5 +1,5 @@
 import { diffArrays } from "diff";
-import { useMemo } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
 import { asText, counted, isFields } from "../format";
 import { Pane } from "../parts/Basics";
 import type { Detail, Message } from "../types";
@@ -47,19 +47,24 @@ function changedMessages(a: Message[], b: Message[]): [string, string][] {
 
 function Prompts({ a, b }: { a: Message[]; b: Message[] }) {
   const changed = useMemo(() => changedMessages(a, b), [a, b]);
-  const shown = changed.length > MOST_MESSAGES ? `, of which these are the first ${MOST_MESSAGES}` : "";
+  const [most, setMost] = useState(MOST_MESSAGES);
   return (
     <Pane
       title="Prompt"
       aside={
         <span class="dim">
-          {changed.length ? `differs in ${counted(changed.length, "message")}${shown}` : "the same in both"}
+          {changed.length ? `differs in ${counted(changed.length, "message")}` : "the same in both"}
         </span>
       }
     >
-      {changed.slice(0, MOST_MESSAGES).map(([was, now], at) => (
+      {changed.slice(0, most).map(([was, now], at) => (
         <WordDiff key={at} a={was} b={now} />
       ))}
+      {changed.length > most && (
+        <button type="button" class="wide" onClick={() => setMost(changed.length)}>
+          {counted(changed.length - most, "more message")}
+        </button>
+      )}
     </Pane>
   );
 }

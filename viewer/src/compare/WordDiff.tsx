@@ -1,49 +1,34 @@
-import { diffWordsWithSpace } from "diff";
-import { useMemo } from "preact/hooks";
-import { clip, inert, number } from "../format";
+import { useMemo, useState } from "preact/hooks";
+import { inert, number } from "../format";
+import { type Piece, pieces } from "./pieces";
 
-interface Piece {
-  value: string;
-  added?: boolean;
-  removed?: boolean;
-}
+const CONTEXT = 160; // characters, at each end of a long passage that both have
+const [AT_ONCE, PIECES_AT_ONCE] = [100_000, 6000]; // more would freeze the page, so a button adds them
 
-const [CONTEXT, LONGEST, MOST_PIECES] = [160, 8000, 2000];
-
-function pieces(a: string, b: string): Piece[] {
-  const shorter = Math.min(a.length, b.length);
-  let [start, end] = [0, 0];
-  while (start < shorter && a[start] === b[start]) start++;
-  start = Math.max(0, start - 40);
-  while (end < shorter - start && a[a.length - 1 - end] === b[b.length - 1 - end]) end++;
-  end = Math.max(0, end - 40);
-  const [was, now] = [a.slice(start, a.length - end), b.slice(start, b.length - end)];
-  const middle = was.length + now.length < 400_000 ? diffWordsWithSpace(was, now, { timeout: 200 }) : undefined;
-  const whole = [
-    { value: was, removed: true },
-    { value: now, added: true },
-  ];
-  return [
-    { value: a.slice(0, start) },
-    ...(middle && middle.length < MOST_PIECES ? middle : whole),
-    { value: a.slice(a.length - end) },
-  ];
+/** A passage that shows `first` characters at each end, and more at each press of its button. */
+function Passage({ text, first, rest }: { text: string; first: number; rest: string }) {
+  const [shown, setShown] = useState(first);
+  const hidden = text.length - shown - first;
+  if (hidden < first) return <>{inert(text)}</>;
+  return (
+    <>
+      {inert(text.slice(0, shown))}
+      <button type="button" class="tag" onClick={() => setShown(shown + AT_ONCE)}>
+        {number(hidden)} {rest}
+      </button>
+      {inert(text.slice(-first))}
+    </>
+  );
 }
 
 function Side({ all, side }: { all: Piece[]; side: "A" | "B" }) {
   return (
     <div class="text mono" data-side={side}>
       {all.map(({ value, added, removed }, at) => {
-        if (removed) return side === "A" && value ? <del key={at}>{clip(value, LONGEST)}</del> : null;
-        if (added) return side === "B" && value ? <ins key={at}>{clip(value, LONGEST)}</ins> : null;
-        if (value.length < 3 * CONTEXT) return inert(value);
-        return (
-          <span key={at}>
-            {inert(value.slice(0, CONTEXT))}
-            <span class="tag">{number(value.length - 2 * CONTEXT)} characters alike</span>
-            {inert(value.slice(-CONTEXT))}
-          </span>
-        );
+        if (!added && !removed) return <Passage key={at} text={value} first={CONTEXT} rest="characters alike" />;
+        if (!value || side !== (removed ? "A" : "B")) return null;
+        const changed = <Passage text={value} first={AT_ONCE} rest="more changed characters" />;
+        return removed ? <del key={at}>{changed}</del> : <ins key={at}>{changed}</ins>;
       })}
     </div>
   );
@@ -51,10 +36,18 @@ function Side({ all, side }: { all: Piece[]; side: "A" | "B" }) {
 
 export function WordDiff({ a, b }: { a: string; b: string }) {
   const all = useMemo(() => pieces(a, b), [a, b]);
+  const [most, setMost] = useState(PIECES_AT_ONCE);
   return (
-    <div class="sides">
-      <Side all={all} side="A" />
-      <Side all={all} side="B" />
-    </div>
+    <>
+      <div class="sides">
+        <Side all={all.slice(0, most)} side="A" />
+        <Side all={all.slice(0, most)} side="B" />
+      </div>
+      {all.length > most && (
+        <button type="button" class="wide" onClick={() => setMost(most + PIECES_AT_ONCE)}>
+          Show more of both texts
+        </button>
+      )}
+    </>
   );
 }

@@ -113,16 +113,18 @@ export function SourceLines({ detail: { site, source } }: { detail: Detail }) {
   );
 }
 
-export function Commands({ outline, row }: { outline: Outline; row: Row }) {
+export function Commands({ outline: { name, commands }, row }: { outline: Outline; row: Row }) {
+  if (!commands) return null;
   const command = (flags: string) =>
-    `dejarun replay ${outline.name} ${flags}${outline.imported ? " -- python agent.py" : ""}`;
-  const isEditable = !row.derived && !["note", "process"].includes(row.kind);
-  const answer = row.kind === "db" ? "rows.json" : "answer.txt";
+    `dejarun replay ${name} ${flags}${commands.needs_program ? " -- python agent.py" : ""}`;
+  const answer = commands.answer_files[row.n - 1];
   return (
     <Pane title="Go on from here">
       <Command title="Stop here in a debugger" text={command(`--break ${row.n}`)} />
-      <Command title="Fork: let the model go live" text={command(`--from ${row.n}`)} />
-      {isEditable && (
+      {row.n <= commands.last_model_call && (
+        <Command title="Fork: let the model go live" text={command(`--from ${row.n}`)} />
+      )}
+      {answer && (
         <Command title={`Edit: answer with ${answer}`} text={command(`--set ${row.n}=@${answer} --allow model`)} />
       )}
     </Pane>

@@ -13,7 +13,7 @@ import { Timeline } from "./Timeline";
 import { type Trace, Tracing } from "./Tracing";
 
 function Heading({ run, outline, isTimed }: { run: string; outline: Outline; isTimed: boolean }) {
-  const { id, failed, complete, divergence, parent, parent_key, changes, steps } = outline;
+  const { id, failed, complete, divergence, parent, parent_key, flags, steps } = outline;
   const state = divergence ? "diverged" : !complete ? "incomplete" : failed ? "failed" : "ended well";
   const figures = [
     counted(steps.length, "step"),
@@ -30,8 +30,11 @@ function Heading({ run, outline, isTimed }: { run: string; outline: Outline; isT
       {parent && (
         <span class="parent">
           Made from {parent_key ? <a href={stepLink(parent_key)}>{clip(parent, 80)}</a> : clip(parent, 80)}
-          {Object.keys(changes).length > 0 && (
-            <span class="dim"> with {clip(Object.entries(changes).flat().join(" "), 160)}</span>
+          {flags && (
+            <span class="dim">
+              {" with "}
+              <code>{clip(flags, 400)}</code>
+            </span>
           )}{" "}
           {parent_key && <a href={link("compare", parent_key, run)}>Compare with it</a>}
         </span>

@@ -1,32 +1,39 @@
 import { useRef, useState } from "preact/hooks";
+import type { Options } from "../address";
 import { ask, useLoaded } from "../data";
 import { clip, counted, duration, moment, money, number } from "../format";
-import { go, link, stepLink, useKeys, useTitle } from "../navigation";
-import { Labels, Waiting } from "../parts/Basics";
+import { go, link, setOptions, stepLink, useKeys, useTitle } from "../navigation";
+import { FirstOf, Labels, Waiting } from "../parts/Basics";
 import type { Runs, StoredRun } from "../types";
 
 const AGES = { "1": "the last hour", "24": "the last day", "168": "the last week", "720": "the last 30 days" };
 
-function outcome({ running, failed, problem, path, exception, status }: StoredRun): [string, string] {
-  if (running) return ["warn", "running"];
-  if (problem && path) return ["bad", problem.includes("incomplete") ? "incomplete" : "unreadable"];
-  return failed ? ["bad", exception?.split(/[.:]/).at(-1) ?? `failed ${status ?? ""}`] : ["good", "ok"];
-}
+const FILTERS = ["text", "label", "model", "tool", "hours", "failed"];
 
 function Entry({ run, isPicked, pick }: { run: StoredRun; isPicked: boolean; pick(): void }) {
-  const [style, words] = outcome(run);
+  const style = run.running ? "warn" : run.failed ? "bad" : "good";
   const tokens = run.tokens.input + run.tokens.output;
   return (
     <tr>
       <td>{run.path && <input type="checkbox" aria-label={`Pick ${run.id}`} checked={isPicked} onChange={pick} />}</td>
       <td>
         {run.path ? <a href={stepLink(run.id)}>{clip(run.id, 80)}</a> : clip(run.id, 80)}{" "}
-        {(!run.path || run.pinned) && <span class="tag">{run.path ? "pinned" : "summary only"}</span>}
+        {!run.path && <span class="tag warn">only a summary was kept</span>}
+        {[...(run.pinned ? ["pinned"] : []), ...run.marks].map((mark) => (
+          <span key={mark} class="tag">
+            {clip(mark, 80)}
+          </span>
+        ))}
         <div class="dim">{clip(run.name.replace(/^\S*\/(python\S*)/, "$1"), 70)}</div>
         <Labels labels={run.labels} />
+        {run.flags.map((flag) => (
+          <span key={flag} class="tag bad">
+            flagged: {clip(flag, 120)}
+          </span>
+        ))}
       </td>
       <td>
-        <span class={`tag ${style}`}>{clip(words, 30)}</span>
+        <span class={`tag ${style}`}>{clip(run.outcome, 40)}</span>
       </td>
       <td class="roomy when">{moment(run.started)}</td>
       <td class="roomy">
@@ -41,18 +48,29 @@ function Entry({ run, isPicked, pick }: { run: StoredRun; isPicked: boolean; pic
   );
 }
 
-/** The filters are kept in the address, so that going back finds them again. */
-export function RunList() {
-  const [query, setQuery] = useState(() => Object.fromEntries(new URLSearchParams(location.hash.split("?")[1])));
-  const [picked, setPicked] = useState<string[]>([]);
+function Unreadable({ problems }: { problems: string[] }) {
+  return (
+    <div class="notice bad" role="alert">
+      <b>{counted(problems.length, "tape")} in the store cannot be read:</b>
+      <FirstOf items={problems} first={5} kind="unreadable">
+        {(problem) => <li key={problem}>{clip(problem, 1000)}</li>}
+      </FirstOf>
+    </div>
+  );
+}
+
+/** `options` has the filters, how many runs to show, and the two that were picked. */
+export function RunList({ options }: { options: Options }) {
+  const query = Object.fromEntries(
+    [...FILTERS, "most"].flatMap((name) => (options[name] ? [[name, options[name]]] : [])),
+  );
+  const picked = [options.a, options.b].filter((id) => id !== undefined);
+  const [refreshes, setRefreshes] = useState(0);
   const search = useRef<HTMLInputElement>(null);
-  const loading = useLoaded(() => ask<Runs>("runs", query), JSON.stringify(query), 250);
+  const loading = useLoaded(() => ask<Runs>("runs", query), JSON.stringify([query, refreshes]), 250);
   const runs = loading.value;
-  const set = (name: string, value: string) => {
-    const next = Object.fromEntries(Object.entries({ ...query, [name]: value }).filter(([, each]) => each));
-    setQuery(next);
-    go(`#/?${new URLSearchParams(next)}`);
-  };
+  const set = (name: string, value: string) => setOptions({ [name]: value });
+  const refresh = () => setRefreshes(refreshes + 1);
   const field = (name: string) => ({
     value: query[name] ?? "",
     onInput: (event: { currentTarget: { value: string } }) => set(name, event.currentTarget.value),
@@ -68,9 +86,11 @@ export function RunList() {
   );
   const named = (name: string, all: string[] = []) =>
     [...new Set([...all, query[name] ?? ""])].filter(Boolean).map((each) => [each]);
-  const pick = (id: string) =>
-    setPicked(picked.includes(id) ? picked.filter((each) => each !== id) : [...picked.slice(-1), id]);
-  useKeys({ "/": () => search.current?.focus() });
+  const pick = (id: string) => {
+    const [a, b] = picked.includes(id) ? picked.filter((each) => each !== id) : [...picked.slice(-1), id];
+    setOptions({ a, b });
+  };
+  useKeys({ "/": () => search.current?.focus(), r: refresh });
   useTitle("Runs");
   return (
     <div class="page">
@@ -79,6 +99,9 @@ export function RunList() {
         <span class="dim" role="status">
           {loading.stale ? "Looking…" : runs && `${counted(runs.total, "run")} in ${clip(runs.store, 200)}`}
         </span>
+        <button type="button" onClick={refresh}>
+          Refresh
+        </button>
         <button
           type="button"
           class="primary"
@@ -109,6 +132,7 @@ export function RunList() {
           Failed only
         </label>
       </search>
+      {runs && runs.unreadable.length > 0 && <Unreadable problems={runs.unreadable} />}
       {!runs ? (
         <Waiting on={loading} />
       ) : runs.rows.length ? (
@@ -136,9 +160,11 @@ export function RunList() {
         </table>
       ) : (
         <p class="notice">
-          {Object.keys(query).length
+          {FILTERS.some((name) => name in query)
             ? "No run matches."
-            : "No runs yet. Make one with: dejarun record -- python agent.py"}
+            : runs.unreadable.length
+              ? "The store holds no other run."
+              : "No runs yet. Make one with: dejarun record -- python agent.py"}
         </p>
       )}
       {runs && runs.rows.length < runs.total && (

@@ -1,5 +1,6 @@
+import { comparisonLink } from "../compare/Compare";
 import { ask, useLoaded } from "../data";
-import { clip, counted, moment, money, percent, rate } from "../format";
+import { clip, counted, moment, percent } from "../format";
 import { go, link, stepLink, useTitle } from "../navigation";
 import { Command, FirstOf, Waiting } from "../parts/Basics";
 import { Text } from "../parts/Value";
@@ -9,7 +10,9 @@ import { Candidates } from "./Candidates";
 const STYLES: Record<string, string> = { same: "good", changed: "bad", unknown: "warn", error: "bad" };
 const FIRST_TAPES = 10;
 const title = (suite: Suite) =>
-  [...suite.changes, suite.check && `--check ${suite.check}`].filter(Boolean).join(" ") || "strict replay";
+  [...suite.changes, suite.check && `--check ${suite.check}`, suite.level !== "decision" && `--level ${suite.level}`]
+    .filter(Boolean)
+    .join(" ") || "strict replay";
 
 interface Props {
   verdict: string;
@@ -27,15 +30,18 @@ function Group({ verdict, message, tapes, example }: Props) {
       </h2>
       {example && example.message !== message && <Text text={example.message} brief={1000} />}
       <FirstOf items={tapes} first={FIRST_TAPES} kind="tapes">
-        {({ tape, keys: [recorded, fresh], step, passed, trials }) => (
+        {({ tape, key, new_key, comparison, step, passed, trials }) => (
           <li key={tape}>
-            <a href={stepLink(recorded, step)}>{clip(tape, 200)}</a>
+            <a href={stepLink(key, step)}>{clip(tape, 200)}</a>
             {trials > 1 && (
               <span class="dim">
                 {passed} of {trials} passed
               </span>
             )}
-            {fresh && <a href={link("compare", recorded, fresh)}>Compare with the new run</a>}
+            {new_key && <a href={stepLink(new_key)}>The new run</a>}
+            {comparison && (
+              <a href={comparisonLink(comparison.a, comparison.b, comparison.level)}>Compare with the new run</a>
+            )}
           </li>
         )}
       </FirstOf>
@@ -44,7 +50,7 @@ function Group({ verdict, message, tapes, example }: Props) {
   );
 }
 
-function Results({ of: { counts, tapes, groups, baseline, cost } }: { of: Verdicts }) {
+function Results({ of: { counts, tapes, groups } }: { of: Verdicts }) {
   const verdicts = Object.entries(counts).filter(([, count]) => count);
   const byName = new Map(tapes.map((tape) => [tape.tape, tape]));
   const grouped = new Set(groups.flatMap((group) => group.tapes));
@@ -69,17 +75,6 @@ function Results({ of: { counts, tapes, groups, baseline, cost } }: { of: Verdic
           </span>
         ))}
       </p>
-      {baseline && (
-        <p class={`notice ${baseline.regression ? "bad" : "good"}`}>
-          {rate(baseline.before)} of runs pass without the change and {rate(baseline.after)} with it:{" "}
-          {baseline.regression ? "a regression" : "no regression is shown"} (p = {baseline.p.toPrecision(2)}).
-        </p>
-      )}
-      {typeof (cost?.usd?.before ?? cost?.usd?.after) === "number" && (
-        <p>
-          Cost of a run: {money(cost?.usd?.before)} → {money(cost?.usd?.after)}
-        </p>
-      )}
       {groups.map((group) => (
         <Group key={group.message} {...group} tapes={group.tapes.flatMap((name) => byName.get(name) ?? [])} />
       ))}
@@ -90,20 +85,34 @@ function Results({ of: { counts, tapes, groups, baseline, cost } }: { of: Verdic
   );
 }
 
+/** It is green only if `dejarun test` exited with 0. */
+function Banner({ suite: { outcome, headline, conclusions, exit_code, not_run } }: { suite: Suite }) {
+  return (
+    <section class={`notice banner ${exit_code === 0 && !not_run ? "good" : "bad"}`} aria-label="Verdict">
+      <p>
+        <b>{not_run ? "The suite is unfinished" : `The suite ${outcome}`}.</b> {clip(headline, 400)}
+      </p>
+      {conclusions.map((line) => (
+        <p key={line}>{clip(line, 1000)}</p>
+      ))}
+    </section>
+  );
+}
+
 function WholeSuite({ suite }: { suite: Suite }) {
-  const { candidates = [], judge, notes } = suite;
-  const judged = judge ? [`A model judged whether the reply ${judge.criteria.join(" and ")}. It may be wrong.`] : [];
+  const { candidates, table, notes } = suite;
   return (
     <>
-      {[...judged, ...notes].map((note) => (
+      <Banner suite={suite} />
+      {notes.map((note) => (
         <p key={note} class="notice warn">
           {clip(note, 1000)}
         </p>
       ))}
-      {candidates.length < 2 ? <Results of={suite} /> : <Candidates suite={suite} />}
-      {candidates.length > 1 &&
+      {table ? <Candidates table={table} /> : <Results of={suite} />}
+      {table &&
         candidates.map((each) => (
-          <section key={each.model}>
+          <section key={each.model} class="candidate">
             <h2>With {clip(each.model, 100)}</h2>
             <Results of={each} />
           </section>
@@ -113,21 +122,22 @@ function WholeSuite({ suite }: { suite: Suite }) {
 }
 
 export function Suites({ chosen }: { chosen: string }) {
-  const loading = useLoaded(() => ask<Suite[]>("suites"), "");
+  const loading = useLoaded(() => ask<Suite[]>("suites"), chosen);
   useTitle("Suites");
   const suites = loading.value;
-  if (!suites) return <Waiting on={loading} heading="The suites" />;
-  const suite = suites.find((each) => each.id === chosen) ?? suites[0];
+  if (!suites || loading.stale) return <Waiting on={loading} heading="The suites" />;
+  const suite = chosen ? suites.find((each) => each.id === chosen) : suites[0];
   return (
     <div class="page">
       <div class="heading">
         <h1>Suite results</h1>
-        {suite && (
+        {suites.length > 0 && (
           <select
             aria-label="Suite"
-            value={suite.id}
+            value={suite?.id ?? ""}
             onChange={(event) => go(link("suites", event.currentTarget.value))}
           >
+            {!suite && <option value="">Choose a suite</option>}
             {suites.map((each) => (
               <option key={each.id} value={each.id}>
                 {clip(`${moment(each.finished)} · ${counted(each.tapes.length, "tape")} · ${title(each)}`, 120)}
@@ -138,6 +148,10 @@ export function Suites({ chosen }: { chosen: string }) {
       </div>
       {suite ? (
         <WholeSuite key={suite.id} suite={suite} />
+      ) : chosen ? (
+        <p class="notice bad" role="alert">
+          The store has no results of the suite {clip(chosen, 80)}. They were removed, or are on another machine.
+        </p>
       ) : (
         <p class="notice">No suite has run yet. Run one with: dejarun test</p>
       )}

@@ -110,6 +110,11 @@ def _differences(
     for i, j in lined_up:
         places[0, i] = places[1, j] = at_a, at_b
         at_a, at_b = at_a + (i is not None), at_b + (j is not None)
+    found.pairs += [
+        (None if i is None else xs[i].step.n, None if j is None else ys[j].step.n)
+        for i, j in pairs
+        if (i, j) not in moves
+    ]
     for i, j in without_tail(pairs, a_complete, b_complete):
         if i is None or j is None or (i, j) in moves or left[i].key != right[j].key or xs[i].has_another_label(ys[j]):
             at_a, at_b = min(places[side, index] for side, index in enumerate((i, j)) if index is not None)
@@ -157,7 +162,8 @@ def change_between(old: Turn | None, new: Turn | None, writers: set[str]) -> Cha
 def _explain(found: Findings, first: _Difference, cleaners: tuple[Cleaner, Cleaner]) -> None:
     x, y = first.junction
     change = found.changes[0]
-    found.lead = [f"First changed decision: {place(_number(x), _number(y))}"]
+    found.parting = _number(x), _number(y)
+    found.lead = [f"First changed decision: {place(*found.parting)}"]
     # The two lines below may be cut before the argument that differs.
     altered = first.old and first.new and first.old.item.family == first.new.item.family
     found.lead.append(f"  B {change.message if altered else change.summary}")

@@ -64,6 +64,9 @@ def compare(a: Tape, b: Tape) -> Findings:
     old, new = _Side(a), _Side(b)
     pairs, moves = join_moves(old.items, new.items, align(old.items, new.items))
     found = Findings()
+    found.pairs = [
+        (None if i is None else i + 1, None if j is None else j + 1) for i, j in pairs if (i, j) not in moves
+    ]
     for i, j in without_tail(pairs, a.complete, b.complete):
         if i is not None and j is not None:
             x, y = old.steps[i], new.steps[j]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from textwrap import wrap
 
+from dejarun._analysis.diff.align import Pair
 from dejarun._analysis.diff.data import cut
 from dejarun._values import Data
 
@@ -60,6 +61,8 @@ class Findings:
         cause: Lines that say what differed in its input.
         doubts: Why the runs cannot be called the same, even with no change.
         notes: What was assumed or left out.
+        pairs: The numbers of the steps that were lined up, with None where a run has no such step.
+        parting: The steps that `lead` names, if they are not those of the first change.
     """
 
     changes: list[Change] = field(default_factory=list)
@@ -67,6 +70,8 @@ class Findings:
     cause: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    pairs: list[Pair] = field(default_factory=list)
+    parting: Pair | None = None
 
 
 class Diff:
@@ -75,6 +80,9 @@ class Diff:
     Attributes:
         same: True, False, or None if the tapes cannot tell.
         first: The first change, or None.
+        parting: The steps of A and B at which the runs part, as the report names them, or None. Where one run has a
+            decision that the other lacks, `first` has that step alone, and this also has what the other did instead.
+        pairs: The steps that were lined up and judged, as pairs of numbers.
         changes: All of them, in the order of the runs.
         cause: What differed in the input of the first changed decision.
         notes: Why the answer is unknown, and what was assumed or left out.
@@ -84,6 +92,9 @@ class Diff:
         self.level = level
         self.changes = found.changes
         self.first = found.changes[0] if found.changes else None
+        parting = found.parting or (self.first and (self.first.a, self.first.b))
+        self.parting = parting if parting and any(parting) else None
+        self.pairs = found.pairs
         self.same = False if found.changes else None if found.doubts else True
         self.cause = [_inert(line) for line in found.cause]
         self.notes = [_inert(note) for note in found.doubts + found.notes]

@@ -9,6 +9,7 @@ from dejarun._analysis.summary import with_usd
 from dejarun._cli import filter_flags
 from dejarun._cli.render.terminal import inert
 from dejarun._errors import say
+from dejarun._store import listing
 from dejarun._store.archive import Archive
 
 _WIDEST_NAME = 40
@@ -28,26 +29,21 @@ def run(args: argparse.Namespace) -> int:
         _print(rows)
     elif wanted:
         say(f"no such runs in {archive.name}")
+    elif archive.tapes():
+        say(f"no tape in {archive.name} can be listed")
     else:
         say(f"no runs in {archive.name}. Make one with `dejarun record`.")
     return 0
 
 
-def _outcome(row: dict[str, Any]) -> str:
-    if row["running"] or (row["problem"] and row["path"]):
-        return "running" if row["running"] else "incomplete"
-    causes = [row["status"], row["exception"] and row["exception"].rpartition(".")[2], row["flags"] and "flagged"]
-    return " ".join(str(cause) for cause in causes if cause) or (f"exit {row['exit_code']}" if row["failed"] else "ok")
-
-
 def _cells(row: dict[str, Any]) -> list[str]:
     name = row["name"] if len(row["name"]) <= _WIDEST_NAME else row["name"][: _WIDEST_NAME - 1] + "…"
     about = [*(f"{key}={value}" for key, value in row["labels"].items()), *map(repr, row["flags"])]
-    about += [f"(replaces {row['replaces']})"] * bool(row["replaces"])
+    about += [f"({mark})" for mark in listing.marks(row)]
     return [
         row["id"],
         "summary" if not row["path"] else "pinned" if row["pinned"] else "tape",
-        _outcome(row),
+        listing.outcome(row),
         f"{row['seconds']:.2f} s",
         str(sum(row["tokens"].values()) or "-"),
         "-" if row["usd"] is None else money(row["usd"]),

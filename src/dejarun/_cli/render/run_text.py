@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from dejarun._analysis import ModelStep, Step, Tape, labels, story
+from dejarun._analysis.fork_flags import fork_flags
 from dejarun._cli.render import step_text
 from dejarun._cli.render.terminal import Line, Terminal, fit
 from dejarun._cli.render.timeline import Timeline
@@ -76,6 +77,7 @@ def _heading(tape: Tape, timed: bool) -> Iterator[Line]:
         "imported": imported and f"{imported.get('file')} ({imported.get('format')})",
         "started": timed and tape.header.get("started"),
         "parent": tape.parent,
+        "changes": fork_flags(tape),
         "replaces": tape.replaces,
         "replies": labels.other_prompts(tape),
         "scrubbed": _scrubbed(tape),

@@ -20,7 +20,7 @@ from dejarun._experiments.tape_paths import SUITE_MARK, id_of
 from dejarun._tape import store
 
 _KEPT_SUITES = 20
-_JOURNAL, RESULTS = "journal.jsonl", "results.json"
+JOURNAL, RESULTS = "journal.jsonl", "results.json"
 _SHOWN = "shown.jsonl"  # the journal of an update that ended with runs which `--update=all` may yet accept
 _SHOWN_LASTS = 24 * 3600  # seconds
 _UNDER_WAY = "it was under way when the suite was interrupted, and is not run again as it may have had a side effect"
@@ -49,7 +49,7 @@ class Folder:
         except (DejarunError, OSError) as error:
             self.path, self._in_store = tempfile.mkdtemp(prefix="dejarun-suite-"), False
             say(f"the results go to {self.path}, and this suite cannot resume. {error}")
-        self.journal, self._shown = os.path.join(self.path, _JOURNAL), os.path.join(self.path, _SHOWN)
+        self.journal, self._shown = os.path.join(self.path, JOURNAL), os.path.join(self.path, _SHOWN)
         if request.update == ALL and not os.path.exists(self.journal):
             with suppress(FileNotFoundError):
                 if time.time() - os.path.getmtime(self._shown) < _SHOWN_LASTS:
@@ -144,7 +144,7 @@ class Folder:
                 with suppress(FileNotFoundError):
                     os.replace(self.journal, self._shown)
             for name in os.listdir(self.path):
-                if (name in (_JOURNAL, _SHOWN) or name.endswith(store.SUFFIX)) and name not in named:
+                if (name in (JOURNAL, _SHOWN) or name.endswith(store.SUFFIX)) and name not in named:
                     with suppress(FileNotFoundError):
                         os.unlink(os.path.join(self.path, name))
         if self._in_store:
@@ -157,7 +157,7 @@ class Folder:
             path
             for path in suites
             if all(os.path.exists(os.path.join(path, name)) for name in (SUITE_MARK, RESULTS))
-            and not os.path.exists(os.path.join(path, _JOURNAL))
+            and not os.path.exists(os.path.join(path, JOURNAL))
         ]
         for path in sorted(over, key=os.path.getmtime)[:-_KEPT_SUITES]:
             shutil.rmtree(path)

@@ -1,4 +1,4 @@
-"""The table that compares several models, as cells for a terminal or for Markdown."""
+"""The table that compares several models, as cells for a terminal, Markdown or the viewer."""
 
 from dejarun._analysis.labels import counted, money
 from dejarun._providers.parts import Json
