@@ -40,11 +40,11 @@ def test_the_filters_the_scrolling_and_the_theme_of_the_list(project, page):
     page.get_by_label("Filter by tool").select_option("refund")
     page.get_by_label("Search").fill("Hello")
     page.get_by_role("button", name="Dark theme").click()
-    expect(page.get_by_role("status")).to_contain_text("40 runs")
+    expect(page.locator(".heading")).to_contain_text("40 runs")
     scroll(page, "main", "page", 700)
 
     def check():
-        expect(page.get_by_role("status")).to_contain_text("40 runs")
+        expect(page.locator(".heading")).to_contain_text("40 runs")
         expect(page.get_by_label("Search")).to_have_value("Hello")
         expect(page.locator("main")).to_have_js_property("scrollTop", 700)
         expect(page.locator("html")).to_have_css("color-scheme", "dark")
@@ -55,7 +55,7 @@ def test_the_filters_the_scrolling_and_the_theme_of_the_list(project, page):
     expect(page.locator("tbody a")).to_have_text(["other"])
     expect(page.locator("html")).to_have_css("color-scheme", "light")
     page.go_back()
-    expect(page.get_by_role("status")).to_contain_text("40 runs")
+    expect(page.locator(".heading")).to_contain_text("40 runs")
     expect(page.locator("html")).to_have_css("color-scheme", "light")
 
 

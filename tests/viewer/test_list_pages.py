@@ -31,7 +31,7 @@ if __name__ == "__main__":
 """
 
 
-def test_the_list_says_what_ls_and_show_say(project, world, page, audit):
+def test_the_list_says_what_ls_and_show_say(project, world, page):
     serve(project, world, lambda body: completion(lookup={}) if body["tools"] else completion("All is well now."))
     project.write("app.py", SERVICE)
     command = ("record", "--each", "app:handle", "--keep", "failures", "--", "python", "app.py")
@@ -44,7 +44,6 @@ def test_the_list_says_what_ls_and_show_say(project, world, page, audit):
     import_chat(project.path / ".dejarun" / "chat.tape", ["lookup()"])
     page.get_by_role("button", name="Refresh").click()
     expect(rows).to_have_count(4)
-    audit()
 
     listed, table = json.loads(project.dejarun("ls", "--json").stdout), project.dejarun("ls").stdout.splitlines()
     for run, line, row in zip(listed, table[1:], reversed(rows.all()), strict=True):

@@ -18,7 +18,7 @@ def test_the_list_a_run_a_comparison_and_a_suite(project, seaweed, shop_run, pag
         seaweed.client.upload_file(str(project.path / ".dejarun" / f"{run}.tape"), "tapes", key)
     shutil.rmtree(project.path / ".dejarun")
     page.goto(view(project))
-    expect(page.get_by_role("status")).to_contain_text("2 runs in s3://tapes/")
+    expect(page.locator(".heading")).to_contain_text("2 runs in s3://tapes/")
     page.get_by_role("link", name=bad).click()
     expect(page.get_by_role("region", name="Arguments")).to_contain_text("$24.99")
     page.go_back()

@@ -86,9 +86,9 @@ def test_several_candidates_have_the_table_of_the_terminal(project, suite, page,
     banner_as_printed(page, printed)
     rows = [row.locator("td").all_inner_texts() for row in page.locator("tbody tr").all()]
     assert [(row[0], row[1].split()[0], row[3], row[5]) for row in rows] == [
-        ("(baseline)", "100%", "$0.04", ""),
+        ("(baseline)", "100%", "$0.040", ""),
         ("small", "100%", "$0.0040 (-90%)", "none"),
-        ("lazy", "0%", "$0.0020 (-95%)", "1 tape: answers instead of calling refund"),
+        ("lazy", "0%", "$0.0020 (-95%)", "1 tape: now skips refund"),
     ]
     for row in rows:
         assert " ".join(" ".join(row[:5]).split()) in " ".join(printed.stdout.split())

@@ -22,4 +22,7 @@ export function setAddress(address: string, isNewEntry = false) {
 }
 
 /** Notes in the address what the page already shows. */
-export const noteOptions = (options: Options) => setAddress(withOptions(location.hash, options));
+export function noteOptions(options: Options) {
+  const address = withOptions(location.hash, options);
+  setAddress(address === "#/" ? location.hash && address : address);
+}

@@ -4,7 +4,8 @@ import { isLoading } from "./data";
 
 /** By the name of its option. On a narrow screen, the window scrolls in place of the page. */
 const SCROLLERS = { window: "html", page: "main", list: ".list", detail: ".detail", changes: ".changes" };
-const [PAUSE, SETTLED] = [100, 250]; // milliseconds
+const PAUSE = 100; // milliseconds
+const SETTLED = 12; // frames in a row in which nothing was loading
 
 let timer: number | undefined;
 let frame: number | undefined;
@@ -37,11 +38,11 @@ export function restoreScrolling() {
   const options = optionsOf(location.hash);
   const wanted = Object.entries(SCROLLERS).filter(([name]) => Number(options[name]) > 0);
   for (const selector of [SCROLLERS.window, SCROLLERS.page]) document.querySelector(selector)?.scrollTo(0, 0);
-  let busyAt = performance.now();
+  let idle = 0;
   const hold = () => {
     for (const [name, selector] of wanted) document.querySelector(selector)?.scrollTo(0, Number(options[name]));
-    if (isLoading()) busyAt = performance.now();
-    frame = performance.now() - busyAt < SETTLED ? requestAnimationFrame(hold) : undefined;
+    idle = isLoading() ? 0 : idle + 1;
+    frame = idle < SETTLED ? requestAnimationFrame(hold) : undefined;
   };
   if (wanted.length) frame = requestAnimationFrame(hold);
 }

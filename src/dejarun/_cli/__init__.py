@@ -71,7 +71,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.trouble, parser.formatter_class = trouble, _KeepsTables
     module.add_arguments(parser)
     # A subcommand that takes `-- CMD` says so with a default for `command`. argparse never sees those words.
-    args = argparse.Namespace()
+    args = argparse.Namespace(words=words)
     if parser.get_default("command") is not None and "--" in words:
         cut = words.index("--")
         words, args.command = words[:cut], words[cut + 1 :]

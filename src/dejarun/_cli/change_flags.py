@@ -88,6 +88,13 @@ def as_words(args: argparse.Namespace) -> list[str]:
     return words
 
 
+def as_typed(args: argparse.Namespace) -> list[str]:
+    """The words of `as_words`, with the flags in the order in which each first stands on the command line."""
+    words, flags = iter(as_words(args)), [word.partition("=")[0] for word in args.words]
+    groups = [[flag] if flag == "--loose" else [flag, next(words)] for flag in words]
+    return [word for group in sorted(groups, key=lambda group: flags.index(group[0])) for word in group]
+
+
 def _pairs(flag: str, words: list[str]) -> dict[str, Any]:
     pairs: dict[str, Any] = {}
     for word in words:

@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     with claims.claimed(args.output):
         start = replay.replay_as_recorded if args.at_recorded else replay.replay
         debugger = {"break_": args.break_, "debugpy": args.debugpy, "expressions": args.eval}
-        replayed = start(tape, args.command, changes, args.output, typed=change_flags.as_words(args), **debugger)
+        replayed = start(tape, args.command, changes, args.output, typed=change_flags.as_typed(args), **debugger)
     say(replayed.text, prefix=replayed.report["verdict"] != "diverged")
     if replayed.tape is not None:
         _tell_of_the_new_tape(tape, replayed.tape, replayed.report["verdict"])
