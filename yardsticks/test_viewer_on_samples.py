@@ -28,11 +28,11 @@ def test_all_78_pairs_of_trials_open_where_the_diff_says(tmp_path):
         check_against_diff(a, b)
 
 
-def test_commands_are_offered_for_the_imports_that_replay_and_refused_for_the_others(tmp_path, capsys):
+def test_commands_are_offered_for_the_imports_that_replay_and_refused_for_the_others(tmp_path, capfd):
     for file in sorted([*(SAMPLES / "traces").iterdir(), *(SAMPLES / "cassettes").iterdir()]):
         tape = imported(file, tmp_path)[0]
         holds_http = ".har" in file.name or ".yaml" in file.name
         assert (offered_commands(tape) is not None) == holds_http, file
         for flags in () if holds_http else (["--from", "1"], ["--set", f"1={json.dumps('yes')}"], ["--break", "1"]):
             assert main(["replay", tape.path, *flags, "--", "python", "agent.py"]) == 125
-            assert "cannot be replayed" in capsys.readouterr().err
+            assert "cannot be replayed" in capfd.readouterr().err

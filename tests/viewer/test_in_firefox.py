@@ -54,7 +54,7 @@ def test_the_list_a_run_a_comparison_a_suite_and_an_export(project, shop_run, dr
         find(f"[aria-label='Pick {run}']").click()
     find("button.primary:enabled").click()
     find("[aria-label=Reply] del", "$")
-    Select(find("select")).select_by_value("outcome")
+    Select(find("select")).select_by_visible_text("outcome")
     driver.refresh()
     find("h1", "Different outcome")
 
