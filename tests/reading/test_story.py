@@ -32,7 +32,7 @@ def test_bookkeeping_is_folded_and_a_crash_is_traced(project, world):
     assert project.record(AGENT).code == 1
     text = project.dejarun("show", project.tape).stdout
     assert "1 to 201: 201 db steps, 101 writes" in text and len(text.splitlines()) < 30
-    assert re.findall(r"(?m)^ (\d+) +(\w+)", text) == [
+    assert re.findall(r"(?m)^ (\d+) +(\w+)", text.partition("What was done")[0]) == [
         ("202", "http"),
         ("203", "model"),
         ("204", "tool"),
@@ -41,7 +41,10 @@ def test_bookkeeping_is_folded_and_a_crash_is_traced(project, world):
     assert "> agent.py:16 in <module>" in text
     assert fatal_step(dejarun.open(project.tape)).n == 204
     assert [step["n"] for step in project.show("--only", "model,tool")["steps"]] == [203, 204]
-    assert project.dejarun("show", project.tape, "--all").stdout.count("insert into log") == 100
+    assert (
+        project.dejarun("show", project.tape, "--all").stdout.partition("What was done")[0].count("insert into log")
+        == 100
+    )
     refused = project.dejarun("show", project.tape, "--only", "modle")
     assert refused.code != 0 and "'modle' is no kind of step" in refused.stderr
     assert project.replay().report["verdict"] == "reproduced"

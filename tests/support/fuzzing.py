@@ -30,7 +30,7 @@ def _use(path, folder):
         json.dumps([step.to_json() for step in tape.steps], allow_nan=False)
         for level in LEVELS:
             compare(tape, tape, level)
-        page.export(tape, str(folder), withholding=False)
+        page.export([tape], str(folder), withholding=False)
 
 
 def tape(data, folder):

@@ -48,7 +48,7 @@ def test_withheld_prompts_and_source_are_not_in_the_file(project, shop_run, page
     assert not any(word in file.read_text() for word in private)
     page.goto(f"{file.as_uri()}#/step/2")
     expect(page.locator(".message.system")).to_contain_text(PROMPT)
-    expect(page.get_by_role("region", name="Source")).to_contain_text("withheld")
+    expect(page.get_by_role("region", name="Source")).to_have_count(0)
     expect(page.locator(".message.user")).to_contain_text("careful")
     assert project.dejarun("export", run, "--format", "jsonl", "--withhold").code == 2
 

@@ -11,9 +11,18 @@ export interface RunData {
   whole(): Promise<Unpacker>;
 }
 
-export const exported: { outline: Outline; summary: Summary; pack: Pack; withheld: boolean } | null = JSON.parse(
-  document.getElementById("data")?.textContent ?? "null",
-);
+export interface ExportedRun {
+  outline: Outline;
+  summary: Summary;
+  pack: Pack;
+}
+
+const embedded = JSON.parse(document.getElementById("data")?.textContent ?? "null");
+/** The runs of an exported page. If it has several, each is known by its place, from 1. */
+export const exported: { runs: ExportedRun[]; withheld: boolean } | null = embedded && {
+  runs: embedded.runs ?? [embedded],
+  withheld: embedded.withheld,
+};
 
 export async function ask<T>(question: string, query: Record<string, string> = {}): Promise<T> {
   const response = await fetch(`${question}?${new URLSearchParams(query)}`).catch(() => {
@@ -25,7 +34,9 @@ export async function ask<T>(question: string, query: Record<string, string> = {
 
 export function runData(run: string): RunData {
   if (exported) {
-    const { outline, summary, pack } = exported;
+    const found = exported.runs[Number(run || 1) - 1];
+    if (!found) throw new Error(`This page has no run ${run}`);
+    const { outline, summary, pack } = found;
     const steps = new Unpacker(pack);
     return {
       outline: async () => outline,

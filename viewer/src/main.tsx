@@ -4,6 +4,7 @@ import { Compare } from "./compare/Compare";
 import { exported } from "./data";
 import { type Route, useRoute } from "./navigation";
 import { Run } from "./run/Run";
+import { SeveralRuns } from "./run/SeveralRuns";
 import { watchScrolling } from "./scrolling";
 import { RunList } from "./store/RunList";
 import { Suites } from "./store/Suites";
@@ -11,7 +12,8 @@ import { chooseTheme, isDark } from "./theme";
 
 function View({ route: { path, options } }: { route: Route }) {
   const [view, first = "", second, third] = path;
-  if (exported) return <Run run="" step={first || "summary"} />;
+  if (exported?.runs.length === 1) return <Run run="" step={first || "summary"} />;
+  if (exported && view !== "run") return <SeveralRuns runs={exported.runs} />;
   if (view === "run") return <Run key={first} run={first} step={second} />;
   if (view === "compare") {
     const level = options.level ?? "decision";
@@ -42,7 +44,10 @@ function App() {
       <header class="top">
         <span class="brand">dejarun</span>
         {exported ? (
-          <span class="dim">Record of a run{exported.withheld && ", with system prompts and source withheld"}</span>
+          <span class="dim">
+            Record of {exported.runs.length > 1 ? "several runs" : "a run"}
+            {exported.withheld && ", with its inner workings withheld"}
+          </span>
         ) : (
           <nav aria-label="Views">
             <a href="#/" aria-current={route.path[0] ? undefined : "page"}>

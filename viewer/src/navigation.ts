@@ -9,7 +9,7 @@ type Part = string | number | null | undefined;
 
 export const link = (...parts: Part[]) =>
   `#/${parts.flatMap((part) => (part ? encodeURIComponent(part) : [])).join("/")}`;
-export const stepLink = (run: string, step?: Part) => (exported ? link("step", step) : link("run", run, step));
+export const stepLink = (run: string, step?: Part) => (exported && !run ? link("step", step) : link("run", run, step));
 
 /** Stepping through a run does not fill the browser's history. */
 export function go(address: string, keep = false) {

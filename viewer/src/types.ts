@@ -12,13 +12,21 @@ export interface Row {
   origin: string;
   start: number;
   seconds: number | null;
-  finish: number | null;
+  /** Where it overlapped calls of other lanes: its place among them by finishing, from 1, and their number. */
+  finished: [number, number] | null;
   retry_of: number | null;
   derived: boolean;
   ran: true | null;
+  hosted: boolean;
   problem: string | null;
   tokens: [number, number] | null;
   usd: number | null;
+}
+
+export interface Fold {
+  first: number;
+  last: number;
+  text: string;
 }
 
 export interface Outline {
@@ -40,13 +48,26 @@ export interface Outline {
   seconds: number;
   lanes: Record<string, string>;
   opens: number | null;
+  folds: Fold[];
   steps: Row[];
 }
 
+export interface Effect {
+  n: number | null;
+  text: string;
+  state: "done" | "failed" | "undone" | "replayed" | "unknown";
+  why: string;
+  result: string;
+  through: Effect[];
+}
+
 export interface Summary {
-  asked: { n: number; text: string } | null;
+  asked: { n: number; text: string }[];
   answer: { n: number; text: string } | null;
-  effects: { n: number; text: string; through: string; assumed: boolean; failed: boolean }[];
+  effects: Effect[];
+  bookkeeping: Effect[];
+  bookkeeping_title: string;
+  remark: string;
   models: string[];
   gaps: string[];
   output: string;
@@ -87,6 +108,13 @@ export interface Model {
   params_changed: Record<string, [unknown, unknown]>;
 }
 
+export interface Frame {
+  site: string;
+  function: string;
+  own: boolean;
+  source: Detail["source"];
+}
+
 export interface Detail {
   n: number;
   problem: string | null;
@@ -95,6 +123,7 @@ export interface Detail {
   partial: boolean;
   site: string | null;
   source: { first: number; line: number; lines: string[]; changed: boolean } | null;
+  traceback: Frame[];
   model?: Model;
   tool?: { arguments: unknown; result: unknown; asked_by: number | null };
   other?: { request: unknown; sent: unknown; response: unknown };

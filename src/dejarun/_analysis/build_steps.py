@@ -9,7 +9,7 @@ from dejarun._analysis.pairing import Asked, nest_mcp_requests, pair
 from dejarun._analysis.request_step import RequestStep
 from dejarun._analysis.socket_steps import SocketStep
 from dejarun._analysis.steps import Step
-from dejarun._analysis.tool_steps import DerivedToolStep, ToolStep
+from dejarun._analysis.tool_steps import DerivedToolStep, HostedToolStep, ToolStep
 from dejarun._tape.header import is_request
 from dejarun._tape.reader import Recording
 from dejarun._tape.records import CHILD_LANE, ORIGIN, TOOLS, WRITING_TOOLS, Answer, Begin, LaneStart, Sent
@@ -29,10 +29,13 @@ def gather(recording: Recording) -> list[Step]:
     steps: list[Step] = []
     for step in recorded:
         steps.append(step)
+        if isinstance(step, ModelStep):
+            steps += (HostedToolStep(step, call) for call in step.hosted_calls)
         if isinstance(step, ModelStep) and not step.error:
             places = range(len(step.tool_calls))
             steps += (DerivedToolStep(step, place) for place in places if Asked(step, place) not in paired)
-    steps = _without_calls_never_run(steps, recording)
+    asked_for, steps = steps, _without_calls_never_run(steps, recording)
+    _note_calls_not_made(asked_for, set(steps))
     _number(steps, endings)
     if (is_fork := recording.header.get("parent") is not None) or ORIGIN in recording.facts:
         _mark_origins(steps, recording.facts.get(ORIGIN, {}), "tape" if is_fork else "live")
@@ -55,11 +58,17 @@ def _without_calls_never_run(steps: list[Step], recording: Recording) -> list[St
     is_reliable = recording.header.get("rules") != 1 or "mcp" not in recording.facts.get("package", {})
     kept, is_the_end = [], recording.complete
     for step in reversed(steps):
-        is_only_asked = step.derived and not step.in_child and step.name in offered
+        is_only_asked = isinstance(step, DerivedToolStep) and not step.in_child and step.name in offered
         if not (is_only_asked and (is_the_end or (is_reliable and offered[step.name] is True))):
             kept.append(step)
             is_the_end = is_the_end and not step._begin.numbered
     return kept[::-1]
+
+
+def _note_calls_not_made(steps: list[Step], kept: set[Step]) -> None:
+    for step in steps:
+        if isinstance(step, DerivedToolStep) and step._asker and step not in kept:
+            step._asker.calls_not_made.append(step._call)
 
 
 def _crossings(recording: Recording) -> tuple[list[Step], list[int]]:

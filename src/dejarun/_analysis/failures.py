@@ -19,14 +19,28 @@ def first_failure(tape: Tape) -> Step | None:
 
 
 def fatal_step(tape: Tape) -> Step | None:
-    """The step that explains why a run failed. After a crash that is never an earlier error which was handled.
+    """The step that explains why a run failed or diverged. After a crash, never an earlier error that was handled.
 
     It is the latest step that raised the very exception which ended the run, or one of its causes. Failing that, the
     program's own code raised it, and this is the last step to begin.
     """
+    if step := divergence_step(tape):
+        return step
     if not (exception := tape.outcome.exception):
         return first_failure(tape) if tape.outcome.failed else None
     own = [step for step in tape.steps if not step.derived and not isinstance(step, RequestStep)]
     raised = {(each.get("type"), each.get("message")) for each in (exception, *tape.causes)}
     same = (step for step in reversed(own) if step.error and (step.error["type"], step.error["message"]) in raised)
     return next(same, own[-1] if own else tape.steps[0] if tape.steps else None)
+
+
+def divergence_step(tape: Tape) -> Step | None:
+    """Where a fork was stopped: the innermost step that was cut off by that, or else the last one that it reached."""
+    if "divergence" not in tape._table("outcome") or not tape.steps:
+        return None
+    cut_off = (
+        step
+        for step in reversed(tape.steps)
+        if step.kind == "tool" and not step.derived and (not step.answered or "Divergence" in str(step.error))
+    )
+    return next(cut_off, tape.steps[-1])

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import shlex
+from typing import NamedTuple
 
 from dejarun._analysis import ModelStep, Step, Tape, ToolStep
 from dejarun._providers.parts import Json, count, listed, mapping, objects, string
@@ -74,6 +75,12 @@ def is_cut(step: Step) -> bool:
     return step.partial and not (isinstance(step, ModelStep) and (step.finish_reason or step.name == "embeddings"))
 
 
+def no_answer(step: Step) -> str:
+    if isinstance(step, ToolStep) and step.derived:
+        return "no result in the reply" if step.hosted else "no result in a later prompt"
+    return "sent, no answer seen"
+
+
 def result(step: Step) -> str:
     """What a step gave, without the bookkeeping that only a replay needs."""
     value = step.result if isinstance(step, ToolStep) else step.response
@@ -142,6 +149,27 @@ def other_prompts(tape: Tape) -> str | None:
 
 def gap(uncaptured: Json) -> str:
     return f"{uncaptured['what']}" + (f" ({uncaptured['site']})" if uncaptured["site"] else "")
+
+
+class Frame(NamedTuple):
+    """`own` says that it is of the program's code, and no library's."""
+
+    site: str
+    function: str
+    own: bool
+
+
+def frames(tape: Tape) -> list[Frame]:
+    """Of a crash, the program's own frames and, last, the one that raised."""
+    return [
+        Frame(
+            f"{str(each.get('file')).rpartition('-packages/')[2]}:{each.get('line')}",
+            str(each.get("function")),
+            bool(each.get("own")),
+        )
+        for each in tape.traceback
+        if each.get("own") or each is tape.traceback[-1]
+    ]
 
 
 def ending(tape: Tape) -> str:

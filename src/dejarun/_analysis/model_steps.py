@@ -6,7 +6,7 @@ from datetime import datetime
 from urllib.parse import urlsplit
 
 from dejarun._analysis.steps import Step
-from dejarun._providers import endpoints, parts, reading, rewrite
+from dejarun._providers import endpoints, hosted_calls, parts, reading, rewrite
 from dejarun._providers.history import Histories
 from dejarun._providers.parts import Json, Prompt, Reply, Unreadable, mapping, objects, string
 
@@ -38,6 +38,7 @@ class ModelStep(Step):
         self.provider = answered.provider
         self.translated_to = answered.target  # the `PROVIDER:NAME` that a fork asked in place of the program's own
         self._take_reply(reply)
+        self.calls_not_made: list[Json] = []  # those of `tool_calls` that the code is known not to have run
         self._format = answered.format
         self._conversations = conversations
         self._place = len(conversations.steps)
@@ -55,6 +56,7 @@ class ModelStep(Step):
         self.text = reply.text
         self.reasoning = reply.reasoning
         self.tool_calls = reply.tool_calls
+        self.hosted_calls = hosted_calls.read(reply.other_blocks)
         self.usage = reply.usage
         self.finish_reason = reply.finish_reason
         self._error = reply.error or self._error
@@ -207,6 +209,7 @@ def _stored(step: Step) -> reading.Answered:
         ],
         usage=used | parts.usage(used.get("input_tokens"), used.get("output_tokens")),
         finish_reason=string(result.get("finish_reason")) or None,
+        other_blocks=objects(result.get("other_blocks")),
     )
     return reading.Answered(string(step._begin.request.get("provider")), step.name, "", reply)
 

@@ -34,7 +34,7 @@ def nest_mcp_requests(steps: list[Step]) -> None:
     """Put each MCP `tools/call` request inside the tool step that it serves. The session's own task sends it."""
     waiting: list[ToolStep] = []
     for step in steps:
-        if isinstance(step, ToolStep):
+        if isinstance(step, ToolStep) and not step.hosted:
             waiting = [*waiting[-_REACH:], step]
         elif waiting and step.kind == "http" and step.n and b"tools/call" in step._posted():
             message = mapping(step.request.get("body"))

@@ -7,6 +7,8 @@ from itertools import islice
 from dejarun._analysis.jsonable import readable
 from dejarun._analysis.model_steps import ModelStep
 from dejarun._analysis.steps import Step
+from dejarun._providers import hosted_tools
+from dejarun._providers.hosted_calls import HostedCall
 from dejarun._providers.parts import Json, mapping, objects, string
 from dejarun._tape.records import Begin
 from dejarun._values import Data
@@ -22,10 +24,12 @@ class ToolStep(Step):
         call_id: The id that the model gave the call, if it has one.
         asked_by: The number of the model step that asked for it.
         ran: True if the tape shows that it was made. None if it was only asked for: the code may have declined it.
+        hosted: The provider ran it, during the model step that asked for it.
     """
 
     ran: bool | None = True
-    _fields = (*Step._fields, "arguments", "result", "call_id", "asked_by", "derived", "ran")
+    hosted = False
+    _fields = (*Step._fields, "arguments", "result", "call_id", "asked_by", "derived", "ran", "hosted")
 
     def __init__(self, step: Step) -> None:
         vars(self).update(vars(step))
@@ -52,6 +56,41 @@ class ToolStep(Step):
         items = [answer.value for answer in answers if answer.op == "item"]
         returned = next((answer.value for answer in answers if answer.op == "result"), None)
         return readable(items or returned)
+
+
+class HostedToolStep(ToolStep):
+    """A call of a tool that the provider ran, as the model's reply tells of it."""
+
+    derived = hosted = True
+
+    def __init__(self, asker: ModelStep, call: HostedCall) -> None:
+        time = (asker._last or asker._begin).time
+        begin = Begin(-1, asker.lane, "tool", call.name, {}, None, time, True, asker._begin.inside)
+        super().__init__(Step(asker._recording, begin))
+        self.id, self.call_id, self._asker, self.ended = None, call.id, asker, self.started
+        self._call, self.in_child = call, asker.in_child
+        self._error = None if call.error is None else {"type": "ToolError", "message": call.error}
+        self.only_reads = not hosted_tools.acts(call.kind) and not call.kind.endswith("code_execution")
+
+    @property
+    def request(self) -> Json:
+        return {"name": self.name, "arguments": self._call.arguments}
+
+    @property
+    def result(self) -> Data:
+        return self._call.result
+
+    @property
+    def response(self) -> Data:
+        return self.result
+
+    @property
+    def answered(self) -> bool:
+        return self._call.ended
+
+    @property
+    def partial(self) -> bool:
+        return False
 
 
 class DerivedToolStep(ToolStep):

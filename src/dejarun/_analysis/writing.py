@@ -26,15 +26,23 @@ def only_reads(tool: str) -> bool:
     return not any(map(_WRITING.fullmatch, verbs))
 
 
+def tries_to_write(step: Step) -> bool:
+    """Whether a step's request is one that changes the world, however it came out."""
+    request = step._begin.request
+    if ADAPTER in request:
+        return bool(request["extra"][WRITES])
+    if step.kind == "http" and str(request.get("url")).startswith("grpc:"):
+        return not only_reads(request["url"].rpartition("/")[2])
+    return step.kind in ("http", "file", "db", "socket", "process") and KINDS[step.kind].writes(request)
+
+
 def is_write(step: Step) -> bool:
     """Whether a step changed the world, going by its request and by whether it failed."""
     request = step._begin.request
-    if ADAPTER in request:
-        return bool(request["extra"][WRITES]) and not step.error
-    if step.kind == "http" and str(request.get("url")).startswith("grpc:"):
-        return not only_reads(request["url"].rpartition("/")[2])
-    if step.kind not in ("http", "file", "db", "socket", "process") or not KINDS[step.kind].writes(request):
+    if not tries_to_write(step):
         return False
+    if ADAPTER in request:
+        return not step.error
     if "commands" in request:  # a Redis pipeline that fails may have done a part, unless a watched key stopped it
         return not (step.error and (request.get("op") == "command" or "WatchError" in step.error["type"]))
     return not (step.warning if step.kind == "http" else step.kind in ("file", "db") and step.error)

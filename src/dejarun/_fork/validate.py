@@ -205,6 +205,8 @@ def _check_editable(step: Step, value: object) -> None:
             f"--set {step.n}: a child process made that call, and a replay does not run the child. "
             "Record the child as a run of its own, or run it for real with --live process."
         )
+    if getattr(step, "hosted", False):
+        raise DejarunError(f"--set {step.n}: the provider ran that tool. Set the reply of the model step before it.")
     if step.id is None:
         raise _unseen(step.name)
     if isinstance(step, RequestStep):

@@ -18,7 +18,7 @@ _LABELS = ("server_label", "serverLabel", "mcp_server_name", "name")
 _ADDING_TOOLS = {"additional_tools": "tools", "tool_search_output": "tools", "system_input": "added_tools"}
 
 
-def _acts(kind: str) -> bool:
+def acts(kind: str) -> bool:
     return not _HARMLESS.match(kind.replace("_", "").lower())
 
 
@@ -27,7 +27,7 @@ def _kinds_that_act(tool: Json) -> list[str]:
         return [] if mapping(tool.get("environment")).get("type") == "local" else ["shell"]
     # Gemini and Bedrock name a tool's kind by its key.
     kinds = [string(tool["type"])] if tool.get("type") else [] if "name" in tool else list(tool)
-    return list(filter(_acts, kinds))
+    return list(filter(acts, kinds))
 
 
 def _names(tool: Json) -> Iterator[list[str]]:

@@ -43,7 +43,11 @@ class Prompt:
 
 @dataclass
 class Reply:
-    """What came back. Of several choices, this is the first."""
+    """What came back. Of several choices, this is the first.
+
+    Attributes:
+        other_blocks: What is neither text nor a call for the client, such as the tools that the provider ran.
+    """
 
     id: str | None = None
     conversation: str | None = None
@@ -54,6 +58,7 @@ class Reply:
     usage: Json = field(default_factory=lambda: usage(None, None))
     finish_reason: str | None = None
     error: Json | None = None
+    other_blocks: list[Json] = field(default_factory=list, compare=False)
 
 
 @dataclass
@@ -203,6 +208,7 @@ class Turn:
 
     def into(self, reply: Reply) -> Reply:
         reply.text, reply.reasoning, reply.tool_calls = "".join(self.text), "".join(self.reasoning), self.calls
+        reply.other_blocks = self.attachments + self.results
         return reply
 
 

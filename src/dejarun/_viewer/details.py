@@ -3,6 +3,7 @@
 from itertools import accumulate
 
 from dejarun._analysis import ModelStep, Step, Tape, ToolStep, labels
+from dejarun._analysis.failures import fatal_step
 from dejarun._analysis.jsonable import jsonable
 from dejarun._analysis.prompts import PromptChange, Prompts
 from dejarun._providers.parts import Json
@@ -18,6 +19,7 @@ class Details:
         self._tape, self._source, self._start = tape, source, start_of(tape)
         self._models = [step for step in tape.steps if isinstance(step, ModelStep)]
         self._prompts, self._next = Prompts(), 0
+        self._fatal = fatal_step(tape)
 
     def of(self, step: Step) -> Json:
         detail: Json = {
@@ -27,6 +29,7 @@ class Details:
             "partial": step.partial,
             "site": step.site,
             "source": self._source.around(step.site),
+            "traceback": self._traceback() if step is self._fatal else [],
         }
         if isinstance(step, ModelStep):
             detail["model"] = self._model(step)
@@ -51,6 +54,14 @@ class Details:
             "response_head": _head(status, head.get("headers")) if head else "",
             "response_body": jsonable(step._received()),
         }
+
+    def _traceback(self) -> list[Json]:
+        """The frames that `show` prints. The innermost of the program's own comes with its lines."""
+        frames = labels.frames(self._tape)
+        own = next((frame for frame in reversed(frames) if frame.own), None)
+        return [
+            frame._asdict() | {"source": self._source.around(frame.site) if frame is own else None} for frame in frames
+        ]
 
     def _model(self, step: ModelStep) -> Json:
         change = self._change(step)

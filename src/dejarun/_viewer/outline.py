@@ -4,9 +4,10 @@ import re
 import shlex
 from collections.abc import Sized
 
-from dejarun._analysis import ModelStep, Step, Tape, ToolStep, labels
-from dejarun._analysis.failures import first_failure
+from dejarun._analysis import ModelStep, Step, Tape, ToolStep, labels, story
+from dejarun._analysis.failures import fatal_step, first_failure
 from dejarun._analysis.fork_flags import fork_flags
+from dejarun._analysis.overlaps import finishing_places
 from dejarun._providers.parts import Json, count, mapping
 from dejarun._viewer.commands import offered_commands
 
@@ -24,7 +25,9 @@ def outline(tape: Tape, name: str) -> Json:
     bodies = (step._begin.request.get("body") for step in tape.steps if isinstance(step, ModelStep))
     is_short = sum(len(body) for body in bodies if isinstance(body, Sized)) < _QUICK_TO_READ
     start = start_of(tape)
-    rows = [_row(step, start, is_short) for step in tape.steps]
+    places = finishing_places(tape.steps)
+    rows = [_row(step, start, is_short) | {"finished": list(places.get(step, ())) or None} for step in tape.steps]
+    folds = (item for item in story.folded(tape) if isinstance(item, story.Fold))
     used = {step.lane for step in tape.steps}
     divergence = mapping(tape._table("outcome").get("divergence"))
     return {
@@ -43,25 +46,22 @@ def outline(tape: Tape, name: str) -> Json:
         "divergence": str(divergence["message"]) if "message" in divergence else None,
         "seconds": tape.seconds,
         "lanes": {"0": "main"} | {str(lane["n"]): lane["label"] for lane in tape.lanes if lane["n"] in used},
-        "opens": _opening(tape, rows, divergence),
+        "opens": _opening(tape, rows),
+        "folds": [{"first": fold.steps[0].n, "last": fold.steps[-1].n, "text": str(fold)} for fold in folds],
         "steps": rows,
     }
 
 
-def _opening(tape: Tape, rows: list[Json], divergence: Json) -> int | None:
-    """The divergence, the first lasting error, or the first step of a fork that is not its parent's."""
-    if not rows:
-        return None
-    if divergence:
-        return len(rows)
+def _opening(tape: Tape, rows: list[Json]) -> int | None:
+    """What ended a run that failed. Of any other, a fork's first step of its own, or a model's or tool's failure."""
+    if tape.outcome.failed and rows:
+        return step.n if (step := fatal_step(tape)) else len(rows)
+    if tape.parent and (own := next((row["n"] for row in rows if row["origin"] != "tape"), None)):
+        return int(own)
     failed: list[int] = [row["n"] for row in rows if row["derived"] and row["problem"]]
-    if (step := first_failure(tape)) is not None and step.n:
+    if (step := first_failure(tape)) is not None and step.n and step.kind in ("model", "tool"):
         failed.append(step.n)
-    if failed:
-        return min(failed)
-    if tape.outcome.failed:
-        return len(rows)
-    return next((row["n"] for row in rows if tape.parent and row["origin"] != "tape"), None)
+    return min(failed, default=None)
 
 
 def problem_of(step: Step) -> str | None:
@@ -84,10 +84,10 @@ def _row(step: Step, start: int, is_short: bool) -> Json:
         "origin": step.origin,
         "start": (step._begin.time - start) / 1e6,
         "seconds": 0 if step.derived else step.seconds,
-        "finish": step.finish_order,
         "retry_of": step.retry_of,
         "derived": step.derived,
         "ran": step.ran if isinstance(step, ToolStep) else True,
+        "hosted": isinstance(step, ToolStep) and step.hosted,
         "problem": problem and problem[:_BRIEF],
         "tokens": None,
         "usd": step.usd if isinstance(step, ModelStep) else None,

@@ -3,6 +3,7 @@
 import json
 import os
 from base64 import b64encode
+from collections.abc import Iterable
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
@@ -52,11 +53,17 @@ def page(data: Json | None = None) -> str:
 """
 
 
-def export(tape: Tape, project: str, withholding: bool) -> str:
+def export(tapes: Iterable[Tape], project: str, withholding: bool) -> str:
+    """The page of one run, or of several in the order they started."""
+    runs = sorted((_run(tape, project, withholding) for tape in tapes), key=lambda run: run["outline"]["started"])
+    return page(runs[0] if len(runs) == 1 else {"runs": runs, "withheld": withholding})
+
+
+def _run(tape: Tape, project: str, withholding: bool) -> Json:
     data = {
         "outline": outline(tape, os.path.basename(tape.path)),
         "summary": summary(tape),
         "pack": pack(tape, Details(tape, Source(tape, project, edited=False)), raw=not withholding),
         "withheld": False,
     }
-    return page(withhold(data, tape) if withholding else data)
+    return withhold(data, tape) if withholding else data

@@ -1,4 +1,4 @@
-"""Builds an export that has no system prompt and no source code, out of what is allowed.
+"""Builds an export for a customer, with no system prompt, source code, host, command or SQL, out of what is allowed.
 
 `_Page` names every field that is copied, and what it must be to stay. Anything else is left out, or becomes a mark.
 """
@@ -12,6 +12,7 @@ from typing import Any
 from dejarun._analysis import Tape
 from dejarun._providers.parts import Json, mapping
 from dejarun._tape.records import Answer, Begin
+from dejarun._viewer import machinery
 
 PROMPT, WITHHELD = "[system prompt withheld]", "[withheld]"
 _ROLES = ("system", "developer")
@@ -30,6 +31,19 @@ _STATEMENT = re.compile(
 _SOURCE_FILE = re.compile(r"\.(?:py[iwx]?|ipynb|[cm]?[jt]sx?|go|rs|java|rb|c|cc|cpp|h|sh|sql)\b")
 _LONGEST_RESULT = 200  # characters, of each text in a tool's result
 _NUMBERS = (int, float, bool, type(None))
+# What stands for the title of a step that is neither a model's nor a tool's.
+_PLAIN_TITLES = {
+    "http": "A request to a service",
+    "socket": "A message to a service",
+    "email": "An email",
+    "db": "Work in a database",
+    "file": "Work on a file",
+    "process": "Another program",
+    "model": "The provider's own tools",
+    "input": "Input",
+    "note": "A note",
+}
+_OTHER_TITLE = "A step of the program"
 
 
 def withhold(data: Json, tape: Tape) -> Json:
@@ -107,6 +121,11 @@ def _each(allow: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda items: list(map(allow, items))
 
 
+def _own_words(text: str) -> str:
+    """A sentence of dejarun's, which quotes nothing of the run."""
+    return text if _is_prose(text) else WITHHELD
+
+
 def _mark(value: Any) -> Any:
     return value if isinstance(value, _NUMBERS) or value == "" else WITHHELD
 
@@ -115,6 +134,7 @@ class _Page:
     def __init__(self, data: Json, tape: Tape) -> None:
         self._data, self._steps = data, data["pack"]["steps"]
         self._prompts, self._code = _Passages(PROMPT), _Passages(WITHHELD)
+        self._machinery = machinery.Machinery(tape)
         self._closed: set[str] = set()  # the results of tools that read a file, or were given a source file's name
         for text in _prompts([data["pack"]["pool"], [step.get("other") for step in self._steps]]):
             self._prompts.learn(text)
@@ -142,7 +162,8 @@ class _Page:
         }
 
     def _name(self, name: Any) -> str:
-        return self._prompts.clean(name) if isinstance(name, str) and _NAME.fullmatch(name) else WITHHELD
+        is_a_name = isinstance(name, str) and _NAME.fullmatch(name)
+        return self._machinery.clean(self._prompts.clean(name), WITHHELD) if is_a_name else WITHHELD
 
     def _text(self, text: Any) -> Any:
         """Prose stays, without what it quotes. So does JSON that holds nothing else."""
@@ -155,14 +176,17 @@ class _Page:
             return cleaned if value is text else text if cleaned == value else json.dumps(cleaned, ensure_ascii=False)
         if not _is_prose(text) or (len(text) >= _RUN * 2 and text in self._closed):
             return WITHHELD
-        return self._code.clean(self._prompts.clean(text))
+        return self._machinery.clean(self._code.clean(self._prompts.clean(text)), WITHHELD)
 
     def _inside(self, value: list[Any] | Json) -> Any:
         if isinstance(value, list):
             return list(map(self._text, value))
         if value.get("role") in _ROLES:
             return {"role": value["role"], "content": PROMPT}
-        return {self._text(key): self._text(item) for key, item in value.items()}
+        return {self._text(key): self._named(key, item) for key, item in value.items()}
+
+    def _named(self, name: str, value: Any) -> Any:
+        return _mark(value) if machinery.ARGUMENT.search(name) else self._text(value)
 
     def _result(self, value: Any) -> Any:
         is_open = _is_plain_result(value) and self._closed.isdisjoint(_strings(value))
@@ -170,7 +194,7 @@ class _Page:
 
     def _arguments(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {self._name(name): self._text(item) for name, item in value.items()}
+            return {self._name(name): self._named(name, item) for name, item in value.items()}
         return self._text(value)
 
     def _problem(self, text: str) -> str:
@@ -179,9 +203,8 @@ class _Page:
         return WITHHELD if known is None else text if known[0] == text else f"{known[0]}: {WITHHELD}"
 
     def _outline(self, outline: Json) -> Json:
-        def command(text: str) -> str:
-            start = re.match(r"[\w./-]+(?: -m [\w.]+| [\w./-]+\.py\b)?", text)
-            return text if start and start[0] == text else f"{start[0] if start else ''} {WITHHELD}"
+        def fold(found: Json) -> Json:
+            return _copy(found, {"first last": _numbers, "text": _own_words})
 
         def ending(text: str) -> str:
             head, colon, _ = text.partition(":")
@@ -192,9 +215,11 @@ class _Page:
             {
                 "id started parent": self._name,
                 "name": self._text,
-                "command": command,
                 "flags": _mark,
-                "labels lanes": self._arguments,
+                "command": lambda _: "",
+                "lanes": lambda _: {},
+                "folds": _each(fold),
+                "labels": self._arguments,
                 "imported complete failed seconds opens": _numbers,
                 "ending": ending,
                 "divergence": _mark,
@@ -203,11 +228,9 @@ class _Page:
 
     def _row(self, row: Json, step: Json) -> Json:
         """Its brief is made again from what is allowed, since a text that was cut short cannot be judged."""
-        words = row["title"].split()
-        if row["kind"] == "http":
-            words = [word.partition("?")[0] for word in words]
-        kept = {"http": 2, "file": 2, "socket": 2}.get(row["kind"], 1)
-        title = " ".join([*map(self._name, words[:kept]), *[WITHHELD] * (len(words) > kept)])
+        first, *rest = row["title"].split() or [""]
+        title = " ".join([self._name(first), *[WITHHELD] * bool(rest)])
+        title = title if row["kind"] in ("model", "tool") else _PLAIN_TITLES.get(row["kind"], _OTHER_TITLE)
         brief = row["brief"] if row["kind"] == "http" and row["brief"].isdecimal() else ""
         if "model" in step:
             reply = self._message(step["model"]["reply"] or {})
@@ -216,10 +239,10 @@ class _Page:
         elif "tool" in step:
             brief = _signature(self._arguments(step["tool"]["arguments"]))
         brief = " ".join(brief.split())[:_LONGEST_RESULT] if isinstance(brief, str) else ""
-        return {"title": title, "brief": brief} | _copy(
+        return {"title": title, "brief": brief, "lane": 0, "finished": None} | _copy(
             row,
             {
-                "n lane inside start seconds finish retry_of derived ran tokens usd": _numbers,
+                "n inside start seconds retry_of derived ran hosted tokens usd": _numbers,
                 "kind origin": self._name,
                 "problem": self._problem,
             },
@@ -227,25 +250,32 @@ class _Page:
 
     def _summary(self, summary: Json, rows: dict[int, Json]) -> Json:
         def effect(found: Json) -> Json:
-            row = rows.get(found["n"])
-            text = row and (f"{row['title']}({row['brief']})" if row["kind"] == "tool" else row["title"])
-            inner = (rows[n]["title"] for n in rows if rows[n]["inside"] == found["n"]) if found["through"] else ()
-            through = "; ".join(dict.fromkeys(inner))
-            return _copy(found, {"n assumed failed": _numbers}) | {"text": text or WITHHELD, "through": through}
+            text = _PLAIN_TITLES.get(found["kind"], _OTHER_TITLE)
+            if found["kind"] == "tool":
+                text = f"{rows[found['n']]['title']}({rows[found['n']]['brief']})"
+            elif found["kind"] == "asked":
+                text = self._name(found["text"].partition("(")[0])
+            allowed = {"n": _numbers, "kind state why": _own_words, "through": _each(effect)}
+            return _copy(found, allowed) | {"text": text, "result": ""}
+
+        def said(turn: Json) -> Json:
+            return _copy(turn, {"n": _numbers, "text": self._text})
 
         def gap(text: str) -> str:
-            head, colon, _ = text.partition(": ")
-            return str(self._text(text)) if _is_prose(text) else f"{self._text(head)}{colon and ': ' + WITHHELD}"
+            is_ours = text.startswith(("The recording stopped", "This is a scrubbed copy"))
+            return str(self._text(text)) if is_ours else "A part of the run was not recorded."
 
         return _copy(
             summary,
             {
-                "asked answer": lambda said: _copy(said, {"n": _numbers, "text": self._text}),
-                "effects": _each(effect),
+                "asked": _each(said),
+                "answer": said,
+                "effects bookkeeping": _each(effect),
+                "bookkeeping_title remark": _own_words,
                 "models": _each(self._text),
-                "gaps": _each(gap),
+                "gaps": lambda gaps: list(dict.fromkeys(map(gap, gaps))),
                 "output": _mark,
-                "recorded_by commit": self._text,
+                "recorded_by commit": lambda _: None,
                 "digest signer signed": str,
                 "tampered": _numbers,
             },
@@ -289,13 +319,12 @@ class _Page:
                 },
             )
 
-        return {"source": None, "raw": None} | _copy(
+        return {"site": None, "source": None, "raw": None, "traceback": []} | _copy(
             step,
             {
                 "n scrubbed partial": _numbers,
                 "problem": self._problem,
                 "warning": _mark,
-                "site": self._name,
                 "model": model,
                 "tool": lambda tool: _copy(
                     tool, {"arguments": self._arguments, "result": self._result, "asked_by": _numbers}

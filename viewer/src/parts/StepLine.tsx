@@ -25,6 +25,7 @@ export function StepLine({ row, isFork, figure, tags }: Props) {
           {clip(row.problem ? `✕ ${row.problem}` : row.brief || (row.inside ? `in step ${row.inside}` : ""), 200)}
         </span>
         {row.retry_of && <span class="tag warn">retry of {row.retry_of}</span>}
+        {row.hosted && <span class="tag">by the provider</span>}
         {tags}
         {isFork && <Origin row={row} />}
       </div>

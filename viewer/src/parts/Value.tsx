@@ -2,6 +2,7 @@
 import { createContext } from "preact";
 import { useContext, useMemo, useState } from "preact/hooks";
 import { asText, clip, inert, isFields, number } from "../format";
+import { placeOf } from "../run/values";
 
 /** The text whose origin was sought, to mark wherever it shows. */
 export const Sought = createContext("");
@@ -36,7 +37,7 @@ function save(text: string) {
 }
 
 function Marked({ text, sought }: { text: string; sought: string }) {
-  const at = sought ? text.indexOf(sought) : -1;
+  const at = placeOf(sought, text);
   if (at < 0) return <>{inert(text)}</>;
   return (
     <>
@@ -49,7 +50,7 @@ function Marked({ text, sought }: { text: string; sought: string }) {
 
 export function Text({ text, prose, brief = 4000 }: { text: string; prose?: boolean; brief?: number }) {
   const sought = useContext(Sought);
-  const found = useMemo(() => (sought ? text.indexOf(sought) : -1), [text, sought]);
+  const found = useMemo(() => placeOf(sought, text), [text, sought]);
   const [chosen, setPage] = useState<number>();
   const page = chosen ?? (found > brief ? Math.floor(found / PAGE) : undefined);
   const last = Math.ceil(text.length / PAGE) - 1;

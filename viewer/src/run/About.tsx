@@ -1,5 +1,4 @@
 // The panes beside a step's content.
-import { exported } from "../data";
 import { asText, clip, duration, inert, money, number, ordinal, percent } from "../format";
 import { stepLink } from "../navigation";
 import { Command, Facts, Pane } from "../parts/Basics";
@@ -27,7 +26,7 @@ export function About({ run, outline, layout, row, detail }: Props) {
   const numbers = (test: (other: Row) => boolean) => outline.steps.filter(test).map((other) => other.n);
   const attempt = row.retry_of ?? row.n;
   const attempts = numbers((other) => other.n !== row.n && (other.retry_of ?? other.n) === attempt);
-  const [place, among] = layout.bars[row.n - 1]?.finished ?? [];
+  const [place, among] = (layout.isTimed && row.finished) || [];
   const firstChunk = detail.model?.chunks[0]?.[0];
   const isTimed = layout.isTimed && !row.derived;
   return (
@@ -87,27 +86,31 @@ export function ModelFacts({ model, row, outline }: { model: Model; row: Row; ou
   );
 }
 
+export function Lines({ source }: { source: NonNullable<Detail["source"]> }) {
+  const indent = Math.min(...source.lines.filter((text) => text.trim()).map((text) => text.search(/\S/)));
+  return (
+    <>
+      {source.changed && <p class="notice warn">This file has changed since the run. These are today's lines.</p>}
+      <div class="source mono">
+        {source.lines.map((text, at) => (
+          <div key={at} aria-current={source.first + at === source.line}>
+            <span class="dim">{source.first + at}</span>
+            <span>{inert(text.slice(indent))}</span>
+          </div>
+        ))}
+      </div>
+    </>
+  );
+}
+
 export function SourceLines({ detail: { site, source } }: { detail: Detail }) {
   if (!site) return null;
-  const absent = exported?.withheld
-    ? "Source withheld."
-    : "The file that ran is not here: a tape holds only its digest.";
-  const indents = source?.lines.filter((text) => text.trim()).map((text) => text.search(/\S/)) ?? [];
-  const indent = Math.min(...indents);
   return (
     <Pane title="Source" aside={<span class="dim mono">{clip(site, 200)}</span>}>
-      {source?.changed && <p class="notice warn">This file has changed since the run. These are today's lines.</p>}
       {source ? (
-        <div class="source mono">
-          {source.lines.map((text, at) => (
-            <div key={at} aria-current={source.first + at === source.line}>
-              <span class="dim">{source.first + at}</span>
-              <span>{inert(text.slice(indent))}</span>
-            </div>
-          ))}
-        </div>
+        <Lines source={source} />
       ) : (
-        <p class="dim">{absent}</p>
+        <p class="dim">The file that ran is not here: a tape holds only its digest.</p>
       )}
     </Pane>
   );

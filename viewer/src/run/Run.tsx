@@ -1,14 +1,14 @@
 import { useMemo, useState } from "preact/hooks";
-import { type RunData, runData, useLoaded } from "../data";
-import { clip, counted, duration, moment, ordinal } from "../format";
+import { exported, type RunData, runData, useLoaded } from "../data";
+import { clip, counted, duration, moment } from "../format";
 import { go, link, stepLink, useKeys, useTitle } from "../navigation";
 import { Labels, Waiting } from "../parts/Basics";
-import { List } from "../parts/List";
-import { StepLine } from "../parts/StepLine";
 import type { Outline } from "../types";
-import { type Bar, layOut } from "./layout";
+import { foldAround } from "./folding";
+import { layOut } from "./layout";
 import { RunSummary } from "./RunSummary";
 import { Step } from "./Step";
+import { StepList } from "./StepList";
 import { Timeline } from "./Timeline";
 import { type Trace, Tracing } from "./Tracing";
 
@@ -55,20 +55,18 @@ function Opened({ run, data, outline, step }: { run: string; data: RunData; outl
     show(to);
   };
   const play = () => {
-    if (!isPlaying && (!n || n >= steps.length)) show(1);
+    if (!isPlaying && (!n || n >= steps.length)) show(Math.min(next(0), steps.length));
     setPlaying(!isPlaying && steps.length > 0);
   };
   const errors = steps.filter((row) => row.problem);
   const nextError = () => errors[0] && select((errors.find((row) => row.n > (n ?? 0)) ?? errors[0]).n);
   useKeys({ p: play, e: nextError, s: () => select("summary") });
   useTitle(`${n ? `Step ${n} of ` : ""}${outline.id}`);
-  const line = (at: number) => {
-    const { row, finished } = layout.bars[at] as Bar;
-    const figure = layout.isTimed && !row.derived && row.seconds !== null ? duration(row.seconds) : "";
-    const tags = finished && <span class="tag">finished {ordinal(finished[0])}</span>;
-    return <StepLine row={row} isFork={Boolean(outline.parent)} figure={figure} tags={tags} />;
+  const next = (from: number) => {
+    const fold = foldAround(outline.folds, from + 1);
+    return fold && fold.first > from ? fold.last + 1 : from + 1;
   };
-  const played = () => (n && n < steps.length ? show(n + 1) : setPlaying(false));
+  const played = () => (n && next(n) <= steps.length ? show(next(n)) : setPlaying(false));
   const found = (trace: Trace) => {
     setTrace(trace);
     go(stepLink(run, trace.n), true);
@@ -76,10 +74,11 @@ function Opened({ run, data, outline, step }: { run: string; data: RunData; outl
   return (
     <div class="run">
       <Heading run={run} outline={outline} isTimed={layout.isTimed} />
-      {steps.length > 0 && <Timeline layout={layout} selected={n} select={select} />}
+      {steps.length > 0 && !exported?.withheld && <Timeline layout={layout} selected={n} select={select} />}
       <div class="split">
         <div class="steps">
           <div class="toolbar">
+            {exported && run && <a href="#/">All runs</a>}
             <button type="button" aria-pressed={n === undefined} onClick={() => select("summary")}>
               Summary
             </button>
@@ -93,13 +92,7 @@ function Opened({ run, data, outline, step }: { run: string; data: RunData; outl
               </button>
             )}
           </div>
-          <List
-            label="Steps"
-            length={steps.length}
-            selected={n && steps[n - 1] ? n - 1 : -1}
-            select={(at) => select(at + 1)}
-            row={line}
-          />
+          <StepList outline={outline} isTimed={layout.isTimed} n={n} select={select} />
           <p class="keys">
             <kbd>j</kbd> <kbd>k</kbd> step <kbd>e</kbd> error <kbd>p</kbd> play <kbd>s</kbd> summary <kbd>o</kbd> trace
             selection

@@ -1,12 +1,11 @@
 import { exported, type RunData, useLoaded } from "../data";
 import { clip, counted, moment, money } from "../format";
 import { stepLink } from "../navigation";
-import { Facts, FirstOf, Folded, Pane, Waiting } from "../parts/Basics";
+import { Facts, Folded, Pane, Waiting } from "../parts/Basics";
 import { Text } from "../parts/Value";
 import type { Outline, Summary } from "../types";
 import { TimeChart, TokenChart } from "./Charts";
-
-const FIRST_EFFECTS = 12;
+import { AskedAndDone } from "./Effects";
 
 function cost({ steps }: Outline): string {
   const calls = steps.filter((row) => row.kind === "model" && !row.problem);
@@ -14,31 +13,6 @@ function cost({ steps }: Outline): string {
   const rest = calls.length - known.length;
   const others = rest ? `, and ${counted(rest, "call")} whose cost is not known` : "";
   return known.length ? money(known.reduce((sum, usd) => sum + usd)) + others : "";
-}
-
-function Effects({ run, effects }: { run: string; effects: Summary["effects"] }) {
-  if (!effects.length) return <p>No recorded step changed anything outside the program.</p>;
-  return (
-    <>
-      <FirstOf items={effects} first={FIRST_EFFECTS} kind="effects">
-        {({ n, text, through, assumed, failed }) => (
-          <li key={n}>
-            <a href={stepLink(run, n)}>Step {n}</a>
-            <span>
-              <span class="mono">{clip(text, 240)}</span> {assumed && <span class="tag">assumed</span>}
-              {failed && <span class="tag bad">failed</span>}
-              {through && <div class="dim">{clip(through, 300)}</div>}
-            </span>
-          </li>
-        )}
-      </FirstOf>
-      {effects.some((effect) => effect.assumed) && (
-        <p class="dim">
-          “Assumed”: the tape cannot show what that tool did, and its name does not say that it only reads.
-        </p>
-      )}
-    </>
-  );
 }
 
 function Record({ outline, summary }: { outline: Outline; summary: Summary }) {
@@ -81,10 +55,10 @@ export function RunSummary({
   const loading = useLoaded(data.summary, run);
   const summary = loading.value;
   if (!summary) return <Waiting on={loading} />;
-  const { asked, answer, gaps, models } = summary;
+  const { answer, gaps, models } = summary;
   const at = (n?: number | null) => n && <a href={stepLink(run, n)}>Step {n}</a>;
   const withheld = exported?.withheld
-    ? ["System prompts, source code and raw bytes were withheld from this file. Each place is marked."]
+    ? ["The program's instructions and inner workings were withheld from this file."]
     : [];
   const calls = outline.steps.filter((row) => row.kind === "model").length;
   const well = outline.imported ? "The file that it was imported from reports no crash." : "It ended normally.";
@@ -92,12 +66,7 @@ export function RunSummary({
     <article class="step">
       <h2>Summary</h2>
       <div class="content">
-        <Pane title="What was asked" aside={at(asked?.n)}>
-          {asked ? <Text text={asked.text} prose brief={700} /> : <p>No model was given a user's message.</p>}
-        </Pane>
-        <Pane title="What was done to the world">
-          <Effects run={run} effects={summary.effects} />
-        </Pane>
+        <AskedAndDone run={run} summary={summary} />
         <Pane title="How it ended" aside={at(outline.failed ? outline.opens : answer?.n)}>
           <p class={`notice ${outline.failed ? "bad" : outline.imported ? "" : "good"}`}>
             {outline.failed ? clip(outline.divergence ?? `It failed: ${outline.ending}`, 2000) : well}

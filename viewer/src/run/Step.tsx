@@ -1,11 +1,12 @@
 import { useEffect, useRef } from "preact/hooks";
-import { type RunData, useLoaded } from "../data";
+import { exported, type RunData, useLoaded } from "../data";
 import { clip, hue, inert, isFields } from "../format";
 import { Folded, Origin, Pane, Waiting } from "../parts/Basics";
 import { Sought, Text, Value } from "../parts/Value";
 import type { Detail, Outline, Row } from "../types";
 import { About, Commands, ModelFacts, SourceLines } from "./About";
 import { Conversation, Reply } from "./Conversation";
+import { Crash } from "./Crash";
 import type { Layout } from "./layout";
 import { usePlayback } from "./playback";
 import type { Trace } from "./Tracing";
@@ -62,8 +63,7 @@ function Content({ row, detail: { model, tool, other, problem }, share }: { row:
 function RawBytes({ data, n }: { data: RunData; n: number }) {
   const loading = useLoaded(() => data.raw(n), `${n}`);
   const raw = loading.value;
-  if (raw === undefined) return <Waiting on={loading} />;
-  if (raw === null) return <p class="dim">Raw bytes withheld: they may hold a system prompt.</p>;
+  if (!raw) return <Waiting on={loading} />;
   if ("stored" in raw) return <Value value={raw.stored} />;
   const parts = [raw.request_head, raw.request_body, raw.response_head, raw.response_body];
   return (
@@ -76,23 +76,28 @@ function RawBytes({ data, n }: { data: RunData; n: number }) {
 }
 
 function Notices({ outline, row, detail }: { outline: Outline; row: Row; detail: Detail }) {
-  const isLast = row.n === outline.steps.length;
+  const isTheEnd = outline.failed && row.n === outline.opens;
   const cut = detail.partial && !detail.model?.finish_reason;
   const notices = [
     ["bad", detail.problem],
-    ["bad mono", isLast && outline.divergence],
+    ["bad mono", isTheEnd && outline.divergence],
     [
       "bad",
-      isLast &&
-        outline.failed &&
+      isTheEnd &&
         !outline.divergence &&
-        !detail.problem &&
-        `This is the last step. Then: ${outline.ending}`,
+        !(detail.problem && outline.ending.includes(detail.problem)) &&
+        `After this step, the run failed: ${outline.ending}`,
     ],
     ["warn", detail.warning],
     ["warn", cut && "The answer was not read to its end."],
     ["warn", detail.scrubbed && "Text was removed from this step by dejarun scrub."],
-    ["", row.derived && "This call is known from the conversation alone. The result is what the model was told."],
+    ["", row.hosted && "The provider ran this tool, during the model step before it."],
+    [
+      "",
+      row.derived &&
+        !row.hosted &&
+        "This call is known from the conversation alone. The result is what the model was told.",
+    ],
     ["", row.ran === null && "It is not known to have run: the code may have declined it."],
   ] as const;
   return (
@@ -133,11 +138,12 @@ export function Step({ run, data, outline, layout, n, trace, played }: Props) {
           </p>
         )}
         <Notices outline={outline} row={row} detail={detail} />
+        <Crash frames={detail.traceback} />
         <Sought.Provider value={traced?.text ?? ""}>
           <Content row={row} detail={detail} share={share} />
         </Sought.Provider>
         <SourceLines detail={detail} />
-        {!row.derived && (
+        {!row.derived && !exported?.withheld && (
           <Folded title="Raw bytes">
             <RawBytes data={data} n={row.n} />
           </Folded>
@@ -146,7 +152,7 @@ export function Step({ run, data, outline, layout, n, trace, played }: Props) {
       <div class="beside">
         {detail.model && <ModelFacts model={detail.model} row={row} outline={outline} />}
         <About run={run} outline={outline} layout={layout} row={row} detail={detail} />
-        <Commands outline={outline} row={row} />
+        {!exported?.withheld && <Commands outline={outline} row={row} />}
       </div>
     </article>
   );

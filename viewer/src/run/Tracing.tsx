@@ -4,6 +4,7 @@ import { clip } from "../format";
 import { useKeys } from "../navigation";
 import type { Outline } from "../types";
 import { originOf } from "./origin";
+import { placeOf } from "./values";
 
 export interface Trace {
   n: number;
@@ -36,9 +37,9 @@ export function Tracing({ data, outline, found }: { data: RunData; outline: Outl
     setStatus("Searching the run…");
     try {
       const origin = originOf(text, outline, await data.whole());
-      if (!origin) return setStatus("No step holds it in one piece. Select less.");
+      if (!origin) return setStatus("No step holds it as a whole value. Select one word, number or phrase.");
       const isOwn = ["prompt", "request", "arguments"].includes(origin.where);
-      const author = outline.command.includes(text) ? " It is on the command line." : " No earlier step holds it.";
+      const author = placeOf(text, outline.command) >= 0 ? " It is on the command line." : " No earlier step holds it.";
       getSelection()?.removeAllRanges();
       found({ n: origin.n, text, note: `first appears in this step's ${origin.where}.${isOwn ? author : ""}` });
     } catch (error) {

@@ -5,8 +5,6 @@ export interface Bar {
   row: Row;
   start: number;
   end: number;
-  /** Where it overlapped steps of other lanes: its place among them by finishing, from 1, and their number. */
-  finished?: [number, number];
 }
 
 export interface Layout {
@@ -30,27 +28,6 @@ function stack<T extends { start: number; end: number }>(items: T[]): T[][] {
   return rows;
 }
 
-function markRaces(bars: Bar[]) {
-  let [group, end] = [[] as Bar[], -1];
-  const close = () => {
-    const ended = group.filter((bar) => bar.row.finish).sort((a, b) => (a.row.finish ?? 0) - (b.row.finish ?? 0));
-    if (new Set(ended.map((bar) => bar.row.lane)).size < 2) return;
-    for (const [at, bar] of ended.entries()) bar.finished = [at + 1, ended.length];
-  };
-  const outer = new Set(bars.map((bar) => bar.row.inside));
-  for (const bar of bars) {
-    const holdsOthers = outer.has(bar.row.n) && bar.row.kind !== "tool";
-    if (bar.row.derived || holdsOthers || bars[(bar.row.inside ?? 0) - 1]?.row.kind === "tool") continue;
-    if (bar.start >= end) {
-      close();
-      group = [];
-    }
-    group.push(bar);
-    end = Math.max(end, bar.end);
-  }
-  close();
-}
-
 export function layOut({ steps, seconds, lanes, imported }: Outline): Layout {
   const isTimed = seconds > 0 && (!imported || steps.some((row) => (row.seconds ?? 0) >= 0.001));
   const span = isTimed ? seconds : steps.length;
@@ -58,7 +35,6 @@ export function layOut({ steps, seconds, lanes, imported }: Outline): Layout {
     if (!isTimed) return { row, start: row.n - 1, end: row.n };
     return { row, start: row.start, end: row.seconds === null ? span : row.start + row.seconds };
   });
-  if (isTimed) markRaces(bars);
   const laneOf: number[] = [];
   const byLane = new Map<number, Bar[]>();
   for (const bar of bars) {
@@ -83,6 +59,6 @@ export function layOut({ steps, seconds, lanes, imported }: Outline): Layout {
 }
 
 export function laneName(lanes: Outline["lanes"], lane: number): string {
-  const label = lanes[lane] ?? "lane";
+  const label = lanes[lane] ?? (lane ? "lane" : "");
   return lane ? `${label.split(/[.: ]/).at(-1)} #${lane}` : label;
 }

@@ -2,25 +2,47 @@
 import { isFields } from "../format";
 import type { Detail, Outline } from "../types";
 import type { Unpacker } from "../unpack";
+import { tokensOf } from "./values";
 
 export interface Origin {
   n: number;
   where: string;
 }
 
-/** Without the quotes, escapes and spaces that a value gains and loses as it is passed on. */
-const bare = (text: string) =>
-  text
-    .replace(/\\+u([0-9a-f]{4})/gi, (_, code) => String.fromCharCode(Number.parseInt(code, 16)))
-    .replace(/\\+[nrt]|[\s"'\\]+/g, "");
-
 function holds(value: unknown, sought: string): boolean {
   if (value === null || value === undefined) return false;
-  return bare(typeof value === "string" ? value : JSON.stringify(value)).includes(sought);
+  return tokensOf(typeof value === "string" ? value : JSON.stringify(value, null, 1)).includes(sought);
+}
+
+/** The values under these names, at any depth. A name may have a prefix, as `child.stdout` has. */
+function under(names: string[], value: unknown): unknown[] {
+  if (Array.isArray(value)) return value.flatMap((item) => under(names, item));
+  if (!isFields(value)) return [];
+  return Object.entries(value).flatMap(([name, item]) =>
+    names.includes(name.split(".").at(-1) ?? "") ? [item] : under(names, item),
+  );
+}
+
+const textsIn = (value: unknown): unknown[] =>
+  typeof value === "string" ? [value] : value && typeof value === "object" ? Object.values(value).flatMap(textsIn) : [];
+
+/** What was asked and answered, without what only describes that: sizes, counts, statuses, headers and ports. */
+function contentOf(kind: string, request: unknown, response: unknown): [unknown[], unknown[]] {
+  const { extra: _, headers: __, ...asked } = isFields(request) ? request : {};
+  if ("method" in asked) {
+    const path = String(asked.url ?? asked.path).replace(/^\w+:\/\/[^/]*/, "");
+    return [[path, asked.query, asked.body], isFields(response) ? [response.body] : [response]];
+  }
+  if (kind === "file") return [[asked.path, asked.to], textsIn(response)];
+  if (kind === "process") return [[asked.argv ?? asked], under(["stdout", "stderr"], response)];
+  if (kind === "socket") return [[asked.send], [response]];
+  if (kind !== "db" || "adapter" in asked) return [[asked], [response]];
+  const rows = under(["rows", "reply"], response).map((found) => [found, under(["rows"], found)] as const);
+  return [[asked.sql, asked.parameters, asked.commands], rows.map(([found, inner]) => (inner.length ? inner : found))];
 }
 
 /** What went out as a step began, and what came in as it ended. */
-function sides({ model, tool, other }: Detail): Record<string, unknown[]>[] {
+function sides(kind: string, { model, tool, other }: Detail): Record<string, unknown[]>[] {
   if (model) {
     const said = (messages: typeof model.messages) =>
       messages.flatMap((each) => [
@@ -34,23 +56,26 @@ function sides({ model, tool, other }: Detail): Record<string, unknown[]>[] {
     return [{ prompt: [...said(added), tools] }, { reply: said([model.reply]) }];
   }
   if (tool) return [{ arguments: [tool.arguments] }, { result: [tool.result] }];
-  const content = (value: unknown) => (isFields(value) ? { ...value, headers: null } : value);
-  return [{ request: [content(other?.request)] }, { answer: [content(other?.response)], output: [other?.sent] }];
+  const [request, answer] = contentOf(kind, other?.request, other?.response);
+  return [
+    { request },
+    { answer, output: kind === "file" || kind === "process" ? textsIn(other?.sent) : [other?.sent] },
+  ];
 }
 
 export function originOf(text: string, outline: Outline, steps: Unpacker): Origin | undefined {
-  const sought = bare(text);
+  const sought = tokensOf(text);
   let best: (Origin & { time: number }) | undefined;
   for (const row of outline.steps.slice(0, sought ? steps.length : 0)) {
     if (best && row.start > best.time) break;
     const detail = steps.detail(row.n);
-    const [out = {}, back = {}] = sides(detail);
+    const [out = {}, back = {}] = sides(row.kind, detail);
     // A derived step's result is known only from a later prompt, so whatever ran before that comes first.
     const next = row.derived ? outline.steps.find((each) => each.n > row.n && each.kind === "model") : undefined;
     const end = next ? next.start : row.start + (row.kind === "input" ? 0 : (row.seconds ?? 0));
     for (const [time, parts] of [
       [row.start, out],
-      [end, { ...back, error: [detail.problem] }],
+      [end, { ...back, error: [detail.problem?.replace(/^status \d+$/, "")] }],
     ] as const) {
       if (best && best.time <= time) continue;
       const where = Object.entries<readonly unknown[]>(parts).find(([, values]) =>

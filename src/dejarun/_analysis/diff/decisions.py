@@ -69,7 +69,8 @@ def _declined(a: Tape, b: Tape, found: Findings) -> list[Change]:
     left_out = {
         each for x, y in ((a, b), (b, a)) for each in declined.declined(x.steps, declined.writing_tools(y.steps))
     }
-    old, new = ([step for step in x.steps if isinstance(step, ToolStep) and step not in left_out] for x in (a, b))
+    by_the_code = ([step for step in x.steps if isinstance(step, ToolStep) and not step.hosted] for x in (a, b))
+    old, new = ([step for step in steps if step not in left_out] for steps in by_the_code)
     for call in declined.in_doubt(a.steps, b.steps)[:1] if b.parent is not None and b.parent == a.id else ():
         found.doubts.append(f"Step {call.n} of B gives {call.name} another result: the code may have declined it.")
     before, after = (Counter(step.name for step in steps) for steps in (old, new))

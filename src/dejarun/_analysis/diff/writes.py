@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from dejarun._analysis import ModelStep, Step, Tape, ToolStep
+from dejarun._analysis.tool_steps import HostedToolStep
 from dejarun._analysis.writing import is_write, only_reads
 
 _REFUSAL = re.compile(r"\s*error\b", re.IGNORECASE)
@@ -40,7 +41,7 @@ def writes(tape: Tape, unseen: Collection[str] = ()) -> Writes:
             if step.name != "embeddings":
                 batches[step.inside, step.lane] = batches[step.inside, None] = []
         elif isinstance(step, ToolStep):
-            if step.derived:
+            if step.derived and not step.hosted:
                 batches.setdefault((step.inside, step.lane), []).append(step)
         elif (wrote := is_write(step)) or step.kind == "call":
             owners = batches.get((step.inside, step.lane), batches.get((step.inside, None))) or _enclosing(tape, step)
@@ -74,7 +75,9 @@ def _failed(call: ToolStep) -> bool:
 
 
 def _is_remote(call: ToolStep) -> bool:
-    """An MCP server ran it, out of sight. Only the form of its result tells."""
+    """The provider or an MCP server ran it, out of sight. Of the latter, only the form of its result tells."""
+    if isinstance(call, HostedToolStep):
+        return not call.only_reads
     result = None if call.derived else call.result
     return isinstance(result, dict) and "content" in result and ("isError" in result or "is_error" in result)
 

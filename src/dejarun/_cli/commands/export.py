@@ -5,38 +5,69 @@ import sys
 
 from dejarun import _settings
 from dejarun._analysis import Tape
+from dejarun._cli import filter_flags
 from dejarun._errors import DejarunError, TapeError, say
 from dejarun._formats.write import jsonl, otlp, to_file
-from dejarun._store.archive import resolve
+from dejarun._store.archive import Archive, resolve
 from dejarun._viewer import page
 
 _FORMATS = {"otlp": otlp.export, "jsonl": jsonl.export}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("tape", metavar="TAPE", help="a path, a run id or a unique prefix of one, or `last`")
+    parser.add_argument(
+        "tapes",
+        metavar="TAPE",
+        nargs="*",
+        help="a path, a run id or a unique prefix of one, or `last`; with none, FILTERS choose from the store",
+    )
     parser.add_argument(
         "--format",
         required=True,
         choices=["html", *_FORMATS],
         help="the viewer as one offline file, an OpenTelemetry trace in JSON, or a line for each step",
     )
-    parser.add_argument("--withhold", action="store_true", help="with html: leave out system prompts and source code")
+    parser.add_argument(
+        "--withhold",
+        action="store_true",
+        help="with html: a page for a customer, with no system prompt, source, host, command or SQL",
+    )
     parser.add_argument("-o", "--output", metavar="FILE", help="write to this file, not to standard output")
+    filter_flags.add_arguments(parser, "--model")
 
 
 def run(args: argparse.Namespace) -> int:
     if args.withhold and args.format != "html":
         raise DejarunError("--withhold works only with --format html. To remove a text from a tape: dejarun scrub")
     project = _settings.find_project()
-    path = resolve(args.tape, project)
+    paths = _chosen(args, project)
+    if len(paths) > 1 and args.format != "html":
+        raise DejarunError(f"--format {args.format} holds one run, and these are {len(paths)}. Name one, or use html.")
     try:
-        tape = Tape(path)
-        pieces = [page.export(tape, project, args.withhold)] if args.format == "html" else _FORMATS[args.format](tape)
+        tapes = map(Tape, paths)
+        is_a_page = args.format == "html"
+        pieces = [page.export(tapes, project, args.withhold)] if is_a_page else _FORMATS[args.format](next(tapes))
         if args.output in (None, "-"):
             sys.stdout.writelines(pieces)
         elif to_file.write(pieces, args.output):
             say(f"replaced the earlier export {args.output}")
     except RecursionError:
-        raise TapeError(f"{path} holds data that is nested too deeply to export.") from None
+        raise TapeError(f"{' or '.join(paths)} holds data that is nested too deeply to export.") from None
     return 0
+
+
+def _chosen(args: argparse.Namespace, project: str) -> list[str]:
+    wanted = filter_flags.chosen(args)
+    if args.tapes:
+        paths = list(dict.fromkeys(resolve(name, project) for name in args.tapes))
+        paths = list(filter(wanted.keeps, paths)) if wanted else paths
+    elif wanted:
+        rows = wanted.runs(Archive(project))
+        paths = [resolve(row["id"], project) for row in rows if row["path"]]
+        if summaries := [row["id"] for row in rows if not row["path"]]:
+            say(f"left out, as only a summary was kept: {', '.join(summaries)}")
+    else:
+        raise DejarunError("Name a TAPE, such as `last`, or choose runs with a filter, such as --label KEY=VALUE.")
+    if not paths:
+        raise DejarunError(f"No tape matches {' '.join(filter_flags.as_words(args))}. `dejarun ls` lists the runs.")
+    return paths

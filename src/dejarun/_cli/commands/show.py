@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator
 
 from dejarun._analysis import Step, Tape
+from dejarun._analysis.asked import asked
+from dejarun._analysis.effects import effects
 from dejarun._analysis.jsonable import jsonable
 from dejarun._cli.render import run_text
 from dejarun._cli.render.terminal import Terminal, inert
@@ -88,6 +90,13 @@ def _as_json(tape: Tape, steps: list[Step], everything: bool) -> Iterator[str]:
         "header": tape.header,
         "uncaptured": tape.uncaptured,
     }
+    if len(steps) == len(tape.steps):
+        found = effects(tape)
+        summary |= {
+            "asked": [turn._asdict() for turn in asked(tape)],
+            "effects": [each.to_json() for each in found.work],
+            "bookkeeping": [each.to_json() for each in found.bookkeeping],
+        }
     if everything:
         summary |= {
             "housekeeping": [step.to_json() for step in tape.housekeeping],

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from dejarun._analysis import ModelStep, Step, Tape, labels, story
+from dejarun._analysis.effects import effects
 from dejarun._analysis.fork_flags import fork_flags
 from dejarun._cli.render import step_text
 from dejarun._cli.render.terminal import Line, Terminal, fit
@@ -12,6 +13,8 @@ from dejarun._cli.render.timeline import Timeline
 from dejarun._providers.parts import count, listed, mapping
 from dejarun._tape import revision
 
+_FIRST_EFFECTS = 12
+_STATE_STYLES = {"done": "green", "failed": "red", "unknown": "yellow"}
 _TOKENS = {
     "input_tokens": "in",
     "cache_read_tokens": "of them cached",
@@ -36,6 +39,7 @@ def lines(
         Timeline(items, terminal.width, timed).lines() if items else [["No such steps." if tape.steps else "No steps."]]
     )
     yield from _traceback(tape)
+    yield from _effects(tape, everything, terminal) if only is None else ()
     if tape.steps:
         yield []
         yield from (line for total in _totals(tape, timed) for line in terminal.wrapped(total, 0))
@@ -55,17 +59,30 @@ def lines(
             yield [("The folded steps too: add --all, or their kind, as in --only db", "dim")]
 
 
-def _traceback(tape: Tape) -> Iterator[Line]:
-    """The program's own frames, and the one that raised."""
-    if not tape.traceback:
+def _effects(tape: Tape, everything: bool, terminal: Terminal) -> Iterator[Line]:
+    found = effects(tape)
+    if not (found.work or found.bookkeeping):
         return
-    yield from ([], [("Where it crashed", "red")])
-    for frame in tape.traceback:
-        if (raised := frame is tape.traceback[-1]) or frame.get("own"):
-            place = (
-                f"{str(frame.get('file')).rpartition('-packages/')[2]}:{frame.get('line')} in {frame.get('function')}"
-            )
-            yield [("> " if raised else "  ", "red"), (place, "" if frame.get("own") else "dim")]
+    yield from ([], [("What was done to the world", "bold")])
+    listed = found.work + found.bookkeeping if everything else found.work[:_FIRST_EFFECTS]
+    digits = len(str(len(tape.steps)))
+    for each in listed:
+        state = (f"{each.state:9}", _STATE_STYLES.get(each.state, "dim"))
+        why = ("  " + each.why if each.why and each.state != "replayed" else "", "dim")
+        start = fit([f" {each.n or '-':>{digits}}  ", state, each.text], max(40, terminal.width - len(why[0]) - 1))
+        yield fit([*start, why], terminal.width - 1)
+    if rest := len(found.work[len(listed) :]):
+        yield [(f"  … {rest:,} more, with --all", "dim")]
+    for remark in (found.bookkeeping and not everything and found.bookkeeping_title, found.remark):
+        yield from terminal.wrapped(remark, 2, "dim") if remark else ()
+
+
+def _traceback(tape: Tape) -> Iterator[Line]:
+    if frames := labels.frames(tape):
+        yield from ([], [("Where it crashed", "red")])
+    for frame in frames:
+        place = (f"{frame.site} in {frame.function}", "" if frame.own else "dim")
+        yield [("> " if frame is frames[-1] else "  ", "red"), place]
 
 
 def _heading(tape: Tape, timed: bool) -> Iterator[Line]:

@@ -22,8 +22,7 @@ def lines(tape: Tape, step: Step, terminal: Terminal, wire: bool) -> Iterator[Li
     if isinstance(step, ToolStep):
         yield from section("Arguments", step.arguments, terminal)
         if not step.error:
-            missing = "no result in a later prompt" if step.derived else "sent, no answer seen"
-            yield from section("Result", step.result if step.answered else missing, terminal)
+            yield from section("Result", step.result if step.answered else labels.no_answer(step), terminal)
     elif wire or not isinstance(step, ModelStep):
         yield from section("Request", step.request, terminal)
         if sent := step.sent:
@@ -38,7 +37,9 @@ def lines(tape: Tape, step: Step, terminal: Terminal, wire: bool) -> Iterator[Li
 
 
 def _notes(tape: Tape, step: Step) -> Iterator[str]:
-    if step.derived:
+    if isinstance(step, ToolStep) and step.hosted:
+        yield "run by the provider"
+    elif step.derived:
         yield "known from the conversation" + ("" if getattr(step, "ran", True) else ", and not known to have run")
     elif step.seconds != 0 or not tape.header.get("imported"):
         yield from (f"started {step.started}", f"took {labels.duration(step.seconds)}" if step.ended else "")

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 
 from dejarun._analysis import ModelStep, Step, ToolStep, labels
+from dejarun._analysis.overlaps import finishing_places
 from dejarun._analysis.prompts import PromptChange, Prompts
 from dejarun._analysis.story import Fold
 from dejarun._cli.render.terminal import Line, fit, width_of
@@ -37,7 +38,7 @@ class Timeline:
             if step.n:
                 self._depth[step.n] = self._depth.get(step.inside, -1) + 1
                 self._root[step.n] = self._root.get(step.inside, step)
-        self._tracks = self._lay_tracks() if timed and self._overlap() else []
+        self._tracks = self._lay_tracks() if timed and finishing_places(steps) else []
 
     def lines(self) -> Iterator[Line]:
         for row, step in enumerate(self._steps):
@@ -65,17 +66,6 @@ class Timeline:
 
     def _lane(self, step: Step) -> int:
         return self._root.get(step.n, step).lane
-
-    def _overlap(self) -> bool:
-        """Whether lanes took turns or ran at once. Otherwise drawing them would say nothing."""
-        outer = [step for step in self._steps if step.n and not step.inside and not step.derived]
-        busy: dict[int, str] = {}
-        for step in outer:
-            busy = {lane: end for lane, end in busy.items() if end > (step.started or "")}
-            if busy.keys() - {step.lane}:
-                return True
-            busy[step.lane] = step.ended or ""
-        return False
 
     def _lay_tracks(self) -> list[list[int | None]]:
         """For each row, the lane on each track. A lane holds one from its first step until its last has ended."""
@@ -136,10 +126,12 @@ class Timeline:
             yield from self._reply(step)
         if isinstance(step, ToolStep) and not step.ran:
             yield [("? asked for, and not known to have run", "dim")]
+        if isinstance(step, ToolStep) and step.hosted:
+            yield [("run by the provider", "dim")]
         if step.error:
             yield [("! " + labels.brief(labels.error(step.error)), "red")]
         elif not step.answered:
-            yield [("no result in a later prompt", "dim")] if step.derived else [("sent, no answer seen", "yellow")]
+            yield [(labels.no_answer(step), "dim" if step.derived else "yellow")]
         elif isinstance(step, ModelStep):
             if labels.is_cut(step):
                 yield [("! the reply was cut short", "yellow")]
@@ -182,6 +174,8 @@ class Timeline:
             yield [arrow, ("says    ", "dim"), labels.brief(step.text)]
         if step.tool_calls:
             yield [arrow, ("calls   ", "dim"), (", ".join(call["name"] for call in step.tool_calls), "cyan")]
+        if step.calls_not_made:
+            yield [(f"! never run: {', '.join(call['name'] for call in step.calls_not_made)}", "yellow")]
         if step.finish_reason and step.finish_reason.lower() not in _ORDINARY_ENDS:
             yield [(f"! stopped: {step.finish_reason}", "yellow")]
 

@@ -110,6 +110,7 @@ def recognises(event: Json) -> bool:
 
 def reply(events: list[Json]) -> Reply:
     found, turn, calls = Reply(), Turn(), _Calls()
+    executed: dict[str, Json] = {}  # the tools that Groq ran. A stream has each again once it has ended
     deltas = any("delta" in choice for event in events for choice in objects(event.get("choices")))
     for event in events:
         # Azure opens with a chunk whose id and model are empty.
@@ -124,12 +125,14 @@ def reply(events: list[Json]) -> Reply:
         _add(turn, item or {"content": choice.get("text")})
         for entry in _calls(item):
             calls.add(entry, whole=not delta)
+        executed |= {str(each.get("index")): each for each in objects(item.get("executed_tools"))}
         found.finish_reason = string(choice.get("finish_reason") or choice.get("stop_reason")) or found.finish_reason
         if error := choice.get("error") or mapping(event.get("x_groq")).get("error"):
             found.error = parts.failure(error)
         if used := event.get("usage") or mapping(event.get("x_groq")).get("usage") or choice.get("usage"):
             found.usage = _usage(mapping(used))
     turn.calls = [parts.call(call["id"], call["name"], _joined(call["pieces"])) for call in calls.found]
+    turn.attachments += (each | {"type": "server_tool_use", "name": each.get("type")} for each in executed.values())
     return turn.into(found)
 
 
