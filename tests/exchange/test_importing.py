@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from dejarun._formats.read import load_file
+from dejarun._formats.read import archives
 from dejarun._tape.writer import Writer
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "stock", "arguments": '{"sku": "é"}'}}
@@ -105,7 +105,7 @@ def test_bad_input_is_named_and_writes_nothing(importer, message):
 
 
 def test_size_is_limited_after_gzip(importer, monkeypatch):
-    monkeypatch.setattr(load_file, "MAX_BYTES", 1 << 20)
+    monkeypatch.setattr(archives, "MAX_BYTES", 1 << 20)
     assert "more than 1 MiB" in importer.refuses(gzip.compress(b" " * (2 << 20)))
 
 

@@ -151,7 +151,10 @@ class ModelStep(Step):
         if self._begin.kind == "model":
             asked = self.request
             messages, tools = objects(asked.get("messages")), objects(asked.get("tools"))
-            return Prompt(string(asked.get("requested_model")) or None, mapping(asked.get("params")), messages, tools)
+            model, continues = string(asked.get("requested_model")) or None, string(asked.get("continues")) or None
+            stored = Prompt(model, mapping(asked.get("params")), messages, tools, continues)
+            self._own = stored if continues else None
+            return stored
         try:
             url = string(self._begin.request.get("url"))
             prompt = reading.read_prompt(url, self._posted(), self._format, self._conversations.histories)
@@ -201,6 +204,7 @@ def _stored(step: Step) -> reading.Answered:
     result = mapping(step.response)
     used = mapping(result.get("usage"))
     reply = Reply(
+        id=string(result.get("id")) or None,
         model=string(result.get("model")) or None,
         text=string(result.get("text")),
         reasoning=string(result.get("reasoning")),

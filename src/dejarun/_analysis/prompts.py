@@ -1,5 +1,6 @@
 """What each prompt adds to the conversation that it continues, and what it leaves out."""
 
+import json
 from collections import Counter
 from collections.abc import Hashable
 from functools import cached_property
@@ -29,7 +30,10 @@ class PromptChange(NamedTuple):
 
 
 def _key(message: Json) -> Hashable:
-    calls = tuple((str(call.get("name")), str(call.get("arguments"))) for call in objects(message.get("tool_calls")))
+    calls = tuple(
+        (str(call.get("name")), json.dumps(call.get("arguments"), sort_keys=True, default=str))  # in any order of keys
+        for call in objects(message.get("tool_calls"))
+    )
     return str(message.get("role")), str(message.get("content") or "").strip(), calls, str(message.get("attachments"))
 
 

@@ -1,6 +1,6 @@
 """VCR cassettes: VCR.py's layouts old and new, those of its custom serializers, and Ruby's, Betamax's and Go's."""
 
-import json
+import re
 from base64 import b64decode
 from urllib.parse import urlencode
 
@@ -10,6 +10,8 @@ from dejarun._formats.read.errors import BadSource
 from dejarun._formats.read.runs import Crossing, Run
 from dejarun._providers.parts import first, listed, mapping
 from dejarun._values import Data
+
+_MICROSECONDS = {"h": 3600e6, "m": 60e6, "s": 1e6, "ms": 1e3, "µs": 1, "μs": 1, "us": 1, "ns": 1e-3}
 
 
 def read(document: Data) -> list[Run] | None:
@@ -26,7 +28,9 @@ def read(document: Data) -> list[Run] | None:
             raise BadSource(f"interaction {n}: {error}") from None
         crossings.append(crossing)
         bodiless += missing
-    lacks = ["It does not tell how long calls took, which overlapped, or where a stream's pieces ended."]
+    lacks = [http_exchange.UNTIMED]
+    if any(step.took for step in crossings):
+        lacks = ["It does not tell which calls overlapped, or where a stream's pieces ended."]
     return [http_exchange.run_of("vcr", crossings, lacks, bodiless)]
 
 
@@ -51,6 +55,8 @@ def _crossing(interaction: dict[str, Data]) -> tuple[Crossing, int]:
         url = f"{scheme}://{request['host']}{port}{request.get('path', '/')}"
     asked, told = http_exchange.headers_of(request.get("headers")), http_exchange.headers_of(response.get("headers"))
     sent, received = _body(request, asked), _body(response, told)
+    if not sent and request.get("form") and "x-www-form-urlencoded" in http_exchange.header(asked, "content-type"):
+        sent = urlencode(request["form"], doseq=True).encode()  # go-vcr's
     crossing = http_exchange.request(request.get("method"), url, asked, sent or b"")
 
     status = first(response, "status_code", "code", "status")
@@ -60,16 +66,26 @@ def _crossing(interaction: dict[str, Data]) -> tuple[Crossing, int]:
     empty = code in (204, 304) or crossing.request["method"] == "HEAD"
     if received is None and not empty and http_exchange.header(told, "content-length") != "0":
         raise BadSource("expected the response's body in `body.string`, `body`, `content` or `parsed_body`.")
-    http_exchange.answer(crossing, code, first(status, "message"), response.get("http_version"), told, received or b"")
+    http_exchange.answer(
+        crossing, code, first(status, "message"), first(response, "http_version", "proto"), told, received or b""
+    )
     crossing.started = instant(http_exchange.header(told, "date")) or instant(interaction.get("recorded_at"))
+    crossing.took = _duration(response.get("duration"))
     bodies = [(sent, asked)] if empty else [(sent, asked), (received, told)]
     return crossing, sum(not body and bool(integer(http_exchange.header(h, "content-length"))) for body, h in bodies)
+
+
+def _duration(saved: Data) -> int:
+    """Microseconds, from a duration as Go writes it: `1m2.5s`, or a number of nanoseconds."""
+    text = f"{saved}ns" if isinstance(saved, int) else as_text(saved)
+    pieces = re.findall(r"(\d{1,15}(?:\.\d+)?)([nuµμm]?s|[hm])", text[:60])
+    return min(round(sum(float(number) * _MICROSECONDS[unit] for number, unit in pieces)), 10**12)
 
 
 def _body(message: dict[str, Data], headers: http_exchange.Headers) -> bytes | None:
     """None if the message has no field for one."""
     if "parsed_body" in message:
-        return _serialized(message["parsed_body"], headers)
+        return http_exchange.serialized(message["parsed_body"], headers)
     if "body" not in message and "content" not in message:
         return None
     body = first(message, "body", "content")
@@ -85,10 +101,8 @@ def _body(message: dict[str, Data], headers: http_exchange.Headers) -> bytes | N
     if isinstance(body, list) and all(isinstance(piece, str | bytes) for piece in body):
         return b"".join(http_exchange.to_bytes(piece) for piece in body)
     # VCR.py saves as text only what was UTF-8, whatever charset the headers name.
-    return http_exchange.to_bytes(body or b"") if isinstance(body, str | bytes | None) else _serialized(body, headers)
-
-
-def _serialized(value: Data, headers: http_exchange.Headers) -> bytes:
-    if isinstance(value, dict) and "x-www-form-urlencoded" in http_exchange.header(headers, "content-type"):
-        return urlencode(value, doseq=True).encode()
-    return http_exchange.to_bytes(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=as_text))
+    return (
+        http_exchange.to_bytes(body or b"")
+        if isinstance(body, str | bytes | None)
+        else http_exchange.serialized(body, headers)
+    )

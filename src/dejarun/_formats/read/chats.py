@@ -1,14 +1,16 @@
 """Lists of chat messages, alone or in records. Each of the assistant's messages was a model call."""
 
 from dejarun._analysis.labels import counted
-from dejarun._formats.read import messages
-from dejarun._formats.read.coerce import as_text, parsed
-from dejarun._formats.read.errors import BadSource
-from dejarun._formats.read.runs import ONLY_READABLE, Crossing, Run, model_step, tool_step
+from dejarun._formats.read import call_facts, messages
+from dejarun._formats.read.coerce import as_text, instant, parsed
+from dejarun._formats.read.conversation import Transcript
+from dejarun._formats.read.errors import BadSource, no_reply
+from dejarun._formats.read.runs import Run
 from dejarun._providers.parts import first, listed, mapping, without
-from dejarun._tape.records import Fact
 from dejarun._values import Data
 
+_TIMES = ("timestamp", "created_at", "createdAt", "create_time", "created", "time")
+_PARAMS = ("temperature", "top_p", "top_k", "max_tokens", "max_completion_tokens", "seed", "stop", "tool_choice")
 _USUAL = ("messages", "traj", "trajectory", "conversation", "conversations", "history", "chat", "contents")
 
 
@@ -17,13 +19,14 @@ def read(document: Data) -> list[Run] | None:
     if isinstance(document, dict) and _find(document) is None:
         lists = (value for value in document.values() if isinstance(value, list) and value and _find(value[0]))
         records = next(lists, [])
+    model = first(document, "model", "model_name")
     found = [_find(record) for record in records]
     if not any(found):
         return None
     runs = []
     for n, (record, chat) in enumerate(zip(records, found, strict=True), 1):
         try:
-            runs.append(_run(mapping(record), *(chat or ("", []))))
+            runs.append(_run(mapping(record), *(chat or ("", [])), model))
         except BadSource as error:
             raise BadSource(f"record {n}: {error}" if len(records) > 1 else str(error)) from None
     return runs
@@ -50,49 +53,52 @@ def _find(record: Data, depth: int = 1) -> tuple[str, list[Data]] | None:
     return next(filter(None, inner), None)
 
 
-def _run(record: dict[str, Data], field: str, items: list[Data]) -> Run:
+def _run(record: dict[str, Data], field: str, items: list[Data], model: Data) -> Run:
     if not items:
         raise BadSource("expected a list of messages, as the other records have.")
     for n, item in enumerate(items, 1):
         if messages.role_of(item) is None:
             has = f"has the role {as_text(role)[:40]!r}" if (role := first(item, "role")) else "has no role"
             raise BadSource(f"message {n} {has}; expected system, user, assistant or tool.")
-    chat = messages.read(items)
-    if chat[0]["role"] != "system":
-        chat = messages.system(first(record, "system", "instructions", "systemInstruction")) + chat
-    answer = first(record, "response", "completion", "output")
-    if chat[-1]["role"] != "assistant" and answer and answer is not items:
-        chat.append(messages.reply(answer))
-    replies = [at for at, message in enumerate(chat) if message["role"] == "assistant"]
-    if not replies:
-        raise BadSource("its messages hold no reply from the assistant, so there is no model call to import.")
-    common = {"requested_model": as_text(record.get("model")) or None, "tools": messages.tools(record.get("tools"))}
-    steps = [model_step(common | chat[at] | {"messages": chat[:at], "text": chat[at]["content"]}) for at in replies]
-    rest = chat[replies[-1] + 1 :]
-    steps += _last_tools(chat[replies[-1]].get("tool_calls", []), rest)
-
-    unknown = ["times", "token counts", "sampling parameters"]
-    unknown += [what for what, key in (("model name", "requested_model"), ("tool schemas", "tools")) if not common[key]]
-    lacks = [
-        ONLY_READABLE,
-        f"It has no {', '.join(unknown)} or exit status.",
-        "Each prompt is taken to be all the messages before its reply.",
-    ]
-    if unnamed := sum(not call["name"] for message in chat for call in message.get("tool_calls", ())):
-        lacks.append(f"The name is missing from {counted(unnamed, 'tool call')}.")
-    others = without(record, field, "system", "instructions")
-    labels = {name: as_text(value) for name, value in others.items() if isinstance(value, str | int | float)}
-    facts = [Fact("conversation", "after the last reply", rest)] if rest else []
-    return Run("messages", steps, lacks, labels, facts)
+    whole = [*items]
+    if messages.role_of(items[0]) != "system":
+        whole[:0] = messages.system(first(record, "system", "instructions", "systemInstruction"))
+    answer = first(record, "response", "completion", "output", "chosen")
+    if messages.role_of(items[-1]) != "assistant" and answer and answer is not items:
+        whole.append(messages.reply(answer) | call_facts.of(parsed(answer)))
+    common = {
+        "requested_model": as_text(first(record, "model", "model_name") or model) or None,
+        "tools": messages.tools(first(record, "tools", "functions")),
+        "params": {name: record[name] for name in _PARAMS if record.get(name) is not None},
+    }
+    run = run_of("messages", whole, common)
+    replies = [step.answers[0][1] for step in run.crossings if step.kind == "model"]
+    if len(replies) == 1:  # otherwise a record's count may be of any of them, or of all
+        replies[0]["usage"] = replies[0]["usage"] or call_facts.of(record).get("usage", {})
+    others = without(record, field, "system", "instructions", "tools", "functions")
+    run.labels = {name: as_text(value) for name, value in others.items() if isinstance(value, str | int | float)}
+    run.sources = [record or items]
+    return run
 
 
-def _last_tools(calls: list[Data], rest: list[messages.Message]) -> list[Crossing]:
-    """Other calls get their results from the next prompt when the tape is read. The last reply has none."""
-    results = [message for message in rest if message["role"] == "tool"]
-    steps = []
-    for call in calls:
-        result = next((each for each in results if each.get("tool_call_id") in (call["id"], None)), None)
-        if result is not None:
-            results.remove(result)
-            steps.append(tool_step(call["name"], call["arguments"], result["content"], call["id"]))
-    return steps
+def run_of(format: str, items: list[Data], common: dict[str, Data]) -> Run:
+    """A run from a list of messages, with the fields that its model steps have in `common`."""
+    transcript = Transcript(format)
+    conversation = transcript.begin()
+    for group in messages.grouped(items):
+        last = messages.unwrapped(group[-1])
+        time = instant(first(last, *_TIMES))
+        if messages.role_of(last) == "assistant":
+            conversation.reply(group, common | call_facts.of(last), time)
+        else:
+            conversation.tell(messages.read(group), time)
+    if (run := transcript.finish()) is None:
+        raise no_reply()
+    if not run.started:
+        # With no times to keep, calls before the last reply get their results from the next prompt, as in a recording.
+        last_reply = max(at for at, step in enumerate(run.crossings) if step.kind == "model")
+        asked = conversation.all_asked
+        run.crossings = [step for at, step in enumerate(run.crossings) if at > last_reply or step not in asked]
+    if unnamed := sum(not step.name for step in conversation.all_asked):
+        run.lacks.append(f"The name is missing from {counted(unnamed, 'tool call')}.")
+    return run

@@ -3,11 +3,10 @@
 The attributes of Google's ADK, Pydantic AI, the Vercel AI SDK and Langfuse's SDK fill what those leave out.
 """
 
-from dejarun._formats.read import messages
+from dejarun._formats.read import call_facts, messages
 from dejarun._formats.read.coerce import as_text, integer, is_cut, parsed
 from dejarun._formats.read.messages import Message
 from dejarun._formats.read.spans import Span
-from dejarun._providers import parts
 from dejarun._providers.parts import first, listed, mapping
 from dejarun._values import Data
 
@@ -38,28 +37,34 @@ _RESULT = (
 USAGE = {
     "input_tokens": (
         "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt", "ai.usage.promptTokens",
+        "ai.usage.inputTokens",
     ),
     "output_tokens": (
         "gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion",
-        "ai.usage.completionTokens",
+        "ai.usage.completionTokens", "ai.usage.outputTokens",
     ),
     "cache_read_tokens": (
         "gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens",
-        "llm.token_count.prompt_details.cache_read",
+        "llm.token_count.prompt_details.cache_read", "gen_ai.usage.details.cache_read_tokens",
+        "gen_ai.usage.details.cache_read_input_tokens", "gen_ai.usage.input_tokens.cached",
+        "ai.usage.cachedInputTokens",
     ),
     "cache_write_tokens": (
-        "gen_ai.usage.cache_creation.input_tokens", "gen_ai.usage.cache_write.input_tokens",
+        "gen_ai.usage.cache_write.input_tokens", "gen_ai.usage.cache_creation.input_tokens",
         "gen_ai.usage.cache_creation_input_tokens", "llm.token_count.prompt_details.cache_write",
+        "gen_ai.usage.details.cache_write_tokens", "gen_ai.usage.details.cache_creation_input_tokens",
     ),
     "reasoning_tokens": (
         "gen_ai.usage.reasoning.output_tokens", "gen_ai.usage.reasoning_tokens", "llm.usage.reasoning_tokens",
-        "llm.token_count.completion_details.reasoning",
+        "llm.token_count.completion_details.reasoning", "gen_ai.usage.details.reasoning_tokens",
+        "gen_ai.usage.details.thoughts_tokens", "ai.usage.reasoningTokens",
     ),
 }  # fmt: skip
+_TOTAL = ("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_count.total", "ai.usage.totalTokens")
 # Some instrumentations give a whole request or response as its parameters.
 _NOT_PARAMS = frozenset((
     "model", "messages", "tools", "functions", "input", "instructions", "system", "id", "created_at", "completed_at",
-    "object", "status", "usage", "output", "error", "billing",
+    "object", "status", "usage", "output", "error", "billing", "model_name", "contents", "prompt",
 ))  # fmt: skip
 
 
@@ -73,7 +78,8 @@ def kind(span: Span) -> str | None:
     if span.get("gen_ai.tool.name", "ai.toolCall.name"):
         return "tool"
     told = any(name in ("gen_ai.choice", "gen_ai.client.inference.operation.details") for name, _ in span.events)
-    return "chat" if told or span.get("gen_ai.request.model", "gen_ai.response.model", *_REPLY) else None
+    names = ("gen_ai.request.model", "gen_ai.response.model", "llm.output_messages", *_REPLY)
+    return "chat" if told or span.get(*names) else None
 
 
 def is_cut_short(span: Span) -> bool:
@@ -199,6 +205,12 @@ def model_fields(span: Span) -> dict[str, Data]:
     if "dejarun.params" in span.attributes:
         params = mapping(parsed(span.attributes["dejarun.params"]))
     counts = {key: integer(first(span.attributes, *names)) for key, names in USAGE.items()}
+    in_response = call_facts.of(response)
+    used = span.usage or in_response.get("usage")
+    if any(count is not None for count in counts.values()):
+        own_count = call_facts.inclusive(counts, integer(first(span.attributes, *_TOTAL)))
+        # The response may tell the parts of the same count.
+        used = used | own_count if first(used, "input_tokens") == own_count["input_tokens"] and used else own_count
     own = mapping(parsed(span.get("model_request_parameters")))
     tools = (
         span.get(*_TOOLS) or first(body, "tools") or first(first(body, "config"), "tools") or invocation.get("tools")
@@ -210,8 +222,9 @@ def model_fields(span: Span) -> dict[str, Data]:
         "requested_model": span.get("gen_ai.request.model") or invocation.get("model") or first(body, "model"),
         "model": span.get(
             "gen_ai.response.model", "llm.model_name", "embedding.model_name", "langfuse.observation.model.name"
-        ),
-        "finish_reason": reason or (reasons[0] if reasons else None),
+        )
+        or in_response.get("model"),
+        "finish_reason": reason or (reasons[0] if reasons else in_response.get("finish_reason")),
         "id": span.get("gen_ai.response.id") or first(response, "id"),
     }
     return {key: as_text(value) or None for key, value in names.items()} | {
@@ -221,7 +234,7 @@ def model_fields(span: Span) -> dict[str, Data]:
         "text": None if reply is None else reply["content"],
         "reasoning": first(reply, "reasoning"),
         "tool_calls": first(reply, "tool_calls"),
-        "usage": parts.usage(**counts) if any(count is not None for count in counts.values()) else None,
+        "usage": used,
     }
 
 

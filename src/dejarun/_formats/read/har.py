@@ -33,6 +33,8 @@ def read(document: Data) -> list[Run] | None:
     if all(step.started for step in crossings):
         crossings.sort(key=lambda step: step.started or 0)
     lacks = ["It does not tell where a stream's pieces ended."]
+    if local := len(entries) - len(crossings):
+        lacks.append(f"Left out: {counted(local, 'request')} for a data:, blob: or about: URL.")
     if failed := sum(not step.answers for step in crossings):
         lacks.append(f"{counted(failed, 'request')} got no response.")
     if sockets := sum(bool(first(entry, "_webSocketMessages")) for entry in entries):

@@ -1,8 +1,10 @@
 """An HTTP exchange as another tool saved it, made into one that a real client accepts."""
 
+import json
 import re
 from contextlib import suppress
 from http import HTTPStatus
+from urllib.parse import urlencode
 
 from dejarun._analysis.labels import counted
 from dejarun._formats.read.coerce import as_text, is_cut, parsed
@@ -13,6 +15,7 @@ from dejarun._redaction import http
 from dejarun._values import Data
 
 Headers = list[list[str]]
+UNTIMED = "It does not tell how long calls took, which overlapped, or where a stream's pieces ended."
 _SSE, _LINES, _FRAMES = "text/event-stream", "application/x-ndjson", "application/vnd.amazon.eventstream"
 _EVENT_END = re.compile(rb"(?<=\n\n)|(?<=\r\n\r\n)|(?<=\r\r)")
 _NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -66,7 +69,14 @@ def to_bytes(text: str | bytes, headers: Headers | None = None) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
-def _is_text(body: bytes) -> bool:
+def serialized(value: Data, headers: Headers) -> bytes:
+    """The bytes of a body that was saved parsed."""
+    if isinstance(value, dict) and "x-www-form-urlencoded" in header(headers, "content-type"):
+        return urlencode(value, doseq=True).encode()
+    return to_bytes(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=as_text))
+
+
+def is_text(body: bytes) -> bool:
     try:
         return "\0" not in body.decode()
     except UnicodeDecodeError:
@@ -77,7 +87,7 @@ def _decoded(headers: Headers, body: bytes) -> tuple[Headers, bytes]:
     """The body without its content encoding. Where they disagree, the bytes are trusted over the header."""
     claimed, kind = header(headers, "content-encoding").lower(), header(headers, "content-type").lower()
     bare = _without(headers, "content-encoding")
-    if _is_text(body):
+    if is_text(body):
         return bare, body
     magic = "gzip" if body.startswith(b"\x1f\x8b") else "zstd" if body.startswith(b"\x28\xb5\x2f\xfd") else None
     if magic and "," not in claimed:
@@ -166,4 +176,4 @@ def run_of(format: str, crossings: list[Crossing], lacks: list[str], bodiless: i
     heads = [step.answers[0][1]["headers"] for step in crossings if step.answers]
     if encoded := sum(bool(header(headers, "content-encoding")) for headers in heads):
         lacks.append(f"{counted(encoded, 'response')} could not be decoded here. For `br`, install brotli.")
-    return Run(format, crossings, lacks, replayable=any(step.answers for step in crossings))
+    return Run(format, crossings, lacks, replayable=any(step.answers for step in crossings), verbatim=True)

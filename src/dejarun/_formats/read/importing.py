@@ -3,14 +3,29 @@
 import os
 import re
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
 from dejarun import __version__, _settings
 from dejarun._analysis.jsonable import moment
 from dejarun._errors import DejarunError
-from dejarun._formats.read import cassettes, chats, har, langfuse, load_file, traces
-from dejarun._formats.read.errors import BadSource, too_deep
+from dejarun._formats.read import (
+    accounting,
+    atif,
+    cassettes,
+    chats,
+    claude_code,
+    codex,
+    har,
+    inspect_logs,
+    langfuse,
+    langsmith,
+    load_file,
+    nock,
+    traces,
+)
+from dejarun._formats.read.errors import BadSource, NotData, too_deep
 from dejarun._formats.read.runs import Run
 from dejarun._formats.write import jsonl
 from dejarun._redaction.redactor import Redactor
@@ -21,14 +36,33 @@ from dejarun._tape.header import Header
 from dejarun._tape.writer import Writer
 from dejarun._values import Data
 
-_READERS = (jsonl.read, har.read, cassettes.read, langfuse.read, traces.read, chats.read)
-_EXPECTED = """Expected JSON or YAML that holds one of:
-  a VCR cassette          `interactions`, `http_interactions`, or `requests` and `responses`
-  a HAR file              `log.entries`
-  OpenTelemetry spans     `resourceSpans`, `batches`, Jaeger's `data`, or a list of spans
-  a Langfuse export       `observations`, or a list of them
-  chat messages           a list of {role, content}, or records that each hold one
-  a dejarun jsonl export"""
+
+class Layout(NamedTuple):
+    """A kind of file. `read` gives nothing for a document of another kind."""
+
+    name: str
+    looks: str
+    read: Callable[[Data], list[Run] | None]
+
+
+# They are tried in this order. Many files hold something like a list of messages, so that comes last.
+LAYOUTS = {
+    "jsonl": Layout("a dejarun export", "what `export --format jsonl` writes", jsonl.read),
+    "har": Layout("a HAR file", "`log.entries`", har.read),
+    "vcr": Layout("a VCR cassette", "`interactions` or `http_interactions`, as in go-vcr too", cassettes.read),
+    "nock": Layout("a nock recording", "a list of {scope, method, path, response}", nock.read),
+    "claude-code": Layout("a Claude Code transcript", "lines of {type, message}", claude_code.read),
+    "codex": Layout("a Codex transcript", "lines of {type, payload}, or of `exec --json`", codex.read),
+    "atif": Layout("an ATIF trajectory", "`schema_version` and `steps`", atif.read),
+    "inspect": Layout("an Inspect log", "`eval` and `samples`, or a .eval archive", inspect_logs.read),
+    "langsmith": Layout("LangSmith runs", "{run_type, inputs, outputs}, flat or nested", langsmith.read),
+    "langfuse": Layout("a Langfuse export", "`observations`, or a list of them", langfuse.read),
+    "otel": Layout("OpenTelemetry spans", "`resourceSpans`, `batches`, or Jaeger's or Phoenix's spans", traces.read),
+    "messages": Layout("chat messages", "a list of {role, content} or {from, value}, or records of them", chats.read),
+}
+_EXPECTED = "Expected JSON or YAML that holds one of:" + "".join(
+    f"\n  {layout.name:26}{layout.looks}" for layout in LAYOUTS.values()
+)
 
 
 class Imported(NamedTuple):
@@ -48,12 +82,13 @@ def read(file: str) -> list[Run]:
             raise BadSource(f"it is a tape already. Read it with: dejarun show {file}")
         with open(file, "rb") as raw:
             document = load_file.load(raw)
-        for reader in _READERS:
-            if runs := reader(document):
+        for layout in LAYOUTS.values():
+            if runs := layout.read(document):
+                accounting.settle(document, runs)
                 return runs
         raise BadSource(f"its layout is not known: it is {_describe(document)}. {_EXPECTED}")
     except BadSource as error:
-        problem = str(error)
+        problem = f"{error} {_EXPECTED}" if isinstance(error, NotData) else str(error)
     except OSError as error:
         problem = f"{error.strerror}."
     except RecursionError:
@@ -110,7 +145,7 @@ def write(runs: list[Run], file: str, output: str | None) -> list[Imported]:
 
 
 def _names(file: str, count: int) -> list[str]:
-    stem = re.sub(r"(\.\w+)?(\.gz)?$", "", os.path.basename(file), count=1) or "run"
+    stem = re.sub(r"(\.\w+)?(\.gz|\.zst|\.zip)?$", "", os.path.basename(file), count=1) or "run"
     if count == 1:
         return [stem + store.SUFFIX]
     return [f"{stem}-{n:0{max(3, len(str(count)))}}{store.SUFFIX}" for n in range(1, count + 1)]
@@ -122,7 +157,8 @@ def _write(run: Run, run_id: str, file: str, path: str, redactor: Redactor) -> N
     for step in run.crossings:
         if step.kind == "http":
             redactor.data(step.request.get("headers"))
-    imported = {"format": run.format, "file": os.path.basename(file), "lacks": run.lacks, "replayable": run.replayable}
+    lacks = [*run.lacks, *accounting.sentences(run.left_out)]
+    imported = {"format": run.format, "file": os.path.basename(file), "lacks": lacks, "left_out": run.left_out}
     header: Header = {
         "rules": 1,
         "id": run_id,
@@ -130,7 +166,7 @@ def _write(run: Run, run_id: str, file: str, path: str, redactor: Redactor) -> N
         "labels": run.labels,
         "parent": None,
         "dejarun": __version__,
-        "imported": imported,
+        "imported": imported | {"replayable": run.replayable},
     }
     with closing(Writer.create(path, header, redactor)) as writer:
         for record in run.records(now):

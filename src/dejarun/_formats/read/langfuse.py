@@ -7,10 +7,15 @@ from dejarun._formats.read.coerce import as_text, instant, integer, parsed
 from dejarun._formats.read.errors import BadSource
 from dejarun._formats.read.runs import Run
 from dejarun._formats.read.spans import Span, attributes_of
-from dejarun._providers.parts import first, listed, mapping
+from dejarun._providers.parts import first, listed, mapping, total
 from dejarun._values import Data
 
 _TYPES = ("GENERATION", "SPAN", "EVENT", "TOOL", "AGENT", "CHAIN", "RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL")
+_PARTS = {
+    "cache_read_tokens": ("input_cached_tokens", "input_cache_read", "cache_read_input_tokens"),
+    "cache_write_tokens": ("input_cache_creation", "cache_creation_input_tokens"),
+    "reasoning_tokens": ("output_reasoning_tokens", "output_reasoning"),
+}
 _LABELS = ("name", "userId", "sessionId", "release", "version", "environment")
 
 
@@ -67,8 +72,14 @@ def _span(item: dict[str, Data], trace: dict[str, Data]) -> Span:
             integer(n) or 0 for key, n in usage.items() if key.startswith(f"{side}_") and key != f"{side}_tokens"
         )
         count = first(usage, f"{side}_tokens", f"{older}_tokens") or (integer(usage.get(side)) or 0) + apart
+        if side == "input" and "input" in usage:  # as Anthropic names them, they are apart too
+            count += total(usage.get("cache_read_input_tokens"), usage.get("cache_creation_input_tokens")) or 0
         if first(span.attributes, *names) is None:
             span.attributes[names[0]] = count or first(item, f"{side}Usage", f"{older}Tokens") or None
+    for name, keys in _PARTS.items():
+        if first(span.attributes, *conventions.USAGE[name]) is None:
+            span.attributes[conventions.USAGE[name][0]] = first(usage, *keys)
+    span.sources = [item]
     if item.get("level") == "ERROR":
         span.error = {"type": "Error", "message": as_text(first(item, "statusMessage", "status_message"))}
     span.labels = {name: as_text(trace[name]) for name in _LABELS if trace.get(name)}

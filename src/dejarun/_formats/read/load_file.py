@@ -1,17 +1,15 @@
 """A foreign file as plain data, whatever its compression, encoding and syntax."""
 
-import gzip
 import io
 import json
 import re
-import zlib
 from contextlib import suppress
 
 from dejarun._analysis.jsonable import fits
-from dejarun._formats.read.errors import BadSource, too_deep
+from dejarun._formats.read import archives
+from dejarun._formats.read.errors import BadSource, NotData, too_deep
 from dejarun._values import Data
 
-MAX_BYTES = 256 << 20
 _SPACE = re.compile(r"[\s\ufeff\x1e]*")
 _PRINTED = re.compile(r'^\{\r?\n    "(?:name|body)": ', re.MULTILINE)
 _FENCE = re.compile(r"^(?:```|~~~)", re.MULTILINE)
@@ -23,7 +21,30 @@ def load(raw: io.BufferedIOBase) -> Data:
     Raises:
         BadSource: It is empty, over a limit, or neither JSON nor YAML.
     """
-    text = _decode(_unpack(raw))
+    content = archives.decompressed(archives.bounded(raw))
+    return _archived(archives.members(content)) if archives.is_zip(content) else _document(content)
+
+
+def _archived(files: dict[str, bytes]) -> Data:
+    """An Inspect `.eval` log in the layout of its JSON form, or the one file of any other archive."""
+    header = next((name for name in ("header.json", "_journal/start.json") if name in files), None)
+    if header is None and len(files) != 1:
+        raise NotData(
+            f"it is a ZIP archive of {len(files)} files, and no Inspect log. Unpack it, and import each file."
+        )
+    samples = [name for name in files if name.startswith("samples/") and name.endswith(".json")] if header else []
+    samples.sort(key=lambda name: [piece.zfill(20) for piece in re.split(r"(\d+)", name)])
+    documents = []
+    for name in (header or next(iter(files)), *samples):
+        try:
+            documents.append(_document(files[name]))
+        except BadSource as error:
+            raise BadSource(f"{name[:80]!a} in its ZIP archive: {error}") from None
+    return documents[0] | {"samples": documents[1:]} if header else documents[0]
+
+
+def _document(content: bytes) -> Data:
+    text = _decode(content)
     start = _skip(text, 0)
     if start == len(text):
         raise BadSource("it is empty.")
@@ -33,28 +54,14 @@ def load(raw: io.BufferedIOBase) -> Data:
     return documents[0] if len(documents) == 1 else documents
 
 
-def _bounded(file: io.BufferedIOBase) -> bytes:
-    if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
-        raise BadSource(f"it holds more than {MAX_BYTES >> 20} MiB, which is the limit. Split it.")
-    return content
-
-
-def _unpack(raw: io.BufferedIOBase) -> bytes:
-    content = _bounded(raw)
-    if not content.startswith(b"\x1f\x8b"):
-        return content
-    try:
-        return _bounded(gzip.GzipFile(fileobj=io.BytesIO(content)))
-    except (OSError, EOFError, zlib.error) as error:
-        raise BadSource(f"its gzip data is damaged or cut short: {error}.") from None
-
-
 def _decode(content: bytes) -> str:
+    if content.startswith(b"PAR1"):
+        raise NotData("it is a Parquet file. Save its rows as JSON Lines.")
     try:
         return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise BadSource(
+        raise NotData(
             f"it is not UTF-8 or UTF-16 text: line {line} has the byte 0x{content[error.start]:02x}. "
             "If it is JSON or YAML in another encoding, save it as UTF-8."
         ) from None

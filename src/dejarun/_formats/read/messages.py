@@ -3,6 +3,8 @@
 Such files do not say whose shape they use, and often mix several, so each message and part is read by its own look.
 """
 
+import re
+
 from dejarun._formats.read.coerce import as_text, parsed
 from dejarun._providers import parts
 from dejarun._providers.parts import first, listed, mapping
@@ -12,23 +14,79 @@ Message = dict[str, Data]
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "ai", "model", "gpt", "bot", "chatbot", "agent", "tool-call"), "assistant"),
-    **dict.fromkeys(("tool", "function", "ipython", "observation", "tool-response"), "tool"),
+    **dict.fromkeys(
+        (
+            "assistant",
+            "ai",
+            "model",
+            "gpt",
+            "bot",
+            "chatbot",
+            "agent",
+            "tool-call",
+            "gemini",
+            "chatgpt",
+            "bard",
+            "bing",
+        ),
+        "assistant",
+    ),
+    **dict.fromkeys(
+        (
+            "tool",
+            "function",
+            "ipython",
+            "observation",
+            "tool-response",
+            "tool_response",
+            "function_response",
+            "toolresult",
+        ),
+        "tool",
+    ),
 }
-_CALLS = ("tool_call", "tool_use", "tool-call", "function_call", "custom_tool_call")
-_RESULTS = ("tool_call_response", "tool_result", "tool-result", "function_call_output", "custom_tool_call_output")
+_BUILT_IN = ("local_shell_call", "shell_call", "apply_patch_call", "computer_call", "tool_search_call")
+_CALLS = ("tool_call", "tool_use", "tool-call", "toolCall", "function_call", "custom_tool_call", *_BUILT_IN)
+_RESULTS = (
+    "tool_call_response", "tool_result", "tool-result", "function_call_output", "custom_tool_call_output",
+    "local_shell_call_output", "shell_call_output", "apply_patch_call_output", "computer_call_output",
+    "tool_search_output",
+)  # fmt: skip
+_CONTENT = ("parts", "content", "contents", "value", "text", "refusal", "message")
+_TAGGED_CALL = re.compile(r"<tool_call>((?:(?!<tool_call>).)*?)</tool_call>", re.DOTALL)
+_TAGGED_RESULT = re.compile(r"<tool_response>((?:(?!<tool_response>).)*?)</tool_response>", re.DOTALL)
+_IMAGES = ("image", "input_image", "document")
 _THOUGHTS = ("reasoning", "thinking", "redacted_thinking")
 _TEXTS = ("text", "input_text", "output_text", "summary_text", "refusal", "")
 
 
 def unwrapped(saved: Data) -> Message:
-    """A message out of LangChain's two envelopes."""
+    """A message out of LangChain's two envelopes, or out of a log's line that holds it as `message`."""
     item = mapping(saved)
     if isinstance(item.get("kwargs"), dict) and isinstance(item.get("id"), list) and item["id"]:
         return {"role": as_text(item["id"][-1]).removesuffix("Chunk").removesuffix("Message"), **item["kwargs"]}
     if isinstance(item.get("data"), dict) and as_text(item.get("type")) in _ROLES:
         return {"role": item["type"], **item["data"]}
+    if first(item.get("message"), "content", "parts", "tool_calls") is not None and "content" not in item:
+        return parts.without(item, "message") | item["message"]
     return item
+
+
+def _as_structured(item: Message) -> list[Message]:
+    """Training sets write calls and results into the text: as a turn from `function_call`, or between tags."""
+    named, text = as_text(first(item, "from", "role")).lower(), first(item, "value", "content")
+    if named in _CALLS:
+        calls = listed(parsed(text))
+        if calls and all(first(call, "name", "function") for call in calls):
+            return [{"role": "assistant", "tool_calls": calls}]
+    if not isinstance(text, str) or not ("from" in item or named in _CALLS):
+        return [item]
+    if role_of(item) == "tool" and not _TAGGED_RESULT.sub("", text).strip() and text.strip():
+        return [{"role": "tool", "content": result.strip()} for result in _TAGGED_RESULT.findall(text)]
+    calls = [parsed(call.strip()) for call in _TAGGED_CALL.findall(text)]
+    if role_of(item) == "assistant" and calls and all(first(call, "name") for call in calls):
+        return [{"role": "assistant", "content": _TAGGED_CALL.sub("", text).strip(), "tool_calls": calls}]
+    return [item]
 
 
 def role_of(item: Data) -> str | None:
@@ -43,18 +101,55 @@ def role_of(item: Data) -> str | None:
 def read(items: Data, role: str = "user") -> list[Message]:
     """`role` is that of an item which names none."""
     found: list[Message] = []
-    joinable = False
-    for item in listed(items):
-        item = unwrapped(item) if isinstance(item, dict) else {"content": item}
-        # The Responses API spreads one reply over several items.
-        piece = "role" not in item and role_of(item) in ("assistant", "tool") and item.get("type") not in _ROLES
-        piece = piece and "from" not in item
-        new = _message(role_of(item) or role, {"content": [item]} if piece else item)
-        if (piece or joinable) and found and new and found[-1]["role"] == new[0]["role"] == "assistant":
-            found[-1] = merged([found[-1], new.pop(0)])
-        found += new
-        joinable = piece
+    for group in grouped(items):
+        new: list[Message] = []
+        for item in group:
+            item = unwrapped(item) if isinstance(item, dict) else {"content": item}
+            for each in [{"role": role_of(item), "content": [item]}] if _is_piece(item) else _as_structured(item):
+                new += _message(role_of(each) or role, each)
+        found += new if len(group) == 1 else [merged(new), *(each for each in new if each["role"] != "assistant")]
     return found
+
+
+def grouped(items: Data) -> list[list[Data]]:
+    """The items of each message. The Responses API spreads one reply over several."""
+    groups: list[list[Data]] = []
+    for item in listed(items):
+        last = groups[-1][-1] if groups else None
+        if role_of(last) == role_of(item) == "assistant" and (_is_piece(last) or _is_piece(item)):
+            groups[-1].append(item)
+        else:
+            groups.append([item])
+    return groups
+
+
+def _is_piece(saved: Data) -> bool:
+    item = unwrapped(saved)
+    is_named = "role" in item or "from" in item or as_text(item.get("type")).lower() in _ROLES
+    return not is_named and role_of(item) in ("assistant", "tool")
+
+
+def _is_hosted(part: Message) -> bool:
+    """Whether this is the call or the result of a tool that the provider ran."""
+    kind = as_text(part.get("type"))
+    is_inspects = kind == "tool_use" and "tool_type" in part
+    return is_inspects or (kind.endswith(("_call", "tool_use", "tool_result")) and kind not in (*_CALLS, *_RESULTS))
+
+
+def hosted(items: list[Data]) -> list[tuple[str, Data, Data, Data]]:
+    """The name, arguments, result and id of each tool that the provider ran for a reply."""
+    blocks = [part for item in items for part in (item, *listed(first(item, "content"))) if _is_hosted(mapping(part))]
+    results = {as_text(part["tool_use_id"]): part.get("content") for part in blocks if "tool_use_id" in part}
+    return [
+        (
+            as_text(part.get("name")) or part["type"].removesuffix("_call"),
+            parsed(first(part, "input", "arguments", "action", "code", "queries")),
+            results.get(as_text(part.get("id")), first(part, "result", "results", "output", "outputs")),
+            part.get("id"),
+        )
+        for part in blocks
+        if "tool_use_id" not in part
+    ]
 
 
 def merged(messages: list[Message]) -> Message:
@@ -71,15 +166,19 @@ def _message(role: str, item: Message) -> list[Message]:
     texts: list[str] = []
     thoughts = [text for text in [first(item, "reasoning_content", "reasoning", "thinking")] if isinstance(text, str)]
     calls = [_call(call) for call in listed(parsed(first(item, "tool_calls", "toolCalls", "function_call")))]
-    calls = calls or [_call(call) for call in listed(first(item.get("additional_kwargs"), "tool_calls"))]
+    more = item.get("additional_kwargs")
+    calls = calls or [_call(call) for call in listed(first(more, "tool_calls", "function_call"))]
+    thoughts += [text for text in [first(more, "reasoning_content")] if isinstance(text, str)]
     results: list[Message] = []
     attachments: list[Data] = []
-    content = first(item, "parts", "content", "contents", "value", "text", "refusal")
+    content = first(item, *_CONTENT)
     for part in listed(content):
         if not isinstance(part, dict):
             texts.append(as_text(part))
             continue
         kind = as_text(part.get("type"))
+        if _is_hosted(part) and role != "tool":
+            continue
         if call := part if kind in _CALLS else first(part, "functionCall", "function_call", "toolUse"):
             if (call := _call(call))["id"] is None or all(call["id"] != known["id"] for known in calls):
                 calls.append(call)
@@ -87,20 +186,23 @@ def _message(role: str, item: Message) -> list[Message]:
             results.append(_result(mapping(result)))
         elif kind in _THOUGHTS or part.get("thought") is True or "reasoningContent" in part:
             inner = first(part.get("reasoningContent"), "reasoningText") or part
-            thoughts.append(flattened(first(inner, "thinking", "text", "content") or inner.get("summary")))
+            thought = None if part.get("redacted") else first(inner, "thinking", "text", "content", "reasoning")
+            thoughts.append(flattened(thought or inner.get("summary")))
         elif kind in _TEXTS and (text := first(part, "text", "content", "refusal")) is not None:
             texts.append(as_text(text))
         elif list(part) == ["json"]:
             texts.append(as_text(part["json"]))
         elif role == "tool" or not (kind or isinstance(content, list)):
             texts.append(as_text(part))
-        elif not kind.endswith(("_call", "tool_use", "tool_result")):  # those are tools that the provider ran
+        else:
             attachments.append(part)
     message: Message = {"role": role, "content": ("" if role == "assistant" else "\n").join(texts)}
-    extras = {"reasoning": "".join(thoughts), "tool_calls": calls, "attachments": attachments}
+    extras: Message = {"reasoning": "".join(thoughts), "tool_calls": calls, "attachments": attachments}
     if role == "tool":
         extras["tool_call_id"] = first(item, "tool_call_id", "toolCallId", "call_id", "id")
-    extras["name"] = first(item, "name", "tool_name")
+        extras["is_error"] = bool(first(item, "is_error", "isError", "error")) or item.get("status") == "error"
+        message["content"] = message["content"] or as_text(first(item.get("error"), "message"))
+    extras["name"] = first(item, "name", "tool_name", "toolName") or parts.string(item.get("function"))
     message |= {key: value for key, value in extras.items() if value}
     return results if results and not (message["content"] or calls or attachments) else [*results, message]
 
@@ -117,17 +219,22 @@ def flattened(content: Data) -> str:
 def _call(call: Data) -> dict[str, Data]:
     call = mapping(first(call, "tool_call") or call)
     function = mapping(first(call, "function", "custom")) or call
+    kind = as_text(call.get("type"))
+    built_in = kind.removesuffix("_call") if kind in _BUILT_IN else None
     return parts.call(
-        first(call, "call_id", "toolUseId", "toolCallId", "id"),
-        first(function, "name", "toolName", "function"),
-        first(function, "arguments", "args", "input", "parameters"),
+        first(call, "call_id", "toolUseId", "toolCallId", "tool_call_id", "id"),
+        first(function, "name", "toolName", "function_name", "function") or built_in,
+        first(function, "arguments", "args", "input", "parameters", "action", "operation"),
     )
 
 
 def _result(part: Message) -> Message:
-    content = flattened(first(part, "response", "result", "output", "content"))
+    content = flattened(first(part, "response", "result", "output", "content", "tools"))
     call_id = first(part, "tool_use_id", "call_id", "toolUseId", "toolCallId", "tool_call_id", "id")
     extras = {"tool_call_id": call_id, "name": first(part, "name", "toolName"), "attachments": part.get("attachments")}
+    blocks = first(part, "content", "output")
+    if isinstance(blocks, list) and (images := [each for each in blocks if first(each, "type") in _IMAGES]):
+        content, extras["attachments"] = flattened([each for each in blocks if each not in images]), images
     extras["is_error"] = bool(part.get("is_error")) or part.get("status") == "error"
     return {"role": "tool", "content": content} | {key: value for key, value in extras.items() if value}
 
@@ -152,7 +259,7 @@ def tools(definitions: Data) -> list[dict[str, Data]]:
 def prompt(value: Data) -> list[Message]:
     """The messages of a model's input: a request's body, a list of messages, or text."""
     value = parsed(value)
-    inner = first(value, "messages", "contents", "input", "prompt")
+    inner = first(value, "messages", "contents", "input", "prompt", "prompts")
     if inner is None or role_of(value):
         return read(value)
     if isinstance(inner, list) and len(inner) == 1 and isinstance(inner[0], list):  # a batch of one
@@ -179,8 +286,10 @@ def reply(value: Data) -> Message:
         inner = whole["content"] if first(whole.get("content"), "parts") else whole
     elif role_of(first(whole, "message")) or role_of(first(first(whole, "output"), "message")):
         inner = first(whole, "message") or whole["output"]["message"]
-    elif first(whole, "object") == "response":
+    elif first(whole, "object") == "response" or any(map(role_of, listed(first(whole, "output")))):
         inner = whole.get("output")
+    elif (told := listed(first(whole, "messages"))) and role_of(told[-1]) == "assistant":
+        inner = told[-1]
     elif isinstance(whole, list) and all(first(part, "type", "text", "toolUse") for part in whole):
         inner = {"content": whole}
     else:

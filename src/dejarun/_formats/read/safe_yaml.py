@@ -5,7 +5,7 @@ from typing import Any
 import yaml
 
 from dejarun._analysis.jsonable import MAX_DEPTH
-from dejarun._formats.read.errors import BadSource, too_deep
+from dejarun._formats.read.errors import BadSource, NotData, too_deep
 from dejarun._values import Data
 
 MAX_ALIASED = 16 << 20  # what aliases may repeat, in characters; a node counts as `_NODE` more
@@ -56,9 +56,9 @@ def load(text: str) -> list[Data]:
             raise too_deep() from None
         mark = error.problem_mark
         place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        raise BadSource(f"it is not JSON, and its YAML is not valid{place}: {error.problem}.") from None
+        raise NotData(f"it is not JSON, and its YAML is not valid{place}: {error.problem}.") from None
     except (yaml.YAMLError, ValueError, LookupError) as error:
-        raise BadSource(f"it is neither JSON nor YAML: {str(error).splitlines()[0]}.") from None
+        raise NotData(f"it is neither JSON nor YAML: {str(error).splitlines()[0]}.") from None
 
 
 def _measure(text: str) -> None:

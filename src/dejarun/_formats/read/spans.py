@@ -12,9 +12,10 @@ from dejarun._values import Data
 _CONTAINERS = (
     "resourceSpans", "resource_spans", "batches", "scopeSpans", "scope_spans", "instrumentationLibrarySpans", "spans",
     "resourceLogs", "resource_logs", "scopeLogs", "scope_logs", "logRecords", "log_records", "logs",
-    "data", "trace", "traces", "result",
+    "data", "trace", "traces", "result", "edges", "node", "project",
 )  # fmt: skip
-_NAMESPACES = ("gen_ai", "llm", "openinference", "input", "output", "tool", "embedding")
+_NAMESPACES = ("gen_ai", "llm", "openinference", "input", "output", "tool", "embedding", "session", "user")
+_PHOENIX_KINDS = ("LLM", "TOOL", "EMBEDDING", "CHAIN", "AGENT", "RETRIEVER", "RERANKER", "GUARDRAIL", "EVALUATOR")
 _SPAN_ID = ("spanId", "span_id", "spanID", "context.span_id")
 _TRACE_ID = ("traceId", "trace_id", "traceID", "context.trace_id")
 _PARENT_ID = ("parentSpanId", "parent_span_id", "parentSpanID", "parent_id", "parentId")
@@ -24,7 +25,10 @@ _END = ("endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime")
 
 @dataclass(eq=False)
 class Span:
-    """Ids are hex, and times microseconds. An event is its name, and its attributes with its body."""
+    """Ids are hex, and times microseconds. An event is its name, and its attributes with its body.
+
+    `usage` is for a source that keeps it beside the attributes. `sources` and `excused` are as for a `Run`.
+    """
 
     trace: str
     id: str
@@ -37,6 +41,9 @@ class Span:
     error: dict[str, Data] | None = None
     dropped: bool = False
     labels: dict[str, Data] = field(default_factory=dict)
+    usage: dict[str, Data] | None = None
+    sources: list[Data] = field(default_factory=list)
+    excused: list[Data] = field(default_factory=list)
 
     def get(self, *names: str) -> Data:
         """The first of these attributes that is set. One that was flattened, as in `name.0.role`, is rebuilt."""
@@ -119,6 +126,7 @@ def _items(node: Data) -> Iterator[dict[str, Data]]:
             yield from _items(item)
         elif _is_span(item) or _event_name(item):
             yield item
+            yield from _items(first(item, "child_spans", "children"))
         else:
             for name in _CONTAINERS:
                 yield from _items(first(item, name))
@@ -145,8 +153,11 @@ def _event(item: dict[str, Data]) -> tuple[str, dict[str, Data]]:
 
 def _span(item: dict[str, Data]) -> Span:
     columns = {key.removeprefix("attributes."): value for key, value in item.items() if key.startswith("attributes.")}
-    attributes = attributes_of(first(item, "attributes", "tags"))
+    attributes = attributes_of(first(item, "attributes", "span_attributes", "tags"))
     attributes.update(pair for key, value in columns.items() if value is not None for pair in _flatten(key, value))
+    # Phoenix moves this attribute out to a field, which for other tools holds OpenTelemetry's own kind.
+    if (kind := as_text(first(item, "span_kind", "spanKind")).upper()) in _PHOENIX_KINDS:
+        attributes.setdefault("openinference.span.kind", kind)
     links = (link for link in listed(item.get("references")) if first(link, "refType") == "CHILD_OF")
     parent = first(item, *_PARENT_ID) or first(next(links, None) or item.get("parentSpanContext"), *_SPAN_ID)
     started, ended = instant(first(item, *_START)), instant(first(item, *_END))
@@ -154,14 +165,19 @@ def _span(item: dict[str, Data]) -> Span:
         ended = started + duration
     span = Span(*_ids(item), _hex(parent), as_text(first(item, "name", "operationName")), started, ended, attributes)
     span.events = [_event(mapping(event)) for event in listed(first(item, "events", "span_events", "logs"))]
+    span.sources = [item]
     span.dropped = any(integer(item.get(f"dropped{what}Count")) for what in ("Attributes", "Events"))
 
     status = item.get("status")
-    code = first(status, "code", "status_code") or first(item, "status_code") or attributes.get("otel.status_code")
+    code = (
+        first(status, "code", "status_code")
+        or first(item, "status_code", "statusCode")
+        or attributes.get("otel.status_code")
+    )
     failed = as_text(code or status).upper() in ("2", "ERROR", "STATUS_CODE_ERROR")
     if failed or attributes.get("error") is True or attributes.get("error.type"):
         raised = next((fields for name, fields in reversed(span.events) if name == "exception"), {})
-        message = first(status, "message", "description") or item.get("status_message")
+        message = first(status, "message", "description") or first(item, "status_message", "statusMessage")
         span.error = {
             "type": as_text(attributes.get("error.type") or raised.get("exception.type") or "Error"),
             "message": as_text(raised.get("exception.message") or message or attributes.get("otel.status_description")),
@@ -189,4 +205,5 @@ def find(document: Data) -> list[Span]:
             time = instant(first(item, "timeUnixNano", "timestamp", "observedTimeUnixNano"))
             spans[key] = Span(*key, "", name, time, time, {"gen_ai.operation.name": "chat"})
         spans[key].events.append((name, fields))
+        spans[key].sources.append(item)
     return list(spans.values())

@@ -59,7 +59,8 @@ def runs_of(format: str, found: list[Span]) -> list[Run]:
     if not runs:
         raise BadSource(
             f"it holds {counted(len(found), 'span')}, but no call of a model or a tool. Expected attributes such as "
-            "`gen_ai.operation.name` or `openinference.span.kind`, or Langfuse's GENERATION and TOOL."
+            "`gen_ai.operation.name` or `openinference.span.kind`, Langfuse's GENERATION and TOOL, "
+            "or LangSmith's llm and tool."
         )
     if empty := len(traces) - len(runs):
         for run in runs:
@@ -163,12 +164,14 @@ def _run(format: str, trace: list[Span]) -> Run | None:
     if exported:
         return jsonl.run_of(format, mapping(exported), list(steps.values()))
 
-    run = Run(format, list(steps.values()), [ONLY_READABLE, *_lacks(real)], overlapping=True)
+    run = Run(format, list(steps.values()), [ONLY_READABLE, *_lacks(real)], overlapping=True, traced=True)
     if others := len(trace) - len(calls):
         run.lacks.append(
             f"Left out: {counted(others, 'span')} that {'is' if others == 1 else 'are'} no model or tool call."
         )
     for span in trace:
+        run.sources += span.sources
+        run.excused += span.excused
         run.labels |= span.labels
         run.labels |= {name: as_text(span.attributes[name]) for name in _LABELS if name in span.attributes}
     run.labels |= {"trace_id": trace[0].trace} if trace[0].trace else {}
@@ -185,7 +188,6 @@ def _lacks(calls: list[_Call]) -> Iterator[str]:
     for what, among, noun, key in (
         ("The prompt is", models, "model call", "messages"),
         ("The reply, and so the decision, is", answered, "model call", "text"),
-        ("Token counts are", answered, "model call", "usage"),
         ("Arguments are", tools, "tool call", "arguments"),
         ("The result is", [call for call in tools if not call.span.error], "tool call", "result"),
     ):

@@ -62,7 +62,7 @@ def _run(head: dict[str, Data], lines: list[Data]) -> Run:
 
 def run_of(format: str, head: dict[str, Data], steps: list[Crossing]) -> Run:
     """A run that we exported, from its `summary`."""
-    run = Run(format, steps, [ONLY_READABLE], mapping(head.get("labels")), overlapping=True)
+    run = Run(format, steps, [ONLY_READABLE], mapping(head.get("labels")), overlapping=True, verbatim=True)
     run.exit_code = integer(head.get("exit_code"))
     if head.get("exception"):
         run.facts.append(Fact("outcome", "exception", head["exception"]))

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote_plus, urlsplit
 
 from dejarun._kinds.comparing import Comparer
+from dejarun._kinds.http import filtered_keys
 from dejarun._kinds.kind import HiddenEdit, Request
 from dejarun._patterns import lazy
 from dejarun._providers.endpoints import host_of, is_model_endpoint
@@ -35,7 +36,8 @@ _CREDENTIAL = lazy(r".*(authorization|api-?key|cookie)")
 def essence(comparer: Comparer, request: Request) -> Any:
     """The matched part of a request, as a JSON value."""
     request = comparer.redactor.data(request)
-    return comparer.comparable({**head(comparer, request), "body": comparer.ignored.left_out_of(_body(request))})
+    body = filtered_keys.body_without_keys(comparer.redactor, _body(request)) if comparer.imported else _body(request)
+    return comparer.comparable({**head(comparer, request), "body": comparer.ignored.left_out_of(body)})
 
 
 def head(comparer: Comparer, request: Request) -> dict[str, Any]:
@@ -48,9 +50,11 @@ def head(comparer: Comparer, request: Request) -> dict[str, Any]:
             headers[name] = f"{headers[name]}, {value}" if name in headers else value
     query: dict[str, list[str]] = {}
     for name, value in parse_qsl(url.query, keep_blank_values=True, errors="surrogateescape"):
-        if not comparer.ignored.has("query", name):
+        is_filtered = comparer.imported and filtered_keys.is_key(comparer.redactor, name, value)
+        if not (is_filtered or comparer.ignored.has("query", name)):
             query.setdefault(name, []).append("" if is_ignored_parameter(name, value) else value)
-    return {"method": request["method"], "url": origin + url.path, "query": query, "headers": headers}
+    path = filtered_keys.path_with_placeholders(url.path) if comparer.imported else url.path
+    return {"method": request["method"], "url": origin + path, "query": query, "headers": headers}
 
 
 def _counts(comparer: Comparer, header: str) -> bool:
