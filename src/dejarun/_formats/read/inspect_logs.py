@@ -39,10 +39,14 @@ def _run(sample: Json, spec: Json) -> Run | None:
     run = Run("inspect", [], [ONLY_READABLE], overlapping=True)
     pool = listed(first(sample.get("events_data"), "messages") or sample.get("message_pool"))
     _Events(run, pool).take(sample.get("events") or older.get("events"), None)
-    if not any(step.kind == "model" for step in run.crossings):
-        if (found := _from_messages(sample, spec)) is None:
-            return None
-        run = found
+    models = [step for step in run.crossings if step.kind == "model"]
+    if not _tell_the_conversation(models, sample) and (told := _from_messages(sample, spec)):
+        # The events may still hold the calls of a model that graded it.
+        told.crossings += [step for step in models if step.inside is None]
+        told.excused, told.overlapping = run.excused, False
+        run = told
+    elif not models:
+        return None
     elif rest := list(_after_the_last_reply(sample)):
         run.facts.append(Fact("conversation", "after the last reply", rest))
     scores = mapping(sample.get("scores")) or ({"score": sample["score"]} if sample.get("score") else {})
@@ -66,6 +70,19 @@ def _resolve(node: Data, attachments: Json) -> None:
             _resolve(value, attachments)
         elif isinstance(value, str) and value.startswith(("attachment://", "tc://")):
             node[key] = as_text(attachments.get(value.partition("://")[2], value))
+
+
+def _tell_the_conversation(models: list[Crossing], sample: Json) -> bool:
+    """Whether these calls hold any of the sample's replies. A solver may have got them in some other way."""
+    replies = [step.answers[0][1] for step in models if step.answers]
+    known = [(reply["text"], reply["tool_calls"]) for reply in replies]
+    known += [_said(message) for step in models[:1] for message in step.request["messages"]]  # examples in the prompt
+    told = messages.read(sample.get("messages"))
+    return any(_said(message) in known for message in told if message["role"] == "assistant")
+
+
+def _said(message: messages.Message) -> tuple[str, list[Data]]:
+    return message["content"], message.get("tool_calls", [])
 
 
 def _from_messages(sample: Json, spec: Json) -> Run | None:
@@ -126,6 +143,9 @@ class _Events:
         output = mapping(event.get("output"))
         items = listed(call_facts.first_choice(output).get("message"))
         said = messages.merged(messages.read(items, "assistant"))
+        self._run.excused += [
+            part for item in items for part in listed(first(item, "content")) if first(part, "redacted")
+        ]
         fields = call_facts.provider_and_model(event.get("model")) | call_facts.of(output) | said
         fields |= {
             "text": said["content"],
@@ -143,7 +163,7 @@ class _Events:
 def _tool(event: Json) -> Crossing:
     error = event.get("error")
     if error:
-        error = {"type": as_text(first(error, "type") or "ToolError"), "message": as_text(first(error, "message"))}
+        error = {"type": "ToolError", "message": as_text(first(error, "message"))}
     result = event.get("result")
     result = messages.flattened(result) if isinstance(result, list) else result
     return tool_step(as_text(event.get("function")), event.get("arguments"), result, event.get("id"), error or None)

@@ -50,7 +50,7 @@ def _span(run: dict[str, Data], parent: str) -> Span:
     inputs, outputs = parsed(run.get("inputs")), parsed(run.get("outputs"))
     if list(mapping(outputs)) in (["output"], ["outputs"]):  # the SDK's wrapper around what is no object
         outputs = first(outputs, "output", "outputs")
-    kind = run["run_type"].lower()
+    kind = run["run_type"].lower().replace("chat_model", "llm")
     attributes = {"openinference.span.kind": kind, "input.value": inputs, "output.value": outputs}
     if kind == "tool":
         attributes |= {"input.value": _arguments(inputs), "tool_call.id": extra.get("tool_call_id")}

@@ -35,7 +35,7 @@ def _archived(files: dict[str, bytes]) -> Data:
     samples = [name for name in files if name.startswith("samples/") and name.endswith(".json")] if header else []
     samples.sort(key=lambda name: [piece.zfill(20) for piece in re.split(r"(\d+)", name)])
     documents = []
-    for name in (header or next(iter(files)), *samples):
+    for name in [header, *samples] if header else files:
         try:
             documents.append(_document(files[name]))
         except BadSource as error:

@@ -68,7 +68,7 @@ def unwrapped(saved: Data) -> Message:
     if isinstance(item.get("data"), dict) and as_text(item.get("type")) in _ROLES:
         return {"role": item["type"], **item["data"]}
     if first(item.get("message"), "content", "parts", "tool_calls") is not None and "content" not in item:
-        return parts.without(item, "message") | item["message"]
+        return parts.without(item, "message") | mapping(item["message"])
     return item
 
 

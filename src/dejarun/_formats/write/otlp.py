@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from dejarun import __version__
 from dejarun._analysis import ModelStep, Step, Tape, ToolStep
+from dejarun._errors import say
 from dejarun._formats.read import conventions
 from dejarun._formats.read.coerce import as_text, instant, integer
 from dejarun._formats.write import jsonl
@@ -17,6 +18,7 @@ from dejarun._values import Data
 
 _INTERNAL, _CLIENT = 1, 3
 _ERROR = 2
+LARGE = 20 << 20  # bytes
 _PROVIDERS = {
     "azure": "azure.ai.openai", "bedrock": "aws.bedrock", "gemini": "gcp.gemini", "vertex": "gcp.vertex_ai",
     "mistral": "mistral_ai", "xai": "x_ai",
@@ -40,7 +42,19 @@ _PARAMS: dict[str, tuple[type, tuple[str, ...]]] = {
 
 
 def export(tape: Tape) -> Iterator[str]:
-    """One `ExportTraceServiceRequest`, on one line. A tape always gets the same ids."""
+    """One `ExportTraceServiceRequest`, on one line, in small pieces. A tape always gets the same ids."""
+    size = 0
+    for piece in _pieces(tape):
+        size += len(piece)
+        yield piece
+    if size > LARGE:
+        say(
+            f"this export is {size / 1e6:,.0f} MB, since each model span repeats the history before it. "
+            "A collector may refuse so much in one request. The tape is far smaller, and `dejarun view` reads it."
+        )
+
+
+def _pieces(tape: Tape) -> Iterator[str]:
     trace = sha256(as_text(tape.id).encode(errors="replace")).hexdigest()[:32]
     command = [as_text(word) for word in listed(tape.header.get("command"))]
     script = next((os.path.basename(word) for word in command if word.endswith(".py")), "agent")
@@ -64,12 +78,33 @@ def export(tape: Tape) -> Iterator[str]:
     }
     root = _span(trace, 0, f"invoke_agent {script}", _INTERNAL, min(times), max(times), attributes, error)
     yield json.dumps(root)
+    history = _History()
     for step in tape.steps:
         name, kind, attributes = _describe(step)
         started = instant(step.started) or min(times)
         span = _span(trace, step.n or 0, name, kind, started, instant(step.ended) or max(times), attributes, step.error)
-        yield ", " + json.dumps(span | {"parentSpanId": _span_id(trace, step.inside or 0)})
+        attributes = span.pop("attributes")
+        yield ", " + json.dumps(span | {"parentSpanId": _span_id(trace, step.inside or 0)})[:-1] + ', "attributes": ['
+        if isinstance(step, ModelStep):
+            yield from history.attribute(step.messages)
+            yield ", "
+        yield json.dumps(attributes)[1:] + "}"
     yield "]}]}]}\n"
+
+
+class _History:
+    """Writes a prompt message by message, so that no text as long as the whole prompt is ever built."""
+
+    def __init__(self) -> None:
+        self._latest: list[tuple[dict[str, Data], str]] = []  # a prompt mostly begins with the one before
+
+    def attribute(self, messages: list[dict[str, Data]]) -> Iterator[str]:
+        yield '{"key": "gen_ai.input.messages", "value": {"stringValue": "['
+        for at, message in enumerate(messages):
+            if at >= len(self._latest) or self._latest[at][0] is not message:
+                self._latest[at : at + 1] = [(message, json.dumps(_text(_message(message)))[1:-1])]
+            yield (", " if at else "") + self._latest[at][1]
+        yield ']"}}'
 
 
 def _span_id(trace: str, n: int) -> str:
@@ -170,7 +205,6 @@ def _model(step: ModelStep) -> dict[str, Data]:
         "gen_ai.response.model": step.model,
         "gen_ai.response.finish_reasons": (step.finish_reason,) if step.finish_reason else None,
         **{names[0]: step.usage.get(key) for key, names in conventions.USAGE.items()},
-        "gen_ai.input.messages": [_message(message) for message in step.messages],
         "gen_ai.output.messages": [reply] if said and step.name != "embeddings" else None,
         "gen_ai.tool.definitions": [{"type": "function"} | tool for tool in step.tools] or None,
         "dejarun.params": step.params,
