@@ -32,3 +32,30 @@ def test_it_answers_http_reads_the_rest_live_and_writes_nothing(project, world, 
     assert (replayed.code, replayed.stdout) == (0, "{'left': 3}\ntoday typed\n"), replayed.stderr
     assert "read live" in replayed.report["drift"][0]["message"]
     assert world.hits == 0 and not (project.outside / "out").exists()
+
+
+def test_keys_that_the_recorder_filtered_do_not_count_but_other_fields_do(project, world):
+    def exchange(method, path, body=None):
+        request = {"method": method, "uri": world.url + path, "body": body}
+        return {"request": request, "response": {"status": {"code": 200}, "body": {"string": "ok"}}}
+
+    recorded = [
+        exchange("GET", "/a?key=mug"),
+        exchange("GET", "/b?key=%3CFILTERED%3E"),
+        exchange("POST", "/c", '{"q": "mug", "login": {"api_key": "XXXX"}}'),
+        exchange("POST", "/d", "q=mug"),
+    ]
+    cassette = project.write("c.json", json.dumps({"interactions": recorded}))
+    assert project.dejarun("import", cassette, "-o", project.tape).code == 0
+    program = f"""
+import sys, requests
+url, key = {world.url!r}, "sk-proj-" + "4f9Kq2Zx7Lm3" * 4
+requests.get(url + "/a", params=dict(key=sys.argv[1], api_key=key))
+requests.get(url + "/b", params=dict(key=key))
+requests.post(url + "/c", json=dict(q="mug", login=dict(api_key=key)))
+requests.post(url + "/d", data=dict(q="mug", client_secret=key))
+"""
+    project.write("agent.py", program)
+    replayed = project.replay("--", sys.executable, "agent.py", "mug")
+    assert (replayed.code, world.hits) == (0, 0), replayed.stderr
+    assert project.replay("--", sys.executable, "agent.py", "cup").code == 123

@@ -26,6 +26,7 @@ _ABOUT_A_PART = re.compile(
     r"(.*_)?(type|id|ids|role|name|status|signature|reason|format|index|ttl|detail|kind)|encrypted_.*|thought|stacktrace"
 )
 _NO_MESSAGE = re.compile(r"llm\.token_count\.|logfire\.msg")  # attributes that only look like one
+_TAG = re.compile(r"</?tool_(?:call|response)>")
 _PROSE = re.compile(r"\S\s+\S+\s+\S|[\u3040-\u9fff\uac00-\ud7af]{4}")
 _FACTS = {
     "model names": re.compile(r"(.*_)?model(_name|_id|_version|_slug)?"),
@@ -136,6 +137,10 @@ class _Search:
             return
         if (inner := parsed(text)) is not text:
             self.visit(inner, share, path, place, name, in_part)
+            return
+        if len(pieces := _TAG.split(text)) > 1:
+            for piece in pieces:
+                self._leaf(piece, share, path, place, name, in_part)
             return
         is_spoken = name in _SPOKEN or (not _ABOUT_A_PART.fullmatch(name) and (in_part or _PROSE.search(text)))
         if is_spoken and not share.kept.has(text):

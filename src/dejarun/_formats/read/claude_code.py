@@ -124,7 +124,7 @@ def _reply(conversation: Conversation, lines: list[Line]) -> None:
         fields |= call_facts.of(line["message"])
     said, time = {"role": "assistant", "content": blocks}, instant(lines[-1].get("timestamp"))
     if lines[0].get("isApiErrorMessage"):
-        error = {"type": "APIError", "message": messages.flattened(blocks)}
+        error = {"type": "APIError", "message": messages.read([said])[0]["content"]}
         step = model_step({"provider": "anthropic", "messages": list(conversation.history)}, error)
         conversation.add(step, conversation.latest, time)
     elif fields.get("model") == "<synthetic>":  # Claude Code's own words

@@ -121,6 +121,8 @@ class _Events:
                     self._tools[as_text(event.get("id"))] = None
             if kind in _BOOKKEEPING:
                 self._run.excused.append(event)
+            elif kind is None:
+                self._run.unknown.append(event)
             steps = self._model(event) if kind == "model" else [_tool(event)] if kind == "tool" else []
             for step in steps:
                 step.started, step.ended = instant(event.get("timestamp")), instant(event.get("completed"))

@@ -76,6 +76,8 @@ def _span(run: dict[str, Data], parent: str) -> Span:
     labels = {"project": run.get("session_name"), "thread_id": first(metadata, "thread_id", "session_id")}
     span.labels = {name: as_text(value) for name, value in labels.items() if value}
     span.excused = [run.get("serialized"), run.get("events"), extra.get("runtime")]
+    if kind == "tool":
+        span.excused.append(run.get("inputs"))  # they are kept whole, in another spelling
     return span
 
 

@@ -69,7 +69,8 @@ def _unflatten(flat: dict[str, Data]) -> Data:
 
 
 def _flatten(key: str, value: Data) -> Iterator[tuple[str, Data]]:
-    if isinstance(value, dict) and key.count(".") < 2 and not key.endswith((".value", "parameters")):
+    is_shallow = key.count(".") < 2 or key.endswith("_details")
+    if isinstance(value, dict) and is_shallow and not key.endswith((".value", "parameters")):
         for name, inner in value.items():
             yield from _flatten(f"{key}.{name}", inner)
     elif isinstance(value, list):
