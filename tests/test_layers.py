@@ -34,7 +34,7 @@ ROWS = [
     ("_settings", "_errors", "_patterns"),
 ]
 DEPTH = {part: depth for depth, row in enumerate(ROWS) for part in row}
-DEPENDENCIES = {"msgpack", "pathspec", "zstandard"}
+DEPENDENCIES = {"ahocorasick_rs", "msgpack", "pathspec", "zstandard"}
 FILES = sorted(str(path.relative_to(PACKAGE)) for path in PACKAGE.rglob("*.py"))
 
 

@@ -220,3 +220,43 @@ def test_closing_a_database_that_a_fork_has_read_is_not_native_code(project, dat
     project.write("agent.py", source.replace("select id", "select id, name"))
     forked = project.replay("--allow", "db:read")
     assert (forked.stdout, forked.report["drift"]) == ("(1, 'kettle')\n(2, 'mug')\n", []), forked.stderr
+
+
+def test_long_results_are_taped_many_rows_at_a_time(project, on_database):
+    on_database(
+        """
+        sqlite3.register_converter("point", lambda raw: raw.split(b";"))
+        MANY = "with recursive c(n) as (select 1 union all select n + 1 from c where n < 5000) select {} from c"
+        for options, factory in [({}, None), ({"detect_types": sqlite3.PARSE_COLNAMES}, sqlite3.Row)]:
+            db = sqlite3.connect(DB, **options)
+            db.row_factory = factory
+            other, seen = db.execute(MANY.format("-n")), []
+            for row in db.execute(MANY.format("n, n || ';2' as 'p [point]'")):
+                seen += [tuple(row), other.fetchone()[0]]
+                if row[0] % 1500 == 0:
+                    print(len(other.fetchmany(2)), db.execute("select count(*) from item").fetchone()[0])
+                if row[0] == 4900:
+                    break
+            print(type(row), seen[-2:], len(seen), len(other.fetchall()))
+        try:
+            for row in db.execute(MANY.format("iif(n < 300, n, json('{'))")):
+                pass
+        except sqlite3.OperationalError as error:
+            print(error, row[0] > 290)
+        """,
+        as_unrecorded=True,
+    )
+    assert project.tape.stat().st_size < 100_000
+    again = project.outside / "again.tape"
+    assert project.replay("-o", again).code == 0
+    assert project.dejarun("diff", project.tape, again, "--level", "exact").code == 0
+
+
+def test_a_secret_column_stays_hidden_deep_in_a_result(project, database):
+    with closing(sqlite3.connect(database)) as db, db:
+        db.execute("create table users(name, password)")
+        db.executemany("insert into users values ('Ann', ?)", [(f"s3cr3t!{n:04}",) for n in range(300)])
+    source = PRELUDE + "print(sum(1 for _ in sqlite3.connect(DB).execute('select * from users')))"
+    assert project.record(source, database).stdout == "300\n"
+    shown = project.dejarun("show", project.tape, "--json").stdout
+    assert shown.count("Ann") >= 300 and "s3cr3t" not in shown

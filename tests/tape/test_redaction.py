@@ -8,7 +8,7 @@ from urllib.parse import quote, quote_plus
 import pytest
 import zstandard
 
-from dejarun._redaction import http
+from dejarun._redaction import http, words
 from dejarun._redaction.redactor import Redactor, neutral
 from dejarun._settings import Settings
 from dejarun._tape import reader
@@ -256,3 +256,20 @@ def test_a_cut_body_decodes_as_far_as_it_goes():
     decoded = http.decode_body([["content-encoding", "GZIP"]], gzip.compress(text)[:3000])
     assert len(decoded) > 4000
     assert text.startswith(decoded)
+
+
+def test_the_native_matcher_finds_what_a_plain_search_does():
+    rng = random.Random(3)
+    for _ in range(20):
+        wanted = tuple({bytes(rng.choices(b"abc", k=rng.randint(2, 5))) for _ in range(6)})
+        text = bytes(rng.choices(b"abc.", k=20_000))
+        expected = sorted((at, word) for word in wanted for at in words.places(text, word))
+        assert words._matcher(wanted) is not None and sorted(words.all_places(text, wanted)) == expected
+
+
+def test_a_long_table_is_redacted_as_its_rows_are():
+    hidden = [[1, text, None] for text in SECRET_TEXTS] + [["api_key", S], ["--password", "s3cr3t!x", 2], [S.encode()]]
+    for row in hidden:
+        plain = [[n, "a design", 0.5] for n in range(40)]
+        [alone] = Redactor(Settings()).data([row])
+        assert Redactor(Settings()).data([*plain, row, *plain]) == [*plain, alone, *plain]

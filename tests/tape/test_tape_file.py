@@ -10,6 +10,8 @@ import pytest
 import zstandard
 
 from dejarun._errors import TapeError
+from dejarun._redaction.redactor import Redactor
+from dejarun._settings import Settings
 from dejarun._tape import framing, header, reader, writer
 from dejarun._tape.encoding import build_frame
 from dejarun._tape.records import Answer, Begin, End, Fact, LaneStart, Output, Sent, Turn, Values
@@ -244,3 +246,14 @@ def test_a_reused_descriptor_is_never_written_to(tmp_path, redactor):
         tape.append(End(0, 1))
     os.close(taken)
     assert (tmp_path / "other").read_bytes() == b""
+
+
+def test_compression_comes_back_after_bytes_that_do_not_shrink(tmp_path):
+    rng = random.Random(4)
+    pieces = [rng.randbytes(1 << 20) for _ in range(6)] + [b"A line of text.\n" * 50_000] * 2
+    tape = Writer.create(tmp_path / "big.tape", {}, Redactor(Settings()))
+    for n, piece in enumerate(pieces):
+        tape.append(Fact("big", str(n), piece))
+    tape.close()
+    assert list(reader.read(tmp_path / "big.tape").facts["big"].values()) == pieces
+    assert tape.size < 6.01 * (1 << 20)

@@ -25,7 +25,7 @@ _owners: dict[str | None, int] = {}
 _our_places = [PACKAGE]  # and the files and folders of adapters
 _lines: dict[str, list[str]] = {}
 block_frames: list[FrameType | None] = []  # a recording and its replay may be called from different lines there
-_roots: dict[str, CodeType] = {}  # by file
+_roots: dict[str | None, CodeType] = {}  # by file
 _callers: dict[tuple[object, ...], Caller] = {}
 lines_by_digests: dict[tuple[str, str], list[tuple[str, str]]] = {}  # a key's module and lines -> their files and texts
 
@@ -183,40 +183,42 @@ def caller(skipped: int = 0) -> Caller:
         skipped: How many frames above the asking one are known to be dejarun's, and no roots.
     """
     frame: FrameType = sys._getframe(1 + skipped)
-    via = "-"
-    while (kind := owner(frame)) < LIBRARY and (back := frame.f_back) is not None:
+    via, file = "-", frame.f_globals.get("__file__")
+    # Every clock read comes here, so `owner` is called only for a file that is new.
+    while (kind := _owners[file] if file in _owners else owner(frame)) < LIBRARY and (back := frame.f_back):
         if kind == OURS:
-            if (root := _roots.get(frame.f_globals["__file__"])) is not None and frame.f_code is root:
+            if file in _roots and frame.f_code is _roots[file]:
                 return Caller(f"{via} - - -", None, False)
         elif _is_import(frame):
             break
         elif via == "-":
             via = frame.f_globals.get("__name__", "?")
-        frame = back
-    module, code = frame.f_globals.get("__name__", "?"), frame.f_code
+        frame, file = back, back.f_globals.get("__file__")
+    code = frame.f_code
     if kind != USER:
-        key = f"{via} {module} {_function(code.co_qualname)} -"
+        key = f"{via} {frame.f_globals.get('__name__', '?')} {_function(code.co_qualname)} -"
         library = _imported_library(frame)
         return Caller(f"{library}>{key}", None, True) if library else Caller(key, None, False)
     # The user's own helper may serve many lines, and each keeps its values to itself.
-    places: list[tuple[str, int]] = []
-    outer: FrameType | None = frame
-    while outer is not None:
-        place = (outer.f_globals.get("__file__") or outer.f_code.co_filename, outer.f_lineno or 0)
-        if place not in places:
-            places.append(place)
-        back = outer.f_back
-        is_last = len(places) == _LINES_IN_A_KEY or outer in block_frames or back in block_frames
-        outer = None if is_last or back is None or owner(back) != USER else back
-    identity = (via, code.co_qualname, *places)
-    if (found := _callers.get(identity)) is None:
-        texts = [(file, "".join(source_lines(file)[n - 1 : n])) for file, n in places]
-        lines = ",".join(line_digest(text) for _, text in texts)
-        lines_by_digests[module, lines] = texts
-        found = _callers[identity] = Caller(
-            f"{via} {module} {_function(code.co_qualname)} {lines}", code.co_filename, False
-        )
-    return found
+    identity: tuple[Any, ...] = (via, code.co_qualname, (file or code.co_filename, frame.f_lineno))
+    inner = frame
+    while (back := inner.f_back) is not None and len(identity) < 2 + _LINES_IN_A_KEY:
+        file = back.f_globals.get("__file__")
+        if (_owners.get(file) or owner(back)) != USER or inner in block_frames or back in block_frames:
+            break
+        if (place := (file or back.f_code.co_filename, back.f_lineno)) not in identity:
+            identity += (place,)
+        inner = back
+    return _callers.get(identity) or _new_caller(identity, frame)
+
+
+def _new_caller(identity: tuple[Any, ...], frame: FrameType) -> Caller:
+    (via, function, *places), module = identity, frame.f_globals.get("__name__", "?")
+    texts = [(file, "".join(source_lines(file)[n - 1 : n]) if n else "") for file, n in places]
+    lines = ",".join(line_digest(text) for _, text in texts)
+    lines_by_digests[module, lines] = texts
+    _callers[identity] = Caller(f"{via} {module} {_function(function)} {lines}", frame.f_code.co_filename, False)
+    return _callers[identity]
 
 
 def _function(qualified_name: str) -> str:

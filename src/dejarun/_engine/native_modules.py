@@ -10,7 +10,8 @@ _SUFFIXES = tuple(EXTENSION_SUFFIXES)
 _OF_THE_STANDARD_LIBRARY = ("_dbm", "_gdbm")  # that open files
 # Packages whose native code only parses, validates or computes.
 _PURE = frozenset({
-    "_brotli", "aiohttp", "charset_normalizer", "fastuuid", "frozenlist", "greenlet", "httptools", "jiter",
+    "_brotli", "ahocorasick_rs", "aiohttp", "charset_normalizer", "fastuuid", "frozenlist", "greenlet", "httptools",
+    "jiter",
     "markupsafe", "msgpack", "msgspec", "multidict", "orjson", "ormsgpack", "propcache", "pydantic_core", "regex",
     "rpds", "sqlalchemy", "tiktoken", "tomli", "ujson", "uuid_utils", "websockets", "wrapt", "xxhash", "yaml", "yarl",
     "zstandard",

@@ -5,6 +5,7 @@ import re
 import sys
 from functools import cache
 
+DEPENDENCIES = ("ahocorasick_rs", "msgpack", "pathspec", "zstandard")  # that the program's process may load
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 HOOK = os.path.join(PACKAGE, "_launch", "child", "hook")  # on `PYTHONPATH`, it loads dejarun into a new interpreter
 STDLIB = os.path.dirname(os.path.abspath(os.__file__))
@@ -48,7 +49,7 @@ def libraries() -> dict[str, str]:
     from importlib.util import find_spec
 
     found = {"dejarun": os.path.dirname(PACKAGE)}
-    for name in ("msgpack", "pathspec", "zstandard"):
+    for name in DEPENDENCIES:
         if (spec := find_spec(name)) and spec.origin:
             found[name] = os.path.dirname(os.path.dirname(spec.origin))
     return found

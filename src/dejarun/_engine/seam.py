@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
     from dejarun._engine.run import Run
 
+S = TypeVar("S")
 T = TypeVar("T")
 Awaited = Callable[[], Awaitable[T]]  # the live side of an async call
 Last = bool | Callable[[T], bool]  # whether an answer ends its step, or a test of the result that says so
@@ -136,6 +137,16 @@ class Crossing(ABC):
         gets `deliver(event, value)` on the loop, at its place in the order. On the tape each is an answer
         whose op is `"{op}.{event}"`.
         """
+
+    def gather(
+        self, op: str, live: Callable[[S], T | None], join: Callable[[list[T]], Data]
+    ) -> Callable[[S], T | None] | None:
+        """A cheaper way than `answer` to take very many small items, such as rows. None if there is no such way.
+
+        The function that it gives calls `live`, and the items that come in a row become one answer for `op`,
+        `join(items)`. It tapes neither None nor an exception: give those to `answer`.
+        """
+        return None
 
     def has_answer(self, op: str) -> bool:
         """Whether the tape holds another answer for `op`. A live crossing has none until it is asked."""

@@ -169,6 +169,9 @@ class ForkedCrossing(LiveCrossing):
         with self._waiting():
             return await super().answer_async(op, live, codec, **options)
 
+    def gather(self, op: str, live: object, join: object) -> None:
+        """The watchers must see each answer."""
+
     def listen(self, op: str, loop: AbstractEventLoop, deliver: Callable[[str, Data], None]) -> Listener:
         self._fork.in_flight.add(self)
         return super().listen(op, loop, deliver)

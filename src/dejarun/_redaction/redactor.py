@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Any
 
+from dejarun._patterns import lazy
 from dejarun._redaction import base64_text, columns, http, resent, secret_names, tokens
 from dejarun._redaction.base64_text import AMID_LINES, BREAK, PACKED_RUN
 from dejarun._redaction.known_secrets import (
@@ -36,6 +37,9 @@ _SLACK = 2  # a placeholder's end is unsure by the letters x that follow it
 _TEXT, _NUMBER, _BINARY, _SEQUENCE = (str, bytes), (int, float), (bytes, bytearray, memoryview), (list, tuple)
 _SHORT, _LONGEST_HEADER = 200, 4096  # the longest text, and the longest value of a header, that are remembered
 _MAX_CACHED = 4096
+_MANY_ROWS, _ROWS_IN_A_PART = 32, 1024
+_PLAIN_CELLS = frozenset({str, int, float, bool, type(None)})
+_OPTION = lazy(rb"\n-[-uUpa]")
 # How they begin: zip, gzip, bz2, xz, zstd and PDF, and zlib at each of its levels.
 PACKED: tuple[bytes, ...] = (b"PK\3\4", b"\x1f\x8b\x08", b"BZh", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd", b"%PDF-")
 PACKED += (b"x\1", b"x^", b"x\x9c", b"x\xda")
@@ -259,6 +263,31 @@ class Redactor:
             return copy
         if not isinstance(data, _SEQUENCE):
             return data
+        if len(data) > _MANY_ROWS and not certain and depth + 1 < MAX_NESTING and type(data[0]) in _SEQUENCE:
+            return self._rows(data, depth)
+        return self._items(data, depth, certain)
+
+    def _rows(self, rows: Sequence[Data], depth: int) -> list[Data]:
+        """Redacts a long table in parts. Nearly every part holds nothing, and one search shows that."""
+        if not {list, tuple}.issuperset(map(type, rows)):
+            return self._items(rows, depth, False)
+        items: list[Data] = []
+        for at in range(0, len(rows), _ROWS_IN_A_PART):
+            part = rows[at : at + _ROWS_IN_A_PART]
+            items += map(list, part) if self._hold_nothing(part) else self._items(part, depth, False)
+        return items
+
+    def _hold_nothing(self, rows: Sequence[Sequence[Data]]) -> bool:
+        """Whether rows of numbers and text are sure to have no secret. In a row, a name or an option may mark one."""
+        cells = list(chain.from_iterable(rows))
+        if self._patterns or not _PLAIN_CELLS.issuperset(map(type, cells)):
+            return False
+        if 2 in map(len, rows) and self.mentions_secret("\n".join([str(row[0]) for row in rows if len(row) == 2])):
+            return False
+        text = _bytes("\n".join(["", *[cell for cell in cells if type(cell) is str]]))
+        return not _OPTION.search(text) and not self._search(text, 0, len(text))
+
+    def _items(self, data: Sequence[Data], depth: int, certain: bool) -> list[Data]:
         items: list[Data] = []
         previous = None
         for item in data:

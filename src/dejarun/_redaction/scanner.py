@@ -11,6 +11,7 @@ from typing import NamedTuple
 from dejarun._patterns import lazy
 from dejarun._redaction import secret_names
 from dejarun._redaction.secret_names import CHOSEN, NO, STRONG, WEAK
+from dejarun._redaction.words import all_places
 
 KEY_BYTES = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-+/=.%"
 LONG = 16  # well-known keys are runs of at least so many KEY_BYTES
@@ -161,16 +162,14 @@ class Scan:
         self.runs = _long_runs(gist) if len(gist) >= LONG else b""
         if self.runs and _MAY_HOLD_KEY.search(b" " + self.runs):
             self._formats(window, low)
-        gist = gist.lower()
-        # `find` is several times faster than `in`, which first tries its operand as an integer.
-        present = [anchor for anchor in anchors if gist.find(anchor) >= 0]
-        looks = [look for look in _LOOKS if gist.find(look[0]) >= 0]
-        lowered = window.lower() if len(gist) != len(window) and (present or looks) else gist
-        for anchor in present:
-            for at in places(lowered, anchor):
-                self._named(low + at, low + at + len(anchor))
-        for word, look in looks:
-            for at in places(lowered, word):
+        words = _with_looks(anchors)
+        found = all_places(gist.lower(), words)
+        if found and len(gist) != len(window):
+            found = all_places(window.lower(), words)
+        for at, word in sorted(found):
+            if word in anchors:
+                self._named(low + at, low + at + len(word))
+            if look := _LOOKS.get(word):
                 look(self, low + at)
 
     def _end(self, pattern: re.Pattern[bytes], at: int) -> int:
@@ -348,14 +347,19 @@ class Scan:
         return at + len(value) if alone or joint == b"=" else at, False
 
 
-_LOOKS = (
-    (b"://", Scan._userinfo),
-    (b"bearer ", Scan._bearer),
-    (b"-----begin ", Scan._pem),
-    (b"-u", Scan._user_option),
-    *((word, Scan._password_option) for word in (b"mysql", b"mariadb", b"sshpass", b"redis-cli")),
-    *((word, Scan._path) for word in (b"/services/t", b"/webhooks/", b"/bot")),
-)
+_LOOKS: dict[bytes, Callable[[Scan, int], None]] = {
+    b"://": Scan._userinfo,
+    b"bearer ": Scan._bearer,
+    b"-----begin ": Scan._pem,
+    b"-u": Scan._user_option,
+    **dict.fromkeys((b"mysql", b"mariadb", b"sshpass", b"redis-cli"), Scan._password_option),
+    **dict.fromkeys((b"/services/t", b"/webhooks/", b"/bot"), Scan._path),
+}
+
+
+@cache
+def _with_looks(anchors: tuple[bytes, ...]) -> tuple[bytes, ...]:
+    return tuple({*anchors, *_LOOKS})
 
 
 def _spans_of_runs(text: bytes) -> Iterator[tuple[int, int]]:
@@ -380,6 +384,8 @@ def _without_repeats(text: bytes) -> bytes:
 
     The events of a stream are mostly a frame, of ids and field names, that each repeats around a few new bytes.
     """
+    if text.find(b"\ndata:", len(text) // 4, len(text) // 4 + _LARGE) < 0:
+        return text
     starts = [text.find(b"\ndata:", len(text) * n // 12) for n in range(3, 9)]
     at, size = starts[0], text.find(b"\ndata:", starts[0] + 1) - starts[0]
     if min(starts) < size or size <= 0 or starts[-1] + size > len(text):
@@ -410,10 +416,3 @@ def _closes(data: bytes, start: int, quote: bytes, value: bytes) -> bool:
 def _is_key(text: bytes) -> bool:
     # `sk-` also starts names such as sk-learn-compatible-estimators.
     return not text.startswith(b"sk-") or not re.fullmatch(rb"(?:[a-z]{1,14}[-_]?){1,12}+", text) or len(text) > 60
-
-
-def places(text: bytes, word: bytes) -> Iterator[int]:
-    at = text.find(word)
-    while at >= 0:
-        yield at
-        at = text.find(word, at + 1)

@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from dejarun._redaction.known_secrets import MOST_PACKED
-from dejarun._redaction.scanner import places
+from dejarun._redaction.words import places
 from dejarun._zstd.package import zstandard
 
 _MOST_UNPACKED = 4 * MOST_PACKED  # bytes of all the parts together, which bounds the time that a bomb takes

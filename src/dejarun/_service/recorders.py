@@ -24,6 +24,7 @@ from dejarun._session.uncommitted_text import Uncommitted
 from dejarun._settings import Settings
 from dejarun._tape import generated, late_secrets
 from dejarun._tape.header import Header
+from dejarun._tape.pieces import Gathered
 from dejarun._tape.reader import Recording
 from dejarun._tape.records import CHILD_LANE, TOOLS, Answer, Begin, End, Fact, LaneStart, Record
 from dejarun._tape.writer import Writer
@@ -47,6 +48,10 @@ class _Log:
 
     def defer(self, piece: Answer) -> bool:
         return False
+
+    def hold(self, gathered: Gathered) -> None:
+        for answer in gathered.take():
+            self.append(answer)
 
     def paused(self, final: bool) -> nullcontext[None]:
         return nullcontext()
@@ -217,7 +222,7 @@ class RequestRecorder(Recorder):
             if found:
                 self.declare("label", "trace_id", found)
 
-    def write(self, record: Record, flush: bool = False) -> None:
+    def write(self, record: Record | Gathered, flush: bool = False) -> None:
         is_a_receipt = type(record) is Answer and record.id == _THE_REQUEST and record.value is None
         super().write(record, flush and not is_a_receipt)
         if (writer := self._writer) is None:

@@ -13,6 +13,7 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from dejarun._engine.paths import DEPENDENCIES
 from dejarun._errors import TapeError, say
 from dejarun._tape.header import Header, is_request
 from dejarun._tape.revision import as_commit
@@ -32,7 +33,8 @@ _COMMIT_VARIABLES = (
     "DEJARUN_COMMIT", "GIT_COMMIT", "GIT_SHA", "SOURCE_COMMIT", "HEROKU_SLUG_COMMIT", "RENDER_GIT_COMMIT",
     "RAILWAY_GIT_COMMIT_SHA", "VERCEL_GIT_COMMIT_SHA", "DD_GIT_COMMIT_SHA",
 )  # fmt: skip
-left_out = {"dejarun", "msgpack", "pathspec", "zstandard"}  # of a tape's packages: ours, and an installed service's
+# What a tape's packages leave out: ours, and later an installed service's own.
+left_out = {"dejarun", *(name.replace("_", "-") for name in DEPENDENCIES)}
 
 
 def repository(project: str) -> str | None:

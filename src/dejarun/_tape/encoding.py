@@ -18,6 +18,7 @@ from dejarun._redaction.known_secrets import decodings, is_projects_draw
 from dejarun._redaction.redactor import Redactor
 from dejarun._redaction.streams import EncodedStream, PlainStream, Release
 from dejarun._tape import framing, wire
+from dejarun._tape.pieces import Gathered
 from dejarun._tape.records import WITHHELD, Answer, Begin, End, Fact, Output, Record, Sent, Values
 from dejarun._tape.wire import CODES, Stream
 
@@ -93,6 +94,9 @@ class Encoder:
         """Empty the queue."""
         while queue:
             record = queue.popleft()
+            if type(record) is Gathered:
+                queue.extendleft(reversed(list(record.take())))
+                continue
             if type(record) is Answer:
                 id, op, value, error, _, _, last = record
                 is_piece = op == "body" and type(value) is bytes and value and not last and error is None

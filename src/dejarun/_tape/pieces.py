@@ -1,10 +1,12 @@
-"""Pieces in a row of one streamed body, as one record. A reply may come in thousands, each of a few bytes."""
+"""Many small answers in a row as one record: the pieces of a streamed body, or the rows of a query."""
 
 from array import array
 from collections.abc import Callable, Iterator
 from itertools import accumulate, pairwise, repeat, starmap
+from typing import Any
 
 from dejarun._tape.records import Answer
+from dejarun._values import Data
 
 
 class Pieces:
@@ -40,3 +42,22 @@ class Pieces:
         nothing = repeat(None)
         fields = zip(repeat(self.id), repeat(self.op), self.values(), nothing, times, nothing, repeat(False))
         return map(tuple.__new__, repeat(Answer), fields)
+
+
+class Gathered:
+    """Items that keep their place in a writer's queue, and become one answer when it gets there.
+
+    Args:
+        join: Makes that answer's value of the items.
+        now: Gives its time.
+    """
+
+    def __init__(self, id: int, op: str, join: Callable[[list[Any]], Data], now: Callable[[], int]) -> None:
+        self.items: list[Any] = []
+        self._id, self._op, self._join, self._now = id, op, join, now
+
+    def take(self) -> Iterator[Answer]:
+        """Empty it. Another thread may be adding items meanwhile."""
+        while taken := self.items[:]:
+            del self.items[: len(taken)]
+            yield Answer(self._id, self._op, self._join(taken), None, self._now(), None, False)

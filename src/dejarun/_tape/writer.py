@@ -20,10 +20,12 @@ from dejarun._redaction.redactor import Redactor
 from dejarun._tape import framing, store, wire
 from dejarun._tape.encoding import Encoder, beginning, build_frame
 from dejarun._tape.header import Header
+from dejarun._tape.pieces import Gathered
 from dejarun._tape.records import Answer, Record
 from dejarun._zstd.package import zstandard
 
 _BUFFER = 64 << 10
+_WINDOW = 1 << framing.WINDOW_LOG
 _TRIES = 200
 _FLAGS = os.O_APPEND | os.O_CLOEXEC
 _COMPRESSION = zstandard.ZstdCompressionParameters.from_level(5, window_log=framing.WINDOW_LOG)
@@ -47,8 +49,9 @@ class Writer:
         self._compression = _COMPRESSION
         self._flags = framing.NEW_WRITER
         self._lock = RLock()
-        self._queue: deque[Record] = deque()
+        self._queue: deque[Record | Gathered] = deque()
         self._deferred = 0  # about how many bytes
+        self._in_vain = 0  # how many of the latest bytes could not be compressed
         self._busy = self._flush_due = self._closing = self._torn = False
 
     @classmethod
@@ -118,7 +121,7 @@ class Writer:
             raise
         return cls(path, fd, last.end, last.link, redactor)
 
-    def append(self, record: Record, flush: bool = True) -> None:
+    def append(self, record: Record | Gathered, flush: bool = True) -> None:
         """Add a record. With `flush`, it and all before it are with the operating system on return.
 
         Only while the items of a generator or a WebSocket may be spelling a secret do records wait, for its end.
@@ -144,6 +147,10 @@ class Writer:
             return False
         self._queue.append(piece)
         return True
+
+    def hold(self, gathered: Gathered) -> None:
+        """Keep the next place for items that are still being gathered. The next `append` adds them first."""
+        self._queue.append(gathered)
 
     def flush(self) -> None:
         """Write what is buffered. The end of a stream that may be the start of a secret still waits."""
@@ -278,15 +285,23 @@ class Writer:
             self._torn = True
             if self._compressor is None:
                 self._flags |= framing.NEW_STREAM
-                self._compressor = zstandard.ZstdCompressor(compression_params=self._compression).compressobj()
+                compression = _LIGHT if self._in_vain >= _WINDOW else self._compression
+                self._compressor = zstandard.ZstdCompressor(compression_params=compression).compressobj()
             payload = self._compressor.compress(pending[: framing.MAX_CONTENT])
             payload += self._compressor.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+            self._weigh_effort(min(len(pending), framing.MAX_CONTENT), len(payload))
             frame, link = build_frame(self._link, self._flags, payload)
             size = self.size + len(frame)
             _write_all(self._fd, frame)
             # No call from here on, so that no signal handler can run between these changes.
             del pending[: framing.MAX_CONTENT]
             self.size, self._link, self._flags, self._torn = size, link, 0, False
+
+    def _weigh_effort(self, size: int, compressed: int) -> None:
+        """Compress lightly once a whole window of bytes has not shrunk, as in a download, and until some do."""
+        before, self._in_vain = self._in_vain, self._in_vain + size if compressed > 0.95 * size else 0
+        if (before >= _WINDOW) != (self._in_vain >= _WINDOW):
+            self._compressor = None
 
 
 def restore(path: str, spare: str) -> None:

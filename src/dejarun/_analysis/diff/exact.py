@@ -51,6 +51,8 @@ class _Side:
             response = response | {"headers": _headers(response["headers"])}
             if step.kind == "model":
                 response["body"] = _untimed(response["body"])
+        elif step.kind == "db" and isinstance(response, dict) and "result" in response and "rows" in response:
+            response = response | {"rows": _unpaged(response["rows"])}
         return {"answer": response, "sent": step.sent, "error": step.error, "partial": step.partial}
 
     def clean(self, value: Data) -> str:
@@ -58,6 +60,13 @@ class _Side:
 
     def _digest(self, value: Data) -> bytes:
         return sha256(self.clean(value).encode()).digest()
+
+
+def _unpaged(pages: Data) -> Data:
+    """A query's rows as one page. How many a tape holds in each is no part of the run."""
+    if not isinstance(pages, list) or not all(isinstance(page, dict) and "rows" in page for page in pages):
+        return pages
+    return pages[-1] | {"rows": [row for page in pages for row in page["rows"]]} if pages else pages
 
 
 def compare(a: Tape, b: Tape) -> Findings:

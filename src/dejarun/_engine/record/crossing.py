@@ -12,7 +12,7 @@ from dejarun._engine.order.loops import Callback, LoopOrder
 from dejarun._engine.seam import BODY, PLAIN, Awaited, Codec, Crossing, Lane, Last, Listener
 from dejarun._kinds import KINDS
 from dejarun._kinds.kind import ADAPTER
-from dejarun._tape.pieces import Pieces
+from dejarun._tape.pieces import Gathered, Pieces
 from dejarun._tape.records import Answer, Begin, Position, Sent, Turn
 from dejarun._values import Data, values
 
@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
     from dejarun._engine.record.recorder import Recorder
 
+S = TypeVar("S")
 T = TypeVar("T")
+_MOST_GATHERED = 2048
 
 
 class LiveLoop(LoopOrder):
@@ -120,6 +122,26 @@ class LiveCrossing(Crossing):
         can_wait = is_piece or (op == self._kind.opening_op and not last and error is None)
         run.write(Answer(self.id, op, value, error, now, at, last), self._numbered and not can_wait)
 
+    def gather(
+        self, op: str, live: Callable[[S], T | None], join: Callable[[list[T]], Data]
+    ) -> Callable[[S], T | None] | None:
+        gathered = Gathered(self.id, op, join, self._run.now)
+        items, write, passing = gathered.items, self._run.write_gathered, context.PASSTHROUGH
+
+        def take(source: S) -> T | None:
+            token = passing.set(True)
+            try:
+                item = live(source)
+            finally:
+                passing.reset(token)
+            if item is not None:
+                items.append(item)
+                if not 1 < (count := len(items)) < _MOST_GATHERED:
+                    write(gathered, count > 1)
+            return item
+
+        return take
+
     def send(self, op: str, value: Data, live: Callable[[], object] | None = None) -> None:
         self._run.write(Sent(self.id, op, value, self._run.now()), flush=self._numbered and live is not None)
         if live is not None:
@@ -152,6 +174,9 @@ class LiveSetUp(LiveCrossing):
 
     def body(self) -> Lane | None:
         return self._lane.child("step")
+
+    def gather(self, op: str, live: Callable[[S], T | None], join: Callable[[list[T]], Data]) -> None:
+        return None
 
     def write(self, op: str, value: Data, error: dict[str, Data] | None, last: bool, at: Position) -> None:
         if not self._lane.run.finished:

@@ -7,7 +7,7 @@ tape anyway, and a replay needs it to make that request again.
 import os
 
 from dejarun._engine.run import Run
-from dejarun._tape.records import Begin, Output, Record, Sent
+from dejarun._tape.records import Begin, Output, Sent
 from dejarun._values import Data, texts
 
 _LONG = 4096  # of a text that may repeat the last long one, as a conversation does
@@ -34,7 +34,7 @@ class Watcher:
         self._run = run
         self._last_long = b""
 
-    def look(self, record: Record) -> None:
+    def look(self, record: object) -> None:
         """Put on the tape each held value that this record sends out. Call it in `passthrough`."""
         sent: Data
         if type(record) is Begin:

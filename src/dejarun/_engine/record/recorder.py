@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from dejarun._redaction.redactor import Redactor
     from dejarun._settings import Settings
     from dejarun._tape.late_secrets import Sweeper
+    from dejarun._tape.pieces import Gathered
     from dejarun._tape.reader import Recording
     from dejarun._tape.writer import Writer
 
@@ -63,7 +64,7 @@ class Recorder(Run):
     def now() -> int:
         return time_ns() // 1000
 
-    def write(self, record: Record, flush: bool = False) -> None:
+    def write(self, record: Record | Gathered, flush: bool = False) -> None:
         """Append a record. Whatever goes wrong costs the tape, and never reaches the program."""
         if (writer := self._writer) is None or context.forked(self):
             return
@@ -88,6 +89,18 @@ class Recorder(Run):
         writer = self._writer
         if writer is None or piece.time - self._flushed > _LONGEST_UNFLUSHED or not writer.defer(piece):
             self.write(piece)
+
+    def write_gathered(self, gathered: Gathered, is_full: bool) -> None:
+        """Keep a place on the tape for items that are being gathered, or write them if there are enough."""
+        if (writer := self._writer) is None or context.forked(self):
+            gathered.items.clear()
+        elif is_full:
+            self.write(gathered)
+        else:
+            try:
+                writer.hold(gathered)
+            except Exception as error:
+                self.abandon_tape(error)
 
     def _sweep(self, writer: Writer, final: bool) -> None:
         """Take off the tape what has turned out to be a secret since it was written. Call it in `passthrough`."""
@@ -223,9 +236,10 @@ class Recorder(Run):
 
     def value(self, lane: Lane, source: str, live: Callable[[], T], codec: Codec[T], clock: bool) -> T:
         result = live() if clock else context.call_through(live)
-        caller = callers.caller(2)
+        key, _, is_importing = callers.caller(2)
         try:
-            self.keep_value(None if caller.importing else lane.n, f"{source} {caller.key}", codec.dump(result))
+            value = result if clock else codec.dump(result)
+            self.keep_value(None if is_importing else lane.n, f"{source} {key}", value)
         except Exception as error:
             self.abandon_tape(error)
         return result

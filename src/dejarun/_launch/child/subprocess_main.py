@@ -18,6 +18,7 @@ from dejarun._kinds.http.kind import is_model
 from dejarun._patching import import_hook
 from dejarun._patching.patch import wrap
 from dejarun._session import lifecycle
+from dejarun._tape.pieces import Gathered
 from dejarun._tape.records import Answer, Begin, Record, Sent
 from dejarun._tape.writer import Writer
 
@@ -38,7 +39,7 @@ class _CallRecorder(Recorder):
         self._path: str | None = os.path.join(plan["folder"], f"{os.getpid()}.tape")
         self._kept: set[int] = set()
 
-    def write(self, record: Record, flush: bool = False) -> None:
+    def write(self, record: Record | Gathered, flush: bool = False) -> None:
         if isinstance(record, Begin) and (record.kind == "tool" or is_model(record.kind, record.request)):
             self._kept.add(record.id)
             self._open()

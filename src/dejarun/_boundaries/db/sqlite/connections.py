@@ -31,6 +31,7 @@ _is_of_the_connection = re.compile(
     r"\s*PRAGMA\s+(foreign_keys|recursive_triggers|busy_timeout|query_only|case_sensitive_like)\s*[=(]", re.IGNORECASE
 ).match
 _SCHEMA = "SELECT CAST(sql AS BLOB) FROM sqlite_master WHERE sql IS NOT NULL AND name NOT LIKE 'sqlite!_%' ESCAPE '!'"
+_MANY_ROWS = 64
 _LONGEST_SCHEMA = 32 << 10  # of a longer one, a tape holds only what leads from one table to another
 _leads_on = re.compile(r"\b(VIEW|TRIGGER|ON\s+(DELETE|UPDATE))\b", re.IGNORECASE).search
 _is_transaction_control = re.compile(r"\s*(BEGIN|SAVEPOINT|RELEASE|COMMIT|END|ROLLBACK)\b", re.IGNORECASE).match
@@ -310,6 +311,8 @@ class Cursor(_Cursor):
     _dejarun_crossing: Crossing | None = None
     _dejarun_more = False  # the statement may have rows that are not in `_dejarun_rows`
     _dejarun_rows: deque[Data] = deque()  # noqa: RUF012
+    _dejarun_singles = 0  # how many rows of the statement were asked for one by one
+    _dejarun_gather: Callable[[Any], Any] | None = None
     rowcount = property(lambda self: self._dejarun_head["rowcount"])
     lastrowid = property(lambda self: self._dejarun_head["lastrowid"])
 
@@ -363,6 +366,7 @@ class Cursor(_Cursor):
 
         self._dejarun_head = {**self._dejarun_head, "columns": None, "rowcount": -1}
         self._dejarun_rows, self._dejarun_more, self._dejarun_crossing = deque(), False, None
+        self._dejarun_singles, self._dejarun_gather = 0, None
         if lane is None:
             head = live()
         else:
@@ -394,11 +398,17 @@ class Cursor(_Cursor):
         self._dejarun_more = head["columns"] is not None and "rows" not in head
         return self
 
-    def _dejarun_fetch(self, count: int | None) -> list[Any]:
-        """Up to `count` rows. No more are taken from SQLite than were asked for, so its locks last as long as ever."""
+    def _dejarun_fetch(self, count: int | None, error: BaseException | None = None) -> list[Any]:
+        """Up to `count` rows. No more are taken from SQLite than were asked for, so its locks last as long as ever.
+
+        Args:
+            error: What SQLite has just raised in place of the next row.
+        """
         rows = self._dejarun_rows
 
         def live() -> Data:
+            if error is not None:
+                raise error
             wanted = None if count is None else count - len(rows)
             got = values.fetch(lambda: _Cursor.fetchall(self) if wanted is None else _Cursor.fetchmany(self, wanted))
             done = wanted is None or len(got) < wanted
@@ -416,8 +426,26 @@ class Cursor(_Cursor):
         taken = [rows.popleft() for _ in range(len(rows) if count is None else min(count, len(rows)))]
         return values.build(self, taken, self._dejarun_head["columns"])
 
+    def _dejarun_next(self) -> list[Any]:
+        """The next row, if there is one. Deep in a long result, a recording tapes them many at a time."""
+        if (gather := self._dejarun_gather) is not None and here() is not None:
+            try:
+                row = gather(self)
+            except BaseException as error:
+                return self._dejarun_fetch(1, error)
+            if row is not None:
+                is_plain = self.row_factory is None and dict not in map(type, row)
+                return [tuple(row)] if is_plain else values.build(self, [row], self._dejarun_head["columns"])
+            self._dejarun_gather = None
+        self._dejarun_singles += 1
+        if self._dejarun_singles == _MANY_ROWS and (crossing := self._dejarun_crossing) and self.rowcount < 0:
+            connection: Any = self.connection
+            fetch = _fetch_unconverted if connection._dejarun_converts else _Cursor.fetchone
+            self._dejarun_gather = crossing.gather("rows", fetch, _page_of)
+        return self._dejarun_fetch(1)
+
     def fetchone(self) -> Any:
-        return next(iter(self._dejarun_fetch(1)), None)
+        return rows[0] if (rows := self._dejarun_next()) else None
 
     def fetchmany(self, size: int | None = None) -> list[Any]:
         count = self.arraysize if size is None else size
@@ -427,4 +455,14 @@ class Cursor(_Cursor):
         return self._dejarun_fetch(None)
 
     def __next__(self) -> Any:
-        return next(iter(self._dejarun_fetch(1)))
+        if rows := self._dejarun_next():
+            return rows[0]
+        raise StopIteration
+
+
+def _fetch_unconverted(cursor: _Cursor) -> Data:
+    return next(iter(values.fetch(lambda: _Cursor.fetchmany(cursor, 1))), None)
+
+
+def _page_of(rows: list[Data]) -> Data:
+    return {"rows": list(map(list, rows)), "done": False, "rowcount": -1}

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import closing
 from copy import copy
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from dejarun.ext import Data, passthrough
@@ -96,7 +97,7 @@ def defer_text(value: bytes) -> Data:
 def fetch(native: Callable[[], list[Any]]) -> list[Data]:
     before, _fetching.now = _fetching.now, True
     try:
-        return [list(row) for row in native()]
+        return list(map(list, native()))
     finally:
         _fetching.now = before
 
@@ -121,7 +122,9 @@ def _described(columns: tuple[str, ...]) -> sqlite3.Cursor:
 
 def build(cursor: Any, rows: list[Data], columns: list[str]) -> list[Any]:
     """Rows as the program asked for them."""
-    built = [tuple(_cell(cursor, cell) if type(cell) is dict else cell for cell in row) for row in rows]
+    if dict in map(type, chain.from_iterable(rows)):
+        rows = [[_cell(cursor, cell) if type(cell) is dict else cell for cell in row] for row in rows]
+    built = list(map(tuple, rows))
     factory = cursor.row_factory
     if factory is None or not built:
         return built
