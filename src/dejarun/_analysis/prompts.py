@@ -64,14 +64,16 @@ class Prompts:
 
     def change(self, step: ModelStep) -> PromptChange:
         new = _Seen(step)
-        starts = [old for old in self._latest if old.messages and new.messages[: len(old.messages)] == old.messages]
+        # What is embedded is no part of a conversation, even if it is the same text.
+        alike = [old for old in self._latest if (old.step.name == "embeddings") == (step.name == "embeddings")]
+        starts = [old for old in alike if old.messages and new.messages[: len(old.messages)] == old.messages]
         dropped: list[Json] = []
         old: _Seen | None
         if starts:
             old = max(starts, key=lambda seen: (len(seen.messages), _is_echoed(seen, new)))
             added = list(range(len(old.messages), len(new.messages)))
         else:
-            old = max(self._latest, key=lambda seen: len(seen.spoken & new.spoken), default=None)
+            old = max(alike, key=lambda seen: len(seen.spoken & new.spoken), default=None)
             old = old if old and old.spoken & new.spoken - {_key(step.reply_message)} else None
             added = beyond(new.keys, old.keys if old else [])
             dropped = [old.messages[place] for place in beyond(old.keys, new.keys)] if old else []

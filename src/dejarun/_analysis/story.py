@@ -9,7 +9,7 @@ from dejarun._analysis import Step, Tape
 from dejarun._analysis.failures import fatal_step
 from dejarun._analysis.labels import counted
 from dejarun._analysis.request_step import RequestStep
-from dejarun._analysis.writing import is_write
+from dejarun._analysis.writing import is_write, only_asks
 
 _FEW = 3  # so many steps in a row are shown, whatever they are
 _LONG = 30  # a run with no model and no tool has no other story, so nothing of a shorter one is folded
@@ -70,4 +70,6 @@ def _gap(steps: list[Step], has_begun: bool) -> Iterator[Step | Fold]:
 def _reaches_out(step: Step) -> bool:
     if step.kind == "socket" and step._begin.request.get("extra", {}).get("what") == "db":
         return False
-    return step.kind in ("process", "call", "input") or (step.kind in ("http", "socket") and is_write(step))
+    if step.kind == "process":
+        return step.inside is not None or not only_asks(step)
+    return step.kind in ("call", "input") or (step.kind in ("http", "socket") and is_write(step))

@@ -13,6 +13,17 @@ _READING = re.compile(
 _WRITING = re.compile(
     r"create|add|insert|update|set|edit|write|save|delete|remove|cancel|send|post|put|book|pay|refund|charge|run|execute"
 )
+_ASKING = re.compile(
+    r"(\S*/)?((uname|which|whoami|hostname|pwd|lscpu|nproc|file|ls|ldconfig -p)( [^;&|>]*)?|\S+ (--version|-V)"
+    r"|git( -[cC] \S+| --[\w-]+)* (version|rev-parse|rev-list|status|diff|log|show|describe|ls-files|check-ignore"
+    r"|cat-file|config (--get|--list)|branch --show-current|remote (get-url|-v))( [^;&|>]*)?)"
+)
+
+
+def only_asks(step: Step) -> bool:
+    """Whether a step is a child process of the kind that libraries start to learn where they run."""
+    argv = list(map(str, step._begin.request.get("argv") or ())) if step.kind == "process" else []
+    return bool(_ASKING.fullmatch(argv[2] if argv[1:2] == ["-c"] and argv[2:] else " ".join(argv)))
 
 
 def only_reads(tool: str) -> bool:

@@ -130,7 +130,7 @@ def _of_a_process(step: Step) -> Fate:
         return Fate("unknown", "It was started, and " + ("a signal ended it." if codes else "its end was not seen."))
     if codes[-1]:
         return Fate("failed", f"It exited with {codes[-1]}, and may have done a part of its work.")
-    return Fate("done", "It ran. What it changed is not on the tape.")
+    return DONE
 
 
 def _of_a_socket(step: Step) -> Fate:

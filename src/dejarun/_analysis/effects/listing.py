@@ -11,7 +11,7 @@ from dejarun._analysis.tool_steps import HostedToolStep
 from dejarun._analysis.writing import only_reads, tries_to_write
 from dejarun._providers import hosted_tools
 from dejarun._providers.parts import Json, mapping, string
-from dejarun._tape.records import NATIVE_WRITTEN, STAND_IN
+from dejarun._tape.records import NATIVE_TOOLS, NATIVE_WRITTEN, STAND_IN
 
 _BY_WEIGHT: tuple[State, ...] = ("done", "unknown", "undone", "failed", "replayed")
 
@@ -52,7 +52,9 @@ class Effects(NamedTuple):
             return f"The tape cannot show all that may have changed: {'; '.join(self.doubts)}."
         if self.work:
             return ""
-        return "The run wrote only its own records." if self.bookkeeping else "The run changed nothing outside itself."
+        return (
+            "Its only writes look like bookkeeping." if self.bookkeeping else "The run changed nothing outside itself."
+        )
 
     @property
     def bookkeeping_title(self) -> str:
@@ -86,11 +88,12 @@ class _Reading:
         loose = self._writes.get(None, [])
         work += map(self._of_a_write, self._work_in(loose))
         records = [step for writes in self._writes.values() for step in writes if self._is_bookkeeping(step)]
-        records += (step for step in self._tape.housekeeping if step.kind != "process" and _is_an_attempt(step))
+        unnumbered = (step for step in self._tape.housekeeping if step.kind != "process" and not step.error)
+        records += filter(_is_an_attempt, unnumbered)
         bookkeeping = [self._of_a_write(step) for step in sorted(records, key=lambda step: step.id or 0)]
-        for path in self._tape._recording.facts.get(NATIVE_WRITTEN, ()):
-            native = Effect(None, "file", f"file: {path}", "done", "Native code changed it.")
-            (bookkeeping if wording.is_a_record(path) else work).append(native)
+        native = list(self._tape._recording.facts.get(NATIVE_WRITTEN, ()))
+        work += _of_native_code([path for path in native if not wording.is_a_record(path)])
+        bookkeeping += _of_native_code(list(filter(wording.is_a_record, native)))
         work.sort(key=lambda effect: (effect.n is None, effect.n))
         return Effects(work, bookkeeping, list(self._doubts()))
 
@@ -175,7 +178,8 @@ class _Reading:
         if isinstance(call, HostedToolStep):
             return Fate("done", "The provider ran it.")
         is_remote = "content" in (result := mapping(call.result)) and not {"isError", "is_error"}.isdisjoint(result)
-        is_unseen = call.derived or call.in_child or str(call.id) in self._tape._recording.facts.get(STAND_IN, ())
+        tables = (self._tape._recording.facts.get(table, ()) for table in (STAND_IN, NATIVE_TOOLS))
+        is_unseen = call.derived or call.in_child or any(str(call.id) in table for table in tables)
         if self._is_imported or is_remote or is_unseen:
             return Fate("done", "So its result says. What it changed is not on the tape.")
         if call.name in self._seen_to_write:
@@ -199,6 +203,12 @@ class _Reading:
             yield "some calls are taken to only read, from their names"
 
 
+def _of_native_code(paths: list[str]) -> Iterator[Effect]:
+    if paths:
+        text = labels.brief(f"{labels.counted(len(paths), 'file')}: {', '.join(paths)}")
+        yield Effect(None, "file", text, "done", "Native code wrote there.")
+
+
 def _is_unseen(call: ToolStep) -> bool:
     return (call.derived and not isinstance(call, HostedToolStep)) or "content" in mapping(call.result)
 
@@ -213,6 +223,8 @@ def _is_an_attempt(step: Step) -> bool:
     if request.get("protocol") == "smtp":  # a mail is its last piece, or the command at which it was refused
         is_refused = step.n is not None and string(step.response).startswith(("4", "5"))
         return is_refused or (tries_to_write(step) and (step.response is not None or _ends_a_mail(request["send"])))
+    if request.get("op") == "mkdir" and "FileExistsError" in str(step.error):
+        return False
     if not tries_to_write(step):
         return False
     if step.kind == "http" and b"jsonrpc" in step._posted()[:4000] and (method := labels.rpc_method(step)):

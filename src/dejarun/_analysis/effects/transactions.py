@@ -31,6 +31,7 @@ class _Transaction:
     writes: list[Step] = field(default_factory=list)
     savepoints: list[tuple[str, int]] = field(default_factory=list)  # each with the number of writes before it
     others: int = 0  # connections that were opened meanwhile, and have not ended a transaction yet
+    is_postgres: bool = False  # where an error aborts it, so that its commit is a rollback
     is_aborted: bool = False
     is_other_speaking: bool = False  # the latest statement came from a connection that is in no transaction
     changes: int = 0  # SQLite's count of the rows that the connection has changed
@@ -152,10 +153,7 @@ class _Follower:
         head, transaction = _head(step), self.open.get(key)
         is_written = tries_to_write(step) and not is_a_begin and fates.of_a_write(step).state == "done"
         if transaction and (step.error or mapping(step.response if step.kind == "socket" else None).get("error")):
-            is_postgres = "postgres" in f"{step._begin.request.get('protocol')}" or re.match(
-                r"psycopg|asyncpg", str(mapping(step.error).get("type"))
-            )
-            transaction.is_aborted |= bool(is_postgres) and not transaction.others
+            transaction.is_aborted |= transaction.is_postgres and not transaction.others
             return
         if transaction and "total_changes" in head:
             if step._begin.request["op"] == "executescript":  # which commits first
@@ -168,6 +166,7 @@ class _Follower:
             return
         transaction = self.open.setdefault(key, _Transaction())
         transaction.is_other_speaking, transaction.changes = False, head.get("total_changes", 0)
+        transaction.is_postgres = "connection" in head or step._begin.request.get("protocol") == "postgresql"
         transaction.writes += [step] * is_written
 
     def _is_in_transaction(self, key: tuple[str, int], step: Step, head: Json, is_a_begin: bool) -> bool:

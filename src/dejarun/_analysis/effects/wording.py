@@ -6,8 +6,9 @@ from email.policy import default
 
 from dejarun._analysis import Step, ToolStep, labels
 from dejarun._analysis.effects.transactions import is_of_a_database, statement
+from dejarun._analysis.writing import only_asks
 from dejarun._kinds.stores import sql
-from dejarun._providers.parts import listed, string
+from dejarun._providers.parts import string
 
 _A_RECORD = re.compile(
     r"(?i)(?<![a-z])(audit|log|event|history|metric|trace|trajectory|traj|usage|cache|session|checkpoint|migration"
@@ -17,10 +18,6 @@ _HIDDEN_PATH = re.compile(r"(^|/)\.[^./]|__pycache__|^/dev/")
 _ONLY_PREPARES = ("mkdir", "makedirs", "chmod", "utime", "chown", "flock")
 _MAKES_ROOM = re.compile(r"(?i)\s*(create|vacuum|analyze|reindex|alter\s+table\s+\S+\s+add|pragma)")
 _CHANGES_ROWS = re.compile(r"(?i);\s*(insert|update|delete|replace|drop)\b")
-_ONLY_ASKS = re.compile(
-    r"(?:^|/)(uname|which|whoami|hostname|pwd|ldconfig|lscpu|nproc|file|ls|git\b.*\b(version|rev-parse|status|diff|log"
-    r"|ls-files|check-ignore|cat-file|config --get|branch --show-current|remote get-url))\b| (--version|-[vV])$"
-)
 
 
 def title(step: Step) -> str:
@@ -48,7 +45,7 @@ def _only_makes_room(script: str) -> bool:
 
 
 def is_a_record(path: str) -> bool:
-    return bool(_A_RECORD.search("/".join(path.split("/")[-2:])) or _HIDDEN_PATH.search(path))
+    return bool(_A_RECORD.search("/".join(path.removeprefix("/tmp/").split("/")[-2:])) or _HIDDEN_PATH.search(path))
 
 
 def is_bookkeeping(step: Step, is_in_a_tool: bool) -> bool:
@@ -60,14 +57,12 @@ def is_bookkeeping(step: Step, is_in_a_tool: bool) -> bool:
         path = string(request.get("to") or request.get("path"))
         return request.get("op") in _ONLY_PREPARES or (path.endswith(".log") if is_in_a_tool else is_a_record(path))
     if step.kind == "process":
-        return not is_in_a_tool and bool(
-            _ONLY_ASKS.search(" ".join(map(str, listed(request.get("argv")))) or step.name)
-        )
+        return not is_in_a_tool and only_asks(step)
     if not is_of_a_database(step):
         return False
     if request.get("database") == ":memory:" or (not is_in_a_tool and _only_makes_room(statement(step))):
         return True
     targets = sql.parse(request["sql"]).targets if isinstance(request.get("sql"), str) else [step.name]
-    if not is_in_a_tool and _A_RECORD.search(string(request.get("database")).rpartition("/")[2]):
+    if not is_in_a_tool and is_a_record(string(request.get("database"))):
         return True
     return bool(targets) and all(map(_A_RECORD.search, targets))
