@@ -16,7 +16,8 @@ from dejarun._redaction import http
 from dejarun._settings import Settings
 from dejarun._tape import reader
 from dejarun._tape.records import Answer, Begin, Output, Values
-from dejarun._tape.writer import Writer, is_being_written
+from dejarun._tape.store import is_being_written
+from dejarun._tape.writer import Writer
 
 S = "q7Zp2Lx9Vb4Nc8Rt5Wm1Hd6"
 KEY = f"sk-proj-{S}{S[::-1]}"

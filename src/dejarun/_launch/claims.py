@@ -7,6 +7,7 @@ from fcntl import LOCK_EX, LOCK_NB, flock
 from zlib import adler32, crc32
 
 from dejarun._errors import DejarunError
+from dejarun._tape.store import is_being_written
 
 
 @contextmanager
@@ -21,8 +22,6 @@ def claimed(output: str | None) -> Iterator[None]:
     if output is None or (os.path.exists(output) and not os.path.isfile(output)):
         yield
         return
-    from dejarun._tape.writer import is_being_written
-
     real = os.fsencode(os.path.realpath(output))
     path = f"/tmp/dejarun-{os.getuid()}-{crc32(real):08x}{adler32(real):08x}.lock"
     fd = None

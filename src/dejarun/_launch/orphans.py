@@ -12,7 +12,7 @@ from dejarun._errors import TapeError
 from dejarun._session import lifecycle
 from dejarun._tape import signing, store
 from dejarun._tape.header import read_header
-from dejarun._tape.writer import is_being_written
+from dejarun._tape.store import is_being_written
 
 _EVERY = 2.0  # seconds; a tape is left alone for as long, since its worker may be about to sign it
 

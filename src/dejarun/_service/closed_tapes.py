@@ -13,7 +13,7 @@ from dejarun._errors import DejarunError, say
 from dejarun._session import lifecycle
 from dejarun._tape import store
 from dejarun._tape.header import is_request, read_header
-from dejarun._tape.writer import is_being_written
+from dejarun._tape.store import is_being_written
 
 if TYPE_CHECKING:
     from dejarun._service.recorders import SetUpRecorder

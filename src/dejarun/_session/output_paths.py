@@ -3,6 +3,7 @@
 import os
 
 from dejarun._errors import DejarunError
+from dejarun._tape.store import is_being_written
 
 
 def check_writable(path: str, what: str) -> None:
@@ -17,10 +18,10 @@ def check_writable(path: str, what: str) -> None:
 
 def is_tape(path: str) -> bool:
     """Whether a file begins as a tape does, damaged or not."""
-    from dejarun._tape.framing import MAGIC
-
     if not os.path.isfile(path):
         return False
+    from dejarun._tape.framing import MAGIC
+
     with open(path, "rb") as file:
         return file.read(len(MAGIC)) == MAGIC
 
@@ -35,8 +36,6 @@ def check_output(path: str) -> bool:
     """Refuse a place where a tape cannot or must not go. Returns whether a tape is there already."""
     check_writable(path, "the tape")
     if is_tape(path):
-        from dejarun._tape.writer import is_being_written
-
         return not is_being_written(path)  # that one is not going to be replaced
     if os.path.isfile(path) and os.path.getsize(path):
         raise DejarunError(f"{path} exists and is not a tape. Remove it, or choose another name.")

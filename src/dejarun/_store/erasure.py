@@ -18,7 +18,7 @@ from dejarun._store.grepping import searched
 from dejarun._store.search import Search
 from dejarun._tape import reader, signing, store, summaries
 from dejarun._tape.header import holds_no_run, read_header
-from dejarun._tape.writer import is_being_written
+from dejarun._tape.store import is_being_written
 
 
 class Criterion:

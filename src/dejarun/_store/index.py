@@ -14,6 +14,7 @@ from dejarun._store.archive import Archive, tape_ids
 from dejarun._store.backends import Folder, Place
 from dejarun._tape import store, summaries
 from dejarun._tape.header import holds_no_run
+from dejarun._tape.store import is_being_written
 
 Row = dict[str, Any]
 OnUnreadable = Callable[[str, TapeError], None]  # is given a run's id, and what is wrong with its tape
@@ -191,7 +192,6 @@ class _Refresh:
                 return False
             from dejarun._analysis import Tape
             from dejarun._analysis.summary import row_of
-            from dejarun._tape.writer import is_being_written
 
             self._forget(source)
             is_running = is_being_written(path := place.file(name))

@@ -13,7 +13,7 @@ from dejarun._store import index
 from dejarun._store.archive import CACHE, Archive
 from dejarun._tape import signing, store
 from dejarun._tape.header import read_header
-from dejarun._tape.writer import is_being_written
+from dejarun._tape.store import is_being_written
 
 _COPY_IT = "Copy it to a folder of your own, and update the copy."
 

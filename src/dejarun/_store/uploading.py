@@ -21,7 +21,7 @@ from dejarun._store.archive import PINS, Archive, tape_ids
 from dejarun._store.backends import Bucket
 from dejarun._tape import signing, store, summaries
 from dejarun._tape.header import holds_no_run, is_request
-from dejarun._tape.writer import is_being_written
+from dejarun._tape.store import is_being_written
 
 _SETTLING = 10.0  # seconds in which a launcher may still add a tape's end and signature
 _EVERY, _SUMMARIES_EVERY = 1.0, 30.0  # seconds

@@ -1,15 +1,20 @@
-"""Opens a tape and reads its header, which is all that a launcher or a listing needs."""
+"""Opens a tape and reads its header, which is all that a launcher or a listing needs.
+
+The code that reads is loaded on first use, so that a launcher can start its program sooner.
+"""
 
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from io import BufferedReader, FileIO
 from stat import S_ISDIR
-from typing import BinaryIO, TypedDict, cast
+from typing import TYPE_CHECKING, BinaryIO, TypedDict, cast
 
 from dejarun._errors import TapeError
-from dejarun._tape import framing, wire
 from dejarun._values import Data
+
+if TYPE_CHECKING:
+    from dejarun._tape.framing import Frame
 
 _stat = os.stat
 
@@ -77,6 +82,8 @@ def read_header(path: str | os.PathLike[str]) -> Header:
     Raises:
         TapeError: The tape is missing, foreign, too new or damaged.
     """
+    from dejarun._tape import framing
+
     path = os.fspath(path)
     with opened(path) as file:
         return header_of(path, framing.first(path, framing.scan(path, file.read)))
@@ -84,6 +91,8 @@ def read_header(path: str | os.PathLike[str]) -> Header:
 
 def holds_no_run(path: str) -> bool:
     """Whether a file is empty, or ends inside a tape's header, as one does that met a full disk."""
+    from dejarun._tape import framing
+
     with suppress(TapeError), opened(path) as file:
         if framing.MAGIC.startswith(file.read(len(framing.MAGIC) + 1)):
             return True
@@ -105,7 +114,9 @@ def opened(path: str) -> Iterator[BinaryIO]:
         raise TapeError(f"Cannot read the tape {path}: {error.strerror}. Check its path and permissions.") from None
 
 
-def header_of(path: str, frame: framing.Frame) -> Header:
+def header_of(path: str, frame: "Frame") -> Header:
+    from dejarun._tape import framing, wire
+
     try:
         header = wire.unpack(frame.payload)
     except (ValueError, TypeError):

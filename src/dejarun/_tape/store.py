@@ -92,3 +92,15 @@ def drafted(path: str) -> Iterator[str]:
 def path_for(project: str, run_id: str) -> str:
     """Where a new run's tape goes. The store exists afterwards."""
     return os.path.join(store_folder(project), run_id + SUFFIX)
+
+
+def is_being_written(path: str) -> bool:
+    """Whether a run that is still under way has this tape open, as opposed to one that was killed."""
+    try:
+        from fcntl import LOCK_NB, LOCK_SH, flock
+
+        with open(path, "rb") as file:
+            flock(file, LOCK_SH | LOCK_NB)
+    except (OSError, ImportError) as error:
+        return isinstance(error, BlockingIOError)
+    return False

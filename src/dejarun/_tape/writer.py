@@ -325,16 +325,6 @@ def _lock(fd: int) -> None:
     raise OSError(errno.EBUSY, "another recording is writing it")
 
 
-def is_being_written(path: str) -> bool:
-    """Whether a run that is still under way has this tape open, as opposed to one that was killed."""
-    try:
-        with open(path, "rb") as file:
-            flock(file, LOCK_SH | LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
-
-
 def payloads_of(encoder: Encoder, compression: Any = _COMPRESSION) -> list[bytes]:
     """Compresses all that an encoder holds, as the payloads of a new stream of frames."""
     stream = zstandard.ZstdCompressor(compression_params=compression).compressobj()
