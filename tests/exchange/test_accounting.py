@@ -4,12 +4,11 @@ import json
 import random
 
 import pytest
+from support import transcript_layouts as layouts
+from support.transcript_layouts import WORDS, said
 
 from dejarun._errors import DejarunError
 from dejarun._formats.read import importing
-
-from support import transcript_layouts as layouts
-from support.transcript_layouts import WORDS, said
 
 PLANTED = "planted"
 PLANTS = [

@@ -9,12 +9,11 @@ import zlib
 
 import pytest
 import zstandard
+from support import transcript_layouts as layouts
+from support.transcript_layouts import WORDS, lines, said, zipped
 
 from dejarun._formats.read import archives
 from dejarun._formats.write import otlp
-
-from support import transcript_layouts as layouts
-from support.transcript_layouts import WORDS, lines, said, zipped
 
 
 def models(tape):

@@ -66,7 +66,7 @@ def check(run: Player, entry: Entry, now: Data, redacted: Data, recorded: Data) 
     if not (own := run.comparer.own_secret_lengths(now, redacted)):
         return
     lengths = Counter(end - start for text in texts(recorded) for start, end in placeholder_spans(text))
-    if new := own - lengths:
+    if (new := own - lengths) and not run.imported:  # another recorder's mask does not keep a key's length
         summary = f"A value that was redacted as a secret has changed: it is now {min(new)} bytes long, and was not."
         raise run.findings.diverge(Observed("miss", summary, entry=entry))
     summary = f"{entry} holds a value that is redacted on the tape, so an edit that keeps its length cannot be seen"
