@@ -10,23 +10,11 @@ from typing import NamedTuple
 from dejarun import __version__, _settings
 from dejarun._analysis.jsonable import moment
 from dejarun._errors import DejarunError
-from dejarun._formats.read import (
-    accounting,
-    atif,
-    cassettes,
-    chats,
-    claude_code,
-    codex,
-    har,
-    inspect_logs,
-    langfuse,
-    langsmith,
-    load_file,
-    nock,
-    traces,
-)
+from dejarun._formats.read import accounting, langfuse, langsmith, load_file, traces
 from dejarun._formats.read.errors import BadSource, NotData, too_deep
+from dejarun._formats.read.http import cassettes, har, nock
 from dejarun._formats.read.runs import Run
+from dejarun._formats.read.transcripts import atif, chats, claude_code, codex, inspect_logs
 from dejarun._formats.write import jsonl
 from dejarun._redaction.redactor import Redactor
 from dejarun._session.lifecycle import sign

@@ -5,9 +5,9 @@ from base64 import b64decode
 from collections.abc import Iterator
 
 from dejarun._analysis import Tape
-from dejarun._formats.read import http_exchange
 from dejarun._formats.read.coerce import as_text, instant, integer
 from dejarun._formats.read.errors import BadSource
+from dejarun._formats.read.http import http_exchange
 from dejarun._formats.read.runs import ONLY_READABLE, Crossing, Run, model_step, tool_step
 from dejarun._providers.parts import first, listed, mapping
 from dejarun._tape.records import Fact

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from dejarun._analysis.labels import counted
-from dejarun._formats.read import call_facts, chats, messages
+from dejarun._formats.read import call_facts, messages
 from dejarun._formats.read.coerce import as_text, instant
 from dejarun._formats.read.errors import BadSource
 from dejarun._formats.read.runs import ONLY_READABLE, Crossing, Run, model_step, tool_step
+from dejarun._formats.read.transcripts import chats
 from dejarun._providers.parts import first, listed, mapping, objects
 from dejarun._tape.records import Fact
 from dejarun._values import Data

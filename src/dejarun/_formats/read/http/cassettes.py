@@ -4,9 +4,9 @@ import re
 from base64 import b64decode
 from urllib.parse import urlencode
 
-from dejarun._formats.read import http_exchange
 from dejarun._formats.read.coerce import as_text, instant, integer
 from dejarun._formats.read.errors import BadSource
+from dejarun._formats.read.http import http_exchange
 from dejarun._formats.read.runs import Crossing, Run
 from dejarun._providers.parts import first, listed, mapping
 from dejarun._values import Data

@@ -6,9 +6,9 @@ compactions and, in some versions, the conversations of subagents.
 
 from dejarun._formats.read import call_facts, messages
 from dejarun._formats.read.coerce import as_text, instant
-from dejarun._formats.read.conversation import Conversation, Transcript
 from dejarun._formats.read.errors import no_reply
 from dejarun._formats.read.runs import Crossing, Run, model_step
+from dejarun._formats.read.transcripts.conversation import Conversation, Transcript
 from dejarun._providers.parts import first, listed, mapping, objects
 from dejarun._values import Data
 
@@ -54,8 +54,9 @@ class _Session:
         for line in distinct.values():
             if _is_turn(line) and line["type"] == "assistant":
                 self._replies.setdefault(_reply_id(line), []).append(line)
-        for line in lines:
-            self.transcript.run.excused.append(first(line, "toolUseResult", "tool_use_result"))  # the result again
+        for line in filter(_is_turn, lines):
+            for name in ("toolUseResult", "tool_use_result"):  # the result again, as Claude Code displays it
+                line.pop(name, None)
         for line in distinct.values():
             self._take(line)
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from dejarun._formats.read import call_facts, messages
 from dejarun._formats.read.coerce import as_text, instant
-from dejarun._formats.read.conversation import Conversation, Transcript
 from dejarun._formats.read.errors import BadSource, no_reply
 from dejarun._formats.read.runs import Run
+from dejarun._formats.read.transcripts.conversation import Conversation, Transcript
 from dejarun._providers.parts import first, listed, mapping, objects
 from dejarun._values import Data
 

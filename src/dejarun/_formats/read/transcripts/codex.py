@@ -3,9 +3,9 @@
 from dejarun._analysis.labels import counted
 from dejarun._formats.read import call_facts, messages
 from dejarun._formats.read.coerce import as_text, instant
-from dejarun._formats.read.conversation import Transcript
 from dejarun._formats.read.errors import no_reply
 from dejarun._formats.read.runs import Crossing, Run
+from dejarun._formats.read.transcripts.conversation import Transcript
 from dejarun._providers import parts
 from dejarun._providers.parts import first, mapping, objects, without
 from dejarun._values import Data

@@ -1,0 +1,1 @@
+"""Logs that hold a conversation, message by message."""
