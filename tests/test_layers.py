@@ -31,7 +31,7 @@ ROWS = [
     ("_tape",),
     ("_redaction",),
     ("_values", "_zstd"),
-    ("_settings", "_errors", "_patterns"),
+    ("_settings", "_errors", "_patterns", "_system"),
 ]
 DEPTH = {part: depth for depth, row in enumerate(ROWS) for part in row}
 DEPENDENCIES = {"ahocorasick_rs", "msgpack", "pathspec", "zstandard"}

@@ -6,6 +6,7 @@ import os
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from dejarun._engine import context
+from dejarun._system import require_posix
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -92,6 +93,7 @@ def install(*, each: str, keep: str = "all", sample: float = 0.0, labels: Mappin
     from dejarun._session import lifecycle
 
     if not lifecycle.is_switched_off():
+        require_posix("dejarun.install()")
         from dejarun._service import starting
 
         starting.install(each, keep, sample, {key: str(value) for key, value in (labels or {}).items()})
@@ -118,6 +120,7 @@ def record(path: str | os.PathLike[str]) -> RecordBlock:
     Raises:
         DejarunError: On entry, if `path` cannot be written or holds something that is not a tape.
     """
+    require_posix("dejarun.record()")
     with context.passthrough():
         from dejarun._session.blocks import RecordBlock
 
@@ -137,6 +140,7 @@ def replay(
         DejarunError: On entry, if the tape cannot be read or a change cannot be made.
         Divergence: Where the block leaves the tape, and again at its end, even if it was swallowed.
     """
+    require_posix("dejarun.replay()")
     with context.passthrough():
         from dejarun._session.blocks import ReplayBlock
 

@@ -4,10 +4,12 @@ import argparse
 import os
 import sys
 from importlib import import_module
+from io import TextIOWrapper
 from typing import NoReturn
 
 from dejarun import __version__
 from dejarun._errors import TROUBLE, DejarunError, say
+from dejarun._system import require_posix
 
 # Each job, and its commands with what they do.
 _JOBS = {
@@ -41,6 +43,7 @@ _JOBS = {
     },
 }
 COMMANDS = {name: summary for commands in _JOBS.values() for name, summary in commands.items()}
+_ONLY_READ = ("ls", "show", "view", "diff", "export", "verify", "resample")
 _EXIT_AS_THE_PROGRAM = ("record", "replay")  # so their own trouble needs a code that programs seldom use
 
 
@@ -65,8 +68,16 @@ def main(argv: list[str] | None = None) -> int:
     if not words or words[0] not in COMMANDS:
         _overview(words)
     name, *words = words
-    module = import_module(f"dejarun._cli.commands.{name}")
     summary, trouble = COMMANDS[name], TROUBLE if name in _EXIT_AS_THE_PROGRAM else 2
+    try:
+        if name not in _ONLY_READ:
+            require_posix(f"`dejarun {name}`")
+    except DejarunError as error:
+        say(str(error))
+        return trouble
+    if sys.platform == "win32" and isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a pipe has a code page there, which cannot hold a tape's texts
+    module = import_module(f"dejarun._cli.commands.{name}")
     parser = _Parser(prog=f"dejarun {name}", description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False)
     parser.trouble, parser.formatter_class = trouble, _KeepsTables
     module.add_arguments(parser)

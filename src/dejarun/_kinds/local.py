@@ -11,7 +11,10 @@ from dejarun._patterns import lazy
 from dejarun._values import Data, values
 
 # Temporary files are often named after a thread or an object, whose id is its address on a 64-bit machine.
-_ADDRESS = lazy(r"(?<!\d)(?:1[234]\d|281)\d{12}(?!\d)")
+_ADDRESS = lazy(r"(?<!\d)(?:1[0234]\d|281)\d{12}(?!\d)")
+# On macOS one may be as short as a telephone number, so it counts only where the path says that it is temporary.
+_SHORT_ADDRESS = lazy(r"(?<!\d)(?:[4-9]|1[0-2])\d{9}(?!\d)")
+_TEMPORARY = lazy(r"(?i)(?<![a-z])(?:te?mp|thread|tid|lock|part)(?![a-z])|/var/folders/|(?:^|/)\.[^/]+$")
 _NO_PROCESS = 2**22 + 1  # an id that no process can have
 
 
@@ -20,7 +23,7 @@ class File(Kind):
     is_named_by_step = True
 
     def match_key(self, request: Request) -> Request:
-        paths = {key: _ADDRESS.sub(_without_address, request[key]) for key in ("path", "to") if key in request}
+        paths = {key: _without_addresses(request[key]) for key in ("path", "to") if key in request}
         return super().match_key(request | paths)
 
     def writes(self, request: Request) -> bool:
@@ -42,7 +45,17 @@ class File(Kind):
 
     def log_path(self, request: Request) -> str | None:
         path = str(request.get("path"))
-        return path if "append" in request.get("flags", ()) and path.endswith(".log") else None
+        return path if is_opened_to("append", request) and path.endswith(".log") else None
+
+
+def is_opened_to(action: str, request: Request) -> bool:
+    """Whether a request opens a file with a flag such as "append". The flags of other calls are a number."""
+    return isinstance(flags := request.get("flags"), list) and action in flags
+
+
+def _without_addresses(path: str) -> str:
+    path = _ADDRESS.sub(_without_address, path)
+    return _SHORT_ADDRESS.sub(_without_address, path) if _TEMPORARY.search(path) else path
 
 
 def _without_address(number: re.Match[str]) -> str:

@@ -162,6 +162,8 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 
 def pytest_collection_finish(session: pytest.Session) -> None:
     if any(map(is_taped, session.items)):
+        if sys.platform == "win32":
+            raise pytest.UsageError("dejarun: tests on tapes need Linux or macOS. On Windows, run them in WSL.")
         if not (_HAS_WRAPPERS and _HAS_PATHS):
             raise pytest.UsageError(
                 "dejarun: tests on tapes need pytest 7 and pluggy 1.2, or later. Run: pip install -U pytest pluggy"

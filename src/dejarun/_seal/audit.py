@@ -307,6 +307,7 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "os.rmdir": lambda path, folder: _change("remove", path, folder, follow=False),
     "os.mkdir": lambda path, _, folder: _change("make the folder", path, folder, follow=False),
     "os.chmod": lambda path, _, folder: _change("change the mode of", path, folder),
+    "os.chflags": lambda path, _: _change("change the flags of", path),
     "os.chown": lambda path, _user, _group, folder: _change("change the owner of", path, folder),
     "os.utime": lambda path, _times, _ns, folder: _change("change the times of", path, folder),
     "os.truncate": lambda path, _: _change("truncate", path),

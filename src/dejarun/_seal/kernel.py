@@ -11,6 +11,8 @@ import sys
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from dejarun import _system
+
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _SECCOMP_MODE_FILTER = 22, 38, 2
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # the same on every architecture
 _ASK_VERSION = _PATH_BENEATH = 1
@@ -45,6 +47,8 @@ IO_URING_SETUP = 425  # a ring makes calls that no filter sees
 def can_ask_a_watcher() -> bool:
     """Whether the kernel is new enough to hand a call to another process, and to take a descriptor from that."""
     system = os.uname()
+    if not _system.is_python_known():  # the watcher reads the interpreter's memory
+        return False
     if sys.platform != "linux" or sys.maxsize < 2**32 or system.machine not in _SYSCALLS:
         return False
     return [int(part) for part in system.release.partition("-")[0].split(".")[:2] if part.isdecimal()] >= [5, 9]

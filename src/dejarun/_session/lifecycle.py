@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import _thread
 import os
+import sys
 import time
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from dejarun import __version__, _settings
+from dejarun import __version__, _settings, _system
 from dejarun._engine import context
 from dejarun._engine.paths import Paths
 from dejarun._errors import DejarunError, TapeError, say
@@ -90,10 +92,12 @@ def start_replay(
     from dejarun._engine.replay.player import Player
     from dejarun._engine.replay.policy import Policy
     from dejarun._tape.reader import read
+    from dejarun._values import error_numbers
 
     recording, settings = read(path, spill=shadow), _settings.load(project)
     header = recording.header
     require_replayable(header)
+    error_numbers.expect(header.get("system"))
     if header.get("rules") not in range(1, RULES + 1):
         raise TapeError(f"{path} was recorded under rules that this dejarun does not know. Upgrade dejarun.")
     then, python = (value if isinstance(value := header.get(key), str) else None for key in ("project", "executable"))
@@ -131,7 +135,7 @@ def start_replay(
 def write_replay(player: Player, path: str, fields: Header, spare: str | None = None) -> None:
     """Have a replay written as a tape, with the surroundings of its parent, in which it runs."""
     parent = player.recording.header
-    kept = ("rules", "hash_seed", "timezone", "timezone_rule", "locale", "each")
+    kept = ("rules", "hash_seed", "timezone", "timezone_rule", "locale", "each", "system")
     inherited: Any = {key: value for key, value in parent.items() if key in kept}
     header: Header = {"labels": parent.get("labels", {}), **inherited, **fields, "parent": parent.get("id")}
     header["changes"] = {name: value for name, value in player.changes._asdict().items() if value}
@@ -159,6 +163,7 @@ def prepare(run: Run) -> None:
     from dejarun._seal import audit
 
     with _preparing:
+        _warn_of_a_new_python()
         registry.install()
         audit.install()
         if run.settings.boundaries or run.settings.tools:
@@ -166,6 +171,16 @@ def prepare(run: Run) -> None:
 
             from_settings.watch(run)
     registry.check(run)
+
+
+@cache
+def _warn_of_a_new_python() -> None:
+    if not _system.is_python_known():
+        now, newest = (".".join(map(str, version[:2])) for version in (sys.version_info, _system.NEWEST_PYTHON))
+        say(
+            f"Python {now} is newer than this dejarun knows ({newest}). Native code is not watched, and a script's "
+            "literal sets may replay in another order. Upgrade dejarun."
+        )
 
 
 def describe(exception: BaseException | None) -> dict[str, str] | None:

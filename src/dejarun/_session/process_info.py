@@ -89,6 +89,7 @@ def describe() -> Header:
     return {
         "argv": sys.orig_argv,
         "python": _python(),
+        "system": sys.platform,
         "executable": sys.executable,
         "timezone": zone,
         "timezone_rule": rule,
@@ -184,6 +185,8 @@ def software_changes(header: Header, packages: dict[str, Any]) -> Iterator[tuple
     """
     if (was := header.get("python")) != _python():
         yield f"Python was {was}, and is now {_python()}", str(was).split(".")[:2] != _python().split(".")[:2]
+    if (system := header.get("system", sys.platform)) != sys.platform:
+        yield f"the system was {system}, and is now {sys.platform}", False
     present = installed()
     for name, version in packages.items():
         if (now := present[name][0] if name in present else "not installed") != version:

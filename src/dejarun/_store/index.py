@@ -12,6 +12,7 @@ from dejarun._errors import DejarunError, TapeError, say
 from dejarun._store import summary_files
 from dejarun._store.archive import Archive, tape_ids
 from dejarun._store.backends import Folder, Place
+from dejarun._system import NO_FOLLOW
 from dejarun._tape import store, summaries
 from dejarun._tape.header import holds_no_run
 from dejarun._tape.store import is_being_written
@@ -72,7 +73,7 @@ def runs(
             if not os.path.lexists(file):
                 remove(archive)  # any index of another layout
             os.makedirs(os.path.dirname(file), 0o700, exist_ok=True)
-            os.close(os.open(file, os.O_CREAT | os.O_WRONLY | os.O_NOFOLLOW, 0o600))
+            os.close(os.open(file, os.O_CREAT | os.O_WRONLY | NO_FOLLOW, 0o600))
             path = file
     try:
         return _ask(path, archive, query, tapes, unreadable)

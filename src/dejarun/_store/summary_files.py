@@ -3,10 +3,10 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from fcntl import LOCK_EX, flock
 
 from dejarun._store.backends import Folder, Place
 from dejarun._tape import summaries
+from dejarun._tape.locks import LOCK_EX, flock
 
 
 def names(place: Place) -> list[str]:

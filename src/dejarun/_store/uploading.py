@@ -10,7 +10,6 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from fcntl import LOCK_EX, LOCK_NB, flock
 
 from dejarun import _settings
 from dejarun._analysis import Tape
@@ -21,6 +20,7 @@ from dejarun._store.archive import PINS, Archive, tape_ids
 from dejarun._store.backends import Bucket
 from dejarun._tape import signing, store, summaries
 from dejarun._tape.header import holds_no_run, is_request
+from dejarun._tape.locks import LOCK_EX, LOCK_NB, flock
 from dejarun._tape.store import is_being_written
 
 _SETTLING = 10.0  # seconds in which a launcher may still add a tape's end and signature

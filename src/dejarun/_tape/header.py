@@ -39,6 +39,7 @@ class Header(TypedDict, total=False):
     command: list[str]
     argv: list[str]
     python: str
+    system: str
     executable: str
     apart: bool
     hash_seed: str | None

@@ -3,7 +3,6 @@
 import os
 import time
 from collections import deque
-from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, flock
 from functools import cache
 from hashlib import file_digest, sha256
 from io import BufferedReader, FileIO
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 from dejarun._errors import DejarunError, TapeError
 from dejarun._tape import framing, wire
 from dejarun._tape.encoding import build_frame
+from dejarun._tape.locks import LOCK_EX, LOCK_NB, LOCK_SH, flock
 from dejarun._tape.records import Fact
 
 TABLE = "signature"

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from time import gmtime, strftime, time_ns
 
 from dejarun._errors import TapeError
+from dejarun._tape.locks import LOCK_NB, LOCK_SH, flock
 
 SUFFIX = ".tape"
 DRAFT = ".part"  # ends the name of a file that is not yet whole
@@ -97,10 +98,8 @@ def path_for(project: str, run_id: str) -> str:
 def is_being_written(path: str) -> bool:
     """Whether a run that is still under way has this tape open, as opposed to one that was killed."""
     try:
-        from fcntl import LOCK_NB, LOCK_SH, flock
-
         with open(path, "rb") as file:
             flock(file, LOCK_SH | LOCK_NB)
-    except (OSError, ImportError) as error:
+    except OSError as error:
         return isinstance(error, BlockingIOError)
     return False

@@ -4,11 +4,13 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from fcntl import LOCK_NB, LOCK_SH, flock
 from typing import Any
 
+from dejarun._system import NO_FOLLOW
+from dejarun._tape.locks import LOCK_NB, LOCK_SH, flock
+
 FOLDER, SUFFIX = "summaries", ".jsonl"
-_FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW
+_FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | NO_FOLLOW
 
 
 def new_name(start: str) -> str:

@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Any
 
 from dejarun._values import Data, classes
+from dejarun._values.error_numbers import Renumbered
 from dejarun._values.forms import SCALARS, TAG, Refs, StandIn, Unstorable
 
 MAX_DEPTH = 100
@@ -188,6 +189,8 @@ class Dumper:
         data: dict[str, Data] = {TAG: "exception", "type": classes.name_of(cls), "message": text_of(exc, str)}
         data["bases"] = [classes.name_of(base) for base in cls.__mro__[1:-1] if issubclass(base, BaseException)]
         state = _state(exc)
+        if type(number := state.get("errno")) is Renumbered:
+            state["errno"] = number.recorded
         if isinstance(exc, BaseExceptionGroup):
             del state["exceptions"]
             data["group"] = [state.pop("message"), [self.dump(member) for member in exc.exceptions]]

@@ -8,7 +8,7 @@ from enum import Enum, Flag
 from types import MappingProxyType
 from typing import Any
 
-from dejarun._values import Data, classes
+from dejarun._values import Data, classes, error_numbers
 from dejarun._values.forms import TAG, Refs, StandIn, Unloadable
 
 _SEQUENCES: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
@@ -169,6 +169,7 @@ class Loader:
                 value = self.load(value)
                 with suppress(AttributeError, TypeError):  # a read-only native field
                     _set_state(exc, {name: value})
+            error_numbers.renumber(exc)
             if "written" in data:
                 vars(OSError)["characters_written"].__set__(exc, data["written"])
             for link in ("cause", "context"):

@@ -6,8 +6,7 @@ import shlex
 from collections.abc import Callable
 from contextlib import suppress
 
-from dejarun._experiments.suite import candidate_table, wording
-from dejarun._experiments.suite.folder import JOURNAL, RESULTS
+from dejarun._experiments.suite import JOURNAL, RESULTS, candidate_table, wording
 from dejarun._providers.parts import Json
 from dejarun._store.archive import SUITES, Archive
 

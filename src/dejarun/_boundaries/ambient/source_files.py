@@ -11,12 +11,13 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any
 
+from dejarun import _system
 from dejarun._boundaries.files.imports import is_generated
 from dejarun._engine import callers, context, source_digests
 from dejarun._seal import audit
 
 # Builds whose tuples end in an array of plain pointers. A free-threaded one shares constants between code objects.
-_HAS_KNOWN_TUPLES = sys.implementation.name == "cpython" and sys.version_info < (3, 15) and "t" not in sys.abiflags
+_HAS_KNOWN_TUPLES = sys.implementation.name == "cpython" and _system.is_python_known() and "t" not in sys.abiflags
 
 
 def install(module: ModuleType) -> None:

@@ -17,6 +17,7 @@ def dump_stat(status: os.stat_result) -> Data:
 
 def load_stat(data: Data) -> os.stat_result:
     fields, extras = data
+    extras = {"st_flags": 0, "st_gen": 0, "st_birthtime": extras.get("st_mtime")} | extras  # only macOS has these
     known = {name: value for name, value in extras.items() if hasattr(os.stat_result, name)}
     return os.stat_result(fields, known)
 

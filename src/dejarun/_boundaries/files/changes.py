@@ -40,7 +40,9 @@ class Change(NamedTuple):
             _compare_draft(files, *places)
         title = f"{self.op} {' to '.join(place.portable for place in places)}"
         request = self._request(files, given, places)
-        call = Call("file", title, request, program and self.numbered, not program, files.is_real)
+        # On macOS each copy ends by setting no flags, which a tape from Linux lacks.
+        is_optional = not program or (self.op == "chflags" and not given.get("flags"))
+        call = Call("file", title, request, program and self.numbered, is_optional, files.is_real)
         with answers.naming_paths(*(given.get(name) for name in self.parameters[:2] if name in _PATHS)):
             return files.change(lane, places, call, self.replaces, lambda: real(*args, **options))
 
@@ -111,6 +113,7 @@ HANDLERS: dict[str, Any] = {
     "chown": Change("chown", ("path", "uid", "gid"), replaces=False),
     "lchown": Change("chown", ("path", "uid", "gid"), replaces=False),
     "fchown": Change("chown", ("fd", "uid", "gid"), _FD, replaces=False),
+    **dict.fromkeys(("chflags", "lchflags"), Change("chflags", ("path", "flags"), replaces=False, numbered=False)),
     "utime": Change("utime", ("path", "times"), replaces=False, numbered=False),
     "setxattr": Change("setxattr", ("path", "attribute", "value", "flags"), replaces=False, numbered=False),
     "removexattr": Change("removexattr", ("path", "attribute"), replaces=False, numbered=False),

@@ -26,6 +26,7 @@ from dejarun._engine.run import Run
 from dejarun._errors import or_a_boundary
 from dejarun._patching.patch import live_objects
 from dejarun._seal import audit, bystanders
+from dejarun._system import link_to
 from dejarun.ext import Call, Crossing, Data, Divergence, Lane, NotOnTape
 
 T = TypeVar("T")
@@ -61,10 +62,7 @@ def _open_now() -> dict[int, tuple[os.stat_result, int]]:
 
 
 def _path_of(fd: int) -> str:
-    if hasattr(fcntl, "F_GETPATH"):
-        with suppress(OSError):
-            return os.fsdecode(fcntl.fcntl(fd, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
-    return os.path.realpath(f"/dev/fd/{fd}")
+    return os.path.realpath(link_to(fd))
 
 
 def _writable() -> dict[int, os.stat_result]:

@@ -15,6 +15,7 @@ from dejarun._boundaries.files.place import CHANGES, NAMELESS, Place, signature
 from dejarun._boundaries.files.state import CHANGED, LEFT, STATE, Ask, Files, Merge
 from dejarun._engine import context, source_digests
 from dejarun._engine.run import Run
+from dejarun._system import link_to
 from dejarun._tape.records import SET_UP
 from dejarun.ext import PLAIN, Call, Crossing, Data, Lane
 
@@ -171,7 +172,7 @@ class _RealHandle(Handle):
             return
         with context.passthrough():
             try:
-                fd = os.open(f"/proc/self/fd/{self.fd}", os.O_RDONLY | os.O_NONBLOCK)
+                fd = os.open(link_to(self.fd), os.O_RDONLY | os.O_NONBLOCK)
             except OSError:
                 return
         try:

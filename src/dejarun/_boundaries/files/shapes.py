@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from dejarun._boundaries.files import contents
 from dejarun._engine import context
 from dejarun._engine.source_digests import checksum
+from dejarun._system import link_to
 from dejarun._values import Data
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class Shape:
         if not self.has_unseen_writes:  # a child that shares the descriptor moves its position, but not in a replay
             aspects["places"] = self._places
         elif still_open and self.is_whole and not self._appends:
-            content = total(run, f"/proc/self/fd/{self._fd}")
+            content = total(run, link_to(self._fd))
             aspects |= {} if content is None else {"content": content}
         run.declare(TABLE, str(handle.number), aspects)
         if run.is_edited():

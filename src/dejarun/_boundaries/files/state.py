@@ -20,6 +20,7 @@ from dejarun._boundaries.files.place import Place
 from dejarun._boundaries.files.rules import Rules
 from dejarun._engine import callers, context, source_digests
 from dejarun._engine.paths import PACKAGE, STDLIB, lineage
+from dejarun._system import link_to
 from dejarun.ext import Call, Data, Lane
 
 if TYPE_CHECKING:
@@ -169,7 +170,7 @@ class Files(ABC):
         if handle := self.handle(dir_fd):
             return handle.place.absolute
         with context.passthrough():
-            folder = os.readlink(f"/proc/self/fd/{dir_fd}")
+            folder = os.path.realpath(link_to(dir_fd))
         return self.stands_for.get(folder, folder)
 
     def is_written(self, portable: str) -> bool:

@@ -76,7 +76,7 @@ class Watch:
         self._is_due = True
         self._why_not: str | None = None
         if not kernel.can_ask_a_watcher():
-            self._why_not = "that takes Linux 5.9 or later, on x86_64 or aarch64"
+            self._why_not = "that takes Linux 5.9 or later, on x86_64 or aarch64, and a Python that dejarun knows"
         elif run.replaying and run.facts(NATIVE).get("files"):
             self._prepared = self._make()  # the seal would forbid setting the times of the copies
 

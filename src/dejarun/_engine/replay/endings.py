@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from dejarun._engine.replay.player import Player
 
 _ADDRESS = r"\b0x[0-9a-f]{8,16}\b|\b1[234]\d{13}\b"  # of an object, or of a thread
+_ADDRESS += r"|\b(?:[4-9]|1[0-2])\d{9}\b" * (sys.platform == "darwin")
 _NOT_CAPTURED = "read something that is not captured, or threads raced without a lock."
 
 

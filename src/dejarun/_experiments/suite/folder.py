@@ -10,6 +10,7 @@ from hashlib import sha256
 from typing import Any
 
 from dejarun._errors import DejarunError, say
+from dejarun._experiments.suite import JOURNAL, RESULTS
 from dejarun._experiments.suite.jobs import Job, Result
 from dejarun._experiments.suite.judging import Judgement
 from dejarun._experiments.suite.planning import ALL, Request
@@ -20,7 +21,6 @@ from dejarun._experiments.tape_paths import SUITE_MARK, id_of
 from dejarun._tape import store
 
 _KEPT_SUITES = 20
-JOURNAL, RESULTS = "journal.jsonl", "results.json"
 _SHOWN = "shown.jsonl"  # the journal of an update that ended with runs which `--update=all` may yet accept
 _SHOWN_LASTS = 24 * 3600  # seconds
 _UNDER_WAY = "it was under way when the suite was interrupted, and is not run again as it may have had a side effect"

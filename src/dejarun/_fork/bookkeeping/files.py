@@ -12,6 +12,7 @@ from dejarun._engine.replay.crossing import TapedCrossing
 from dejarun._fork.bookkeeping.ledger import answers_of
 from dejarun._kinds import FILE
 from dejarun._kinds.kind import Answers, Call, Request, first_result
+from dejarun._kinds.local import is_opened_to
 from dejarun._values import Data, texts
 
 if TYPE_CHECKING:
@@ -163,8 +164,8 @@ def _with_size(status: Answers, size: int) -> Answers:
 
 def _appends(entry: Entry, path: str) -> bool:
     request = entry.begin.request
-    return request["op"] == "write" and request["path"] == path and "append" in request.get("flags", ())
+    return request["op"] == "write" and request["path"] == path and is_opened_to("append", request)
 
 
 def _empties(request: Request) -> bool:
-    return "truncate" in request.get("flags", ())
+    return is_opened_to("truncate", request)

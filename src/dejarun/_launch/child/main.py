@@ -7,6 +7,7 @@ import json
 import os
 import sys
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -63,10 +64,22 @@ def start(plan: Plan) -> "_Process":
 
 def _end_with_parent() -> None:
     """An unattended replay may be making live calls, and must not outlive a launcher that was killed."""
+    if sys.platform != "linux":
+        _thread.start_new_thread(_outlast_no_parent, (os.getppid, os.getppid(), time.sleep, os._exit))
+        return
     with suppress(ImportError, OSError, AttributeError):
         import ctypes
 
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_long(9))
+
+
+def _outlast_no_parent(
+    parent_now: Callable[[], int], parent: int, sleep: Callable[[float], None], end: Callable[[int], None]
+) -> None:
+    """Where the kernel cannot be asked to do it. The functions are given, since the boundaries will replace them."""
+    while parent_now() == parent:
+        sleep(0.1)
+    end(137)
 
 
 def _interpreter(plan: Plan) -> dict[str, object]:
