@@ -166,3 +166,14 @@ def test_a_langchain_tool_message_is_read_as_its_content(importer):
     attributes = {"openinference.span.kind": "TOOL", "output.value": output}
     [step] = importer.one({"name": "weather", "trace_id": TRACE, "span_id": SPAN, "attributes": attributes}).steps
     assert (step.result, step.call_id) == ("sun", "c1")
+
+
+def test_only_claude_codes_request_spans_are_model_calls(importer):
+    def span(n, name, **attributes):
+        ids = {"traceId": "t", "spanId": f"s{n}", "startTime": 1_700_000_000 + n}
+        return ids | {"name": f"claude_code.{name}", "attributes": {"gen_ai.request.model": "m-1"} | attributes}
+
+    counts = {"input_tokens": 50, "output_tokens": 2, "cache_read_tokens": 30, "cache_creation_tokens": 0}
+    spans = [span(1, "llm_request", **counts), span(2, "tool", tool_name="Bash"), span(3, "tool.execution")]
+    model, tool = importer.one(spans).steps
+    assert (model.usage, tool.name) == ({"input_tokens": 80, "output_tokens": 2, "cache_read_tokens": 30}, "Bash")

@@ -61,6 +61,7 @@ USAGE = {
     ),
 }  # fmt: skip
 _TOTAL = ("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_count.total", "ai.usage.totalTokens")
+_ELIDED = "<elided>"  # what Google's ADK logs in place of a message that it was told not to keep
 # Some instrumentations give a whole request or response as its parameters.
 _NOT_PARAMS = frozenset((
     "model", "messages", "tools", "functions", "input", "instructions", "system", "id", "created_at", "completed_at",
@@ -73,6 +74,8 @@ def kind(span: Span) -> str | None:
     declared = [as_text(value).lower() for name in _KIND if (value := span.attributes.get(name))]
     if known := next((_KINDS[name] for name in declared if name in _KINDS), None):
         return known
+    if span.name.startswith("claude_code."):  # each of its spans may name the model
+        return {"llm_request": "chat", "tool": "tool"}.get(span.name.removeprefix("claude_code."))
     if set(declared) - {"span", "unknown"}:
         return None
     if span.get("gen_ai.tool.name", "ai.toolCall.name"):
@@ -211,6 +214,10 @@ def model_fields(span: Span) -> dict[str, Data]:
         own_count = call_facts.inclusive(counts, integer(first(span.attributes, *_TOTAL)))
         # The response may tell the parts of the same count.
         used = used | own_count if first(used, "input_tokens") == own_count["input_tokens"] and used else own_count
+    elif not used and "cache_creation_tokens" in span.attributes:  # Claude Code's own, in Anthropic's sense
+        cached = {f"cache_{way}_input_tokens": span.get(f"cache_{way}_tokens") for way in ("read", "creation")}
+        used = call_facts.usage(span.attributes | cached)
+    prompt = _prompt(span, told)
     own = mapping(parsed(span.get("model_request_parameters")))
     tools = (
         span.get(*_TOOLS) or first(body, "tools") or first(first(body, "config"), "tools") or invocation.get("tools")
@@ -229,7 +236,7 @@ def model_fields(span: Span) -> dict[str, Data]:
     }
     return {key: as_text(value) or None for key, value in names.items()} | {
         "params": params,
-        "messages": _prompt(span, told) or None,
+        "messages": prompt if any(message["content"] != _ELIDED for message in prompt) else None,
         "tools": messages.tools(tools),
         "text": None if reply is None else reply["content"],
         "reasoning": first(reply, "reasoning"),
@@ -240,7 +247,7 @@ def model_fields(span: Span) -> dict[str, Data]:
 
 def tool_fields(span: Span) -> dict[str, Data]:
     told, choice = _events(span)
-    name = span.get("gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name")
+    name = span.get("gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name", "tool_name")
     arguments, result = parsed(_whole(span, *_ARGUMENTS)), _whole(span, *_RESULT)
     if arguments is None and told:
         arguments = parsed(told[0]["content"])
