@@ -76,6 +76,9 @@ def test_a_tool_that_the_provider_ran_is_a_step(importer):
     found = {"type": "web_search_tool_result", "tool_use_id": "s1", "content": [{"title": "Mugs"}]}
     reply, tool = importer.one([said(0, "user", "Look."), said(1, "assistant", [search, found, "Found."])]).steps
     assert (reply.text, reply.tool_calls, tool.name, tool.result) == ("Found.", [], "web_search", [{"title": "Mugs"}])
+    for format in ("jsonl", "otlp"):
+        again = importer.one(importer.run("export", reply._recording.path, "--format", format)[1]).steps[1]
+        assert (again.hosted, again.arguments, again.result) == (True, {"query": "mugs"}, tool.result)
 
 
 def test_an_inspect_sample_whose_only_events_are_its_graders(importer):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from dejarun._analysis.labels import counted
-from dejarun._formats.read.coerce import as_text, instant, integer, parsed
+from dejarun._formats.read.coerce import instant, integer, parsed
 from dejarun._formats.read.errors import BadSource
 from dejarun._formats.read.runs import Run
 from dejarun._providers.parts import first, snake
@@ -122,7 +122,7 @@ class _Search:
                 self.visit(item, share, (*path, at), inner, name, in_part or name in _LISTS_OF_PARTS)
         else:
             for key, value in _fields(node):
-                if _NO_MESSAGE.match(key):
+                if _NO_MESSAGE.match(key) or name == "token_count":
                     share.facts.update({"token counts": _spelled((*path, key[:60]))} if integer(value) else {})
                     continue
                 shown = key if _NAME.fullmatch(key) else "*"
@@ -195,11 +195,15 @@ def _holds_something(run: Run) -> bool:
         reply = step.answers[0][1] if step.answers else {}
         if step.kind != "model" or step.error or step.name == "embeddings":
             return True
-        if reply["text"] or reply["tool_calls"] or reply["reasoning"]:
+        if _says_something(reply):
             return True
         if run.traced and (reply["model"] or step.request["requested_model"] or any(reply["usage"].values())):
             return True
     return run.verbatim
+
+
+def _says_something(reply: dict[str, Data]) -> bool:
+    return any(reply.get(name) for name in ("text", "tool_calls", "reasoning", "other_blocks"))
 
 
 def _lacks(run: Run, in_source: dict[str, str]) -> Iterator[str]:
@@ -220,7 +224,7 @@ def _lacks(run: Run, in_source: dict[str, str]) -> Iterator[str]:
             absent.append(what)
     if absent:
         yield f"It has no {' or '.join(filter(None, (', '.join(absent[:-1]), absent[-1])))}."
-    empty = sum(not as_text(reply["text"] or reply["tool_calls"] or reply["reasoning"]) for _, reply in calls)
+    empty = sum(not _says_something(reply) for _, reply in calls)
     if empty and not run.traced:
         yield f"The reply is empty in {empty} of {counted(len(calls), 'model call')}."
 

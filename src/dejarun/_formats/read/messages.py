@@ -55,6 +55,7 @@ _RESULTS = (
 _CONTENT = ("parts", "content", "contents", "value", "text", "refusal", "message")
 _TAGGED_CALL = re.compile(r"<tool_call>((?:(?!<tool_call>).)*?)</tool_call>", re.DOTALL)
 _TAGGED_RESULT = re.compile(r"<tool_response>((?:(?!<tool_response>).)*?)</tool_response>", re.DOTALL)
+_INSPECTS = {"mcp_call": "mcp_call", "code_execution": "code_execution_call"}  # its kinds of the provider's tools
 _IMAGES = ("image", "input_image", "document")
 _THOUGHTS = ("reasoning", "thinking", "redacted_thinking")
 _TEXTS = ("text", "input_text", "output_text", "summary_text", "refusal", "")
@@ -136,19 +137,12 @@ def _is_hosted(part: Message) -> bool:
     return is_inspects or (kind.endswith(("_call", "tool_use", "tool_result")) and kind not in (*_CALLS, *_RESULTS))
 
 
-def hosted(items: list[Data]) -> list[tuple[str, Data, Data, Data]]:
-    """The name, arguments, result and id of each tool that the provider ran for a reply."""
+def hosted(items: list[Data]) -> list[Message]:
+    """The blocks of a reply that tell of tools that the provider ran."""
     blocks = [part for item in items for part in (item, *listed(first(item, "content"))) if _is_hosted(mapping(part))]
-    results = {as_text(part["tool_use_id"]): part.get("content") for part in blocks if "tool_use_id" in part}
     return [
-        (
-            as_text(part.get("name")) or part["type"].removesuffix("_call"),
-            parsed(first(part, "input", "arguments", "action", "code", "queries")),
-            results.get(as_text(part.get("id")), first(part, "result", "results", "output", "outputs")),
-            part.get("id"),
-        )
+        part | {"type": _INSPECTS.get(as_text(part["tool_type"]), "server_tool_use")} if "tool_type" in part else part
         for part in blocks
-        if "tool_use_id" not in part
     ]
 
 

@@ -151,6 +151,7 @@ def model_step(fields: dict[str, Data], error: dict[str, Data] | None = None) ->
         "usage": fields.get("usage") or {},
         "finish_reason": fields.get("finish_reason"),
     }
+    reply |= {"other_blocks": blocks} if (blocks := fields.get("other_blocks")) else {}
     said = reply["text"] or reply["tool_calls"] or reply["reasoning"]
     answers: list[tuple[str, Data]] = [("result", reply)] if said or not error else []
     return Crossing("model", fields.get("operation") or "chat", request, answers, error)

@@ -162,6 +162,10 @@ def _run(format: str, trace: list[Span]) -> Run | None:
     for call, step in steps.items():
         step.inside = next((steps[outer] for outer in call.ancestors() if outer in steps and not outer.is_model), None)
     if exported:
+        by_number = {call.own.get("n"): step for call, step in steps.items()}
+        for call in sorted((call for call in calls if call.own.get("hosted")), key=_order):
+            line = call.fields | {"call_id": call.fields["id"], "error": call.span.error} | call.own
+            jsonl.add_hosted(by_number.get(call.own.get("asked_by")), line)
         return jsonl.run_of(format, mapping(exported), list(steps.values()))
 
     run = Run(format, list(steps.values()), [ONLY_READABLE, *_lacks(real)], overlapping=True, traced=True)

@@ -53,11 +53,27 @@ def _run(head: dict[str, Data], lines: list[Data]) -> Run:
     for n, line in enumerate(lines, 1):
         if not isinstance(first(line, "kind"), str):
             raise BadSource(f"step {n} has no `kind`.")
-        if not line.get("derived"):  # it is derived again when the tape is read
+        if line.get("hosted"):
+            add_hosted(steps.get(line.get("asked_by")), line)
+        elif not line.get("derived"):  # it is derived again when the tape is read
             step = crossing(line)
             step.inside = steps.get(line.get("inside"))
             steps[n] = step
     return run_of("jsonl", head, list(steps.values()))
+
+
+def add_hosted(asker: Crossing | None, line: dict[str, Data]) -> None:
+    """Put a tool that the provider ran back into its reply, from which its step is derived."""
+    if asker is None or asker.kind != "model" or not asker.answers:
+        raise BadSource("a tool that the provider ran follows no reply.")
+    block = {"type": "server_tool_use", "id": line.get("call_id"), "name": line.get("name")}
+    block |= {
+        "input": line.get("arguments"),
+        "output": line.get("result"),
+        "error": first(line.get("error"), "message"),
+    }
+    block["status"] = "completed" if line.get("answered") else None
+    asker.answers[0][1].setdefault("other_blocks", []).append(block)
 
 
 def run_of(format: str, head: dict[str, Data], steps: list[Crossing]) -> Run:

@@ -160,6 +160,7 @@ def _describe(step: Step) -> tuple[str, int, dict[str, Data]]:
     if isinstance(step, ToolStep):
         result = step.result
         # The conventions' attribute cannot tell a number, or text that holds JSON, from its spelling.
+        own |= {"hosted": True, "asked_by": step.asked_by} if step.hosted else {}
         own |= {"derived": step.derived} | ({} if isinstance(result, dict | list) else {"result": result})
         attributes = {
             "gen_ai.operation.name": "execute_tool",

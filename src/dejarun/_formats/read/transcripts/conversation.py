@@ -70,10 +70,9 @@ class Conversation:
         """Add a model call, whose reply is these messages or pieces of one, with more of its step's `fields`."""
         found = messages.read(items, "assistant")
         said = found[0] if [each["role"] for each in found] == ["assistant"] else messages.merged(found)
+        fields = fields | {"other_blocks": messages.hosted(items)}
         step = model_step(fields | said | {"messages": list(self.history), "text": said["content"]})
         self.add(step, (self.latest or time) if time else None, time)
-        for hosted in messages.hosted(items):
-            self.add(tool_step(*hosted), time, time)
         self.ask(said, time)
         self._sent = len(self.history)
         self.tell([each for each in found if each["role"] != "assistant"], time)

@@ -124,7 +124,7 @@ class _Events:
                 self._run.excused.append(event)
             elif kind is None:
                 self._run.unknown.append(event)
-            steps = self._model(event) if kind == "model" else [_tool(event)] if kind == "tool" else []
+            steps = [self._model(event)] if kind == "model" else [_tool(event)] if kind == "tool" else []
             for step in steps:
                 step.started, step.ended = instant(event.get("timestamp")), instant(event.get("completed"))
                 step.inside = outer
@@ -140,9 +140,9 @@ class _Events:
             span = self._parents.get(span, "")
         return self._tools.get(span)
 
-    def _model(self, event: Json) -> list[Crossing]:
+    def _model(self, event: Json) -> Crossing:
         self._run.excused += [event.get("call"), event.get("config")]  # the first repeats it, in the provider's layout
-        pooled = [item for start, end in listed(event.get("input_refs")) for item in self._pool[start:end]]
+        pooled = [item for start, end in listed(event.get("input_refs")) for item in self._pool[int(start) : int(end)]]
         output = mapping(event.get("output"))
         items = listed(call_facts.first_choice(output).get("message"))
         said = messages.merged(messages.read(items, "assistant"))
@@ -152,6 +152,7 @@ class _Events:
         fields = call_facts.provider_and_model(event.get("model")) | call_facts.of(output) | said
         fields |= {
             "text": said["content"],
+            "other_blocks": messages.hosted(items),
             "messages": messages.read(pooled or event.get("input")),
             "tools": messages.tools(event.get("tools")),
             "params": {name: value for name, value in mapping(event.get("config")).items() if value is not None},
@@ -160,7 +161,7 @@ class _Events:
         step = model_step(fields, {"type": "Error", "message": as_text(problem)} if problem else None)
         if isinstance(seconds := output.get("time"), int | float) and 0 < seconds < 1e9:
             step.took = int(seconds * 1e6)
-        return [step, *(tool_step(*hosted) for hosted in messages.hosted(items))]
+        return step
 
 
 def _tool(event: Json) -> Crossing:
