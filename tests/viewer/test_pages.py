@@ -167,7 +167,7 @@ def test_overlap_retries_notes_and_a_stream_that_plays(project, world, page):
     """)
     page.goto(view(project, project.tape, "--step", "3"))
     expect(pane(page, "This step")).to_contain_text("1st of 3 that overlapped")
-    expect(page.get_by_role("option").nth(5)).to_contain_text("retry of 5")
+    expect(page.get_by_role("option").filter(has_text="flaky").last).to_contain_text("retry of 5")
     page.get_by_role("option").last.click()
     expect(pane(page, "Note")).to_contain_text("score")
     page.evaluate("""() => new MutationObserver(() => (window.seen ??= []).push(

@@ -117,7 +117,7 @@ def _passes_on(text: str, earlier: list[Step]) -> bool:
 
 def _repeats(text: str, turns: list[Turn]) -> bool:
     """Whether a message is built around an earlier turn, as the prompt for a title or a summary is."""
-    return any(len(turn.text) >= _TELLING and turn.text != text and turn.text in text for turn in turns)
+    return any(turn.text.count(" ") >= 3 and turn.text != text and turn.text in text for turn in turns)
 
 
 def _texts(value: Data) -> Iterator[str]:

@@ -23,7 +23,9 @@ def _calls(steps: Sequence[Step]) -> list[Step]:
         for step in steps
         if step.n and not step.derived and step.inside not in tools and (step.n in tools or step.n not in holders)
     ]
-    calls = sorted((step for step in calls if step.kind not in ("file", "note")), key=lambda step: step._begin.time)
+    # Beside a model's calls, a database mostly keeps the books.
+    passed_over = ("file", "note", "db") if any(step.kind == "model" for step in steps) else ("file", "note")
+    calls = sorted((step for step in calls if step.kind not in passed_over), key=lambda step: step._begin.time)
     starts = [step._begin.time for step in calls]
     during = (range(at + 1, bisect_left(starts, _end(step))) for at, step in enumerate(calls))
     return [step for step, places in zip(calls, during, strict=True) if not _stays_open(step, calls, places)]
@@ -35,7 +37,7 @@ def _stays_open(step: Step, calls: list[Step], during: range) -> bool:
         return False
     if step.kind == "process":
         return any(calls[at].kind != "process" for at in during)
-    is_a_stream = step._begin.request.get("method") == "GET" and "event-stream" in str(step._head().get("headers"))
+    is_a_stream = "event-stream" in str(step._head().get("headers"))
     return step._last is None or step.partial or is_a_stream or step.kind == "input"
 
 

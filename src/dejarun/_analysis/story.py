@@ -59,6 +59,8 @@ def folded(tape: Tape) -> list[Step | Fold]:
 def _gap(steps: list[Step], has_begun: bool) -> Iterator[Step | Fold]:
     """What lies between two steps of the story. The few that reach other people or programs stay in sight."""
     outward = [step for step in steps if _reaches_out(step)]
+    names = Counter(step.name for step in outward if step.kind == "process")
+    outward = [step for step in outward if has_begun or names[step.name] < 2]  # what getting ready repeats is routine
     if len(outward) > _FEW * (1 + has_begun):
         outward = [step for step in outward if step.kind in ("http", "socket", "input")]
     kept = set(outward if len(outward) <= _FEW * (1 + has_begun) else ())

@@ -1,6 +1,6 @@
 """Gathers a run's writes under the tool calls that made them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from dejarun._analysis import ModelStep, Step, Tape, ToolStep, labels
@@ -10,10 +10,11 @@ from dejarun._analysis.request_step import RequestStep
 from dejarun._analysis.tool_steps import HostedToolStep
 from dejarun._analysis.writing import only_reads, tries_to_write
 from dejarun._providers import hosted_tools
-from dejarun._providers.parts import Json, mapping, string
+from dejarun._providers.parts import Json, listed, mapping, string
 from dejarun._tape.records import NATIVE_TOOLS, NATIVE_WRITTEN, STAND_IN
 
 _BY_WEIGHT: tuple[State, ...] = ("done", "unknown", "undone", "failed", "replayed")
+_CHANGES_TO_FILES = ("write", "update", "truncate", "remove", "rename", "mkdir", "rmdir", "chmod", "link", "symlink")
 
 
 class Effect(NamedTuple):
@@ -75,6 +76,7 @@ class _Reading:
         self._is_a_copy = "scrubbed" in tape.header and "changes" not in tape.header
         self._writes: dict[Step | None, list[Step]] = {}  # by the tool that made them
         self._in_a_turn: set[Step] = set()  # the writes that some tool made, even if it is not known which
+        self._scratch = _folders(tape, "mkdir") & _folders(tape, "rmdir")
         self._find_writes()
         self._seen_to_write = {call.name for call, writes in self._writes.items() if call and self._work_in(writes)}
 
@@ -111,11 +113,22 @@ class _Reading:
                 owner, calls = self._tool_around(step), waiting.get(step.lane, [])
                 if owner:
                     self._in_a_turn.add(step)
-                elif step.kind in ("http", "process", "call") or wording.is_mail(step):
+                elif step.kind == "process" or not self._is_bookkeeping(step):
                     writers = [call for call in calls if not only_reads(call.name)] or calls
-                    owner = writers[0] if len(writers) == 1 else None
+                    owner = writers[0] if len(writers) == 1 else self._quoted_by(step, waiting.values())
                     self._in_a_turn.update([step] * bool(calls))
                 self._writes.setdefault(owner, []).append(step)
+
+    def _quoted_by(self, step: Step, waiting: Iterable[list[ToolStep]]) -> ToolStep | None:
+        """The call whose argument a child process was given, in any lane. Of equal calls, each gets one."""
+        argv = listed(step._begin.request.get("argv"))
+        quoted = [
+            call
+            for calls in waiting
+            for call in calls
+            if any(" " in string(value) and value in argv for value in mapping(call.arguments).values())
+        ]
+        return min(quoted, key=lambda call: len(self._writes.get(call, ())), default=None)
 
     def _tool_around(self, step: Step) -> ToolStep | None:
         while step.inside:
@@ -125,7 +138,9 @@ class _Reading:
         return None
 
     def _is_bookkeeping(self, step: Step) -> bool:
-        return wording.is_bookkeeping(step, step in self._in_a_turn)
+        path = string(step._begin.request.get("path")) if step.kind == "file" else ""
+        is_scratch = path in self._scratch or path.rpartition("/")[0] in self._scratch
+        return is_scratch or wording.is_bookkeeping(step, step in self._in_a_turn)
 
     def _work_in(self, writes: list[Step]) -> list[Step]:
         return [step for step in writes if not self._is_bookkeeping(step)]
@@ -158,7 +173,7 @@ class _Reading:
             return
         own = fates.of_a_function(call, call.result)
         if through:
-            fate = _of_the_whole(own, through)
+            fate = _of_the_whole(DONE if call.derived and not call.answered else own, through)
         elif replayed := self._not_repeated(call):
             fate = replayed
         elif writes and own == DONE:
@@ -172,7 +187,7 @@ class _Reading:
     def _by_its_word(self, call: ToolStep, own: Fate) -> Fate:
         """The fate of a call under which the tape shows no write."""
         if not call.ran and own.state != "failed":
-            return Fate("unknown", "Only the conversation tells of it. The code may have declined it.")
+            return Fate("unknown", "It is not known to have run.")
         if own != DONE:
             return own
         if isinstance(call, HostedToolStep):
@@ -181,7 +196,7 @@ class _Reading:
         tables = (self._tape._recording.facts.get(table, ()) for table in (STAND_IN, NATIVE_TOOLS))
         is_unseen = call.derived or call.in_child or any(str(call.id) in table for table in tables)
         if self._is_imported or is_remote or is_unseen:
-            return Fate("done", "So its result says. What it changed is not on the tape.")
+            return Fate("done", "So its result says.")
         if call.name in self._seen_to_write:
             return Fate("failed", "It wrote nothing, though it does at other calls.")
         return Fate("unknown", "It returned, and the tape shows no write of its own.")
@@ -201,6 +216,13 @@ class _Reading:
         )
         if not self._is_imported and any(only_reads(step.name) and not self._not_repeated(step) for step in unseen):
             yield "some calls are taken to only read, from their names"
+
+
+def _folders(tape: Tape, op: str) -> set[str]:
+    requests = (
+        step._begin.request for step in (*tape.steps, *tape.housekeeping) if step.kind == "file" and not step.error
+    )
+    return {string(request.get("path")) for request in requests if request.get("op") == op}
 
 
 def _of_native_code(paths: list[str]) -> Iterator[Effect]:
@@ -223,8 +245,8 @@ def _is_an_attempt(step: Step) -> bool:
     if request.get("protocol") == "smtp":  # a mail is its last piece, or the command at which it was refused
         is_refused = step.n is not None and string(step.response).startswith(("4", "5"))
         return is_refused or (tries_to_write(step) and (step.response is not None or _ends_a_mail(request["send"])))
-    if request.get("op") == "mkdir" and "FileExistsError" in str(step.error):
-        return False
+    if step.kind == "file" and step.n is None:  # most of these only look
+        return request.get("op") in _CHANGES_TO_FILES
     if not tries_to_write(step):
         return False
     if step.kind == "http" and b"jsonrpc" in step._posted()[:4000] and (method := labels.rpc_method(step)):

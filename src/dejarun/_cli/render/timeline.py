@@ -84,7 +84,7 @@ class Timeline:
                 tracks[tracks.index(None) if None in tracks else -1] = self._lane(step)
             rows.append(tracks)
         used = max(place + 1 for tracks in rows for place, lane in enumerate(tracks) if lane is not None)
-        return [tracks[:used] for tracks in rows]
+        return [tracks[:used] for tracks in rows] if used > 1 else []
 
     def _gutter(self, row: int, step: Step | None) -> Line:
         if not self._tracks:
