@@ -174,8 +174,8 @@ def test_overlap_retries_notes_and_a_stream_that_plays(project, world, page):
         document.querySelector(".message.assistant .text")?.textContent
     )).observe(document.body, {subtree: true, childList: true, characterData: true})""")
     page.get_by_role("button", name="Play").click()
-    shows_step(page, 2)
-    page.get_by_role("button", name="Pause").click()
+    shows_step(page, 1)
+    shows_step(page, 7)  # those between are folded
     seen = list(dict.fromkeys(filter(None, page.evaluate("seen"))))
     assert len(seen) > 2 and seen[-1] == "alpha beta gamma delta omega" and all(map(seen[-1].startswith, seen))
 

@@ -35,7 +35,7 @@ def gather(recording: Recording) -> list[Step]:
             places = range(len(step.tool_calls))
             steps += (DerivedToolStep(step, place) for place in places if Asked(step, place) not in paired)
     asked_for, steps = steps, _without_calls_never_run(steps, recording)
-    _note_calls_not_made(asked_for, set(steps))
+    _note_calls_not_made(asked_for, set(steps), recording.facts.get(TOOLS, {}))
     _number(steps, endings)
     if (is_fork := recording.header.get("parent") is not None) or ORIGIN in recording.facts:
         _mark_origins(steps, recording.facts.get(ORIGIN, {}), "tape" if is_fork else "live")
@@ -65,10 +65,11 @@ def _without_calls_never_run(steps: list[Step], recording: Recording) -> list[St
     return kept[::-1]
 
 
-def _note_calls_not_made(steps: list[Step], kept: set[Step]) -> None:
+def _note_calls_not_made(steps: list[Step], kept: set[Step], offered: dict[str, Data]) -> None:
     for step in steps:
         if isinstance(step, DerivedToolStep) and step._asker and step not in kept:
-            step._asker.calls_not_made.append(step._call)
+            is_intercepted = offered.get(step.name) is True
+            (step._asker.calls_not_made if is_intercepted else step._asker.calls_unseen).append(step._call)
 
 
 def _crossings(recording: Recording) -> tuple[list[Step], list[int]]:

@@ -39,6 +39,7 @@ class ModelStep(Step):
         self.translated_to = answered.target  # the `PROVIDER:NAME` that a fork asked in place of the program's own
         self._take_reply(reply)
         self.calls_not_made: list[Json] = []  # those of `tool_calls` that the code is known not to have run
+        self.calls_unseen: list[Json] = []  # those that are no steps either, but may have run in memory
         self._format = answered.format
         self._conversations = conversations
         self._place = len(conversations.steps)

@@ -54,7 +54,7 @@ export function Turns({ run, summary: { asked } }: Props) {
         <li>
           <a href={stepLink(run, n)}>Step {n}</a>
           <div>
-            <Text text={text} prose brief={400} />
+            <Text text={text} prose brief={240} />
           </div>
         </li>
       )}

@@ -14,6 +14,8 @@ from dejarun._providers.parts import Json, listed, mapping, string
 from dejarun._tape.records import NATIVE_TOOLS, NATIVE_WRITTEN, STAND_IN
 
 _BY_WEIGHT: tuple[State, ...] = ("done", "unknown", "undone", "failed", "replayed")
+_NEVER_RUN = Fate("failed", "The model asked for it, and the code never ran it.")
+_NO_TRACE = Fate("unknown", "The model asked for it, and no step shows that it ran.")
 _CHANGES_TO_FILES = ("write", "update", "truncate", "remove", "rename", "mkdir", "rmdir", "chmod", "link", "symlink")
 
 
@@ -153,10 +155,10 @@ class _Reading:
         return Effect(step.n, "email" if wording.is_mail(step) else step.kind, wording.title(step), *fate)
 
     def _of_a_model(self, step: ModelStep) -> Iterator[Effect]:
-        for call in step.calls_not_made:
+        for call in (*step.calls_not_made, *step.calls_unseen):
             if not only_reads(call["name"]):
                 text = labels.brief(call["name"] + labels.signature(call["arguments"]))
-                yield Effect(step.n, "asked", text, "failed", "The model asked for it, and the code never ran it.")
+                yield Effect(step.n, "asked", text, *(_NEVER_RUN if call in step.calls_not_made else _NO_TRACE))
         is_lost = not step.answered or labels.is_cut(step) or step.error
         if is_lost and step._begin.kind == "http" and not self._not_repeated(step):
             offered = hosted_tools.acting(mapping(step.request.get("body")))
@@ -180,7 +182,7 @@ class _Reading:
             fate = _of_the_whole(own, tuple(map(self._of_a_write, writes)))
         else:
             fate = self._by_its_word(call, own)
-        said = labels.brief(labels.error(call.error)) if call.error else labels.result(call)
+        said = labels.brief(labels.error(call.error)) if call.error else labels.result(call) * call.answered
         is_needed = fate.state != "replayed" and (not through or own != DONE)
         yield Effect(call.n, "tool", wording.title(call), *fate, said if is_needed else "", through)
 
@@ -211,6 +213,8 @@ class _Reading:
             yield "a part of the run was not captured"
         if any(step.kind == "process" and not self._not_repeated(step) for step in tape.steps):
             yield "what a child process does is not recorded"
+        if any(step.kind == "socket" and "protocol" not in step._begin.request for step in tape.steps):
+            yield "some messages on sockets may have written"
         unseen = (
             step for step in tape.steps if step.kind == "call" or (isinstance(step, ToolStep) and _is_unseen(step))
         )

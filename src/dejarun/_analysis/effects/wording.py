@@ -14,7 +14,7 @@ _A_RECORD = re.compile(
     r"(?i)(?<![a-z])(audit|log|event|history|metric|trace|trajectory|traj|usage|cache|session|checkpoint|migration"
     r"|telemetry|lock|tmp|temp|conversation|transcript)s?(?![a-z])"
 )
-_HIDDEN_PATH = re.compile(r"(^|/)\.[^./]|__pycache__|^/dev/")
+_HIDDEN_PATH = re.compile(r"(^|/)\.[^./]|(^|/)tmp\w{8}\b|__pycache__|^/dev/")
 _ONLY_PREPARES = ("mkdir", "makedirs", "chmod", "utime", "chown", "flock")
 _MAKES_ROOM = re.compile(r"(?i)\s*(create|vacuum|analyze|reindex|alter\s+table\s+\S+\s+add|pragma)")
 _CHANGES_ROWS = re.compile(r"(?i);\s*(insert|update|delete|replace|drop)\b")
