@@ -1,8 +1,8 @@
 """A run for someone who did not write the agent: what was asked, what was done, and what the record is worth."""
 
 from dejarun._analysis import Tape, labels
-from dejarun._analysis.asked import asked
 from dejarun._analysis.effects import effects
+from dejarun._analysis.effects.asked import asked
 from dejarun._analysis.jsonable import jsonable
 from dejarun._analysis.summary import usage_of
 from dejarun._errors import TapeError

@@ -1,4 +1,4 @@
-"""What a run did to the world, and how each attempt came out. `dejarun show` and the viewer both list this."""
+"""What a run was asked, what it did to the world, and how that came out. `show` and the viewer both list this."""
 
 from dejarun._analysis.effects.listing import Effect, Effects, effects
 

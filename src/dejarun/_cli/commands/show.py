@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator
 
 from dejarun._analysis import Step, Tape
-from dejarun._analysis.asked import asked
 from dejarun._analysis.effects import effects
+from dejarun._analysis.effects.asked import asked
 from dejarun._analysis.jsonable import jsonable
 from dejarun._cli.render import run_text
 from dejarun._cli.render.terminal import Terminal, inert
