@@ -127,6 +127,7 @@ def test_the_docs_the_pins_and_the_code_name_the_same_versions():
     pins = versions(r"^([\w-]+?)(?:-binary|\[.*\])?==(.*)", (root / "scripts/oldest.txt").read_text())
     claimed = versions(r"^\| `(\w+)` \| ([\d.]+) \|", table)
     bounds = versions(r'"([\w-]+)>=([\d.]+)"', (root / "pyproject.toml").read_text())
+    del bounds["genai_prices"]  # it cannot be installed beside the oldest httpx and anyio
     enforced = {name: Version(number) for name, number in OLDEST.items()}
     assert bounds and (claimed | bounds).items() <= pins.items() and enforced.items() <= claimed.items()
     assert versions(r"^\| `(\w+)` \| ([\d.]+) \| refused", table).keys() == enforced.keys() - {"anyio"}

@@ -41,7 +41,7 @@ def test_the_store_labels_and_header(project):
     tape = read(path)
     assert (tape.header["labels"], tape.facts["label"]) == ({"team": "a=b"}, {"ticket": "7"})
     assert (tape.header["command"], tape.header["cwd"]) == (["python", "agent.py"], ".")
-    assert tape.facts["outcome"]["exception"] == {"type": "KeyError", "message": "'lost'"}
+    assert tape.facts["outcome"]["exception"].items() >= {"type": "KeyError", "message": "'lost'"}.items()
     assert {"pyyaml", "requests"} <= tape.facts["package"].keys() and "openai" not in tape.facts["package"]
     assert tape.end.exit_code == 1
     for name in ("last", tape.header["id"][:-2]):

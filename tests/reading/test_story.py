@@ -5,7 +5,7 @@ import re
 from support.plain_model import completion, serve
 
 import dejarun
-from dejarun._analysis.failures import fatal_step
+from dejarun._analysis.timeline.failures import fatal_step
 
 AGENT = """
 import net, sqlite3, urllib.error

@@ -8,8 +8,8 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from dejarun._analysis import Step
-from dejarun._analysis.failures import first_failure
 from dejarun._analysis.request_step import RequestStep
+from dejarun._analysis.timeline.failures import first_failure
 from dejarun._debugger import stack, suspend_run, targets
 from dejarun._debugger.console import Curtain
 from dejarun._engine import callers, context

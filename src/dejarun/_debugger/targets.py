@@ -1,7 +1,7 @@
 """What `--break` and `goto` name, checked against the tape."""
 
 from dejarun._analysis import Step, Tape
-from dejarun._analysis.failures import first_failure
+from dejarun._analysis.timeline.failures import first_failure
 from dejarun._engine.replay.messages import printable
 from dejarun._errors import DejarunError, say
 from dejarun._fork.validate import step_of

@@ -3,9 +3,9 @@
 from itertools import accumulate
 
 from dejarun._analysis import ModelStep, Step, Tape, ToolStep, labels
-from dejarun._analysis.failures import fatal_step
 from dejarun._analysis.jsonable import jsonable
 from dejarun._analysis.prompts import PromptChange, Prompts
+from dejarun._analysis.timeline.failures import fatal_step
 from dejarun._providers.parts import Json
 from dejarun._viewer.outline import problem_of, start_of
 from dejarun._viewer.source import Source

@@ -4,10 +4,11 @@ import re
 import shlex
 from collections.abc import Sized
 
-from dejarun._analysis import ModelStep, Step, Tape, ToolStep, labels, story
-from dejarun._analysis.failures import fatal_step, first_failure
+from dejarun._analysis import ModelStep, Step, Tape, ToolStep, labels
 from dejarun._analysis.fork_flags import fork_flags
-from dejarun._analysis.overlaps import finishing_places
+from dejarun._analysis.timeline import story
+from dejarun._analysis.timeline.failures import fatal_step, first_failure
+from dejarun._analysis.timeline.overlaps import finishing_places
 from dejarun._providers.parts import Json, count, mapping
 from dejarun._viewer.commands import offered_commands
 

@@ -4,9 +4,10 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator
 
-from dejarun._analysis import ModelStep, Step, Tape, labels, story
+from dejarun._analysis import ModelStep, Step, Tape, labels
 from dejarun._analysis.effects import effects
 from dejarun._analysis.fork_flags import fork_flags
+from dejarun._analysis.timeline import story
 from dejarun._cli.render import step_text
 from dejarun._cli.render.terminal import Line, Terminal, fit
 from dejarun._cli.render.timeline import Timeline

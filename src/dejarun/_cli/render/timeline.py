@@ -4,9 +4,9 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 
 from dejarun._analysis import ModelStep, Step, ToolStep, labels
-from dejarun._analysis.overlaps import finishing_places
 from dejarun._analysis.prompts import PromptChange, Prompts
-from dejarun._analysis.story import Fold
+from dejarun._analysis.timeline.overlaps import finishing_places
+from dejarun._analysis.timeline.story import Fold
 from dejarun._cli.render.terminal import Line, fit, width_of
 from dejarun._providers.parts import Json, arguments
 

@@ -6,9 +6,9 @@ from itertools import groupby
 from typing import NamedTuple
 
 from dejarun._analysis import Step, Tape
-from dejarun._analysis.failures import fatal_step
 from dejarun._analysis.labels import counted
 from dejarun._analysis.request_step import RequestStep
+from dejarun._analysis.timeline.failures import fatal_step
 from dejarun._analysis.writing import is_write, only_asks
 
 _FEW = 3  # so many steps in a row are shown, whatever they are

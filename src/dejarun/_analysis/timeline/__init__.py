@@ -1,0 +1,1 @@
+"""How a run is told, in the terminal and in the viewer alike: its story, its failure and what overlapped."""
