@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from dejarun._experiments.suite import JOURNAL, RESULTS, candidate_table, wording
+from dejarun._experiments.suite.stored_results import with_defaults
 from dejarun._providers.parts import Json
 from dejarun._store.archive import SUITES, Archive
 
@@ -18,7 +19,7 @@ def read_suites(archive: Archive, admit: Callable[[str], str]) -> list[Json]:
     found = []
     for folder in archive.folder.folders(SUITES):
         with suppress(OSError, ValueError, LookupError, TypeError):  # one that has not ended, or a stray file
-            results = json.loads(archive.folder.read(f"{folder}/{RESULTS}"))
+            results = with_defaults(json.loads(archive.folder.read(f"{folder}/{RESULTS}")))
             for each in (results, *results["candidates"]):
                 for tape in each["tapes"]:
                     tape |= _links(tape, results, admit)
