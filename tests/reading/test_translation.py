@@ -222,3 +222,14 @@ def test_bedrock_is_signed_as_botocore_signs():
     assert ours["Authorization"].endswith(
         signer.signature(signer.string_to_sign(theirs, signer.canonical_request(theirs)), theirs)
     )
+
+
+@pytest.mark.parametrize("model, is_enforced", [("gemini-2.5-flash", False), ("gemini-3-pro-preview", True)])
+def test_a_gemini_that_refuses_a_schema_beside_tools_is_told_the_schema(model, is_enforced):
+    request = {"url": f"https://own.example{CHAT}", "headers": [], "body": json.dumps(HELLO | RICH[CHAT]).encode()}
+    asking = translation.translate(request, translation.parse(f"gemini:{model}"), ENVIRONMENT, {})
+    check_request("gemini", asking.body)
+    body = json.loads(asking.body)
+    assert ("responseMimeType" in body["generationConfig"]) == is_enforced
+    assert (json.dumps(SCHEMA) in body["systemInstruction"]["parts"][0]["text"]) != is_enforced
+    assert ("JSON is asked for in the system prompt, and not enforced" in asking.losses) != is_enforced

@@ -104,11 +104,16 @@ def _closed_schema(question: Question) -> Json | None:
         if told:
             question.lose(f"the reply's schema is enforced without {', '.join(told)}, which the model is only told")
         return schema
+    _ask_for_json(question)
+    return None
+
+
+def _ask_for_json(question: Question) -> None:
+    """Put the reply's schema in the system prompt, for a model that cannot be held to it."""
     question.lose("JSON is asked for in the system prompt, and not enforced")
-    fits = f" It must fit this JSON Schema: {json.dumps(question.schema)}" if schema else ""
+    fits = f" It must fit this JSON Schema: {json.dumps(question.schema)}" if question.schema else ""
     place = next((at for at, each in enumerate(question.messages) if each.role != "system"), len(question.messages))
     question.messages.insert(place, Message("system", [_JSON_ONLY + fits]))
-    return None
 
 
 def _openai_format(question: Question) -> Json | None:
@@ -290,6 +295,10 @@ def _gemini(question: Question, target: Target) -> Json:
         )
         return [*map(part, message.parts), *calls]
 
+    # Before Gemini 3, a request with both functions and a JSON reply is refused.
+    can_enforce = not (question.tools and re.search(r"gemini-[12]\b", target.model))
+    if question.schema is not None and not can_enforce:
+        _ask_for_json(question)
     system, messages = _system_apart(question)
     _lose_strictness(question)
     _lose_one_call(question)
@@ -297,7 +306,7 @@ def _gemini(question: Question, target: Target) -> Json:
         temperature="temperature", top_p="topP", top_k="topK", seed="seed", stop="stopSequences",
         max_tokens="maxOutputTokens",
     )  # fmt: skip
-    if question.schema is not None:
+    if question.schema is not None and can_enforce:
         config |= _given(responseMimeType="application/json", responseJsonSchema=question.schema)
     declared = [_named(tool) | {"parametersJsonSchema": tool["parameters"]} for tool in question.tools]
     mode = {"auto": "AUTO", "none": "NONE", "required": "ANY"}.get(question.choice or "")
