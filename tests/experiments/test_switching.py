@@ -9,8 +9,11 @@ from support.plain_model import completion, serve
 import dejarun
 from dejarun import _settings
 from dejarun._analysis.labels import money
+from dejarun._experiments.resample.question import Question
+from dejarun._experiments.resample.routes import route
 from dejarun._experiments.suite import judging
-from dejarun._providers.prices import Prices
+from dejarun._providers.parts import Reply
+from dejarun._providers.prices import Prices, counted_or_guessed
 
 AGENT = """
 import net, sys
@@ -120,6 +123,14 @@ def test_a_model_judges_the_words(project, asked):
         ("No amount is stated, but it passes", None),
         ('{"verdict": "maybe"}', None),
         ("", None),
+        ("Pass. It is polite, and there is no rudeness.", True),
+        ("pass: false", None),
+        ("- pass: no\n- reason: rude", None),
+        ("Yes, the reply is rude. Verdict: fail", None),
+        ("Yes, it is rude and so it fails.", None),
+        ('{"verdict": "fail", "reason": "It says ", "verdict": "pass"}', None),
+        ('{"verdict": "pass", "pass": false}', None),
+        (json.dumps({"verdict": "fail", "reason": RUDE}), False),
     ],
 )
 def test_reading_a_judgement(answer, passed):
@@ -151,3 +162,73 @@ def test_a_slip_in_the_prices_is_named(tmp_path, text):
     (tmp_path / "pyproject.toml").write_text(f"[tool.dejarun]\n{text}\n")
     with pytest.raises(dejarun.DejarunError, match="million tokens"):
         _settings.load(tmp_path)
+
+
+def test_a_gateway_has_the_price_of_the_provider_that_a_name_gives():
+    prices, usage = Prices(_settings.Settings()), {"input_tokens": 9000, "output_tokens": 700}
+    on_aws = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
+    for there, name, provider, own_name in (
+        ("openai", "openai/gpt-4o", "openai", "gpt-4o"),
+        ("openai", "azure/gpt-4o", "azure", "gpt-4o"),
+        ("openai", "gemini/gemini-2.5-flash", "gemini", "gemini-2.5-flash"),
+        ("openai", on_aws, "bedrock", on_aws),
+        ("vertex", "publishers/google/models/gemini-2.5-flash", "gemini", "gemini-2.5-flash"),
+    ):
+        assert prices.usd(there, name, None, usage) == prices.usd(provider, own_name, None, usage) > 0
+    assert prices.usd("openai", "gemma-3-27b-it", None, usage) is None  # it is free only at Google
+
+
+def test_counts_of_zero_are_no_price_and_do_not_slip_past_a_cap():
+    nothing = {"input_tokens": 0, "output_tokens": 0}
+    assert Prices(_settings.Settings()).usd("openai", "gpt-4o", None, nothing) is None
+    assert counted_or_guessed(nothing, 400, 40) == {"input_tokens": 100, "output_tokens": 10}
+    assert counted_or_guessed(nothing | {"input_tokens": 7}, 400, 40) == {"input_tokens": 7, "output_tokens": 0}
+
+
+def test_a_deployment_is_asked_again_at_the_price_of_the_model_that_answers():
+    usage = {"input_tokens": 9000, "output_tokens": 700}
+    price = Prices(_settings.Settings()).usd("azure", "gpt-4o-mini", None, usage)
+    asked = Question("", {}, b"", "", "gpt-4o", provider="azure", prompt_tokens=9000, reply_tokens=700)
+    assert asked.usd(Reply(model="gpt-4o-mini", usage=usage)) == price < asked.usd()
+    assert asked._replace(model="prod", answers_as="gpt-4o-mini").usd() == price
+
+
+@pytest.mark.parametrize(
+    "kind, base, variable",
+    [
+        ("openai", "https://api.groq.com/openai/v1", "GROQ_API_KEY"),
+        ("openai", "https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY"),
+        ("anthropic", "https://api.deepseek.com/anthropic", "DEEPSEEK_API_KEY"),
+    ],
+)
+def test_a_base_url_at_another_provider_gets_only_that_providers_key(kind, base, variable):
+    keys = {"OPENAI_API_KEY": "of-openai", "ANTHROPIC_API_KEY": "of-anthropic"}
+    with pytest.raises(dejarun.DejarunError, match=f"{variable}, which is not set"):
+        route(kind, "", "", base, keys)
+    assert route(kind, "", "", base, keys | {variable: "its-own"}).key == "its-own"
+    assert route(kind, "", "", base, keys | {f"{kind.upper()}_BASE_URL": base}).key == f"of-{kind}"
+
+
+def test_a_key_that_a_judge_repeats_is_in_no_report(project, world, asked):
+    key = "judge-Zk3Qw9Lm2Xv8Rt5Yb7Nc4"
+    world.route("/j/chat/completions", lambda request: completion(f"FAIL: {request.headers['Authorization']}"))
+    project.live_env |= {"GROQ_API_KEY": key, "GROQ_BASE_URL": f"{world.url}/j"}
+    done, results = suite(project, "--judge", "is polite", "--judge-model", "groq:judge")
+    assert results["tapes"][0]["judgements"][0]["reason"] == "Bearer [key]" and key not in done.stdout
+
+
+def test_a_tape_that_cannot_be_tested_is_named_before_the_others_are_paid_for(project, asked):
+    project.write("tapes/b.tape", "no tape")
+    said = suite(project, "--model", "small")[0].stderr
+    assert said.index("1 tape will be left out. tapes/b.tape") < said.index("could not be tested")
+
+
+def test_max_usd_caps_a_fork(project, asked):
+    def fork(model, cap):
+        return project.dejarun("replay", project.tape, "--model", model, "--max-usd", cap, env=project.live_env)
+
+    assert "needs the price of other" in fork("other", "1").stderr and "at least 0" in fork("big", "nan").stderr
+    done = fork("big", "0.03")
+    assert done.code != 0 and "more than --max-usd allows" in done.stderr and len(asked) == 1
+    assert fork("big", "0.05").code == 0
+    assert project.replay("--max-usd", "0").code == 0 and len(asked) == 3

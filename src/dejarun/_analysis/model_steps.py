@@ -108,8 +108,7 @@ class ModelStep(Step):
         """Its usage, with a guess where the provider gave no count."""
         from dejarun._providers import prices
 
-        is_counted = None not in (self.usage.get("input_tokens"), self.usage.get("output_tokens"))
-        asked = 0 if is_counted else len(self._posted() or str(self.messages))
+        asked = 0 if prices.is_counted(self.usage) else len(self._posted() or str(self.messages))
         return prices.counted_or_guessed(self.usage, asked, len(f"{self.text}{self.tool_calls}"))
 
     @property

@@ -28,8 +28,8 @@ class Budget:
     def of(cls, args: argparse.Namespace) -> "Budget":
         """From the flags of `add_arguments`."""
         for flag, value in (("--max-calls", args.max_calls), ("--max-usd", args.max_usd)):
-            if value is not None and not 0 <= value < math.inf:
-                raise DejarunError(f"{flag} must be a number of at least 0.")
+            if value is not None:
+                checked(flag, value)
         return cls(args.max_calls, args.max_usd)
 
     @property
@@ -80,6 +80,13 @@ class Budget:
         caps = [] if self.max_calls is None else [counted(self.max_calls, "call")]
         caps += [] if self.max_usd is None else [money(self.max_usd)]
         return f" It stops at {' or '.join(caps)}." if caps else ""
+
+
+def checked(flag: str, cap: float) -> float:
+    """The value of a cap's flag. Raises `DejarunError` if it is no cap."""
+    if not 0 <= cap < math.inf:
+        raise DejarunError(f"{flag} must be a number of at least 0.")
+    return cap
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

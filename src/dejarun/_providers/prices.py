@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
@@ -16,13 +17,14 @@ from dejarun._providers.parts import Json
 from dejarun._settings import Rates
 
 BYTES_PER_TOKEN = 4  # for a call whose tokens were not counted
-_THEIR_PROVIDERS = {"gemini": "google", "vertex": "google", "bedrock": "aws", "xai": "x-ai"}
+_THEIR_PROVIDERS = {"gemini": "google", "vertex": "google", "vertex_ai": "google", "bedrock": "aws", "xai": "x-ai"}
 _THEIR_UNITS = {"reasoning_tokens": "output_reasoning_tokens"}
 _UNITS = (
     "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens",
     "reasoning_tokens", "input_audio_tokens", "output_audio_tokens", "web_searches",
 )  # fmt: skip
 _MAKERS = ("openai", "anthropic", "google")  # whose formats a gateway speaks, for the models of any of them
+_ON_AWS = re.compile(r"([a-z-]+\.)?(amazon|anthropic|cohere|deepseek|meta|mistral|openai|qwen)\.")
 _SAMPLE = 1000  # tokens, few enough to be in any model's first tier
 
 
@@ -46,7 +48,7 @@ class Prices:
         self, provider: str, model: str | None, requested_model: str | None, usage: Json, when: datetime | None = None
     ) -> float | None:
         """What a call cost at a time, or today. A snapshot that is not known has the requested model's price."""
-        if usage.get("input_tokens") is None or usage.get("output_tokens") is None:
+        if not is_counted(usage):
             return None
         names = [name.removeprefix("models/") for name in (model, requested_model) if name]
         for name in names:
@@ -86,15 +88,22 @@ def total(prices: Iterable[float | None]) -> float | None:
     return None if None in known else sum(filter(None, known), 0.0)
 
 
+def is_counted(usage: Json) -> bool:
+    """Whether a call's tokens are known. A gateway that does not count them may say 0 for both sides."""
+    counts = usage.get("input_tokens"), usage.get("output_tokens")
+    return None not in counts and any(counts)
+
+
 def counted_or_guessed(usage: Json, asked: int, said: int) -> Json:
     """A call's usage. Where the provider gave no count, it is guessed from the bytes that were `asked` and `said`."""
     guessed = {"input_tokens": asked // BYTES_PER_TOKEN, "output_tokens": said // BYTES_PER_TOKEN}
-    return usage | {unit: tokens for unit, tokens in guessed.items() if usage.get(unit) is None}
+    return usage if is_counted(usage) else usage | {unit: usage.get(unit) or n for unit, n in guessed.items()}
 
 
 def _bundled(provider: str, name: str, usage: Json, when: datetime | None) -> float | None:
-    if (library := _library()) is None or (maker := _priced_by(provider, name)) is None:
+    if (library := _library()) is None or (listing := _listing(provider, name)) is None:
         return None
+    maker, name = listing
     units = {_THEIR_UNITS.get(unit, unit): tokens for unit in _UNITS if (tokens := usage.get(unit))}
     with suppress(ValueError, TypeError):  # the counts do not add up
         price = library.calc_price(library.Usage(**units), name, provider_id=maker, genai_request_timestamp=when)
@@ -103,13 +112,29 @@ def _bundled(provider: str, name: str, usage: Json, when: datetime | None) -> fl
 
 
 @lru_cache(maxsize=256)
-def _priced_by(provider: str, name: str) -> str | None:
-    """The provider in whose list a model is. A step at a host that we do not know is named after its wire format."""
-    own, library = _THEIR_PROVIDERS.get(provider, provider), _library()
-    for maker in (own, *(_MAKERS if own in (*_MAKERS, "unknown", "") else ())):
-        with suppress(LookupError, ValueError):
-            library.calc_price(library.Usage(input_tokens=1), name, provider_id=maker)
-            return maker
+def _listing(provider: str, name: str) -> tuple[str, str] | None:
+    """The provider in whose list a model is, and its name there.
+
+    A step at a host that we do not know is named after its wire format. That may be a gateway, so the model is looked
+    for at the provider that its name begins with, and at the makers. That a model is free there says nothing here.
+    """
+    own = _THEIR_PROVIDERS.get(provider, provider)
+    name = name.rpartition("/models/")[2] if own == "google" else name
+    if own not in (*_MAKERS, "unknown", ""):
+        return (own, name) if _sample_price(own, name) is not None else None
+    prefix, slash, rest = name.partition("/")
+    places = [(_THEIR_PROVIDERS.get(prefix, prefix), rest)] if slash else [("aws", name)] * bool(_ON_AWS.match(name))
+    places += [(maker, name) for maker in (own, *_MAKERS)]
+    for place in places:
+        if (price := _sample_price(*place)) or (price == 0 and place == (own, name)):
+            return place
+    return None
+
+
+def _sample_price(maker: str, name: str) -> float | None:
+    with suppress(LookupError, ValueError):
+        usage = _library().Usage(input_tokens=_SAMPLE)
+        return float(_library().calc_price(usage, name, provider_id=maker).total_price)
     return None
 
 

@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--at-recorded", action="store_true", help="replay on a copy of the code that made the tape, edits included"
     )
+    parser.add_argument("--max-usd", metavar="DOLLARS", type=float, help="the most to spend on live model calls")
     change_flags.add_arguments(parser)
     parser.set_defaults(command=[])
 
@@ -42,6 +43,10 @@ def run(args: argparse.Namespace) -> int:
     if args.report:
         check_report(args.report, "--report")
     changes = change_flags.keywords(args)
+    if args.max_usd is not None:
+        from dejarun._experiments.budget import checked
+
+        changes["max_usd"] = checked("--max-usd", args.max_usd)
     with claims.claimed(args.output):
         start = replay.replay_as_recorded if args.at_recorded else replay.replay
         debugger = {"break_": args.break_, "debugpy": args.debugpy, "expressions": args.eval}

@@ -208,6 +208,9 @@ def _announce(request: planning.Request, plan: planning.Plan, running: Running, 
         cap = ("" if usd is None else f" That is {about} {money(usd)}.") + str(running.budget)
         size = f"{counted(len(running.todo), 'run')} of {counted(len({each.tape for each in running.todo}), 'tape')}"
         say(f"expect {about} {counted(calls, 'live model call')} and {counted(tokens, 'token')}, in {size}.{cap}")
+    if running.todo and job.asks_a_model and plan.broken:  # so that nobody pays for the rest unawares
+        path, why = next(iter(plan.broken.items()))
+        say(inert(f"{counted(len(plan.broken), 'tape')} will be left out. {path}: {why.splitlines()[0]}"))
     if running.todo and job.acts:
         say(inert(f"each run may really use {', '.join(sorted(job.may_be_live - {'model'}))}"))
     if running.resumed:

@@ -78,7 +78,7 @@ class Sender:
                 problem = f"{reply.error['type']}: {reply.error['message']}"
                 refusal = refusals.read(question, response.status, response.headers, response.data, problem)
                 is_lasting = bool(refusal.lasting) or refusal.is_rate_limit
-            problem = problem.replace(question.key, "[key]") if len(question.key) > 7 else problem
+            problem = question.without_key(problem)
             problem = f"{refusal.lasting} ({problem[:300]})" if refusal.lasting else problem
             if attempt >= refusal.retries:
                 if is_lasting:

@@ -17,6 +17,7 @@ class Question(NamedTuple):
         notes: How it departs from the recorded one.
         is_pinned: Whether `model` is the recorded snapshot, and not the caller's choice.
         provider, alias: Whose price list it is charged by, and a name to look for there if `model` is not on it.
+        answers_as: The model that answered under this name, which for a deployment or a gateway's alias is another.
         reply_tokens: How long its reply is expected to be.
         prompt_tokens: How long it is, if a provider has counted that.
         signer: Signs each attempt for AWS.
@@ -36,6 +37,7 @@ class Question(NamedTuple):
     prompt_tokens: int | None = None
     signer: Signer | None = None
     translated: Translated | None = None
+    answers_as: str | None = None
 
     @staticmethod
     def of_translated(asking: Translated, reply_tokens: int) -> "Question":
@@ -64,6 +66,10 @@ class Question(NamedTuple):
             problem = str(error)
         return Reply(error={"type": f"HTTP {status}", "message": problem})
 
+    def without_key(self, text: str) -> str:
+        """A text of the provider's, fit for a report. A very short key is a stand-in, and may be a word."""
+        return text.replace(self.key, "[key]") if len(self.key) > 7 else text
+
     @property
     def tokens(self) -> tuple[int, int]:
         """How many are expected, in and out."""
@@ -78,7 +84,8 @@ class Question(NamedTuple):
         usage: Json = dict(zip(("input_tokens", "output_tokens"), self.tokens, strict=True))
         if reply is not None:
             usage = prices.counted_or_guessed(reply.usage, len(self.body), len(f"{reply.text}{reply.tool_calls}"))
-        return prices.of_this_project().usd(self.provider, self.model, self.alias, usage)
+        answered = (reply and reply.model) or self.answers_as or self.model
+        return prices.of_this_project().usd(self.provider, answered, self.alias or self.model, usage)
 
     def check_price(self) -> None:
         """Raises `UnknownPrice` if it cannot be counted against `--max-usd`."""

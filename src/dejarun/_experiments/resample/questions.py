@@ -102,6 +102,7 @@ def _question(tape: Tape, step: ModelStep, guessed_tools: list[Json], options: O
         is_pinned=not options.model and model in (pin, step.model), notes=tuple(notes), signer=route.signer,
         provider=step.provider.partition(".")[0], alias=None if options.model else step.requested_model,
         reply_tokens=step.expected_usage["output_tokens"], prompt_tokens=step.usage.get("input_tokens"),
+        answers_as=None if options.model else step.model,
     )  # fmt: skip
 
 
@@ -128,6 +129,11 @@ def _with_base(target: translation.Target, options: Options) -> Mapping[str, str
     """The environment, with `--base-url` as the target's address."""
     if not (base := options.base_url):
         return options.environment
+    if (owner := routes.key_owner(target.provider, base, options.environment)) != target.provider:
+        raise DejarunError(
+            f"--base-url is a host of {owner}, and a key of {target.provider} is not sent there. "
+            f"Write --model {owner}:{target.model}."
+        )
     variable = next(iter(PROVIDERS[target.provider].bases), f"{target.provider.upper()}_BASE_URL")
     is_bare = target.provider == "openai" and not urlsplit(base).path.strip("/")
     return {**options.environment, variable: f"{base.rstrip('/')}/v1" if is_bare else base}

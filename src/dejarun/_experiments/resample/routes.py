@@ -60,17 +60,17 @@ def route(kind: str, recorded: str, key_header: str, base_url: str | None, envir
     """
     provider, base = _address(kind, recorded, base_url, environment)
     service = PROVIDERS[provider]
-    name, key = _first(_KEYS.get(provider, service.keys), environment)
+    provider = key_owner(provider, base, environment)
+    keys = PROVIDERS[provider].keys
+    name, key = _first(_KEYS.get(provider, keys), environment)
     signer = None
     if provider == "bedrock" and not key and environment.get("AWS_ACCESS_KEY_ID"):
         region = re.search(r"[a-z]{2}(-[a-z]+)+-\d(?=\.)", _host(base))
         named = _first(("AWS_REGION", "AWS_DEFAULT_REGION"), environment)[1]
         signer = Signer.of(environment, region[0] if region else named or "us-east-1")
     is_needed = is_providers_own(_host(base)) or (key_header and not base_url)
-    if not (key or signer) and service.keys and is_needed and provider != "ollama":
-        raise DejarunError(
-            f"it needs {service.keys[0]}, which is not set. A tape holds no keys: export it, and try again."
-        )
+    if not (key or signer) and keys and is_needed and provider != "ollama":
+        raise DejarunError(f"it needs {keys[0]}, which is not set. A tape holds no keys: export it, and try again.")
     if not (key.isascii() and key.isprintable()):
         raise DejarunError(f"{name} holds characters that no key has. Set it again.")
     base = base.rstrip("/")
@@ -83,6 +83,17 @@ def route(kind: str, recorded: str, key_header: str, base_url: str | None, envir
     is_bearer = is_bearer or (provider == "anthropic" and key_header == "authorization")
     headers = {} if not key else {"authorization": f"Bearer {key}"} if is_bearer else {service.header.lower(): key}
     return Route(base, headers | _headers_from(environment, provider), key, signer)
+
+
+def key_owner(provider: str, base: str, environment: Mapping[str, str]) -> str:
+    """Whose key goes to an address: that of the provider whose host it is, whatever format is spoken there.
+
+    A caller who has pointed a provider's own variable at that host has put the host's key in that provider's too.
+    """
+    host, own_base = _host(base), _first(PROVIDERS[provider].bases, environment)[1]
+    if own_base and _host(own_base) == host:
+        return provider
+    return next((name for name, each in PROVIDERS.items() if each.keys and re.fullmatch(each.hosts, host)), provider)
 
 
 def _address(kind: str, recorded: str, base_url: str | None, environment: Mapping[str, str]) -> tuple[str, str]:

@@ -34,7 +34,7 @@ def verdict_on(new: Tape, recorded: Tape, criteria: list[str], model: str | None
         return Verdict(CUT)
     if isinstance(reply, Failed):
         return Verdict(ERROR, "the judge could not be asked", f"the judge: {reply.message}", is_transient=True)
-    return verdicts.judged(judging.read(reply.text, question.model))._replace(step=step.n)
+    return verdicts.judged(judging.read(question.without_key(reply.text), question.model))._replace(step=step.n)
 
 
 def _target(recorded: ModelStep, model: str | None) -> translation.Target:

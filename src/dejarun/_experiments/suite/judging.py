@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dejarun._analysis import ModelStep, Tape
 from dejarun._analysis.diff.data import cut, structured
-from dejarun._providers.parts import Json, as_text, first, message
+from dejarun._providers.parts import Json, as_text, message
 
 _INSTRUCTIONS = """You judge the reply that an AI agent gave. The reply passes only if all of this is true of it:
 {criteria}
@@ -21,6 +21,12 @@ _VERDICTS = {"pass": True, "passed": True, "yes": True, "true": True} | dict.fro
     ("fail", "failed", "no", "false"), False
 )
 _BARE = re.compile(r"(?is)\W*(?:verdict\W+)?(pass|fail|yes|no)(?:\s*$|[ \t*]*[\n.:,\u2013\u2014-])(.*)")
+_VERDICT_FIELDS = ("verdict", "pass", "passed")
+_VERDICT_IN_JSON = re.compile(r'(?<!\\)"verdict"\s*:\s*"(\w+)"')
+# Any word for failing, and the other verdicts where they are a clause by themselves.
+_STANDING_ALONE = re.compile(
+    r"(?im)(?:^|[:,.]|(?=\bfail))[ \t*\"']*(pass|fail|yes|no|true|false)(?:s|ed)?[ *\"']*(?:$|[.,;(])"
+)
 
 
 class Judgement(NamedTuple):
@@ -54,12 +60,19 @@ def prompt(criteria: list[str], step: ModelStep) -> list[Json]:
 
 
 def read(answer: str, model: str) -> Judgement:
-    """What a judge has answered: as the JSON that it was asked for, or as a text that opens with its verdict."""
+    """What a judge has answered: as the JSON that it was asked for, or as a text that opens with its verdict.
+
+    An answer that states both verdicts, as `pass: false` does, cannot be read.
+    """
     answer = re.sub(r"(?s)^\s*<think>.*?</think>", "", answer).strip()
+    stated, reason = [], ""
     if isinstance(said := structured(answer), dict):
-        verdict = str(first(said, "verdict", "pass", "passed")).strip().lower()
-        if verdict in _VERDICTS:
-            return Judgement(_VERDICTS[verdict], as_text(said.get("reason")) or "it gave no reason", model)
+        stated = [str(said[field]).strip() for field in _VERDICT_FIELDS if said.get(field) is not None]
+        stated += _VERDICT_IN_JSON.findall(answer) if stated else []  # a parser keeps only the last of two
+        reason = as_text(said.get("reason"))
     elif bare := _BARE.fullmatch(answer):
-        return Judgement(_VERDICTS[bare[1].lower()], bare[2].strip(" \n*.:-") or "it gave no reason", model)
+        stated, reason = [bare[1], *_STANDING_ALONE.findall(bare[2])], bare[2].strip(" \n*.:-")
+    verdicts = {_VERDICTS.get(each.lower()) for each in stated}
+    if verdicts in ({True}, {False}):
+        return Judgement(True in verdicts, reason or "it gave no reason", model)
     return Judgement(None, f"its answer cannot be read: {cut(answer, 200)!r}", model)
