@@ -232,3 +232,10 @@ def test_max_usd_caps_a_fork(project, asked):
     assert done.code != 0 and "more than --max-usd allows" in done.stderr and len(asked) == 1
     assert fork("big", "0.05").code == 0
     assert project.replay("--max-usd", "0").code == 0 and len(asked) == 3
+
+
+def test_the_rates_for_a_long_prompt_are_those_of_its_tier():
+    prices, usage = Prices(_settings.Settings()), {"input_tokens": 300_000, "output_tokens": 700}
+    billed = prices.usd("anthropic", "claude-sonnet-4-5", None, usage)
+    assert prices.rates("openai", "anthropic:claude-sonnet-4-5", 300_000).usd(usage) == pytest.approx(billed)
+    assert prices.rates("openai", "anthropic:claude-sonnet-4-5").usd(usage) < billed

@@ -19,13 +19,14 @@ def with_cap(changes: Changes, tape: Tape, max_usd: float) -> Changes:
     """The changes, with the prices of the models that they may ask. Raises `UnknownPrice`."""
     known, rates = prices.of_this_project(), {}
     steps = [step for step in tape.steps[max(changes.start, 1) - 1 :] if isinstance(step, ModelStep)]
+    usages = [step.expected_usage for step in steps]
+    largest = max((usage["input_tokens"] for usage in usages), default=0)
     for step in {(each.provider, each.name, each.model): each for each in steps}.values():
         is_replaced = changes.model is not None and step.name != "embeddings"
         names = [changes.model] if is_replaced else [step.model, step.requested_model]
-        if (found := next(filter(None, (known.rates(step.provider, name) for name in names)), None)) is None:
+        if (found := next(filter(None, (known.rates(step.provider, name, largest) for name in names)), None)) is None:
             raise prices.UnknownPrice(names[-1] or names[0])
         rates[str(names[-1])] = list(found)
-    usages = [step.expected_usage for step in steps]
     longest = max((usage["output_tokens"] for usage in usages), default=0)
     return changes._replace(max_usd=max_usd, rates=rates, longest_reply=longest)
 

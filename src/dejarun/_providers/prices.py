@@ -59,18 +59,20 @@ class Prices:
         known = (_bundled(provider, name, usage, when) for name in names)
         return next((price for price in known if price is not None), None)
 
-    def rates(self, provider: str, model: str | None) -> Rates | None:
-        """Today's prices of a model, which may be named as `PROVIDER:NAME`."""
+    def rates(self, provider: str, model: str | None, prompt_tokens: int = 0) -> Rates | None:
+        """Today's prices of a model, which may be named as `PROVIDER:NAME`. Some rise with the size of the prompt."""
         from dejarun._providers import translation
 
         if target := translation.parse(model or "", takes_tags=True):
             provider, model = target.provider, target.model
-        nothing, asked = {"input_tokens": 0, "output_tokens": 0}, {"input_tokens": _SAMPLE}
-        cached = [asked | {unit: _SAMPLE} for unit in ("cache_read_tokens", "cache_write_tokens")]
-        found = [
-            self.usd(provider, model, None, nothing | each) for each in (asked, {"output_tokens": _SAMPLE}, *cached)
-        ]
-        return None if None in found else Rates(*((price or 0) * 1e6 / _SAMPLE for price in found))
+        size = max(prompt_tokens, _SAMPLE)
+        asked = {"input_tokens": size, "output_tokens": 0}
+        units = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+        found = [self.usd(provider, model, None, asked | {unit: size}) for unit in units]
+        if None in found:
+            return None
+        prompt, with_reply, *cached = ((price or 0) * 1e6 / size for price in found)
+        return Rates(*(round(rate, 9) for rate in (prompt, with_reply - prompt, *cached)))
 
 
 def of_this_project() -> Prices:

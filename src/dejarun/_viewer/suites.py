@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from dejarun._experiments.suite import JOURNAL, RESULTS, candidate_table, wording
-from dejarun._experiments.suite.stored_results import with_defaults
 from dejarun._providers.parts import Json
 from dejarun._store.archive import SUITES, Archive
+from dejarun._viewer.stored_results import with_defaults
 
 _SUPERSEDED = "These results are old: the suite was started again, and that run is under way or was killed."
 

@@ -112,7 +112,7 @@ def _announce(tape: Tape, steps: list[int], args: argparse.Namespace, caps: budg
 def _expected_usd(step: ModelStep, model: str | None) -> float | None:
     if model is None or step.name == "embeddings":
         return step.price(step.expected_usage)
-    rates = prices.of_this_project().rates(step.provider, model)
+    rates = prices.of_this_project().rates(step.provider, model, step.expected_usage["input_tokens"])
     return None if rates is None else rates.usd(step.expected_usage)
 
 

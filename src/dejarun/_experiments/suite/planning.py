@@ -172,7 +172,7 @@ def _estimate(tape: Tape, job: Job) -> Estimate:
     for step, model in asked:
         usage = step.expected_usage
         tokens += usage["input_tokens"] + usage["output_tokens"]
-        rates = prices.of_this_project().rates(step.provider, model) if model else None
+        rates = prices.of_this_project().rates(step.provider, model, usage["input_tokens"]) if model else None
         costs.append(step.price(usage) if model is None else rates and rates.usd(usage))
     return Estimate(len(asked), tokens, prices.total(costs))
 
