@@ -1,4 +1,4 @@
-"""Refunds an order, with two tools. Its bug is the subject of docs/walkthrough.md."""
+"""Refunds an order, with two tools. Its bug is the subject of docs/tutorial.md."""
 
 import json
 import os

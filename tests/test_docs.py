@@ -1,4 +1,4 @@
-"""Runs the fenced examples of every page, in their order, in a copy of `docs_project`.
+"""Runs the fenced examples of every chapter of the manual, in their order, in a copy of `docs_project`.
 
 A shell line must exit with 0, or with the number that its comment starts with. A line that cannot be run is in
 `NOT_RUN`, and its dejarun command is parsed. A `text` block is output or a diagram.
@@ -10,6 +10,7 @@ import shlex
 import shutil
 import signal
 import textwrap
+from collections import Counter
 from importlib import import_module
 from pathlib import Path
 from urllib.request import urlopen
@@ -25,10 +26,19 @@ from dejarun._providers import write_reply
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# The second-level headings that start a chapter, and its name here. What comes before any has its page's name.
+CHAPTERS = {
+    "Tools": "tools", "The viewer": "viewer", "Comparing two runs": "diff", "Blame": "blame",
+    "Switching models": "switching", "Resampling": "resample", "A suite on a cluster": "cluster", "The store": "store",
+    "Model steps and the timeline": "timeline", "Files and databases": "files", "Child processes": "processes",
+    "Native code": "native", "Sockets": "sockets", "gRPC, and models over WebSocket": "grpc",
+    "PostgreSQL": "postgresql", "Redis": "redis", "Redaction": "redaction",
+    "Auditing, signing, sharing and erasing": "audit",
+}  # fmt: skip
 TESTED_ELSEWHERE = {
-    **{("docs/adapters.md", language): "test_adapters.py" for language in ("python", "sh", "toml")},
-    ("docs/walkthrough.md", "sh"): "test_walkthrough.py",
-    ("docs/debugging.md", "json"): "test_debugger.py",
+    **{("adapters", language): "test_adapters.py" for language in ("python", "sh", "toml")},
+    ("tutorial", "sh"): "test_tutorial.py",
+    ("debugging", "json"): "test_debugger.py",
 }
 NOT_RUN = {
     r"^pip install": "needs a package index; .ci/run installs dejarun, and runs the demo",
@@ -38,32 +48,41 @@ NOT_RUN = {
     r"--debugpy": "waits for an editor, which test_debugger.py plays",
 }
 TICKET = "Refund order A1 for Alice Smith, alice@example.org, PIN: 730419"
-# What a page's commands must print, to show that they did what it says.
+# What a chapter's commands must print, to show that they did what it says.
 SAYS = {
-    "README.md": "2 same",
-    "examples/README.md": "AttributeError",
-    "docs/audit.md": "Erased",
-    "docs/blame.md": "Step 3 doomed the run",
-    "docs/capture.md": "send_receipt",
-    "docs/debugging.md": "(Pdb)",
-    "docs/files-and-databases.md": "stock.json",
-    "docs/import-and-export.md": "trials-002.tape",
-    "docs/postgresql.md": "[('kettle', 2)]",
-    "docs/production.md": "LookupError",
-    "docs/pytest.md": "test_declined_refund: drift: tool refund",
-    "docs/redaction.md": "PIN: REDA",
-    "docs/redis.md": "visit 2",
-    "docs/tools.md": "lookup(",
+    "README": "2 same",
+    "examples": "AttributeError",
+    "audit": "Erased",
+    "blame": "Step 3 doomed the run",
+    "capture": "send_receipt",
+    "debugging": "(Pdb)",
+    "files": "stock.json",
+    "import-and-export": "trials-002.tape",
+    "postgresql": "[('kettle', 2)]",
+    "production": "LookupError",
+    "pytest": "test_declined_refund: drift: tool refund",
+    "redaction": "PIN: REDA",
+    "redis": "visit 2",
+    "tools": "lookup(",
 }
 
 
-def name_of(page):
-    return page.relative_to(ROOT).as_posix()
+def chapters():
+    """The text of each, by its name."""
+    found = {}
+    for page in PAGES:
+        first, *rest = re.split(rf"(?m)^## ({'|'.join(map(re.escape, CHAPTERS))})$", page.read_text())
+        found["examples" if page.parent.name == "examples" else page.stem] = first
+        found |= {CHAPTERS[title]: text for title, text in zip(rest[::2], rest[1::2], strict=True)}
+    return found
 
 
-def examples(page):
-    found = re.findall(r"^ *```(\w*).*\n((?:.*\n)*?) *```$", page.read_text(), re.MULTILINE)
-    kept = (each for each in found if each[0] != "text" and (name_of(page), each[0]) not in TESTED_ELSEWHERE)
+TEXTS = chapters()
+
+
+def examples(chapter):
+    found = re.findall(r"^ *```(\w*).*\n((?:.*\n)*?) *```$", TEXTS[chapter], re.MULTILINE)
+    kept = (each for each in found if each[0] != "text" and (chapter, each[0]) not in TESTED_ELSEWHERE)
     return [(language, textwrap.dedent(block)) for language, block in kept]
 
 
@@ -194,27 +213,27 @@ class Reader:
         service.stop()
         self.project.write(name, Path(rows(self.project)[-1]["path"]).read_bytes())
 
-    def prepare_examples_readme(self):
+    def prepare_examples(self):
         shutil.copytree(ROOT / "examples", self.project.path / "examples")
         self.stand_ins["postgresql://localhost/shop"] = self.fixture("shop").url
         self.stand_ins["redis://localhost"] = self.fixture("redis_server").url
 
-    def prepare_docs_audit(self):
+    def prepare_audit(self):
         self.run("mkdir -p tests && cp -r tapes tests/tapes")
 
-    def prepare_docs_forks(self):
+    def prepare_forks(self):
         self.record("agent.py", "Refund order A1")
         serve_model(self.world, 500)
         self.run("dejarun record -- python agent.py")
 
-    prepare_docs_blame = prepare_docs_forks
+    prepare_blame = prepare_forks
 
-    def prepare_docs_import_and_export(self):
+    def prepare_import_and_export(self):
         chat = [{"role": "user", "content": "Refund it."}, {"role": "assistant", "content": "Done."}]
         self.project.write("trials.json", json.dumps([{"messages": chat}] * 2))
         self.world.route("/v1/traces", lambda request: {"spans": len(request.json()["resourceSpans"])})
 
-    def prepare_docs_postgresql(self):
+    def prepare_postgresql(self):
         self.stand_ins["postgresql://app:password@localhost/shop"] = self.fixture("shop").url
         self.record("""
             import os, psycopg
@@ -223,39 +242,55 @@ class Reader:
                     print(db.execute("select name, id from item").fetchall())
         """)
 
-    def prepare_docs_production(self):
+    def prepare_production(self):
         self.run("""sed -i 's/return "declined"/raise LookupError(order)/' shop/__init__.py""")
 
-    def prepare_docs_pytest(self):
+    def prepare_pytest(self):
         self.env |= {"PYTHONPATH": ".", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1, "PYTEST_PLUGINS": "dejarun._pytest_plugin"}
         self.run("git init -q && rm -r before.tape after.tape tapes && mv crash.tape ..")
 
-    def prepare_docs_redis(self):
+    def prepare_redis(self):
         self.stand_ins["redis://:password@localhost"] = self.fixture("redis_server").url
         self.record("import os, redis\nprint('visit', redis.from_url(os.environ['REDIS_URL']).incr('visits'))")
 
-    def prepare_docs_store(self):
+    def prepare_store(self):
         self.request.addfinalizer((s3 := S3("moto", self.project.outside)).stop)
         self.env |= s3.new_store()
         self.stand_ins["s3://acme-tapes/shop"] = self.env.pop("DEJARUN_STORE")
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=name_of)
-def test_a_page_works_as_it_says(page, template, project, world, request):
+@pytest.mark.parametrize("chapter", list(filter(examples, TEXTS)))
+def test_a_page_works_as_it_says(chapter, template, project, world, request):
     shutil.copytree(template, project.path, dirs_exist_ok=True)
-    if page.parent.name != "examples":  # which are real agents, and get the world's own model
+    if chapter != "examples":  # which are real agents, and get the world's own model
         serve_model(world)
     reader = Reader(request, project, world)
-    if prepare := getattr(reader, re.sub(r"\W", "_", f"prepare_{name_of(page)[:-3].lower()}"), None):
+    if prepare := getattr(reader, f"prepare_{chapter}".replace("-", "_"), None):
         prepare()
-    for language, block in examples(page):
+    for language, block in examples(chapter):
         assert language in ("sh", "toml", "python"), f"nothing runs this block:\n{block}"
         getattr(reader, language)(block)
-    assert SAYS.get(name_of(page), "") in reader.said
+    assert SAYS.get(chapter, "") in reader.said
+
+
+def test_every_link_and_every_chapter_is_there():
+    def anchors(page):
+        titles = re.findall(r"(?m)^#+ (.*)", re.sub(r"(?ms)^ *```.*?^ *```", "", page.read_text()))
+        slugs = Counter(re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles)
+        return {slug + f"-{n}" * bool(n) for slug, count in slugs.items() for n in range(count)}
+
+    broken = []
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
+        for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == [] and {*SAYS, *CHAPTERS.values()} <= TEXTS.keys()
+    assert [name for name in SAYS if not examples(name)] == []
 
 
 def test_the_lines_that_are_not_run_exist_and_parse(monkeypatch):
-    lines = [line for page in PAGES for kind, block in examples(page) if kind == "sh" for line in block.splitlines()]
+    lines = [line for name in TEXTS for kind, block in examples(name) if kind == "sh" for line in block.splitlines()]
     for name in _cli.COMMANDS:
         monkeypatch.setattr(import_module(f"dejarun._cli.commands.{name}"), "run", lambda args: 0)
     for pattern in NOT_RUN:

@@ -24,7 +24,7 @@ class Conversations:
 
 
 class ModelStep(Step):
-    """A call to a model. docs/providers.md describes its attributes. Treat their values as read-only."""
+    """A call to a model. docs/reference.md describes its attributes. Treat their values as read-only."""
 
     _fields = (
         *Step._fields, "provider", "requested_model", "model", "params", "messages", "tools", "text", "reasoning",

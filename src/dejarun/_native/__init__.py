@@ -1,7 +1,7 @@
 """The watcher: a process beside the program, which the kernel asks before native code names a file or an address.
 
 Native code raises no audit event, and may hold the GIL while it waits for its own threads, so nothing inside the
-program's process could answer for it. `_boundaries/native` is the program's side. `docs/native-code.md` has the rules.
+program's process could answer for it. `_boundaries/native` is the program's side. `docs/capture.md` has the rules.
 
     kernel.py    the system calls that are watched, and the seccomp listener
     stacks.py    reads the program's Python stacks, to tell native calls from Python's own

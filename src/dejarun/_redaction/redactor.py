@@ -1,4 +1,4 @@
-"""Replaces secrets with placeholders of the same length, by name, by value and by pattern. See `docs/redaction.md`."""
+"""Replaces secrets with placeholders of the same length, by name, by value and by pattern. See `docs/security.md`."""
 
 from __future__ import annotations
 

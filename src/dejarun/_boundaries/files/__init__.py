@@ -1,4 +1,4 @@
-"""Files: code is live, state is taped. `docs/files-and-databases.md` has the rules.
+"""Files: code is live, state is taped. `docs/capture.md` has the rules.
 
 Each patched function describes its call, and hands it to the run's backend: `real.py` in a recording, and `shadow.py`
 in a replay. The private names here were checked against CPython 3.11 to 3.14.

@@ -1,4 +1,4 @@
-"""Native code: its files are copied and replayed, and all else that it reaches is noticed. See `docs/native-code.md`.
+"""Native code: its files are copied and replayed, and all else that it reaches is noticed. See `docs/capture.md`.
 
 This is the program's side of the watcher in `_native`. The watcher starts only once native code could act, so a
 program in plain Python pays nothing. A filter binds one thread and those that it starts, so it also starts before the

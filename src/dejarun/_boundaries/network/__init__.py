@@ -1,1 +1,1 @@
-"""Any Python client that has no adapter of its own, recorded at its socket, and gRPC. See `docs/sockets.md`."""
+"""Any Python client that has no adapter of its own, recorded at its socket, and gRPC. See `docs/capture.md`."""

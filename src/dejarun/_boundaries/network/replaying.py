@@ -1,4 +1,4 @@
-"""What a taped socket needs from a replay or a fork, beyond single crossings. See `docs/sockets.md`."""
+"""What a taped socket needs from a replay or a fork, beyond single crossings. See `docs/capture.md`."""
 
 from __future__ import annotations
 

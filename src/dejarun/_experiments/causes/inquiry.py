@@ -186,7 +186,7 @@ class Inquiry:
             raise _Stopped(f"the calls that {flag} allows are used up. Raise it to go further.")
 
     def to_json(self) -> Json:
-        """docs/blame.md describes the fields."""
+        """docs/forks.md describes the fields."""
         found, sealed = self._search, ["The provider's own blocks, such as signed reasoning, could not be blanked."]
         return {
             "step": self.step.n,

@@ -1,4 +1,4 @@
-"""Runs the commands of docs/walkthrough.md."""
+"""Runs the commands of docs/tutorial.md."""
 
 import json
 import re
@@ -21,7 +21,7 @@ def test_every_command_ends_as_the_page_says(project, world):
         return {"object": "chat.completion", "model": "m", "choices": [{"index": 0, "message": message}]}
 
     project.write("refund_agent.py", (ROOT / "examples/refund_agent.py").read_bytes())
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/walkthrough.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
     said = ""
     for line in "".join(blocks).splitlines():
         result = project.run("sh", "-c", line, env=project.live_env)
