@@ -258,7 +258,8 @@ def test_a_cut_body_decodes_as_far_as_it_goes():
     assert text.startswith(decoded)
 
 
-def test_the_native_matcher_finds_what_a_plain_search_does():
+def test_the_native_matcher_finds_what_a_plain_search_does(monkeypatch):
+    monkeypatch.setattr(words, "_WORTH_LOADING", 0)
     rng = random.Random(3)
     for _ in range(20):
         wanted = tuple({bytes(rng.choices(b"abc", k=rng.randint(2, 5))) for _ in range(6)})

@@ -1,9 +1,10 @@
-"""Finds many fixed words in a text. A long text is read once, by a native matcher."""
+"""Finds many fixed words in a text. Once a run has had enough text, a native matcher does it in one pass."""
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 
-_LONG = 16 << 10  # bytes. A run that meets no longer text is spared the loading of the matcher.
+_WORTH_LOADING = 128 << 10  # bytes. To search so many word by word takes about as long as to load the matcher.
+_searched = 0
 
 
 def places(text: bytes, word: bytes) -> Iterator[int]:
@@ -15,7 +16,9 @@ def places(text: bytes, word: bytes) -> Iterator[int]:
 
 def all_places(text: bytes, words: tuple[bytes, ...]) -> list[tuple[int, bytes]]:
     """Every place where one of the words starts, and that word, in no order. The words may overlap."""
-    if len(text) < _LONG or (matches := _matcher(words)) is None:
+    global _searched
+    _searched += len(text)
+    if _searched < _WORTH_LOADING or (matches := _matcher(words)) is None:
         # `find` is several times faster than `in`, which first tries its operand as an integer.
         return [(at, word) for word in words if text.find(word) >= 0 for at in places(text, word)]
     # The matcher is fast only if it may skip what overlaps a match, so that is looked for here.
