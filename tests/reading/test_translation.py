@@ -224,6 +224,7 @@ def test_bedrock_is_signed_as_botocore_signs():
     )
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("model, is_enforced", [("gemini-2.5-flash", False), ("gemini-3-pro-preview", True)])
 def test_a_gemini_that_refuses_a_schema_beside_tools_is_told_the_schema(model, is_enforced):
     request = {"url": f"https://own.example{CHAT}", "headers": [], "body": json.dumps(HELLO | RICH[CHAT]).encode()}

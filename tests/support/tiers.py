@@ -15,7 +15,7 @@ SHARED_SERVERS = ("postgres", "seaweed", "s3")
 
 # "FILE" or "FILE::TEST[CASE]", below tests/. Only `*` is special.
 BY_NAME = {
-    "browser": ["viewer/test_export.py", "viewer/test_pages.py"],
+    "browser": ["viewer/test_effects.py", "viewer/test_export.py", "viewer/test_pages.py", "viewer/test_story.py"],
     "docs": ["test_docs.py", "test_tutorial.py"],
     "servers": [
         "archive/test_store.py",
