@@ -116,10 +116,10 @@ def test_a_changed_write_is_shown_and_is_sent_only_where_a_fork_allows_it(projec
     replays(mongodb, in_both_styles(MONGO.format(URL), loop))
     edit(project, '"pot"', '"pan"')
     connections = mongodb.connections()
-    for flags in ((), ("--live", "model")):
+    for flags, said in [((), "$.send.documents[2].name"), (("--live", "model"), "That write was not made")]:
         replayed = project.replay(*flags, env=project.live_env | mongodb.env)
-        assert replayed.code == 123 and "$.send.documents[2].name" in replayed.stderr, replayed.stderr
-    assert "--allow db" in replayed.stderr and mongodb.connections() == connections
+        assert replayed.code == 123 and said in replayed.stderr, replayed.stderr
+    assert mongodb.connections() == connections
     mongodb.client.shop.items.drop()
     forked = project.replay("--allow", "db", env=mongodb.env)
     assert forked.code == 0 and mongodb.client.shop.items.distinct("name") == ["kettle", "mug", "pan"], forked.stderr
@@ -224,9 +224,11 @@ def test_a_mail_is_sent_once_and_a_changed_one_only_if_allowed(project, mail, re
     _, steps = replays(mail, source)
     assert [step.split()[1].upper() for step in steps] == ["MAIL", "RCPT", "DATA", "MESSAGE"]
     edit(project, "has shipped", "is late")
-    stopped = project.replay("--live", "model", env=project.live_env | mail.env)
-    assert stopped.code == 123 and "is late" in stopped.stderr and len(mail.received) == 1, stopped.stderr
-    forked = project.replay("--allow", re.search(r"--allow (socket:\S+)", stopped.stderr)[1], env=mail.env)
+    stopped = project.replay(env=mail.env)
+    assert stopped.code == 123 and "is late" in stopped.stderr, stopped.stderr
+    absorbed = project.replay("--live", "model", env=project.live_env | mail.env).report["absorbed"]
+    assert [each["name"] for each in absorbed] == ["smtp message"] and len(mail.received) == 1
+    forked = project.replay("--allow", "socket:localhost", env=mail.env)
     assert forked.code == 0 and len(mail.received) == 2 and "is late" in mail.received[1], forked.stderr
 
 
