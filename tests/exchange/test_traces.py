@@ -177,3 +177,29 @@ def test_only_claude_codes_request_spans_are_model_calls(importer):
     spans = [span(1, "llm_request", **counts), span(2, "tool", tool_name="Bash"), span(3, "tool.execution")]
     model, tool = importer.one(spans).steps
     assert (model.usage, tool.name) == ({"input_tokens": 80, "output_tokens": 2, "cache_read_tokens": 30}, "Bash")
+
+
+FRAME = [
+    {
+        "name": "chat", "span_kind": "LLM", "context.span_id": "a", "context.trace_id": TRACE, "start_time": START,
+        "attributes.llm.input_messages": [{"message.role": "user", "message.content": "Hi"}],
+        "attributes.llm.output_messages": [{
+            "message.role": "assistant",
+            "message.tool_calls": [{"tool_call.function.name": "stock", "tool_call.function.arguments": '{"sku": 7}'}],
+        }],
+    },
+    {
+        "name": "stock", "span_kind": "TOOL", "context.span_id": "b", "context.trace_id": TRACE,
+        "start_time": START + 10**9, "attributes.input.value": '{"sku": 7}', "attributes.output.value": "none left",
+        "attributes.openinference.span.kind": float("nan"), "parent_id": float("nan"),
+    },
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("by_columns", [False, True])
+def test_a_data_frame_from_phoenix(importer, by_columns):
+    columns = {name: {str(n): row.get(name) for n, row in enumerate(FRAME)} for name in FRAME[0] | FRAME[1]}
+    tape = importer.one(columns if by_columns else FRAME)
+    asks, tool = tape.steps
+    assert [(call["name"], call["arguments"]) for call in asks.tool_calls] == [("stock", {"sku": 7})]
+    assert (tool.name, tool.result, tape.header["imported"]["left_out"]) == ("stock", "none left", [])

@@ -4,6 +4,7 @@ import re
 from base64 import b64decode
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from math import isnan
 
 from dejarun._formats.read.coerce import as_text, instant, integer, parsed
 from dejarun._providers.parts import first, listed, mapping
@@ -74,9 +75,19 @@ def _flatten(key: str, value: Data) -> Iterator[tuple[str, Data]]:
         for name, inner in value.items():
             yield from _flatten(f"{key}.{name}", inner)
     elif isinstance(value, list):
-        yield key, [_unflatten(item) if isinstance(item, dict) and item else item for item in value]
+        yield key, _rebuilt(value)
     else:
         yield key, value
+
+
+def _rebuilt(items: list[Data]) -> list[Data]:
+    """Objects whose keys are dotted paths, as trees. Phoenix has such lists within such lists."""
+
+    def tree(item: dict[str, Data]) -> Data:
+        lists = {key: _rebuilt(value) for key, value in item.items() if "." in key and isinstance(value, list)}
+        return _unflatten(item | lists)
+
+    return [tree(item) if isinstance(item, dict) and item else item for item in items]
 
 
 def attributes_of(saved: Data) -> dict[str, Data]:
@@ -120,6 +131,17 @@ def _ids(item: dict[str, Data]) -> tuple[str, str]:
     return _hex(first(ids, *_TRACE_ID)), _hex(first(ids, *_SPAN_ID, "id"))
 
 
+def _rows(document: Data) -> Data:
+    """The rows of a data frame that pandas wrote by columns, as it does by default. Anything else stays as it is."""
+    columns = mapping(document)
+    if not isinstance(columns.get("context.trace_id"), dict):
+        return document
+    return [
+        {"context.span_id": row} | {name: mapping(column).get(row) for name, column in columns.items()}
+        for row in columns["context.trace_id"]
+    ]
+
+
 def _items(node: Data) -> Iterator[dict[str, Data]]:
     """Every span and log record in the document."""
     for item in listed(node):
@@ -153,14 +175,16 @@ def _event(item: dict[str, Data]) -> tuple[str, dict[str, Data]]:
 
 
 def _span(item: dict[str, Data]) -> Span:
-    columns = {key.removeprefix("attributes."): value for key, value in item.items() if key.startswith("attributes.")}
+    # A data frame has NaN in its empty cells.
+    cells = {key: value for key, value in item.items() if not (isinstance(value, float) and isnan(value))}
+    columns = {key.removeprefix("attributes."): value for key, value in cells.items() if key.startswith("attributes.")}
     attributes = attributes_of(first(item, "attributes", "span_attributes", "tags"))
     attributes.update(pair for key, value in columns.items() if value is not None for pair in _flatten(key, value))
     # Phoenix moves this attribute out to a field, which for other tools holds OpenTelemetry's own kind.
     if (kind := as_text(first(item, "span_kind", "spanKind")).upper()) in _PHOENIX_KINDS:
         attributes.setdefault("openinference.span.kind", kind)
     links = (link for link in listed(item.get("references")) if first(link, "refType") == "CHILD_OF")
-    parent = first(item, *_PARENT_ID) or first(next(links, None) or item.get("parentSpanContext"), *_SPAN_ID)
+    parent = first(cells, *_PARENT_ID) or first(next(links, None) or item.get("parentSpanContext"), *_SPAN_ID)
     started, ended = instant(first(item, *_START)), instant(first(item, *_END))
     if started and not ended and (duration := integer(item.get("duration"))) is not None:
         ended = started + duration
@@ -190,7 +214,7 @@ def find(document: Data) -> list[Span]:
     """The document's spans, each once, with the GenAI log records that belong to them as events."""
     spans: dict[tuple[str, str], Span] = {}
     logs = []
-    for item in _items(document):
+    for item in _items(_rows(document)):
         if _is_span(item):
             spans[_ids(item)] = _span(item)
         else:

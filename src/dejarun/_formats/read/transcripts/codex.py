@@ -19,12 +19,17 @@ _EXEC_RESULTS = ("aggregated_output", "result", "error", "status")
 
 def read(document: Data) -> list[Run] | None:
     lines = objects(document)
-    if not any(map(_is_own, lines)) and not (lines[1:] and lines[0].keys() >= {"id", "timestamp", "instructions"}):
+    if not any(map(_is_own, lines)) and not (lines[1:] and _is_an_old_header(lines[0])):
         return None
     session = _Session()
     for line in lines:
         session.take(line)
     return [session.finish()]
+
+
+def _is_an_old_header(line: Line) -> bool:
+    known = {"id", "timestamp", "instructions"}
+    return line.keys() >= known or {"id", "timestamp"} <= line.keys() <= known | {"git"}
 
 
 def _is_own(line: Line) -> bool:
@@ -49,7 +54,7 @@ class _Session:
 
     def take(self, line: Line) -> None:
         kind, payload, time = as_text(line.get("type")), mapping(line.get("payload")), instant(line.get("timestamp"))
-        if kind == "session_meta" or (not kind and "instructions" in line):
+        if kind == "session_meta" or (not kind and ("instructions" in line or _is_an_old_header(line))):
             self._start(payload or line)
         elif kind == "turn_context":
             self._end_reply()
