@@ -4,6 +4,7 @@ import json
 import re
 
 from dejarun._analysis import Tape
+from dejarun._viewer.machinery import Machinery
 from dejarun._viewer.withholding import PROMPT, withhold
 
 AGENT = """
@@ -81,3 +82,14 @@ def test_no_mark_is_in_the_page(project):
         step.pop("pieces", None)
     whole["pack"]["pool"] = [item for item in whole["pack"]["pool"] if isinstance(item, dict)]
     assert re.findall(r".{0,60}MARK.{0,20}", json.dumps(withhold(planted(whole), Tape(project.tape)))) == []
+
+
+def test_paths_hosts_and_commands_go_even_if_the_run_never_used_them(project):
+    project.record("pass")
+    clean = Machinery(Tape(project.tape)).clean
+    for place in ("/srv/shop/r1.csv", "~/keys", "../out.txt", "db7.corp.internal", "cache.example.org:6379"):
+        assert clean(f"It is at {place}.", "#") == "It is at #."
+    for text in ("I ran rm -rf build", "Try git push --force", "Then DELETE FROM orders", "So UPDATE orders SET paid"):
+        assert clean(text, "#") == "#"
+    for text in ("Due 1/2/2026 at 10:30, and/or later", "Write to al@example.org - it is -5 off", "$5/month/user"):
+        assert clean(text, "#") == text

@@ -1,4 +1,4 @@
-"""Knows a run's hosts, commands and SQL, none of which belongs on a page for a customer."""
+"""Knows a run's hosts, paths, commands and SQL, none of which belongs on a page for a customer."""
 
 import re
 from urllib.parse import urlsplit
@@ -10,9 +10,15 @@ from dejarun._providers.parts import listed, string
 ARGUMENT = re.compile(
     r"(?i)(^|_)(commands?|cmd|argv|shell|script|code|sql|statement|url|uri|host(name)?|endpoint|dsn)$"
 )
-_ADDRESS = r"\b[a-z][a-z0-9+]{0,20}://\S*[\w/]|\b(?:\d{1,3}(?:\.\d{1,3}){3}|localhost)\b(?::\d+)?"
+_ADDRESS = (
+    r"\b[a-z][a-z0-9+]{0,20}://\S*[\w/]|\b(?:\d{1,3}(?:\.\d{1,3}){3}|localhost)\b(?::\d+)?"
+    r"|(?<![\w@.-])(?:[\w-]+\.)+(?:(?:internal|local|lan|corp|svc)\b(?!\.\w)(?::\d+)?|[a-z]+:\d{2,5}\b)"
+)
+_PATH = r"(?<![\w/.~)])(?:~|\.\.?|/[\w.@-]+)(?:/[\w.@-]*\w)+"
+_AN_OPTION = re.compile(r"\b[a-z]+ (-[a-zA-Z]{1,3}|--[a-z][\w-]+)(\s|$)")  # of a command, which need not have run
 _SQL = re.compile(
-    r"(?s)\bSELECT\b.{1,400}\bFROM\b|(?i:\bselect\s+(\*|[\w.]+(\s*,\s*[\w.]+)*)\s+from\s+[\w.]+\s*($|where|limit|order|join)"
+    r"(?s)\bSELECT\b.{1,400}\bFROM\b|\b(DELETE\s+FROM|INSERT\s+INTO|UPDATE\s+\S+\s+SET)\b"
+    r"|(?i:\bselect\s+(\*|[\w.]+(\s*,\s*[\w.]+)*)\s+from\s+[\w.]+\s*($|where|limit|order|join)"
     r"|\binsert\s+into\s+\S+\s*(\(|values)|^\s*delete\s+from\b|\b(create|drop|alter)\s+table\b)"
 )
 _SHORTEST = 5  # characters: a shorter command or name is also an ordinary word
@@ -31,10 +37,11 @@ class Machinery:
             self._lines |= {string(request.get("sql")).strip(), " ".join(argv), script.strip()}
         self._lines = {line for line in self._lines if len(line) >= _SHORTEST and " " in line}
         names = (re.escape(host) for host in sorted(hosts, key=len, reverse=True) if len(host) >= _SHORTEST)
-        self._hosts = re.compile("|".join([_ADDRESS, *(rf"(?<![\w@.]){name}\b(?::\d+)?" for name in names)]), re.I)
+        known = (rf"(?<![\w@.]){name}\b(?::\d+)?" for name in names)
+        self._places = re.compile("|".join([_ADDRESS, _PATH, *known]), re.I)
 
     def clean(self, text: str, mark: str) -> str:
-        """The text with a mark for each host, or only the mark if it holds a command that was run, or SQL."""
-        if _SQL.search(text) or any(line in text for line in self._lines):
+        """The text with a mark for each host and path, or only the mark if it holds a command or SQL."""
+        if _SQL.search(text) or _AN_OPTION.search(text) or any(line in text for line in self._lines):
             return mark
-        return self._hosts.sub(mark, text)
+        return self._places.sub(mark, text)
