@@ -12,6 +12,8 @@ import zstandard
 from support import transcript_layouts as layouts
 from support.transcript_layouts import WORDS, lines, said, zipped
 
+from dejarun._analysis.effects import effects
+from dejarun._analysis.effects.asked import asked
 from dejarun._formats.read import archives
 from dejarun._formats.write import otlp
 
@@ -163,3 +165,21 @@ def test_a_large_otlp_export_comes_in_small_pieces_and_says_so(importer, monkeyp
     pieces = list(otlp.export(tape))
     assert max(map(len, pieces)) < 5000 and "this export is 1 MB" in capfd.readouterr().err
     assert importer.one("".join(pieces)).steps[-1].messages == tape.steps[-1].messages
+
+
+def test_an_old_codex_rollout_tells_what_was_asked_and_which_commands_failed(importer):
+    results = [
+        ('{"output": "no rule", "metadata": {"exit_code": 2}}', "failed"),
+        ("Exit code: 128\nWall time: 0.1 seconds\nOutput:\nno remote", "failed"),
+        ("Chunk ID: 1\nWall time: 0.1 seconds\nProcess exited with code 1\nOutput:\n", "failed"),
+        ("Exit code: 0\nOutput:\nExit code: 1", "done"),
+    ]
+    rollout = [{"id": "s", "timestamp": "2026-01-02T03:04:05Z"}]
+    for text in ("# AGENTS.md instructions for /shop\n\nUse tabs.", "Fix the build."):
+        rollout.append({"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]})
+    for n, (output, _) in enumerate(results):
+        rollout.append({"type": "function_call", "call_id": f"c{n}", "name": "shell", "arguments": "{}"})
+        rollout.append({"type": "function_call_output", "call_id": f"c{n}", "output": output})
+    tape = importer.one(lines(rollout))
+    assert [turn.text for turn in asked(tape)] == ["Fix the build."]
+    assert [each.state for each in effects(tape).work] == [state for _, state in results]

@@ -1,12 +1,16 @@
 """How writes came out: in transactions, in forks, and at a provider."""
 
 import json
+import socket
+import threading
 
 import pytest
 
+from dejarun._analysis import Tape
 from dejarun._analysis.effects.fates import says_no
 from dejarun._providers import hosted_calls
 from dejarun._providers.formats import anthropic, bedrock_converse, gemini, openai_chat
+from dejarun._viewer.summary import summary
 
 
 def states(shown):
@@ -32,6 +36,70 @@ def test_sqlite_writes_last_only_if_they_are_committed(project):
     """)
     found = states(project.show())
     assert len(found) == 7 and all(wanted == state for wanted, state in found), found
+
+
+def test_sqlite_writes_are_followed_through_several_connections_and_scripts(project):
+    project.record("""
+        import contextlib, sqlite3
+        def connect():
+            return sqlite3.connect("shop.db")
+        def put(state):
+            return f"insert into orders values ('{state}')"
+        db = connect()
+        db.executescript("create table orders(state); create table once(n unique)")
+        with db:
+            db.execute(put("done"))
+        other = connect(); other.execute(put("undone")); other.close()
+        with db:
+            db.execute(put("done"))
+        db.execute(put("undone"))
+        with connect() as reader:
+            reader.execute("select * from orders").fetchall()
+        db.rollback()
+        db.execute(put("undone"))
+        with contextlib.suppress(sqlite3.Error):
+            db.execute("insert or rollback into once values (1), (1)")
+        db.commit()
+        db.executescript(f"begin; {put('undone')}; rollback;")
+        with contextlib.suppress(sqlite3.Error):
+            db.executescript(f"{put('unknown')}; insert into missing values (1);")
+        with db, contextlib.suppress(sqlite3.Error):
+            db.executemany("insert into once select ? where 'unknown' not null", [(2,), (2,)])
+        with db:
+            db.execute("update orders set state = 'failed' where 0 returning state").fetchall()
+    """)
+    found = states(project.show())
+    assert len(found) == 9 and all(wanted == state for wanted, state in found), found
+    assert project.replay().code == 0
+
+
+def test_a_tool_that_a_fork_sets_by_hand_leaves_no_gap(project):
+    project.record("import dejarun\n@dejarun.tool\ndef pay(): return 1\npay()")
+    fork = project.outside / "fork.tape"
+    assert project.replay("--set", "tool:pay=2", "-o", fork).code == 0
+    assert "not captured" not in project.dejarun("show", fork).stdout
+    assert summary(Tape(fork))["gaps"] == []
+
+
+def test_a_mail_is_named_by_the_recipients_that_were_accepted(project):
+    def serve():
+        with listener.accept()[0] as peer, peer.makefile("rb") as lines:
+            peer.sendall(b"220 hello\r\n")
+            for line in lines:
+                if line.lower() == b"data\r\n":
+                    peer.sendall(b"354 go on\r\n")
+                    list(iter(lines.readline, b".\r\n"))
+                peer.sendall(b"550 no\r\n" if b"gone@" in line else b"250 ok\r\n")
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        project.record(f"""
+            import smtplib
+            mail = smtplib.SMTP("127.0.0.1", {listener.getsockname()[1]}, "localhost")
+            mail.sendmail("a@example.org", ["gone@example.org", "bcc@example.org"], "To: gone@example.org")
+        """)
+    done = [each["text"] for each in project.show()["effects"] if each["state"] == "done"]
+    assert done == ["email to bcc@example.org"]
 
 
 def test_postgres_writes_last_only_if_they_are_committed(project, shop):

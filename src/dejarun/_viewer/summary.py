@@ -44,7 +44,7 @@ def _gaps(tape: Tape) -> list[str]:
     gaps += [
         f"Of {step.name} at step {step.n}, only the result is whole: {as_text(reached[str(step.id)])}"
         for step in tape.steps
-        if str(step.id) in reached
+        if reached.get(str(step.id))
     ]
     if imported := mapping(tape.header.get("imported")):
         gaps.append(f"The run was imported from {imported.get('file')} ({imported.get('format')}), and not recorded.")

@@ -16,6 +16,11 @@ _TELLING = 20  # characters: a text so long is not in a message by chance
 _ADDED = re.compile(
     r"(?s)<((?!user[-_](?:query|message|input|request))[a-z]+[-_][\w-]+|returncode|output)\b[^<>]*>.*?</\1>"
 )
+# What Claude Code and Codex themselves say in the user's role.
+_OF_THE_PROGRAM = re.compile(
+    r"# AGENTS\.md instructions|\[Request interrupted by user|Caveat: The messages below were generated"
+    r"|This session is being continued from a previous|Another language model started to solve this"
+)
 _A_REPORT = re.compile(
     r"(?i)\W*(observation|(tool|function|code|execution|console) ?(output|result|response)s?|system)\W?\s*[:\]]"
 )
@@ -80,7 +85,8 @@ def _candidates(tape: Tape) -> Iterator[Turn]:
                 text = _ADDED.sub("", as_text(message.get("content"))).strip()
                 is_again = text in seen and (before in seen[text] or not before or bool(last.get("tool_calls")))
                 seen.setdefault(text, set()).add(before)
-                if text and not is_again and not _A_REPORT.match(text) and not _passes_on(text, made[-12:]):
+                is_a_persons = text and not _A_REPORT.match(text) and not _OF_THE_PROGRAM.match(text)
+                if is_a_persons and not is_again and not _passes_on(text, made[-12:]):
                     yield Turn(step.n, text)
         if step.kind in ("model", "tool", "process"):
             made.append(step)

@@ -4,6 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from dejarun._analysis import Step, labels
+from dejarun._kinds.stores import sql
 from dejarun._providers.parts import arguments, listed, mapping, objects, string
 from dejarun._values import Data
 
@@ -42,6 +43,11 @@ _SAYS_NO = re.compile(
     rf"|([\w#-]+ ){{1,4}}({_NO})(?=\s*($|[.:,;(-])| (by|because|for|as|to)\b))"
 )
 _A_BAD_STATUS = re.compile(rf"(?i)({_NO})$")
+# How the shell tools of coding agents begin the result of a command that failed.
+_A_BAD_EXIT = re.compile(
+    r"(?i)(?:(?:chunk id|wall time):.*\n)*"
+    r"(?:exit code:?|(?:process|command) exited with code|<returncode>) ?(-?[1-9]\d*)"
+)
 _GRPC_MAY_HAVE_ACTED = ("CANCELLED", "UNKNOWN", "DEADLINE_EXCEEDED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS")
 _NO_ON_A_SOCKET = {
     "smtp": r"[45]\d\d", "ftp": r"(?m)^[45]\d\d", "resp": "-", "imap": r"(?m)^(NO|BAD)\b", "pop3": "-ERR",
@@ -72,7 +78,23 @@ def of_a_function(step: Step, result: Data) -> Fate:
         return _CUT_OFF if is_cut_off else Fate("failed", "It ended in an error.")
     if not step.answered:
         return UNANSWERED
+    if code := _exit_code(result):
+        return _exited(code)
     return Fate("failed", "Its result is a refusal or an error.") if says_no(result) else DONE
+
+
+def _exit_code(result: Data) -> int:
+    """The code of a failed command that a result reports, or 0."""
+    result = arguments(result) if isinstance(result, str) else result
+    if isinstance(result, str):
+        return int(found[1]) if (found := _A_BAD_EXIT.match(result[:300])) else 0
+    fields = mapping(mapping(result).get("metadata")) | mapping(result)
+    codes = (fields.get(key) for key in ("exit_code", "exitCode", "returncode"))
+    return next((code for code in codes if type(code) is int), 0)
+
+
+def _exited(code: int) -> Fate:
+    return Fate("failed", f"It exited with {code}, and may have done a part of its work.")
 
 
 def of_a_write(step: Step) -> Fate:
@@ -88,16 +110,32 @@ def of_a_write(step: Step) -> Fate:
             return _CUT_OFF
         if len(listed(step._begin.request.get("commands"))) > 1 and "WatchError" not in step.error["type"]:
             return Fate("unknown", "One of its commands failed, and the others may have acted.")
+        if _is_a_batch(step):
+            return Fate("unknown", "It ended in an error, and what came before that may have been written.")
         return Fate("failed", "It ended in an error.")
     if not step.answered:
         return UNANSWERED
     if step.kind == "socket":
         return _of_a_socket(step)
-    changed = mapping(step._answers[0].value).get("rowcount") if step.kind == "db" else None
-    is_about_rows = re.match(
-        r"(?i)\s*(update|delete|insert)\b(?!.*\breturning\b)", string(step._begin.request.get("sql")), re.S
-    )
-    return Fate("failed", "It changed no row.") if changed == 0 and is_about_rows else DONE
+    return Fate("failed", "It changed no row.") if step.kind == "db" and _changed_no_row(step) else DONE
+
+
+def _is_a_batch(step: Step) -> bool:
+    """Whether a step ran several statements in SQLite, where an error takes back only the one that raised it."""
+    request = step._begin.request
+    if request.get("op") == "executescript":
+        return len(sql.statements(string(request.get("sql")))) > 1
+    is_of_sqlite = "sqlite3" in string(mapping(mapping(step._answers[-1].error).get("data")).get("type"))
+    return is_of_sqlite and request.get("op") == "executemany" and len(listed(request.get("parameters"))) > 1
+
+
+def _changed_no_row(step: Step) -> bool:
+    text, first, last = string(step._begin.request.get("sql")), step._answers[0].value, step._answers[-1].value
+    if not re.match(r"(?i)\s*(update|delete|insert)\b", text):
+        return False
+    if re.search(r"(?i)\breturning\b", text):  # SQLite counts these only once their rows are read
+        return bool(mapping(last).get("done")) and mapping(last).get("rowcount") == 0
+    return bool(mapping(first).get("rowcount") == 0)
 
 
 def _of_http(step: Step) -> Fate:
@@ -128,9 +166,7 @@ def _of_a_process(step: Step) -> Fate:
     codes = [each.value for each in step._answers if each.op.endswith(endings) and isinstance(each.value, int)]
     if not codes or codes[-1] < 0:
         return Fate("unknown", "It was started, and " + ("a signal ended it." if codes else "its end was not seen."))
-    if codes[-1]:
-        return Fate("failed", f"It exited with {codes[-1]}, and may have done a part of its work.")
-    return DONE
+    return _exited(codes[-1]) if codes[-1] else DONE
 
 
 def _of_a_socket(step: Step) -> Fate:

@@ -79,6 +79,7 @@ class _Reading:
         self._writes: dict[Step | None, list[Step]] = {}  # by the tool that made them
         self._in_a_turn: set[Step] = set()  # the writes that some tool made, even if it is not known which
         self._scratch = _folders(tape, "mkdir") & _folders(tape, "rmdir")
+        self._recipients = wording.recipients(tape.steps)
         self._find_writes()
         self._seen_to_write = {call.name for call, writes in self._writes.items() if call and self._work_in(writes)}
 
@@ -152,7 +153,8 @@ class _Reading:
 
     def _of_a_write(self, step: Step) -> Effect:
         fate = self._not_repeated(step) or self._in_transactions.get(step) or fates.of_a_write(step)
-        return Effect(step.n, "email" if wording.is_mail(step) else step.kind, wording.title(step), *fate)
+        title = wording.title(step, self._recipients.get(step, ()))
+        return Effect(step.n, "email" if wording.is_mail(step) else step.kind, title, *fate)
 
     def _of_a_model(self, step: ModelStep) -> Iterator[Effect]:
         for call in (*step.calls_not_made, *step.calls_unseen):
@@ -209,7 +211,7 @@ class _Reading:
             yield "the run was imported, and not recorded"
         elif not tape.complete and "divergence" not in tape._table("outcome"):
             yield "the recording stopped before the run ended"
-        if tape.uncaptured or tape._recording.facts.get(STAND_IN):
+        if tape.uncaptured or any(tape._table(STAND_IN).values()):  # a tool that a fork set by hand reached nothing
             yield "a part of the run was not captured"
         if any(step.kind == "process" and not self._not_repeated(step) for step in tape.steps):
             yield "what a child process does is not recorded"

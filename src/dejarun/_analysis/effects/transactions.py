@@ -2,6 +2,7 @@
 
 A tape does not name the connection of a statement. Each answer says whether its connection is in a transaction, and
 statements are grouped by database and lane. Where two connections of one lane end differently, the fate is unknown.
+SQLite lets only one connection write, and its requests say if their connection was idle, so its fates are known.
 """
 
 import re
@@ -11,6 +12,7 @@ from dejarun._analysis import Step, Tape
 from dejarun._analysis.effects import fates
 from dejarun._analysis.effects.fates import DONE, Fate
 from dejarun._analysis.writing import tries_to_write
+from dejarun._kinds.stores import sql
 from dejarun._providers.parts import Json, listed, mapping, string
 from dejarun._tape.header import is_request
 
@@ -23,6 +25,7 @@ _STEERING = re.compile(
     r"|(?P<commit>commit|end)|(?P<rollback>rollback|abort)|(?P<begin>begin|start\s+transaction))"
     r"(?:transaction)?\b"
 )
+_ROLLS_BACK_ON_ERROR = re.compile(r"(?i)\s*(insert|update)\s+or\s+rollback\b")
 _IN_TRANSACTION, _ABORTED = 2, 3  # libpq's statuses
 
 
@@ -124,7 +127,8 @@ class _Follower:
             del self.open[key]
 
     def _end(self, key: tuple[str, int], step: Step, verb: str) -> None:
-        if key not in self.open or (step.n is None and step.kind == "db"):  # that one had no transaction to end
+        had_none_to_end = _was_idle(step) or (step.n is None and step.kind == "db")
+        if key not in self.open or had_none_to_end:
             return
         if verb == "rollback" or self.open[key].is_aborted:
             return self._finish(key, _ROLLED_BACK)
@@ -152,14 +156,18 @@ class _Follower:
     def _run(self, key: tuple[str, int], step: Step, is_a_begin: bool) -> None:
         head, transaction = _head(step), self.open.get(key)
         is_written = tries_to_write(step) and not is_a_begin and fates.of_a_write(step).state == "done"
+        if step._begin.request.get("op") == "executescript" and (fate := _of_a_script(step)):
+            self.fates[step], is_written = fate, False
         if transaction and (step.error or mapping(step.response if step.kind == "socket" else None).get("error")):
             transaction.is_aborted |= transaction.is_postgres and not transaction.others
+            if _ROLLS_BACK_ON_ERROR.match(statement(step)) and "IntegrityError" in str(step.error):
+                self._finish(key, _ROLLED_BACK)
             return
         if transaction and "total_changes" in head:
             if step._begin.request["op"] == "executescript":  # which commits first
                 self._finish(key, DONE)
-            elif is_written and head["total_changes"] < transaction.changes + max(head.get("rowcount") or 0, 0):
-                self._finish(key, _NEVER_COMMITTED)  # another connection could write, so that one was closed
+            elif is_written and _is_of_another_connection(step, head, transaction):
+                self._finish(key, _NEVER_COMMITTED)  # it could write, so the one before it was closed
         if not self._is_in_transaction(key, step, head, is_a_begin):
             if transaction:
                 transaction.is_other_speaking = True
@@ -187,6 +195,26 @@ class _Follower:
                 self._finish(key, DONE)  # MySQL commits around these
             return False
         return is_a_begin or key in self.open or key[0] in self._waits_for_commit
+
+
+def _was_idle(step: Step) -> bool:
+    """Whether a step's SQLite connection was in no transaction before it."""
+    return bool(mapping(step._begin.request.get("extra")).get("idle"))
+
+
+def _is_of_another_connection(write: Step, head: Json, transaction: _Transaction) -> bool:
+    rows = max(head.get("rowcount") or 0, 0)
+    return bool((_was_idle(write) and rows > 0) or head["total_changes"] < transaction.changes + rows)
+
+
+def _of_a_script(step: Step) -> Fate | None:
+    """The fate of an SQLite script that ran to its end, if it rolled back some of its own work."""
+    found = (_STEERING.match(each) for each in sql.statements(statement(step)))
+    verbs = [steering and steering.lastgroup for steering in found]
+    if step.error or "rollback" not in verbs:
+        return None
+    is_all_undone = (verbs[0], verbs[-1]) == ("begin", "rollback") and not any(verbs[1:-1])
+    return _ROLLED_BACK if is_all_undone else Fate("unknown", "It rolled back a part of its own work.")
 
 
 def _head(step: Step) -> Json:

@@ -1,6 +1,7 @@
 """Names a write in a few words, and tells the program's work from the records that it keeps of itself."""
 
 import re
+from collections.abc import Iterable
 from email.parser import HeaderParser
 from email.policy import default
 
@@ -20,15 +21,32 @@ _MAKES_ROOM = re.compile(r"(?i)\s*(create|vacuum|analyze|reindex|alter\s+table\s
 _CHANGES_ROWS = re.compile(r"(?i);\s*(insert|update|delete|replace|drop)\b")
 
 
-def title(step: Step) -> str:
+def recipients(steps: Iterable[Step]) -> dict[Step, list[str]]:
+    """For each mail, the addresses that its server accepted. Its headers may name others, or none."""
+    found: dict[Step, list[str]] = {}
+    accepted: dict[tuple[str, int], list[str]] = {}
+    for step in steps:
+        request = step._begin.request
+        if request.get("protocol") != "smtp":
+            continue
+        key, sent = (string(request.get("address")), step.lane), string(request.get("send"))
+        if is_mail(step):
+            found[step] = accepted.get(key, [])
+        elif sent.upper().startswith("MAIL FROM"):
+            accepted[key] = []
+        elif (to := re.match(r"(?i)rcpt to: ?<([^>]*)>", sent)) and string(step.response).startswith("2"):
+            accepted.setdefault(key, []).append(to[1])
+    return found
+
+
+def title(step: Step, sent_to: Iterable[str] = ()) -> str:
     if isinstance(step, ToolStep):
         return labels.brief(step.name + labels.signature(step.arguments))
     if is_mail(step):
         headers = HeaderParser(policy=default).parsestr(string(step._begin.request.get("send"))[:8000])
+        to = ", ".join(sent_to) or headers["to"]
         return labels.brief(
-            "email"
-            + (f" to {headers['to']}" if headers["to"] else "")
-            + (f": {headers['subject']}" if headers["subject"] else "")
+            "email" + (f" to {to}" if to else "") + (f": {headers['subject']}" if headers["subject"] else "")
         )
     if "sql" in step._begin.request:
         given = step.request.get("parameters")

@@ -220,6 +220,9 @@ class Connection(_Connection):
         ends = request["op"] in ("commit", "rollback") or bool(_is_transaction_control(request.get("sql", "")))
         settles = ends and self._dejarun_is_unsettled(lane)
         request = {"database": self._dejarun_name(lane), **request}
+        if ("extra" in request or request["op"] == "commit") and not self._dejarun_state["in_transaction"]:
+            # By this a reader tells that an open transaction is another connection's.
+            request["extra"] = request.get("extra", {}) | {"idle": True}
         return _KIND.call(title, request, numbered=numbered, optional=housekeeping, must_be_live=settles)
 
     def _dejarun_cross(self, op: str, live: Callable[[], Data], housekeeping: bool = False, **request: Data) -> Data:
