@@ -44,6 +44,7 @@ class ModelStep(Step):
         self._conversations = conversations
         self._place = len(conversations.steps)
         self._own: Prompt | None = None
+        self._requested: tuple[str | None] | None = None  # outlasts the prompt, which is slow to read again
         # A fork keeps the program's own request, so that it replays, and beside it what was changed on the way out.
         self._rewritten = mapping(mapping(self._begin.request.get("extra")).get("rewritten"))
         conversations.steps.append(self)
@@ -65,7 +66,7 @@ class ModelStep(Step):
 
     @property
     def requested_model(self) -> str | None:
-        return self._prompt().requested_model
+        return self._requested[0] if self._requested else self._prompt().requested_model
 
     @property
     def params(self) -> Json:
@@ -121,6 +122,7 @@ class ModelStep(Step):
         kept = self._conversations.prompts
         if (prompt := kept.get(self)) is None:
             prompt = self._resolved()
+            self._requested = (prompt.requested_model,)
             self._conversations.prompts = dict([*kept.items()][1 - _KEPT_PROMPTS :]) | {self: prompt}
         return prompt
 
