@@ -121,3 +121,10 @@ def test_real_clients_replay_a_cassette(importer, project):
     )
     replayed = project.replay("--", sys.executable, "agent.py")
     assert (replayed.code, replayed.stdout.split()) == (0, ["Héllo", "2"] * 2), replayed.stderr
+
+
+def test_a_cassette_with_durations_and_no_dates_is_shown_with_no_start(importer):
+    response = {"code": 200, "body": "OK", "duration": "1.5s"}
+    interaction = {"request": {"url": "http://shop.test/", "method": "GET"}, "response": response}
+    shown = importer.run("show", importer.one({"version": 2, "interactions": [interaction]}).path)[1]
+    assert "1.5 s" in shown and "started" not in shown

@@ -93,7 +93,7 @@ def _heading(tape: Tape, timed: bool) -> Iterator[Line]:
         "command": labels.command(tape),
         "commit": revision.describe(tape.header, tape._recording.facts),
         "imported": imported and f"{imported.get('file')} ({imported.get('format')})",
-        "started": timed and tape.header.get("started"),
+        "started": timed and not imported.get("undated") and tape.header.get("started"),
         "parent": tape.parent,
         "changes": fork_flags(tape),
         "replaces": tape.replaces,

@@ -147,6 +147,7 @@ def _write(run: Run, run_id: str, file: str, path: str, redactor: Redactor) -> N
             redactor.data(step.request.get("headers"))
     lacks = [*run.lacks, *accounting.sentences(run.left_out)]
     imported = {"format": run.format, "file": os.path.basename(file), "lacks": lacks, "left_out": run.left_out}
+    undated = {} if run.started else {"undated": True}  # `started` is then the time of the import
     header: Header = {
         "rules": 1,
         "id": run_id,
@@ -154,7 +155,7 @@ def _write(run: Run, run_id: str, file: str, path: str, redactor: Redactor) -> N
         "labels": run.labels,
         "parent": None,
         "dejarun": __version__,
-        "imported": imported | {"replayable": run.replayable},
+        "imported": imported | {"replayable": run.replayable} | undated,
     }
     with closing(Writer.create(path, header, redactor)) as writer:
         for record in run.records(now):
