@@ -48,3 +48,18 @@ def test_bookkeeping_is_folded_and_a_crash_is_traced(project, world):
     refused = project.dejarun("show", project.tape, "--only", "modle")
     assert refused.code != 0 and "'modle' is no kind of step" in refused.stderr
     assert project.replay().report["verdict"] == "reproduced"
+
+
+def test_a_crash_on_a_bad_status_is_at_that_call_and_not_at_the_clean_up(project, world):
+    project.record("""
+        import contextlib, os, urllib.request
+        def get(status):
+            urllib.request.urlopen(f"{os.environ['WORLD_URL']}/status/{status}").read()
+        with contextlib.suppress(OSError):
+            get(404)
+        try:
+            get(404)
+        finally:
+            get(200)
+    """)
+    assert fatal_step(dejarun.open(project.tape)).n == 2

@@ -1,5 +1,8 @@
 """Where a run first went wrong."""
 
+import re
+from itertools import chain
+
 from dejarun._analysis import Step, Tape
 from dejarun._analysis.request_step import RequestStep
 
@@ -21,8 +24,8 @@ def first_failure(tape: Tape) -> Step | None:
 def fatal_step(tape: Tape) -> Step | None:
     """The step that explains why a run failed or diverged. After a crash, never an earlier error that was handled.
 
-    It is the latest step that raised the very exception which ended the run, or one of its causes. Failing that, the
-    program's own code raised it, and this is the last step to begin.
+    It is the latest step that raised the very exception which ended the run, or one of its causes, or whose bad
+    status they name. Failing that, the program's own code raised it, and this is the last step to begin.
     """
     if step := divergence_step(tape):
         return step
@@ -31,7 +34,9 @@ def fatal_step(tape: Tape) -> Step | None:
     own = [step for step in tape.steps if not step.derived and not isinstance(step, RequestStep)]
     raised = {(each.get("type"), each.get("message")) for each in (exception, *tape.causes)}
     same = (step for step in reversed(own) if step.error and (step.error["type"], step.error["message"]) in raised)
-    return next(same, own[-1] if own else tape.steps[0] if tape.steps else None)
+    named = {int(word) for _, message in raised for word in re.findall(r"\b[45]\d\d\b", str(message))}
+    refused = (step for step in reversed(own) if isinstance(step.status, int) and step.status in named)
+    return next(chain(same, refused), own[-1] if own else tape.steps[0] if tape.steps else None)
 
 
 def divergence_step(tape: Tape) -> Step | None:
