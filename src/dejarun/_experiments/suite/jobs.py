@@ -244,10 +244,12 @@ def _judge_update(job: Job, report: Report, recorded: Tape, new: Tape | None) ->
     verdict = _judge(job, report, recorded, new)
     if new is None or verdict.name == ERROR or report["verdict"] == "diverged":
         return verdict
-    if (untried := acceptance.untried(report)) or verdict.name != SAME:
+    if (untried := acceptance.untried(report)) or verdict.name not in (SAME, verdicts.UNKNOWN):
         return untried or verdict
-    ending = None if job.level == BY_A_TEST else acceptance.other_ending(recorded, new)
-    return acceptance.objection(report, recorded, new, _settings.load(_settings.find_project())) or ending or verdict
+    objection = acceptance.objection(report, recorded, new, _settings.load(_settings.find_project()))
+    if verdict.name != SAME:  # a write that was lost says more than a doubt does
+        return objection if objection and objection.name == verdicts.CHANGED else verdict
+    return objection or (None if job.level == BY_A_TEST else acceptance.other_ending(recorded, new)) or verdict
 
 
 def _volatile() -> tuple[str, ...]:
