@@ -22,6 +22,7 @@ _ACTS = frozenset({
     "connect", "sendto", "system", "popen", "execv", "execve", "execvp", "posix_spawn", "posix_spawnp", "creat",
     "unlink", "remove", "rename", "mkdir", "rmdir", "truncate", "open", "open64", "openat", "fopen",
 })  # fmt: skip
+_C_LIBRARY = ("libc.", "libm.", "libpthread.", "libSystem.")  # how the names of its files begin
 _unwatched: list[Player] = []  # the replays that are under way, of tapes that cannot show what native code did
 
 
@@ -108,7 +109,7 @@ def _loader_of(path: object) -> str | None:
     frame, name = sys._getframe(3), str(path).rpartition("/")[2]
     while frame.f_globals.get("__name__") == "ctypes" and frame.f_back is not None:
         frame = frame.f_back
-    if not path or callers.owner(frame) < callers.LIBRARY or name.startswith(("libc.", "libm.", "libSystem.")):
+    if not path or callers.owner(frame) < callers.LIBRARY or name.startswith(_C_LIBRARY):
         return None
     return name if callers.owner(frame) == callers.USER else str(frame.f_globals.get("__name__"))
 
