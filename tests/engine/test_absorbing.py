@@ -8,6 +8,7 @@ import pytest
 from support.plain_model import completion, edit, serve
 
 import dejarun
+from dejarun._kinds.stores import sql
 
 HISTORY = """
 import net, sqlite3
@@ -345,3 +346,11 @@ def test_a_default_answers_any_kind(project, model, default, asked, printed):
     project.write("agent.py", program.replace("ASKED", asked))
     done, _ = fork(project, "--default", default)
     assert (done.code, done.stdout) == (0, f"{printed}\n"), done.stderr
+
+
+def test_a_delete_has_one_shape_however_many_rows_it_names():
+    def shape(*conditions):
+        return sql.access("db", "delete from events where " + " OR ".join(conditions), []).shape
+
+    row = "(sample=? AND epoch=?)"
+    assert shape(row) == shape(row, row, row) != shape(row, "(sample=?)")

@@ -88,7 +88,7 @@ def access(store: str, sql: str, parameters: Data, backslashes: bool = False) ->
     if statement.effect == "steer":
         return Access(store, "steer", re.sub(r"\d+", "?", shape), list(statement.literals))
     if " returning " not in shape:  # else the answer has a row for each
-        shape = re.sub(r"(\([^()]*\))(?: ?, ?\1)+", r"\1", shape)
+        shape = re.sub(r"(\([^()]*\))(?:(?: ?, ?| or )\1)+", r"\1", shape)  # rows, or the conditions that name them
     if isinstance(parameters, list) and len(parameters) == len(statement.columns) and not statement.literals:
         parameters = dict(zip(statement.columns, parameters, strict=True))
     # Tables may also be listed between commas.
