@@ -38,6 +38,23 @@ def test_sqlite_writes_last_only_if_they_are_committed(project):
     assert len(found) == 7 and all(wanted == state for wanted, state in found), found
 
 
+def test_a_setting_that_makes_sqlite_commit_is_a_commit(project):
+    recorded = project.record("""
+        import sqlite3, sys
+        db = sqlite3.connect("shop.db")
+        db.execute("create table orders(state)")
+        for name, value in [("isolation_level", None), ("autocommit", True)][: 1 + (sys.version_info >= (3, 12))]:
+            db.isolation_level = "DEFERRED"
+            db.execute("insert into orders values ('done')")
+            setattr(db, name, value)
+        print(db.isolation_level, len(sqlite3.connect("shop.db").execute("select * from orders").fetchall()))
+    """)
+    found = states(project.show())
+    assert found == [("done", "done")] * int(recorded.stdout.split()[1]) != []
+    replayed = project.replay()
+    assert (replayed.stdout, replayed.report["verdict"]) == (recorded.stdout, "reproduced")
+
+
 def test_sqlite_writes_are_followed_through_several_connections_and_scripts(project):
     project.record("""
         import contextlib, sqlite3

@@ -127,7 +127,8 @@ class _Follower:
             del self.open[key]
 
     def _end(self, key: tuple[str, int], step: Step, verb: str) -> None:
-        had_none_to_end = _was_idle(step) or (step.n is None and step.kind == "db")
+        is_routine = step.n is None and step.kind == "db" and "by_setting" not in step._begin.request
+        had_none_to_end = _was_idle(step) or is_routine
         if key not in self.open or had_none_to_end:
             return
         if verb == "rollback" or self.open[key].is_aborted:

@@ -113,6 +113,20 @@ def _registering(method: Callable[..., Any]) -> Callable[..., None]:
     return register
 
 
+def _committing(name: str, at: object) -> property:
+    """Stand in for a setting of the connection. When it is set to `at`, SQLite commits what is open."""
+    native = vars(_Connection)[name]
+
+    def set_to(self: Connection, value: object) -> None:
+        is_left_to_the_program = getattr(self, "autocommit", None) is True  # then no setting commits
+        if value is at and self._dejarun_state["in_transaction"] and not is_left_to_the_program:
+            with suppress(NotOnTape):
+                self._dejarun_cross("commit", lambda: native.__set__(self, value), True, by_setting=name)
+        native.__set__(self, value)
+
+    return property(native.__get__, set_to)
+
+
 class Connection(_Connection):
     __module__ = "sqlite3"
     # These hide the native attributes, so that the native cursor gives plain rows.
@@ -124,6 +138,9 @@ class Connection(_Connection):
     create_window_function = _registering(_Connection.create_window_function)
     create_collation = _registering(_Connection.create_collation)
     set_authorizer = _registering(_Connection.set_authorizer)
+    isolation_level: Any = _committing("isolation_level", None)
+    if hasattr(_Connection, "autocommit"):  # since Python 3.12
+        autocommit: Any = _committing("autocommit", True)
     in_transaction = property(lambda self: self._dejarun_read("in_transaction"))
     total_changes = property(lambda self: self._dejarun_read("total_changes"))
 
