@@ -78,6 +78,24 @@ def test_a_nested_function_in_a_pool_is_traced_to_the_one_that_defined_it(projec
     assert "Not captured" not in roundtrip(source)[0].stderr
 
 
+def test_the_function_that_defined_it_is_found_while_its_thread_is_busy(project):
+    pytest.importorskip("curl_cffi")
+    source = """
+        import os, zlib, curl_cffi
+        from concurrent.futures import ThreadPoolExecutor
+        def work(depth):
+            return sum(map(work, [depth - 1])) if depth else len(zlib.compress(bytes(range(256)) * 12))
+        def fetch():
+            with ThreadPoolExecutor(1) as pool:
+                job, turns = pool.submit(lambda: curl_cffi.get(os.environ["WORLD_URL"] + "/random").text), 0
+                while not job.done():
+                    work((turns := turns + 1) % 9)
+                return job.result()
+        print(fetch())
+    """
+    assert apply_the_line(project, project.record(source).stderr) == 'boundaries = ["agent:fetch"]'
+
+
 def test_a_named_function_that_gives_no_data_leads_to_its_caller(project, roundtrip):
     source = """
         import os, threading

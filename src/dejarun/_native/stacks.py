@@ -13,6 +13,7 @@ import ctypes
 import struct
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from dejarun._engine import context
@@ -20,6 +21,7 @@ from dejarun._engine.culprits import Frame
 from dejarun._native.kernel import Memory
 
 _DEEPEST = 200  # frames, and threads
+_MOST_READINGS = 200
 _OLD = sys.version_info < (3, 12)
 _CODE, _PREVIOUS, _INSTRUCTION = (4, 6, 7) if _OLD else (0, 1, 7)  # words of a frame
 _HOLDS_FRAME = sys.version_info >= (3, 13)  # before that, a thread's state leads to its frame through a `_PyCFrame`
@@ -98,6 +100,19 @@ class Stacks:
             if words[self.layout.thread_id] == thread_id:
                 return Thread(self, words)
         return next((thread for thread in self.threads() if thread.id == thread_id), None)
+
+    def readings(self, thread_id: int) -> Iterator[list[Frame]]:
+        """Read the frames of a thread that may be running, again and again, until it is seen to be at rest.
+
+        A reading during which the thread moves on often lacks its outer frames.
+        """
+        alike, previous = 0, None
+        for _ in range(_MOST_READINGS):
+            with suppress(OSError, ValueError, struct.error):
+                if (thread := self.find(thread_id)) is None or alike == 2:
+                    return
+                yield (frames := thread.frames())
+                alike, previous = alike + 1 if frames == previous and len(frames) > 1 else 0, frames
 
 
 class Thread(NamedTuple):

@@ -88,6 +88,7 @@ class Watcher(ABC):
         self.stacks = Stacks(self.memory, Layout(self.memory))
         self.calls = kernel.watched(self.replays)
         self._told: set[object] = set()
+        self._traced: dict[object, list[Frame]] = {}  # reading other threads' stacks is slow
 
     # Starting
 
@@ -331,7 +332,9 @@ class Watcher(ABC):
             with suppress(OSError, ValueError, struct.error):
                 frames = thread.frames()
                 if event in ("uncaptured", "uncopied", "refused"):
-                    frames = with_maker(frames, self._frames_of_each_thread())
+                    if (place := (what, *frames)) not in self._traced:
+                        self._traced[place] = with_maker(frames, self._frames_of_each_thread())
+                    frames = self._traced[place]
         message = {"event": event, "what": what, "thread": thread and thread.id, "frames": frames, **fields}
         with open(os.path.join(self.folder, "events"), "ab") as file:
             file.write(json.dumps(message).encode() + b"\n")
@@ -352,8 +355,7 @@ class Watcher(ABC):
 
     def _frames_of_each_thread(self) -> Iterator[list[Frame]]:
         for thread in self.stacks.threads():
-            with suppress(OSError, ValueError, struct.error):  # it moves on as it is read
-                yield thread.frames()
+            yield from self.stacks.readings(thread.id)
 
     @abstractmethod
     def on_file(self, notice: Notice, shape: Syscall, call: FileCall) -> int | None:
