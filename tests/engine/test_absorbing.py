@@ -354,3 +354,115 @@ def test_a_delete_has_one_shape_however_many_rows_it_names():
 
     row = "(sample=? AND epoch=?)"
     assert shape(row) == shape(row, row, row) != shape(row, "(sample=?)")
+
+
+@pytest.mark.parametrize(
+    "sent, path, field, in_a_tool, code",
+    [
+        ("{'qty': size}", "/stock", "left", True, 123),
+        ("{'tokens': size}", "/plan", "left", False, 123),
+        ("{'tokens': size}", "/stock", "left", True, 0),
+        ("{'tokens': size}", "/plan", "spent", True, 123),
+        ("{'text': reply}", "/stats", "n", False, 123),
+        ("{'text': reply}", "/shelf", "totalChars", False, 123),
+        ("{'text': reply}", "/order", "total", True, 0),
+    ],
+)
+def test_a_total_under_another_path_stops(project, world, model, sent, path, field, in_a_tool, code):
+    world.route("/save")(lambda request: {"ok": True})
+    world.route(path)(lambda request: {field: 3})
+    project.record(f"""
+        import dejarun, net
+        {"@dejarun.tool" * in_a_tool}
+        def look():
+            return net.urllib.request.urlopen(net.os.environ["WORLD_URL"] + {path!r}).read().decode()
+        size = len(reply := net.chat("Hello")["content"])
+        net.post("/save", {sent})
+        look()
+    """)
+    done, _ = fork(project)
+    assert (done.code, "written otherwise" in done.stderr) == (code, bool(code)), done.stderr
+
+
+UPSERT = "insert into best values (:key, :score, :said) on conflict(key) do update set "
+
+
+@pytest.mark.parametrize(
+    "write, key, read, expected",
+    [
+        (UPSERT + "score = max(score, excluded.score)", "'old'", "select score from best", None),
+        (UPSERT + "score = excluded.score where excluded.score > score", "'old'", "select score from best", None),
+        (UPSERT + "score = score - excluded.score", "'old'", "select key from best where score > 90", None),
+        (UPSERT + "score = excluded.score", "'old'", "select * from best where score < 5", None),
+        (UPSERT + "score = max(score, excluded.score) returning score", "'old'", "select 1", None),
+        (
+            "replace into best values (:key, :score, :said)",
+            "'old' if ' a,' in said else 'b'",
+            "select * from best",
+            None,
+        ),
+        (UPSERT + "score = excluded.score", "'old'", "select score from best", "[(3,)]"),
+        (UPSERT + "score = score + excluded.score", "'new'", "select score from best where key = 'new'", "[(3,)]"),
+        (
+            UPSERT + "score = excluded.score",
+            "'seen'",
+            "select score, length(said) from best where key = 'seen'",
+            "[(3, 25)]",
+        ),
+    ],
+)
+def test_an_upsert_that_may_meet_an_older_row_is_right_or_stops(project, model, write, key, read, expected):
+    with sqlite3.connect(project.outside / "best.db") as db:
+        db.executescript("create table best(key primary key, score, said); insert into best values ('old', 7, 'Old.')")
+    project.record(f"""
+        import net, sqlite3
+        db = sqlite3.connect("../outside/best.db")
+        db.execute({read!r}).fetchall()
+        said = net.chat("Hello")["content"]
+        db.execute({write!r}, {{"key": {key}, "score": 9 if " a," in said else 3, "said": said}}).fetchall()
+        print(db.execute({read!r}).fetchall())
+    """)
+    done, _ = fork(project)
+    assert (done.code, done.stdout) == ((0, f"{expected}\n") if expected else (123, "")), done.stderr
+
+
+def compared(project):
+    done = project.replay("--live", "model", env=project.live_env)
+    assert done.report["absorbed"], done.stderr
+    return " ".join(done.stderr.split())
+
+
+SAVING = """
+import base64, datetime, gzip, json, net, pickle, uuid
+reply = net.chat("Hello")["content"]
+now = [datetime.datetime.now() for _ in reply.split()[3]][-1]
+row = {"said": reply, "fee": 1, "due": "2031-05-01T09:00:00", "at": str(now + datetime.timedelta(30))}
+row |= {"id": str([uuid.uuid4() for _ in reply.split()[3]][-1]), "plan": "gold_plan_of_2031_v1", "ttl_seconds": 60}
+with open("../outside/row", "wb") as file:
+    file.write(PACKED)
+"""
+PICKLED = "pickle.dumps(row | {'made': now, 'until': datetime.datetime(2031, 6, 1), 'key': uuid.UUID(row['id'])})"
+
+
+@pytest.mark.parametrize(
+    "packed, edits",
+    [
+        (
+            "json.dumps(row).encode()",
+            [("05-01T", "05-02T"), ("T09:00", "T09:01"), ("(30)", "(7)"), ("v1", "v2"), ("60", "61")],
+        ),
+        (PICKLED, [('"fee": 1', '"fee": 2'), ("6, 1)", "6, 2)")]),
+        (f"base64.b64encode(gzip.compress({PICKLED}))", [('"fee": 1', '"fee": 2')]),
+    ],
+)
+def test_a_changed_constant_is_seen_in_any_form(project, model, packed, edits):
+    project.record(source := SAVING.replace("PACKED", packed))
+    assert "of B, file write" not in compared(project)
+    for old, new in edits:
+        project.write("agent.py", source.replace(old, new))
+        assert "writes what no reply of the model accounts for" in compared(project), new
+
+
+def test_data_that_cannot_be_read_is_never_the_same(project, model):
+    project.record(SAVING.replace("PACKED", "bytes([1, 2]) + reply.encode()[::-1]"))
+    assert "writes other binary data" in compared(project)

@@ -7,14 +7,16 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 
 from dejarun._analysis import ModelStep, Step, Tape
 from dejarun._analysis.diff.data import Cleaner, contrast, cut
 from dejarun._analysis.diff.effects import times
+from dejarun._analysis.diff.made_up import MadeUp
 from dejarun._kinds import stores
 from dejarun._kinds.comparing import ABSENT, unfolded
-from dejarun._kinds.stores import values
+from dejarun._kinds.stores import packed, values
 from dejarun._kinds.stores.access import Access, text_of
 from dejarun._tape.records import ABSORBED
 from dejarun._values import Data, texts
@@ -70,6 +72,7 @@ def doubts(parent: Tape, fork: Tape) -> Iterator[str]:
     known = fork.facts.get(ABSORBED, {})
     by_id, sides = {step.id: step for step in parent.steps}, (_Conversation(parent), _Conversation(fork))
     excused: set[tuple[str, str]] = set()
+    made_up = MadeUp(parent, fork)
     for step in fork.steps:
         if not isinstance(fact := known.get(str(step.id)), dict):
             continue
@@ -77,7 +80,10 @@ def doubts(parent: Tape, fork: Tape) -> Iterator[str]:
             excused.update((access.store, place) for access in filter(None, [_access(step)]) for place in access.writes)
         elif (recorded := by_id.get(fact.get("of") or -1)) is not None:
             old, new = _written(recorded, parent), _written(step, fork)
-            if each := next((each for each in values.changed(old, new) if not _follows(each, *sides)), None):
+            each = next((each for each in values.changed(old, new) if not _follows(each, *sides, made_up)), None)
+            if each and each.sort == "packed":
+                yield f"Step {step.n} of B, {_title(step)}, writes other binary data, which cannot be read."
+            elif each:
                 change = f"{each.name}: " * bool(each.name) + " -> ".join(contrast(each.old, each.new))
                 yield f"Step {step.n} of B, {_title(step)}, writes what no reply of the model accounts for: {change}."
     (before, old_steps), (now, new_steps) = _counts(parent, excused), _counts(fork, excused)
@@ -115,21 +121,28 @@ def _written(step: Step, tape: Tape) -> Data:
     return _as_text([access.values if (access := _access(step)) else None, content], Cleaner(tape))
 
 
-def _as_text(value: Data, cleaner: Cleaner) -> Data:
+def _as_text(value: Data, cleaner: Cleaner, may_be_packed: bool = True) -> Data:
+    if may_be_packed and isinstance(value, str | bytes):
+        data = b"".join(texts(value))
+        if (inner := packed.opened(data)) is not data:
+            with suppress(RecursionError):
+                return _as_text(inner, cleaner, may_be_packed=False)
     if isinstance(value, dict):
-        return {name: _as_text(item, cleaner) for name, item in value.items()}
+        return {name: _as_text(item, cleaner, may_be_packed) for name, item in value.items()}
     if isinstance(value, list):
-        return [_as_text(item, cleaner) for item in value]
+        return [_as_text(item, cleaner, may_be_packed) for item in value]
     return cleaner.text(text_of(value)) if isinstance(value, str | bytes) else value
 
 
-def _follows(change: values.Changed, then: _Conversation, now: _Conversation) -> bool:
+def _follows(change: values.Changed, then: _Conversation, now: _Conversation, made_up: MadeUp) -> bool:
     """Whether a value has changed as the conversation did."""
     old, new = ("" if side is ABSENT else str(side) for side in (change.old, change.new))
     if change.sort == "packed":
-        return then.text != now.text
+        return False
     if change.sort == "measure":
         return then.text != now.text or then.usage != now.usage
+    if not (new in now.values or made_up.explains(old, new, now.text)):
+        return False
     if change.sort == "fresh":  # unless it is another of the ids that the recording knew
         return not isinstance(change.new, str) or new in now.values or not (new in then.text and old in then.text)
     if isinstance(change.old, str) and isinstance(change.new, str):

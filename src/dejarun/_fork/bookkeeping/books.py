@@ -240,12 +240,12 @@ class Books:
             self._player.declare(ORIGIN, str(crossing.id), "edited")
         return crossing
 
-    def check_live(self, call: Call) -> None:
+    def check_live(self, lane: Lane, call: Call) -> None:
         """Diverge before a live call that would miss what was absorbed."""
         if call.numbered and (self._ledger.has_changes or self._files.written):
             try:
                 with context.passthrough(), self._player.lock:
-                    self._reads.check_live(call)
+                    self._reads.check_live(lane, call)
             except Stale as stale:
                 raise self.stop(call, None, stale) from None
 

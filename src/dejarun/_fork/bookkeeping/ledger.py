@@ -17,6 +17,7 @@ from dejarun._kinds.kind import Answers, Request
 from dejarun._kinds.stores import sql, values
 from dejarun._kinds.stores.access import ANYWHERE, Access, overlap
 from dejarun._providers import endpoints
+from dejarun._values import texts
 
 if TYPE_CHECKING:
     from dejarun._engine.replay.player import Player
@@ -67,6 +68,11 @@ def nearest(lane: int, access: Access, alike: list[tuple[Entry, Access]]) -> Ent
     return min(alike, key=distance)[0] if alike else None
 
 
+def _sort_of_one_more(write: Access) -> values.Sort:
+    """A message more or less changes only a conversation's size. Any other write may be a decision."""
+    return "measure" if any(b" " in text.strip() for text in texts(unfolded(write.values))) else "plain"
+
+
 class Ledger:
     """The caller holds the run's lock, and is in `passthrough`.
 
@@ -81,6 +87,7 @@ class Ledger:
         self._changed: dict[str, set[str]] = defaultdict(set)  # by store: the places that hold something else now
         self._replaced: dict[str, set[str]] = defaultdict(set)  # by store: texts that only the recording wrote
         self._written: set[str] = set()  # texts that this run wrote in their place
+        self._sorts: dict[str, set[values.Sort]] = defaultdict(set)  # by store: of the values that differ
         self._live: dict[str, set[str]] = defaultdict(set)  # by store: the places that this run really wrote
 
     @property
@@ -153,7 +160,10 @@ class Ledger:
         if not (access := done.access).writes:
             return
         self._changed[access.store] |= access.writes | (replaced.writes if replaced else frozenset())
+        if replaced is None:
+            self._sorts[access.store].add(_sort_of_one_more(access))
         for each in self.differences(replaced, access) if replaced else ():
+            self._sorts[access.store].add(each.sort)
             if each.sort in ("wording", "plain") and isinstance(each.old, str):
                 self._replaced[access.store].add(each.old)
                 self._written.add(str(each.new))
@@ -192,6 +202,11 @@ class Ledger:
         earlier = (each for each in self._by_store.get(store, ()) if each[0].begin.id < entry.begin.id)
         return [access for other, access in earlier if access.writes & places and other.begin.kind == entry.begin.kind]
 
+    def changed_sorts(self, store: str, entry: Entry | None) -> set[values.Sort]:
+        """The sorts of value in which a store differs from what it held when `entry` was answered."""
+        more_or_less = self._writes_out_of_turn(entry, store) if entry else ()
+        return self._sorts.get(store, set()).union(map(_sort_of_one_more, more_or_less))
+
     def changed_place(self, read: Access, entry: Entry | None) -> str | None:
         """A place that a call reads, and that holds something else than when `entry` was answered."""
         places = self._places(read.store, () if entry is None else self.out_of_turn(entry, read.store))
@@ -201,10 +216,13 @@ class Ledger:
 
     def out_of_turn(self, entry: Entry, store: str) -> Iterator[str]:
         """The places of the writes that a lane made before this entry and not now, or the other way round."""
+        return (place for access in self._writes_out_of_turn(entry, store) for place in access.writes)
+
+    def _writes_out_of_turn(self, entry: Entry, store: str) -> Iterator[Access]:
         for other, access in self._by_store.get(store, ()):
             if access.effect == "write" and other.used != (other.begin.id < entry.begin.id):
                 is_its_own = other.begin.lane == entry.begin.lane and other.begin.inside is None
-                yield from access.writes if is_its_own and self._may_be_left_out(access) else ()
+                yield from [access] if is_its_own and self._may_be_left_out(access) else ()
 
     def _places(self, store: str, more: Iterable[str] = ()) -> set[str]:
         places = self._changed.get(store, set()).union(more)
@@ -213,7 +231,7 @@ class Ledger:
     def traces(self, store: str | None) -> list[str]:
         """The texts that only the recording wrote: to this store, or with None to any."""
         replaced = self._replaced.values() if store is None else [self._replaced.get(store, set())]
-        return [text for texts in replaced for text in texts - self._written if len(text) >= _SHORTEST_TRACE]
+        return [text for each in replaced for text in each - self._written if len(text) >= _SHORTEST_TRACE]
 
     def holds_any(self, answer: object, traces: list[str]) -> bool:
         spelled = json.dumps(unfolded(self._player.comparer.comparable(answer))) if traces else ""

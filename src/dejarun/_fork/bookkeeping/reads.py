@@ -55,13 +55,15 @@ class Reads:
             return self._of_a_store(lane, call, entry, may_repeat)
         return None
 
-    def check_live(self, call: Call) -> None:
+    def check_live(self, lane: Lane, call: Call) -> None:
         """Raise `Stale` for a live call that would miss what was absorbed, since the world never got that."""
         if _may_read_anything(call):
             self._check_opaque(call, None)
         access = stores.access_of(call.kind, call.name, call.request)
         if access is not None and (place := self._ledger.changed_place(access, None)):
             raise Stale(place)
+        if access is not None and access.reads and call.kind == "http":
+            self._check_views(lane, access, None)
 
     def _check_opaque(self, call: Call, entry: Entry | None) -> None:
         if path := next(self._files.read_by(call), None):
@@ -75,13 +77,16 @@ class Reads:
         if step is not None and self._ledger.holds_any(step.response, traces):
             raise Stale(store or "a store")
 
-    def _check_views(self, entry: Entry, store: str) -> None:
-        """A host may give back under one path what it was sent under another."""
-        writes = self._ledger.changed_writes(entry, store)
-        step = self._player.index.step(entry) if writes else None
+    def _check_views(self, lane: Lane, read: Access, entry: Entry | None) -> None:
+        """A host may give back under one path what it was sent under another, or a total of that."""
+        if not (sorts := self._ledger.changed_sorts(read.store, entry)):
+            return
+        writes = self._ledger.changed_writes(entry, read.store) if entry else []
+        step = self._player.index.step(entry) if entry else None
         body = step.response.get("body") if step is not None and isinstance(step.response, dict) else None
-        if any(web.shows(body, write) for write in writes):
-            raise Stale(store)
+        is_in_a_tool = lane.inside is not None
+        if web.may_be_a_total(read, body, sorts, is_in_a_tool) or any(web.shows(body, write) for write in writes):
+            raise Stale(read.store)
 
     def _of_a_status(self, call: Call, entry: Entry) -> Found | None:
         """The status of a path which the recording had written by now and this run has not, or the other way round."""
@@ -136,7 +141,7 @@ class Reads:
         if (place := ledger.changed_place(access, recorded)) is None:
             self._check_traces(recorded, access.store)
             if call.kind == "http" and recorded is not None:
-                self._check_views(recorded, access.store)
+                self._check_views(lane, access, recorded)
             return None if recorded is entry else Found(recorded)
         if alone := recorded is None:
             recorded = self._about_rows_of_this_run(lane, access)

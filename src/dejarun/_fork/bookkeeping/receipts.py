@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from itertools import cycle
+
+from dejarun._fork.bookkeeping import upserts
 from dejarun._fork.bookkeeping.ledger import Done
 from dejarun._kinds.kind import Answers, Request, first_result
 from dejarun._kinds.stores import sql
@@ -24,6 +27,13 @@ class Receipts:
         columns, table = [str(name).lower() for name in head.get("columns") or ()], statement.targets
         key = "id" if "id" not in statement.columns and statement.columns else None
         pairs = list(zip(sql.values_in(recorded.request), sql.values_in(request), strict=False))
+        if (upsert := upserts.of(statement)) and not all(map(upsert.overwrites, columns)):
+            # What it returns may come from a row that was there already.
+            changed = {name for name, (old, new) in zip(cycle(statement.columns), pairs, strict=False) if old != new}
+            kept = {name for name in columns if not upsert.overwrites(name)}
+            is_the_same_row = others is None and upsert.keys and changed.isdisjoint(upsert.keys) and statement.columns
+            if not (pairs and is_the_same_row) or kept & (changed | upsert.assigned.keys()):
+                return None
         if others is not None:
             self._last_ids.setdefault(table, max((n for each in others for n in _ids(each)), default=0))
         shift = 0 if others is None else self._last_ids[table] + 1 - min(_ids(recorded.answers), default=1)

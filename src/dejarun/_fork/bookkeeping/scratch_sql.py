@@ -11,7 +11,7 @@ from _sqlite3 import SQLITE_ATTACH, SQLITE_DENY, SQLITE_OK, SQLITE_PRAGMA, Conne
 from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
-from dejarun._fork.bookkeeping import older_row
+from dejarun._fork.bookkeeping import older_row, upserts
 from dejarun._fork.bookkeeping.ledger import Done
 from dejarun._kinds.kind import Answers, Request, first_result
 from dejarun._kinds.stores import sql
@@ -37,6 +37,7 @@ class CannotTell(Exception):
 class _Result(NamedTuple):
     columns: list[str]
     rows: Rows
+    upserted: dict[str, upserts.Table]
 
 
 def answers(schema: list[str], then: list[Done], read: Done, now: list[Done], request: Request, alone: bool) -> Answers:
@@ -51,7 +52,9 @@ def answers(schema: list[str], then: list[Done], read: Done, now: list[Done], re
         raise CannotTell
     recorded = [*(head.get("rows") or ()), *(row for page in pages for row in page["rows"])]
     is_whole = not pages or pages[-1].get("done", False)
+    was_empty = request == read.request and _found_nothing(then, read, schema)
     then, now = (_that_matter(calls, read, schema) for calls in (then, now))
+    upserting = _upserts([*then, *now])
 
     def with_rows(rows: Rows, columns: list[str]) -> Answers:
         if not pages:
@@ -63,12 +66,14 @@ def answers(schema: list[str], then: list[Done], read: Done, now: list[Done], re
     if is_one_row and is_plain and (row := older_row.row(recorded[0], head["columns"], request, then, now)):
         return with_rows([row], head["columns"])
     try:
-        before, after = _query(schema, then, read.request), _query(schema, now, request)
+        before, after = _query(schema, then, read.request, upserting), _query(schema, now, request, upserting)
     except (Error, OverflowError, UnicodeError, TypeError):
         raise CannotTell from None
     if not is_whole:
         before, after = (result._replace(rows=result.rows[: len(recorded)]) for result in (before, after))
     writes, query = [sql.parse(each.request["sql"]) for each in (*then, *now)], sql.parse(request["sql"]).text
+    for table, each in upserting.items():
+        _check_upserts(table, each, before, after, query, was_empty)
     if is_one_row and _COUNTS.fullmatch(query) and type(recorded[0][0]) is int and _only_add_to(query, writes):
         return with_rows([[recorded[0][0] - before.rows[0][0] + after.rows[0][0]]], head["columns"])
     at = _place_among_older_rows(len(recorded) - len(before.rows), before, after, query, writes, is_whole, alone)
@@ -97,7 +102,42 @@ def _that_matter(calls: list[Done], read: Done, schema: list[str]) -> list[Done]
     return found
 
 
-def _query(schema: list[str], writes: list[Done], request: Request) -> _Result:
+def _upserts(writes: list[Done]) -> dict[str, list[upserts.Upsert]]:
+    """By table."""
+    found: dict[str, list[upserts.Upsert]] = {}
+    for statement in (sql.parse(each.request["sql"]) for each in writes):
+        if upsert := upserts.of(statement):
+            found.setdefault(min(statement.targets, default=""), []).append(upsert)
+    return found
+
+
+def _found_nothing(calls: list[Done], read: Done, schema: list[str]) -> bool:
+    """Whether the same query gave no row before any of these calls wrote to its tables."""
+    for each in calls:
+        if each.request == read.request and not each.failed:
+            parts = [part for _, part in each.answers if isinstance(part, dict) and part.get("rows") is not None]
+            return bool(parts) and not any(part["rows"] for part in parts)
+        if _that_matter([each], read, schema):
+            break
+    return False
+
+
+def _check_upserts(
+    table: str, made: list[upserts.Upsert], before: _Result, after: _Result, query: str, was_empty: bool
+) -> None:
+    """Raise `CannotTell` if the answer might be another, had an upsert met a row from before the run."""
+    if table not in re.findall(r"\w+", query):
+        query = f"select from {' '.join(after.upserted[table].columns)}"  # a view may go by any column
+    doubtful = upserts.doubtful_columns(made, before.upserted[table], after.upserted[table], query, was_empty)
+    if doubtful is None or not doubtful <= set(map(str.lower, after.columns)):
+        raise CannotTell
+    for n in (n for n, name in enumerate(after.columns) if name.lower() in doubtful):
+        is_the_servers = _GROWS.fullmatch(name := after.columns[n].lower()) and not any(u.gives(name) for u in made)
+        if not is_the_servers and [row[n] for row in before.rows] != [row[n] for row in after.rows]:
+            raise CannotTell
+
+
+def _query(schema: list[str], writes: list[Done], request: Request, made: dict[str, list[upserts.Upsert]]) -> _Result:
     with closing(Connection(":memory:", isolation_level=None)) as connection:
         scratch = _Scratch(connection, schema)
         for each in writes:
@@ -109,7 +149,8 @@ def _query(schema: list[str], writes: list[Done], request: Request) -> _Result:
                 raise CannotTell  # it met rows that were there before the run
         cursor = scratch.run(request)
         rows = [[scratch.value_of(cell) for cell in row] for row in cursor.fetchall()]
-        return _Result([column[0] for column in cursor.description], rows)
+        tables = {table: scratch.table(table, each) for table, each in made.items()}
+        return _Result([column[0] for column in cursor.description], rows, tables)
 
 
 def _authorize(action: int, *_: object) -> int:
@@ -148,6 +189,17 @@ class _Scratch:
                     raise CannotTell  # its keys are not known
                 return cursor
         raise CannotTell
+
+    def table(self, name: str, made: list[upserts.Upsert]) -> upserts.Table:
+        """A table's columns, and the keys by which these upserts may meet a row."""
+        self._connection.set_authorizer(None)  # for the pragmas; every statement of the tape's has been run
+        run = self._connection.execute
+        columns = run("select lower(name), pk from pragma_table_info(?)", [name]).fetchall()
+        indexed = 'select lower(c.name) from pragma_index_list(?) i, pragma_index_info(i.name) c where i."unique"'
+        unique = {column for column, is_key in columns if is_key} | {row[0] for row in run(indexed, [name])}
+        keys = sorted({key for each in made for key in each.keys or filter(each.gives, unique)})
+        found = run(f"select {', '.join(f'[{key}]' for key in keys)} from [{name}]") if keys and columns else []
+        return upserts.Table([column for column, _ in columns], keys, set(found))
 
     def renumber(self, insert: Request, ours: int, told: int) -> None:
         """Give a new row the id that the program was told, which counts the older rows too."""

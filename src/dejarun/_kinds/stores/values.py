@@ -13,6 +13,9 @@ FRESH = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\w:.+-]*|\b1\d{9}[\d.]*|\b(?=[
 _PACKED = re.compile(r"[\0-\x08\x0e-\x1a\udc80-\udcff]")
 _DURATION = re.compile(r"(?i)latency|duration|elapsed|seconds|(^|_)(ms|time)$")
 _MEASURE = re.compile(r"(?i)token|usage|(^|_)(len|length|chars|size)$")
+_LIMIT = re.compile(r"(?i)(?<![a-z])(ttl|max|min|limit|timeout|delay|interval|expir|retry|wait|budget|page|batch)")
+_NUMBER = re.compile(r"-?[\d.:]+(e-?\d+)? ?[a-z]{0,7}|None")
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:00)?")
 _COST = re.compile(r"(?i)cost|usd")
 _DEAREST_RUN = 5  # in dollars: a larger sum is taken for the program's own business, and not for a model's price
 _ACCOUNT = re.compile(r"(?!1\d{9})(?!.{26}$)[A-Z\d]+")  # unlike a time, a ULID or another id that is made up
@@ -39,10 +42,11 @@ def _sort_of(name: str, sides: list[Any]) -> Sort:
     if any(isinstance(side, str) and _PACKED.search(side) for side in sides):
         return "packed"
     is_made_up = len({FRESH.sub("\0", text) for text in texts}) < len(texts) and not all(map(_ACCOUNT.fullmatch, texts))
-    if _DURATION.search(name) or is_made_up:
+    is_measured = not _LIMIT.search(name) and all(not isinstance(s, str) or _NUMBER.fullmatch(s) for s in sides)
+    if is_made_up or (is_measured and _DURATION.search(name) and not all(map(_TIME_OF_DAY.fullmatch, texts))):
         return "fresh"
     is_a_price = _COST.search(name) and all(not side or _is_a_small_sum(side) for side in sides)
-    if _MEASURE.search(name) or is_a_price:
+    if (is_measured and _MEASURE.search(name)) or is_a_price:
         return "measure"
     return "wording" if any(len(text.split()) > 1 for text in texts) else "plain"
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -23,6 +23,10 @@ _SAYS_WELL = re.compile(
     r"(?i).*\b(ok|success\w*|saved|stored|written|logged|recorded|accepted|acknowledged|received|queued|sent|done"
     r"|created|updated|inserted|deleted|completed|thanks|20\d)\b.*|"
 )
+# The words with which a field or a path says that it measures texts, or that it counts or adds up.
+_OF_TEXTS = re.compile(r"char(acter)?s?|words?|tokens?|lines|len(gth)?|size|bytes|hash|digest|checksum")
+_OF_AMOUNTS = re.compile(r"n|num|counts?|totals?|sum|summary|stat(istic)?s|metrics|usage|used|spen[dt]|costs?|usd"
+                         r"|balance|quota|budget|credits?|remaining|average|avg|mean")  # fmt: skip
 _LONGEST_RECEIPT = 60  # of one that is a sentence
 
 
@@ -68,6 +72,26 @@ def shows(reply: Any, write: Access) -> bool:
     sent = {value for _, value in _fields(write.values["body"], "") if isinstance(value, str) and value}
     held = (each for _, value in _fields(reply, "") for each in (value if isinstance(value, list) else [value]))
     return bool(sent) and sent <= {value for value in held if isinstance(value, str)}
+
+
+def may_be_a_total(read: Access, reply: Any, changed: Collection[str], is_in_a_tool: bool) -> bool:
+    """Whether a host may work a reply out from writes to its other paths, in which these sorts of value have changed.
+
+    Anything may follow from a plain value. A conversation's size is of no concern to a tool, and its wording to
+    anything, unless the names say so.
+    """
+    if "plain" in changed or "packed" in changed or ("measure" in changed and not is_in_a_tool):
+        return True
+    if "measure" not in changed and "wording" not in changed:
+        return False
+    fields = _words(name for name, _ in _fields(reply, ""))
+    path = _words([*read.values["path"], *read.values["query"]])
+    counting = path + fields if "measure" in changed else path
+    return any(map(_OF_TEXTS.fullmatch, path + fields)) or any(map(_OF_AMOUNTS.fullmatch, counting))
+
+
+def _words(names: Iterable[str]) -> list[str]:
+    return [word.lower() for name in names for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)]
 
 
 def _is_of_a_receipt(name: str, value: Any) -> bool:
