@@ -466,3 +466,55 @@ def test_a_changed_constant_is_seen_in_any_form(project, model, packed, edits):
 def test_data_that_cannot_be_read_is_never_the_same(project, model):
     project.record(SAVING.replace("PACKED", "bytes([1, 2]) + reply.encode()[::-1]"))
     assert "writes other binary data" in compared(project)
+
+
+def test_allow_file_writes_what_differs_and_repeats_nothing(project, model):
+    project.record(
+        FILES
+        + """
+with open(folder / "all.jsonl", "a") as file:
+    file.write("As before.")
+(folder / "same.txt").write_text("As before.")
+with open(os.open(folder / "private", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+    file.write(reply)
+print(subprocess.run(["cat", folder / "private"], capture_output=True).stdout)
+(folder / "last.txt").write_text(reply[:10] if "aa" in reply else reply)
+"""
+    )
+    for name in ("same.txt", "private"):
+        (project.outside / name).unlink()
+    done, tape = fork(project, "--live", "model", "--allow", "file", "--allow", "process")
+    old, new = "This is reply a, line 0.", "This is reply aa, line 0."
+    found = {path.name: path.read_text() for path in project.outside.iterdir() if path.suffix != ".tape"}
+    assert found == {
+        "answer.txt": new, "a,.md": old, "aa,.md": new, "private": new, "last.txt": new[:10],
+        "all.jsonl": f'"{old}"\n"{old}"\nAs before."{new}"\n"{new}"\n',
+    }, done.stderr  # fmt: skip
+    assert (done.code, done.report["absorbed"], done.report["drift"]) == (0, [], [])
+    assert done.stdout.endswith(f"b'{new}'\n") and (project.outside / "private").stat().st_mode & 0o777 == 0o600
+    assert {"kind": "file", "name": tape.steps[-1].name} in done.report["live"] and tape.steps[-1].origin == "live"
+
+
+def test_allow_file_never_writes_a_placeholder_over_a_secret(project, model):
+    (project.outside / "config").write_text("sk-proj-" + "aB3dE5fG7h" * 5)
+    project.record("""
+        import net, pathlib
+        path = pathlib.Path("../outside/config")
+        path.write_text(path.read_text() + " " + net.chat("Hello")["content"])
+    """)
+    before = (project.outside / "config").read_text()
+    done, _ = fork(project, "--live", "model", "--allow", "file")
+    assert (done.code, (project.outside / "config").read_text()) == (125, before) and "placeholder" in done.stderr
+
+
+@pytest.mark.parametrize("path, code", [("draft", 0), ("'../outside/' + 'older' * len(reply) + '.tmp'", 123)])
+def test_the_mode_of_a_draft_more_is_absorbed(project, model, path, code):
+    (project.outside / "older.tmp").touch()
+    project.record(f"""
+        import net, os
+        for n in range(len(reply := net.chat("Hello")["content"].split()[3][:-1])):
+            open(draft := f"../outside/{{n}}.tmp", "w").close()
+            os.chmod({path}, 0o600)
+            os.replace(draft, "../outside/log")
+    """)
+    assert fork(project)[0].code == code

@@ -40,9 +40,14 @@ def test_a_colon_in_a_plain_name_names_no_provider(name):
 def test_a_provider_is_named_before_the_first_colon():
     assert translation.parse("ollama:llama3:8b")[1:] == ("ollama", "ollama", "llama3:8b")
     assert translation.parse("mistral:mistral-large-latest").provider == "mistral"
-    assert translation.parse("ours:prod", takes_tags=True) is None
+    assert translation.parse("acme:big", takes_tags=True) is None
+    for name in ("my-model:prod", "ours:staging", "support_bot:blue", "llama:latest", "openchat:7b"):
+        assert translation.parse(name) is None
     for name, says in (
         ("antropic:x", "Did you mean anthropic:x"),
+        ("antropic:latest", "Did you mean anthropic:latest"),
+        ("open-ai:big", "Did you mean openai:big"),
+        ("my-cloud:gpt-4o", "does not know"),
         ("acme:big", "does not know"),
         ("groq:", "no model"),
     ):

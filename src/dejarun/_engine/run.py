@@ -53,6 +53,7 @@ class Run(ABC):
         self.goes_live = False  # a fork that may make some calls live
         self.absorbs = False  # it may absorb bookkeeping
         self.copy_of: Callable[[str], str | None] = lambda path: None  # a portable path's whole copy in the shadow
+        self.opened_to_write: dict[str, tuple[str, int]] = {}  # in a live fork: each portable path's real one, and mode
         self.imported = False  # the tape came from another tool, and holds little but HTTP
         self.id = ""  # of the recording
         self.rules = RULES  # a replay keeps to its tape's, so what a later version captures is not asked of it

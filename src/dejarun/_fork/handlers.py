@@ -101,12 +101,20 @@ class _Sockets(Handler):
 
 
 class _Files(Handler):
+    def begin(self, lane: Lane, call: Call) -> Crossing:
+        if (allowed := self.fork.allowed_files) and not call.must_be_live and allowed.is_about_a_real_file(call):
+            allowed.before_going_live(call)
+            raise GoLive
+        return super().begin(lane, call)
+
     def is_live(self, call: Call, is_named: bool) -> bool:
         """The boundary has chosen the real files or the shadow already, by asking `Run.is_live`."""
         return call.must_be_live
 
     def may_be_allowed(self, call: Call) -> bool:
         if not call.optional:
+            if self.fork.allowed_files:
+                self.fork.allowed_files.before_going_live(call)
             raise GoLive
         return False
 

@@ -54,6 +54,8 @@ class LiveCalls:
         """Start a live call, in place of the recorded one `replaced`. Raises a divergence if it must not be made."""
         fork, player = self._fork, self._player
         if not (is_a_models := is_model(call.kind, call.request)):
+            if fork.allowed_files and call.numbered and call.kind != "file":
+                fork.allowed_files.carry_over()
             fork.books.check_live(lane, call)
         with context.passthrough():
             if call.numbered and (found := self.ignored_variables(call.request)):

@@ -12,6 +12,7 @@ from dejarun._engine.replay.ambient_values import MISSING
 from dejarun._engine.seam import Call, Crossing, Lane
 from dejarun._fork import edits, handlers, idle_changes, mcp
 from dejarun._fork.absorbing import Absorbing
+from dejarun._fork.allowed_files import AllowedFiles
 from dejarun._fork.bookkeeping.reads import Stale
 from dejarun._fork.http_calls import HttpCalls
 from dejarun._fork.live_calls import LiveCalls
@@ -41,6 +42,7 @@ class Fork(Absorbing):
         super().__init__(player)
         self.replaced: set[int] = set()
         self.live_calls, self.http, self.tools = LiveCalls(self), HttpCalls(self), mcp.Tools(self)
+        self.allowed_files = None if {"file", "all"}.isdisjoint(self.changes.allow) else AllowedFiles(self)
         self._handlers = defaultdict(lambda: handlers.Handler(self), http=self.http, tool=self.tools)
         self._handlers.update((kind, handler(self)) for kind, handler in handlers.BY_KIND.items())
 

@@ -42,9 +42,9 @@ class Books:
 
     def __init__(self, player: Player, covers_the_program: bool, new_replies: Callable[[], list[Said]] = list) -> None:
         self._player, self._new_replies = player, new_replies
-        self._grounds, self._files = Grounds(player, covers_the_program), Files(player)
+        self._grounds, self.files = Grounds(player, covers_the_program), Files(player)
         self._ledger = Ledger(player, self._grounds.covers)
-        self._reads = Reads(player, self._ledger, self._files, self._grounds)
+        self._reads = Reads(player, self._ledger, self.files, self._grounds)
         self._stores: set[str] = set()  # in which something was absorbed, so that a commit more or less is no matter
         self._receipts = Receipts()
         player.at_finish(self._close)
@@ -83,6 +83,8 @@ class Books:
             access = stores.access_of(call.kind, call.name, call.request)
             if access is None or access.effect not in ("write", "steer") or _only_guesses_that_it_writes(call):
                 return None
+            if call.kind == "file" and not access.writes and not self.files.is_written(call.request["path"]):
+                return None  # only a file of this run's own making may be given a mode or an owner
             follows = access.effect == "steer" and access.store in self._stores
             if (ground := "ignored" if follows else self._grounds.of(lane, access)) is None:
                 return None
@@ -105,7 +107,7 @@ class Books:
         if isinstance(crossing, WrittenFile):
             crossing.is_new = True
         if call.kind == "file":
-            self._files.note(call.request, crossing)
+            self.files.note(call.request, crossing)
         if access.writes:
             self._list(call.kind, call.name, crossing, replaced, ground)
         return crossing
@@ -185,7 +187,9 @@ class Books:
         with context.passthrough(), player.lock:
             if isinstance(crossing, WrittenFile) and self._absorbs_content(lane, entry):
                 crossing.absorbs = True
-            self._files.note(begin.request, crossing)
+            elif isinstance(crossing, WrittenFile) and not {"file", "all"}.isdisjoint(player.changes.allow):
+                crossing.is_allowed = not self.is_read_by_native_code(entry)
+            self.files.note(begin.request, crossing)
         return crossing
 
     def _absorbs_content(self, lane: Lane, entry: Entry) -> bool:
@@ -203,7 +207,7 @@ class Books:
     def _close(self) -> None:
         """List the files that got other content, and excuse the recorded bookkeeping that was not made."""
         player = self._player
-        for each in self._files.written:
+        for each in self.files.written:
             each.stop_comparing()
             if each.absorbs and each.differs():
                 self._list("file", each.entry.begin.name, each, each.entry, "ignored" if each.entry.log else "program")
@@ -242,7 +246,7 @@ class Books:
 
     def check_live(self, lane: Lane, call: Call) -> None:
         """Diverge before a live call that would miss what was absorbed."""
-        if call.numbered and (self._ledger.has_changes or self._files.written):
+        if call.numbered and (self._ledger.has_changes or self.files.written):
             try:
                 with context.passthrough(), self._player.lock:
                     self._reads.check_live(lane, call)

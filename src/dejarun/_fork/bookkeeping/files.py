@@ -33,9 +33,11 @@ class WrittenFile(TapedCrossing):
     Attributes:
         absorbs: Other content than the recording's is absorbed. If not, it is compared as it is written.
         is_new: The recording did not write this path here.
+        is_allowed: Other content is really written, under `--allow file`.
+        is_real: That has happened.
     """
 
-    absorbs = is_new = False
+    absorbs = is_new = is_allowed = is_real = False
 
     def __init__(self, run: Player, lane: Lane, entry: Entry, copy: LiveCrossing | None) -> None:
         super().__init__(run, lane, entry, copy)
@@ -48,10 +50,17 @@ class WrittenFile(TapedCrossing):
         super().send(op, value, live)
 
     def stop_comparing(self) -> None:
-        """Accept any content if it is to be absorbed. A file opened before `--from` must replay until then."""
-        policy = self._run.policy
-        if self.absorbs and (policy.departed or not policy.is_early(self.entry)):
+        """Accept any content if it is absorbed or allowed. A file opened before `--from` must replay until then."""
+        if (self.absorbs or self.is_allowed) and self.may_differ:
             self.accept_any_input()
+
+    @property
+    def may_differ(self) -> bool:
+        policy = self._run.policy
+        return policy.departed or not policy.is_early(self.entry)
+
+    def may_end_as_recorded(self) -> bool:
+        return b"".join(texts([sent.value for sent in self.entry.sent])).startswith(self.content)
 
     @property
     def content(self) -> bytes:
@@ -96,6 +105,18 @@ class Files:
     def differs(self, path: str) -> bool:
         return any(each.differs() for each in self._by_path.get(path, ()))
 
+    @property
+    def paths(self) -> list[str]:
+        return list(self._by_path)
+
+    def writes_to(self, path: str) -> list[WrittenFile]:
+        return self._by_path.get(path, [])
+
+    def forget(self, *paths: str) -> None:
+        """Note that what was written to these paths has been replaced on the real disk."""
+        for path in paths:
+            self._by_path.pop(path, None)
+
     def is_written(self, path: str) -> bool:
         return bool(self._by_path.get(path))
 
@@ -122,13 +143,13 @@ class Files:
         if appended is None or not all(isinstance(piece, bytes) for piece in pieces):
             return None
         content, was = b"".join(pieces), b"".join(texts([sent.value for each in then for sent in each.sent]))
-        if not all(_appends(each, request["path"]) for each in then) or not content.endswith(was):
+        if not all(appends(each, request["path"]) for each in then) or not content.endswith(was):
             return None
         return FILE.edited_answers(request, content.removesuffix(was) + appended, recorded)
 
     def _appended(self, path: str) -> bytes | None:
         writes = self._by_path.get(path, ())
-        is_known = writes and all(_appends(each.entry, path) for each in writes)
+        is_known = writes and all(appends(each.entry, path) for each in writes)
         return b"".join(each.content for each in writes) if is_known else None
 
     def from_copy(self, request: Request, recorded: Answers) -> Answers | None:
@@ -142,11 +163,13 @@ class Files:
         head, *pieces = FILE.edited_answers(request, content, recorded)
         return [head] if request["op"] != "read" and len(recorded) == 1 else [head, *pieces]
 
-    def read_by(self, call: Call) -> Iterator[str]:
+    def read_by(self, call: Call, is_live: bool = False) -> Iterator[str]:
         """The files with other content that a child process, or a boundary function, may read."""
         said = b" ".join(texts([call.request.get("argv"), call.request.get("arguments")])).decode(errors="replace")
         folder = call.request.get("cwd")
-        for path in self._by_path:
+        for path, writes in self._by_path.items():
+            if is_live and all(each.is_real or not each.differs() for each in writes):
+                continue
             is_beside = folder is not None and (path.startswith(f"{folder}/") or (folder == "." and path[0] != "/"))
             may_be_found = not _RECORDS.fullmatch(path) or re.search(r"\bgit\b|\*", said)
             if (posixpath.basename(path) in said or (is_beside and may_be_found)) and self.differs(path):
@@ -162,7 +185,7 @@ def _with_size(status: Answers, size: int) -> Answers:
     return [(op, [[*stat[:_SIZE], size, *stat[_SIZE + 1 :]], more]) for op, (stat, more) in status]
 
 
-def _appends(entry: Entry, path: str) -> bool:
+def appends(entry: Entry, path: str) -> bool:
     request = entry.begin.request
     return request["op"] == "write" and request["path"] == path and is_opened_to("append", request)
 

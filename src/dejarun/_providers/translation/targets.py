@@ -16,11 +16,16 @@ _SPELLINGS = {name: (name, each.format) for name, each in PROVIDERS.items()} | {
     "openai-chat": ("openai", "openai"),
     "openai-responses": ("openai", "responses"),
 }
-# What follows the colon in a plain name: Ollama's tags, OpenRouter's variants, and OpenAI's old fine-tunes.
+# What follows the colon in a plain name: Ollama's tags, OpenRouter's variants, OpenAI's old fine-tunes, and stages.
 _TAG = re.compile(
     r"(\d[\w.]*|latest|instruct|text|chat|code|base|mini|small|medium|large|cloud|[veq]\d[\w.]*|fp16"
-    r"|free|online|nitro|floor|beta|thinking|extended|ft)(-[\w.-]+)?"
+    r"|free|online|nitro|floor|beta|thinking|extended|ft"
+    r"|prod|production|staging|stage|dev|test|stable|canary|preview|alpha|main|default|current|custom|tuned)(-[\w.-]+)?"
 )
+# A model's name has several words, and its tag has one. With a provider it is the other way round.
+_NAME_AND_TAG = re.compile(r"[a-z]+([_-][a-z]+)+:(?!model$)[a-z]{2,}")
+# No model is named much like these, whereas llama:latest and mixtral:8x7b are no slips.
+_WITHOUT_MODELS = ("anthropic", "openai", "bedrock", "openrouter", "fireworks", "together", "cerebras")
 _PATHS = {"openai": "/chat/completions", "responses": "/responses", "anthropic": "/v1/messages", "ollama": "/api/chat"}
 # How the path of a request that counts or compacts a prompt ends, and that of the model call which it goes with.
 _OF_AN_ERRAND = re.compile(r"(/count[_-]tokens|/input_tokens|/compact|countTokens)$")
@@ -148,16 +153,17 @@ def parse(name: str, takes_tags: bool = False) -> Target | None:
             raise DejarunError(f"{name!r} names a provider and no model. Write {prefix}:NAME.")
         provider, format = _SPELLINGS[prefix]
         return Target(prefix, provider, format, model.strip())
-    if is_tag or not re.fullmatch(r"[a-z_-]*", prefix):
+    is_a_slip = difflib.get_close_matches(prefix, _WITHOUT_MODELS, 1, 0.8)
+    if (is_tag and not is_a_slip) or not re.fullmatch(r"[a-z_-]*", prefix):
         return None
     close = difflib.get_close_matches(prefix, _SPELLINGS, 1, 0.75) or ["gemini"] * prefix.startswith("google")
-    if takes_tags and not close and not rewrite.family_of(model):
+    if (takes_tags or _NAME_AND_TAG.fullmatch(f"{prefix}:{model}")) and not close and not rewrite.family_of(model):
         return None
     guess = f"Did you mean {close[0]}:{model}? " if close else ""
     raise DejarunError(
         f"{name!r} names the provider {given!r}, which dejarun does not know. {guess}"
         f"The providers are {', '.join(sorted(_SPELLINGS))}. If the colon is part of the model's name, put its "
-        f"provider first, as in ollama:{name}."
+        f"provider first, as in openai:{name} or ollama:{name}."
     )
 
 
