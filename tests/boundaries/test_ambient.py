@@ -1,9 +1,13 @@
 """Clocks, randomness, ids and the order of sets."""
 
 import sys
+from collections import Counter
 
 import pytest
 from support.project import DEJARUN
+
+from dejarun._tape import reader
+from dejarun._tape.records import Values
 
 READS = {
     "clocks": """
@@ -54,6 +58,47 @@ def test_reads_that_differ_live_are_the_same_in_a_replay(roundtrip, project, nam
     recorded, _ = roundtrip(READS[name])
     assert recorded.code == 0, recorded.stderr
     assert project.python(READS[name]).stdout != recorded.stdout
+
+
+def test_a_flood_of_reads_keeps_to_its_threads_and_lines_through_an_edit(roundtrip, project):
+    source = """
+        import atexit, random, threading, time
+        atexit.register(time.time)
+        def now(): return time.time_ns()
+        def work(name, sums={}):
+            early = late = drawn = 0
+            for _ in range(9000):
+                early += now()
+                #
+                late += now()
+                drawn += random.getrandbits(40)
+            sums[name] = early, late, drawn
+            return sums
+        (thread := threading.Thread(target=work, args=["other"])).start()
+        sums = work("main")
+        thread.join()
+        print(sorted(sums.items()))
+    """
+    recorded, _ = roundtrip(source)
+    assert recorded.code == 0 and "Traceback" not in recorded.stderr
+    project.write("agent.py", source.replace("#", "now(), now()"))
+    replayed = project.replay()
+    assert (replayed.code, replayed.stdout) == (0, recorded.stdout)
+
+
+def test_functions_that_share_a_line_and_an_offset_keep_their_own_keys(roundtrip, project):
+    roundtrip("""
+        import time
+        for name in ("first", "second"):
+            exec(f"def {name}(): return time.time()")
+        for _ in range(1500):
+            first(), second()
+    """)
+    reads = Counter()
+    for record in reader.read(project.tape).records:
+        if type(record) is Values and " __main__ " in record.key:
+            reads[record.key.split()[3]] += len(record.values)
+    assert reads == {"first": 1500, "second": 1500}
 
 
 def test_replaced_functions_still_act_as_builtins(roundtrip):

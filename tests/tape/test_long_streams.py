@@ -11,7 +11,7 @@ from dejarun._redaction.redactor import Redactor
 from dejarun._settings import Settings
 from dejarun._tape import reader, spilling
 from dejarun._tape.pieces import Pieces
-from dejarun._tape.records import Answer, Begin
+from dejarun._tape.records import Answer, Begin, Values
 from dejarun._tape.writer import Writer
 
 KEY = b"sk-" + b"Ab3dE6gH9jK2mN5p" * 2
@@ -54,6 +54,18 @@ def test_a_replay_keeps_long_bodies_and_rows_of_pieces_on_the_disk(tmp_path, mon
     row, spilled = recording.packed[2:]
     assert type(row) is Pieces and callable(row.data) and recording.records[2:-1] == pieces
     assert type(spilled) is spilling.Spilled and spilled.value == long.value
+
+
+def test_a_replay_keeps_all_but_its_first_rows_and_reads_on_the_disk(tmp_path, monkeypatch, write):
+    monkeypatch.setattr(spilling, "_KEPT_ITEMS", 200)
+    reads = [Values(0, "bits70 - a b c", [n << 63 for n in range(at, at + 100)]) for at in (0, 100)]
+    pages = [
+        Answer(0, "rows", {"rows": [[n, f"text {at}", b"\0", None] for n in range(100)]}, None, at) for at in (0, 1)
+    ]
+    records = [Begin(0, 0, "db", "select", {}, None, 0, True), reads[0], pages[0], reads[1], pages[1]]
+    read = reader.read(write(records, flush=False), spill=str(tmp_path)).records
+    assert read[:3] == records[:3] and callable(read[3][2]) and callable(read[4][2])
+    assert (read[3].values, read[4].value) == (reads[1].values, pages[1].value)
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -11,7 +11,7 @@ import zlib
 from _io import open as _open  # the boundaries replace `io.open`
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 from dejarun._engine import context
 from dejarun._engine.paths import PACKAGE, STDLIB, Paths, is_library, is_within
@@ -19,6 +19,7 @@ from dejarun._engine.paths import PACKAGE, STDLIB, Paths, is_library, is_within
 OURS, STANDARD, LIBRARY, USER = range(4)
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")  # these have frames of their own before Python 3.12
 _LINES_IN_A_KEY = 3
+_TIMES_CHECKED = 1000  # after so many visits by one function, and by no other, a spot is taken for that function's
 # It is empty unless some import is under way.
 _module_locks = getattr(sys.modules.get("_frozen_importlib"), "_module_locks", True)
 _owners: dict[str | None, int] = {}
@@ -26,16 +27,22 @@ _our_places = [PACKAGE]  # and the files and folders of adapters
 _lines: dict[str, list[str]] = {}
 block_frames: list[FrameType | None] = []  # a recording and its replay may be called from different lines there
 _roots: dict[str | None, CodeType] = {}  # by file
-_callers: dict[tuple[object, ...], Caller] = {}
+_chains: dict[tuple[str, str, str, int], _Chain] = {}  # by the way there, the function, its file and its line
+_Spot = tuple[str, str | None, int, int]  # the way there, a module's file, a line, and the offset of an instruction
+_visits: dict[_Spot, tuple[_Chain | None, int]] = {}  # None where two functions have shared a spot
+_busy_spots: dict[_Spot, _Chain] = {}
 lines_by_digests: dict[tuple[str, str], list[tuple[str, str]]] = {}  # a key's module and lines -> their files and texts
 
 
-class Caller(NamedTuple):
+class Caller:
     """The innermost code, outside the standard library, that led to a read or a wait."""
 
-    key: str  # "via module function lines"; digests of the calling lines' text, innermost first, or "-" in a library
-    file: str | None  # for the user's own code
-    importing: bool  # inside the import of a library, which is then named first in the key
+    __slots__ = ("file", "importing", "key")
+
+    def __init__(self, key: str, file: str | None, importing: bool) -> None:
+        self.key = key  # "via module function lines": digests of the lines' text, innermost first, or "-" in a library
+        self.file = file  # for the user's own code
+        self.importing = importing  # inside the import of a library, which is then named first in the key
 
 
 def add_root(function: Any) -> None:
@@ -176,15 +183,37 @@ def line_digest(line: str) -> str:
     return f"{zlib.crc32(line.encode()):x}"
 
 
+class _Chain(dict[tuple[str, int], "_Chain"]):
+    """Lines of the user's code that call one another, innermost first. It maps a further line to the longer chain."""
+
+    __slots__ = ("_names", "_places", "caller", "has_room")
+
+    def __init__(self, names: tuple[str, str, str, str], places: tuple[tuple[str, int], ...]) -> None:
+        self._names, self._places, self.has_room = names, places, len(places) < _LINES_IN_A_KEY
+        via, module, function, code_file = names
+        texts = [(file, "".join(source_lines(file)[n - 1 : n]) if n else "") for file, n in places]
+        lines = ",".join(line_digest(text) for _, text in texts)
+        lines_by_digests[module, lines] = texts
+        self.caller = Caller(f"{via} {module} {function} {lines}", code_file, False)
+
+    def __missing__(self, place: tuple[str, int]) -> _Chain:
+        self[place] = self if place in self._places else _Chain(self._names, (*self._places, place))
+        return self[place]
+
+
 def caller(skipped: int = 0) -> Caller:
     """Keyed by the text of a line, not its number, so that an edit elsewhere leaves it as it was.
+
+    Every clock read comes here, so it calls other functions only for a file or a line that is new.
 
     Args:
         skipped: How many frames above the asking one are known to be dejarun's, and no roots.
     """
-    frame: FrameType = sys._getframe(1 + skipped)
+    try:
+        frame: FrameType = sys._getframe(1 + skipped)
+    except ValueError:  # the interpreter itself called the outermost of those, as it does at exit
+        frame = sys._getframe(skipped)
     via, file = "-", frame.f_globals.get("__file__")
-    # Every clock read comes here, so `owner` is called only for a file that is new.
     while (kind := _owners[file] if file in _owners else owner(frame)) < LIBRARY and (back := frame.f_back):
         if kind == OURS:
             if file in _roots and frame.f_code is _roots[file]:
@@ -194,31 +223,35 @@ def caller(skipped: int = 0) -> Caller:
         elif via == "-":
             via = frame.f_globals.get("__name__", "?")
         frame, file = back, back.f_globals.get("__file__")
-    code = frame.f_code
     if kind != USER:
-        key = f"{via} {frame.f_globals.get('__name__', '?')} {_function(code.co_qualname)} -"
+        key = f"{via} {frame.f_globals.get('__name__', '?')} {_function(frame.f_code.co_qualname)} -"
         library = _imported_library(frame)
         return Caller(f"{library}>{key}", None, True) if library else Caller(key, None, False)
+    if (chain := _busy_spots.get(spot := (via, file, frame.f_lineno, frame.f_lasti))) is None:
+        chain = _visit(spot, frame)
     # The user's own helper may serve many lines, and each keeps its values to itself.
-    identity: tuple[Any, ...] = (via, code.co_qualname, (file or code.co_filename, frame.f_lineno))
-    inner = frame
-    while (back := inner.f_back) is not None and len(identity) < 2 + _LINES_IN_A_KEY:
+    while chain.has_room and (back := frame.f_back) is not None:
         file = back.f_globals.get("__file__")
-        if (_owners.get(file) or owner(back)) != USER or inner in block_frames or back in block_frames:
+        if (_owners.get(file) or owner(back)) != USER:
             break
-        if (place := (file or back.f_code.co_filename, back.f_lineno)) not in identity:
-            identity += (place,)
-        inner = back
-    return _callers.get(identity) or _new_caller(identity, frame)
+        if block_frames and (frame in block_frames or back in block_frames):
+            break
+        chain, frame = chain[file or back.f_code.co_filename, back.f_lineno], back
+    return chain.caller
 
 
-def _new_caller(identity: tuple[Any, ...], frame: FrameType) -> Caller:
-    (via, function, *places), module = identity, frame.f_globals.get("__name__", "?")
-    texts = [(file, "".join(source_lines(file)[n - 1 : n]) if n else "") for file, n in places]
-    lines = ",".join(line_digest(text) for _, text in texts)
-    lines_by_digests[module, lines] = texts
-    _callers[identity] = Caller(f"{via} {module} {_function(function)} {lines}", frame.f_code.co_filename, False)
-    return _callers[identity]
+def _visit(spot: _Spot, frame: FrameType) -> _Chain:
+    """The chain that starts at a frame, found by its code. For a busy spot, `caller` is spared that in the end."""
+    (via, file, line, _), code = spot, frame.f_code
+    start = via, code.co_qualname, file or code.co_filename, line
+    if (chain := _chains.get(start)) is None:
+        names = via, frame.f_globals.get("__name__", "?"), _function(code.co_qualname), code.co_filename
+        chain = _chains[start] = _Chain(names, (start[2:],))
+    earlier, count = _visits.get(spot) or (chain, 0)
+    _visits[spot] = (chain, count + 1) if earlier is chain else (None, 0)
+    if count >= _TIMES_CHECKED and earlier is chain and file == code.co_filename:
+        _busy_spots[spot] = chain
+    return chain
 
 
 def _function(qualified_name: str) -> str:

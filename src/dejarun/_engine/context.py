@@ -50,7 +50,8 @@ def here() -> Lane | None:
     """The current lane, or None outside a run and on the live side of a boundary."""
     if PASSTHROUGH.get():
         return None
-    lane: Lane | None = getattr(current_task(), LANE, None) or thread.lane
+    task = current_task()
+    lane: Lane | None = thread.lane if task is None else getattr(task, LANE, None) or thread.lane
     if lane is None:
         if _process_lane is None or thread.outside or _process_lane.run.finished:
             return None

@@ -132,6 +132,10 @@ class Run(ABC):
         """Whether it has written something else than its recording did, which no store has got."""
         return False
 
+    def number(self, lane: Lane, source: str, native: Callable[[], T], clock: bool) -> T:
+        """A faster `Lane.value`, for a native function that gives a number. Its stand-in must call this itself."""
+        return lane.value(source, native, clock=clock)
+
     def site(self) -> str | None:
         """`"path:line"` of the innermost frame of the user's own code."""
         return callers.site(self.paths)

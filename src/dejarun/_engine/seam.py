@@ -184,13 +184,14 @@ class Scope:
 class Lane:
     """A logical thread of work: a thread, a task, a pool job. `context.here()` gives the current one."""
 
-    __slots__ = ("_children", "_hashes", "label", "n", "run", "scope")
+    __slots__ = ("_children", "_hashes", "label", "n", "numbers", "run", "scope")
 
     def __init__(self, run: Run, n: int, label: str, scope: Scope | None = None) -> None:
         self.run = run
         self.scope = scope
         self.n = n
         self.label = label
+        self.numbers: dict[tuple[str, str], list[Any]] = {}  # a recorder's unwritten reads, by source and caller
         self._children: dict[str, itertools.count[int]] = {}
         self._hashes = itertools.count()
 

@@ -30,7 +30,7 @@ _OF_LANDLOCK = {"open", "sqlite3.connect", "os.rename", "os.link", "os.symlink",
 @cache
 def install() -> None:
     """Add the hook, which cannot be removed. Safe to repeat."""
-    sys.addaudithook(_audit)
+    sys.addaudithook(_hook())
 
 
 def watch(event: str, handler: Callable[..., None]) -> None:
@@ -51,30 +51,20 @@ def seal_process(run: Run, scratch: str, may_write: bool) -> dict[str, str]:
     return fences
 
 
-def _teardown_guard() -> Callable[[str, tuple[Any, ...]], None]:
-    """Make the hook for finalizers that run as the interpreter is torn down. By then global names may be gone."""
-    refused, writes, error, descriptor = _refused_at_teardown, _WRITES, PermissionError, int
+def _hook() -> Callable[[str, tuple[Any, ...]], None]:
+    """Make the hook. It uses no global name, since finalizers still run when the interpreter has cleared those."""
+    handlers, is_leaving, refused, writes = _HANDLERS, sys.is_finalizing, _refused_at_teardown, _WRITES
+    error, descriptor = PermissionError, int
 
-    def guard(event: str, args: tuple[Any, ...]) -> None:
-        if event in refused and (event != "open" or (args[2] & writes and args[0].__class__ is not descriptor)):
+    def hook(event: str, args: tuple[Any, ...]) -> None:
+        if event not in handlers:  # as nearly all are, such as each look at a frame
+            return
+        if not is_leaving():
+            handlers[event](*args)
+        elif event in refused and (event != "open" or (args[2] & writes and args[0].__class__ is not descriptor)):
             raise error(f"dejarun refused {event}: the replay is over")
 
-    return guard
-
-
-_GUARD = _teardown_guard()
-
-
-def _audit(
-    event: str,
-    args: tuple[Any, ...],
-    leaving: Callable[[], bool] = sys.is_finalizing,
-    guard: Callable[[str, tuple[Any, ...]], None] = _GUARD,
-) -> None:
-    if leaving():
-        guard(event, args)
-    elif event in _HANDLERS:
-        _HANDLERS[event](*args)
+    return hook
 
 
 def _stop(run: Run, what: str) -> None:

@@ -10,7 +10,7 @@ import msgpack  # type: ignore[import-untyped]
 from dejarun._redaction import http
 from dejarun._tape import wire
 from dejarun._tape.pieces import Pieces
-from dejarun._tape.records import Answer, Begin, Output, Record, Sent
+from dejarun._tape.records import Answer, Begin, Output, Record, Sent, Values
 from dejarun._tape.spilling import Spill
 from dejarun._tape.wire import Stream
 from dejarun._values import Data
@@ -194,6 +194,10 @@ class Decoder:
                 raise ValueError("a piece of output is malformed")
             elif self._spill and kind is Answer and type(value) is bytes:
                 record = self._spill.keep(record)
+            elif self._spill and kind is Answer and type(value) is dict and record.op == "rows":
+                record = self._spill.keep_rows(record)
+        elif kind is Values and self._spill:
+            record = self._spill.keep_values(record)
         self._records.append(record)
 
     def _pieces(self, id: int, data: bytes, lengths: list[int], delays: list[int]) -> None:

@@ -56,6 +56,7 @@ class Encoder:
 
     def __init__(self, redactor: Redactor) -> None:
         self.pending = bytearray()
+        self.numbers = 0  # how many bytes of `pending` are clock and random reads
         self._redactor = redactor
         self._packer = wire.packer()
         self._time = 0
@@ -140,7 +141,9 @@ class Encoder:
         elif isinstance(record, Output):
             self._piece(None, wire.STDOUT, [code, *record], final=False)
         elif isinstance(record, Values) and _NUMBERS.issuperset(map(type, record.values)):
+            before = len(self.pending)
             self._put([code, record.lane, redact(record.key), record.values])
+            self.numbers += len(self.pending) - before
         elif isinstance(record, Fact) and record.table in ("env", "label"):
             self._put([code, record.table, redact(record.key), self._redactor.named(record.key, record.value)])
         else:

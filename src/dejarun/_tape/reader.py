@@ -59,7 +59,7 @@ def read(path: str | os.PathLike[str], *, spill: str | None = None, unwritten: b
     """The whole tape. One with a torn tail is read as far as it goes, and is incomplete.
 
     Args:
-        spill: A private folder in which to keep bodies. Their records are then of a subclass of `Answer`.
+        spill: A private folder in which to keep bodies, rows and reads. Their records are then of subclasses.
         unwritten: What its writer is holding back.
 
     Raises:

@@ -1,4 +1,4 @@
-"""Keeps bodies out of a replay's memory, in a temporary file that has no name."""
+"""Keeps bodies, rows and long series of reads out of a replay's memory, in a temporary file that has no name."""
 
 import mmap
 import os
@@ -8,16 +8,20 @@ from io import FileIO
 from typing import Any
 
 from dejarun._redaction import http
+from dejarun._tape import wire
 from dejarun._tape.pieces import Pieces
-from dejarun._tape.records import Answer
+from dejarun._tape.records import Answer, Values
+from dejarun._values import Data
 
 _KEPT = 6 << 20  # bytes, of the tape's first bodies
+_KEPT_ITEMS = 1 << 14  # of its first rows and reads, which take many times their size on the tape
+_FEWEST = 16  # items
 _SMALLEST = 1 << 10
 _NEARBY = 2 << 20  # the kernel maps pages around the one that is read
 
 
 class Spilled(Answer):
-    """A piece whose field holds what fetches it. `value` does so."""
+    """An answer whose field holds what fetches it. `value` does so."""
 
     __slots__ = ()
 
@@ -27,10 +31,21 @@ class Spilled(Answer):
         return held() if type(held) is partial else held
 
 
+class SpilledValues(Values):
+    """Reads whose field holds what fetches them. `values` does so."""
+
+    __slots__ = ()
+
+    @property
+    def values(self) -> Any:
+        held: Any = self[2]
+        return held() if type(held) is partial else held
+
+
 class Spill:
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._seen = 0
+        self._seen = self._items = 0
         self._file: FileIO | None = None
         self._map: mmap.mmap | None = None
         self._end = 0
@@ -46,10 +61,30 @@ class Spill:
         if isinstance(pieces.data, bytes) and len(pieces.data) >= _SMALLEST:
             pieces.data = self._put(pieces.data) or pieces.data
 
+    def keep_rows(self, answer: Answer) -> Answer:
+        """As `keep`, for a page of a query's rows."""
+        rows = answer.value.get("rows")
+        fetch = self._put_items(answer.value, len(rows)) if type(rows) is list else None
+        return answer if fetch is None else Spilled(answer.id, answer.op, fetch, *answer[3:])
+
+    def keep_values(self, record: Values) -> Values:
+        fetch: Any = self._put_items(record.values, len(record.values))
+        return record if fetch is None else SpilledValues(record.lane, record.key, fetch)
+
+    def _put_items(self, data: Data, count: int) -> Callable[[], Data] | None:
+        self._items += count
+        if count < _FEWEST or self._items <= _KEPT_ITEMS or (fetch := self._write(wire.packer().pack(data))) is None:
+            return None
+        return partial(_unpack, fetch)
+
     def _put(self, data: bytes) -> Callable[[], bytes] | None:
-        """What fetches the data, unless it is to stay in memory, as it does without room on the disk."""
+        """What fetches the data, unless it is to stay in memory."""
         self._seen += len(data)
-        if self._is_full or self._seen <= _KEPT:
+        return self._write(data) if self._seen > _KEPT else None
+
+    def _write(self, data: bytes) -> Callable[[], bytes] | None:
+        """What fetches the data from the file. None if there is no room on the disk."""
+        if self._is_full:
             return None
         try:
             if self._file is None:
@@ -82,3 +117,7 @@ class Spill:
         piece, low = self._map[start:end], max(start // _NEARBY - 1, 0) * _NEARBY
         self._map.madvise(mmap.MADV_DONTNEED, low, end - low)
         return piece
+
+
+def _unpack(fetch: Callable[[], bytes]) -> Data:
+    return wire.unpack(fetch())

@@ -298,8 +298,13 @@ class Writer:
             self.size, self._link, self._flags, self._torn = size, link, 0, False
 
     def _weigh_effort(self, size: int, compressed: int) -> None:
-        """Compress lightly once a whole window of bytes has not shrunk, as in a download, and until some do."""
-        before, self._in_vain = self._in_vain, self._in_vain + size if compressed > 0.95 * size else 0
+        """Compress lightly once a whole window of bytes has not shrunk, as in a download, and until some do.
+
+        A flood of clock or random reads is judged sooner, since those never repeat.
+        """
+        numbers, self._encoder.numbers = self._encoder.numbers, 0
+        in_vain = 16 * size if numbers > 0.95 * size else size if compressed > 0.95 * size else 0
+        before, self._in_vain = self._in_vain, in_vain and self._in_vain + in_vain
         if (before >= _WINDOW) != (self._in_vain >= _WINDOW):
             self._compressor = None
 

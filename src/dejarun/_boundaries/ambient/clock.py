@@ -84,11 +84,11 @@ def _patch_clock(name: str) -> None:
 
     def in_seconds() -> float:
         lane = None if travels and is_wall else here()
-        return seconds() if lane is None else lane.value(name, nanoseconds, clock=True) / 1e9  # type: ignore[no-any-return]
+        return seconds() if lane is None else lane.run.number(lane, name, nanoseconds, True) / 1e9  # type: ignore[no-any-return]
 
     def in_nanoseconds() -> int:
         lane = None if travels and is_wall else here()
-        return nanoseconds() if lane is None else lane.value(name, nanoseconds, clock=True)  # type: ignore[no-any-return]
+        return nanoseconds() if lane is None else lane.run.number(lane, name, nanoseconds, True)  # type: ignore[no-any-return]
 
     _replace(name, in_seconds)
     _replace(f"{name}_ns", in_nanoseconds)
@@ -109,7 +109,7 @@ def _patch_clock_by_number() -> None:
 
 def _now() -> int | None:
     lane = None if travels else here()
-    return None if lane is None else lane.value("time", _wall, clock=True)
+    return None if lane is None else lane.run.number(lane, "time", _wall, True)
 
 
 def _patch_calendar() -> None:

@@ -7,7 +7,6 @@ The private names were checked against CPython 3.11 to 3.14, and uuid-utils 1.3.
 
 import os
 import sys
-from collections.abc import Callable
 from functools import partial
 from types import FrameType, ModuleType
 from typing import Any
@@ -96,14 +95,21 @@ class _Seeding:
         self.by_program = False
 
 
+def _draws_live(lane: Lane) -> bool:
+    """A seed in the code is code: an edit to it must count. Threads may still draw in any order."""
+    return lane.run.state(_Seeding).by_program and not lane.run.threaded
+
+
 def _patch_random(random: ModuleType) -> None:
     random._urandom = os.urandom  # type: ignore[attr-defined]
     shared = random._inst
     seed, getstate, setstate = random.Random.seed, random.Random.getstate, random.Random.setstate
+    was_seeded = False  # in any run
 
     def note_seeding(generator: Any, by_program: bool) -> None:
+        nonlocal was_seeded
         if generator is shared and (lane := here()) is not None:
-            lane.run.state(_Seeding).by_program = by_program
+            lane.run.state(_Seeding).by_program, was_seeded = by_program, True
 
     @wrap(random.Random, "seed")
     def _(self: Any, a: Any = None, version: int = 2) -> None:
@@ -117,20 +123,26 @@ def _patch_random(random: ModuleType) -> None:
         note_seeding(self, True)
         setstate(self, state)
 
-    def draw(source: str, real: Callable[..., Any], *args: int, codec: Codec[Any] = PLAIN) -> Any:
-        lane = here()
-        # A seed in the code is code: an edit to it must count. Threads may still draw in any order.
-        if lane is None or (lane.run.state(_Seeding).by_program and not lane.run.threaded):
-            return real(*args)
-        return lane.value(source, lambda: real(*args), codec)
-
     @wrap(random.Random, "getstate")  # draws that follow a `setstate` are live, so the state has to be the recorded one
     def _(self: Any) -> Any:
-        return draw("state", lambda: getstate(self), codec=TYPED) if self is shared else getstate(self)
+        if self is not shared or (lane := here()) is None or (was_seeded and _draws_live(lane)):
+            return getstate(self)
+        return lane.value("state", lambda: getstate(self), TYPED)
 
     # Every other function of the module is a method of the shared generator that calls one of these two.
     real_random, real_bits = shared.random, shared.getrandbits
-    replace(random, "random", lambda: draw("random", real_random))
-    replace(random, "getrandbits", lambda k, /: draw(f"bits{k}", real_bits, k))
+
+    def fraction() -> Any:
+        if (lane := here()) is None or (was_seeded and _draws_live(lane)):
+            return real_random()
+        return lane.run.number(lane, "random", real_random, False)
+
+    def bits(k: int, /) -> Any:
+        if (lane := here()) is None or (was_seeded and _draws_live(lane)):
+            return real_bits(k)
+        return lane.run.number(lane, f"bits{k}", partial(real_bits, k), False)
+
+    replace(random, "random", fraction)
+    replace(random, "getrandbits", bits)
     shared.random, shared.getrandbits = random.random, random.getrandbits
     vars(random).update(seed=shared.seed, getstate=shared.getstate, setstate=shared.setstate)

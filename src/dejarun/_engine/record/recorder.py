@@ -52,7 +52,7 @@ class Recorder(Run):
         self._lanes = itertools.count(1)
         self._crossings = itertools.count(1)
         self._facts: dict[str, dict[str, Data]] = {}
-        self._values: deque[tuple[int | None, str, Data]] = deque()
+        self._values: deque[tuple[int | None, str, list[Data]]] = deque()  # a lane may go on adding to its list
         self._batching = _thread.RLock()
         self._in_a_wait: dict[int, str] = {}
         self.is_sealed = False  # its process may write to the tape, and make no other file
@@ -137,8 +137,10 @@ class Recorder(Run):
         try:
             batches: dict[tuple[int | None, str], list[Data]] = {}
             while self._values:
-                lane, key, value = self._values.popleft()
-                batches.setdefault((lane, key), []).append(value)
+                lane, key, unwritten = self._values.popleft()
+                while taken := unwritten[:]:
+                    del unwritten[: len(taken)]
+                    batches.setdefault((lane, key), []).extend(taken)
             for (lane, key), batch in batches.items():
                 writer.append(Values(lane, key, batch), False)
         finally:
@@ -146,17 +148,21 @@ class Recorder(Run):
         return True
 
     def keep_value(self, lane: int | None, key: str, value: Data) -> None:
-        if (writer := self._writer) is None:
+        if self._writer is None:
             return
-        self._values.append((lane, key, value))
+        self._values.append((lane, key, [value]))
         if type(value) is bytes and len(value) in _KEY_SIZES:
             self.redactor.traces.drawn += value
         if len(self._values) >= _VALUES_IN_A_BATCH:
-            try:
-                with context.passthrough():
+            self._write_batch()
+
+    def _write_batch(self) -> None:
+        try:
+            with context.passthrough():
+                if (writer := self._writer) is not None:
                     self._write_values(writer)
-            except Exception as error:
-                self.abandon_tape(error)
+        except Exception as error:
+            self.abandon_tape(error)
 
     def abandon_tape(self, error: BaseException) -> None:
         writer, self._writer = self._writer, None
@@ -236,12 +242,29 @@ class Recorder(Run):
 
     def value(self, lane: Lane, source: str, live: Callable[[], T], codec: Codec[T], clock: bool) -> T:
         result = live() if clock else context.call_through(live)
-        key, _, is_importing = callers.caller(2)
+        caller = callers.caller(2)
         try:
             value = result if clock else codec.dump(result)
-            self.keep_value(None if is_importing else lane.n, f"{source} {key}", value)
+            self.keep_value(None if caller.importing else lane.n, f"{source} {caller.key}", value)
         except Exception as error:
             self.abandon_tape(error)
+        return result
+
+    def number(self, lane: Lane, source: str, native: Callable[[], T], clock: bool) -> T:
+        result = native()
+        if self._writer is None or context.thread.collecting:
+            return result
+        caller = callers.caller(2)
+        if caller.importing:
+            self.keep_value(None, f"{source} {caller.key}", result)
+            return result
+        if (unwritten := lane.numbers.get((source, caller.key))) is None:
+            unwritten = lane.numbers[source, caller.key] = []
+        unwritten.append(result)
+        if not 1 < (count := len(unwritten)) < _VALUES_IN_A_BATCH:
+            self._values.append((lane.n, f"{source} {caller.key}", unwritten))
+            if count + len(self._values) >= _VALUES_IN_A_BATCH:
+                self._write_batch()
         return result
 
     def turn(self, lane: Lane, key: str, live: Callable[[], T], forced: Callable[[T], T]) -> T:

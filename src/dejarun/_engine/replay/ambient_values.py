@@ -1,6 +1,7 @@
 """The recorded clock and random values, and what stands in when an edit asks for others."""
 
-from collections import deque
+from _thread import RLock
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,41 +13,64 @@ from dejarun._values import Data
 MISSING: Any = object()
 
 
+class _Queue(deque[Data]):
+    """The next values of one caller. The rest stay in their records, which may be on disk, until they are needed."""
+
+    __slots__ = ("records",)
+
+    def __init__(self) -> None:
+        self.records: deque[Values] = deque()
+
+
 class AmbientValues:
     def __init__(self, records: Iterable[Values], moves: Moves) -> None:
         self._moves = moves
-        self._queues: dict[tuple[int | None, str], deque[Data]] = {}
+        self._queues: dict[tuple[int | None, str], _Queue] = defaultdict(_Queue)
         self._first: dict[str, Data] = {}
         self._offsets: dict[str, Any] = {}  # clock -> recorded time less real time, at its last reading
         for record in sorted(records, key=lambda each: each.lane in (None, SET_UP)):  # set-up may be days older
-            self._queues.setdefault((record.lane, record.key), deque()).extend(record.values)
-            if record.values:
-                self._first.setdefault(record.key.partition(" ")[0], record.values[0])
-        self._strays: dict[tuple[int | None, str], list[deque[Data]]] = {}
+            self._queues[record.lane, record.key].records.append(record)
+            if (source := record.key.partition(" ")[0]) not in self._first and (values := record.values):
+                self._first[source] = values[0]
+        self._serving: dict[tuple[int | None, str, str], list[_Queue]] = {}  # by lane, source and caller, best first
+        self._refilling = RLock()
 
     def borrow(self, records: Iterable[Values], packages: set[str]) -> None:
         """Add what these libraries read on another tape, for any lane that has no such values of its own."""
         for record in records:
             if record.key.rsplit(" ", 4)[-3].partition(".")[0] in packages:
-                self._queues.setdefault((SET_UP, record.key), deque()).extend(record.values)
-        self._strays.clear()
+                self._queues[SET_UP, record.key].records.append(record)
+        self._serving.clear()
 
     def count(self, lane: int, key: str) -> int:
-        return len(self._queues.get((lane, key), ()))
+        if (queue := self._queues.get((lane, key))) is None:
+            return 0
+        while queue.records:
+            queue.extend(queue.records.popleft().values)
+        return len(queue)
 
     def take(self, lane: int | None, source: str, caller: callers.Caller) -> Data:
         """The next value for this caller, or `MISSING`."""
-        key = f"{source} {caller.key}"
-        queue = self._queues.get((lane, key))
-        if queue is None and caller.file is not None:
-            queue = self._queues.get((lane, self._moves.key(key)))
-        if queue is None:
-            if (strays := self._strays.get((lane, key))) is None:
-                strays = self._strays[lane, key] = self._find_strays(lane, key, caller.file)
-            queue = next(filter(None, strays), None)
-        return queue.popleft() if queue else MISSING
+        if (queues := self._serving.get((lane, source, caller.key))) is None:
+            queues = self._serving[lane, source, caller.key] = self._find(lane, f"{source} {caller.key}", caller.file)
+        for queue in queues:
+            if queue or self._refill(queue):
+                return queue.popleft()
+        return MISSING
 
-    def _find_strays(self, lane: int | None, key: str, file: str | None) -> list[deque[Data]]:
+    def _refill(self, queue: _Queue) -> bool:
+        with self._refilling:
+            while queue.records and not queue:
+                queue.extend(queue.records.popleft().values)
+        return bool(queue)
+
+    def _find(self, lane: int | None, key: str, file: str | None) -> list[_Queue]:
+        queue = self._queues.get((lane, key))
+        if queue is None and file is not None:
+            queue = self._queues.get((lane, self._moves.key(key)))
+        return self._find_strays(lane, key, file) if queue is None else [queue]
+
+    def _find_strays(self, lane: int | None, key: str, file: str | None) -> list[_Queue]:
         """Values for a caller that the tape does not know. They must be ones that their own caller cannot ask for."""
         source, via, module, function, lines = key.rsplit(" ", 4)
         same_way, recorded_key = f"{source} {via} ", self._moves.key(key)

@@ -167,13 +167,23 @@ class Player(Run):
         )
         return self.journal.value(lane, source, read, codec, clock)
 
+    def number(self, lane: Lane, source: str, native: Callable[[], T], clock: bool) -> T:
+        if self.journal is not None or context.thread.collecting:
+            return super().number(lane, source, native, clock)
+        caller = callers.caller(2)
+        taped = self.ambient.take(None if caller.importing else lane.n, source, caller)
+        if clock:
+            return self.ambient.clock(source, taped, native)  # type: ignore[no-any-return]
+        return self._fresh_value(source, native, caller) if taped is MISSING else taped
+
     def _taped_value(self, lane: Lane, source: str, live: Callable[[], T], codec: Codec[T], clock: bool) -> T:
         caller = callers.caller(2)
         taped = self.ambient.take(None if caller.importing else lane.n, source, caller)
         if clock:
             return self.ambient.clock(source, taped, live)  # type: ignore[no-any-return]
-        if taped is not MISSING:
-            return codec.load(taped)
+        return self._fresh_value(source, live, caller) if taped is MISSING else codec.load(taped)
+
+    def _fresh_value(self, source: str, live: Callable[[], T], caller: callers.Caller) -> T:
         if caller.file is not None and source != "traceback":
             summary = f"{self.site()} draws a value ({source}) that the tape does not hold, so it is a fresh one"
             self.drift("miss", source, summary)

@@ -68,7 +68,7 @@ class TapeIndex:
                     self.bodies[record.label] = record.n
                 elif record.label == CHILD_LANE:
                     self._child_lanes.add(record.n)
-            elif type(record) is Values:
+            elif isinstance(record, Values):
                 self.values.append(record)
             elif type(record) is Output:
                 self.output.append(record.data)

@@ -4,6 +4,7 @@ Its files, clocks and threads are left alone, since the child is never replayed.
 """
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from types import ModuleType
@@ -49,6 +50,9 @@ class _CallRecorder(Recorder):
     def write_piece(self, piece: Answer) -> None:
         if piece.id in self._kept:
             super().write_piece(piece)
+
+    def number(self, lane: object, source: str, native: Callable[[], Any], clock: bool) -> Any:
+        return native()
 
     def keep_value(self, lane: int | None, key: str, value: Any) -> None:
         """No replay will ask for it."""
