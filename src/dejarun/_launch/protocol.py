@@ -84,13 +84,20 @@ class Recorded(TypedDict):
     marks: list[str]  # of the uncommitted texts on its tape
 
 
+class Learned(TypedDict):
+    """What a run prepared, and a warm parent can prepare for the next ones."""
+
+    modules: dict[str, str]  # their files, by their names
+    patterns: list[tuple[str, bool, int]]  # each regular expression, whether it is for bytes, and its flags
+
+
 class Replayed(TypedDict):
     report: Report
     text: str  # the same for people
     lost: str | None  # why its own tape was lost
     marks: list[str]  # of the uncommitted texts on that
     could_go_back: NotRequired[bool]  # `--at-recorded` is worth offering
-    modules: NotRequired[dict[str, str]]  # their files, if the plan says `learn`
+    learned: NotRequired[Learned]  # if the plan says `learn`
 
 
 class Diverged(TypedDict):
@@ -111,6 +118,12 @@ class Trouble(TypedDict):
     message: str
 
 
+class Unfit(TypedDict, total=False):
+    """A warm parent's libraries read another environment than this run has."""
+
+    has_acted: bool  # something was live already, so the run must not be made again
+
+
 class Heard(TypedDict, total=False):
     """The first message of each name. `start._Listener` acts on those that may come often."""
 
@@ -121,4 +134,4 @@ class Heard(TypedDict, total=False):
     quit: Left
     restart: Left
     trouble: Trouble
-    unfit: object  # a warm parent's libraries read another environment than the tape has
+    unfit: Unfit

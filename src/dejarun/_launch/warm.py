@@ -1,4 +1,8 @@
-"""The launcher's side of a warm parent: a Python that has imported a program's libraries, and forks for each tape."""
+"""The launcher's side of a warm parent: a Python that has imported a program's libraries, and forks for each tape.
+
+Importing early could change what a program does. So a plain replay counts only if it reproduces its tape. A fork cannot
+be checked in that way, nor be made again, so a parent serves forks only after it has reproduced a tape as its proof.
+"""
 
 import json
 import os
@@ -8,37 +12,50 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from dejarun._engine.changes import Changes
+from dejarun._errors import DejarunError
 from dejarun._launch import commands, start
-from dejarun._launch.protocol import Plan
+from dejarun._launch.protocol import Learned, Plan
 from dejarun._launch.unattended import Unattended, spawn
 from dejarun._session.scratch import make_scratch, remove_scratch
 
 _PATIENCE = 120.0  # seconds for the libraries to be imported
+_LOST = "the run was lost when its parent process ended. It was not made again, since it may have made live calls."
 
 
 class Unfit(Exception):
-    """This parent cannot replay that tape. A new process must."""
+    """This parent cannot replay that tape, and nothing was live. A new process must."""
 
 
-def key(command: list[str], env: dict[str, str], hidden: dict[str, str], cwd: str | None) -> str | None:
-    """Replays with equal keys differ only in what a forked child can change. None if the command cannot be forked."""
+def key(
+    command: list[str], changes: Changes, env: dict[str, str], hidden: dict[str, str], cwd: str | None
+) -> str | None:
+    """Replays with equal keys differ only in what a forked child can change. None if this one needs a new process."""
     invocation = commands.direct(command)
     if invocation is None or invocation.how not in ("script", "-m") or not hasattr(os, "fork"):
         return None
-    return json.dumps([command[: len(command) - len(invocation.arguments)], env, hidden, cwd], sort_keys=True)
+    # With these live, a program acts without a call that could be checked first, and so may a library's import.
+    if changes.reorder is not None or not {"all", "file"}.isdisjoint(changes.live):
+        return None
+    program = command[: len(command) - len(invocation.arguments)]
+    return json.dumps([program, changes.is_fork, changes.goes_live, changes.env, env, hidden, cwd], sort_keys=True)
 
 
 class Parent:
     """Starts on first use.
 
     Args:
-        plan: That of a replay which was reproduced. The libraries are imported within a replay of its tape.
-        modules: The names and files of the libraries which that replay imported.
+        plan: That of a run in a new process. The libraries are imported within such a run of its tape.
+        learned: What that run imported and compiled.
+        proof: For a parent of forks, the plan and command of the replay that it has yet to reproduce.
     """
 
-    def __init__(self, plan: Plan, modules: dict[str, str]) -> None:
+    def __init__(self, plan: Plan, learned: Learned, proof: tuple[Plan, list[str]] | None = None) -> None:
+        self.proof = proof
         self.strikes = 0  # replays in a row that only a new process reproduced
-        self._first: dict[str, object] = {"tape": plan["tape"], "project": plan["project"], "modules": modules}
+        self._is_fenced = not Changes(**plan["wanted"]).is_fork
+        self._first: dict[str, object] = {"tape": plan["tape"], "project": plan["project"], "learned": learned}
+        self._first["wanted"] = {} if self._is_fenced else plan["wanted"]
         self._scratch: str | None = None
         self._unread = b""
         self.broken = False
@@ -95,21 +112,27 @@ class Parent:
         """As `start.launch`. Raises `Unfit`."""
         if self.broken:
             raise Unfit
-        # The parent is fenced, so its children can write only within its folder.
         scratch = os.path.join(self._scratch or self._start(command, env, hidden, cwd), os.urandom(8).hex())
         os.mkdir(scratch)
         try:
-            output, written = plan.get("fork"), os.path.join(scratch, "replay.tape")
-            plan, _ = start.hooked(plan | {"fork": output and written}, env, hidden, scratch)
+            output = written = plan.get("fork")
+            if output and self._is_fenced:  # its children can write only within its folder
+                written = os.path.join(scratch, "replay.tape")
+            plan, _ = start.hooked(plan | {"fork": written}, env, hidden, scratch)
             invocation = commands.direct(command)
             assert invocation is not None
             with start.listening(plan) as listen:
                 self._say({"plan": plan, "arguments": invocation.arguments})
-                with _Forked(timeout, self) as child:
-                    outcome = listen(child)
-            if "unfit" in outcome.heard:
+                try:
+                    with _Forked(timeout, self) as child:
+                        outcome = listen(child)
+                except Unfit:
+                    if Changes(**plan["wanted"]).goes_live:
+                        raise DejarunError(_LOST) from None
+                    raise
+            if "unfit" in outcome.heard and not outcome.heard["unfit"].get("has_acted"):
                 raise Unfit
-            if output and os.path.exists(written):
+            if output and written and written != output and os.path.exists(written):
                 shutil.move(written, output)
             yield outcome
         finally:

@@ -11,6 +11,7 @@ import re
 import sys
 import time
 from contextlib import suppress
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from dejarun._engine.paths import DEPENDENCIES
@@ -221,8 +222,15 @@ def imported_packages() -> dict[str, str]:
         for ending in ("/__init__.py,", ".py,")
     ]
     for name in present.keys() - found if strays else ():
-        with suppress(OSError), open(os.path.join(present[name][1], "RECORD"), "rb") as file:
-            files = b"\n" + file.read()
-            if any(stray in files for stray in strays):
-                found.add(name)
+        if _lists_any(present[name][1], frozenset(strays)):
+            found.add(name)
     return {name: present[name][0] for name in sorted(found) if name not in left_out}
+
+
+@lru_cache(maxsize=2048)  # the children of a warm parent all ask the same
+def _lists_any(metadata: str, starts: frozenset[bytes]) -> bool:
+    """Whether a distribution's list of files has a line with one of these starts."""
+    with suppress(OSError), open(os.path.join(metadata, "RECORD"), "rb") as file:
+        files = b"\n" + file.read()
+        return any(start in files for start in starts)
+    return False

@@ -6,8 +6,10 @@ import math
 import os
 import shlex
 import tempfile
+import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -75,8 +77,10 @@ def run(args: argparse.Namespace) -> int:
         raise DejarunError("the tape has no model step to go live from. Name what else may be live, with --live.")
     else:
         _announce(tape, steps, args, caps)
-        with tempfile.TemporaryDirectory(prefix="dejarun-blame-") as folder:
-            prober = _Prober(tape, changes, check, args, folder, caps)
+        with (
+            tempfile.TemporaryDirectory(prefix="dejarun-blame-") as folder,
+            closing(_Prober(tape, changes, check, args, folder, caps)) as prober,
+        ):
             finding, hints = blame.search(steps, prober.probe), prober.hints
     if args.json:
         tallies = [each._asdict() | {"interval": each.interval} for each in finding.tallies]
@@ -129,6 +133,15 @@ class _Prober:
         self._tape, self._changes, self._check, self._args, self._folder = tape, changes, check, args, folder
         self._caps, self._is_spent = caps, False
         self.hints: Counter[str] = Counter()  # why runs stopped
+        # Runs that share a budget, or that act on the world, take turns.
+        alone = caps.is_capped or {*changes["live"], *changes.get("allow", ())} != {"model"}
+        self._pool = ThreadPoolExecutor(1 if alone else min(4, os.cpu_count() or 1))
+        self._runners: dict[int, trial.Runner] = {}  # by thread
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        for runner in self._runners.values():
+            runner.close()
 
     def _trial(self, n: int, index: int) -> trial.Trial | None:
         calls, usd = self._caps.left
@@ -136,8 +149,8 @@ class _Prober:
             return None
         changes = self._changes | {"from_": n, "max_calls": calls, "max_usd": usd}
         output = os.path.join(self._folder, f"{n}-{index}.tape")
-        with trial.Runner() as runner:
-            done = runner.run(self._tape.path, self._args.command, changes, output)
+        runner = self._runners.setdefault(threading.get_ident(), trial.Runner())
+        done = runner.run(self._tape.path, self._args.command, changes, output)
         has_cost = usd is not None and done.model_calls
         self._caps.spend(done.model_calls, verdicts.spent(Tape(output)) if has_cost else None)
         if (finding := done.report["divergence"]) and finding["reason"] == "budget":
@@ -146,22 +159,16 @@ class _Prober:
         return done
 
     def probe(self, n: int) -> blame.Tally | None:
-        # Runs that share a budget, or that act on the world, take turns.
-        alone = self._caps.is_capped or {*self._changes["live"], *self._changes.get("allow", ())} != {"model"}
         trials = passed = stopped = 0
-        pool = ThreadPoolExecutor(1 if alone else min(4, os.cpu_count() or 1))
-        try:
-            with progress() as show:
-                for done in filter(None, pool.map(partial(self._trial, n), range(self._args.trials))):
-                    trials, stopped = trials + 1, stopped + done.stopped
-                    if finding := done.report["divergence"]:
-                        self.hints.update(finding["ways_on"][:1] or finding["message"].splitlines()[:1])
-                    else:
-                        assert done.tape is not None
-                        passed += self._check(self._tape, Tape(done.tape))
-                    show(f"live from step {n}: run {trials} of {self._args.trials}")
-        finally:
-            pool.shutdown(cancel_futures=True)
+        with progress() as show:
+            for done in filter(None, self._pool.map(partial(self._trial, n), range(self._args.trials))):
+                trials, stopped = trials + 1, stopped + done.stopped
+                if finding := done.report["divergence"]:
+                    self.hints.update(finding["ways_on"][:1] or finding["message"].splitlines()[:1])
+                else:
+                    assert done.tape is not None
+                    passed += self._check(self._tape, Tape(done.tape))
+                show(f"live from step {n}: run {trials} of {self._args.trials}")
         if not trials:
             say(f"the calls that {self._caps.flags} allows are used up")
             return None

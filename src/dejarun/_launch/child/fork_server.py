@@ -1,26 +1,32 @@
 """The warm parent itself. It runs in the hook, before the program, and each forked child goes on to run that.
 
-Only libraries are imported here, never the project's code. A child's result counts only if it reproduces its tape.
+Only libraries are imported here, never the project's code. `warm.py` says when a child's result counts.
 """
 
 import gc
 import json
 import os
+import re
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
-from dejarun._engine import context
+from dejarun._boundaries.ambient import environment
+from dejarun._engine import context, source_digests
 from dejarun._engine.paths import PACKAGE, is_library, is_within
-from dejarun._engine.run import Run
-from dejarun._launch.protocol import Plan
-from dejarun._redaction.redactor import neutral
+from dejarun._engine.replay.ambient_values import AmbientValues
+from dejarun._engine.replay.player import Player
+from dejarun._engine.seam import Call, Lane
+from dejarun._kinds import KINDS
+from dejarun._launch.child import fenced_thread
+from dejarun._launch.child.preloaded import Asked, Preloaded, content_of, set_variables
+from dejarun._launch.protocol import Learned, Plan
 from dejarun._seal import kernel
 from dejarun._session import lifecycle, process_info
 from dejarun._tape.header import is_request
-from dejarun._values import Data
 
 _exit = os._exit
 
@@ -31,26 +37,18 @@ def loaded() -> dict[str, str]:
     return {name: file for name, file in files if isinstance(file, str) and name != "__main__"}
 
 
+def learned() -> Learned:
+    """At the end of a run in a new process. The cache of `re` has the latest patterns, with their flags as given."""
+    patterns = [
+        (source.decode("latin-1") if kind is bytes else source, kind is bytes, int(flags))
+        for kind, source, flags in list(getattr(re, "_cache", ()))
+        if kind in (str, bytes)
+    ]
+    return Learned(modules=loaded(), patterns=patterns)
+
+
 def _may_preload(file: str) -> bool:
     return is_library(file) or is_within(file, PACKAGE)
-
-
-class Preloaded(NamedTuple):
-    env: dict[str, Data]  # what the libraries read as they were imported
-    modules: list[Any]  # (name, module) for each library, and last the list itself: a cycle that is never collected
-
-    def fits(self, run: Run) -> bool:
-        """Whether the libraries would have read the same, had this run imported them."""
-        from dejarun._boundaries.ambient import environment
-
-        taped = run.facts("env")
-        same = all(neutral(str(taped.get(name, value))) == neutral(str(value)) for name, value in self.env.items())
-        return same and environment.written(run).isdisjoint(self.env)
-
-    def spare_from_teardown(self) -> None:
-        """Taking the libraries apart at exit would cost a child more than its replay did."""
-        for name, _ in self.modules[:-1]:
-            sys.modules.pop(name, None)
 
 
 def serve(plan: Plan) -> tuple[Plan, Preloaded]:
@@ -71,12 +69,12 @@ def serve(plan: Plan) -> tuple[Plan, Preloaded]:
     _exit(0)
 
 
-def _preload(scratch: str, tape: str, project: str, modules: dict[str, str]) -> Preloaded:
+def _preload(scratch: str, tape: str, project: str, learned: Learned, wanted: dict[str, Any]) -> Preloaded:
     """Import as a replay would, so that a library sees the recorded environment and can touch nothing."""
-    before = loaded()
+    before, variables, modules = loaded(), dict(os.environ), learned["modules"]
     shadow = os.path.join(scratch, "shadow")
     os.mkdir(shadow)
-    player, recording = lifecycle.start_replay(tape, project, shadow, {})
+    player, recording = lifecycle.start_replay(tape, project, shadow, wanted)
     process_info.restore_timezone(recording.header)
     lifecycle.prepare(player)
     if is_request(recording.header):  # then what a library reads as it is imported is set-up, and no step
@@ -84,7 +82,41 @@ def _preload(scratch: str, tape: str, project: str, modules: dict[str, str]) -> 
 
         player.is_request = True
         shared.install()
-    kernel.enforce(scratch)
+    asked: list[Asked] = []
+    if player.is_fork:
+        # With fresh values, the parent's proof fails if what a library draws as it is imported matters to a run.
+        player.ambient = AmbientValues((), player.moves)
+        player.before_calls.append(partial(_note_call, player, asked))
+        has_imported = fenced_thread.run(lambda: _import(player, modules), scratch)
+    else:
+        kernel.enforce(scratch)
+        has_imported = _import(player, modules)
+    strays = [
+        file
+        for name, file in loaded().items()
+        if name not in before and not (_may_preload(file) and modules.get(name, file) == file)
+    ]
+    if strays or not has_imported or threading.active_count() > 1:
+        _exit(1)
+    _fill_caches(learned)
+    read = {name: value for (table, name), value in player.facts_read.items() if table == "env"}
+    changed = {name: os.environ.get(name) for name in environment.written(player)}
+    set_variables({name: variables.get(name) for name in changed})  # a child must see what the caller has set
+    kept: list[Any] = [item for item in sys.modules.items() if item[0] not in ("sys", "builtins", "__main__")]
+    kept.append(kept)
+    return Preloaded(read, changed, asked, kept)
+
+
+def _fill_caches(learned: Learned) -> None:
+    """Do once what would take each child longer than its steps do."""
+    for source, is_for_bytes, flags in learned["patterns"]:
+        re.compile(source.encode("latin-1") if is_for_bytes else source, flags)
+    source_digests.files()
+    process_info.imported_packages()
+
+
+def _import(player: Player, modules: dict[str, str]) -> bool:
+    """Returns whether the tape allowed all that the libraries did."""
     context.enter(player.root)
     # Ours go last: a boundary that imports its own library could not patch it while it is only half imported.
     for name, file in sorted(modules.items(), key=lambda item: is_within(item[1], PACKAGE)):
@@ -93,14 +125,13 @@ def _preload(scratch: str, tape: str, project: str, modules: dict[str, str]) -> 
                 import_module(name)
     player.finished = True
     context.enter(None)
-    env = {name: value for (table, name), value in player.facts_read.items() if table == "env"}
-    strays = [
-        file
-        for name, file in loaded().items()
-        if name not in before and not (_may_preload(file) and modules.get(name, file) == file)
-    ]
-    if strays or player.findings.divergence is not None or threading.active_count() > 1:
-        _exit(1)
-    kept: list[Any] = [item for item in sys.modules.items() if item[0] not in ("sys", "builtins", "__main__")]
-    kept.append(kept)
-    return Preloaded(env, kept)
+    return player.findings.divergence is None
+
+
+def _note_call(player: Player, asked: list[Asked], _: Lane, call: Call) -> None:
+    """Keep what a library asks as it is imported. If a fork would make that call live, no parent can stand in."""
+    with context.passthrough():
+        kind, alike = call.adapter or KINDS[call.kind], player.matcher.alike(call)
+        if kind.is_named(player.changes.live if alike else player.changes.named, call):
+            _exit(1)
+        asked += [Asked(call, content_of(alike[0]))] if alike else []

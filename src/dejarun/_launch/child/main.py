@@ -31,7 +31,7 @@ from dejarun._tape.revision import UNCOMMITTED
 if TYPE_CHECKING:
     from dejarun._debugger.stops import Stops
     from dejarun._engine.record.recorder import Recorder
-    from dejarun._launch.child.fork_server import Preloaded
+    from dejarun._launch.child.preloaded import Preloaded
     from dejarun._tape.reader import Recording
 
 _getpid, _write = os.getpid, os.write  # the boundaries are about to replace them
@@ -250,9 +250,6 @@ class _Replay(_Process):
         player, recording = lifecycle.start_replay(plan["tape"], plan["project"], shadow, plan["wanted"], adjust)
         self._player, provenance = player, player.findings.provenance
         provenance.is_as_recorded = code is not None
-        if preloaded is not None and not preloaded.fits(player):
-            self._tell("unfit")
-            os._exit(0)
         exit_code = recording.end.exit_code if recording.end and not player.imported else None
         process_info.restore_timezone(recording.header)
         if is_request(recording.header):
@@ -269,6 +266,8 @@ class _Replay(_Process):
             for path, fact in recording.facts.get(UNCOMMITTED, {}).items() if code else ():
                 player.declare(UNCOMMITTED, path, fact)
             player.redactor.traces.tell = lambda told: self._tell("secrets", **told)
+        if preloaded is not None:
+            preloaded.begin(player, self._tell)
         player.pauses.tell = self._tell
         for fd in held:
             os.close(fd)
@@ -373,11 +372,9 @@ class _Replay(_Process):
         if self._learns:
             from dejarun._launch.child import fork_server
 
-            closed["modules"] = fork_server.loaded()
+            closed["learned"] = fork_server.learned()
         if self._preloaded is not None:
-            if not self._preloaded.fits(self._player):
-                self._tell("unfit")
-            self._preloaded.spare_from_teardown()
+            self._preloaded.end(self._player, self._tell)
         self._tell("replayed", **closed)
 
 
