@@ -39,6 +39,7 @@ _FORMATS: dict[str, Any] = {
     "embeddings": embeddings,
     "invoke": bedrock_invoke,
 }
+_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{")  # how one starts
 _LONG = 16 << 10  # from this size on, a request's history is worth remembering
 _PROVIDER_OF_PATH = {
     "/publishers/": "vertex", "/google.cloud.aiplatform.": "vertex", "/model/": "bedrock",
@@ -176,13 +177,12 @@ def read_prompt(url: str, body: bytes, format: str, histories: Histories | None 
         prompt.requested_model = endpoints.requested_in(url, string(asked.get("model")))
         return prompt
 
-    text = body.decode("utf-8-sig", "replace").lstrip()
-    if not text.startswith("{"):
+    if not _OBJECT.match(body):
         raise Unreadable("the request is no JSON object")
     with _tolerating("request"):
-        if histories and len(text) > _LONG and format != "embeddings":
-            return histories.read(text, format, reader)
-        return reader(parts.DECODER.decode(text))
+        if histories and len(body) > _LONG and format != "embeddings":
+            return histories.read(body, format, reader)
+        return reader(parts.DECODER.decode(body.decode("utf-8-sig", "replace").lstrip()))
 
 
 def _request_format(asked: Json, format: str) -> str:
