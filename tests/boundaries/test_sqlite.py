@@ -5,6 +5,8 @@ from contextlib import closing
 
 import pytest
 
+from dejarun._tape import reader
+
 PRELUDE = "import sqlite3, sys\nDB = sys.argv[1]\n"
 
 
@@ -250,6 +252,29 @@ def test_long_results_are_taped_many_rows_at_a_time(project, on_database):
     again = project.outside / "again.tape"
     assert project.replay("-o", again).code == 0
     assert project.dejarun("diff", project.tape, again, "--level", "exact").code == 0
+
+
+def test_fetches_of_any_size_cross_the_pages_of_a_long_result(project, on_database):
+    on_database(
+        """
+        MANY = "with recursive c(n) as (select 1 union all select n + 1 from c where n < 8192) select {} from c"
+        db = sqlite3.connect(DB)
+        print(sum(n for n, in db.execute(MANY.format("n")).fetchall()))
+        rows = db.execute(MANY.format("n, 'row ' || n"))
+        for size in (2048, 1, 2500):
+            print(len(got := rows.fetchmany(size)), got[0], got[-1], [rows.fetchone() for _ in range(100)][-1])
+        db.text_factory = bytes
+        print(next(rows), len(rows.fetchall()), rows.fetchone(), list(rows))
+        rows = db.execute(MANY.format("iif(n < 5000, n, json('{'))"))
+        try:
+            rows.fetchall()
+        except sqlite3.OperationalError as error:
+            print(error, rows.fetchall())
+        """,
+        as_unrecorded=True,
+    )
+    pages = [each.value for each in reader.read(project.tape).records if getattr(each, "op", "") == "rows"]
+    assert max(len(page["rows"]) for page in pages if page) <= 2048
 
 
 def test_a_secret_column_stays_hidden_deep_in_a_result(project, database):

@@ -2,6 +2,7 @@
 
 import gc
 import random
+import re
 
 import pytest
 from support.world import Reply
@@ -66,6 +67,28 @@ def test_a_replay_keeps_all_but_its_first_rows_and_reads_on_the_disk(tmp_path, m
     read = reader.read(write(records, flush=False), spill=str(tmp_path)).records
     assert read[:3] == records[:3] and callable(read[3][2]) and callable(read[4][2])
     assert (read[3].values, read[4].value) == (reads[1].values, pages[1].value)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_every_long_run_is_found_in_binary_data(seed):
+    rng = random.Random(seed)
+    runs = [bytes(rng.choices(scanner.KEY_BYTES, k=rng.randint(14, 19))) for _ in range(100)]
+    data = runs[0] + b"\0" + rng.randbytes(5000) + b"".join(rng.randbytes(rng.randint(1, 4)) + run for run in runs)
+    expected = [found.span() for found in re.finditer(rb"[\w+/=.%-]{16,}", data)]
+    assert list(scanner._spans_of_runs(data)) == expected
+
+
+def test_a_key_deep_in_a_download_is_hidden_and_the_rest_is_kept(tmp_path):
+    rng, path = random.Random(0), tmp_path / "run.tape"
+    body = b"".join(rng.randbytes(rng.randint(1, 200_000)) + b"\0" + KEY + b"\0" for _ in range(60))
+    writer = Writer.create(path, {}, Redactor(Settings()))
+    writer.append(Begin(0, 0, "http", "GET /", {}, None, 0, True))
+    for at in range(0, len(body), 50_000):
+        if not writer.defer(piece := Answer(0, "body", body[at : at + 50_000], None, at)):
+            writer.append(piece, flush=False)
+    writer.close()
+    read = b"".join(each.value for each in reader.read(path).records[1:])
+    assert read == body.replace(KEY, b"sk-REDACTED1".ljust(len(KEY), b"x"))
 
 
 @pytest.mark.parametrize("seed", range(40))

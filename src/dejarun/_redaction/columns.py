@@ -147,10 +147,11 @@ def rows(redactor: Redactor, columns: list[Data], given: Data) -> Data:
     names = {n: name for n, name in enumerate(columns) if isinstance(name, str) and redactor.is_secret_name(name)}
     if not names or not isinstance(given, list):
         return given
-    return [
-        [_value(redactor, names[n], it) if n in names else it for n, it in enumerate(row)] if type(row) is list else row
-        for row in given
-    ]
+
+    def hidden(row: Data) -> Data:
+        return [_value(redactor, names[n], it) if n in names else it for n, it in enumerate(row)]
+
+    return [hidden(row) if type(row) in (list, tuple) else row for row in given]
 
 
 def _is_copy(request: dict[str, Data]) -> bool:

@@ -363,10 +363,18 @@ def _with_looks(anchors: tuple[bytes, ...]) -> tuple[bytes, ...]:
 
 
 def _spans_of_runs(text: bytes) -> Iterator[tuple[int, int]]:
-    mask, end = text.translate(_RUNS) + b" ", 0
-    while (start := mask.find(_LONG_RUN, end)) >= 0:
+    """Where the long runs are. In binary data they are rare, and every other byte shows the few places to look at."""
+    if len(text) <= _LARGE or len(text[:256].translate(None, KEY_BYTES)) < 160:
+        return _runs_of(LONG, text, 0)
+    stretches = ((max(2 * start - 1, 0), 2 * end) for start, end in _runs_of(LONG // 2, text[::2], 0))
+    return (span for low, high in stretches for span in _runs_of(LONG, text[low:high], low))
+
+
+def _runs_of(length: int, text: bytes, offset: int) -> Iterator[tuple[int, int]]:
+    mask, run, end = text.translate(_RUNS) + b" ", _LONG_RUN[:length], 0
+    while (start := mask.find(run, end)) >= 0:
         end = mask.find(b" ", start)
-        yield start, end
+        yield offset + start, offset + end
 
 
 def is_long(text: bytes) -> bool:

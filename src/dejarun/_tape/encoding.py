@@ -31,9 +31,11 @@ _VALUE_AT = {CODES[Answer]: 3, CODES[Sent]: 3, CODES[Output]: 1}
 def build_frame(link: bytes, flags: int, payload: bytes) -> tuple[bytes, bytes]:
     """Returns a frame's bytes, and the chain's next link."""
     word = (flags | len(payload)).to_bytes(3)
-    content = word + crc_hqx(word, 0xFFFF).to_bytes(2) + payload
-    link = sha256(link + content).digest()
-    return content + link[: framing.DIGEST], link
+    head = word + crc_hqx(word, 0xFFFF).to_bytes(2)
+    chained = sha256(link + head)
+    chained.update(payload)
+    link = chained.digest()
+    return b"".join((head, payload, link[: framing.DIGEST])), link
 
 
 def beginning(header: bytes, payloads: list[bytes]) -> tuple[bytes, bytes]:

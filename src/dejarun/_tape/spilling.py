@@ -14,7 +14,7 @@ from dejarun._tape.records import Answer, Values
 from dejarun._values import Data
 
 _KEPT = 6 << 20  # bytes, of the tape's first bodies
-_KEPT_ITEMS = 1 << 14  # of its first rows and reads, which take many times their size on the tape
+_KEPT_ITEMS = 1 << 12  # of its first rows and reads, which take many times their size on the tape
 _FEWEST = 16  # items
 _SMALLEST = 1 << 10
 _NEARBY = 2 << 20  # the kernel maps pages around the one that is read

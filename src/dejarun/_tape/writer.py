@@ -29,6 +29,8 @@ _WINDOW = 1 << framing.WINDOW_LOG
 _TRIES = 200
 _FLAGS = os.O_APPEND | os.O_CLOEXEC
 _COMPRESSION = zstandard.ZstdCompressionParameters.from_level(5, window_log=framing.WINDOW_LOG)
+_BRISK = zstandard.ZstdCompressionParameters.from_level(3, window_log=21)  # after a flood of bytes
+_FLOOD = 512 << 10  # bytes in a row that came in full buffers
 _LIGHT = zstandard.ZstdCompressionParameters.from_level(1, window_log=17, hash_log=12)  # for hundreds of open tapes
 
 
@@ -52,6 +54,7 @@ class Writer:
         self._queue: deque[Record | Gathered] = deque()
         self._deferred = 0  # about how many bytes
         self._in_vain = 0  # how many of the latest bytes could not be compressed
+        self._flood, self._buffer = 0, _BUFFER
         self._busy = self._flush_due = self._closing = self._torn = False
 
     @classmethod
@@ -143,7 +146,7 @@ class Writer:
     def defer(self, piece: Answer) -> bool:
         """Leave a piece of a body for the next `append` to add first. False if too much is waiting already."""
         self._deferred += len(piece.value) + 16
-        if self._deferred >= _BUFFER:
+        if self._deferred >= self._buffer:
             return False
         self._queue.append(piece)
         return True
@@ -246,7 +249,7 @@ class Writer:
                 self._encoder.add_all(self._queue)
                 if self._closing:
                     self._finish()
-                elif self._flush_due or self._encoder.size >= _BUFFER:
+                elif self._flush_due or self._encoder.size >= self._buffer:
                     self._flush_due = False
                     self._encoder.settle()
                     if self._encoder.size >= _BUFFER or not self._encoder.is_amid_a_secret:
@@ -300,13 +303,18 @@ class Writer:
     def _weigh_effort(self, size: int, compressed: int) -> None:
         """Compress lightly once a whole window of bytes has not shrunk, as in a download, and until some do.
 
-        A flood of clock or random reads is judged sooner, since those never repeat.
+        A flood of clock or random reads is judged sooner, since those never repeat. Any other flood, such as a long
+        table, is written in larger frames, and brings the effort down to zstd's default.
         """
         numbers, self._encoder.numbers = self._encoder.numbers, 0
         in_vain = 16 * size if numbers > 0.95 * size else size if compressed > 0.95 * size else 0
         before, self._in_vain = self._in_vain, in_vain and self._in_vain + in_vain
         if (before >= _WINDOW) != (self._in_vain >= _WINDOW):
             self._compressor = None
+        self._flood = self._flood + size if size >= _BUFFER else 0
+        self._buffer = 4 * _BUFFER if self._flood >= _FLOOD else _BUFFER
+        if self._flood >= _FLOOD and self._compression is _COMPRESSION:
+            self._compression, self._compressor = _BRISK, None
 
 
 def restore(path: str, spare: str) -> None:

@@ -32,6 +32,7 @@ _is_of_the_connection = re.compile(
 ).match
 _SCHEMA = "SELECT CAST(sql AS BLOB) FROM sqlite_master WHERE sql IS NOT NULL AND name NOT LIKE 'sqlite!_%' ESCAPE '!'"
 _MANY_ROWS = 64
+_ROWS_IN_A_PAGE = 2048  # the most that one answer holds, so that only the program ever has a whole table
 _LONGEST_SCHEMA = 32 << 10  # of a longer one, a tape holds only what leads from one table to another
 _leads_on = re.compile(r"\b(VIEW|TRIGGER|ON\s+(DELETE|UPDATE))\b", re.IGNORECASE).search
 _is_transaction_control = re.compile(r"\s*(BEGIN|SAVEPOINT|RELEASE|COMMIT|END|ROLLBACK)\b", re.IGNORECASE).match
@@ -424,48 +425,61 @@ class Cursor(_Cursor):
         Args:
             error: What SQLite has just raised in place of the next row.
         """
-        rows = self._dejarun_rows
+        rows, built = self._dejarun_rows, list[Any]()
 
         def live() -> Data:
             if error is not None:
                 raise error
-            wanted = None if count is None else count - len(rows)
-            got = values.fetch(lambda: _Cursor.fetchall(self) if wanted is None else _Cursor.fetchmany(self, wanted))
-            done = wanted is None or len(got) < wanted
-            return {"rows": got, "done": done, "rowcount": vars(_Cursor)["rowcount"].__get__(self)}
+            wanted = _ROWS_IN_A_PAGE if count is None else min(count - len(built), _ROWS_IN_A_PAGE)
+            got = values.fetch(lambda: _Cursor.fetchmany(self, wanted))
+            return {"rows": got, "done": len(got) < wanted, "rowcount": vars(_Cursor)["rowcount"].__get__(self)}
 
         if not self._dejarun_more:
             super().fetchone()  # raises if the cursor is closed, or in the wrong thread
-        while self._dejarun_more and (count is None or len(rows) < count):
+        while True:
+            if rows:
+                size = len(rows) if count is None else min(count - len(built), len(rows))
+                built += values.build(self, [rows.popleft() for _ in range(size)], self._dejarun_head["columns"])
+            if len(built) == count or not self._dejarun_more:
+                return built
             crossing = self._dejarun_crossing
             answer = live() if crossing is None or here() is None else crossing.answer("rows", live)
             rows.extend(answer["rows"])
             self._dejarun_more = not answer["done"]
             if answer["rowcount"] != self.rowcount:
                 self._dejarun_head = {**self._dejarun_head, "rowcount": answer["rowcount"]}
-        taken = [rows.popleft() for _ in range(len(rows) if count is None else min(count, len(rows)))]
-        return values.build(self, taken, self._dejarun_head["columns"])
 
-    def _dejarun_next(self) -> list[Any]:
-        """The next row, if there is one. Deep in a long result, a recording tapes them many at a time."""
+    def __next__(self) -> Any:
+        """Deep in a long result, a recording tapes rows many at a time, and a replay has them waiting."""
+        connection: Any = self.connection
         if (gather := self._dejarun_gather) is not None and here() is not None:
             try:
                 row = gather(self)
             except BaseException as error:
-                return self._dejarun_fetch(1, error)
+                self._dejarun_fetch(1, error)  # tapes it
+                raise
             if row is not None:
-                is_plain = self.row_factory is None and dict not in map(type, row)
-                return [tuple(row)] if is_plain else values.build(self, [row], self._dejarun_head["columns"])
+                if self.row_factory is None and connection._dejarun_text is str and not connection._dejarun_converts:
+                    return row
+                return values.build(self, [row], self._dejarun_head["columns"])[0]
             self._dejarun_gather = None
+        elif self._dejarun_rows and self._dejarun_more:
+            row = self._dejarun_rows.popleft()
+            is_plain = self.row_factory is None and dict not in map(type, row)
+            return tuple(row) if is_plain else values.build(self, [row], self._dejarun_head["columns"])[0]
         self._dejarun_singles += 1
         if self._dejarun_singles == _MANY_ROWS and (crossing := self._dejarun_crossing) and self.rowcount < 0:
-            connection: Any = self.connection
             fetch = _fetch_unconverted if connection._dejarun_converts else _Cursor.fetchone
             self._dejarun_gather = crossing.gather("rows", fetch, _page_of)
-        return self._dejarun_fetch(1)
+        if rows := self._dejarun_fetch(1):
+            return rows[0]
+        raise StopIteration
 
     def fetchone(self) -> Any:
-        return rows[0] if (rows := self._dejarun_next()) else None
+        try:
+            return Cursor.__next__(self)
+        except StopIteration:
+            return None
 
     def fetchmany(self, size: int | None = None) -> list[Any]:
         count = self.arraysize if size is None else size
@@ -474,15 +488,10 @@ class Cursor(_Cursor):
     def fetchall(self) -> list[Any]:
         return self._dejarun_fetch(None)
 
-    def __next__(self) -> Any:
-        if rows := self._dejarun_next():
-            return rows[0]
-        raise StopIteration
-
 
 def _fetch_unconverted(cursor: _Cursor) -> Data:
     return next(iter(values.fetch(lambda: _Cursor.fetchmany(cursor, 1))), None)
 
 
 def _page_of(rows: list[Data]) -> Data:
-    return {"rows": list(map(list, rows)), "done": False, "rowcount": -1}
+    return {"rows": rows, "done": False, "rowcount": -1}
