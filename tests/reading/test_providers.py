@@ -249,6 +249,20 @@ def test_every_format_gives_the_same_messages_however_long_the_history(format, k
     assert prompts[-1].messages[2] is prompts[-2].messages[2]
 
 
+def test_a_known_history_that_stands_elsewhere_in_a_request_is_not_taken_for_its_own():
+    histories, known = Histories(), [{"role": "user", "content": f"→{n}" * 2000} for n in range(9)]
+    other = [{"role": "user", "content": "Something else."}]
+    for body in (
+        {"messages": known},
+        {"metadata": {"messages": known}, "messages": other},
+        {"messages": other, "metadata": {"messages": known}},
+        {"metadata": {"input": [1]}, "messages": known + other},
+    ):
+        sent = json.dumps(body, ensure_ascii=False).encode()
+        prompt = reading.read_prompt(CHAT, sent, "openai", histories)
+        assert (prompt.messages, prompt) == (body["messages"], reading.read_prompt(CHAT, sent, "openai"))
+
+
 @pytest.mark.parametrize(
     "pieces",
     [

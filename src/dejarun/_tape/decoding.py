@@ -114,11 +114,21 @@ class _Owed:
         self.decoded_lengths: list[int] | None = None
 
 
+def _share_headers(message: Data, known: dict[tuple[str, str], list[str]]) -> None:
+    """Have equal headers be one object. Otherwise they take more memory than the bodies of a conversation do."""
+    if type(message) is not dict or type(headers := message.get("headers")) is not list:
+        return
+    for at, pair in enumerate(headers):
+        if type(pair) is list and len(pair) == 2 and type(pair[0]) is type(pair[1]) is str:
+            headers[at] = known.setdefault((pair[0], pair[1]), pair)
+
+
 class Decoder:
     """Takes the content of each frame in turn."""
 
-    def __init__(self, spill: Spill | None = None) -> None:
+    def __init__(self, spill: Spill | None = None, shares_headers: bool = False) -> None:
         self._spill = spill
+        self._headers: dict[tuple[str, str], list[str]] | None = {} if shares_headers else None
         self._records: list[Any] = []
         self._owed: dict[Stream, _Owed] = {}
         self._extensions = 0
@@ -176,6 +186,8 @@ class Decoder:
         if (at := wire.TIME_AT.get(code)) is not None:
             row[at] = self._time = self._time + row[at]
         record = kind._make(row[1 : len(fields) + 1])
+        if self._headers is not None and kind in (Begin, Answer):
+            _share_headers(record.request if kind is Begin else record.value, self._headers)
         if kind is Begin:
             body = record.request.get("body")
             if self._claim(body, wire.DELTA):

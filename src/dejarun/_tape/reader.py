@@ -55,12 +55,15 @@ class Recording:
         return self._bodies.whole(begin.request)
 
 
-def read(path: str | os.PathLike[str], *, spill: str | None = None, unwritten: bytes = b"") -> Recording:
+def read(
+    path: str | os.PathLike[str], *, spill: str | None = None, unwritten: bytes = b"", shares_headers: bool = False
+) -> Recording:
     """The whole tape. One with a torn tail is read as far as it goes, and is incomplete.
 
     Args:
         spill: A private folder in which to keep bodies, rows and reads. Their records are then of subclasses.
         unwritten: What its writer is holding back.
+        shares_headers: Save memory, for a caller that changes no record.
 
     Raises:
         TapeError: The tape is missing, foreign, too new or damaged.
@@ -70,7 +73,7 @@ def read(path: str | os.PathLike[str], *, spill: str | None = None, unwritten: b
         frames = framing.scan(path, file.read)
         frame = framing.first(path, frames)
         header = header_of(path, frame)
-        decoder, content = Decoder(spilled), _Content()
+        decoder, content = Decoder(spilled, shares_headers), _Content()
         for frame in frames:
             try:
                 if frame.flags & framing.NEW_WRITER:

@@ -2,6 +2,8 @@
 
 import argparse
 import sys
+import tempfile
+from collections.abc import Iterable
 
 from dejarun import _settings
 from dejarun._analysis import Tape
@@ -9,7 +11,7 @@ from dejarun._cli import filter_flags
 from dejarun._errors import DejarunError, TapeError, say
 from dejarun._formats.write import jsonl, otlp, to_file
 from dejarun._store.archive import Archive, resolve
-from dejarun._viewer import page
+from dejarun._tape import reader
 
 _FORMATS = {"otlp": otlp.export, "jsonl": jsonl.export}
 
@@ -44,9 +46,13 @@ def run(args: argparse.Namespace) -> int:
     if len(paths) > 1 and args.format != "html":
         raise DejarunError(f"--format {args.format} holds one run, and these are {len(paths)}. Name one, or use html.")
     try:
-        tapes = map(Tape, paths)
-        is_a_page = args.format == "html"
-        pieces = [page.export(tapes, project, args.withhold)] if is_a_page else _FORMATS[args.format](next(tapes))
+        pieces: Iterable[str]
+        if args.format == "html":
+            from dejarun._viewer import page
+
+            pieces = [page.export(map(Tape, paths), project, args.withhold)]
+        else:
+            pieces = _FORMATS[args.format](_in_little_memory(paths[0]))
         if args.output in (None, "-"):
             sys.stdout.writelines(pieces)
         elif to_file.write(pieces, args.output):
@@ -54,6 +60,12 @@ def run(args: argparse.Namespace) -> int:
     except RecursionError:
         raise TapeError(f"{' or '.join(paths)} holds data that is nested too deeply to export.") from None
     return 0
+
+
+def _in_little_memory(path: str) -> Tape:
+    """The tape, with most of its bodies in a temporary file that has no name."""
+    with tempfile.TemporaryDirectory(prefix="dejarun-export-") as folder:
+        return Tape(reader.read(path, spill=folder, shares_headers=True))
 
 
 def _chosen(args: argparse.Namespace, project: str) -> list[str]:
