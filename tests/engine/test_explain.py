@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from dejarun._engine.replay.messages import describe_differences
+from dejarun._engine.replay.difference_text import describe_differences
 from dejarun._kinds.comparing import differences
 
 

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from dejarun._engine.replay import messages
 from dejarun._engine.replay.findings import Observed
+from dejarun._engine.variable_reads import Reads
 from dejarun._fork import variables
 from dejarun._providers.model_calls import counts_tokens, looks_like_a_prompt
 
@@ -21,7 +22,7 @@ def check(fork: Fork) -> None:
     """At a fork's end, diverge if one of its changes had no chance to act. Call it in `passthrough`."""
     changes = fork.changes
     named = [what for what in changes.live if what.startswith(_OF_ONE_KIND)]
-    if unread := sorted(changes.env.keys() - fork.player.state(variables.Reads).by_anyone):
+    if unread := sorted(changes.env.keys() - fork.player.state(Reads).by_anyone):
         _report(fork, f"--env {unread[0]}", "the program never read that variable. Check its name.")
     elif changes.goes_live and (ignored := fork.live_calls.ignored_variables()):
         _report(fork, f"Your {' and '.join(ignored)}", "the program read the recording's.", variables.ways_out(ignored))

@@ -13,6 +13,7 @@ from dejarun._engine import context, source_digests
 from dejarun._engine.record.crossing import LiveCrossing
 from dejarun._engine.replay import messages
 from dejarun._engine.seam import PLAIN, Awaited, Call, Codec, Crossing, Lane, Listener
+from dejarun._engine.variable_reads import Reads
 from dejarun._fork import credentials, variables
 from dejarun._kinds import KINDS
 from dejarun._kinds.http.kind import is_model
@@ -37,7 +38,7 @@ class LiveCalls:
 
     def __init__(self, fork: Fork) -> None:
         self._fork, self._player, self._changes = fork, fork.player, fork.changes
-        self._reads = fork.player.state(variables.Reads)
+        self._reads = fork.player.state(Reads)
         self._reads_checked = -1  # how many there had been when none was last found to differ
         self._hosts: dict[str, bool] = {}  # whether a key may be sent to each
         with context.passthrough():

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from urllib.parse import unquote
 
 from dejarun._engine import callers
-from dejarun._engine.run import Run
+from dejarun._engine.variable_reads import Reads
 from dejarun._fork import credentials
 from dejarun._redaction import http
 from dejarun._values import Data
@@ -24,20 +24,6 @@ _OF_DISPLAY = re.compile(r"LOG|DEBUG|VERBOS|QUIET|WARN|COLOR|THEME|BANNER|PROGRE
 _AMBIENT_WITH_VALUE = re.compile(r"TE?MP=(.*[/\\].*)?|LANG(UAGE)?=((C|POSIX)([.:].*)?|[a-z]{2,3}[_.:@].*|)")
 # Headers whose "false" or "0" equals a variable's value only by chance.
 _SDKS_OWN = re.compile(r"x-stainless-.*|amz-sdk-.*|accept.*|connection|content-length")
-
-
-class Reads:
-    """Which variables a fork has read: `by_anyone`, and `by_the_project`, whose own code asked for them."""
-
-    def __init__(self, run: Run) -> None:
-        self.by_anyone: set[str] = set()
-        self.by_the_project: set[str] = set()
-
-
-def reads_of(run: Run) -> Reads | None:
-    """Those of the fork that `run` is, or sets up: a service reads most of its variables as it is imported."""
-    whole = run.set_up()
-    return whole.state(Reads) if whole.is_fork else None
 
 
 def set_otherwise(taped: Mapping[str, Data], caller: Mapping[str, str]) -> list[str]:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Sized
 from contextlib import suppress
 from functools import cache, partial, update_wrapper
-from itertools import chain, compress, tee
+from itertools import chain, compress, repeat, tee
 from operator import is_not
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
@@ -53,20 +53,22 @@ def replacements_of(originals: list[object]) -> list[object]:
 
 def rebind_early_imports(but: ModuleType | None = None) -> None:
     """Reach the modules that ran `from time import time` before the function was replaced."""
+    kinds = tuple({type(original) for original, _ in _replaced.values()})  # `id` raises a slow audit event
     for name, module in list(sys.modules.items()):
         # The originals stay where they are defined, and with the import system.
         keeps = name != "__main__" and name.startswith(("dejarun", "_", "posix", "importlib"))
         if isinstance(module, ModuleType) and not keeps and module is not but:
             names = object.__getattribute__(module, "__dict__")
             for key, value in list(names.items()):
-                while (found := _replaced.get(id(value))) is not None:  # two boundaries may share a function
+                # Two boundaries may share a function.
+                while issubclass(type(value), kinds) and (found := _replaced.get(id(value))) is not None:
                     names[key] = value = found[1]
 
 
 def live_objects() -> list[Any]:
     """List all that the collector tracks, but tuples: holding one that another thread is building would crash it."""
     objects, again = tee(chain.from_iterable(map(gc.get_objects, [None])))  # all in one call, which keeps the GIL
-    return list(compress(objects, map(partial(is_not, tuple), map(type, again))))
+    return list(compress(objects, map(is_not, map(type, again), repeat(tuple))))
 
 
 def wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:

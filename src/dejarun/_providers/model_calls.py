@@ -1,13 +1,13 @@
 """Decides what a model call is. `show` and forks both ask here, so that they cannot disagree."""
 
 import json
-import re
 
+from dejarun._patterns import lazy
 from dejarun._providers.endpoints import may_name_model, names_model
 
 _PROMPT_FIELDS = ("messages", "contents", "input", "prompt")
-_PROMPT_FIELD = re.compile(rb'"(messages|contents|input|prompt)"\s*:')
-_COUNTS_TOKENS = re.compile(
+_PROMPT_FIELD = lazy(rb'"(messages|contents|input|prompt)"\s*:')
+_COUNTS_TOKENS = lazy(
     r"(/messages/count_tokens|/responses/input_tokens|/models/[^/]+(:|%3A)(count|compute)Tokens|/model/.+/count-tokens"
     r"|/models/count-tokens(:|%3A)rawPredict|^/google\.[\w.]+Service/CountTokens|^/xai_api\.Tokenize/TokenizeText)$"
 )

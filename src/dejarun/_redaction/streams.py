@@ -63,7 +63,7 @@ class PlainStream:
         is_amid_fragments = self._watch(piece, final) and len(held) < LONGEST_EVENT
         # A very long secret is searched again only when it has doubled, or the time would grow with its square.
         waits = not final and (is_amid_fragments or 2 * MOST_HELD < len(held) < 2 * self._searched)
-        released = b"" if waits else self._redactor.settled(data, len(context), final)
+        released = b"" if waits or not (held or piece) else self._redactor.settled(data, len(context), final)
         end = len(context) + len(released)
         self.changed = self.changed or not data.startswith(released, len(context))
         line = data.rfind(b"\n", 0, end) + 1

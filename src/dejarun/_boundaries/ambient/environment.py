@@ -17,7 +17,7 @@ from dejarun._engine import callers, context, source_digests
 from dejarun._engine.context import here
 from dejarun._engine.record import held_values
 from dejarun._engine.run import Run
-from dejarun._fork import variables
+from dejarun._engine.variable_reads import reads_of
 from dejarun._patching.patch import wrap
 from dejarun._providers.catalog import REQUIRED_KEYS
 
@@ -144,7 +144,7 @@ def install(module: ModuleType) -> None:
         if (run := run_for(self)) is None:
             return get(self, key)
         name, state = os.fsdecode(self.encodekey(key)), run.state(_Environment)
-        if reads := variables.reads_of(run):
+        if reads := reads_of(run):
             reads.by_anyone.add(name)
             if _reader() not in state.bulk_readers and callers.caller().file is not None and not _is_of_the_tools(name):
                 reads.by_the_project.add(name)
@@ -200,7 +200,7 @@ def install(module: ModuleType) -> None:
                 present.add(name)
             else:
                 run.declare("env", name, real(name))
-                if (reads := variables.reads_of(run)) and name.lower() in mentions.settings_fields:
+                if (reads := reads_of(run)) and name.lower() in mentions.settings_fields:
                     reads.by_anyone.add(name)
                     reads.by_the_project.add(name)
         if reader[0] != _FINDS_PROXIES:

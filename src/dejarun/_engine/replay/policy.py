@@ -116,7 +116,7 @@ class Policy:
         """The divergence for a call that the tape cannot answer, which compares it with the nearest one there."""
         player, matcher, kind = self.player, self.player.matcher, call.adapter or KINDS[call.kind]
         with context.passthrough():
-            from dejarun._engine.replay import messages
+            from dejarun._engine.replay import difference_text, messages
 
             now, library = matcher.essence(call), callers.calling_library()
             unused = matcher.unused_like(call)
@@ -126,7 +126,7 @@ class Policy:
                 sentence = f"The tape holds this call, but it was already used, at step {steps}. This is one more."
                 seen = Observed("miss", "This call is made more often than it was.", sentence=sentence)
             elif not candidates:
-                advice = [*messages.describe_request(now), *kind.advice(call.request, library)]
+                advice = [*difference_text.describe_request(now), *kind.advice(call.request, library)]
                 advice += self._how_to_ignore(lane, call, [])
                 seen = Observed(
                     "miss", "The tape holds no such call.", "", advice=advice, sentence=messages.NO_SUCH_CALL

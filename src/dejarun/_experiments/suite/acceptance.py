@@ -7,7 +7,7 @@ from dejarun._analysis import ModelStep, Step, Tape, labels
 from dejarun._analysis.diff.data import Cleaner
 from dejarun._analysis.diff.outcome import ending_changes
 from dejarun._analysis.writing import is_write
-from dejarun._engine.replay import messages
+from dejarun._engine.replay import difference_text, messages
 from dejarun._engine.replay.report import Finding, Report
 from dejarun._experiments.suite.verdicts import CHANGED, UNKNOWN, Verdict, drifted, only_gains_fields
 from dejarun._kinds import KINDS
@@ -53,7 +53,7 @@ def other_ending(recorded: Tape, new: Tape) -> Verdict | None:
         if is_reworded:  # that explains any other text, and no other field
             found = [each for each in found if what == "the response" and _is_of_a_field(each)]
         if found:
-            lines = (line.lstrip(".") for line in messages.describe_differences(found))
+            lines = (line.lstrip(".") for line in difference_text.describe_differences(found))
             message = "\n".join(map(messages.printable, [f"{what} differs from the recording:", *lines]))
             return Verdict(UNKNOWN, f"drifts: {what} differs", message, reason="ending")
     return None

@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import partial
 from types import FunctionType, MethodType
@@ -99,24 +100,19 @@ def _of_object(name: str, tool: Any, fields: Collection[str]) -> Iterator[Found]
 def find(tools: dict[str, Collection[str]]) -> list[Found]:
     """Find the functions of `tools`, which has each name with its schema's fields. A branch of an `if` is none."""
     spelled = {form.format(name.replace("-", "_")): name for form in reversed(_SPELLINGS) for name in tools}
-    by_name: dict[str, list[FunctionType]] = {}
-    in_tables: list[tuple[str, Any]] = []
-    objects: list[tuple[str, Any]] = []
-    tool_classes: dict[type, bool] = {}
-    names = tools.keys()
+    by_type: defaultdict[type, list[Any]] = defaultdict(list)
     for each in live_objects():
-        cls = type(each)
-        if cls is FunctionType:
-            if each.__name__ in spelled and is_own(each):
-                by_name.setdefault(each.__name__, []).append(each)
-        elif cls is dict:
-            if not names.isdisjoint(each.keys()):
-                in_tables += [(name, _plain(each.get(name))) for name in names]
-        else:
-            if (is_tool := tool_classes.get(cls)) is None:
-                is_tool = tool_classes[cls] = _is_tool_class(cls)
-            if is_tool and type(name := name_of(each)) is str and name in tools:
-                objects.append((name, each))
+        by_type[type(each)].append(each)
+
+    by_name: dict[str, list[FunctionType]] = {}
+    for each in by_type.pop(FunctionType, ()):
+        if each.__name__ in spelled and is_own(each):
+            by_name.setdefault(each.__name__, []).append(each)
+    names = tools.keys()
+    tables = [each for each in by_type.pop(dict, ()) if not names.isdisjoint(each.keys())]
+    in_tables = [(name, _plain(table.get(name))) for table in tables for name in names]
+    candidates = (each for cls, instances in by_type.items() if _is_tool_class(cls) for each in instances)
+    objects = [(name, each) for each in candidates if type(name := name_of(each)) is str and name in tools]
 
     found = [each for name, tool in objects for each in _of_object(name, tool, tools[name])]
     held = {id(each.function) for each in found}
