@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from dejarun import _settings
 from dejarun._engine import context
 from dejarun._system import require_posix
 
@@ -90,9 +91,8 @@ def install(*, each: str, keep: str = "all", sample: float = 0.0, labels: Mappin
     Raises:
         DejarunError: There is no such target, an argument is wrong, or the store cannot be written.
     """
-    from dejarun._session import lifecycle
 
-    if not lifecycle.is_switched_off():
+    if not _settings.is_switched_off():
         require_posix("dejarun.install()")
         from dejarun._service import starting
 

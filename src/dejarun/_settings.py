@@ -216,3 +216,8 @@ def _checked(field: str, value: object, where: str) -> Any:
             except re.error as error:
                 raise DejarunError(f"{where}: {item!r} is not a regular expression: {error}.") from None
     return tuple(value)
+
+
+def is_switched_off() -> bool:
+    """Whether `DEJARUN_OFF` says to record nothing."""
+    return os.environ.get("DEJARUN_OFF", "").lower() not in ("", "0", "false", "no")

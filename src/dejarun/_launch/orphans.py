@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 from dejarun import _settings
 from dejarun._errors import TapeError
-from dejarun._session import lifecycle
+from dejarun._session import signatures
 from dejarun._tape import signing, store
 from dejarun._tape.header import read_header
 from dejarun._tape.store import is_being_written
@@ -34,7 +34,7 @@ def signing_orphans(folder: str, project: str, launch: str) -> Iterator[None]:
                 if (is_last or time.time() - os.path.getmtime(path) > _EVERY) and not is_being_written(path):
                     done.add(name)
                     if not signing.seems_signed(path) and read_header(path).get("launch") == launch:
-                        lifecycle.sign(path, project, settings)
+                        signatures.sign(path, project, settings)
 
     def keep_sweeping() -> None:
         while not over.wait(_EVERY):

@@ -1,21 +1,26 @@
 """The launcher's side of a recording."""
 
+from __future__ import annotations
+
 import os
 import signal
 import time
 from contextlib import closing, suppress
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from dejarun import _settings
 from dejarun._errors import DejarunError, say
 from dejarun._launch import commands, start, vouching
-from dejarun._launch.protocol import Plan
 from dejarun._launch.supervise import shell_code
-from dejarun._session import lifecycle, process_info, uncommitted
+from dejarun._session import process_info, signatures, uncommitted
 from dejarun._session.output_paths import check_output
 from dejarun._session.summaries import recording_summary
 from dejarun._tape import store
 from dejarun._tape.header import Header, holds_no_run, is_request, read_header
+
+if TYPE_CHECKING:
+    from dejarun._launch.protocol import Plan
 
 _HASH_SEED = "1"  # one seed for all commands lets their replays share a warm parent
 
@@ -30,7 +35,7 @@ def record(command: list[str], output: str | None, labels: dict[str, str]) -> in
     project = _settings.find_project()
     settings = _settings.load(project)
     commands.check(command)
-    lifecycle.signing_key(project, settings)
+    signatures.signing_key(project, settings)
     run_id = store.new_id()
     tape = (
         os.path.realpath(output) if output else os.path.join(store.folder_for_recording(project), run_id + store.SUFFIX)
@@ -42,7 +47,8 @@ def record(command: list[str], output: str | None, labels: dict[str, str]) -> in
     env = start.caller_environment()
     seed = hash_seed(env)
     header: Header = {"id": run_id, "command": command, "labels": labels, **process_info.revision(project)}
-    plan = Plan(mode="record", tape=tape, name=name, earlier=earlier, project=project, header=header)
+    plan: Plan = {"mode": "record", "tape": tape, "name": name, "earlier": earlier, "project": project}
+    plan["header"] = header
     plan["uncommitted"] = uncommitted.listing(project, header)
 
     with start.launch(command, plan, env, {"PYTHONHASHSEED": seed}, meanwhile=_load_writer) as outcome:
@@ -77,12 +83,13 @@ def record(command: list[str], output: str | None, labels: dict[str, str]) -> in
             cause = f" by {ending}" if (ending := _note_signal(tape, settings, outcome)) else ""
             say(f"the program was cut off{cause}, so {name} is incomplete. It holds every step until then.")
         remember_command(tape, project, outcome)
-        lifecycle.sign(tape, project, settings)
+        signatures.sign(tape, project, settings)
     return outcome.code
 
 
 def mend_after_a_kill(tape: str, settings: _settings.Settings, env: dict[str, str], outcome: start.Outcome) -> None:
     """Finish a rewrite of the tape that was under way, and take off it the secrets that were waiting for one."""
+    from dejarun._session import lifecycle
     from dejarun._tape import late_secrets, writer
 
     try:

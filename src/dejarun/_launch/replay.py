@@ -1,22 +1,26 @@
 """The launcher's side of a replay."""
 
+from __future__ import annotations
+
 import os
 import signal
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dejarun import _settings
 from dejarun._engine.changes import Changes
-from dejarun._engine.replay.report import Finding, Report, plain_finding
 from dejarun._errors import DIVERGED, DejarunError, say
 from dejarun._launch import commands, record, restarts, serving, start, vouching
-from dejarun._launch.protocol import Plan, RecordedCode
 from dejarun._launch.supervise import shell_code
-from dejarun._session import lifecycle, process_info, uncommitted
+from dejarun._session import process_info, signatures, uncommitted
 from dejarun._session.output_paths import check_output
 from dejarun._tape import store
 from dejarun._tape.header import Header, is_request, read_header, require_replayable
+
+if TYPE_CHECKING:
+    from dejarun._engine.replay.report import Finding, Report
+    from dejarun._launch.protocol import Plan, RecordedCode
 
 
 class Replayed(NamedTuple):
@@ -84,7 +88,7 @@ def replay(
         changes = changes | {"env": variables | changes.get("env", {})}
     wanted = _resolved(tape, changes)._replace(typed=list(typed)) if changes else Changes()
     source = project if code is None else code["project"]
-    plan = Plan(mode="replay", tape=os.path.abspath(tape), project=source, wanted=wanted._asdict())
+    plan: Plan = {"mode": "replay", "tape": os.path.abspath(tape), "project": source, "wanted": wanted._asdict()}
     plan["trusted"] = bool(command)
     cwd = prepare = None
     python_path: tuple[str, ...] = ()
@@ -139,7 +143,7 @@ def replay(
             record.append_end(fork, settings, env, shell_code(outcome.code), [])
         if launch is start.launch:  # else it is a trial of a suite
             record.remember_command(fork, project, outcome)
-            lifecycle.sign(fork, project, settings)
+            signatures.sign(fork, project, settings)
         return replayed._replace(tape=fork, report=replayed.report | {"tape": fork})
 
 
@@ -224,6 +228,10 @@ def judge(outcome: start.Outcome, is_fork: bool, tape: str = "TAPE") -> Replayed
 def _ending_differs(outcome: start.Outcome, is_fork: bool) -> Finding | None:
     """The divergence that only the launcher can see, if there is one."""
     recorded, code = outcome.heard["started"]["exit_code"], shell_code(outcome.code)
+    if not outcome.others and "replayed" in outcome.heard and (code == recorded or recorded is None or is_fork):
+        return None
+    from dejarun._engine.replay.report import plain_finding
+
     if outcome.others:
         summary = f"the command started a second Python, which is not on the tape and was not run: {outcome.others[0]}"
         return plain_finding("ending", "a second Python", summary)
@@ -233,8 +241,6 @@ def _ending_differs(outcome: start.Outcome, is_fork: bool) -> Finding | None:
         cause = f". The tape is incomplete: its recording was cut short by {name}" if name else ""
         summary = f"the program {how} before the replay was over{cause}"
         return plain_finding("incomplete" if name else "ending", "the end", summary)
-    if code == recorded or recorded is None or is_fork:
-        return None
     finding = plain_finding(
         "ending", "the exit code", f"the program exited with {code}, and the recording with {recorded}"
     )

@@ -1,12 +1,17 @@
 """The launcher's side of the debugger: what to ask of the program, and starting it again to go back."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING
 
 from dejarun._errors import DejarunError
-from dejarun._launch.protocol import Plan
 from dejarun._launch.start import Outcome
+
+if TYPE_CHECKING:
+    from dejarun._launch.protocol import Plan
 
 
 def plan(tape: str, where: int | str | None, port: int | None, expressions: Sequence[str] = ()) -> Plan:
@@ -27,7 +32,7 @@ def plan(tape: str, where: int | str | None, port: int | None, expressions: Sequ
         if port is None and os.environ.get("PYTHONBREAKPOINT", "").startswith("debugpy."):
             raise DejarunError("PYTHONBREAKPOINT names debugpy, which must connect first. Add --debugpy PORT.")
         where = targets.resolve(Tape(tape), where)
-    return Plan(break_at=where, debugpy=port, carried=None, expressions=list(expressions))
+    return {"break_at": where, "debugpy": port, "carried": None, "expressions": list(expressions)}
 
 
 @contextmanager

@@ -1,17 +1,21 @@
 """The launcher's side of `record --each`, and of the replay of one request."""
 
+from __future__ import annotations
+
 import os
 import sys
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from dejarun import _settings
 from dejarun._engine.paths import PACKAGE, is_within
 from dejarun._errors import DejarunError, say
 from dejarun._launch import commands, record, start
-from dejarun._launch.protocol import Plan
 from dejarun._tape import store
 from dejarun._tape.header import Header
+
+if TYPE_CHECKING:
+    from dejarun._launch.protocol import Plan
 
 _MAIN = os.path.join(PACKAGE, "_launch", "child", "request_main.py")
 
@@ -31,7 +35,7 @@ def serve(command: list[str], each: str, keep: str, sample: float, labels: dict[
     commands.check(command)
     options = starting.options(each, keep, sample, labels, command, _settings.find_project())
     env = start.caller_environment()
-    plan = Plan(mode="serve", options=options)
+    plan: Plan = {"mode": "serve", "options": options}
     say(f"recording each request of {each} to {store.url() or os.path.relpath(options['store'])}")
     uploader = starting.start_uploader(options["project"]) if store.url() else None
     seed = {"PYTHONHASHSEED": record.hash_seed(env)}

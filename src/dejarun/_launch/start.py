@@ -3,6 +3,8 @@
 `protocol.py` has what they say. A named pipe works through wrappers that close descriptors, and on a full disk.
 """
 
+from __future__ import annotations
+
 import json
 import os
 import sys
@@ -10,13 +12,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple, Protocol, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 from dejarun._engine.paths import HOOK, libraries
 from dejarun._errors import DejarunError
-from dejarun._launch.protocol import Heard, Plan
 from dejarun._launch.supervise import Child
 from dejarun._session.scratch import make_scratch, remove_scratch
+
+if TYPE_CHECKING:
+    from dejarun._launch.protocol import Heard, Plan
 
 _GRACE = 3.0  # seconds that a program may go on after its first divergence
 

@@ -4,20 +4,24 @@ A tape is only data, so something else has to vouch for its command: the project
 command that was recorded here; the project itself, if the command is its own Python code; or the `commands` setting.
 """
 
+from __future__ import annotations
+
 import json
 import os
 import shlex
 import sys
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from dejarun._engine.paths import is_within
 from dejarun._errors import DejarunError
 from dejarun._launch import commands
-from dejarun._launch.protocol import RecordedCode
 from dejarun._settings import Settings
 from dejarun._tape import store
 from dejarun._tape.header import Header
+
+if TYPE_CHECKING:
+    from dejarun._launch.protocol import RecordedCode
 
 _MEMOS = "commands"  # a folder of the store
 _IDENTITY = ("command", "argv", "executable", "cwd", "project", "apart")  # the header's fields that a memo vouches for

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from dejarun._engine import context
 from dejarun._errors import DejarunError, say
-from dejarun._session import lifecycle
+from dejarun._session import signatures
 from dejarun._tape import store
 from dejarun._tape.header import is_request, read_header
 from dejarun._tape.store import is_being_written
@@ -73,11 +73,11 @@ class ClosedTapes:
             if is_being_written(path) or not is_request(read_header(path)):
                 return True
             if is_signed := signing.seems_signed(path):
-                key, signature = lifecycle.signing_key(self._project, settings), signing.signature_of(path)
+                key, signature = signatures.signing_key(self._project, settings), signing.signature_of(path)
                 if key is None or signature is None or signature.key != key.public_key().public_bytes_raw():
                     return False
             if late_secrets.clean(path, set_up.sweeper()) and is_signed:
-                lifecycle.sign(path, self._project, settings)
+                signatures.sign(path, self._project, settings)
         except (OSError, DejarunError):
             return False
         return True

@@ -25,7 +25,7 @@ from dejarun._service.closed_tapes import ClosedTapes
 from dejarun._service.recorders import RequestRecorder, SetUpRecorder
 from dejarun._service.request import Handling
 from dejarun._service.target import Attached, Target
-from dejarun._session import installed_code, lifecycle
+from dejarun._session import installed_code, lifecycle, signatures
 from dejarun._session.uncommitted import Listing
 from dejarun._session.uncommitted_text import Uncommitted
 from dejarun._tape import store, summaries
@@ -76,7 +76,7 @@ class Service:
             self._set_up = SetUpRecorder(Paths(options.project), settings, lifecycle.new_redactor(settings), self.warn)
             if options.uncommitted:
                 self._set_up.uncommitted = Uncommitted(options.project, options.uncommitted)
-            lifecycle.signing_key(options.project, settings)
+            signatures.signing_key(options.project, settings)
             lifecycle.prepare(self._set_up)
             shared.install()
         startup.of_service = self._set_up
@@ -178,7 +178,7 @@ class Service:
                 self.warn(note)
             if is_kept:
                 path = os.path.join(self.options.store, run.id + store.SUFFIX)
-                lifecycle.sign(path, self.options.project, run.settings, partial(self._lost, what="tapes not signed"))
+                signatures.sign(path, self.options.project, run.settings, partial(self._lost, what="tapes not signed"))
                 self._closed.add(run.id, is_behind=late != self._set_up.late)
             self._closed.keep_up(self._set_up)
             self._counts["failed"] += failed

@@ -9,7 +9,7 @@ from dejarun._engine import context, startup
 from dejarun._errors import DejarunError
 from dejarun._service import service, target_source
 from dejarun._service.target import Target
-from dejarun._session import lifecycle, process_info, uncommitted
+from dejarun._session import process_info, signatures, uncommitted
 from dejarun._tape import store
 
 
@@ -27,7 +27,7 @@ def options(
         raise DejarunError(
             "a sample is taken of the tapes that would be dropped, and all are kept. Add --keep failures."
         )
-    lifecycle.signing_key(project, _settings.load(project))
+    signatures.signing_key(project, _settings.load(project))
     _check_target(Target.parse(each), command, project)
     folder = store.folder_for_recording(project)
     revision = process_info.revision(project)
@@ -60,7 +60,7 @@ def _check_target(target: Target, command: list[str], project: str) -> None:
 
 def launched(options: dict[str, Any], hash_seed: str | None) -> None:
     """Start the service's recorder, in a Python that `dejarun record --each` has started."""
-    if not lifecycle.is_switched_off():
+    if not _settings.is_switched_off():
         service.start(service.Options(**options | {"header": options["header"] | {"hash_seed": hash_seed}}))
 
 

@@ -17,7 +17,7 @@ from dejarun._engine.run import Run
 from dejarun._engine.seam import Lane
 from dejarun._errors import DejarunError, Divergence, say
 from dejarun._seal import bystanders, leftovers
-from dejarun._session import lifecycle, process_info
+from dejarun._session import lifecycle, process_info, signatures
 from dejarun._session.output_paths import check_output
 from dejarun._session.scratch import make_scratch, remove_scratch
 from dejarun._session.summaries import recording_summary
@@ -111,7 +111,7 @@ class RecordBlock(_Block):
         finally:
             context.enter(self._previous)
         with context.passthrough():
-            lifecycle.sign(self._file, recorder.paths.project, recorder.settings)
+            signatures.sign(self._file, recorder.paths.project, recorder.settings)
         uncaptured = list(recorder.facts("uncaptured").values())
         if (recorder.problem or uncaptured) and not self.is_quiet:
             say(recording_summary(self.path, recorder.steps, recorder.problem, uncaptured))
@@ -225,7 +225,7 @@ class ReplayBlock(_Block):
             with context.passthrough():
                 remove_scratch(self._shadow)
                 if self._output:
-                    lifecycle.sign(self._output, self._player.paths.project, self._player.settings)
+                    signatures.sign(self._output, self._player.paths.project, self._player.settings)
         divergence = None if self._player.pauses.quit else self._player.findings.divergence
         if self._player.findings.problem is not None:
             raise self._player.findings.problem from None

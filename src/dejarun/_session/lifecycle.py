@@ -201,35 +201,11 @@ def declare_exception(run: Run, exception: dict[str, Any] | None) -> None:
         run.declare("outcome", "exception", crashes.with_portable_paths(exception, run.paths))
 
 
-def signing_key(project: str, settings: _settings.Settings) -> Any:
-    """The key of the `sign_key` setting, or None. Raises `DejarunError` if it cannot be used."""
-    if not settings.sign_key:
-        return None
-    from dejarun._tape import signing
-
-    return signing.load_key(os.path.join(project, os.path.expanduser(settings.sign_key)), private=True)
-
-
-def sign(path: str, project: str, settings: _settings.Settings, warn: Callable[[str], object] = say) -> None:
-    """Sign a tape that has just closed, if the settings ask for that. A failure leaves it unsigned."""
-    if settings.sign_key and os.path.isfile(path):
-        from dejarun._tape import signing
-
-        try:
-            signing.sign(path, signing_key(project, settings))
-        except (DejarunError, OSError) as error:
-            warn(f"a tape is not signed: {getattr(error, 'strerror', None) or error}")
-
-
 def ending(error: BaseException | None) -> tuple[int, dict[str, str] | None]:
     """The exit code and exception that the end of a block or a request stands for."""
     if isinstance(error, SystemExit):
         return (error.code & 0xFF if isinstance(error.code, int) else int(error.code is not None)), None
     return int(error is not None), describe(error)
-
-
-def is_switched_off() -> bool:
-    return os.environ.get("DEJARUN_OFF", "").lower() not in ("", "0", "false", "no")
 
 
 def finish_recording(recorder: Recorder, exception: dict[str, str] | None, exit_code: int | None = None) -> None:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from dejarun import _settings
 from dejarun._errors import DejarunError
-from dejarun._session import lifecycle
+from dejarun._session import signatures
 from dejarun._store import index
 from dejarun._store.archive import CACHE, Archive
 from dejarun._tape import signing, store
@@ -86,7 +86,7 @@ class Replacer:
         with open(source, "rb") as given, open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as to:
             shutil.copyfileobj(given, to)
             to.flush()
-            lifecycle.sign(draft, self._project, _settings.load(self._project))
+            signatures.sign(draft, self._project, _settings.load(self._project))
             with suppress(PermissionError):  # only root may give a file away
                 os.fchown(to.fileno(), like.st_uid, like.st_gid)
             os.fchmod(to.fileno(), stat.S_IMODE(like.st_mode))

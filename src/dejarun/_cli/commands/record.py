@@ -2,6 +2,7 @@
 
 import argparse
 
+from dejarun import _settings
 from dejarun._cli import upload
 from dejarun._errors import DejarunError
 
@@ -27,11 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from dejarun._launch import claims, record, serving, supervise
-    from dejarun._session import lifecycle
 
     if not args.command:
         raise DejarunError("there is no command to record. Try: dejarun record -- python agent.py")
-    if lifecycle.is_switched_off():
+    if _settings.is_switched_off():
         serving.run_unrecorded(args.command)
     if args.each is not None:
         if args.output:

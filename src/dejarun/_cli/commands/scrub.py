@@ -6,7 +6,7 @@ import os
 from dejarun import _settings
 from dejarun._engine import source_digests
 from dejarun._errors import DejarunError, say
-from dejarun._session import lifecycle
+from dejarun._session import signatures
 from dejarun._session.output_paths import check_output
 from dejarun._store import scrubbing
 from dejarun._store.archive import resolve
@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
         raise DejarunError(f"{args.output} is the tape that is being scrubbed. Give -o another file.")
     texts = list(dict.fromkeys(args.text))
     copy = scrubbing.scrub(source, texts, args.output, settings := _settings.load(project))
-    lifecycle.sign(args.output, project, settings)
+    signatures.sign(args.output, project, settings)
     print(f"wrote {args.output}, a copy of run {copy.parent}")
     print(f"  stand-ins  {', '.join(copy.header['scrubbed'])}")
     if steps := [str(step.n) for step in copy.steps if step.scrubbed]:

@@ -17,8 +17,8 @@ from dejarun._formats.read.runs import Run
 from dejarun._formats.read.transcripts import atif, chats, claude_code, codex, inspect_logs
 from dejarun._formats.write import jsonl
 from dejarun._redaction.redactor import Redactor
-from dejarun._session.lifecycle import sign
 from dejarun._session.output_paths import check_output, is_tape
+from dejarun._session.signatures import sign
 from dejarun._tape import store
 from dejarun._tape.header import Header
 from dejarun._tape.writer import Writer

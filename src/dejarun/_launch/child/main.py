@@ -1,5 +1,7 @@
 """The hook's work in the program's own process: start the run, and finish it however the program ends."""
 
+from __future__ import annotations
+
 import _thread
 import fcntl
 import gc
@@ -21,7 +23,6 @@ from dejarun._engine import context
 from dejarun._engine.paths import Paths
 from dejarun._engine.run import Run
 from dejarun._errors import DejarunError, Divergence, say
-from dejarun._launch.protocol import Diverged, Plan, Recorded, RecordedCode, Replayed, Started
 from dejarun._patching.import_hook import when_imported
 from dejarun._seal import audit
 from dejarun._session import lifecycle, process_info
@@ -32,16 +33,17 @@ if TYPE_CHECKING:
     from dejarun._debugger.stops import Stops
     from dejarun._engine.record.recorder import Recorder
     from dejarun._launch.child.preloaded import Preloaded
+    from dejarun._launch.protocol import Diverged, Plan, Recorded, RecordedCode, Replayed, Started
     from dejarun._tape.reader import Recording
 
 _getpid, _write = os.getpid, os.write  # the boundaries are about to replace them
 _PR_SET_PDEATHSIG = 1
 _LOW_DESCRIPTORS = 7  # 3 to 9, which a shell can name
 _HIGH_DESCRIPTOR = 200  # out of the way of the numbers that the program expects to get
-of_a_request: "_Replay | None" = None  # if the tape is one request's
+of_a_request: _Replay | None = None  # if the tape is one request's
 
 
-def start(plan: Plan) -> "_Process":
+def start(plan: Plan) -> _Process:
     """The hook has switched the cycle collector off. It is on again when this returns."""
     script = sys.argv[0]
     if script not in ("", "-", "-c", "-m") and not os.path.exists(script):
@@ -99,7 +101,7 @@ def _header(plan: Plan) -> Header:
     return plan["header"] | {"apart": True} if apart else plan["header"]
 
 
-def _fit_to_the_copy(code: RecordedCode, recording: "Recording", paths: Paths) -> None:
+def _fit_to_the_copy(code: RecordedCode, recording: Recording, paths: Paths) -> None:
     """Have a replay take a copy of the recorded code for the very same."""
     recording.facts.get("source", {}).update(code["digests"])
     for name in code["distributions"]:
@@ -121,7 +123,7 @@ class _Process(ABC):
             low, self._pipe = self._pipe, fcntl.fcntl(self._pipe, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)
             os.close(low)
         self._pipe_path: str = plan["pipe"]
-        self._started = Started(pid=self._pid, interpreter=_interpreter(plan))
+        self._started: Started = {"pid": self._pid, "interpreter": _interpreter(plan)}
         self._pipe_stat = os.fstat(self._pipe)
         self._uncommitted = None
         if listed := plan.get("uncommitted"):
@@ -129,7 +131,7 @@ class _Process(ABC):
 
             self._uncommitted = Uncommitted(plan["project"], listed)
 
-    def _add_uncommitted(self, recorder: "Recorder | None") -> list[str]:
+    def _add_uncommitted(self, recorder: Recorder | None) -> list[str]:
         """Put the uncommitted code on a tape that is about to close. Returns its marks."""
         if self._uncommitted is not None and recorder is not None:
             try:
@@ -230,11 +232,12 @@ class _Recording(_Process):
         lifecycle.finish_recording(self._recorder, exception)
         uncaptured = list(self._recorder.facts("uncaptured").values())
         steps, problem, end = self._recorder.steps, self._recorder.problem, self._recorder.end
-        self._tell("recorded", **Recorded(steps=steps, problem=problem, end=end, uncaptured=uncaptured, marks=marks))
+        closed: Recorded = {"steps": steps, "problem": problem, "end": end, "uncaptured": uncaptured, "marks": marks}
+        self._tell("recorded", **closed)
 
 
 class _Replay(_Process):
-    def __init__(self, plan: Plan, preloaded: "Preloaded | None" = None) -> None:
+    def __init__(self, plan: Plan, preloaded: Preloaded | None = None) -> None:
         super().__init__(plan)
         self._preloaded, self._learns = preloaded, plan.get("learn", False)
         # Their numbers are kept for the descriptors that the recording inherited.
@@ -316,7 +319,7 @@ class _Replay(_Process):
         self.finish()
         os._exit(lifecycle.ending(error)[0])
 
-    def _stops(self) -> "Stops":
+    def _stops(self) -> Stops:
         with context.passthrough():
             from dejarun._debugger import start
 
@@ -341,7 +344,8 @@ class _Replay(_Process):
         report = self._player.report()
         if self._player.findings.problem is not None:
             self._tell("trouble", message=str(self._player.findings.problem))
-        self._tell("diverged", **Diverged(report=report, text=str(divergence), debugging=debugging))
+        diverged: Diverged = {"report": report, "text": str(divergence), "debugging": debugging}
+        self._tell("diverged", **diverged)
         # From here on, tracebacks are only echoes of the divergence.
         threading.excepthook = sys.unraisablehook = _ignore
         if logging := sys.modules.get("logging"):
@@ -367,7 +371,7 @@ class _Replay(_Process):
             from dejarun._engine.replay import messages
         report, was_reordered = self._player.report(), self._player.changes.reorder is not None
         text = messages.of_report(report, self._player.findings.is_fenced, was_reordered)
-        closed = Replayed(report=report, text=text, lost=lost, marks=marks)
+        closed: Replayed = {"report": report, "text": text, "lost": lost, "marks": marks}
         closed["could_go_back"] = self._player.findings.provenance.could_go_back(list(self._player.findings.edits))
         if self._learns:
             from dejarun._launch.child import fork_server
