@@ -80,7 +80,10 @@ class Writer:
             if S_ISREG(fstat(fd).st_mode):
                 _lock(fd)
                 is_ours = True
-                ftruncate(fd, 0)
+                if fstat(
+                    fd
+                ).st_size:  # ext4 writes a file that was truncated to the disk as it is closed, which is slow
+                    ftruncate(fd, 0)
                 fchmod(fd, 0o600)
             _write_all(fd, content)
         except BaseException:
