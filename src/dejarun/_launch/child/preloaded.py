@@ -12,7 +12,7 @@ from dejarun._engine.record.recorder import Recorder
 from dejarun._engine.replay.matching import Entry
 from dejarun._engine.replay.player import Player
 from dejarun._engine.seam import Call, Lane
-from dejarun._fork import variables
+from dejarun._engine.variable_reads import reads_of
 from dejarun._redaction.redactor import neutral
 from dejarun._tape.records import ORIGIN
 from dejarun._values import Data
@@ -56,7 +56,7 @@ class Preloaded(NamedTuple):
             _exit(0)
         for name, value in self.read.items():
             player.fact("env", name, lambda: value)  # noqa: B023 - it is called at once
-        if reads := variables.reads_of(player):
+        if reads := reads_of(player):
             reads.by_anyone.update(self.read)
         if player.journal is not None and player.is_fork:
             self._copy_imports(player, player.journal)
