@@ -183,8 +183,11 @@ def line_digest(line: str) -> str:
     return f"{zlib.crc32(line.encode()):x}"
 
 
-class _Chain(dict[tuple[str, int], "_Chain"]):
-    """Lines of the user's code that call one another, innermost first. It maps a further line to the longer chain."""
+class _Chain(dict[tuple[str, int] | int, "_Chain"]):
+    """Lines of the user's code that call one another, innermost first.
+
+    It maps a further file and line to the longer chain. A line alone is one in the file where this chain starts.
+    """
 
     __slots__ = ("_names", "_places", "caller", "has_room")
 
@@ -196,9 +199,10 @@ class _Chain(dict[tuple[str, int], "_Chain"]):
         lines_by_digests[module, lines] = texts
         self.caller = Caller(f"{via} {module} {function} {lines}", code_file, False)
 
-    def __missing__(self, place: tuple[str, int]) -> _Chain:
-        self[place] = self if place in self._places else _Chain(self._names, (*self._places, place))
-        return self[place]
+    def __missing__(self, further: tuple[str, int] | int) -> _Chain:
+        place = further if isinstance(further, tuple) else (self._places[0][0], further)
+        self[further] = self if place in self._places else _Chain(self._names, (*self._places, place))
+        return self[further]
 
 
 def caller(skipped: int = 0) -> Caller:
@@ -230,13 +234,17 @@ def caller(skipped: int = 0) -> Caller:
     if (chain := _busy_spots.get(spot := (via, file, frame.f_lineno, frame.f_lasti))) is None:
         chain = _visit(spot, frame)
     # The user's own helper may serve many lines, and each keeps its values to itself.
+    names = frame.f_globals if file else None
     while chain.has_room and (back := frame.f_back) is not None:
-        file = back.f_globals.get("__file__")
-        if (_owners.get(file) or owner(back)) != USER:
-            break
         if block_frames and (frame in block_frames or back in block_frames):
             break
-        chain, frame = chain[file or back.f_code.co_filename, back.f_lineno], back
+        if back.f_globals is names:
+            chain = chain[back.f_lineno]
+        elif owner(back) == USER:
+            chain = chain[back.f_globals.get("__file__") or back.f_code.co_filename, back.f_lineno]
+        else:
+            break
+        frame = back
     return chain.caller
 
 

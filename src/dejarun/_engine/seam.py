@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import itertools
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
@@ -191,7 +192,8 @@ class Lane:
         self.scope = scope
         self.n = n
         self.label = label
-        self.numbers: dict[tuple[str, str], list[Any]] = {}  # a recorder's unwritten reads, by source and caller
+        # By source and caller: the reads that a recorder has yet to write, or that a player has at hand.
+        self.numbers: dict[str, dict[str, Any]] = defaultdict(dict)
         self._children: dict[str, itertools.count[int]] = {}
         self._hashes = itertools.count()
 

@@ -16,7 +16,7 @@ from dejarun._values import Data
 _KEPT = 6 << 20  # bytes, of the tape's first bodies
 _KEPT_ITEMS = 1 << 12  # of its first rows and reads, which take many times their size on the tape
 _FEWEST = 16  # items
-_SMALLEST = 1 << 10
+_SMALLEST, _LARGE = 1 << 10, 48 << 10  # a large piece is cheap to fetch for its size, so it goes sooner
 _NEARBY = 2 << 20  # the kernel maps pages around the one that is read
 
 
@@ -80,7 +80,7 @@ class Spill:
     def _put(self, data: bytes) -> Callable[[], bytes] | None:
         """What fetches the data, unless it is to stay in memory."""
         self._seen += len(data)
-        return self._write(data) if self._seen > _KEPT else None
+        return self._write(data) if self._seen > (_KEPT if len(data) < _LARGE else _KEPT // 4) else None
 
     def _write(self, data: bytes) -> Callable[[], bytes] | None:
         """What fetches the data from the file. None if there is no room on the disk."""

@@ -258,8 +258,8 @@ class Recorder(Run):
         if caller.importing:
             self.keep_value(None, f"{source} {caller.key}", result)
             return result
-        if (unwritten := lane.numbers.get((source, caller.key))) is None:
-            unwritten = lane.numbers[source, caller.key] = []
+        if (unwritten := lane.numbers[source].get(caller.key)) is None:
+            unwritten = lane.numbers[source][caller.key] = []
         unwritten.append(result)
         if not 1 < (count := len(unwritten)) < _VALUES_IN_A_BATCH:
             self._values.append((lane.n, f"{source} {caller.key}", unwritten))

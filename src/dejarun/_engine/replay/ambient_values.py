@@ -32,7 +32,7 @@ class AmbientValues:
             self._queues[record.lane, record.key].records.append(record)
             if (source := record.key.partition(" ")[0]) not in self._first and (values := record.values):
                 self._first[source] = values[0]
-        self._serving: dict[tuple[int | None, str, str], list[_Queue]] = {}  # by lane, source and caller, best first
+        self._serving: dict[tuple[int | None, str, str], list[_Queue]] = {}  # by lane, source and caller
         self._refilling = RLock()
 
     def borrow(self, records: Iterable[Values], packages: set[str]) -> None:
@@ -49,11 +49,15 @@ class AmbientValues:
             queue.extend(queue.records.popleft().values)
         return len(queue)
 
+    def queues(self, lane: int | None, source: str, caller: callers.Caller) -> list[_Queue]:
+        """Where this caller's values come from, best first."""
+        if (found := self._serving.get((lane, source, caller.key))) is None:
+            found = self._serving[lane, source, caller.key] = self._find(lane, f"{source} {caller.key}", caller.file)
+        return found
+
     def take(self, lane: int | None, source: str, caller: callers.Caller) -> Data:
         """The next value for this caller, or `MISSING`."""
-        if (queues := self._serving.get((lane, source, caller.key))) is None:
-            queues = self._serving[lane, source, caller.key] = self._find(lane, f"{source} {caller.key}", caller.file)
-        for queue in queues:
+        for queue in self.queues(lane, source, caller):
             if queue or self._refill(queue):
                 return queue.popleft()
         return MISSING

@@ -171,7 +171,12 @@ class Player(Run):
         if self.journal is not None or context.thread.collecting:
             return super().number(lane, source, native, clock)
         caller = callers.caller(2)
-        taped = self.ambient.take(None if caller.importing else lane.n, source, caller)
+        if at_hand := lane.numbers[source].get(caller.key):
+            taped = at_hand.popleft()
+        else:
+            n = None if caller.importing else lane.n
+            taped = self.ambient.take(n, source, caller)
+            lane.numbers[source][caller.key] = next(iter(self.ambient.queues(n, source, caller)), None)
         if clock:
             return self.ambient.clock(source, taped, native)  # type: ignore[no-any-return]
         return self._fresh_value(source, native, caller) if taped is MISSING else taped
