@@ -10,6 +10,7 @@ that answers at once. A suite's time includes its start, so few tapes gain less.
 import argparse
 import json
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -71,6 +72,7 @@ def ask():
 threading.Thread(target=ask).start()
 server.run([listener])
 """
+RECORDED = 10  # runs of the script, each of which takes seconds. Further tapes are copies of them.
 CHANGES = {
     "plain": [],
     "--live model": ["--live", "model", "--allow", "tool:stock"],
@@ -88,7 +90,9 @@ def record_scripts(project, count):
         return tape
 
     with ThreadPoolExecutor(2) as pool:
-        return list(pool.map(one, range(count)))
+        tapes = list(pool.map(one, range(min(count, RECORDED))))
+    copies = (shutil.copy(tapes[n % RECORDED], project.path / "tapes" / f"{n}.tape") for n in range(RECORDED, count))
+    return [*tapes, *copies]
 
 
 def record_requests(project, count):
