@@ -17,6 +17,7 @@ RAN = "source.ran"  # a fact table: those of them that were also run from the di
 UNRUN = "source.unrun"  # a fact table: by a function's title, [path, name, digest] for each definition that it reaches
 _SCRIPT = sys.argv[0] if sys.argv else ""
 executed: set[str] = set()  # the user's files that ran, also those that a runner loaded without importing them
+preloaded: set[str] = set()  # a warm parent's modules, which are not the user's. A look at one would copy its pages.
 
 
 def is_state(table: dict[str, bool], portable: str) -> bool:
@@ -80,7 +81,8 @@ def files() -> set[str]:
 
 
 def _imported() -> Iterator[str]:
-    for module in list(sys.modules.values()):
+    names = [name for name in list(sys.modules) if name not in preloaded] if preloaded else None
+    for module in list(sys.modules.values()) if names is None else map(sys.modules.get, names):
         try:  # not `getattr`, which would wake a lazy module
             file = object.__getattribute__(module, "__dict__").get("__file__")
         except AttributeError:

@@ -209,16 +209,15 @@ def installed(folders: Iterable[str] | None = None) -> dict[str, tuple[str, str]
 
 def imported_packages() -> dict[str, str]:
     """The versions of the distributions that have a module loaded."""
-    present, modules = installed(), sys.modules.copy()
-    lower = {name.lower().replace(".", "-").replace("_", "-") for name in modules}
-    found = present.keys() & lower
+    present, names = installed(), list(sys.modules)
+    found = present.keys() & "\n".join(names).lower().replace(".", "-").replace("_", "-").split("\n")
     # A module that is not named after its distribution, as `yaml` is not, is looked for in the lists of files.
     strays = [
         f"\n{name}{ending}".encode()
-        for name in modules
+        for name in names
         if name.isidentifier() and name[0] != "_" and name not in sys.stdlib_module_names
         if name.lower().replace("_", "-") not in present
-        if "-packages" in str(getattr(modules[name], "__dict__", {}).get("__file__"))
+        if "-packages" in str(getattr(sys.modules.get(name), "__dict__", {}).get("__file__"))
         for ending in ("/__init__.py,", ".py,")
     ]
     for name in present.keys() - found if strays else ():

@@ -111,7 +111,8 @@ def _fill_caches(learned: Learned) -> None:
     """Do once what would take each child longer than its steps do."""
     for source, is_for_bytes, flags in learned["patterns"]:
         re.compile(source.encode("latin-1") if is_for_bytes else source, flags)
-    source_digests.files()
+    own = source_digests.files()
+    source_digests.preloaded.update(name for name, file in loaded().items() if file not in own)
     process_info.imported_packages()
 
 

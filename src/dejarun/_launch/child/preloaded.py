@@ -68,7 +68,7 @@ class Preloaded(NamedTuple):
     def end(self, player: Player, tell: Callable[..., None]) -> None:
         """Check the run once more. Taking the libraries apart at exit would cost more than its replay did."""
         self._check(player, tell)
-        for name, _ in self.modules[:-1]:
+        for name, _ in () if player.is_request else self.modules[:-1]:  # a request's process ends without that
             sys.modules.pop(name, None)
 
     def _copy_imports(self, player: Player, journal: Recorder) -> None:
