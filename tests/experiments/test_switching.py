@@ -12,6 +12,7 @@ from dejarun._analysis.labels import money
 from dejarun._experiments.resample.question import Question
 from dejarun._experiments.resample.routes import route
 from dejarun._experiments.suite import judging
+from dejarun._providers.forecast import Forecast
 from dejarun._providers.parts import Reply
 from dejarun._providers.prices import Prices, counted_or_guessed
 
@@ -239,3 +240,38 @@ def test_the_rates_for_a_long_prompt_are_those_of_its_tier():
     billed = prices.usd("anthropic", "claude-sonnet-4-5", None, usage)
     assert prices.rates("openai", "anthropic:claude-sonnet-4-5", 300_000).usd(usage) == pytest.approx(billed)
     assert prices.rates("openai", "anthropic:claude-sonnet-4-5").usd(usage) < billed
+
+
+def test_a_cap_sets_aside_a_requests_own_limit(project, asked):
+    def fork(limit):
+        flags = "--model", "big", "--param", f"max_tokens={limit}", "--max-usd", "0.065", "-o", "limited.tape"
+        return project.dejarun("replay", project.tape, *flags, env=project.live_env)
+
+    assert "It may cost $0.11, with a reply of 1,000 tokens, and $0.06" in " ".join(fork(1000).stderr.split())
+    assert asked == [] and fork(300).code == 0
+    flags = "--trials", "9", "--max-usd", "0.11", "--json"
+    done = project.dejarun("resample", "limited.tape", *flags, env=project.live_env)
+    assert "one more call could cost $0.04" in done.stderr
+    assert json.loads(done.stdout)["usd"] == pytest.approx(4 * CALL)  # a fifth might have cost $0.04
+
+
+@pytest.mark.parametrize("command", [("test", "tapes", "--live", "model"), ("blame", "tapes/a.tape", "--trials", "3")])
+def test_a_cap_remembers_the_dearest_call_of_earlier_runs(project, world, asked, command):
+    usage = {"prompt_tokens": 1000, "completion_tokens": 210}  # $0.031, where $0.02 was recorded
+    asked = serve(project, world, lambda body: completion("No, not today.") | {"model": "big", "usage": usage})
+    project.write("checks.py", "def is_right(run, recorded):\n    return False\n")
+    done = project.dejarun(*command, "--check", "checks.py:is_right", "--max-usd", "0.06", env=project.live_env)
+    assert len(asked) == 1, done.stderr
+
+
+@pytest.mark.parametrize(
+    "body, tokens",
+    [
+        ({"max_completion_tokens": 50, "n": 3}, 150),
+        ({"generationConfig": {"maxOutputTokens": 50}}, 50),
+        ({"inferenceConfig": {"maxTokens": 50}}, 50),
+        ({"options": {"num_predict": -1}, "tools": {"max_tokens": 5}}, 7),
+    ],
+)
+def test_a_forecast_reads_each_formats_limit(body, tokens):
+    assert Forecast(longest_reply=7).usage(json.dumps(body).encode())["output_tokens"] == tokens

@@ -18,7 +18,8 @@ class Changes(NamedTuple):
         env: The variables that the program is given in place of the recorded ones. None unsets one.
         max_calls: The most live model calls.
         max_usd: The most to spend on them, by `rates`: for each model's name, the fields of `Rates`.
-        longest_reply: In tokens, among those that were recorded.
+        forecast: The fields of the `Forecast` that the recorded calls give.
+        dearest_usd: The most that one call of this command has cost so far.
         new_run: It is a fork although nothing is set or live, so that edited code may end as it likes.
         entry: The app or function that handles a request, in place of the recorded one.
         typed: The flags that asked for all this, for people to read on the fork's tape.
@@ -41,7 +42,8 @@ class Changes(NamedTuple):
     other_defaults: dict[str, Data] = {}  # noqa: RUF012
     max_usd: float | None = None
     rates: dict[str, list[float]] = {}  # noqa: RUF012
-    longest_reply: int = 0
+    forecast: list[int] = []  # noqa: RUF012
+    dearest_usd: float = 0.0
     entry: str | None = None
     typed: list[str] = []  # noqa: RUF012
 

@@ -11,17 +11,19 @@ from dejarun._errors import DejarunError
 class Budget:
     """Any thread may use it.
 
-    A call's cost is known only afterwards. So one is made only if what it is expected to cost still fits, and no call
-    is expected to cost less than the dearest so far.
+    A call's cost is known only afterwards. So one is made only if the most that it may cost still fits, and that is
+    never less than the dearest so far.
 
     Attributes:
         calls, usd: What has been spent, with the calls that are under way.
+        dearest: The most that one call has cost.
+        under_way: How many calls have been taken and not yet settled.
     """
 
     def __init__(self, max_calls: int | None = None, max_usd: float | None = None) -> None:
         self.max_calls, self.max_usd = max_calls, max_usd
-        self.calls, self.usd = 0, 0.0
-        self._dearest, self._is_known = 0.0, True
+        self.calls, self.usd, self.under_way = 0, 0.0, 0
+        self.dearest, self._is_known = 0.0, True
         self._lock = threading.Lock()
 
     @classmethod
@@ -45,23 +47,26 @@ class Budget:
     def take(self, expected_usd: float | None = None) -> float | None:
         """Count a call that is about to be made, and give what is set aside for it. None if it must not be made."""
         with self._lock:
-            (calls, usd), held = self.left, max(expected_usd or 0.0, self._dearest)
+            (calls, usd), held = self.left, max(expected_usd or 0.0, self.dearest)
             if calls == 0 or (usd is not None and held > usd):
                 return None
             self.calls, self.usd = self.calls + 1, self.usd + held
+            self.under_way += 1
             return held
 
     def settle(self, held: float, usd: float | None) -> None:
         """Put what a call has cost, if that is known, in place of what `take` set aside."""
-        self._is_known &= usd is not None
-        if usd is not None:
-            with self._lock:
-                self.usd, self._dearest = self.usd + usd - held, max(self._dearest, usd)
+        with self._lock:
+            self._is_known &= usd is not None
+            self.under_way -= 1
+            if usd is not None:
+                self.usd, self.dearest = self.usd + usd - held, max(self.dearest, usd)
 
-    def spend(self, calls: int, usd: float | None) -> None:
+    def spend(self, calls: int, usd: float | None, dearest: float = 0.0) -> None:
         """Count what another process has spent of `left`."""
         with self._lock:
             self.calls, self.usd = self.calls + calls, self.usd + (usd or 0.0)
+            self.dearest = max(self.dearest, dearest)
             self._is_known &= usd is not None
 
     @property

@@ -177,11 +177,14 @@ class LiveModelCalls:
             self.tools_asked_for()
         return reply_id is not None and reply_id in self._begun and MADE_UP not in reply_id
 
-    def _count_a_call(self) -> None:
+    def _count_a_call(self, request: Request, is_embedding: bool = False) -> None:
         self._count += 1
         if (most := self._changes.max_calls) is not None and self._count > most:
             summary = f"Stopped: this would be more than {most} live model calls."
             raise self._findings.diverge(Observed("budget", summary, "--max-calls"))
+        if self._spending is not None:
+            self.tools_asked_for()  # it reads the replies so far, and so counts what they have cost
+            self._spending.take(request, is_embedding)
 
     def prepare_errand(self, request: Request) -> Request | None:
         """The request to send in place of one that counts or compacts a prompt, if that is another."""
@@ -190,17 +193,14 @@ class LiveModelCalls:
         if self.other is not None and self.other.takes_over(request["url"]):
             raise self._findings.give_up(f"a request to {path} cannot be carried to {self.other.target}.")
         if compacts(path):
-            self._count_a_call()
+            self._count_a_call(request)
         return rewrite.rewrite(request, self.chosen, {}) if self.chosen else None
 
     def prepare(self, call: Call, replaced: Entry | None) -> tuple[Call, Request | Relay | None]:
         """The call as the new tape keeps it, and what to send if that is another request."""
         changes, request, format = self._changes, call.request, format_of(urlsplit(call.request["url"]).path)
         self.has_generated |= format != "embeddings"
-        self._count_a_call()
-        if self._spending is not None:
-            self.tools_asked_for()  # it reads the replies so far, and so counts what they have cost
-            self._spending.take(request, format == "embeddings")
+        self._count_a_call(request, format == "embeddings")
         model, other = self.chosen, self.other if self.is_translated(request["url"]) else None
         if not model and changes.snapshots:  # ask for the one that answered in the recording
             model = changes.snapshots.get(rewrite.requested_model(request) or "")

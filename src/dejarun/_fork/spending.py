@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from _thread import allocate_lock
 from typing import TYPE_CHECKING
 
 from dejarun._analysis import ModelStep, Tape
+from dejarun._analysis.labels import money
 from dejarun._engine.changes import Changes
 from dejarun._engine.replay.findings import Observed
 from dejarun._providers import prices, rewrite
+from dejarun._providers.forecast import Forecast
 from dejarun._providers.parts import Json, Reply
+from dejarun._redaction import http
 from dejarun._settings import Rates
 
 if TYPE_CHECKING:
@@ -27,17 +31,20 @@ def with_cap(changes: Changes, tape: Tape, max_usd: float) -> Changes:
         if (found := next(filter(None, (known.rates(step.provider, name, largest) for name in names)), None)) is None:
             raise prices.UnknownPrice(names[-1] or names[0])
         rates[str(names[-1])] = list(found)
-    longest = max((usage["output_tokens"] for usage in usages), default=0)
-    return changes._replace(max_usd=max_usd, rates=rates, longest_reply=longest)
+    forecast = Forecast()
+    for step, usage in zip(steps, usages, strict=True):
+        forecast = forecast.after(step._posted(), usage)
+    return changes._replace(max_usd=max_usd, rates=rates, forecast=list(forecast))
 
 
 class Spending:
-    """Stops a fork before a live model call that is expected to take it past its cap."""
+    """Stops a fork before a live model call that could take it past its cap, with the calls that are under way."""
 
     def __init__(self, changes: Changes, findings: Findings) -> None:
         self._changes, self._findings = changes, findings
         self._held: dict[int, tuple[Rates, float]] = {}  # for the calls under way, by the ids of their bodies
-        self._spent = self._dearest = 0.0
+        self._spent, self._dearest, self._forecast = 0.0, changes.dearest_usd, Forecast(*changes.forecast)
+        self._lock = allocate_lock()
 
     def take(self, request: Json, is_embedding: bool) -> None:
         changes = self._changes
@@ -47,16 +54,28 @@ class Spending:
                 f"--max-usd has no price for {model}, which the recording did not ask. Name it with --model."
             )
         rates = Rates(*changes.rates[str(model)])
-        usage = prices.counted_or_guessed({"output_tokens": changes.longest_reply}, len(request["body"]), 0)
-        held = max(rates.usd(usage), self._dearest)
-        if self._spent + held > (changes.max_usd or 0):
-            summary = "Stopped: this live model call would cost more than --max-usd allows."
-            raise self._findings.diverge(Observed("budget", summary, "--max-usd"))
-        self._held[id(request["body"])], self._spent = (rates, held), self._spent + held
+        usage = self._forecast.usage(_body(request), {} if is_embedding else changes.params)
+        held = rates.usd(usage | {"output_tokens": 0}) if is_embedding else max(rates.usd(usage), self._dearest)
+        with self._lock:
+            if held <= (left := (changes.max_usd or 0) - self._spent):
+                self._held[id(request["body"])], self._spent = (rates, held), self._spent + held
+                return
+        summary = "Stopped: this live model call could cost more than --max-usd allows."
+        advice = [
+            f"It may cost {money(held)}, with a reply of {usage['output_tokens']:,} tokens, and {money(max(left, 0))} "
+            "is left. Raise the cap, or lower the request's limit of tokens with --param."
+        ]
+        raise self._findings.diverge(Observed("budget", summary, "--max-usd", advice=advice))
 
     def settle(self, request: Json, reply: Reply) -> None:
-        """Put what a call has cost in place of what was expected."""
+        """Put what a call has cost in place of what was set aside."""
         if (taken := self._held.pop(id(request["body"]), None)) is not None:
             usage = prices.counted_or_guessed(reply.usage, len(request["body"]), len(f"{reply.text}{reply.tool_calls}"))
             cost = 0.0 if reply.error else taken[0].usd(usage)
-            self._spent, self._dearest = self._spent + cost - taken[1], max(self._dearest, cost)
+            with self._lock:
+                self._spent, self._dearest = self._spent + cost - taken[1], max(self._dearest, cost)
+                self._forecast = self._forecast.after(_body(request), usage)
+
+
+def _body(request: Json) -> bytes:
+    return http.decode_body(request["headers"], request["body"])

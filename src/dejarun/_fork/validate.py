@@ -46,6 +46,7 @@ def resolve(
     reorder: int | None = None,
     max_calls: int | None = None,
     max_usd: float | None = None,
+    dearest_usd: float = 0.0,
     new_run: bool = False,
     entry: str | None = None,
 ) -> Changes:
@@ -92,7 +93,7 @@ def resolve(
         raise DejarunError("--reorder needs every answer from the tape, so nothing can be live beside it.")
     snapshots = _check_models(tape, changes, other) if asks_a_model else {}
     if max_usd is not None and asks_a_model:
-        changes = spending.with_cap(changes, tape, max_usd)
+        changes = spending.with_cap(changes._replace(dearest_usd=dearest_usd), tape, max_usd)
     return changes._replace(snapshots=snapshots, loose=loose, reorder=reorder, max_calls=max_calls, new_run=new_run)
 
 

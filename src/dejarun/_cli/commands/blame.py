@@ -147,12 +147,14 @@ class _Prober:
         calls, usd = self._caps.left
         if calls == 0 or self._is_spent:
             return None
-        changes = self._changes | {"from_": n, "max_calls": calls, "max_usd": usd}
+        changes = self._changes | {"from_": n, "max_calls": calls, "max_usd": usd, "dearest_usd": self._caps.dearest}
         output = os.path.join(self._folder, f"{n}-{index}.tape")
         runner = self._runners.setdefault(threading.get_ident(), trial.Runner())
         done = runner.run(self._tape.path, self._args.command, changes, output)
-        has_cost = usd is not None and done.model_calls
-        self._caps.spend(done.model_calls, verdicts.spent(Tape(output)) if has_cost else None)
+        if usd is not None and done.model_calls:
+            self._caps.spend(done.model_calls, verdicts.spent(new := Tape(output)), verdicts.dearest(new))
+        else:
+            self._caps.spend(done.model_calls, None)
         if (finding := done.report["divergence"]) and finding["reason"] == "budget":
             self._is_spent = True
             return None  # cut short by the cap, which says nothing of the run

@@ -58,6 +58,8 @@ def run(args: argparse.Namespace) -> int:
         sys.stdout.flush()
     for why in dict.fromkeys(list(work.sender.given_up.values())):
         say(inert(f"gave up: {why}"))
+    if work.sender.too_dear and (left := work.sender.budget.left[1]) is not None:
+        say(f"--max-usd has {money(left)} left, and one more call could cost {money(work.sender.too_dear)}")
     if interrupted:
         return 130
     if any(tally.instead for tally in work.tallies):

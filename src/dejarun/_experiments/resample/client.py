@@ -16,9 +16,11 @@ from dejarun._experiments.budget import Budget
 from dejarun._experiments.resample import refusals
 from dejarun._experiments.resample.question import Question
 from dejarun._providers import prices
+from dejarun._providers.forecast import Forecast
 from dejarun._providers.parts import Reply
 
 AT_ONCE = 4
+_BETWEEN_LOOKS = 0.05  # seconds, while a call waits for room under --max-usd
 _TIMEOUT = urllib3.Timeout(connect=15, read=600)
 _Label = TypeVar("_Label")
 
@@ -36,6 +38,7 @@ class Sender:
         calls: The requests that it has made, retries included.
         usd: What their replies cost, or None if a price is not known.
         given_up: Why a model at a host is asked no more.
+        too_dear: What a call might have cost that `--max-usd` had no room for.
     """
 
     def __init__(self, budget: Budget) -> None:
@@ -43,6 +46,8 @@ class Sender:
         self.calls = 0
         self.usd: float | None = 0.0
         self.given_up: dict[tuple[str, str], str] = {}
+        self.too_dear = 0.0
+        self._seen = Forecast()
         self._not_before: dict[str, float] = {}
         self._pools: dict[str | None, urllib3.PoolManager] = {}
         self._lock = threading.Lock()
@@ -118,15 +123,19 @@ class Sender:
 
     def _take_turn(self, host: str, question: Question) -> float | None:
         """Wait until the host may be asked, and give the dollars that are set aside. None if it may not be."""
-        expected = None if self.budget.max_usd is None else question.usd()
         while not self._closed.is_set():
             with self._lock:
                 if self.budget.left[0] == 0 or (host, question.model) in self.given_up:
                     break
                 if (left := self._not_before.get(host, 0) - time.monotonic()) <= 0:
-                    held = self.budget.take(expected)
+                    may_be_freed = self.budget.under_way  # a call under way may cost less than was set aside
+                    most = None if self.budget.max_usd is None else question.most_usd(self._seen)
+                    held = self.budget.take(most)
                     self.calls += held is not None
-                    return held
+                    if held is not None or not may_be_freed:
+                        self.too_dear = self.too_dear if held is not None else max(most or 0.0, self.budget.dearest)
+                        return held
+                    left = _BETWEEN_LOOKS
             self._closed.wait(left)
         return None
 
@@ -134,6 +143,8 @@ class Sender:
         with self._lock:
             usd = 0.0 if reply is None else question.usd(reply)
             self.usd = prices.total([self.usd, usd])
+            if reply is not None and self.budget.max_usd is not None:
+                self._seen = self._seen.after(question.body, reply.usage)
         self.budget.settle(held, usd)
 
     def _pool(self, url: str) -> urllib3.PoolManager:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from dejarun._providers import prices, reading
+from dejarun._providers.forecast import Forecast
 from dejarun._providers.parts import Json, Reply, Unreadable
 from dejarun._providers.translation import Translated
 from dejarun._providers.translation.aws import Signer
@@ -86,6 +87,13 @@ class Question(NamedTuple):
             usage = prices.counted_or_guessed(reply.usage, len(self.body), len(f"{reply.text}{reply.tool_calls}"))
         answered = (reply and reply.model) or self.answers_as or self.model
         return prices.of_this_project().usd(self.provider, answered, self.alias or self.model, usage)
+
+    def most_usd(self, seen: Forecast) -> float | None:
+        """The most that it may cost, after the calls that have been `seen`."""
+        recorded = {"input_tokens": self.prompt_tokens, "output_tokens": self.reply_tokens}
+        params = {"max_tokens": None} if self.translated and self.translated.has_a_limit_of_ours else {}
+        usage, model = seen.after(self.body, recorded).usage(self.body, params), self.answers_as or self.model
+        return prices.of_this_project().usd(self.provider, model, self.alias or self.model, usage)
 
     def check_price(self) -> None:
         """Raises `UnknownPrice` if it cannot be counted against `--max-usd`."""

@@ -57,7 +57,7 @@ class Folder:
 
     def _key(self, job: Job) -> str:
         check = job.check and digest_of(job.check.rpartition(":")[0])
-        return _name(job._replace(number=0, max_calls=None, max_usd=None), digest_of(job.tape), check)
+        return _name(job._replace(number=0, max_calls=None, max_usd=None, dearest_usd=0.0), digest_of(job.tape), check)
 
     def earlier(self, jobs: list[Job]) -> dict[int, tuple[Result, str | None]]:
         """The results that an unfinished suite left, with their new tapes, where the tape and the code still hold."""

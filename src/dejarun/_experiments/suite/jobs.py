@@ -45,6 +45,7 @@ class Job(NamedTuple):
         changes: The keywords of `validate.resolve`.
         check: `FILE.py:FUNC`.
         max_calls, max_usd: The most live model calls, a judge's included, and the most to spend on them.
+        dearest_usd: The most that one of an earlier job's calls has cost.
         judge: What a model is to find true of the run's reply.
         as_recorded: The code that made the tape is gone, so its recorded prompts, or the recording, stand for it.
         update: Make a successor of the new run, unless the tape is up to date.
@@ -64,6 +65,7 @@ class Job(NamedTuple):
     max_usd: float | None = None
     judge: Sequence[str] = ()
     judge_model: str | None = None
+    dearest_usd: float = 0.0
 
     @property
     def live(self) -> set[str]:
@@ -106,6 +108,7 @@ class Result(NamedTuple):
     tape: bytes | None = None
     successor: Successor | None = None
     usd: float | None = 0.0
+    dearest_usd: float = 0.0
 
 
 def execute(job: Job, runner: Runner) -> Result:
@@ -157,7 +160,7 @@ def _with_new_tape(job: Job, runner: Runner, output: str) -> Result:
     if job.max_calls is not None:
         changes["max_calls"] = max(job.max_calls - bool(job.judge), 0)
     if job.max_usd is not None:
-        changes["max_usd"] = job.max_usd
+        changes |= {"max_usd": job.max_usd, "dearest_usd": job.dearest_usd}
     new, calls, successor, for_the_judge = None, None, None, Budget()
     try:
         # A fix ends otherwise than the failure did, so a check gets a new run. A strict replay is quicker, if it holds.
@@ -197,7 +200,8 @@ def _with_new_tape(job: Job, runner: Runner, output: str) -> Result:
             kept = file.read()
     sources = tuple(recorded.facts.get("source", {}) | new.facts.get("source", {}))
     usd = prices.total([verdicts.spent(new) if job.may_be_live else 0.0, for_the_judge.known_usd])
-    return Result(job.number, verdict, calls + for_the_judge.calls, 0.0, before, after, sources, kept, successor, usd)
+    calls, dearest = calls + for_the_judge.calls, verdicts.dearest(new) if job.max_usd is not None else 0.0
+    return Result(job.number, verdict, calls, 0.0, before, after, sources, kept, successor, usd, dearest)
 
 
 def _what_is_left(job: Job, calls: int, usd: float | None) -> Budget:

@@ -1,5 +1,6 @@
 """Feeds a plan's jobs to a scheduler, within a budget, and skips those that are already paid for."""
 
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from typing import NamedTuple
@@ -26,6 +27,7 @@ class Running:
         self._jobs, self._folder, self.budget = plan.jobs, folder, budget
         self.runs = {n: Run(plan.jobs[n], *earlier) for n, earlier in folder.earlier(plan.jobs).items()}
         self._is_used_up = False
+        self._dearest: dict[str | None, float] = defaultdict(float)  # the cost of one call, by the model of --model
         self.resumed = len(self.runs)
         self.todo = [job for job in plan.jobs if job.number not in self.runs]
 
@@ -43,7 +45,7 @@ class Running:
                 always_asks = job.judge or ((job.acts or "model" in job.live) and not (job.as_recorded and job.check))
                 if always_asks and (calls == 0 or self._is_used_up):
                     continue
-                job = job._replace(max_calls=calls, max_usd=usd)
+                job = job._replace(max_calls=calls, max_usd=usd, dearest_usd=self._dearest[job.changes.get("model")])
             self._folder.starting(job)
             yield job
 
@@ -52,6 +54,8 @@ class Running:
             for result in results:
                 job = self._jobs[result.number]
                 self.budget.spend(result.calls, result.usd)
+                model = job.changes.get("model")
+                self._dearest[model] = max(self._dearest[model], result.dearest_usd)
                 self._is_used_up |= result.verdict.name == CUT
                 kept = self._folder.finished(job, result)
                 if result.verdict.name != CUT:

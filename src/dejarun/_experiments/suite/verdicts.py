@@ -167,8 +167,16 @@ def live_calls(new: Tape) -> int:
 
 def spent(new: Tape) -> float | None:
     """What a run's live model calls have cost. Tokens that were not counted are guessed."""
-    live = (step for step in _models(new) if step.origin == "live" and not step.error)
-    return prices.total(step.price(step.expected_usage) for step in live)
+    return prices.total(_live_prices(new))
+
+
+def dearest(new: Tape) -> float:
+    """The most that one of them has cost."""
+    return max(filter(None, _live_prices(new)), default=0.0)
+
+
+def _live_prices(new: Tape) -> list[float | None]:
+    return [step.price(step.expected_usage) for step in _models(new) if step.origin == "live" and not step.error]
 
 
 def judged(judgement: Judgement) -> Verdict:

@@ -13,7 +13,7 @@ from dejarun._providers.parts import ANSWERED_BY, Json, Reply, Unreadable, count
 from dejarun._providers.translation import signatures, sources
 from dejarun._providers.translation.neutral import Memory, Question, Untranslatable
 from dejarun._providers.translation.targets import Route, Target
-from dejarun._providers.translation.writers import WRITERS
+from dejarun._providers.translation.writers import MAX_TOKENS, WRITERS
 
 Headers = Mapping[str, str] | Iterable[Iterable[str]]
 _FENCED = re.compile(r"\s*```(?:json)?\s*(.*?)\s*```\s*", re.DOTALL)
@@ -46,6 +46,11 @@ class Translated:
     @property
     def url(self) -> str:
         return self._route.url
+
+    @property
+    def has_a_limit_of_ours(self) -> bool:
+        """Whether its limit of tokens is there only because the target must be given one."""
+        return "max_tokens" not in self._question.settings and json.loads(self.body).get("max_tokens") == MAX_TOKENS
 
     @property
     def key(self) -> str:

@@ -13,7 +13,7 @@ from dejarun._providers.translation.neutral import Media, Message, Question, Unt
 from dejarun._providers.translation.targets import Target
 from dejarun._providers.write_request import inferred_tools
 
-_MAX_TOKENS = 8192  # for Anthropic, which must be given a limit
+MAX_TOKENS = 8192  # for Anthropic, which must be given a limit
 _REASONS = re.compile(r"o\d|gpt-([5-9]|\d\d(?!-turbo))")  # OpenAI's models that refuse to be told how to sample
 _SAME = {name: name for name in ("temperature", "top_p", "seed", "stop", "frequency_penalty", "presence_penalty")}
 _JSON_ONLY = "Reply with JSON only."
@@ -260,7 +260,7 @@ def _anthropic(question: Question, target: Target) -> Json:
     choice |= {"type": "tool", "name": question.forced} if question.forced else {}
     choice |= {"disable_parallel_tool_use": True} if question.one_call and question.choice != "none" else {}
     return (
-        {"model": target.model, "max_tokens": _MAX_TOKENS}
+        {"model": target.model, "max_tokens": MAX_TOKENS}
         | question.settings_as(max_tokens="max_tokens", stop="stop_sequences")  # newer models refuse the others
         | _given(
             system=system,
