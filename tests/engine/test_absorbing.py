@@ -518,3 +518,28 @@ def test_the_mode_of_a_draft_more_is_absorbed(project, model, path, code):
             os.replace(draft, "../outside/log")
     """)
     assert fork(project)[0].code == code
+
+
+def test_bookkeeping_before_from_is_absorbed_once_the_fork_has_left_the_tape(project, model):
+    with_history(project, "select said from history order by id")
+    last = [step["n"] for step in project.show()["steps"] if step["kind"] == "model"]
+    done, _ = fork(project, "--set", f"{last[0]}=Something else.", "--from", last[1])
+    assert done.code == 0 and model.asked[-1]["messages"][1]["content"] == "('Something else.',)", done.stderr
+
+
+def test_a_tool_whose_source_is_run_by_exec_can_be_set(project, refunding):
+    project.tape.unlink()
+    project.record("""
+        import json, net
+        exec("def refund(amount):\\n    return f'paid {amount}'", namespace := {})
+        call = net.chat("Refund A1.", "refund")["tool_calls"][0]["function"]
+        print(namespace[call["name"]](**json.loads(call["arguments"])))
+    """)
+    done, _ = fork(project, "--set", "tool:refund=declined")
+    assert (done.code, done.stdout) == (0, "declined\n"), done.stderr
+
+    source = (project.path / "agent.py").read_text()
+    project.tape.unlink()
+    project.record("import net\nnet.chat('Refund A1.', 'refund')\nprint('paid 5')")  # a tape without a step for it
+    project.write("agent.py", source)
+    assert project.replay().code == 0

@@ -62,7 +62,8 @@ class Fork(Absorbing):
             return edits.answer(self, lane, call, *edit)  # set
         if handler.is_live(call, is_named or call.must_be_live):
             return self.live_calls.begin(handler, lane, call, entry)  # live
-        if is_early:
+        # A step before `--from` that comes after a new answer, as another task's may, keeps the books like any other.
+        if is_early and (not self.departed or kind.is_named(changes.named, call)):
             return handler.from_tape(lane, call, entry)  # tape
         is_allowed, stop = kind.is_named(changes.allow, call), None
         try:
@@ -77,7 +78,7 @@ class Fork(Absorbing):
             return handler.from_tape(lane, call, entry)  # tape
         if not is_allowed and (crossing := self.books.absorb(lane, call)):
             return crossing  # absorb
-        for value in edits.default_for(self, call):
+        for value in () if is_early else edits.default_for(self, call):
             return edits.answer(self, lane, call, None, value)  # default
         if is_allowed and handler.may_be_allowed(call):
             crossing = self.live_calls.begin(handler, lane, call, None)

@@ -108,7 +108,7 @@ class Books:
             crossing.is_new = True
         if call.kind == "file":
             self.files.note(call.request, crossing)
-        if access.writes:
+        if access.writes or call.kind == "file":
             self._list(call.kind, call.name, crossing, replaced, ground)
         return crossing
 

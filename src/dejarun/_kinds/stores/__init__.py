@@ -90,8 +90,8 @@ def _of_sql_messages(store: str, sent: Data, backslashes: bool) -> Access:
 def _of_a_file(request: Request) -> Access | None:
     """Only a file's name counts here. Its content is sent after the call."""
     if request["op"] in ("chmod", "chown"):  # it changes no content, and goes with the write that made the file
-        path, given = request["path"], (f"{name}={request[name]}" for name in ("mode", "uid", "gid") if name in request)
-        return Access("files", "write", " ".join([request["op"], _like(path), *given]), [path])
+        given = {name: request[name] for name in ("path", "mode", "uid", "gid") if name in request}
+        return Access("files", "write", f"{request['op']} {_like(request['path'])}", given)
     if request["op"] not in ("write", "rename", "remove"):
         return None
     paths = [request[key] for key in ("path", "to") if key in request]

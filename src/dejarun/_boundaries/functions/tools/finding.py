@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import partial
@@ -31,11 +32,20 @@ def is_own(function: Any) -> bool:
     inner = inspect.unwrap(function)
     file = getattr(inner, "__globals__", {}).get("__file__")
     if type(inner) is not FunctionType or not (
-        callers.owner_of(file) == callers.USER if file else inner.__module__ == "__main__"
+        callers.owner_of(file) == callers.USER if file else inner.__module__ == "__main__" or is_from_exec(inner)
     ):
         return False
     kinds = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
     return bool(function.__code__.co_flags & kinds) or not inner.__code__.co_flags & kinds
+
+
+def is_from_exec(function: FunctionType) -> bool:
+    """Whether a function's source was run in a namespace of its own, and it is there still.
+
+    Libraries make methods that way too, as `dataclasses` does, but they take them out of it or give them a module.
+    """
+    has_a_module = function.__module__ != "builtins" and function.__module__ in sys.modules
+    return function.__globals__.get(function.__name__) is function and not has_a_module
 
 
 def name_of(tool: Any) -> Any:

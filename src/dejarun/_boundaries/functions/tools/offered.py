@@ -55,7 +55,7 @@ def _look(run: Run, state: _Offered, body: bytes) -> None:
         state.last_list, tools = offered_tools.read(body) or (b"\0", {})
         if new := {name: fields for name, fields in tools.items() if name not in state.fields}:
             state.fields |= new
-            _find(known, {name: fields for name, fields in new.items() if name not in known.intercepted})
+            _find(run, known, {name: fields for name, fields in new.items() if name not in known.intercepted})
             for name in new:  # an MCP server's are intercepted without being found
                 run.facts(TOOLS).pop(name, None)
                 run.fact(TOOLS, name, partial(_is_intercepted, known, name))
@@ -74,9 +74,11 @@ def _is_intercepted(known: _Known, name: str) -> bool | str:
     return name in known.intercepted or name in declared.served or ("mcp.client.session" in sys.modules and MAYBE_MCP)
 
 
-def _find(known: _Known, tools: dict[str, Collection[str]]) -> None:
+def _find(run: Run, known: _Known, tools: dict[str, Collection[str]]) -> None:
     tools = {name: fields for name, fields in tools.items() if known.missed[name] < _MOST_LOOKS}
     for found in finding.find(tools) if tools else ():
+        if run.replaying and run.facts(TOOLS).get(found.name) is False and finding.is_from_exec(found.function):
+            continue  # an earlier dejarun did not find these, so its tapes have no steps for them
         if "<locals>" in (code := found.function.__code__).co_qualname and not vars(found.function):
             known.closures[code] = found.name
         known.intercepted.add(found.name)
