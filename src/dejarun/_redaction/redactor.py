@@ -269,12 +269,15 @@ class Redactor:
 
     def _rows(self, rows: Sequence[Data], depth: int) -> list[Data]:
         """Redacts a long table in parts. Nearly every part holds nothing, and one search shows that."""
-        if not {list, tuple}.issuperset(map(type, rows)):
+        if not (kinds := set(map(type, rows))) <= {list, tuple}:
             return self._items(rows, depth, False)
         items: list[Data] = []
         for at in range(0, len(rows), _ROWS_IN_A_PART):
             part = rows[at : at + _ROWS_IN_A_PART]
-            items += map(list, part) if self._hold_nothing(part) else self._items(part, depth, False)
+            if self._hold_nothing(part):
+                items += map(list, part) if list in kinds else part  # a tuple of plain cells needs no copy
+            else:
+                items += self._items(part, depth, False)
         return items
 
     def _hold_nothing(self, rows: Sequence[Sequence[Data]]) -> bool:
