@@ -60,6 +60,20 @@ def test_sqlite(project, roundtrip):
     assert recorded.stdout == "21 2\n" and P.upper() not in repr(reader.read(project.tape).records)
 
 
+@pytest.mark.parametrize("setting", ["db.text_factory = bytes", "sqlite3.register_converter('word', bytes.decode)"])
+def test_sqlite_cells_that_the_program_decodes(project, roundtrip, setting):
+    recorded, _ = roundtrip(f"""
+        import sqlite3
+        db = sqlite3.connect(":memory:", detect_types=sqlite3.PARSE_DECLTYPES)
+        {setting}
+        db.execute("create table t (name, password word)")
+        db.execute("insert into t select 'acme', cast(x'{P.encode().hex()}' as text)")
+        print([len(row[1]) for row in db.execute("select * from t")])
+    """)
+    holds_none(project)
+    assert recorded.stdout == "[20]\n"
+
+
 SQL = """
     cursor.execute("create temporary table t (n int, name text, api_key text)")
     cursor.execute("insert into t (n, name, api_key) values (%s, %s, %s)", [1, "acme", P + "1"])

@@ -108,6 +108,8 @@ _named_again = lru_cache(256)(_named)
 def _value(redactor: Redactor, name: str, value: Data) -> Data:
     if isinstance(value, list):
         return [_value(redactor, name, item) for item in value]
+    if isinstance(value, dict):  # a cell's bytes, which a converter or a text factory has yet to decode
+        return {key: _value(redactor, name, it) if isinstance(it, bytes) else it for key, it in value.items()}
     if not isinstance(value, str | bytes) or _HASH.match(as_text(value[:30])):
         return value
     return redactor.stored(name, value)
