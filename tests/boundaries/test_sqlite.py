@@ -285,3 +285,17 @@ def test_a_secret_column_stays_hidden_deep_in_a_result(project, database):
     assert project.record(source, database).stdout == "300\n"
     shown = project.dejarun("show", project.tape, "--json").stdout
     assert shown.count("Ann") >= 300 and "s3cr3t" not in shown
+
+
+def test_the_rows_after_one_that_a_factory_refuses_are_still_to_come(roundtrip):
+    recorded, _ = roundtrip("""
+        import sqlite3
+        db = sqlite3.connect(":memory:")
+        db.row_factory = lambda cursor, row: 6 // row[0]
+        rows = db.execute("values (1), (0), (2), (3)")
+        try:
+            rows.fetchall()
+        except ZeroDivisionError:
+            print(rows.fetchall())
+    """)
+    assert recorded.stdout == "[3, 2]\n"

@@ -15,7 +15,7 @@ from contextlib import suppress
 from functools import wraps
 from sqlite3 import Connection as _Connection
 from sqlite3 import Cursor as _Cursor
-from sqlite3 import Error, ProgrammingError
+from sqlite3 import Error, ProgrammingError, Row
 from sqlite3 import connect as _connect
 from types import FrameType, ModuleType
 from typing import Any
@@ -437,8 +437,9 @@ class Cursor(_Cursor):
         if not self._dejarun_more:
             super().fetchone()  # raises if the cursor is closed, or in the wrong thread
         while True:
-            if rows:
+            while rows and len(built) != count:
                 size = len(rows) if count is None else min(count - len(built), len(rows))
+                size = 1 if self._dejarun_runs_own_code else size  # if that raises, the rows after it are still to come
                 built += values.build(self, [rows.popleft() for _ in range(size)], self._dejarun_head["columns"])
             if len(built) == count or not self._dejarun_more:
                 return built
@@ -448,6 +449,13 @@ class Cursor(_Cursor):
             self._dejarun_more = not answer["done"]
             if answer["rowcount"] != self.rowcount:
                 self._dejarun_head = {**self._dejarun_head, "rowcount": answer["rowcount"]}
+
+    @property
+    def _dejarun_runs_own_code(self) -> bool:
+        """Whether the program's own functions take part in making a row."""
+        connection: Any = self.connection
+        is_plain = connection._dejarun_text is str and not connection._dejarun_converts
+        return not is_plain or self.row_factory not in (None, Row)
 
     def __next__(self) -> Any:
         """Deep in a long result, a recording tapes rows many at a time, and a replay has them waiting."""
