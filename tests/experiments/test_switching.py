@@ -268,6 +268,7 @@ def test_a_cap_remembers_the_dearest_call_of_earlier_runs(project, world, asked,
     "body, tokens",
     [
         ({"max_completion_tokens": 50, "n": 3}, 150),
+        ({"n": 3}, 21),
         ({"generationConfig": {"maxOutputTokens": 50}}, 50),
         ({"inferenceConfig": {"maxTokens": 50}}, 50),
         ({"options": {"num_predict": -1}, "tools": {"max_tokens": 5}}, 7),

@@ -35,7 +35,7 @@ class Forecast(NamedTuple):
         given = _parameters(body, params or {})
         limit, choices = (max((given.get(name, 0) for name in names), default=0) for names in (_LIMITS, _CHOICES))
         asked = _tokens_in(body) + self.unseen_tokens
-        usage = {"input_tokens": asked, "output_tokens": limit * max(choices, 1) or self.longest_reply}
+        usage = {"input_tokens": asked, "output_tokens": (limit or self.longest_reply) * max(choices, 1)}
         return usage | {"cache_write_tokens": asked} if b'"cache_control"' in body or b'"cachePoint"' in body else usage
 
 

@@ -71,6 +71,7 @@ def run(args: argparse.Namespace) -> int:
         step.n for step in tape.steps if step.n and step.n >= (args.from_ or 0) and _is_live(step, changes["live"])
     ]
     hints: Counter[str] = Counter()
+    more = "More --trials"
     if check(tape, tape):
         finding = blame.Finding("passes", None, [])
     elif not steps:
@@ -82,11 +83,13 @@ def run(args: argparse.Namespace) -> int:
             closing(_Prober(tape, changes, check, args, folder, caps)) as prober,
         ):
             finding, hints = blame.search(steps, prober.probe), prober.hints
+            more = f"A higher {caps.flags}" if prober.is_spent else more
     if args.json:
         tallies = [each._asdict() | {"interval": each.interval} for each in finding.tallies]
         print(json.dumps({"step": finding.step, "verdict": finding.verdict, "steps": tallies}, indent=2))
     else:
-        print("\n".join(map(inert, _report(tape, finding, hints, args.tape) + _offer(tape, finding, args.tape))))
+        lines = _report(tape, finding, hints, args.tape, more) + _offer(tape, finding, args.tape)
+        print("\n".join(map(inert, lines)))
     return 0 if finding.verdict in ("blamed", "passes") else 1
 
 
@@ -131,7 +134,7 @@ class _Prober:
         caps: budget.Budget,
     ) -> None:
         self._tape, self._changes, self._check, self._args, self._folder = tape, changes, check, args, folder
-        self._caps, self._is_spent = caps, False
+        self._caps, self.is_spent = caps, False
         self.hints: Counter[str] = Counter()  # why runs stopped
         # Runs that share a budget, or that act on the world, take turns.
         alone = caps.is_capped or {*changes["live"], *changes.get("allow", ())} != {"model"}
@@ -145,7 +148,8 @@ class _Prober:
 
     def _trial(self, n: int, index: int) -> trial.Trial | None:
         calls, usd = self._caps.left
-        if calls == 0 or self._is_spent:
+        if calls == 0 or self.is_spent:
+            self.is_spent = True
             return None
         changes = self._changes | {"from_": n, "max_calls": calls, "max_usd": usd, "dearest_usd": self._caps.dearest}
         output = os.path.join(self._folder, f"{n}-{index}.tape")
@@ -156,7 +160,7 @@ class _Prober:
         else:
             self._caps.spend(done.model_calls, None)
         if (finding := done.report["divergence"]) and finding["reason"] == "budget":
-            self._is_spent = True
+            self.is_spent = True
             return None  # cut short by the cap, which says nothing of the run
         return done
 
@@ -187,7 +191,7 @@ def _describe(step: Step) -> str:
     return text if len(text) <= 200 else text[:199] + "…"
 
 
-def _report(tape: Tape, finding: blame.Finding, hints: Counter[str], name: str) -> list[str]:
+def _report(tape: Tape, finding: blame.Finding, hints: Counter[str], name: str, more: str) -> list[str]:
     if finding.verdict == "passes":
         return ["Nothing to blame: the recorded run passes the check. If it is a bad run, say why with --check."]
     if finding.step is not None:
@@ -197,7 +201,7 @@ def _report(tape: Tape, finding: blame.Finding, hints: Counter[str], name: str) 
         lines = ["No step is at fault: the run fails even when it is live from its start."]
         lines.append("Look at the code and the prompts, let a tool be live with --live, or try --reorder for a race.")
     else:
-        lines = ["Cannot tell: the evidence is too thin. More --trials may settle it."]
+        lines = [f"Cannot tell: the evidence is too thin. {more} may settle it."]
     lines += ["", "  live from   runs   passed   failed   stopped   pass rate (95% interval)"]
     for each in finding.tallies:
         low, high = each.interval
