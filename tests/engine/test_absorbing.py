@@ -477,13 +477,12 @@ with open(folder / "all.jsonl", "a") as file:
 (folder / "same.txt").write_text("As before.")
 with open(os.open(folder / "private", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
     file.write(reply)
-print(subprocess.run(["cat", folder / "private"], capture_output=True).stdout)
 (folder / "last.txt").write_text(reply[:10] if "aa" in reply else reply)
 """
     )
     for name in ("same.txt", "private"):
         (project.outside / name).unlink()
-    done, tape = fork(project, "--live", "model", "--allow", "file", "--allow", "process")
+    done, tape = fork(project, "--live", "model", "--allow", "file")
     old, new = "This is reply a, line 0.", "This is reply aa, line 0."
     found = {path.name: path.read_text() for path in project.outside.iterdir() if path.suffix != ".tape"}
     assert found == {
@@ -491,8 +490,67 @@ print(subprocess.run(["cat", folder / "private"], capture_output=True).stdout)
         "all.jsonl": f'"{old}"\n"{old}"\nAs before."{new}"\n"{new}"\n',
     }, done.stderr  # fmt: skip
     assert (done.code, done.report["absorbed"], done.report["drift"]) == (0, [], [])
-    assert done.stdout.endswith(f"b'{new}'\n") and (project.outside / "private").stat().st_mode & 0o777 == 0o600
+    assert (project.outside / "private").stat().st_mode & 0o777 == 0o600
     assert {"kind": "file", "name": tape.steps[-1].name} in done.report["live"] and tape.steps[-1].origin == "live"
+
+
+WRITER = """
+import net, os, pathlib, shutil, tempfile
+reply, path = net.chat("Hello")["content"], pathlib.Path("../outside/notes")
+pathlib.Path("../outside/other").write_text(reply)
+"""
+
+
+def written(project):
+    return {path.name: path.read_text() for path in project.outside.iterdir() if path.suffix != ".tape"}
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "with path.open('a') as file: file.write('Paid order 7.\\n' + reply)",
+        "path.write_text(path.read_text() + reply)",
+        "path.rename('../outside/notes.1'); path.write_text(reply)",
+        "shutil.copy(path, '../outside/notes.bak'); path.write_text(reply)",
+        "with path.open('r+') as file: file.write(reply)",
+        "with open('../outside/once', 'x') as file: file.write(reply)",
+    ],
+)
+def test_allow_file_neither_loses_nor_repeats_what_a_file_holds(project, model, work):
+    (project.outside / "notes").write_text("Older notes.\n")
+    project.record(WRITER + work)
+    before = written(project)
+    done, _ = fork(project, "--live", "model", "--allow", "file")
+    assert (done.code, written(project)) == (125, before) and "was not written" in done.stderr
+
+
+def test_allow_file_leaves_no_half_written_file_when_the_fork_stops(project, model):
+    work = "with path.open('w') as file: file.write(reply), file.flush(), os.system('true ' + reply)"
+    project.record(WRITER + work)
+    before = written(project)
+    assert (fork(project, "--live", "model", "--allow", "file")[0].code, written(project)) == (123, before)
+
+
+def test_allow_file_follows_a_draft_and_its_mode_and_skips_what_was_removed(project, model):
+    work = """
+draft = path.with_suffix(".tmp")
+draft.write_text(reply), draft.chmod(0o640), draft.replace(path)
+with tempfile.TemporaryDirectory(dir="../outside") as folder:
+    pathlib.Path(folder, "whole").write_text(reply)
+    with open(folder + "/log", "a") as file:
+        file.write(reply)
+"""
+    project.record(WRITER + work)
+    (project.outside / "notes").chmod(0o666)
+    done, _ = fork(project, "--live", "model", "--allow", "file")
+    assert (done.code, written(project)) == (0, dict.fromkeys(["notes", "other"], "This is reply aa, line 0."))
+    assert (project.outside / "notes").stat().st_mode & 0o777 == 0o640
+
+
+def test_allow_file_keeps_the_last_of_more_writes_than_were_recorded(project, model):
+    project.record(WRITER + "for n in range(len(reply.split()[3]) - 1): path.write_text(f'{n} {reply}')")
+    done, _ = fork(project, "--live", "model", "--allow", "file")
+    assert (done.code, written(project)["notes"]) == (0, "1 This is reply aa, line 0.")
 
 
 def test_allow_file_never_writes_a_placeholder_over_a_secret(project, model):
@@ -500,11 +558,11 @@ def test_allow_file_never_writes_a_placeholder_over_a_secret(project, model):
     project.record("""
         import net, pathlib
         path = pathlib.Path("../outside/config")
-        path.write_text(path.read_text() + " " + net.chat("Hello")["content"])
+        path.with_name("copy").write_text(path.read_text() + " " + net.chat("Hello")["content"])
     """)
-    before = (project.outside / "config").read_text()
+    before = (project.outside / "copy").read_text()
     done, _ = fork(project, "--live", "model", "--allow", "file")
-    assert (done.code, (project.outside / "config").read_text()) == (125, before) and "placeholder" in done.stderr
+    assert (done.code, (project.outside / "copy").read_text()) == (125, before) and "placeholder" in done.stderr
 
 
 @pytest.mark.parametrize("path, code", [("draft", 0), ("'../outside/' + 'older' * len(reply) + '.tmp'", 123)])

@@ -53,7 +53,8 @@ class Run(ABC):
         self.goes_live = False  # a fork that may make some calls live
         self.absorbs = False  # it may absorb bookkeeping
         self.copy_of: Callable[[str], str | None] = lambda path: None  # a portable path's whole copy in the shadow
-        self.opened_to_write: dict[str, tuple[str, int]] = {}  # in a live fork: each portable path's real one, and mode
+        self.is_removed: Callable[[str], bool] = lambda path: False  # in the shadow
+        self.modes_of_new_files: dict[str, int] = {}  # in a live fork, by their portable paths
         self.imported = False  # the tape came from another tool, and holds little but HTTP
         self.id = ""  # of the recording
         self.rules = RULES  # a replay keeps to its tape's, so what a later version captures is not asked of it
@@ -65,6 +66,7 @@ class Run(ABC):
         self.ignores_output = False  # what it prints is neither taped nor compared
         self.output_watchers: list[Callable[[bytes], object]] = []  # each sees what a recording prints
         self.before_calls: list[Callable[[Lane, Call], object]] = []  # each sees a call before the run does
+        self.before_live_calls: list[Callable[[], object]] = []  # in a fork
         # Entered around the live side of an outside adapter, whose driver may leave its I/O to native threads.
         self.around_adapters: Callable[[], AbstractContextManager[object]] = nullcontext
         self.after_beginning: list[Callable[[Lane, Call, Crossing], object]] = []

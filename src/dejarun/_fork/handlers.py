@@ -102,8 +102,7 @@ class _Sockets(Handler):
 
 class _Files(Handler):
     def begin(self, lane: Lane, call: Call) -> Crossing:
-        if (allowed := self.fork.allowed_files) and not call.must_be_live and allowed.is_about_a_real_file(call):
-            allowed.before_going_live(call)
+        if (allowed := self.fork.allowed_files) and not call.must_be_live and allowed.looks_at_a_real_file(call):
             raise GoLive
         return super().begin(lane, call)
 

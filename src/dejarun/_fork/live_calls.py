@@ -54,9 +54,9 @@ class LiveCalls:
     def begin(self, handler: Handler, lane: Lane, call: Call, replaced: Entry | None) -> Crossing:
         """Start a live call, in place of the recorded one `replaced`. Raises a divergence if it must not be made."""
         fork, player = self._fork, self._player
+        for notice in player.before_live_calls:
+            notice()
         if not (is_a_models := is_model(call.kind, call.request)):
-            if fork.allowed_files and call.numbered and call.kind != "file":
-                fork.allowed_files.carry_over()
             fork.books.check_live(lane, call)
         with context.passthrough():
             if call.numbered and (found := self.ignored_variables(call.request)):

@@ -139,7 +139,7 @@ def _open(
     if flags & CHANGES and place.caller is Caller.HOUSEKEEPING and not files.run.imported:
         place = place._replace(given=was_given(place.absolute))
     if flags & CHANGES and files.run.goes_live:
-        files.run.opened_to_write[place.portable] = place.absolute, mode
+        files.run.modes_of_new_files[place.portable] = mode
     from_disk = not flags & CHANGES and files.reads_from_disk(place)
     folder = flags & os.O_DIRECTORY or dir_fd is not None  # a walk through folders is no step
     numbered = is_program(place.caller) and not from_disk and bool(flags & CHANGES or not folder)

@@ -29,6 +29,7 @@ class ShadowFiles(Files):
         super().__init__(run)
         self.folder = ShadowFolder(run.shadow)
         self.stands_for, run.copy_of = self.folder.stands_for, self.folder.copies.get
+        run.is_removed = lambda path: self.folder.copies.get(path, "") is None
         self.recorded.update({table: run.facts(table) for table in (LEFT, CHANGED, LOGGED, shapes.TABLE)})
         self._latest: dict[str, dict[str, Data]] = {}  # a path's last answer to each kind of question
         self._before: dict[str, str] = {}  # copies of installed files as they were before the run

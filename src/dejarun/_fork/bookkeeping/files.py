@@ -34,10 +34,9 @@ class WrittenFile(TapedCrossing):
         absorbs: Other content than the recording's is absorbed. If not, it is compared as it is written.
         is_new: The recording did not write this path here.
         is_allowed: Other content is really written, under `--allow file`.
-        is_real: That has happened.
     """
 
-    absorbs = is_new = is_allowed = is_real = False
+    absorbs = is_new = is_allowed = False
 
     def __init__(self, run: Player, lane: Lane, entry: Entry, copy: LiveCrossing | None) -> None:
         super().__init__(run, lane, entry, copy)
@@ -59,8 +58,9 @@ class WrittenFile(TapedCrossing):
         policy = self._run.policy
         return policy.departed or not policy.is_early(self.entry)
 
-    def may_end_as_recorded(self) -> bool:
-        return b"".join(texts([sent.value for sent in self.entry.sent])).startswith(self.content)
+    @property
+    def recorded_content(self) -> bytes:
+        return b"".join(texts([sent.value for sent in self.entry.sent]))
 
     @property
     def content(self) -> bytes:
@@ -69,8 +69,7 @@ class WrittenFile(TapedCrossing):
     def differs(self) -> bool:
         if self._compared[0] != len(self._written):
             with context.passthrough():
-                sides = [sent.value for sent in self.entry.sent], self._written
-                (then, now), comparer = (b"".join(texts(side)) for side in sides), self._run.comparer
+                then, now, comparer = self.recorded_content, self.content, self._run.comparer
                 self._compared = len(self._written), then != now and comparer.comparable(then) != comparer.redacted(now)
         return self.is_new or self._compared[1]
 
@@ -163,13 +162,11 @@ class Files:
         head, *pieces = FILE.edited_answers(request, content, recorded)
         return [head] if request["op"] != "read" and len(recorded) == 1 else [head, *pieces]
 
-    def read_by(self, call: Call, is_live: bool = False) -> Iterator[str]:
+    def read_by(self, call: Call) -> Iterator[str]:
         """The files with other content that a child process, or a boundary function, may read."""
         said = b" ".join(texts([call.request.get("argv"), call.request.get("arguments")])).decode(errors="replace")
         folder = call.request.get("cwd")
-        for path, writes in self._by_path.items():
-            if is_live and all(each.is_real or not each.differs() for each in writes):
-                continue
+        for path in self._by_path:
             is_beside = folder is not None and (path.startswith(f"{folder}/") or (folder == "." and path[0] != "/"))
             may_be_found = not _RECORDS.fullmatch(path) or re.search(r"\bgit\b|\*", said)
             if (posixpath.basename(path) in said or (is_beside and may_be_found)) and self.differs(path):

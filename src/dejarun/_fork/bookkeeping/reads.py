@@ -58,15 +58,15 @@ class Reads:
     def check_live(self, lane: Lane, call: Call) -> None:
         """Raise `Stale` for a live call that would miss what was absorbed, since the world never got that."""
         if _may_read_anything(call):
-            self._check_opaque(call, None, is_live=True)
+            self._check_opaque(call, None)
         access = stores.access_of(call.kind, call.name, call.request)
         if access is not None and (place := self._ledger.changed_place(access, None)):
             raise Stale(place)
         if access is not None and access.reads and call.kind == "http":
             self._check_views(lane, access, None)
 
-    def _check_opaque(self, call: Call, entry: Entry | None, is_live: bool = False) -> None:
-        if path := next(self._files.read_by(call, is_live), None):
+    def _check_opaque(self, call: Call, entry: Entry | None) -> None:
+        if path := next(self._files.read_by(call), None):
             raise Stale(path)
         self._check_traces(entry, None)
 
