@@ -74,6 +74,34 @@ def test_an_edit_that_a_preloaded_library_would_hide_is_seen(project, library):
     assert suite(project, plain, plain, other) == [["reproduced", "reproduced", "drifted"], 1]
 
 
+@pytest.mark.parametrize(
+    "imported, use", [("import urllib.robotparser", "urllib.robotparser.__name__"), ("import plugin", "lib.seen")]
+)
+def test_an_import_that_only_another_tape_makes_is_missed(project, library, imported, use):
+    (project.outside / "site-packages/plugin.py").write_text("import lib\nlib.seen.append('plugin')\n")
+    source = f"import sys, urllib, lib\nif sys.argv[1:]:\n    {{}}\nelse:\n    {imported}\nprint({use})\n"
+    project.write("agent.py", source.format(imported))
+    plain, other = record(project, "plain.tape"), record(project, "other.tape", "other")
+    project.write("agent.py", source.format("pass"))
+
+    verdicts, forked = suite(project, plain, plain, other)
+
+    assert verdicts[:2] == ["reproduced"] * 2 and verdicts[2] != "reproduced" and forked == 1
+
+
+def test_a_preloaded_package_is_imported_in_any_way(project, library):
+    source = """
+        import importlib, importlib.util, pkgutil
+        from xml.dom.minidom import parseString
+        from email import generator
+        print(importlib.util.find_spec("lib").origin, importlib.import_module("lib").__spec__.name)
+        print(len(pkgutil.get_data("sqlite3", "dump.py")), generator.__name__, parseString("<a/>").toxml())
+        """
+    project.write("agent.py", source)
+
+    assert suite(project, *[record(project, "a.tape")] * 3) == [["reproduced"] * 3, 2]
+
+
 def test_a_tape_that_hangs_is_timed_out_and_the_next_one_runs(project):
     project.write("agent.py", "import sys\n")
     plain, other = record(project, "plain.tape"), record(project, "other.tape", "hang")

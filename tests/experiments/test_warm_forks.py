@@ -124,15 +124,38 @@ def test_a_library_sees_the_variable_and_the_file_of_each_tape(project, world, l
     assert suite(project, world, LIVE | {"env": {"LIB_LIMIT": "7"}}, *tapes[:2]) == ([COLD, WARM], ["7x", "7x"])
 
 
+def test_a_library_sees_the_arguments_of_each_tape(project, world, library):
+    library("import sys\nLOUD, ARGUMENTS = 'loud' in sys.argv, sys.argv\n")
+    project.write("agent.py", ASK + "import lib\nask((lib.LOUD, lib.ARGUMENTS[1]))\n")
+    tapes = record(project, "a", "b", "loud")
+
+    assert suite(project, world, LIVE, *tapes) == (
+        [COLD, WARM, COLD],
+        ["(False, 'a')", "(False, 'b')", "(True, 'loud')"],
+    )
+
+
+def test_a_plugin_acts_only_in_the_runs_that_import_it_and_from_then_on(project, world, library):
+    library("seen = []\n")
+    for name in ("early", "late"):
+        (project.outside / f"site-packages/{name}.py").write_text(f"import lib\nlib.seen.append({name!r})\n")
+    source = "import lib\nif sys.argv[1] == 'a':\n    import early\nask(lib.seen)\nimport late\n"
+    project.write("agent.py", ASK + source)
+    a, b = record(project, "a", "b")
+
+    assert suite(project, world, LIVE, a, a, b, b) == ([COLD, WARM, COLD, WARM], ["['early']"] * 2 + ["[]"] * 2)
+
+
 def test_a_variable_that_is_set_after_an_early_import_never_costs_a_second_call(project, world, library):
-    library("import os\nLIMIT = os.environ.get('LIB_LIMIT', '10')\n")
+    library("def limit():\n    import inner\n    return inner.LIMIT\n")
+    (project.outside / "site-packages/inner.py").write_text("import os\nLIMIT = os.environ.get('LIB_LIMIT', '10')\n")
     source = """
+import lib
 if sys.argv[1] == "late":
     ask("first")
 if sys.argv[1] != "plain":
     os.environ.update(LIB_LIMIT="3")
-import lib
-ask(lib.LIMIT)
+ask(lib.limit())
 """
     project.write("agent.py", ASK + source)
     plain, early, late = record(project, "plain", "early", "late")

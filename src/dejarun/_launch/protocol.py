@@ -88,6 +88,7 @@ class Learned(TypedDict):
     """What a run prepared, and a warm parent can prepare for the next ones."""
 
     modules: dict[str, str]  # their files, by their names
+    asked_for: list[str]  # those of them that the project's own code imported
     patterns: list[tuple[str, bool, int]]  # each regular expression, whether it is for bytes, and its flags
 
 

@@ -77,6 +77,12 @@ def when_imported(name: str, action: Action) -> None:
     _finder.add(name, action)
 
 
+def note_loaded(modules: dict[str, ModuleType]) -> None:
+    """Run what waits for modules that were put in `sys.modules` without an import."""
+    for name in [name for name in _finder._actions if name in modules]:
+        _finder.loaded(name, modules[name])
+
+
 def around_import(name: str, manager: Callable[[], AbstractContextManager[object]]) -> None:
     """Run the module `name` inside `manager()`, when it is first imported."""
     _around[name] = manager

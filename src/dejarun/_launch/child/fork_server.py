@@ -22,7 +22,9 @@ from dejarun._engine.replay.player import Player
 from dejarun._engine.seam import Call, Lane
 from dejarun._kinds import KINDS
 from dejarun._launch.child import fenced_thread
+from dejarun._launch.child.own_imports import Hidden, Witness
 from dejarun._launch.child.preloaded import Asked, Preloaded, content_of, set_variables
+from dejarun._launch.child.watched_arguments import WatchedArguments
 from dejarun._launch.protocol import Learned, Plan
 from dejarun._seal import kernel
 from dejarun._session import lifecycle, process_info
@@ -37,14 +39,16 @@ def loaded() -> dict[str, str]:
     return {name: file for name, file in files if isinstance(file, str) and name != "__main__"}
 
 
-def learned() -> Learned:
+def learned(witness: Witness) -> Learned:
     """At the end of a run in a new process. The cache of `re` has the latest patterns, with their flags as given."""
     patterns = [
         (source.decode("latin-1") if kind is bytes else source, kind is bytes, int(flags))
         for kind, source, flags in list(getattr(re, "_cache", ()))
         if kind in (str, bytes)
     ]
-    return Learned(modules=loaded(), patterns=patterns)
+    modules = {name: file for name, file in loaded().items() if not witness.is_late(name)}
+    asked_for = sorted(name for name in witness.asked_for if name in modules and _may_preload(modules[name]))
+    return Learned(modules=modules, asked_for=asked_for, patterns=patterns)
 
 
 def _may_preload(file: str) -> bool:
@@ -83,14 +87,15 @@ def _preload(scratch: str, tape: str, project: str, learned: Learned, wanted: di
         player.is_request = True
         shared.install()
     asked: list[Asked] = []
+    arguments = WatchedArguments()
     if player.is_fork:
         # With fresh values, the parent's proof fails if what a library draws as it is imported matters to a run.
         player.ambient = AmbientValues((), player.moves)
         player.before_calls.append(partial(_note_call, player, asked))
-        has_imported = fenced_thread.run(lambda: _import(player, modules), scratch)
+        has_imported = fenced_thread.run(lambda: _import(player, modules, arguments), scratch)
     else:
         kernel.enforce(scratch)
-        has_imported = _import(player, modules)
+        has_imported = _import(player, modules, arguments)
     strays = [
         file
         for name, file in loaded().items()
@@ -104,7 +109,8 @@ def _preload(scratch: str, tape: str, project: str, learned: Learned, wanted: di
     set_variables({name: variables.get(name) for name in changed})  # a child must see what the caller has set
     kept: list[Any] = [item for item in sys.modules.items() if item[0] not in ("sys", "builtins", "__main__")]
     kept.append(kept)
-    return Preloaded(read, changed, asked, kept)
+    hidden = Hidden(name for name in learned["asked_for"] if name not in before)
+    return Preloaded(read, changed, asked, arguments, hidden, kept)
 
 
 def _fill_caches(learned: Learned) -> None:
@@ -116,13 +122,13 @@ def _fill_caches(learned: Learned) -> None:
     process_info.imported_packages()
 
 
-def _import(player: Player, modules: dict[str, str]) -> bool:
+def _import(player: Player, modules: dict[str, str], arguments: WatchedArguments) -> bool:
     """Returns whether the tape allowed all that the libraries did."""
     context.enter(player.root)
     # Ours go last: a boundary that imports its own library could not patch it while it is only half imported.
     for name, file in sorted(modules.items(), key=lambda item: is_within(item[1], PACKAGE)):
         if name not in sys.modules and _may_preload(file):
-            with suppress(Exception), context.passthrough(is_within(file, PACKAGE)):
+            with suppress(Exception), arguments.in_place(), context.passthrough(is_within(file, PACKAGE)):
                 import_module(name)
     player.finished = True
     context.enter(None)

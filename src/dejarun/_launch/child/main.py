@@ -32,6 +32,7 @@ from dejarun._tape.revision import UNCOMMITTED
 if TYPE_CHECKING:
     from dejarun._debugger.stops import Stops
     from dejarun._engine.record.recorder import Recorder
+    from dejarun._launch.child.own_imports import Witness
     from dejarun._launch.child.preloaded import Preloaded
     from dejarun._launch.protocol import Diverged, Plan, Recorded, RecordedCode, Replayed, Started
     from dejarun._tape.reader import Recording
@@ -239,7 +240,8 @@ class _Recording(_Process):
 class _Replay(_Process):
     def __init__(self, plan: Plan, preloaded: Preloaded | None = None) -> None:
         super().__init__(plan)
-        self._preloaded, self._learns = preloaded, plan.get("learn", False)
+        self._preloaded = preloaded
+        self._witness: Witness | None = None
         # Their numbers are kept for the descriptors that the recording inherited.
         held = [os.open(os.devnull, os.O_RDONLY) for _ in range(_LOW_DESCRIPTORS)]
         shadow = os.path.join(plan["scratch"], "shadow")
@@ -297,6 +299,12 @@ class _Replay(_Process):
         self._started |= {"seal": fences, "exit_code": exit_code, "signal": ended_by, "report": player.report()}
         self._started["other_software"] = provenance.other_software
         self._started["commit"] = provenance.commit
+        if preloaded is not None:
+            preloaded.hidden.hide()
+        elif plan.get("learn"):
+            from dejarun._launch.child import own_imports
+
+            self._witness = own_imports.Witness(player)
         self._enter(player)
 
     def replay_request(self) -> NoReturn:
@@ -373,10 +381,10 @@ class _Replay(_Process):
         text = messages.of_report(report, self._player.findings.is_fenced, was_reordered)
         closed: Replayed = {"report": report, "text": text, "lost": lost, "marks": marks}
         closed["could_go_back"] = self._player.findings.provenance.could_go_back(list(self._player.findings.edits))
-        if self._learns:
+        if self._witness is not None:
             from dejarun._launch.child import fork_server
 
-            closed["learned"] = fork_server.learned()
+            closed["learned"] = fork_server.learned(self._witness)
         if self._preloaded is not None:
             self._preloaded.end(self._player, self._tell)
         self._tell("replayed", **closed)

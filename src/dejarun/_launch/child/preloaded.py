@@ -13,6 +13,8 @@ from dejarun._engine.replay.matching import Entry
 from dejarun._engine.replay.player import Player
 from dejarun._engine.seam import Call, Lane
 from dejarun._engine.variable_reads import reads_of
+from dejarun._launch.child.own_imports import Hidden
+from dejarun._launch.child.watched_arguments import WatchedArguments
 from dejarun._redaction.redactor import neutral
 from dejarun._tape.records import ORIGIN
 from dejarun._values import Data
@@ -40,17 +42,22 @@ class Preloaded(NamedTuple):
     Attributes:
         read, changed: The variables that they read, and those that they set or removed.
         asked: Their calls, if this is a parent of forks.
+        arguments: What they asked about the command line.
+        hidden: Those that the run must import itself.
         modules: (name, module) for each library, and last the list itself: a cycle that is never collected.
     """
 
     read: dict[str, Data]
     changed: dict[str, str | None]
     asked: list[Asked]
+    arguments: WatchedArguments
+    hidden: Hidden
     modules: list[Any]
 
     def begin(self, player: Player, tell: Callable[..., None]) -> None:
         """Make a run that has yet to start look as if it had imported the libraries. End it if they would differ."""
         is_same = self._reads_the_same(player) and all(_is_answered_alike(player, each) for each in self.asked)
+        is_same = is_same and self.arguments.take_those_of_the_run()
         if not is_same or (player.goes_live and self._may_set_what_was_read(player)):
             tell("unfit")
             _exit(0)
@@ -64,9 +71,11 @@ class Preloaded(NamedTuple):
         environment.written(player).update(self.changed)
         if player.goes_live:  # any call may be a live one
             player.before_calls.append(lambda *_: self._check(player, tell))
+            player.before_live_calls.append(lambda: self._check_imports(tell))
 
     def end(self, player: Player, tell: Callable[..., None]) -> None:
         """Check the run once more. Taking the libraries apart at exit would cost more than its replay did."""
+        self._check_imports(tell)
         self._check(player, tell)
         for name, _ in () if player.is_request else self.modules[:-1]:  # a request's process ends without that
             sys.modules.pop(name, None)
@@ -100,6 +109,12 @@ class Preloaded(NamedTuple):
         """The variables that the libraries have read, and that the program has changed since."""
         own = (environment.written(player) - self.changed.keys()) | environment.chosen(player)
         return own & self.read.keys()
+
+    def _check_imports(self, tell: Callable[..., None]) -> None:
+        """End a run that has not imported all that was preloaded for it. Nothing was live yet."""
+        if self.hidden.waiting:
+            tell("unfit")
+            _exit(0)
 
     def _check(self, player: Player, tell: Callable[..., None]) -> None:
         """End a run whose libraries may differ from a new process's. That takes it over, if nothing was live yet."""
