@@ -16,7 +16,7 @@ from dejarun._errors import DejarunError, say
 from dejarun._experiments.budget import Budget
 from dejarun._experiments.causes.inquiry import Inquiry, deciding_step
 from dejarun._experiments.resample.questions import Options
-from dejarun._experiments.resample.routes import check_base
+from dejarun._providers.translation.targets import check_base
 
 
 def run(args: argparse.Namespace, tape: Tape, budget: Budget) -> int:

@@ -9,8 +9,7 @@ from dejarun._engine import context
 from dejarun._engine.seam import Call, Crossing, Lane
 from dejarun._fork import edits
 from dejarun._kinds import KINDS
-from dejarun._providers.endpoints import format_of, reply_fetched_from
-from dejarun._providers.model_calls import counts_tokens
+from dejarun._providers.endpoints import counts_tokens, format_of, reply_fetched_from
 from dejarun._providers.parts import MADE_UP
 
 if TYPE_CHECKING:

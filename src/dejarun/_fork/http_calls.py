@@ -22,8 +22,7 @@ from dejarun._kinds import KINDS
 from dejarun._kinds.http.kind import is_model
 from dejarun._kinds.kind import Request
 from dejarun._providers import hosted_tools, rewrite, stored_conversations
-from dejarun._providers.endpoints import format_of, reply_fetched_from
-from dejarun._providers.model_calls import compacts, counts_tokens
+from dejarun._providers.endpoints import compacts, counts_tokens, format_of, reply_fetched_from
 from dejarun._providers.parts import MADE_UP
 from dejarun._redaction import http
 from dejarun._values import Data

@@ -9,7 +9,8 @@ from dejarun._engine.replay import messages
 from dejarun._engine.replay.findings import Observed
 from dejarun._engine.variable_reads import Reads
 from dejarun._fork import variables
-from dejarun._providers.model_calls import counts_tokens, looks_like_a_prompt
+from dejarun._providers.endpoints import counts_tokens
+from dejarun._providers.model_calls import looks_like_a_prompt
 
 if TYPE_CHECKING:
     from dejarun._analysis import Step

@@ -25,6 +25,10 @@ _OF_A_REPLY = lazy(
     r"/(?:responses|interactions|chat/completions)/([\w-]+)(?:/cancel|/input_items|/messages)?(?:\?|$)"
     r"|/generation\?id=([\w-]+)"  # OpenRouter's account of what it cost
 )
+_COUNTS_TOKENS = lazy(
+    r"(/messages/count_tokens|/responses/input_tokens|/models/[^/]+(:|%3A)(count|compute)Tokens|/model/.+/count-tokens"
+    r"|/models/count-tokens(:|%3A)rawPredict|^/google\.[\w.]+Service/CountTokens|^/xai_api\.Tokenize/TokenizeText)$"
+)
 _MODEL_SERVICE = lazy(r"/models/[^/]+:\w+$")
 
 
@@ -38,6 +42,17 @@ def names_model(path: str) -> bool:
 def may_name_model(path: str) -> bool:
     """Whether model calls go to such a path, as other services' requests may too."""
     return bool(_MODEL_IN_BODY.search(path)) or format_of(path) == "cohere"
+
+
+@lru_cache(maxsize=64)
+def counts_tokens(path: str) -> bool:
+    """Whether a request only measures a prompt. That is no model call, and is harmless beside a live one."""
+    return "oken" in path and bool(_COUNTS_TOKENS.search(path))
+
+
+def compacts(path: str) -> bool:
+    """Whether a request has a model shorten a history. It decides nothing, and is paid for."""
+    return path.endswith("/responses/compact")
 
 
 def is_model_endpoint(path: str, body: bytes) -> bool:

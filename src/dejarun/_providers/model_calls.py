@@ -3,14 +3,10 @@
 import json
 
 from dejarun._patterns import lazy
-from dejarun._providers.endpoints import may_name_model, names_model
+from dejarun._providers.endpoints import counts_tokens, may_name_model, names_model
 
 _PROMPT_FIELDS = ("messages", "contents", "input", "prompt")
 _PROMPT_FIELD = lazy(rb'"(messages|contents|input|prompt)"\s*:')
-_COUNTS_TOKENS = lazy(
-    r"(/messages/count_tokens|/responses/input_tokens|/models/[^/]+(:|%3A)(count|compute)Tokens|/model/.+/count-tokens"
-    r"|/models/count-tokens(:|%3A)rawPredict|^/google\.[\w.]+Service/CountTokens|^/xai_api\.Tokenize/TokenizeText)$"
-)
 
 
 def is_model_call(path: str, body: bytes, replies_as_model: bool | None) -> bool:
@@ -38,13 +34,3 @@ def looks_like_a_prompt(body: bytes) -> bool:
         return False
     is_stored = isinstance(asked.get("prompt"), dict) and "id" in asked["prompt"]
     return is_stored or any(isinstance(asked.get(field), str) for field in ("model", "agent"))
-
-
-def counts_tokens(path: str) -> bool:
-    """Whether a request only measures a prompt. That is no model call, and is harmless beside a live one."""
-    return "oken" in path and bool(_COUNTS_TOKENS.search(path))
-
-
-def compacts(path: str) -> bool:
-    """Whether a request has a model shorten a history. It decides nothing, and is paid for."""
-    return path.endswith("/responses/compact")

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from dejarun._providers import endpoints, framing, parts
 from dejarun._providers.catalog import PROVIDERS
+from dejarun._providers.endpoints import compacts, counts_tokens
 from dejarun._providers.formats import (
     anthropic,
     bedrock_converse,
@@ -22,7 +23,7 @@ from dejarun._providers.formats import (
     xai,
 )
 from dejarun._providers.history import Histories
-from dejarun._providers.model_calls import compacts, counts_tokens, is_model_call, looks_like_a_prompt
+from dejarun._providers.model_calls import is_model_call, looks_like_a_prompt
 from dejarun._providers.parts import Json, Prompt, Reading, Reply, Unreadable, mapping, string
 
 # In the order in which they are asked whether a reply is theirs.

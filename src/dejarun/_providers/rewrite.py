@@ -8,8 +8,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from dejarun._errors import DejarunError
 from dejarun._providers import parts
-from dejarun._providers.endpoints import format_of, model_in, model_span, requested_in
-from dejarun._providers.model_calls import compacts, counts_tokens
+from dejarun._providers.endpoints import compacts, counts_tokens, format_of, model_in, model_span, requested_in
 from dejarun._providers.parts import UNSIGNED, Json, string
 from dejarun._redaction import http
 

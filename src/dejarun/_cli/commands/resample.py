@@ -13,9 +13,9 @@ from dejarun._cli.render.terminal import Terminal, inert
 from dejarun._errors import DejarunError, say
 from dejarun._experiments import budget
 from dejarun._experiments.resample.questions import Options
-from dejarun._experiments.resample.routes import check_base
 from dejarun._experiments.resample.sampling import Resampling
 from dejarun._experiments.tape_paths import find_tapes
+from dejarun._providers.translation.targets import check_base
 
 
 def _positive(text: str) -> int:

@@ -9,6 +9,7 @@ from dejarun._errors import DejarunError
 from dejarun._providers.catalog import PROVIDERS, is_providers_own
 from dejarun._providers.endpoints import host_of
 from dejarun._providers.translation.aws import Signer
+from dejarun._providers.translation.targets import check_base
 
 # Where the SDKs look for a key, if that is elsewhere or in another order than in the catalog.
 _KEYS = {
@@ -38,16 +39,6 @@ def _host(url: str) -> str:
 
 def _first(names: tuple[str, ...], environment: Mapping[str, str]) -> tuple[str, str]:
     return next(((name, value) for name in names if (value := environment.get(name, "").strip())), ("", ""))
-
-
-def check_base(source: str, base: str) -> None:
-    try:
-        address = urlsplit(base)
-        is_valid = address.scheme in ("http", "https") and address.hostname and address.port != 0
-    except ValueError:
-        is_valid = False
-    if not is_valid or re.search(r"[\s?#@]", base):
-        raise DejarunError(f"{source} is no base URL. Write it as in http://localhost:8080/v1, with no query or login.")
 
 
 def route(kind: str, recorded: str, key_header: str, base_url: str | None, environment: Mapping[str, str]) -> Route:

@@ -11,7 +11,8 @@ from dejarun._kinds.http import cookies, ignored_hosts, matching
 from dejarun._kinds.kind import Answers, AnyRun, AnyTape, Call, Kind, Request, as_bytes
 from dejarun._patterns import lazy
 from dejarun._providers import endpoints
-from dejarun._providers.model_calls import compacts, counts_tokens, is_model_call
+from dejarun._providers.endpoints import compacts, counts_tokens
+from dejarun._providers.model_calls import is_model_call
 from dejarun._redaction import http
 from dejarun._values import Data
 

@@ -125,7 +125,7 @@ class Target(NamedTuple):
             return service.home
         if name == "OLLAMA_HOST" and "://" not in base:
             base = f"http://{base}" + ("" if re.search(r":\d+/?$", base) else ":11434")
-        _check_base(name, base := base.rstrip("/"))
+        check_base(name, base := base.rstrip("/"))
         if service.format != "openai":
             return re.sub(r"/(v1|v1beta)$", "", base)
         if self.provider == "azure":
@@ -178,7 +178,7 @@ def _region(environment: Mapping[str, str]) -> str:
     return region
 
 
-def _check_base(name: str, base: str) -> None:
+def check_base(name: str, base: str) -> None:
     try:
         address = urlsplit(base)
         is_valid = address.scheme in ("http", "https") and address.hostname and address.port != 0
