@@ -230,3 +230,29 @@ def test_a_helper_that_is_called_once_more_moves_no_value(project):
     recorded = project.record(source.format("pass"))
     project.write("agent.py", source.format("started = now()"))
     assert project.replay().stdout == recorded.stdout
+
+
+def test_a_finalizer_may_set_a_context_variable_amid_another_set(roundtrip):
+    """Each boundary sets one. Left to itself, CPython 3.11 crashes on this program."""
+    recorded, _ = roundtrip("""
+        import contextvars, gc
+        own = [contextvars.ContextVar(str(n)) for n in range(4)]
+        class Cycle:
+            def __init__(self):
+                self.me = self
+            def __del__(self):
+                own[1].set(object())
+                reusing_freed_memory.extend(tuple(range(size)) for size in range(40))
+        for each in own[1:]:
+            each.set(0)
+        for n in range(100):
+            reusing_freed_memory = []
+            gc.collect(0)
+            Cycle()
+            gc.set_threshold(gc.get_count()[0] + n % 10)
+            own[0].reset(own[0].set(n))
+            gc.set_threshold(700)
+            assert [each.get(None) for each in (own[0], *own[2:])] == [None, 0, 0]
+        print("whole")
+    """)
+    assert recorded.stdout == "whole\n"

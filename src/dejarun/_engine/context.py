@@ -10,6 +10,7 @@ from __future__ import annotations
 import _thread
 import gc
 import os
+import sys
 from collections.abc import Awaitable, Callable, Generator
 from contextvars import ContextVar, Token
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -130,6 +131,10 @@ def _on_collection(phase: str, _: object) -> None:
 def _watch_collector() -> None:
     if _on_collection not in gc.callbacks:
         gc.callbacks.append(_on_collection)
+        if sys.version_info < (3, 12):
+            from dejarun._engine.context_variables import guard
+
+            gc.callbacks.append(guard)
         os.register_at_fork(after_in_child=_leave_in_child)
 
 
