@@ -100,6 +100,25 @@ class Watch:
         self._on("open", lambda *_: callers.owner(sys._getframe(3)) >= callers.LIBRARY)  # as by `io.FileIO`
         for event in _NEW_THREAD:
             self._on(event, lambda *_: True)
+        if sys.version_info < (3, 12):
+            self._start_before_a_thread()
+
+    def _start_before_a_thread(self) -> None:
+        """CPython 3.11 raises no audit event for a new thread. `threading` keeps the function under a private name."""
+        real = _thread.start_new_thread
+
+        def start_new_thread(*args: Any) -> int:
+            if self._is_due:
+                self._start()
+            return real(*args)
+
+        def put(function: Callable[..., int]) -> None:
+            _thread.start_new_thread = function  # type: ignore[assignment]
+            if "threading" in sys.modules:
+                vars(sys.modules["threading"])["_start_new_thread"] = function
+
+        put(start_new_thread)
+        self._undo.append(lambda: put(real))
 
     def _on(self, event: str, is_time: Callable[..., bool]) -> None:
         handlers = audit._HANDLERS
