@@ -89,8 +89,7 @@ class Stacks:
             if not address:
                 return
             words = self.words(address, 30)
-            self._states[words[self.layout.thread_id]] = address
-            yield Thread(self, words)
+            yield Thread(self, words, address)
             address = words[_NEXT]
 
     def find(self, thread_id: int) -> Thread | None:
@@ -98,8 +97,12 @@ class Stacks:
         if address := self._states.get(thread_id):
             words = self.words(address, 30)
             if words[self.layout.thread_id] == thread_id:
-                return Thread(self, words)
-        return next((thread for thread in self.threads() if thread.id == thread_id), None)
+                return Thread(self, words, address)
+        # In CPython 3.11 a thread that has yet to run has the id of the one that started it, which is older.
+        for thread in [thread for thread in self.threads() if thread.id == thread_id][-1:]:
+            self._states[thread_id] = thread.address
+            return thread
+        return None
 
     def readings(self, thread_id: int) -> Iterator[list[Frame]]:
         """Read the frames of a thread that may be running, again and again, until it is seen to be at rest.
@@ -120,6 +123,7 @@ class Thread(NamedTuple):
 
     stacks: Stacks
     state: tuple[int, ...]
+    address: int  # of its state
 
     @property
     def id(self) -> int:

@@ -113,7 +113,7 @@ class Watch:
             return real(*args)
 
         def put(function: Callable[..., int]) -> None:
-            _thread.start_new_thread = function  # type: ignore[assignment]
+            _thread.start_new_thread = function
             if "threading" in sys.modules:
                 vars(sys.modules["threading"])["_start_new_thread"] = function
 
