@@ -141,7 +141,7 @@ def test_a_boundary_of_the_same_name_in_another_module_is_another_call(project):
 
 def test_a_job_of_a_process_pool_may_move(project):
     project.write("jobs.py", "def square(n):\n    return n * n\n")
-    source = "import concurrent.futures as f, jobs\nwith f.ProcessPoolExecutor(1) as p:\n"
+    source = "import concurrent.futures as f, jobs\nif __name__ == '__main__':\n  with f.ProcessPoolExecutor(1) as p:\n"
     assert project.record(f"{source}    print(p.submit(jobs.square, 3).result())").stdout == "9\n"
     (project.path / "jobs.py").rename(project.path / "work.py")
     project.write("agent.py", (project.path / "agent.py").read_text().replace("jobs", "work"))

@@ -45,6 +45,7 @@ class Debugger(pdb.Pdb):
 
     def stop_now(self, frame: FrameType) -> None:
         self.follow(frame)
+        vars(self)["enterframe"] = frame  # else Python 3.14 goes on tracing instructions, and stops at the next one
         self.set_step()
         self.interaction(frame, None)
 

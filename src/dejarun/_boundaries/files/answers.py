@@ -4,9 +4,12 @@ import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import MemberDescriptorType
 from typing import Any
 
 from dejarun.ext import Data, NotOnTape
+
+_STAT_FIELDS = {name for name, each in vars(os.stat_result).items() if isinstance(each, MemberDescriptorType)}
 
 
 def dump_stat(status: os.stat_result) -> Data:
@@ -18,8 +21,7 @@ def dump_stat(status: os.stat_result) -> Data:
 def load_stat(data: Data) -> os.stat_result:
     fields, extras = data
     extras = {"st_flags": 0, "st_gen": 0, "st_birthtime": extras.get("st_mtime")} | extras  # only macOS has these
-    known = {name: value for name, value in extras.items() if hasattr(os.stat_result, name)}
-    return os.stat_result(fields, known)
+    return os.stat_result(fields, {name: value for name, value in extras.items() if name in _STAT_FIELDS})
 
 
 @contextmanager
