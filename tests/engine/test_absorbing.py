@@ -3,6 +3,7 @@
 import itertools
 import json
 import sqlite3
+from contextlib import closing
 
 import pytest
 from support.plain_model import completion, edit, serve
@@ -56,7 +57,7 @@ def fork(project, *flags):
 
 
 def with_history(project, read, older=("An older line.",)):
-    with sqlite3.connect(project.outside / "history.db") as db:
+    with closing(sqlite3.connect(project.outside / "history.db")) as db, db:
         db.executescript(SCHEMA)
         db.executemany("insert into history(thread, said) values ('t', ?)", [(line,) for line in older])
     assert project.record(HISTORY.replace("READ", read)).code == 0
@@ -102,12 +103,12 @@ def test_a_store_that_a_flag_names_is_written(project, model):
     with_history(project, "select said from history")
     done, _ = fork(project, "--live", "model", "--allow", "db")
     assert (done.report["absorbed"], done.stdout.splitlines()[1][0]) == ([], "4")
-    with sqlite3.connect(project.outside / "history.db") as db:
+    with closing(sqlite3.connect(project.outside / "history.db")) as db, db:
         assert db.execute("select count(*) from history").fetchone() == (5,)
 
 
 def test_an_insert_gets_its_own_answer_and_an_older_row_is_updated(project, model):
-    with sqlite3.connect(project.outside / "history.db") as db:
+    with closing(sqlite3.connect(project.outside / "history.db")) as db, db:
         db.executescript(f"{SCHEMA} create table chats(id, owner, last); insert into chats values ('t', 'Ann', '')")
     project.record("""
         import net, sqlite3
@@ -412,7 +413,7 @@ UPSERT = "insert into best values (:key, :score, :said) on conflict(key) do upda
     ],
 )
 def test_an_upsert_that_may_meet_an_older_row_is_right_or_stops(project, model, write, key, read, expected):
-    with sqlite3.connect(project.outside / "best.db") as db:
+    with closing(sqlite3.connect(project.outside / "best.db")) as db, db:
         db.executescript("create table best(key primary key, score, said); insert into best values ('old', 7, 'Old.')")
     project.record(f"""
         import net, sqlite3

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -38,7 +39,7 @@ class Shop:
     def __init__(self, project, world):
         self.project, self.world = project, world
         self.ledger, self.database, self.fork_tape = (project.outside / name for name in ("ledger", "db", "fork.tape"))
-        with sqlite3.connect(self.database) as db:
+        with closing(sqlite3.connect(self.database)) as db, db:
             db.execute("create table refunds(cents)")
         db.close()
         self.recorded = project.record(AGENT, env={"LEDGER": self.ledger, "SHOP": self.database})

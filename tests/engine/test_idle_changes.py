@@ -4,6 +4,7 @@ import json
 import shlex
 import sqlite3
 import subprocess
+from contextlib import closing
 
 import pytest
 from support.plain_model import CLIENT, completion, edit, serve
@@ -206,7 +207,7 @@ def test_a_json_file_with_a_slip_is_refused(project):
 )
 def test_an_allowed_write_ends_as_the_program_ends_it(project, connect, begin, end, rows):
     path = project.outside / "db"
-    with sqlite3.connect(path) as db:
+    with closing(sqlite3.connect(path)) as db, db:
         db.execute("create table notes(text)")
     project.record(
         f"import sqlite3\ndb = sqlite3.connect({str(path)!r}{connect})\n{begin}\n"

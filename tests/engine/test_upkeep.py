@@ -4,6 +4,7 @@ import json
 import random
 import re
 import sqlite3
+from contextlib import closing
 
 import pytest
 from support.plain_model import completion, edit, serve
@@ -31,7 +32,7 @@ with db:
 
 @pytest.fixture
 def asked(project, world):
-    with sqlite3.connect(project.outside / "shop.db") as db:
+    with closing(sqlite3.connect(project.outside / "shop.db")) as db, db:
         db.executescript("create table orders(id, eta); create table audit(what); create table history(said)")
         db.execute("insert into orders values ('A1', 'Monday')")
     world.route("/stock")(lambda request: {"left": 1})
