@@ -215,8 +215,8 @@ def test_an_allowed_write_ends_as_the_program_ends_it(project, connect, begin, e
     )
     edit(project, "agent.py", "old", "new")
     assert project.replay("--allow", "db").code == 0
-    assert db.execute("select count(*) from notes").fetchone() == (rows,)
-    db.close()
+    with closing(sqlite3.connect(path)) as db:
+        assert db.execute("select count(*) from notes").fetchone() == (rows,)
 
     path.unlink()
     refused = project.replay("--allow", "db")
