@@ -59,12 +59,16 @@ def test_a_fork_opens_nothing_to_native_code_that_it_does_not_name(project, effe
 @watched
 def test_a_fork_fences_the_standard_librarys_native_code(project):
     pytest.importorskip("readline")
-    project.record(
-        "import readline, sqlite3\nsqlite3.connect('shop.db').execute('select 1')\nreadline.write_history_file('past')"
-    )
+    project.record("""
+        import inspect, readline, sqlite3
+        sqlite3.connect("shop.db").execute("select 1")
+        inspect.unwrap(readline.write_history_file)("past")  # the native function, which no boundary covers
+    """)
     project.write("past", "newer")
-    forked = project.replay("--live", "db")  # it goes on only where the recording's watcher saw that write too
-    assert forked.code in (0, 123) and (project.path / "past").read_text() == "newer"
+    forked = project.replay("--live", "db")
+    assert (project.path / "past").read_text() == "newer"
+    # Since Python 3.14 it announces its file, so the recording knows of that, and the fork writes to a copy.
+    assert forked.code == (0 if sys.version_info >= (3, 14) else 123), forked.stderr
 
 
 @watched

@@ -145,6 +145,34 @@ def test_standard_input_from_a_file_can_seek(project):
     assert plain.code == replayed.code == 0 and plain.stdout == recorded.stdout == replayed.stdout, replayed.stderr
 
 
+@pytest.mark.parametrize("earlier_lines", [None, "a private line\nthe last line\n"])
+def test_readlines_history_replays_and_its_file_is_left_alone(roundtrip, project, earlier_lines):
+    pytest.importorskip("readline")
+    history = project.outside / "history"
+    if earlier_lines:
+        history.write_text(earlier_lines)
+    program = """
+        import atexit, readline, sys
+        try:
+            readline.read_history_file(sys.argv[1])
+        except FileNotFoundError:
+            print("no history")
+        print(readline.get_history_item(readline.get_current_history_length()))
+        readline.add_history("a new line")
+        readline.write_history_file(sys.argv[1])
+        atexit.register(readline.append_history_file, 1, sys.argv[1])
+    """
+
+    def change_the_file():
+        assert history.read_text().count("a new line") == 2
+        history.write_text("newer\n")
+
+    _, replayed = roundtrip(program, history, between=change_the_file)
+    assert replayed.stdout == ("the last line\n" if earlier_lines else "no history\nNone\n")
+    assert (history.read_text(), replayed.report["drift"]) == ("newer\n", [])
+    assert "a private line" not in repr(reader.read(project.tape).records)
+
+
 def test_standard_input_fills_a_buffer_of_wide_items(roundtrip):
     source = """
         import array, sys

@@ -74,6 +74,7 @@ _BOUNDARIES = [
     # Processes, environment and standard streams
     ("_boundaries.ambient.environment", "os"),
     ("_boundaries.ambient.stdin", "sys getpass select"),
+    ("_boundaries.ambient.line_history", "readline"),
     ("_boundaries.subprocess.output", "sys"),  # before `stdout`, whose lock is to be the outer one
     ("_boundaries.ambient.stdout", "sys"),
     ("_boundaries.subprocess.system", "os"),

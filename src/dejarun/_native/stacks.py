@@ -99,10 +99,10 @@ class Stacks:
             if words[self.layout.thread_id] == thread_id:
                 return Thread(self, words, address)
         # In CPython 3.11 a thread that has yet to run has the id of the one that started it, which is older.
-        for thread in [thread for thread in self.threads() if thread.id == thread_id][-1:]:
-            self._states[thread_id] = thread.address
-            return thread
-        return None
+        if not (found := [thread for thread in self.threads() if thread.id == thread_id]):
+            return None
+        self._states[thread_id] = found[-1].address
+        return found[-1]
 
     def readings(self, thread_id: int) -> Iterator[list[Frame]]:
         """Read the frames of a thread that may be running, again and again, until it is seen to be at rest.

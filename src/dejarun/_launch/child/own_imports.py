@@ -7,10 +7,12 @@ import copy
 import sys
 from collections.abc import Iterable
 from importlib.machinery import BuiltinImporter, ModuleSpec
+from itertools import dropwhile
 from types import FrameType, ModuleType
 from typing import Any
 
 from dejarun._engine import context
+from dejarun._engine.callers import outward
 from dejarun._engine.paths import is_library
 from dejarun._engine.replay.player import Player
 from dejarun._engine.seam import Call, Lane
@@ -67,17 +69,18 @@ class Witness:
 
 def _callers_within_an_import(start: FrameType) -> int | None:
     """How many libraries' frames lie between a finder and an import in the project's code. None if it made none."""
-    frame: FrameType | None = start
-    while frame is not None and frame.f_globals.get("__name__") not in _MACHINERY:
-        frame = frame.f_back
     count, is_importing = 0, False
-    while frame is not None:
+    for frame in dropwhile(lambda frame: not _is_machinery(frame), outward(start)):
         file = frame.f_code.co_filename
         if not file.startswith("<") and not is_library(file):
             return count if is_importing else None
-        is_importing = frame.f_globals.get("__name__") in _MACHINERY
-        count, frame = count + (not is_importing), frame.f_back
+        is_importing = _is_machinery(frame)
+        count += not is_importing
     return None
+
+
+def _is_machinery(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__") in _MACHINERY
 
 
 class Hidden:
