@@ -2,9 +2,11 @@
 
 import json
 import sqlite3
+import threading
 from contextlib import closing
 
 import pytest
+from support.world import Reply
 
 AGENT = """
 import json, os, sqlite3, subprocess, httpx, openai
@@ -290,8 +292,47 @@ def test_a_concurrent_fork_replays_by_itself(project, world, style):
     assert (again.code, again.stdout, world.hits) == (0, result.stdout, 7), again.stderr
 
 
+def test_reorder_swaps_steps_of_which_the_first_to_begin_its_answer_was_the_last_to_end(project, world):
+    """The program tells the world how far it has got, on a connection that is not taped."""
+    outer_has_begun, inner_has_ended = threading.Event(), threading.Event()
+
+    def outer():
+        assert inner_has_ended.wait(100)
+        yield "outer"
+
+    world.route("/outer", lambda _: Reply(outer()))
+    world.route("/inner", lambda _: Reply("inner" * outer_has_begun.wait(100)))
+    world.route("/began", lambda _: outer_has_begun.set() or {})
+    world.route("/ended", lambda _: inner_has_ended.set() or {})
+    project.live_env["IS_LIVE"] = "1"
+    recorded = project.record("""
+        import asyncio, os, httpx
+        from dejarun import ext
+        url, ended = os.environ["WORLD_URL"], []
+        def tell(news):
+            with ext.passthrough():
+                if "IS_LIVE" in os.environ:
+                    httpx.get(url + news)
+        async def get(client, name):
+            async with client.stream("GET", f"{url}/{name}") as reply:
+                tell("/began")
+                ended.append((await reply.aread()).decode())
+            tell("/ended")
+        async def main():
+            async with httpx.AsyncClient(timeout=None) as client:
+                await asyncio.gather(get(client, "outer"), get(client, "inner"))
+                await client.post(url + "/echo", json=ended)
+        asyncio.run(main())
+        print(*ended)
+    """)
+    assert recorded.stdout == "inner outer\n", recorded.stderr
+    result = project.replay("--reorder", "1")
+    assert result.code == 123 and "now ends before step" in result.report["divergence"]["message"], result.stderr
+
+
 @pytest.mark.parametrize("style", CONCURRENT)
-def test_reorder_exposes_a_race_and_only_a_race(project, style):
+def test_reorder_exposes_a_race_and_only_a_race(project, world, style):
+    world.hold_until_all_have_come(lambda request: request.json()["messages"][0]["content"] in "abc", 3)
     project.record(concurrent(style, "found"))
     result = project.replay("--reorder", "1")
     assert result.code == 123 and "now ends before step" in result.report["divergence"]["message"]

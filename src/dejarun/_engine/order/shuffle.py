@@ -1,6 +1,6 @@
 """Another legal order than the recorded one, to expose a race.
 
-Nothing is released until the whole process is waiting. Of all that could then finish, the one that finished first in
+Nothing is released until the whole process is waiting. Of the steps that could then go on, the one that ended first in
 the recording is never chosen, so every seed gives another order wherever there is one.
 """
 
@@ -19,10 +19,15 @@ class Reordering(Order):
         self.is_recorded = False
         self._seed = seed
         self._released: int | None = None
+        self._ends: dict[int, int] = {}  # for each event of a step, that step's last
+
+    def note_step(self, events: list[int]) -> None:
+        """Rank these events by the last of them: a reply that begins first may well end last."""
+        self._ends.update(dict.fromkeys(events, max(events, default=0)))
 
     def choose(self, events: list[int]) -> int:
         """The same for the same events, however often it is asked."""
-        first, *others = sorted(events)
+        first, *others = sorted(events, key=lambda event: (self._ends.get(event, event), event))
         draw = Random(hash((self._seed, first, *others)))
         return first if not others else others[-1 if draw.random() < _REVERSED else int(draw.random() * len(others))]
 

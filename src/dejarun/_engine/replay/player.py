@@ -111,8 +111,10 @@ class Player(Run):
             with context.passthrough():
                 own_secrets.learn(self, self.facts(OWN_SECRETS), self.moves.homes)
             self.matcher.on_mismatch = partial(own_secrets.learn_by_place, self)
-        if changes.reorder is not None:
+        if isinstance(self.order, Reordering):
             self.index.forget_turns()
+            for entry in self.index.steps:
+                self.order.note_step([event for _, event in entry.answers if event is not None])
         if self.order.signals:
             self.order.watch()
 
