@@ -145,7 +145,8 @@ def test_the_kernel_stops_native_changes_of_attributes_and_new_programs(project)
         "os.setpriority(os.PRIO_PROCESS, pid, 19)",
         "psutil.Process(pid).nice(19)",
         "resource.prlimit(pid, resource.RLIMIT_NOFILE, (50, 50))",
-        "signal.pidfd_send_signal(os.pidfd_open(pid), signal.SIGKILL)",
+        # A Python that is built for older kernels, as conda-forge's is, has no pidfds.
+        *["signal.pidfd_send_signal(os.pidfd_open(pid), signal.SIGKILL)"] * hasattr(os, "pidfd_open"),
     ],
 )
 def test_a_block_cannot_act_on_another_process(project, attempt):
