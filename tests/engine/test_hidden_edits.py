@@ -141,6 +141,29 @@ def test_what_a_childs_script_calls_and_imports_is_code_too(project):
     assert {each["message"].split()[0] for each in project.replay().report["drift"]} == set(CHILDREN)
 
 
+@pytest.mark.parametrize(
+    ("script", "source", "reached"),
+    [
+        ("run.sh", 'for step in steps/*; do sh "$step"; done', "steps/one.sh"),
+        ("run.sh", 'job=one; sh "$(dirname "$0")/steps/$job.sh"', "steps/one.sh"),
+        ("run.sh", "job=helper; python $job.py", "helper.py"),
+        ("run.py", "import importlib\nfor name in ['a']: importlib.import_module(f'plugins.{name}')", "plugins/a.py"),
+        ("run.py", "import os\nfor name in ['one']: os.system('sh steps/%s.sh' % name)", "steps/one.sh"),
+    ],
+)
+def test_a_script_whose_name_a_child_computes_is_code_too(project, script, source, reached):
+    for name, text in {script: source, reached: "", "other/two.sh": ""}.items():
+        project.write(name, text)
+    command = ["sh" if script.endswith(".sh") else "python", script]
+    program = f"import subprocess\nsubprocess.run({command}, check=True)"
+    assert project.record(program).code == 0
+    project.write("other/two.sh", "# edited")
+    project.write("agent.py", f"{program}  # edited")
+    assert (replayed := project.replay()).report["verdict"] == "reproduced", replayed.stderr
+    project.write(reached, "# edited")
+    assert f"{reached} has changed, but it ran in a child" in project.replay().stderr
+
+
 @pytest.mark.parametrize("command", ["python -m unittest", "site-packages/shop"])
 def test_the_code_behind_a_test_runner_or_an_entry_point_counts(project, command):
     project.write("test_shop.py", "import shop")

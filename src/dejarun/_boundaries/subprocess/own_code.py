@@ -26,6 +26,7 @@ _TESTS = ("conftest.py", "test_*.py", "test*/**/*.py")
 _SHELLS = r"(ba|z|da)?sh"
 _RUNNERS = rf"{_SHELLS}|(i?python|pypy)[\d.]*|pytest|uvx?|node|npx|tsx|bun|deno|ruby|perl|Rscript|run"
 _PREFIXES = ("env", "timeout", "nohup", "sudo", "exec", "source", ".", "if", "then", "else", "do")
+_VARIABLE = r"\$\w+|%s"  # the other forms end in a bracket, which is no part of a word
 _MODULE = r"(?:(?<!\S)-m|\bimport|\bfrom(?= \S+ import ))\s+([\w.]+)"
 
 
@@ -134,12 +135,28 @@ def _follow(run: Run, content: bytes, path: str, cwd: str) -> None:
     folders = {own, cwd, *map(os.path.abspath, importable)}
     folders |= set(filter(os.path.isdir, (os.path.normpath(f"{at}/{word}") for at in (own, cwd) for word in words)))
     files = {each for at in folders for word in words for end in endings if _is_script(each := f"{at}/{word}{end}")}
+    if not is_library(path):
+        files.update(_completions(run, text, (own, cwd)))
     for module in set(re.findall(_MODULE, text)):
         level = len(module) - len(module.lstrip("."))
         for at in [own + "/.." * (level - 1)] if level else folders:
             files.update(_module_files(at, f"{module}.__main__" if f"-m {module}" in text else module))
     for file in sorted(files):
         check_file(run, file, cwd)
+
+
+def _completions(run: Run, text: str, folders: tuple[str, ...]) -> Iterator[str]:
+    """The scripts that a name may stand for, if a part of it is computed: `steps/$job`, `plugins.{name}`, `*.sh`.
+
+    The program's own modules are left out. A replay runs those, so an edit to them has its chance to act.
+    """
+    words = set(re.findall(r"[\w./-]+", re.sub(_VARIABLE, " ", text)))
+    patterns = {f"*{word}" for word in words if word in _SCRIPTS}
+    patterns |= {f"{word.strip('/')}/*" for word in words if word.endswith("/") and word.strip("./")}
+    patterns |= {f"{word.replace('.', '/')}*.py" for word in words if re.fullmatch(r"(\w+\.)+", word)}
+    for file in (f"{at}/{name}" for at in folders for pattern in patterns for name in glob(pattern, root_dir=at)):
+        if _is_script(file) and run.paths.portable(os.path.normpath(file)) not in run.facts("source"):
+            yield file
 
 
 def _names_in_python(content: bytes) -> Iterator[str]:
