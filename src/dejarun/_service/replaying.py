@@ -22,7 +22,7 @@ from dejarun._service.target import Attached, Target
 from dejarun._session import lifecycle
 from dejarun.ext import Call, Divergence, values
 
-_LOOK_EVERY = 0.005  # seconds
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.05  # seconds between looks at the work that a request has left
 _IDLE_SHARE = 0.1  # of one core
 _QUIET = 0.5  # seconds without an event, after which work that was left running has come as far as it did
 
@@ -94,7 +94,7 @@ class Replay:
             else:
                 self._function(attached)
             while not self._is_over():
-                time.sleep(_LOOK_EVERY)
+                time.sleep(self._pause())
         if self._handling is not None:
             responses.show(self._handling)
             with suppress(Divergence), context.passthrough():
@@ -127,7 +127,7 @@ class Replay:
             except BaseException as error:
                 self._expect(error)
             while not self._is_over():
-                await asyncio.sleep(_LOOK_EVERY)
+                await asyncio.sleep(self._pause())
 
         self._kept.append(loop := self._new_loop())
         asyncio.set_event_loop(loop)
@@ -181,12 +181,16 @@ class Replay:
         if inspect.iscoroutine(result) or inspect.isasyncgen(result):
             self._on_a_loop(result if inspect.iscoroutine(result) else _drain(result))
 
+    def _pause(self) -> float:
+        """How long to wait before the next look. It grows while nothing happens, or looking would count as work."""
+        return min(max(time.monotonic() - self._progress[1], _SHORTEST_PAUSE), _LONGEST_PAUSE)
+
     def _is_over(self) -> bool:
         player, now = self._player, time.monotonic()
         if player.order.head != self._progress[0] or not self._progress[1] or player.stalls.is_paused():
-            self._progress, self._worked = (player.order.head, now), time.process_time()
+            self._progress, self._worked = (player.order.head, now), player.order.work_done()
         # A worker that is started on first use waits for ever, and a warm recording knew nothing of it.
-        is_idle = time.process_time() - self._worked < _IDLE_SHARE * (now - self._progress[1])
+        is_idle = player.order.work_done() - self._worked < _IDLE_SHARE * (now - self._progress[1])
         may_be_left = player.facts("outcome").get("left running") or is_idle
         was_left = may_be_left and not next(player.index.unused_steps(), None)
         is_stuck = now - self._progress[1] > (_QUIET if was_left else background_work.LONGEST)

@@ -11,7 +11,7 @@ only when B waits or ends does A get its reply. So the list is in the recorded o
 
 import _thread
 from collections.abc import Callable
-from time import monotonic, process_time, sleep
+from time import monotonic, process_time, sleep, thread_time
 from typing import NamedTuple, Protocol
 
 from dejarun._engine import context
@@ -70,6 +70,11 @@ class Order:
         self._last_event = 0.0
         self._used = 0.0  # the processor time of the process at the last event
         self._watching = False
+        self._used_in_watching = 0.0
+
+    def work_done(self) -> float:
+        """The processor time of the process, without what looking out for stalls has cost."""
+        return process_time() - self._used_in_watching
 
     def add(self, lane: int | None, count: int = 1) -> int:
         """Append events, and give the first. `lane` is given if only that lane can take them."""
@@ -207,6 +212,7 @@ class Order:
         while not self._program.finished:
             needed = any(waiter.needy for waiter in list(self._waiters.values())) or self.head in self.signals
             sleep(_SAMPLE if needed else 10 * _SAMPLE)
+            self._used_in_watching = thread_time()
             if self._program.is_paused():
                 progress, worked = -1, monotonic()
                 continue
