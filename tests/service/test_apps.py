@@ -7,6 +7,7 @@ import pytest
 from support.service import GUNICORN, UVICORN, Service, assert_all_replay, new_user, replay, rows, users_on
 
 import dejarun
+from dejarun._tape.reader import read
 
 FASTAPI = """
 import asyncio, contextlib, functools, json, os, random, time, uuid
@@ -111,6 +112,7 @@ model, web, limit = openai.OpenAI(), requests.Session(), threading.Semaphore(1)
 def create_app():
     app = flask.Flask(__name__)
     config = [web.get(f"{URL}/random?config").json(), uuid.uuid4().hex]
+    web.close()  # or forked workers would share its connection, and take each other's replies
 
     @app.post("/agent")
     def agent():
@@ -194,6 +196,32 @@ def test_a_request_goes_live_where_it_is_told_to(project, world):
         hits = world.hits
         result = project.replay(*flags, env=project.live_env)
         assert (result.code, world.hits - hits) == (0, calls), result.stderr
+
+
+def test_a_live_call_that_cancels_its_own_task_is_not_taken_for_the_server(project):
+    project.write(
+        "app.py",
+        """
+        import asyncio, contextlib, dejarun
+        @dejarun.boundary
+        async def look():
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(0.01):
+                    await asyncio.Event().wait()
+            return "nothing"
+        async def app(scope, receive, send):
+            if scope["type"] == "http":
+                found = await look()
+                await send(dict(type="http.response.start", status=200, headers=[]))
+                await send(dict(type="http.response.body", body=found.encode()))
+        """,
+    )
+    service = Service(project, UVICORN)
+    assert service.post("/") == (200, "nothing"), service.log
+    service.stop()
+    project.tape = rows(project)[0]["path"]
+    assert "caller.cancel" not in repr(read(project.tape).records)
+    assert (forked := project.replay("--live", "all")).code == 0, forked.stderr
 
 
 def test_state_left_by_an_earlier_request_is_named_and_has_a_cure(project):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Protocol, TypeVar
 
 from dejarun._engine import context
@@ -14,6 +15,7 @@ from dejarun._tape.records import RESPONSE, RESPONSE_HEAD
 from dejarun._values import Data
 
 T = TypeVar("T")
+_started_by = ContextVar[object]("started_by", default=None)  # tasks and callbacks inherit their request's mark
 
 
 class Host(Protocol):
@@ -78,9 +80,12 @@ class Handling:
         if self._push is None:
             self._push = self.crossing.listen("caller", task.get_loop(), self._cancel)
         push = self._push
+        _started_by.set(mark := object())
 
         def cancel(msg: object = None) -> bool:
-            if task.done() or ((lane := context.enclosing_lane()) is not None and lane.run is self.run):
+            # A live call may cancel its own task, as anyio does once it has connected.
+            is_own = context.PASSTHROUGH.get() and _started_by.get() is mark
+            if task.done() or is_own or ((lane := context.enclosing_lane()) is not None and lane.run is self.run):
                 return bool(type(task).cancel(task, msg))
             push("cancel", msg and str(msg), False)
             return True
