@@ -331,8 +331,7 @@ def test_reorder_swaps_steps_of_which_the_first_to_begin_its_answer_was_the_last
 
 
 @pytest.mark.parametrize("style", CONCURRENT)
-def test_reorder_exposes_a_race_and_only_a_race(project, world, style):
-    world.hold_until_all_have_come(lambda request: request.json()["messages"][0]["content"] in "abc", 3)
+def test_reorder_exposes_a_race_and_only_a_race(project, style):
     project.record(concurrent(style, "found"))
     result = project.replay("--reorder", "1")
     assert result.code == 123 and "now ends before step" in result.report["divergence"]["message"]

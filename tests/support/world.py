@@ -220,7 +220,6 @@ class World:
         self.stopped = threading.Event()
         self.ca_file = None
         self._routes = {}
-        self._held = None
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.world = self
         self.port = self._server.server_port
@@ -250,10 +249,6 @@ class World:
         self._routes[path] = handler
         return handler
 
-    def hold_until_all_have_come(self, is_one_of_them, count):
-        """Answer such requests only when `count` are waiting, so that they overlap on a machine of any speed."""
-        self._held = is_one_of_them, threading.Barrier(count, timeout=100)
-
     def stop(self):
         """Take the world away. Safe to repeat."""
         if self.stopped.is_set():
@@ -273,8 +268,6 @@ class World:
 
     def answer(self, request):
         self.requests.append(request)
-        if self._held and self._held[0](request):
-            self._held[1].wait()
         if request.path in self._routes:
             return self._routes[request.path](request)
         value = {"value": secrets.token_hex(8)}
